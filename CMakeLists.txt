@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.22)
+project(npukit VERSION 0.1.0 LANGUAGES CXX)
+
+option(NPUKIT_PYTHON "Build the Python extension" OFF)
+option(NPUKIT_TESTS "Build the tests and benchmarks" OFF)
+option(NPUKIT_WERROR "Treat warnings as errors" OFF)
+set(NPUKIT_SANITIZE "" CACHE STRING "Value for -fsanitize=")
+
+include(cmake/toolchain.cmake)
+
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(tl-expected REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(CLI11 REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_library(NUMA_LIBRARY numa REQUIRED)
+
+add_subdirectory(src/base)
+add_subdirectory(src/topology)
+add_subdirectory(src/device)
+add_subdirectory(src/store)
+add_subdirectory(src/cli)
+
+if(NPUKIT_PYTHON)
+  add_subdirectory(python/bindings)
+endif()
+
+if(NPUKIT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+  add_subdirectory(examples)
+endif()

@@ -1,0 +1,146 @@
+// The KV-cache store: a cache of immutable byte values, shared by the processes of one host.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "npukit/error.h"
+#include "npukit/pool.h"
+
+namespace npukit {
+
+// A key is any 1 to 256 bytes.
+inline constexpr std::size_t kMaxKeyBytes = 256;
+
+// Where a caller's pieces are.
+enum class Memory {
+  Host,
+  Device,  // An accelerator's memory. On a machine with no accelerator, the same as Host.
+  Auto,    // Ask the accelerator's runtime about the first piece.
+};
+
+struct ConstPiece {
+  const void* data = nullptr;
+  std::size_t size = 0;
+};
+
+struct Piece {
+  void* data = nullptr;
+  std::size_t size = 0;
+};
+
+// A value is the concatenation of its pieces. A reader may split it differently from its writer.
+struct PutItem {
+  std::string_view key;
+  std::span<const ConstPiece> pieces;
+  Memory memory = Memory::Host;
+};
+
+struct GetItem {
+  std::string_view key;
+  std::span<const Piece> pieces;
+  Memory memory = Memory::Host;
+};
+
+struct StoreOptions {
+  // Empty: $NPUKIT_POOL, else a name made from the user's id.
+  std::string pool;
+  // False: fail with NotFound instead of creating the pool.
+  bool create = true;
+  // If this call creates the pool, its fixed capacity in bytes. Joiners add nothing to such a pool.
+  std::optional<std::uint64_t> size;
+  // Bytes to add to a pool of no fixed size; 0 adds nothing. With neither `size` nor `lend`, a pool
+  // that has no memory yet gets kDefaultPoolBytes.
+  std::optional<std::uint64_t> lend;
+  // Keep the pool after its last client has gone. NPUKIT_KEEP=1 does the same.
+  bool keep = false;
+  // The accelerator that this client works with. Its NUMA node is where memory is lent.
+  std::optional<int> device;
+  // If this call creates the pool, the most objects that it can hold. 0 picks a default.
+  std::uint64_t max_objects = 0;
+  // How long a put, remove or clear waits for another writer before it fails with Timeout.
+  std::chrono::milliseconds timeout{5000};
+};
+
+// A stored value, read in place. It stays valid and unchanged for as long as the View lives, even
+// if its key is removed or its Store closed. It is not valid in a forked child.
+class View {
+ public:
+  // The value, in order. Usually one piece; more if the pool stored it in several extents.
+  [[nodiscard]] std::span<const ConstPiece> pieces() const { return pieces_; }
+  [[nodiscard]] std::uint64_t size() const;
+
+ private:
+  friend class Store;
+  std::shared_ptr<const void> pin_;
+  std::vector<ConstPiece> pieces_;
+};
+
+// One client of a pool. All calls may be made from any thread at once, and in a forked child.
+// Look-ups and reads never wait for another client. No call touches a caller's memory after it has
+// returned. Batch calls give one result per item, in order.
+class Store {
+ public:
+  // Attaches to the pool, creating it if need be. The destructor detaches.
+  static Result<Store> open(const StoreOptions& options = {});
+
+  Store(Store&&) noexcept;
+  Store& operator=(Store&&) noexcept;
+  ~Store();
+
+  // Stores the value, evicting what it needs. If the key is there already, the first value stays
+  // and the call succeeds.
+  Status put(std::string_view key, std::span<const std::byte> value);
+  Status put(const PutItem& item);
+  // List a prefix's blocks first to last: later items are evicted before earlier ones.
+  std::vector<Status> put_batch(std::span<const PutItem> items);
+
+  // A miss is NotFound.
+  Result<std::vector<std::byte>> get(std::string_view key);
+  // The pieces must add up to the value's size. After NotFound or SizeMismatch they are untouched.
+  Status get(const GetItem& item);
+  std::vector<Status> get_batch(std::span<const GetItem> items);
+  // Pins the value, so that it cannot be evicted, and gives access without a copy.
+  Result<View> view(std::string_view key);
+
+  // Look-ups do not count as use, and a key that is too long or empty is simply absent.
+  Result<bool> exists(std::string_view key);
+  Result<std::vector<bool>> exists_batch(std::span<const std::string_view> keys);
+  // How many keys, from the first, are all stored.
+  Result<std::size_t> longest_prefix(std::span<const std::string_view> keys);
+  // Nothing for a miss.
+  Result<std::optional<ObjectInfo>> info(std::string_view key);
+
+  // A missing key is NotFound. A pinned value is hidden at once and freed after its last reader.
+  Status remove(std::string_view key);
+  std::vector<Status> remove_batch(std::span<const std::string_view> keys);
+  // Removes every key of the pool, whoever stored it.
+  Status clear();
+
+  // The stored keys that begin with `prefix`, in no particular order.
+  Result<std::vector<std::string>> keys(std::string_view prefix = {});
+  Result<PoolStats> stats();
+  // Verifies the pool's invariants, and describes each that does not hold. Writers wait meanwhile.
+  Result<std::vector<std::string>> check();
+
+  // Lends memory after the fact, as StoreOptions::lend and StoreOptions::device do.
+  Status lend(std::optional<std::uint64_t> bytes, std::optional<int> device = {});
+  // Optional: does the one-time set-up for copies to and from this memory now, not on first use.
+  Status prepare(ConstPiece memory);
+
+  [[nodiscard]] const std::string& pool_name() const;
+
+ private:
+  class Client;
+  explicit Store(std::unique_ptr<Client> client);
+  std::unique_ptr<Client> client_;
+};
+
+}  // namespace npukit

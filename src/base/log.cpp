@@ -1,0 +1,25 @@
+#include "base/log.h"
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_sinks.h>
+
+#include <array>
+#include <memory>
+
+#include "base/environment.h"
+
+namespace npukit {
+
+void write_log(LogLevel level, std::string_view message) {
+  constexpr std::array kLevels = {spdlog::level::debug, spdlog::level::info, spdlog::level::warn};
+  const auto wanted = kLevels[static_cast<std::size_t>(level)];
+  if (wanted < spdlog::level::from_str(environment("NPUKIT_LOG").value_or("warn"))) return;
+
+  // Messages are rare. A logger per message shares no lock that a fork could leave held, and stays
+  // out of the registry of an application that uses spdlog too.
+  spdlog::logger logger("npukit", std::make_shared<spdlog::sinks::stderr_sink_st>());
+  logger.set_level(wanted);
+  logger.log(wanted, spdlog::string_view_t(message.data(), message.size()));
+}
+
+}  // namespace npukit

@@ -1,0 +1,20 @@
+// Messages on stderr. NPUKIT_LOG sets the level: debug, info, warn (the default), error or off.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string_view>
+#include <utility>
+
+namespace npukit {
+
+enum class LogLevel { Debug, Info, Warning };
+
+void write_log(LogLevel level, std::string_view message);
+
+template <typename... Args>
+void log(LogLevel level, fmt::format_string<Args...> format, Args&&... args) {
+  write_log(level, fmt::format(format, std::forward<Args>(args)...));
+}
+
+}  // namespace npukit

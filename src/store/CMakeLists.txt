@@ -1,0 +1,3 @@
+add_subdirectory(copy)
+add_subdirectory(eviction)
+add_subdirectory(replay)

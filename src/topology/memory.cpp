@@ -1,0 +1,126 @@
+#include "topology/memory.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <string_view>
+
+#include "base/errors.h"
+#include "base/file.h"
+#include "base/size.h"
+#include "base/text.h"
+
+namespace npukit::topology {
+namespace {
+
+constexpr std::uint64_t kMarginBytes = 32 * kMiB;
+
+struct CgroupVersion {
+  std::string_view filesystem;
+  std::string_view controller;  // As /proc/self/cgroup names it.
+  const char* limit_file;
+  const char* usage_file;
+  std::array<std::string_view, 2> cache_fields;
+};
+
+constexpr std::array kCgroupVersions = {
+    CgroupVersion{"cgroup",
+                  "memory",
+                  "/memory.limit_in_bytes",
+                  "/memory.usage_in_bytes",
+                  {"total_inactive_file ", "total_active_file "}},
+    CgroupVersion{
+        "cgroup2", "", "/memory.max", "/memory.current", {"inactive_file ", "active_file "}},
+};
+
+std::optional<std::uint64_t> number_in(std::string_view text, std::string_view field) {
+  const std::string_view value = field_of(text, field).value_or("");
+  return parse_integer<std::uint64_t>(value.substr(0, value.find(' ')));
+}
+
+std::optional<std::uint64_t> read_number(const std::string& path) {
+  return parse_integer<std::uint64_t>(trim(read_file(path).value_or("")));
+}
+
+bool lists(std::string_view commas, std::string_view word) {
+  return word.empty() ? commas.empty() : std::ranges::count(split(commas, ','), word) > 0;
+}
+
+// From lines such as "4:memory:/docker/abc" and "0::/system.slice".
+std::optional<std::string_view> own_cgroup(std::string_view cgroups, const CgroupVersion& version) {
+  for (std::string_view line : split(cgroups, '\n')) {
+    line.remove_prefix(line.find(':') + 1);
+    const auto colon = line.find(':');
+    if (lists(line.substr(0, colon), version.controller)) return line.substr(colon + 1);
+  }
+  return std::nullopt;
+}
+
+// The folder of this process's cgroup and those of its visible ancestors.
+std::vector<std::string> cgroup_folders(std::string_view mounts, std::string_view cgroup,
+                                        const CgroupVersion& version) {
+  std::vector<std::string> folders;
+  for (const std::string_view line : split(mounts, '\n')) {
+    // ID PARENT DEVICE ROOT MOUNT-POINT ... - FILESYSTEM SOURCE OPTIONS
+    const auto fields = split(line, ' ');
+    if (fields.size() < 10 || fields[fields.size() - 3] != version.filesystem) continue;
+    if (!version.controller.empty() && !lists(fields.back(), version.controller)) continue;
+    folders.emplace_back(fields[4]);
+    // A container mounts only its own part of the hierarchy.
+    if (!cgroup.starts_with(fields[3])) continue;
+    for (const std::string_view part : split(cgroup.substr(fields[3].size()), '/')) {
+      folders.push_back(fmt::format("{}/{}", folders.back(), part));
+    }
+  }
+  return folders;
+}
+
+void apply_limit(const std::string& folder, const CgroupVersion& version, AvailableMemory& least) {
+  const auto limit = read_number(folder + version.limit_file);
+  if (!limit || *limit >= std::uint64_t{1} << 62) return;
+  std::uint64_t used = read_number(folder + version.usage_file).value_or(0);
+  const std::string stat = read_file(folder + "/memory.stat").value_or("");
+  for (const std::string_view field : version.cache_fields) {
+    used -= std::min(used, number_in(stat, field).value_or(0));
+  }
+  const std::uint64_t room = *limit - std::min(*limit, used);
+  if (room < least.bytes)
+    least = {room, fmt::format("the cgroup's limit of {}", format_size(*limit))};
+}
+
+}  // namespace
+
+AvailableMemory available_memory(const std::string& root) {
+  AvailableMemory least;
+  const std::string meminfo = read_file(root + "/proc/meminfo").value_or("");
+  if (const auto kib = number_in(meminfo, "MemAvailable:")) least = {*kib * kKiB, "the host"};
+
+  const std::string cgroups = read_file(root + "/proc/self/cgroup").value_or("");
+  const std::string mounts = read_file(root + "/proc/self/mountinfo").value_or("");
+  for (const CgroupVersion& version : kCgroupVersions) {
+    const auto cgroup = own_cgroup(cgroups, version);
+    if (!cgroup) continue;
+    for (const std::string& folder : cgroup_folders(mounts, *cgroup, version)) {
+      apply_limit(root + folder, version, least);
+    }
+  }
+  return least;
+}
+
+Status require_memory(std::uint64_t bytes, const std::string& root) {
+  const AvailableMemory available = available_memory(root);
+  // Page tables take up to 1/512 more.
+  if (bytes + bytes / 512 + kMarginBytes <= available.bytes) return {};
+  return fail(ErrorCode::OutOfMemory,
+              "not enough free memory: {} are needed, and {} to spare, but {} leaves {}",
+              format_size(bytes), format_size(kMarginBytes), available.limited_by,
+              format_size(available.bytes));
+}
+
+std::uint64_t reserved_huge_page_size(const std::string& root) {
+  const std::string meminfo = read_file(root + "/proc/meminfo").value_or("");
+  if (number_in(meminfo, "HugePages_Free:").value_or(0) == 0) return 0;
+  return number_in(meminfo, "Hugepagesize:").value_or(0) * kKiB;
+}
+
+}  // namespace npukit::topology
