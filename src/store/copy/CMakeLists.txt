@@ -1,4 +1,4 @@
 npukit_library(store_copy
-  SOURCES copy_team.cpp host_copier.cpp kernel.cpp
-  PUBLIC npukit_base
+  SOURCES copy_team.cpp device_batch.cpp device_copier.cpp host_copier.cpp kernel.cpp staging.cpp
+  PUBLIC npukit_base npukit_device
   PRIVATE npukit_topology)

@@ -1,0 +1,56 @@
+// The devices that a runtime has opened.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "base/errors.h"
+#include "device/process_guard.h"
+
+namespace npukit::device {
+
+inline constexpr int kMaxDevices = 64;
+
+// Opening a device takes about a second, so each has its own lock.
+template <typename DeviceContext>
+class ContextTable {
+ public:
+  // `open` returns Result<std::unique_ptr<DeviceContext>>. After a failure it is called again.
+  template <typename Open>
+  Result<DeviceContext*> get(int device, Open open) {
+    if (device < 0 || device >= kMaxDevices) {
+      return fail(ErrorCode::InvalidArgument, "there is no device {}: ids run from 0 to {} at most",
+                  device, kMaxDevices - 1);
+    }
+    Slot& slot = slots_[device];
+    const std::scoped_lock lock(slot.mutex);
+    if (!slot.context) {
+      NPUKIT_ASSIGN(slot.context, open());
+      slot.open = true;
+      ProcessGuard::watch_for_exit();
+    }
+    return slot.context.get();
+  }
+
+  [[nodiscard]] std::vector<int> open_devices() const {
+    std::vector<int> devices;
+    for (int device = 0; device < kMaxDevices; ++device) {
+      if (slots_[device].open) devices.push_back(device);
+    }
+    return devices;
+  }
+
+ private:
+  struct Slot {
+    std::mutex mutex;
+    std::unique_ptr<DeviceContext> context;
+    std::atomic<bool> open{false};
+  };
+
+  std::array<Slot, kMaxDevices> slots_;
+};
+
+}  // namespace npukit::device

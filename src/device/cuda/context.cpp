@@ -1,0 +1,94 @@
+#include "device/cuda/context.h"
+
+#include "base/log.h"
+
+namespace npukit::device::cuda {
+
+Result<MemoryInfo> CudaContext::memory_info() {
+  std::size_t free_bytes = 0;
+  std::size_t total_bytes = 0;
+  NPUKIT_TRY(api_.call(api_.mem_info, &free_bytes, &total_bytes));
+  return MemoryInfo{free_bytes, total_bytes};
+}
+
+Result<std::byte*> CudaContext::allocate(std::size_t size) {
+  Address memory = 0;
+  NPUKIT_TRY(api_.call(api_.mem_alloc, &memory, size));
+  return reinterpret_cast<std::byte*>(memory);
+}
+
+Status CudaContext::free(std::byte* memory) { return api_.call(api_.mem_free, address_of(memory)); }
+
+Result<std::byte*> CudaContext::allocate_pinned(std::size_t size) {
+  void* memory = nullptr;
+  NPUKIT_TRY(api_.call(api_.host_alloc, &memory, size, kHostPortable));
+  return static_cast<std::byte*>(memory);
+}
+
+Status CudaContext::free_pinned(std::byte* memory) { return api_.call(api_.host_free, memory); }
+
+Status CudaContext::register_host(std::span<std::byte> memory) {
+  return api_.call(api_.host_register, memory.data(), memory.size(), kHostPortable);
+}
+
+Status CudaContext::unregister_host(std::byte* memory) {
+  return api_.call(api_.host_unregister, memory);
+}
+
+// The driver tells the direction from the addresses.
+CopyStatus CudaContext::copy(CopyKind /*kind*/, std::span<const Copy> copies) {
+  return on_stream([&](Stream stream) {
+    return can_batch_ ? enqueue_batch(copies, stream) : enqueue_each(copies, stream);
+  });
+}
+
+CopyStatus CudaContext::enqueue_batch(std::span<const Copy> copies, Stream stream) {
+  std::vector<Address> to(copies.size());
+  std::vector<Address> from(copies.size());
+  std::vector<std::size_t> sizes(copies.size());
+  for (std::size_t i = 0; i < copies.size(); ++i) {
+    to[i] = address_of(copies[i].to);
+    from[i] = address_of(copies[i].from);
+    sizes[i] = copies[i].size;
+  }
+  BatchAttributes attributes;
+  std::size_t first_copy = 0;
+  std::size_t culprit = SIZE_MAX;
+  const Code code = api_.memcpy_batch_v2
+                        ? api_.memcpy_batch_v2(to.data(), from.data(), sizes.data(), copies.size(),
+                                               &attributes, &first_copy, 1, stream)
+                        : api_.memcpy_batch(to.data(), from.data(), sizes.data(), copies.size(),
+                                            &attributes, &first_copy, 1, &culprit, stream);
+  if (code == kSuccess) return {};
+  Error error = api_.describe(api_.memcpy_batch.name, code);
+  if (!is_unsupported(code)) {
+    return copy_failed(std::move(error),
+                       culprit < copies.size() ? std::optional(culprit) : std::nullopt);
+  }
+  if (can_batch_.exchange(false)) log(LogLevel::Info, "copying piece by piece: {}", error.message);
+  return enqueue_each(copies, stream);
+}
+
+CopyStatus CudaContext::enqueue_each(std::span<const Copy> copies, Stream stream) {
+  for (std::size_t i = 0; i < copies.size(); ++i) {
+    const auto [to, from, size] = copies[i];
+    const Status queued =
+        api_.call(api_.memcpy_async, address_of(to), address_of(from), size, stream);
+    if (!queued) return copy_failed(queued.error(), i);
+  }
+  return {};
+}
+
+Result<StreamContext::Stream> CudaContext::create_stream() {
+  Stream stream = nullptr;
+  NPUKIT_TRY(api_.call(api_.create_stream, &stream, kStreamNonBlocking));
+  return stream;
+}
+
+void CudaContext::destroy_stream(Stream stream) { api_.destroy_stream(stream); }
+
+Status CudaContext::synchronize(Stream stream) {
+  return api_.call(api_.synchronize_stream, stream);
+}
+
+}  // namespace npukit::device::cuda

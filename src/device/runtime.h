@@ -1,0 +1,101 @@
+// The one interface to accelerators. Each back end has a folder: ascend, cuda and host.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "npukit/error.h"
+
+namespace npukit::device {
+
+// AscendCL's limit on one batch.
+inline constexpr std::size_t kMaxBatchCopies = 4096;
+
+enum class CopyKind { HostToDevice, DeviceToHost };
+
+struct Copy {
+  std::byte* to = nullptr;
+  const std::byte* from = nullptr;
+  std::size_t size = 0;
+};
+
+struct CopyFailure {
+  Error error;
+  // The copy that the runtime refused, if it blames one. The others may be tried again.
+  std::optional<std::size_t> culprit;
+  // The runtime did not confirm that it has stopped, so it may yet touch both sides of any copy.
+  bool may_be_in_flight = false;
+};
+
+struct MemoryInfo {
+  std::uint64_t free_bytes = 0;
+  std::uint64_t total_bytes = 0;
+};
+
+// One device, while it is current on the calling thread. Buffer (buffer.h) owns what these return.
+class Context {
+ public:
+  virtual ~Context() = default;
+
+  virtual Result<MemoryInfo> memory_info() = 0;
+  virtual Result<std::byte*> allocate(std::size_t size) = 0;
+  virtual Status free(std::byte* memory) = 0;
+  // Host memory that the device can reach by DMA.
+  virtual Result<std::byte*> allocate_pinned(std::size_t size) = 0;
+  virtual Status free_pinned(std::byte* memory) = 0;
+  // Makes page-aligned host memory reachable by DMA. Many hosts refuse.
+  virtual Status register_host(std::span<std::byte> memory) = 0;
+  virtual Status unregister_host(std::byte* memory) = 0;
+
+  // Does 1 to kMaxBatchCopies non-empty copies in any order, and waits for them. It does not wait
+  // for work that the application has queued on its own streams.
+  virtual tl::expected<void, CopyFailure> copy(CopyKind kind, std::span<const Copy> copies) = 0;
+};
+
+// Thread-safe. It shares the vendor's runtime with the application, and never finalises it. Once it
+// has met a device, it refuses to use one in a forked child.
+class Runtime {
+ public:
+  using Work = std::function<Status(Context&)>;
+
+  virtual ~Runtime() = default;
+
+  [[nodiscard]] virtual std::string_view name() const = 0;
+  // False for the host back end, whose one "device" is the host's own memory.
+  [[nodiscard]] virtual bool is_accelerator() const { return true; }
+
+  // These three open no device.
+  virtual Result<int> device_count() = 0;
+  // Nothing for host memory, pinned or not.
+  virtual Result<std::optional<int>> device_of(const void* pointer) = 0;
+  // Such as "0000:C1:00.0". Nothing when unsure.
+  virtual std::optional<std::string> pci_address(int device) = 0;
+
+  // Runs `work` with `device` current, and waits for it. The device is opened on first use and
+  // stays open. The caller's current device, or lack of one, is left as it was, for which `work`
+  // may have to run on another thread. Calls may nest, and may overlap another thread's graph
+  // capture.
+  virtual Status with_device(int device, const Work& work) = 0;
+};
+
+// Loads "ascend", "cuda" or "host". Loading initialises nothing.
+Result<std::unique_ptr<Runtime>> load_runtime(std::string_view name);
+
+// The back end for this machine: one whose library the process has loaded, else one that has a
+// device node in `dev`, else "host".
+std::string_view detect_runtime(const std::string& dev = "/dev");
+
+// The back end that NPUKIT_RUNTIME names, else the detected one. The first answer stands for the
+// life of the process, be it the loader's error.
+Result<Runtime*> default_runtime();
+
+// The NUMA node near a device of the default runtime, if it is known. It opens no device.
+std::optional<int> numa_node_of_device(int device);
+
+}  // namespace npukit::device
