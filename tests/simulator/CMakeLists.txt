@@ -1,0 +1,28 @@
+# Simulated vendor libraries, laid out as their installations are. They are never installed.
+
+add_library(simulator_core OBJECT control.cpp machine.cpp script.cpp)
+
+# simulated_library(TARGET FILE_NAME FOLDER sources...)
+function(simulated_library target name folder)
+  add_library(${target} SHARED ${ARGN})
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${name}
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder}
+    SKIP_BUILD_RPATH ON)
+  target_link_libraries(${target} PRIVATE Threads::Threads)
+endfunction()
+
+simulated_library(ascend_simulator ascendcl cann/lib64 ascend.cpp $<TARGET_OBJECTS:simulator_core>)
+simulated_library(cuda_simulator cuda cuda cuda.cpp $<TARGET_OBJECTS:simulator_core>)
+set_target_properties(cuda_simulator PROPERTIES SOVERSION 1)
+simulated_library(hal_simulator ascend_hal driver/lib64/driver hal.cpp)
+simulated_library(dcmi_simulator dcmi driver/lib64 dcmi.cpp)
+target_link_libraries(dcmi_simulator PRIVATE hal_simulator)
+
+# For programs that include simulator/client.h.
+add_library(simulator_client INTERFACE)
+target_include_directories(simulator_client INTERFACE ${PROJECT_SOURCE_DIR}/tests)
+target_compile_definitions(simulator_client INTERFACE
+  NPUKIT_SIMULATOR_DIR="${CMAKE_CURRENT_BINARY_DIR}")
+target_link_libraries(simulator_client INTERFACE ${CMAKE_DL_LIBS})
+add_dependencies(simulator_client ascend_simulator cuda_simulator dcmi_simulator)

@@ -1,0 +1,31 @@
+#include "control.h"
+
+#include "machine.h"
+#include "script.h"
+
+using npukit::sim::machine;
+using npukit::sim::script;
+
+void npukit_sim_reset() { script().reset(); }
+void npukit_sim_power_off() { machine().power_off(); }
+
+void npukit_sim_fail(const char* name, int nth, int times, int code) {
+  script().fail(name, nth, times, code);
+}
+
+int npukit_sim_calls(const char* name) { return script().calls(name); }
+void npukit_sim_hide(const char* name) { script().hide(name); }
+int npukit_sim_pose_as(const char* version) { return script().pose_as(version) ? 0 : -1; }
+void npukit_sim_refuse_registration(int refuse) { script().refuse_registration = refuse != 0; }
+void npukit_sim_capture(int capturing) { script().capturing = capturing != 0; }
+
+void npukit_sim_link_speed(int megabytes_per_second) {
+  script().megabytes_per_second = megabytes_per_second;
+}
+
+int npukit_sim_count(const char* what) {
+  const std::string_view name = what;
+  if (name == "pageable_copies") return script().pageable_copies;
+  if (name == "violations") return script().violations;
+  return machine().count(name);
+}
