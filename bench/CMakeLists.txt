@@ -1,0 +1,2 @@
+add_library(bench_baseline MODULE baseline.cpp)
+add_subdirectory(device)

@@ -1,0 +1,1 @@
+"""What the benchmarks share: processes, pools, buffers, keys and the report."""

@@ -1,0 +1,30 @@
+"""What one run measures, and where it finds the programs that it needs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build" / "release"
+
+
+@dataclass(frozen=True)
+class Options:
+    passes: int
+    peers: bool
+    quick: bool
+    huge_pages: bool
+    trace: Path | None
+
+    def scaled(self, size: int) -> int:
+        """`size`, or a small part of it in a quick run."""
+        return size // 16 if self.quick else size
+
+    @property
+    def working_set(self) -> int:
+        return self.scaled(GIB)
+
+
+class BenchError(Exception):
+    """A measurement could not be made, or read wrong bytes. The message goes into the report."""

@@ -1,0 +1,1 @@
+"""The benchmarks. Each module has a `run(options)` that yields rows of the report."""

@@ -1,0 +1,14 @@
+# Builds what the benchmarks need, and runs them. Sourced by ./run.
+
+bench() {
+  case " $* " in
+    *" --help "* | *" -h "*) make_venv ;;
+    *)
+      setup
+      # Redis is a baseline. Mooncake's wheel links to the two libraries.
+      install_packages redis-server libcurl4 libibverbs1
+      build release bench_baseline device_bench
+      ;;
+  esac
+  exec .venv/bin/python -m bench "$@"
+}
