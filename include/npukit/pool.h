@@ -16,6 +16,9 @@ inline constexpr std::uint64_t kPoolGranuleBytes = 64;
 
 struct ObjectInfo {
   std::uint64_t size = 0;
+  // Names this value, not its key or place: no other value of the pool ever has a serial within
+  // [serial, serial + size).
+  std::uint64_t serial = 0;
 };
 
 struct ArenaStats {

@@ -1,0 +1,32 @@
+#include "store/plan.h"
+
+#include <algorithm>
+#include <iterator>
+
+namespace npukit::store {
+
+std::vector<Transfer>& Plan::route(std::optional<int> device, std::uint32_t arena) {
+  const int numa_node = device ? 0 : arenas_[arena].numa_node;
+  for (Route& route : routes_) {
+    if (route.device == device && route.numa_node == numa_node) return route.transfers;
+  }
+  routes_.push_back({device, numa_node, {}});
+  if (routes_.size() == 1) routes_.back().transfers.reserve(expected_pieces_);
+  return routes_.back().transfers;
+}
+
+std::vector<DeviceCopier::Fault> Plan::run(Direction direction) {
+  std::vector<DeviceCopier::Fault> faults;
+  for (const Route& route : routes_) {
+    if (route.device) {
+      std::ranges::move(
+          session_.device_copier.copy(*route.device, direction, route.transfers, arenas_),
+          std::back_inserter(faults));
+    } else {
+      session_.host_copier.copy(direction, route.transfers, route.numa_node);
+    }
+  }
+  return faults;
+}
+
+}  // namespace npukit::store

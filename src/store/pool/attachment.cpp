@@ -1,0 +1,188 @@
+#include "store/pool/attachment.h"
+
+#include <sys/stat.h>
+
+#include <random>
+
+#include "base/errors.h"
+#include "store/pool/crash_point.h"
+
+namespace npukit::store {
+namespace {
+
+constexpr std::uint32_t kGenerations = (1U << 21) - 1;
+// Past this, a closing client leaves the removal of its pool to the next process.
+constexpr std::chrono::milliseconds kLeaveTimeout{2000};
+
+std::uint64_t ipc_namespace() {
+  struct stat status{};
+  return stat("/proc/self/ns/ipc", &status) == 0 ? status.st_ino : 0;
+}
+
+SegmentLabel label_for(const std::string& name, std::uint64_t pool_id, std::uint32_t arena) {
+  SegmentLabel label{
+      .pool_id = pool_id, .directory_device = PoolFile::directory_device(), .arena = arena};
+  name.copy(label.name.data(), label.name.size());
+  return label;
+}
+
+ClientId next_client_in(std::uint32_t slot, IndexHeader& header) {
+  const std::uint32_t generation = header.client_generations[slot].load() % kGenerations + 1;
+  header.client_generations[slot].store(generation);
+  return generation * kMaxClients + slot;
+}
+
+// What a pool of this name left behind when its file was deleted by hand.
+void remove_orphans(const std::string& name) {
+  for (const SegmentListing& segment : list_segments()) {
+    if (segment.label && segment.attachments == 0 && segment.label->pool_name() == name &&
+        segment.label->directory_device == PoolFile::directory_device()) {
+      remove_segment(segment.id);
+    }
+  }
+}
+
+Result<std::unique_ptr<Attachment>> enter(PoolFile file, const PoolRecord& record, Segment index) {
+  NPUKIT_ASSIGN(const std::uint32_t slot, file.claim_slot());
+  crash_point("attach: slot claimed");
+  return std::make_unique<Attachment>(std::move(file), record, std::move(index), slot);
+}
+
+Result<std::unique_ptr<Attachment>> create(const AttachOptions& options) {
+  std::random_device random;
+  PoolRecord record{.pool_id = std::uint64_t{random()} << 32 | random(),
+                    .ipc_namespace = ipc_namespace(),
+                    .max_objects = options.max_objects,
+                    .fixed_size = options.fixed_size};
+  NPUKIT_ASSIGN(PoolFile file, PoolFile::create_locked(options.name, record));
+  crash_point("create: file linked");
+  remove_orphans(options.name);
+  auto index = Segment::create(label_for(options.name, record.pool_id, SegmentLabel::kIndex),
+                               IndexLayout(record.max_objects).total_bytes);
+  if (!index) {
+    remove_pool(file, record);
+    return Failure(index.error());
+  }
+  reinterpret_cast<IndexHeader*>(index->memory().data())->max_objects = record.max_objects;
+  record.index_segment = index->id();
+  return enter(std::move(file), record, std::move(*index));
+}
+
+}  // namespace
+
+bool is_stale(const PoolRecord& record, std::uint32_t clients) {
+  return record.phase != PoolPhase::Ready || (record.kept == 0 && clients == 0);
+}
+
+Result<Segment> attach_index(const PoolFile& file, const PoolRecord& record) {
+  auto index = Segment::attach(record.index_segment, record.pool_id, SegmentLabel::kIndex,
+                               IndexLayout(record.max_objects).total_bytes);
+  if (index || index.error().code != ErrorCode::NotFound) return index;
+  if (record.ipc_namespace != ipc_namespace()) {
+    return fail(ErrorCode::Incompatible,
+                "pool '{0}' is in another IPC namespace: containers that share a pool must share "
+                "IPC too (--ipc=host). If its namespace has ended, run `npukit store destroy "
+                "--pool {0} --force`",
+                file.name());
+  }
+  return fail(ErrorCode::Corrupt,
+              "pool '{0}' is damaged: its index segment has been removed. Run `npukit store "
+              "destroy --pool {0} --force`",
+              file.name());
+}
+
+void remove_pool(const PoolFile& file, PoolRecord record) {
+  record.phase = PoolPhase::Removing;
+  (void)file.write(record);  // Without it, only a kill just now would do harm.
+  crash_point("remove: announced");
+  if (const auto index = attach_index(file, record)) {
+    reinterpret_cast<IndexHeader*>(index->memory().data())->destroyed.store(1);
+  }
+  for (const SegmentListing& segment : list_segments()) {
+    if (!segment.belongs_to(record.pool_id)) continue;
+    remove_segment(segment.id);
+    crash_point("remove: segment removed");
+  }
+  file.unlink();
+}
+
+Result<std::unique_ptr<Attachment>> Attachment::open(const AttachOptions& options) {
+  using Mode = AttachOptions::Mode;
+  for (;;) {
+    auto file = PoolFile::open_locked(options.name, kLifeCycleTimeout);
+    if (!file) {
+      if (file.error().code != ErrorCode::NotFound || options.mode == Mode::Join) {
+        return Failure(file.error());
+      }
+      auto created = create(options);
+      if (created || created.error().code != ErrorCode::AlreadyExists) return created;
+      continue;
+    }
+    crash_point("attach: file locked");
+    NPUKIT_ASSIGN(const PoolRecord record, file->read());
+    if (is_stale(record, file->other_clients())) {
+      remove_pool(*file, record);
+      continue;
+    }
+    if (options.mode == Mode::Create) {
+      return fail(ErrorCode::AlreadyExists, "pool '{}' exists already", options.name);
+    }
+    NPUKIT_ASSIGN(Segment index, attach_index(*file, record));
+    return enter(std::move(*file), record, std::move(index));
+  }
+}
+
+Attachment::Attachment(PoolFile file, const PoolRecord& record, Segment index_segment,
+                       std::uint32_t slot)
+    : file_(std::move(file)),
+      record_(record),
+      index_segment_(std::move(index_segment)),
+      index_(index_segment_.memory().data()),
+      client_(next_client_in(slot, index_.header)) {}
+
+Attachment::~Attachment() {
+  const Status locked = file_.lock(kLeaveTimeout);
+  file_.release_slot(client_ % kMaxClients);
+  crash_point("detach: slot released");
+  if (!locked) {
+    // With its file deleted by hand, nobody can join the pool any more.
+    if (locked.error().code != ErrorCode::NotFound || file_.other_clients() != 0) return;
+    for (const SegmentListing& segment : list_segments()) {
+      if (segment.belongs_to(record_.pool_id)) remove_segment(segment.id);
+    }
+    return;
+  }
+  const auto record = file_.read();
+  if (record && is_stale(*record, file_.other_clients())) remove_pool(file_, *record);
+}
+
+Status Attachment::admit_others() {
+  if (created_pool()) {
+    record_.phase = PoolPhase::Ready;
+    NPUKIT_TRY(file_.write(record_));
+  }
+  crash_point("attach: done");
+  file_.unlock();
+  return {};
+}
+
+Status Attachment::keep() {
+  return with_file_locked([this]() -> Status {
+    NPUKIT_ASSIGN(PoolRecord record, file_.read());
+    record.kept = 1;
+    return file_.write(record);
+  });
+}
+
+SegmentLabel Attachment::arena_label(std::uint32_t arena) const {
+  return label_for(name(), record_.pool_id, arena);
+}
+
+bool Attachment::is_alive(ClientId client) const {
+  const std::uint32_t slot = client % kMaxClients;
+  return client == client_ ||
+         (client != 0 && index_.header.client_generations[slot].load() == client / kMaxClients &&
+          file_.slot_is_taken(slot));
+}
+
+}  // namespace npukit::store

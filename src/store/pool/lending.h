@@ -1,0 +1,26 @@
+// Giving a pool its memory.
+#pragma once
+
+#include <optional>
+
+#include "store/pool/attachment.h"
+
+namespace npukit::store {
+
+// The largest pool or arena.
+inline constexpr std::uint64_t kMostPoolBytes = std::uint64_t{1} << 46;
+
+// These three need the pool file locked.
+
+// Adds the arenas of a pool of fixed size: one for each NUMA node if it is large.
+Status add_fixed_memory(Attachment& attachment, std::uint64_t bytes);
+// Adds a modest arena, if the pool has none and none is on its way.
+Status add_default_memory(Attachment& attachment, int numa_node);
+// Frees the arenas whose lenders died before they were ready.
+void remove_unfinished_arenas(Attachment& attachment);
+
+// Adopts an arena of this size whose lender has gone, or else adds one. Without a node, any node's
+// arena is adopted. The pages are committed with the file unlocked, so workers start side by side.
+Status lend_memory(Attachment& attachment, std::uint64_t bytes, std::optional<int> numa_node);
+
+}  // namespace npukit::store

@@ -1,0 +1,112 @@
+#include "store/pool/room.h"
+
+#include "store/pool/crash_point.h"
+#include "topology/memory.h"
+
+namespace npukit::store {
+namespace {
+
+// The index grows by at most this much between two looks at the free memory.
+constexpr std::uint64_t kIndexGrowthBytes = 8 * kMiB;
+// Bounds the pause of a put that follows a long run of reads.
+constexpr std::uint64_t kMostSecondChances = 65536;
+
+// When memory is short the index stops growing, and each new key takes an old key's entry.
+std::uint64_t object_limit(Index& index) {
+  Gauge& allowance = index.header.ledger.index_allowance;
+  const std::uint64_t bytes = index.table_bytes();
+  if (bytes > allowance.get()) {
+    if (!topology::require_memory(kIndexGrowthBytes)) {
+      return std::max<std::uint64_t>(index.entries.in_use(), 1);
+    }
+    allowance.set(bytes + kIndexGrowthBytes);
+  }
+  return index.header.max_objects;
+}
+
+}  // namespace
+
+RoomMaker::RoomMaker(Writer& writer)
+    : writer_(writer), index_(writer.index()), object_limit_(object_limit(index_)) {}
+
+Room RoomMaker::free() const {
+  return {index_.extents.free_bytes(),
+          std::min(object_limit_ - index_.entries.in_use(), index_.extents.spare_records())};
+}
+
+Room RoomMaker::live() const {
+  return {writer_.ledger().live_space.get(), writer_.ledger().objects.get()};
+}
+
+bool RoomMaker::has_room_for(Room need) {
+  need.bytes += writer_.ledger().slack.get();
+  if (free().holds(need)) return true;
+  writer_.sweep_if_due();
+  return free().holds(need);
+}
+
+Room RoomMaker::pinned_room(std::span<const EntryId> ids, EntryState state) const {
+  Room room;
+  for (const EntryId id : ids) {
+    if (index_.entries.state(id) == state) room = room + Room{writer_.use_of(id).bytes, 1};
+  }
+  return room;
+}
+
+std::optional<Prospects> RoomMaker::shortage(Room need) {
+  // A bound that usually settles it, without a visit to every pinned entry.
+  const std::uint64_t pins = index_.pins.scan().all.size();
+  const Room most_pinned{pins * writer_.ledger().largest_space.get(), pins};
+  if ((free() + (live() - most_pinned)).holds(need)) return std::nullopt;
+
+  writer_.sweep();
+  const PinnedSet pinned = index_.pins.scan();
+  const Room pinned_live = pinned_room(pinned.all, EntryState::Live);
+  const Room whole{index_.capacity(), object_limit_};
+  return Prospects{
+      .by_evicting = free() + (live() - pinned_live),
+      .after_writers = whole - pinned_live - pinned_room(pinned.all, EntryState::Retired),
+      .after_readers = whole - pinned_room(pinned.held, EntryState::Live) -
+                       pinned_room(pinned.held, EntryState::Retired)};
+}
+
+void RoomMaker::evict_for(Room need) {
+  if (need.objects == 0) return;
+  need.bytes += writer_.ledger().slack.get();
+  for (bool progress = true; progress && !free().holds(need);) {
+    const PinnedSet pinned = index_.pins.scan();
+    progress = false;
+    for (Room expected = free(); !expected.holds(need);) {
+      const EntryId victim = next_victim(pinned);
+      if (victim == 0) break;
+      crash_point("evict: victim chosen");
+      expected = expected + Room{writer_.use_of(victim).bytes, 1};
+      writer_.retire(victim, Writer::Reason::Evicted);
+      progress = true;
+    }
+    writer_.free_retired();
+  }
+}
+
+// 0 if only pinned entries are left.
+EntryId RoomMaker::next_victim(const PinnedSet& pinned) {
+  for (std::uint64_t postponed = 0; postponed <= pinned.all.size();) {
+    const EntryId id = index_.policy.victim();
+    if (id == 0) break;
+    std::atomic<bool>& unseen_read = index_.entries[id].unseen_read;
+    if (pinned.contains(id)) {
+      index_.policy.postpone(id);
+      ++postponed;
+    } else if (unseen_read.load(std::memory_order_relaxed) &&
+               ++second_chances_ <= kMostSecondChances) {
+      unseen_read.store(false, std::memory_order_relaxed);
+      index_.policy.read(writer_.use_of(id));
+      postponed = 0;
+    } else {
+      return id;
+    }
+  }
+  return 0;
+}
+
+}  // namespace npukit::store

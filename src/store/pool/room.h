@@ -1,0 +1,54 @@
+// Making room for new values: deciding what can fit, and evicting only for that.
+#pragma once
+
+#include "store/pool/writer.h"
+
+namespace npukit::store {
+
+// An amount of both things that a pool can run out of.
+struct Room {
+  std::uint64_t bytes = 0;
+  std::uint64_t objects = 0;
+
+  static Room for_value(std::uint64_t size) { return {space_for(size), 1}; }
+  [[nodiscard]] bool holds(Room need) const {
+    return need.bytes <= bytes && need.objects <= objects;
+  }
+  Room operator+(Room other) const { return {bytes + other.bytes, objects + other.objects}; }
+  Room operator-(Room other) const {
+    return {bytes - std::min(bytes, other.bytes), objects - std::min(objects, other.objects)};
+  }
+};
+
+// What puts can get from a pool, each with more patience than the last.
+struct Prospects {
+  Room by_evicting;    // Now.
+  Room after_writers;  // Once the values being written are published.
+  Room after_readers;  // Once the reads under way have ended too. Views hold the rest.
+};
+
+// Works within one hold of the writer lock.
+class RoomMaker {
+ public:
+  explicit RoomMaker(Writer& writer);
+
+  [[nodiscard]] Room free() const;
+  // Whether `need` fits with no eviction, once the dead are cleared away.
+  [[nodiscard]] bool has_room_for(Room need);
+  // Nothing if eviction is sure to make room for `need`.
+  [[nodiscard]] std::optional<Prospects> shortage(Room need);
+  // It may fall short if readers pin the victims meanwhile.
+  void evict_for(Room need);
+
+ private:
+  [[nodiscard]] Room live() const;
+  [[nodiscard]] Room pinned_room(std::span<const EntryId> ids, EntryState state) const;
+  [[nodiscard]] EntryId next_victim(const PinnedSet& pinned);
+
+  Writer& writer_;
+  Index& index_;
+  std::uint64_t object_limit_;
+  std::uint64_t second_chances_ = 0;
+};
+
+}  // namespace npukit::store

@@ -1,0 +1,66 @@
+#include "store/pool/writer_lock.h"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/errors.h"
+#include "base/thread.h"
+#include "store/pool/crash_point.h"
+
+namespace npukit::store {
+namespace {
+
+constexpr std::uint32_t kHasWaiters = 1U << 31;
+constexpr int kSpins = 200;
+// Nobody wakes a waiter when the owner dies, so this is how long a death can go unnoticed.
+constexpr timespec kProbeInterval{.tv_sec = 0, .tv_nsec = 5'000'000};
+
+bool try_replace(std::atomic<std::uint32_t>& word, std::uint32_t from, std::uint32_t to) {
+  return word.compare_exchange_strong(from, to, std::memory_order_acquire,
+                                      std::memory_order_relaxed);
+}
+
+}  // namespace
+
+Status lock_writers(Attachment& attachment, std::chrono::milliseconds timeout) {
+  IndexHeader& header = attachment.index().header;
+  std::atomic<std::uint32_t>& word = header.writer_lock;
+  for (int spin = 0; spin < kSpins; ++spin, cpu_relax()) {
+    if (word.load(std::memory_order_relaxed) == 0 && try_replace(word, 0, attachment.client())) {
+      return {};
+    }
+  }
+
+  // Others may be asleep too, so from here on whoever gets the lock must wake one later.
+  const std::uint32_t mine = attachment.client() | kHasWaiters;
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
+  for (;;) {
+    const std::uint32_t seen = word.load(std::memory_order_relaxed);
+    const ClientId owner = seen & ~kHasWaiters;
+    if (seen == 0 || !attachment.is_alive(owner)) {
+      if (!try_replace(word, seen, mine)) continue;
+      crash_point("lock: taken after waiting");
+      if (seen != 0) header.needs_recovery.store(1, std::memory_order_relaxed);
+      return {};
+    }
+    if (std::chrono::steady_clock::now() >= deadline) {
+      return fail(ErrorCode::Timeout,
+                  "waited {} ms for the writer lock of pool '{}': client {} holds it and is alive, "
+                  "so it may be stopped (SIGSTOP, a debugger or a frozen container)",
+                  timeout.count(), attachment.name(), owner % kMaxClients);
+    }
+    if (seen == (owner | kHasWaiters) || try_replace(word, seen, owner | kHasWaiters)) {
+      syscall(SYS_futex, &word, FUTEX_WAIT, owner | kHasWaiters, &kProbeInterval, nullptr, 0);
+    }
+  }
+}
+
+void unlock_writers(IndexHeader& header) {
+  if ((header.writer_lock.exchange(0, std::memory_order_release) & kHasWaiters) != 0) {
+    crash_point("lock: released, not woken");
+    syscall(SYS_futex, &header.writer_lock, FUTEX_WAKE, 1, nullptr, nullptr, 0);
+  }
+}
+
+}  // namespace npukit::store

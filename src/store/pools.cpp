@@ -1,0 +1,156 @@
+// The calls of npukit/pool.h.
+#include <unistd.h>
+
+#include <map>
+#include <set>
+
+#include "base/environment.h"
+#include "base/errors.h"
+#include "npukit/pool.h"
+#include "store/session.h"
+
+namespace npukit {
+namespace {
+
+using store::PoolFile;
+using store::PoolRecord;
+using store::SegmentListing;
+
+bool is_name_character(char c) {
+  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '.' ||
+         c == '_' || c == '-';
+}
+
+// Another container may have a pool of the same name, in a /dev/shm that we cannot see.
+bool is_from_our_directory(const SegmentListing& segment) {
+  return segment.label->directory_device == PoolFile::directory_device();
+}
+
+// Removes the segments that carry this name but that no pool file of ours accounts for.
+Status remove_orphans(const std::string& name, bool force) {
+  std::vector<SegmentListing> orphans = store::list_segments();
+  // Read after the segments: a pool's file is older than they are.
+  const auto record = PoolFile::open(name).and_then(&PoolFile::read);
+  std::erase_if(orphans, [&](const SegmentListing& segment) {
+    return !segment.label || segment.label->pool_name() != name ||
+           (record && segment.belongs_to(record->pool_id));
+  });
+  if (orphans.empty()) return fail(ErrorCode::NotFound, "there is no pool named '{}'", name);
+  for (const SegmentListing& orphan : orphans) {
+    if (force || (orphan.attachments == 0 && is_from_our_directory(orphan))) continue;
+    return fail(ErrorCode::Busy,
+                "pool '{}' has no file here, but its memory is in use or belongs to another "
+                "container's /dev/shm. Use --force to free it all the same",
+                name);
+  }
+  for (const SegmentListing& orphan : orphans) store::remove_segment(orphan.id);
+  return {};
+}
+
+// For a pool whose record cannot be read.
+void remove_by_name(const PoolFile& file) {
+  for (const SegmentListing& segment : store::list_segments()) {
+    if (segment.label && segment.label->pool_name() == file.name() &&
+        is_from_our_directory(segment)) {
+      store::remove_segment(segment.id);
+    }
+  }
+  file.unlink();
+}
+
+Status fill_listing(PoolListing& pool, std::set<std::uint64_t>& pool_ids) {
+  NPUKIT_ASSIGN(const PoolFile file, PoolFile::open(pool.name));
+  pool.clients = file.other_clients();
+  NPUKIT_ASSIGN(const PoolRecord record, file.read());
+  pool_ids.insert(record.pool_id);
+  pool.kept = record.kept != 0;
+  if (record.phase == store::PoolPhase::Ready) {
+    NPUKIT_ASSIGN(const store::Segment index, store::attach_index(file, record));
+    pool.capacity_bytes = store::Index(index.memory().data()).capacity();
+  }
+  pool.state = pool.clients != 0            ? PoolState::Active
+               : store::is_stale(record, 0) ? PoolState::Stale
+                                            : PoolState::Idle;
+  return {};
+}
+
+}  // namespace
+
+Result<std::string> resolve_pool_name(std::string_view name) {
+  std::string resolved =
+      name.empty() ? environment("NPUKIT_POOL").value_or(fmt::format("user-{}", geteuid()))
+                   : std::string(name);
+  if (resolved.size() > store::kMaxPoolNameBytes || resolved.find("..") != std::string::npos ||
+      !std::ranges::all_of(resolved, is_name_character)) {
+    return fail(ErrorCode::InvalidArgument,
+                "'{}' cannot name a pool: use at most {} letters, digits, '.', '_' or '-', with no "
+                "'/' and no '..'",
+                resolved, store::kMaxPoolNameBytes);
+  }
+  return resolved;
+}
+
+Status create_pool(std::string_view name, std::uint64_t size, std::uint64_t max_objects) {
+  const StoreOptions options{
+      .pool = std::string(name), .size = size, .keep = true, .max_objects = max_objects};
+  NPUKIT_TRY(store::Session::open(options, store::AttachOptions::Mode::Create));
+  return {};
+}
+
+Status destroy_pool(std::string_view name, bool force) {
+  NPUKIT_ASSIGN(const std::string resolved, resolve_pool_name(name));
+  const auto file = PoolFile::open_locked(resolved, store::kLifeCycleTimeout);
+  if (!file) {
+    if (file.error().code == ErrorCode::NotFound) return remove_orphans(resolved, force);
+    return Failure(file.error());
+  }
+  const auto record = file->read();
+  if (!force) {
+    NPUKIT_TRY(record);
+    const std::uint32_t clients = file->other_clients();
+    if (clients != 0) {
+      return fail(ErrorCode::Busy, "pool '{}' has {} attached: stop {}, or use --force", resolved,
+                  clients == 1 ? "1 client" : fmt::format("{} clients", clients),
+                  clients == 1 ? "it" : "them");
+    }
+    // From another IPC namespace we could remove the file, but not free the memory.
+    if (!store::is_stale(*record, clients)) NPUKIT_TRY(store::attach_index(*file, *record));
+  }
+  record ? store::remove_pool(*file, *record) : remove_by_name(*file);
+  return {};
+}
+
+Result<std::vector<PoolListing>> list_pools() {
+  const std::vector<SegmentListing> segments = store::list_segments();
+  std::vector<PoolListing> pools;
+  std::set<std::uint64_t> pool_ids;
+  std::set<std::string> unusable;
+  for (std::string& name : PoolFile::names()) {
+    PoolListing pool{.name = std::move(name)};
+    if (const Status filled = fill_listing(pool, pool_ids); !filled) {
+      if (filled.error().code == ErrorCode::NotFound) continue;
+      pool.problem = filled.error().message;
+      unusable.insert(pool.name);
+    }
+    pools.push_back(std::move(pool));
+  }
+
+  std::map<std::string, PoolListing> orphans;
+  for (const SegmentListing& segment : segments) {
+    if (!segment.label || pool_ids.contains(segment.label->pool_id)) continue;
+    const std::string name = segment.label->pool_name();
+    if (unusable.contains(name)) continue;
+    PoolListing& orphan =
+        orphans.try_emplace(name, PoolListing{name, PoolState::Orphaned}).first->second;
+    if (segment.label->arena == store::SegmentLabel::kIndex) {
+      orphan.clients += segment.attachments;
+    } else {
+      orphan.capacity_bytes += segment.bytes;
+    }
+  }
+  for (auto& [name, orphan] : orphans) pools.push_back(std::move(orphan));
+  std::ranges::stable_sort(pools, {}, &PoolListing::name);
+  return pools;
+}
+
+}  // namespace npukit

@@ -1,0 +1,97 @@
+#include "store/session.h"
+
+#include "base/environment.h"
+#include "base/errors.h"
+#include "device/runtime.h"
+#include "store/pool/lending.h"
+#include "topology/numa.h"
+
+namespace npukit::store {
+namespace {
+
+std::optional<int> node_of(std::optional<int> device) {
+  return device ? device::numa_node_of_device(*device) : std::nullopt;
+}
+
+Status check_size(std::uint64_t bytes) {
+  if (bytes <= kMostPoolBytes) return {};
+  return fail(ErrorCode::InvalidArgument, "{} is too large: a pool has at most {}",
+              format_size(bytes), format_size(kMostPoolBytes));
+}
+
+Result<AttachOptions> attach_options(const StoreOptions& options, AttachOptions::Mode mode) {
+  NPUKIT_TRY(check_size(std::max(options.size.value_or(0), options.lend.value_or(0))));
+  if (options.size == 0) return fail(ErrorCode::InvalidArgument, "a pool's size must be above 0");
+  if (options.max_objects > kMostObjects) {
+    return fail(ErrorCode::InvalidArgument, "max_objects is {}, and can be at most {}",
+                options.max_objects, kMostObjects);
+  }
+  if (options.timeout.count() < 0) {
+    return fail(ErrorCode::InvalidArgument, "the timeout cannot be negative");
+  }
+  const std::uint64_t granules =
+      space_for(options.size.value_or(kMostPoolBytes)) / kPoolGranuleBytes;
+  NPUKIT_ASSIGN(std::string name, resolve_pool_name(options.pool));
+  return AttachOptions{.name = std::move(name),
+                       .mode = mode,
+                       .fixed_size = options.size.has_value(),
+                       .max_objects = options.max_objects != 0
+                                          ? options.max_objects
+                                          : std::min(granules, kDefaultMaxObjects)};
+}
+
+}  // namespace
+
+Result<std::shared_ptr<Session>> Session::open(const StoreOptions& options,
+                                               AttachOptions::Mode mode) {
+  NPUKIT_ASSIGN(const AttachOptions wanted, attach_options(options, mode));
+  NPUKIT_ASSIGN(auto attached, Attachment::open(wanted));
+  const auto destroy_unless_inherited = [](Session* session) {
+    if (!session->inherited()) std::default_delete<Session>()(session);
+  };
+  std::shared_ptr<Session> session(
+      std::make_unique<Session>(std::move(attached), options).release(), destroy_unless_inherited);
+
+  Attachment& attachment = *session->attachment;
+  remove_unfinished_arenas(attachment);
+  if (attachment.fixed_size()) {
+    if (attachment.created_pool()) NPUKIT_TRY(add_fixed_memory(attachment, *options.size));
+  } else if (!options.lend) {
+    NPUKIT_TRY(add_default_memory(attachment, session->numa_node));
+  }
+  NPUKIT_TRY(attachment.admit_others());
+  if (options.lend) NPUKIT_TRY(session->lend(options.lend, options.device));
+  NPUKIT_TRY(session->arenas.current());
+  // Last, so that a pool whose start failed is not left behind.
+  if (options.keep || environment_flag("NPUKIT_KEEP")) NPUKIT_TRY(attachment.keep());
+  return session;
+}
+
+Session::Session(std::unique_ptr<Attachment> attached, const StoreOptions& options)
+    : attachment(std::move(attached)),
+      index(attachment->index()),
+      // Any longer would overflow a deadline.
+      timeout(std::min<std::chrono::milliseconds>(options.timeout, std::chrono::years{10})),
+      numa_node(node_of(options.device).value_or(topology::current_node())),
+      arenas(*attachment),
+      held_pins(index.pins, attachment->client()),
+      device_copier(host_copier) {}
+
+Status Session::usable() const {
+  if (index.header.destroyed.load(std::memory_order_relaxed) == 0) return {};
+  return fail(ErrorCode::Closed, "pool '{}' has been destroyed", attachment->name());
+}
+
+Status Session::lend(std::optional<std::uint64_t> bytes, std::optional<int> device) {
+  NPUKIT_TRY(check_size(bytes.value_or(0)));
+  const std::optional<int> node = node_of(device);
+  if (node) numa_node = *node;
+  if (attachment->fixed_size() || bytes == 0) return {};
+  NPUKIT_TRY(bytes ? lend_memory(*attachment, *bytes, node) : attachment->with_file_locked([this] {
+    return add_default_memory(*attachment, numa_node);
+  }));
+  NPUKIT_TRY(arenas.current());
+  return {};
+}
+
+}  // namespace npukit::store

@@ -1,0 +1,53 @@
+// Everything that one process holds for one Store.
+#pragma once
+
+#include <memory>
+
+#include "npukit/store.h"
+#include "store/copy/device_copier.h"
+#include "store/copy/host_copier.h"
+#include "store/pool/arenas.h"
+#include "store/pool/attachment.h"
+
+namespace npukit::store {
+
+// The most keys that one step of a batch pins, or reserves under one hold of the lock.
+inline constexpr std::size_t kStepKeys = 4096;
+
+// A forked child must neither use nor destroy its parent's Session, whose threads and locks it does
+// not have. The shared_ptr from open() sees to the second.
+class Session {
+ public:
+  static Result<std::shared_ptr<Session>> open(const StoreOptions& options,
+                                               AttachOptions::Mode mode);
+  Session(std::unique_ptr<Attachment> attached, const StoreOptions& options);
+
+  [[nodiscard]] bool inherited() const { return fork_count_ != fork_count(); }
+  // Closed if the pool has been destroyed.
+  [[nodiscard]] Status usable() const;
+  Status lend(std::optional<std::uint64_t> bytes, std::optional<int> device);
+
+  // The device that holds an item's pieces, or nothing for host memory.
+  template <typename Item>
+  Result<std::optional<int>> locate(const Item& item) {
+    if (item.memory == Memory::Host) return std::nullopt;
+    for (const auto& piece : item.pieces) {
+      if (piece.size != 0) return device_copier.locate(piece.data, item.memory);
+    }
+    return std::nullopt;
+  }
+
+  const std::unique_ptr<Attachment> attachment;
+  Index& index;
+  const std::chrono::milliseconds timeout;
+  std::atomic<int> numa_node;  // Where this client's values go, if there is room.
+  ArenaMappings arenas;
+  HeldPins held_pins;
+  HostCopier host_copier;
+  DeviceCopier device_copier;
+
+ private:
+  const std::uint32_t fork_count_ = fork_count();
+};
+
+}  // namespace npukit::store
