@@ -39,7 +39,6 @@ class Client {
   int pose_as(const char* version) const { return call("npukit_sim_pose_as", version); }
   void refuse_registration(bool on) const { call<void>("npukit_sim_refuse_registration", int{on}); }
   void capture(bool on) const { call<void>("npukit_sim_capture", int{on}); }
-  void link_speed(int megabytes) const { call<void>("npukit_sim_link_speed", megabytes); }
   int count(const char* what) const { return call("npukit_sim_count", what); }
 
  private:

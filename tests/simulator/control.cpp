@@ -19,10 +19,6 @@ int npukit_sim_pose_as(const char* version) { return script().pose_as(version) ?
 void npukit_sim_refuse_registration(int refuse) { script().refuse_registration = refuse != 0; }
 void npukit_sim_capture(int capturing) { script().capturing = capturing != 0; }
 
-void npukit_sim_link_speed(int megabytes_per_second) {
-  script().megabytes_per_second = megabytes_per_second;
-}
-
 int npukit_sim_count(const char* what) {
   const std::string_view name = what;
   if (name == "pageable_copies") return script().pageable_copies;

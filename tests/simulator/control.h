@@ -48,10 +48,6 @@ void npukit_sim_refuse_registration(int refuse);
 /* While non-zero, it is as if another thread were capturing a graph in global mode. */
 void npukit_sim_capture(int capturing);
 
-/* Limits each direction of each device to this many MB/s (0: as fast as one memcpy). The caller
- * sleeps for the rest of the time, as it would while a DMA engine works. */
-void npukit_sim_link_speed(int megabytes_per_second);
-
 /* One of these, or -1 for another name:
  *   "device_buffers", "pinned_buffers", "registrations", "streams"   how many exist
  *   "references"       sets less resets (retains less releases), over all devices

@@ -188,21 +188,14 @@ Move Machine::check_copy(void* to, const void* from, std::size_t size) {
 
 void Machine::land(std::span<const Move> moves) {
   if (moves.empty()) return;
-  Engine& engine = devices_[moves[0].device_side().device].engines[moves[0].to_device() ? 1 : 0];
+  auto& busy = devices_[moves[0].device_side().device].busy[moves[0].to_device() ? 1 : 0];
   // A real engine starts its next job at once, so do not sleep for it.
-  while (engine.busy.test_and_set(std::memory_order_acquire)) std::this_thread::yield();
-  const auto start = std::max(engine.free_at, std::chrono::steady_clock::now());
-  std::size_t bytes = 0;
+  while (busy.test_and_set(std::memory_order_acquire)) std::this_thread::yield();
   for (const Move& move : moves) {
     std::memmove(move.to.bytes, move.from.bytes, move.size);
     if (move.host_side().kind == Kind::Pageable) ++script().pageable_copies;
-    bytes += move.size;
   }
-  const std::size_t speed = script().megabytes_per_second;
-  const auto end = start + std::chrono::nanoseconds(speed == 0 ? 0 : bytes * 1000 / speed);
-  engine.free_at = end;
-  engine.busy.clear(std::memory_order_release);
-  std::this_thread::sleep_until(end);
+  busy.clear(std::memory_order_release);
 }
 
 Handle Machine::create_stream(int device) {

@@ -5,13 +5,11 @@
 
 #include <array>
 #include <atomic>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -119,14 +117,10 @@ class Machine {
     int device;
     std::vector<Move> queued;
   };
-  struct Engine {
-    std::atomic_flag busy;
-    std::chrono::steady_clock::time_point free_at;
-  };
   struct Device {
     int references = 0;
     Handle context = nullptr;
-    std::array<Engine, 2> engines;
+    std::array<std::atomic_flag, 2> busy;  // By direction.
   };
 
   static Mapping map(void* hint, std::size_t size, int protection);

@@ -53,7 +53,7 @@ void Script::reset() {
   failures_.clear();
   hidden_.clear();
   refuse_registration = capturing = false;
-  megabytes_per_second = pageable_copies = violations = 0;
+  pageable_copies = violations = 0;
 }
 
 void Script::fail(std::string_view name, int nth, int times, int code) {

@@ -28,7 +28,6 @@ class Script {
 
   std::atomic<bool> refuse_registration;
   std::atomic<bool> capturing;
-  std::atomic<int> megabytes_per_second;
   std::atomic<int> pageable_copies;
   std::atomic<int> violations;
 

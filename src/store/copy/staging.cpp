@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <thread>
 
 #include "base/errors.h"
@@ -13,7 +14,8 @@
 namespace npukit::store {
 namespace {
 
-constexpr std::size_t kSlotBytes = 2 * kMiB;
+// Small enough to stay in the cache, and for HostCopier to call on no helpers of its own.
+constexpr std::size_t kSlotBytes = 512 * kKiB;
 // Two overlap the copies even on one core. More let the host keep up with a fast link.
 constexpr std::size_t kLeastSlots = 2;
 constexpr std::size_t kMostSlots = 4;
@@ -99,7 +101,10 @@ class Pipeline {
       slot += transfer.size;
     }
 
-    if (direction_ == Direction::FromPool) host_.copy(direction_, host_side, numa_node_);
+    if (direction_ == Direction::FromPool) {
+      // Not streaming stores: the slot is about to be read, and then filled again.
+      for (const Transfer& part : host_side) std::memcpy(part.user, part.pool, part.size);
+    }
     NPUKIT_TRY(copy_in_batches(context, direction_, device_side, false, faults_));
     if (direction_ == Direction::ToPool) {
       faults_.drop_failed(host_side);
