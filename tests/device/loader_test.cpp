@@ -39,7 +39,7 @@ void in_new_process(const std::function<void(const fs::path& scratch)>& body) {
 
 fs::path touch(const fs::path& file) {
   fs::create_directories(file.parent_path());
-  std::ofstream{file};
+  const std::ofstream created(file);
   return file;
 }
 

@@ -109,7 +109,9 @@ class Workload {
 
   void move(device::CopyKind kind, const device::Copy& copy) const {
     const Status moved = runtime_.with_device(device_, [&](device::Context& context) {
-      return context.copy(kind, {&copy, 1}).map_error([](auto failure) { return failure.error; });
+      return context.copy(kind, {&copy, 1}).map_error([](const auto& failure) {
+        return failure.error;
+      });
     });
     if (!moved) throw std::runtime_error(moved.error().message);
   }

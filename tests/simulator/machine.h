@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -29,13 +30,14 @@ enum class Reason {
 };
 
 // Thrown inside the simulator. Each front end turns it into its vendor's code.
-struct Refusal {
+struct Refusal : std::exception {
+  Refusal(Reason kind, const char* words) : reason(kind), why(words) {}
   Reason reason;
   const char* why;
 };
 
 inline void require(bool holds, Reason reason, const char* why) {
-  if (!holds) throw Refusal{reason, why};
+  if (!holds) throw Refusal(reason, why);
 }
 
 enum class Kind { Device, Pinned, Registered, Pageable };

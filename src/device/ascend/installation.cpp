@@ -58,7 +58,7 @@ Result<fs::path> find_installed(const fs::path& prefix) {
   std::string tried;
   for (const fs::path& folder : library_folders(prefix)) {
     std::error_code ignored;
-    const fs::path library = folder / kLibraryName;
+    fs::path library = folder / kLibraryName;
     const bool exists = fs::is_regular_file(library, ignored);
     if (exists && !is_stub(library)) return library;
     tried += fmt::format("{}{}{}", tried.empty() ? "" : ", ", folder.native(),
