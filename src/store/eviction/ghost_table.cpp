@@ -27,6 +27,8 @@ GhostTable::Bucket& GhostTable::bucket_of(std::uint64_t hash) const {
 
 Stamp GhostTable::age_of(Slot slot) const { return (now_ - slot.used_at) & kStampMask; }
 
+void GhostTable::prefetch(std::uint64_t hash) const { __builtin_prefetch(&bucket_of(hash)); }
+
 void GhostTable::remember(std::uint64_t hash, const Ghost& ghost) {
   // Free slots go first, then the oldest ghost.
   Slot& slot = *std::ranges::max_element(bucket_of(hash), {}, [&](Slot candidate) {

@@ -32,13 +32,14 @@ class GhostTable {
   // The size for a pool that is full at `live_keys`: 40 bytes a key, and 1 MiB at least.
   static std::uint64_t buckets_for(std::uint64_t live_keys);
 
-  // `bucket_count` is below 2^32. With none, only take() may be called.
+  // `bucket_count` is below 2^32. With none, remember() must not be called.
   GhostTable(Bucket* buckets, std::uint64_t bucket_count, Stamp now)
       : buckets_(buckets), bucket_count_(bucket_count), now_(now) {}
 
   void remember(std::uint64_t hash, const Ghost& ghost);
   // Finds the key's ghost, and forgets it.
   std::optional<Ghost> take(std::uint64_t hash);
+  void prefetch(std::uint64_t hash) const;
 
  private:
   [[nodiscard]] Bucket& bucket_of(std::uint64_t hash) const;

@@ -11,7 +11,9 @@ namespace npukit::store {
 namespace {
 
 constexpr std::uint64_t kWeightBytes = 64;
+
 constexpr std::int32_t kMaxVotes = 8;
+constexpr std::int32_t kVotesPerGuess = 4;
 
 std::uint32_t promoted(std::uint32_t reuse_class) {
   return std::clamp(reuse_class + 1, kNewClass + 1, kClasses - 1);
@@ -36,6 +38,7 @@ void Policy::stored(std::span<const Put> batch) {
   PolicyState& state = *state_;
   state.last_put_at = state.clock + 1;
 
+  for (const Put& put : batch) ghosts().prefetch(put.use.hash);
   bool after_lost_hit = false;
   for (const Put& put : batch) {
     if (!put.existed) {
@@ -93,6 +96,7 @@ EntryId Policy::victim() const {
     const bool spared =
         used_at >= state.last_put_at || (!can_take_risk && state.stack.lru_keeps(used_at));
     if (spared && id != lru_victim) continue;
+    if (choice != 0 && used_at > least_claim.second) continue;  // Newer, and no smaller a bonus.
     const std::uint32_t level = state.stack.level(used_at);
     if (level == kLevels) return lru_victim;  // No bonus reaches below the stack.
     if (level == 0 && id != lru_victim) continue;
@@ -162,13 +166,13 @@ bool Policy::admit(const Use& use) {
   return true;
 }
 
-// A guess at a parent loses a vote when its child is read, and wins two if the parent is next.
+// A guess at a parent counts as wrong when its child is read, and as right if the parent is next.
 void Policy::extend_run(EntryId id) {
   ReadRun& run = state_->run;
   std::int32_t& votes = state_->extension_votes;
   PolicyNode& node = nodes_[id];
-  if (id == run.guessed_parent) votes = std::min(votes + 2, kMaxVotes);
-  if (node.parent_is_guess) votes = std::max(votes - 1, -kMaxVotes);
+  if (id == run.guessed_parent) votes = std::min(votes + 2 * kVotesPerGuess, kMaxVotes);
+  if (node.parent_is_guess) votes = std::max(votes - kVotesPerGuess, -kMaxVotes);
 
   if (run.tail == 0 || nodes_[run.head].parent != id) {
     run = {.first_stamp = node.used_at, .tail = id};
@@ -179,10 +183,12 @@ void Policy::extend_run(EntryId id) {
 }
 
 // An engine reads a prefix and then puts its extension, which would leave the head older than the
-// tail. Its reads have paid for this walk.
+// tail. The reads have paid for this walk. It spends a vote, because a put that it wrongly pushes
+// out is never read, and so cannot vote against it.
 void Policy::refresh_run() {
   const ReadRun run = std::exchange(state_->run, {});
-  if (state_->extension_votes <= 0) return;
+  if (run.tail == 0 || state_->extension_votes <= 0) return;
+  --state_->extension_votes;
   for (EntryId id = run.tail; id != 0; id = id != run.head ? nodes_[id].parent : 0) postpone(id);
 }
 
