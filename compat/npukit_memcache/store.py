@@ -1,0 +1,119 @@
+"""DistributedObjectStore. Its data calls are native; starting and ending a client is here."""
+
+import logging
+import os
+import threading
+from collections.abc import Sequence
+
+import npukit
+from npukit._core import MemcacheCalls
+
+from npukit_memcache.config import read_settings
+from npukit_memcache.records import DRAM, LOCAL_RANK, SSD, KeyInfo
+
+_OK = 0
+_ERROR = -1
+_BAD_ARGUMENT = -3000
+_OUT_OF_MEMORY = -3016
+_NOT_INITIALISED = -3019
+_NO_SSD = -3020
+
+_DEVICE_IDS = range(384)
+_NO_RANK = 2**32 - 1
+# Callers take a GVA of 0 for a failure, and serials start at 0.
+_FIRST_GVA = 1 << 48
+
+_log = logging.getLogger("npukit.memcache")
+
+
+class _Client:
+    """The one client that all of a process's DistributedObjectStores share."""
+
+    def __init__(self) -> None:
+        self.store: npukit.Store | None = None
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._has_lent = False
+
+    def open(self, device: int, lend: bool) -> None:
+        with self._lock:
+            if self.store is not None and (self._has_lent or not lend):
+                return
+            path = os.environ.get("MMC_LOCAL_CONFIG_PATH")
+            settings = read_settings(path) if path else None
+            size = settings.dram_bytes if settings else None
+            if self.store is None:
+                pool = os.environ.get("NPUKIT_POOL") or (settings.pool if settings else None)
+                self.store = (
+                    npukit.Store(pool, lend=size, device=device)
+                    if lend
+                    else npukit.Store(pool, lend=0)
+                )
+                MemcacheCalls._use(self.store)
+            else:
+                # A scheduler came first, and now a worker starts in the same process.
+                self.store.lend(size, device=device)
+            self._has_lent = lend
+
+    def close(self) -> None:
+        with self._lock:
+            store, self.store = self.store, None
+            self._has_lent = False
+            MemcacheCalls._drop()
+            if store is not None:
+                store.close()
+
+
+_client = _Client()
+
+
+class DistributedObjectStore(MemcacheCalls):
+    """MemCache's client. Failures are returned as negative codes, and their causes logged."""
+
+    def init(self, device_id: int, init_bm: bool = True) -> int:
+        """Joins the pool. With `init_bm`, it lends the memory that the configuration names."""
+        try:
+            if device_id not in _DEVICE_IDS:
+                raise npukit.InvalidArgumentError(f"device_id is {device_id}, not 0 to 383")
+            _client.open(int(device_id), bool(init_bm))
+        except npukit.Error as error:
+            _log.error("npukit: init failed: %s", error)
+            if isinstance(error, npukit.InvalidArgumentError):
+                return _BAD_ARGUMENT
+            return _OUT_OF_MEMORY if isinstance(error, npukit.OutOfMemoryError) else _ERROR
+        return _OK
+
+    def close(self) -> int:
+        _client.close()
+        return _OK
+
+    def get_local_service_id(self) -> int:
+        return _NO_RANK if _client.store is None else LOCAL_RANK
+
+    def get_key_info(self, key: str, flag: int = 1) -> KeyInfo:
+        """`flag` changes nothing: every stored key is in memory and readable."""
+        found = self._describe(key)
+        return KeyInfo() if found is None else KeyInfo(found[0], _FIRST_GVA + found[1])
+
+    def batch_get_key_info(self, keys: Sequence[str], flag: int = 1) -> list[KeyInfo]:
+        return [] if _client.store is None else [self.get_key_info(key, flag) for key in keys]
+
+    def prefetch(
+        self, keys: Sequence[str], src_media: int = SSD, dst_media: int = DRAM, flags: int = 0
+    ) -> int:
+        return _refuse_move((src_media, dst_media) == (SSD, DRAM))
+
+    def evict(
+        self, keys: Sequence[str], src_media: int = DRAM, dst_media: int = SSD, flags: int = 0
+    ) -> int:
+        return _refuse_move((src_media, dst_media) == (DRAM, SSD))
+
+
+def _refuse_move(media_are_valid: bool) -> int:
+    """A pool has no disk tier, so it answers as a MemCache without one does."""
+    if _client.store is None:
+        return _NOT_INITIALISED
+    return _NO_SSD if media_are_valid else _BAD_ARGUMENT

@@ -1,0 +1,23 @@
+// The parts of the extension module.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "npukit/store.h"
+
+namespace npukit::python {
+
+namespace nb = nanobind;
+
+void bind_pool(nb::module_& module);
+void bind_view(nb::module_& module);
+void bind_store(nb::module_& module);
+void bind_memcache(nb::module_& module);
+
+nb::object wrap_view(View view);
+nb::object wrap_stats(const PoolStats& stats);
+
+// From a number of bytes, or text such as "2.5G".
+std::uint64_t size_from(nb::handle size);
+
+}  // namespace npukit::python

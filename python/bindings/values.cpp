@@ -1,0 +1,198 @@
+#include "values.h"
+
+#include <fmt/core.h>
+
+#include "calls.h"
+#include "keys.h"
+
+namespace npukit::python {
+namespace {
+
+constexpr std::size_t kMostRunsPerArray = std::size_t{1} << 22;
+// DLPack's kDLExtDev, which is how PyTorch exports an NPU tensor.
+constexpr int kExtensionDevice = 12;
+
+[[noreturn]] void reject(std::string message) {
+  raise(make_exception({ErrorCode::InvalidArgument, std::move(message)}));
+}
+
+bool is_list(nb::handle object) {
+  return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
+}
+
+// Arrays and tensors have __index__ too, but unlike numbers they have a length.
+bool is_integer(PyObject* object) {
+  return PyLong_Check(object) ||
+         (PyIndex_Check(object) != 0 && PyObject_HasAttrString(object, "__len__") == 0);
+}
+
+bool is_address_pair(nb::handle object) {
+  PyObject* pair = object.ptr();
+  return PyTuple_Check(pair) && PyTuple_GET_SIZE(pair) == 2 &&
+         is_integer(PyTuple_GET_ITEM(pair, 0)) && is_integer(PyTuple_GET_ITEM(pair, 1));
+}
+
+// In a struct format, "O" is a pointer to a Python object, and field names stand between colons.
+bool holds_objects(const char* format) {
+  bool in_name = false;
+  for (const char c : std::string_view(format == nullptr ? "" : format)) {
+    if (c == ':') in_name = !in_name;
+    if (c == 'O' && !in_name) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::size_t unsigned_from(nb::handle number) {
+  nb::object index;
+  if (!PyLong_Check(number.ptr())) {
+    index = nb::steal(PyNumber_Index(number.ptr()));
+    if (!index.is_valid()) throw nb::python_error();
+    number = index;
+  }
+  const std::size_t value = PyLong_AsSize_t(number.ptr());
+  if (value == SIZE_MAX && PyErr_Occurred() != nullptr) {
+    PyErr_Clear();
+    reject(fmt::format("{} cannot be an address or a size", nb::repr(number).c_str()));
+  }
+  return value;
+}
+
+template <typename Item>
+void Values<Item>::ReleaseBuffer::operator()(Py_buffer* buffer) const {
+  PyBuffer_Release(buffer);
+  std::default_delete<Py_buffer>()(buffer);
+}
+
+template <typename Item>
+void Values<Item>::add(nb::handle value) {
+  if (!is_list(value) || is_address_pair(value)) {
+    end_value(add_part(value));
+    return;
+  }
+  std::optional<Memory> memory;
+  for (const nb::handle part : snapshot(value, "a value")) {
+    const Memory place = add_part(part);
+    if (memory.value_or(Memory::Auto) == Memory::Auto) memory = place;
+    if (place != Memory::Auto && place != memory) {
+      reject("the pieces of one value must be all in host memory or all on one device");
+    }
+  }
+  end_value(memory.value_or(Memory::Host));
+}
+
+template <typename Item>
+Memory Values<Item>::add_part(nb::handle part) {
+  if (PyObject_CheckBuffer(part.ptr()) != 0) {
+    add_buffer(part);
+    return Memory::Host;
+  }
+  if (is_address_pair(part)) {
+    add_piece(unsigned_from(part[0]), unsigned_from(part[1]));
+    return Memory::Auto;
+  }
+  if (nb::hasattr(part, "__dlpack__")) return add_tensor(part);
+  throw nb::type_error(
+      fmt::format("a value is a buffer, a tensor, an (address, size) tuple or a flat list of "
+                  "those, not {}",
+                  Py_TYPE(part.ptr())->tp_name)
+          .c_str());
+}
+
+template <typename Item>
+void Values<Item>::add_buffer(nb::handle object) {
+  auto requested = std::make_unique<Py_buffer>();
+  if (PyObject_GetBuffer(object.ptr(), requested.get(), PyBUF_RECORDS_RO) != 0) {
+    // NumPy has no format for some types, such as bfloat16, but still lends their bytes.
+    PyErr_Clear();
+    if (PyObject_GetBuffer(object.ptr(), requested.get(), PyBUF_STRIDES) != 0) {
+      throw nb::python_error();
+    }
+  }
+  std::unique_ptr<Py_buffer, ReleaseBuffer> held(requested.release());
+  const Py_buffer& buffer = *buffers_.emplace_back(std::move(held));
+  if (kWritable && buffer.readonly != 0) {
+    reject(fmt::format("cannot read into a read-only {}", Py_TYPE(object.ptr())->tp_name));
+  }
+  if (holds_objects(buffer.format)) reject("an array of Python objects has no bytes to copy");
+
+  const auto address = reinterpret_cast<std::size_t>(buffer.buf);
+  if (PyBuffer_IsContiguous(&buffer, 'C') != 0) {
+    add_piece(address, buffer.len);
+    return;
+  }
+  std::vector<Axis> axes(buffer.ndim);
+  for (std::size_t i = 0; i < axes.size(); ++i) axes[i] = {buffer.shape[i], buffer.strides[i]};
+  add_array(address, buffer.itemsize, std::move(axes));
+}
+
+template <typename Item>
+Memory Values<Item>::add_tensor(nb::handle object) {
+  Tensor tensor;
+  if (!nb::try_cast(object, tensor, false)) {
+    reject(fmt::format("this {} does not lend {}memory through DLPack",
+                       Py_TYPE(object.ptr())->tp_name, kWritable ? "writable " : ""));
+  }
+  const std::size_t bits = std::size_t{tensor.dtype().bits} * tensor.dtype().lanes;
+  if (bits % 8 != 0) reject("a tensor's elements must be whole bytes: view it as uint8");
+  std::vector<Axis> axes(tensor.ndim());
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    axes[i] = {static_cast<std::int64_t>(tensor.shape(i)),
+               tensor.stride(i) * static_cast<std::int64_t>(bits / 8)};
+  }
+  add_array(reinterpret_cast<std::size_t>(tensor.data()), bits / 8, std::move(axes));
+
+  const int type = tensors_.emplace_back(std::move(tensor)).device_type();
+  if (type == nb::device::cpu::value || type == nb::device::cuda_host::value) return Memory::Host;
+  if (type == nb::device::cuda::value || type == kExtensionDevice) return Memory::Device;
+  reject(fmt::format("tensors on DLPack device type {} are not supported", type));
+}
+
+template <typename Item>
+void Values<Item>::add_array(std::size_t address, std::size_t element_size,
+                             std::vector<Axis> axes) {
+  // The innermost axes that lie back to back make one run.
+  auto run_size = static_cast<std::int64_t>(element_size);
+  while (!axes.empty() && (axes.back().length == 1 || axes.back().stride == run_size)) {
+    run_size *= axes.back().length;
+    axes.pop_back();
+  }
+  double runs = run_size == 0 ? 0 : 1;
+  for (const Axis& axis : axes) runs *= static_cast<double>(axis.length);
+  if (runs > kMostRunsPerArray) {
+    reject(
+        fmt::format("the array lies in {} separate runs, and the limit is {}: make it contiguous",
+                    runs, kMostRunsPerArray));
+  }
+  if (runs > 0) add_runs(address, run_size, axes);
+}
+
+template <typename Item>
+void Values<Item>::add_runs(std::size_t address, std::size_t run_size, std::span<const Axis> axes) {
+  if (axes.empty()) {
+    add_piece(address, run_size);
+    return;
+  }
+  for (std::int64_t i = 0; i < axes.front().length; ++i) {
+    add_runs(address + i * axes.front().stride, run_size, axes.subspan(1));
+  }
+}
+
+template <typename Item>
+std::vector<Item> Values<Item>::items(std::span<const std::string_view> keys) const {
+  std::vector<Item> result;
+  result.reserve(keys.size());
+  std::size_t begin = 0;
+  for (const Value& value : values_) {
+    result.push_back(
+        {keys[result.size()], std::span(pieces_).subspan(begin, value.end - begin), value.memory});
+    begin = value.end;
+  }
+  return result;
+}
+
+template class Values<PutItem>;
+template class Values<GetItem>;
+
+}  // namespace npukit::python

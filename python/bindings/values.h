@@ -1,0 +1,71 @@
+// Values from Python, as lists of pieces: buffers, DLPack tensors and raw addresses.
+#pragma once
+
+#include <nanobind/ndarray.h>
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "module.h"
+
+namespace npukit::python {
+
+// An address or a size: any integer from 0 to 2^64 - 1.
+std::size_t unsigned_from(nb::handle number);
+
+// The values of one batch of PutItems or GetItems. It keeps their memory in place while it lives,
+// and needs the GIL to be built and destroyed.
+template <typename Item>
+class Values {
+ public:
+  // A buffer, a tensor, an (address, size) pair, or a list of those. An array that is not
+  // contiguous gives its elements in row-major order.
+  void add(nb::handle value);
+
+  // Or piece by piece.
+  void add_piece(std::size_t address, std::size_t size) {
+    pieces_.push_back({reinterpret_cast<void*>(address), size});
+  }
+  void end_value(Memory memory) { values_.push_back({pieces_.size(), memory}); }
+
+  [[nodiscard]] std::size_t size() const { return values_.size(); }
+  // There is one key for each value.
+  [[nodiscard]] std::vector<Item> items(std::span<const std::string_view> keys) const;
+
+ private:
+  static constexpr bool kWritable = std::is_same_v<Item, GetItem>;
+  using AnyPiece = std::conditional_t<kWritable, Piece, ConstPiece>;
+  using Tensor = std::conditional_t<kWritable, nb::ndarray<>, nb::ndarray<nb::ro>>;
+
+  struct Value {
+    std::size_t end;  // In pieces_.
+    Memory memory;
+  };
+  struct Axis {
+    std::int64_t length;
+    std::int64_t stride;  // In bytes.
+  };
+  struct ReleaseBuffer {
+    void operator()(Py_buffer* buffer) const;
+  };
+
+  Memory add_part(nb::handle part);
+  void add_buffer(nb::handle object);
+  Memory add_tensor(nb::handle object);
+  void add_array(std::size_t address, std::size_t element_size, std::vector<Axis> axes);
+  void add_runs(std::size_t address, std::size_t run_size, std::span<const Axis> axes);
+
+  std::vector<AnyPiece> pieces_;
+  std::vector<Value> values_;
+  std::vector<std::unique_ptr<Py_buffer, ReleaseBuffer>> buffers_;
+  std::vector<Tensor> tensors_;
+};
+
+extern template class Values<PutItem>;
+extern template class Values<GetItem>;
+
+}  // namespace npukit::python

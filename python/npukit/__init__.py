@@ -1,0 +1,63 @@
+"""A KV-cache store that the processes of one host share, with no server.
+
+>>> with Store(size="64M") as store:
+...     store.put("key", b"value")
+...     store.get("key")
+b'value'
+"""
+
+from npukit._core import (
+    Store,
+    View,
+    __version__,
+    create_pool,
+    destroy_pool,
+    list_pools,
+    parse_size,
+)
+from npukit.errors import (
+    AlreadyExistsError,
+    BusyError,
+    ClosedError,
+    CorruptError,
+    DeviceError,
+    Error,
+    IncompatibleError,
+    InvalidArgumentError,
+    NoSpaceError,
+    NotFoundError,
+    OutOfMemoryError,
+    PermissionDeniedError,
+    SizeMismatchError,
+    TimedOutError,
+    UnsupportedError,
+)
+from npukit.records import ArenaStats, PoolListing, PoolStats
+
+__all__ = [
+    "AlreadyExistsError",
+    "ArenaStats",
+    "BusyError",
+    "ClosedError",
+    "CorruptError",
+    "DeviceError",
+    "Error",
+    "IncompatibleError",
+    "InvalidArgumentError",
+    "NoSpaceError",
+    "NotFoundError",
+    "OutOfMemoryError",
+    "PermissionDeniedError",
+    "PoolListing",
+    "PoolStats",
+    "SizeMismatchError",
+    "Store",
+    "TimedOutError",
+    "UnsupportedError",
+    "View",
+    "__version__",
+    "create_pool",
+    "destroy_pool",
+    "list_pools",
+    "parse_size",
+]
