@@ -1,0 +1,3 @@
+add_executable(prefix_cache_example prefix_cache.cpp)
+target_link_libraries(prefix_cache_example PRIVATE npukit_store)
+add_test(NAME example.prefix_cache COMMAND prefix_cache_example)

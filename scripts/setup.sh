@@ -43,7 +43,7 @@ link_checkout() {
   local site
   site=$("$1" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
   printf '%s\n' "$PWD/python" "$PWD/compat" >"$site/npukit-checkout.pth"
-  cp compat/npukit_memcache.pth "$site/"
+  cp compat/npukit_memcache.pth "$site/"  # Python reads these in name order, so after the paths.
 }
 
 setup() {

@@ -55,6 +55,9 @@ enum class PoolState {
   Unusable,  // This process would be refused; `problem` says why.
 };
 
+// "active", "idle" and so on.
+const char* to_string(PoolState state);
+
 struct PoolListing {
   std::string name;
   PoolState state = PoolState::Unusable;

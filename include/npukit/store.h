@@ -61,6 +61,9 @@ struct StoreOptions {
   std::optional<std::uint64_t> lend;
   // Keep the pool after its last client has gone. NPUKIT_KEEP=1 does the same.
   bool keep = false;
+  // Make a new pool that no other client can join, and whose memory is freed however the process
+  // ends. It needs `size`; `pool`, `create` and `keep` are ignored. A forked child gets its own.
+  bool private_pool = false;
   // The accelerator that this client works with. Its NUMA node is where memory is lent.
   std::optional<int> device;
   // If this call creates the pool, the most objects that it can hold. 0 picks a default.

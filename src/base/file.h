@@ -1,7 +1,9 @@
 // File descriptors and whole-file reads.
 #pragma once
 
+#include <cstdint>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "npukit/error.h"
@@ -28,8 +30,11 @@ class FileDescriptor {
   int descriptor_;
 };
 
-// These read to the end, so they suit pipes, /proc and /sys too. `name` is for the error message.
-Result<std::string> read_all(int descriptor, const std::string& name);
-Result<std::string> read_file(const std::string& path);
+// These read to the end, so they suit pipes, /proc and /sys too, but stop soon after `limit` bytes.
+// `name` is for the error message.
+Result<std::string> read_all(int descriptor, const std::string& name, std::size_t limit = SIZE_MAX);
+Result<std::string> read_file(const std::string& path, std::size_t limit = SIZE_MAX);
+
+Status write_all(int descriptor, const std::string& name, std::string_view content);
 
 }  // namespace npukit

@@ -3,7 +3,7 @@ add_subdirectory(eviction)
 add_subdirectory(pool)
 
 npukit_library(store
-  SOURCES maintenance.cpp plan.cpp pools.cpp reading.cpp session.cpp store.cpp writing.cpp
+  SOURCES benchmark.cpp maintenance.cpp plan.cpp pools.cpp reading.cpp session.cpp store.cpp writing.cpp
   PUBLIC npukit_base
   PRIVATE npukit_device npukit_store_copy npukit_store_pool npukit_topology)
 

@@ -76,6 +76,11 @@ Status fill_listing(PoolListing& pool, std::set<std::uint64_t>& pool_ids) {
 
 }  // namespace
 
+const char* to_string(PoolState state) {
+  constexpr std::array kNames = {"active", "idle", "stale", "orphaned", "unusable"};
+  return kNames.at(static_cast<std::size_t>(state));
+}
+
 Result<std::string> resolve_pool_name(std::string_view name) {
   std::string resolved =
       name.empty() ? environment("NPUKIT_POOL").value_or(fmt::format("user-{}", geteuid()))

@@ -31,9 +31,13 @@ Result<AttachOptions> attach_options(const StoreOptions& options, AttachOptions:
   }
   const std::uint64_t granules =
       space_for(options.size.value_or(kMostPoolBytes)) / kPoolGranuleBytes;
-  NPUKIT_ASSIGN(std::string name, resolve_pool_name(options.pool));
+  if (options.private_pool && !options.size) {
+    return fail(ErrorCode::InvalidArgument, "a private pool needs a size");
+  }
+  NPUKIT_ASSIGN(std::string name,
+                options.private_pool ? new_private_name() : resolve_pool_name(options.pool));
   return AttachOptions{.name = std::move(name),
-                       .mode = mode,
+                       .mode = options.private_pool ? AttachOptions::Mode::Create : mode,
                        .fixed_size = options.size.has_value(),
                        .max_objects = options.max_objects != 0
                                           ? options.max_objects
@@ -62,8 +66,12 @@ Result<std::shared_ptr<Session>> Session::open(const StoreOptions& options,
   NPUKIT_TRY(attachment.admit_others());
   if (options.lend) NPUKIT_TRY(session->lend(options.lend, options.device));
   NPUKIT_TRY(session->arenas.current());
-  // Last, so that a pool whose start failed is not left behind.
-  if (options.keep || environment_flag("NPUKIT_KEEP")) NPUKIT_TRY(attachment.keep());
+  if (options.private_pool) {
+    attachment.hide();
+  } else if (options.keep || environment_flag("NPUKIT_KEEP")) {
+    // Last, so that a pool whose start failed is not left behind.
+    NPUKIT_TRY(attachment.keep());
+  }
   return session;
 }
 

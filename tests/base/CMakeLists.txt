@@ -1,0 +1,1 @@
+npukit_test(base SOURCES parsing_test.cpp LIBRARIES npukit_base)

@@ -1,0 +1,1 @@
+npukit_test(topology SOURCES host_test.cpp LIBRARIES npukit_topology)

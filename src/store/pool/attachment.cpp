@@ -14,6 +14,21 @@ constexpr std::uint32_t kGenerations = (1U << 21) - 1;
 // Past this, a closing client leaves the removal of its pool to the next process.
 constexpr std::chrono::milliseconds kLeaveTimeout{2000};
 
+constexpr std::string_view kPrivatePrefix = "private.";
+
+std::uint64_t random_id() {
+  std::random_device random;
+  return std::uint64_t{random()} << 32 | random();
+}
+
+void remove_segments(std::uint64_t pool_id) {
+  for (const SegmentListing& segment : list_segments()) {
+    if (!segment.belongs_to(pool_id)) continue;
+    remove_segment(segment.id);
+    crash_point("remove: segment removed");
+  }
+}
+
 std::uint64_t ipc_namespace() {
   struct stat status{};
   return stat("/proc/self/ns/ipc", &status) == 0 ? status.st_ino : 0;
@@ -49,8 +64,7 @@ Result<std::unique_ptr<Attachment>> enter(PoolFile file, const PoolRecord& recor
 }
 
 Result<std::unique_ptr<Attachment>> create(const AttachOptions& options) {
-  std::random_device random;
-  PoolRecord record{.pool_id = std::uint64_t{random()} << 32 | random(),
+  PoolRecord record{.pool_id = random_id(),
                     .ipc_namespace = ipc_namespace(),
                     .max_objects = options.max_objects,
                     .fixed_size = options.fixed_size};
@@ -98,12 +112,21 @@ void remove_pool(const PoolFile& file, PoolRecord record) {
   if (const auto index = attach_index(file, record)) {
     reinterpret_cast<IndexHeader*>(index->memory().data())->destroyed.store(1);
   }
-  for (const SegmentListing& segment : list_segments()) {
-    if (!segment.belongs_to(record.pool_id)) continue;
-    remove_segment(segment.id);
-    crash_point("remove: segment removed");
-  }
+  remove_segments(record.pool_id);
   file.unlink();
+}
+
+std::string new_private_name() {
+  for (const std::string& name : PoolFile::names()) {
+    if (!name.starts_with(kPrivatePrefix)) continue;
+    const auto file = PoolFile::open_locked(name, {});
+    const auto record = file.and_then(&PoolFile::read);
+    if (record && record->ipc_namespace == ipc_namespace() &&
+        is_stale(*record, file->other_clients())) {
+      remove_pool(*file, *record);
+    }
+  }
+  return fmt::format("{}{:016x}", kPrivatePrefix, random_id());
 }
 
 Result<std::unique_ptr<Attachment>> Attachment::open(const AttachOptions& options) {
@@ -146,9 +169,8 @@ Attachment::~Attachment() {
   crash_point("detach: slot released");
   if (!locked) {
     // With its file deleted by hand, nobody can join the pool any more.
-    if (locked.error().code != ErrorCode::NotFound || file_.other_clients() != 0) return;
-    for (const SegmentListing& segment : list_segments()) {
-      if (segment.belongs_to(record_.pool_id)) remove_segment(segment.id);
+    if (locked.error().code == ErrorCode::NotFound && file_.other_clients() == 0) {
+      remove_segments(record_.pool_id);
     }
     return;
   }
@@ -172,6 +194,11 @@ Status Attachment::keep() {
     record.kept = 1;
     return file_.write(record);
   });
+}
+
+void Attachment::hide() {
+  remove_segments(record_.pool_id);
+  file_.unlink();
 }
 
 SegmentLabel Attachment::arena_label(std::uint32_t arena) const {

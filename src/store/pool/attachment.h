@@ -34,6 +34,8 @@ class Attachment {
 
   Status admit_others();
   Status keep();
+  // Leaves the pool with no file, and its segments to go when this client unmaps them.
+  void hide();
 
   [[nodiscard]] bool created_pool() const { return record_.phase == PoolPhase::Creating; }
   [[nodiscard]] bool fixed_size() const { return record_.fixed_size != 0; }
@@ -67,6 +69,10 @@ class Attachment {
   Index index_;
   ClientId client_;
 };
+
+// A fresh name for a pool that will be hidden. It also removes those whose makers were killed
+// before they could hide them: nobody else would ever come for those.
+std::string new_private_name();
 
 // Maps a pool's index, or says why this process cannot.
 Result<Segment> attach_index(const PoolFile& file, const PoolRecord& record);

@@ -18,7 +18,7 @@ std::uint64_t EntryTable::max_slabs(std::uint64_t max_objects) {
 }
 
 std::optional<std::string> EntryTable::live_key(EntryId id) const {
-  const Stamp stamp = entries_[id].stamp.load(std::memory_order_acquire);
+  const EntryStamp stamp = entries_[id].stamp.load(std::memory_order_acquire);
   if (stamp.state() != EntryState::Live) return std::nullopt;
   const std::size_t length =
       std::min<std::size_t>(entries_[id].key_length.load(std::memory_order_relaxed), kMaxKeyBytes);
@@ -31,7 +31,7 @@ std::optional<std::string> EntryTable::live_key(EntryId id) const {
 }
 
 void EntryTable::set_state(EntryId id, EntryState state) const {
-  std::atomic<Stamp>& stamp = entries_[id].stamp;
+  std::atomic<EntryStamp>& stamp = entries_[id].stamp;
   stamp.store(stamp.load(std::memory_order_relaxed).in(state), std::memory_order_release);
 }
 

@@ -29,9 +29,9 @@ class EntryTable {
   Entry& operator[](EntryId id) const { return entries_[id]; }
 
   // Without the lock: the entry's stamp, if it is live and has this key.
-  [[nodiscard]] std::optional<Stamp> match(EntryId id, std::string_view key) const {
+  [[nodiscard]] std::optional<EntryStamp> match(EntryId id, std::string_view key) const {
     const Entry& entry = entries_[id];
-    const Stamp stamp = entry.stamp.load(std::memory_order_acquire);
+    const EntryStamp stamp = entry.stamp.load(std::memory_order_acquire);
     if (stamp.state() != EntryState::Live ||
         entry.key_length.load(std::memory_order_relaxed) != key.size()) {
       return std::nullopt;
@@ -47,7 +47,7 @@ class EntryTable {
   }
 
   // Whether what was just read from the entry belongs to the object that had this stamp.
-  [[nodiscard]] bool unchanged(EntryId id, Stamp stamp) const {
+  [[nodiscard]] bool unchanged(EntryId id, EntryStamp stamp) const {
     std::atomic_thread_fence(std::memory_order_acquire);
     return entries_[id].stamp.load(std::memory_order_relaxed) == stamp;
   }

@@ -11,7 +11,7 @@ namespace npukit::store {
 // A live object, as a look-up saw it. False if there was none.
 struct Found {
   EntryId id = 0;
-  Stamp stamp{};
+  EntryStamp stamp{};
 
   explicit operator bool() const { return id != 0; }
 };

@@ -71,16 +71,16 @@ enum class EntryState : std::uint8_t {
 };
 
 // An entry's serial number, a multiple of 64 that the pool never repeats, plus its state.
-struct Stamp {
+struct EntryStamp {
   static constexpr std::uint64_t kStateMask = kPoolGranuleBytes - 1;
   std::uint64_t bits;
 
   [[nodiscard]] EntryState state() const { return static_cast<EntryState>(bits & kStateMask); }
   [[nodiscard]] std::uint64_t serial() const { return bits & ~kStateMask; }
-  [[nodiscard]] Stamp in(EntryState state) const {
+  [[nodiscard]] EntryStamp in(EntryState state) const {
     return {serial() | static_cast<std::uint64_t>(state)};
   }
-  bool operator==(const Stamp&) const = default;
+  bool operator==(const EntryStamp&) const = default;
 };
 
 // What an entry holds in place of its eviction order while it is not live.
@@ -97,7 +97,7 @@ struct EntryLinks {
 struct alignas(64) Entry {
   static constexpr Address kScattered{UINT64_MAX};
 
-  std::atomic<Stamp> stamp;
+  std::atomic<EntryStamp> stamp;
   std::atomic<std::uint64_t> size;
   std::uint64_t hash;
   Address address;  // Saves readers a visit to the extent, unless it is kScattered.

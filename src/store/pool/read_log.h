@@ -44,14 +44,14 @@ class ReadLog {
       if (note == 0) continue;
       notes_[at % kNotes].store(0, std::memory_order_relaxed);
       const auto id = static_cast<EntryId>(note);
-      const Stamp stamp = entries_[id].stamp.load(std::memory_order_relaxed);
+      const EntryStamp stamp = entries_[id].stamp.load(std::memory_order_relaxed);
       if (stamp.state() == EntryState::Live && note_for(id, stamp) == note) visit(id);
     }
     header_->reads_drained = end;
   }
 
  private:
-  static std::uint64_t note_for(EntryId id, Stamp stamp) {
+  static std::uint64_t note_for(EntryId id, EntryStamp stamp) {
     return stamp.serial() / kPoolGranuleBytes << 32 | id;
   }
 

@@ -69,7 +69,7 @@ EntryId Writer::reserve(const Key& key, std::uint64_t size, int numa_node) {
   entry.unseen_read.store(false, kRelaxed);
   entry.links.owner = attachment_->client();
   // Serials advance by size, so that a serial plus an offset names one byte of one object for good.
-  const Stamp stamp{ledger().next_serial.get()};
+  const EntryStamp stamp{ledger().next_serial.get()};
   ledger().next_serial += std::max(space, kPoolGranuleBytes);
   crash_point("reserve: entry filled");
   entry.stamp.store(stamp.in(EntryState::Writing), std::memory_order_release);

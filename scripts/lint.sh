@@ -1,0 +1,21 @@
+# Formatters and linters. Sourced by ./run.
+
+lint() {
+  setup
+  local sources
+  mapfile -t sources < <(find include src python tests bench examples \( -name '*.h' -o -name '*.cpp' \) | sort)
+  if [[ ${1:-} == --fix ]]; then
+    .venv/bin/clang-format -i "${sources[@]}"
+    .venv/bin/ruff check --quiet --fix-only
+    .venv/bin/ruff format --quiet
+  fi
+  say "clang-format, ruff and mypy"
+  .venv/bin/clang-format --dry-run --Werror "${sources[@]}"
+  .venv/bin/ruff format --check --quiet
+  .venv/bin/ruff check --quiet
+  .venv/bin/mypy
+  say clang-tidy
+  printf '%s\n' "${sources[@]}" | grep '\.cpp$' |
+    xargs -P "$(nproc)" -n 1 .venv/bin/clang-tidy --quiet -p build/release \
+      --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
+}

@@ -1,0 +1,138 @@
+#include "cli/command.h"
+
+#include <CLI/CLI.hpp>
+#include <cerrno>
+#include <cstdio>
+
+#include "base/errors.h"
+#include "base/size.h"
+#include "base/text.h"
+
+namespace npukit::cli {
+namespace {
+
+// CLI11 would read "-1" as a huge number, and "010" as 8.
+CLI::Validator positive_count() {
+  const auto convert = [](std::string& text) -> std::string {
+    const auto count = parse_integer<std::uint64_t>(text);
+    if (count.value_or(0) == 0) return fmt::format("'{}' is not a whole number above 0", text);
+    text = std::to_string(*count);
+    return {};
+  };
+  return {convert, ""};
+}
+
+CLI::Validator positive_size() {
+  const auto convert = [](std::string& text) -> std::string {
+    const auto bytes = parse_size(text);
+    if (!bytes) return bytes.error().message;
+    if (*bytes == 0) return "the size must be above 0";
+    text = std::to_string(*bytes);
+    return {};
+  };
+  return {convert, ""};
+}
+
+}  // namespace
+
+int Command::run_program(int argc, char** argv, void (*declare)(Command)) {
+  CLI::App app("The host-side toolkit of an NPU inference node.", "npukit");
+  app.set_version_flag("--version", "npukit " NPUKIT_VERSION);
+  app.require_subcommand(0, 1);
+  std::function<Result<ExitStatus>()> chosen;
+  declare(Command(app, chosen));
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return static_cast<int>(app.exit(error) == 0 ? ExitStatus::Done : ExitStatus::WrongUsage);
+  }
+  if (!chosen) {
+    fmt::print(stderr, "{}", app.help());
+    return static_cast<int>(ExitStatus::WrongUsage);
+  }
+
+  Result<ExitStatus> status;
+  try {
+    status = chosen();
+  } catch (const std::bad_alloc&) {
+    status = fail(ErrorCode::OutOfMemory, "out of memory");
+  } catch (const std::exception& error) {
+    status = fail(ErrorCode::System, "{}", error.what());
+  }
+  if (status && std::fflush(stdout) != 0) status = fail_errno(errno, "write to standard output");
+  if (!status) fmt::print(stderr, "npukit: {}\n", status.error().message);
+  return static_cast<int>(status.value_or(ExitStatus::Failed));
+}
+
+Command Command::group(const std::string& name, const std::string& help) const {
+  return {*app_->add_subcommand(name, help)->require_subcommand(0, 1), *chosen_};
+}
+
+Command Command::command(const std::string& name, const std::string& help,
+                         const std::string& example) const {
+  return {*app_->add_subcommand(name, help)->footer("Example:\n  " + example), *chosen_};
+}
+
+Command& Command::flag(const std::string& name, bool& value, const std::string& help) {
+  app_->add_flag(name, value, help);
+  return *this;
+}
+
+Command& Command::text(const std::string& name, std::string& value, const std::string& help,
+                       Need need) {
+  app_->add_option(name, value, help)->required(need == Need::Required);
+  return *this;
+}
+
+Command& Command::texts(const std::string& name, std::vector<std::string>& values,
+                        const std::string& help) {
+  // One string at a time: for a vector, CLI11 would split "[a,b]" in two.
+  app_->add_option(name, CLI::callback_t(), help)
+      ->expected(1, 1 << 24)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->allow_extra_args(false)
+      ->each([&values](const std::string& value) { values.push_back(value); });
+  return *this;
+}
+
+Command& Command::count(const std::string& name, std::uint64_t& value, const std::string& help) {
+  app_->add_option(name, value, help)->transform(positive_count())->type_name("N");
+  return *this;
+}
+
+Command& Command::counts(const std::string& name, std::vector<std::uint64_t>& values,
+                         const std::string& help, Need need) {
+  app_->add_option(name, values, help)
+      ->transform(positive_count())
+      ->type_name("N")
+      ->required(need == Need::Required);
+  return *this;
+}
+
+Command& Command::size(const std::string& name, std::uint64_t& bytes, const std::string& help,
+                       Need need) {
+  app_->add_option(name, bytes, help)
+      ->transform(positive_size())
+      ->type_name("SIZE")
+      ->required(need == Need::Required);
+  return *this;
+}
+
+Command& Command::either(const std::string& first, const std::string& second) {
+  CLI::Option* one = app_->get_option(first);
+  CLI::Option* other = app_->get_option(second);
+  one->excludes(other);
+  app_->parse_complete_callback([=] {
+    if (one->empty() && other->empty()) throw CLI::RequiredError(first + " or " + second);
+  });
+  return *this;
+}
+
+void Command::runs(Action action) {
+  const CLI::Option* json = app_->add_flag("--json")->description("Print one JSON object");
+  app_->final_callback([chosen = chosen_, json, action = std::move(action)] {
+    *chosen = [&action, json] { return action(json->count() != 0); };
+  });
+}
+
+}  // namespace npukit::cli

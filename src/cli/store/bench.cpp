@@ -1,0 +1,51 @@
+#include "store/benchmark.h"
+
+#include "base/size.h"
+#include "cli/output.h"
+#include "cli/store/commands.h"
+
+namespace npukit::cli {
+namespace {
+
+using Arguments = store::BenchmarkOptions;
+
+Result<ExitStatus> run(const Arguments& arguments, bool json) {
+  NPUKIT_ASSIGN(const store::BenchmarkResult result, store::benchmark(arguments));
+  if (json) {
+    print_json({{"kernel", result.kernel},
+                {"blocks", result.blocks},
+                {"memcpy_bytes_per_second", result.memcpy_rate},
+                {"put_bytes_per_second", result.put_rate},
+                {"get_bytes_per_second", result.get_rate},
+                {"lookups_per_second", result.lookup_rate},
+                {"corrupt_blocks", result.corrupt_blocks}});
+  } else {
+    const auto speed = [&](double rate) {
+      return fmt::format("{:.1f} GB/s ({:.2f} x memcpy)", rate / 1e9, rate / result.memcpy_rate);
+    };
+    fmt::print("{} blocks of {} x {}, {} a batch, copied with {}\n\n", result.blocks,
+               arguments.pieces, format_size(arguments.piece_size), arguments.batch, result.kernel);
+    print_table({{"memcpy", fmt::format("{:.1f} GB/s (one thread)", result.memcpy_rate / 1e9)},
+                 {"put", speed(result.put_rate)},
+                 {"get", speed(result.get_rate)},
+                 {"look-up", fmt::format("{:.0f} ns a key", 1e9 / result.lookup_rate)},
+                 {"corrupt", std::to_string(result.corrupt_blocks)}});
+  }
+  return result.corrupt_blocks == 0 ? ExitStatus::Done : ExitStatus::CheckFailed;
+}
+
+}  // namespace
+
+void add_bench(Command store) {
+  const auto arguments = std::make_shared<Arguments>();
+  store
+      .command("bench", "Measure this host's copy and look-up speed, in a private pool",
+               "npukit store bench --size 1G --pieces 61 --piece-size 128K")
+      .size("--size", arguments->size, "The working set (default: 256M); three times this is used")
+      .count("--pieces", arguments->pieces, "Pieces in a block (default: 28)")
+      .size("--piece-size", arguments->piece_size, "Bytes in a piece (default: 32K)")
+      .count("--batch", arguments->batch, "Blocks in a call (default: 16)")
+      .runs(with(arguments, run));
+}
+
+}  // namespace npukit::cli

@@ -1,0 +1,35 @@
+#include "cli/output.h"
+#include "cli/store/commands.h"
+
+namespace npukit::cli {
+namespace {
+
+struct Arguments {
+  std::string pool;
+};
+
+Result<ExitStatus> run(const Arguments& arguments, bool json) {
+  NPUKIT_ASSIGN(Store store, join(arguments.pool));
+  NPUKIT_ASSIGN(const auto problems, store.check());
+  if (json) {
+    print_json({{"pool", store.pool_name()}, {"ok", problems.empty()}, {"problems", problems}});
+  } else {
+    fmt::print("Pool '{}' is {}\n", store.pool_name(),
+               problems.empty() ? "consistent." : "damaged:");
+    for (const std::string& problem : problems) fmt::print("  {}\n", problem);
+  }
+  return problems.empty() ? ExitStatus::Done : ExitStatus::CheckFailed;
+}
+
+}  // namespace
+
+void add_check(Command store) {
+  const auto arguments = std::make_shared<Arguments>();
+  store
+      .command("check", "Verify a pool's invariants; exit status 3 if one does not hold",
+               "npukit store check")
+      .text("--pool", arguments->pool, kPoolHelp)
+      .runs(with(arguments, run));
+}
+
+}  // namespace npukit::cli

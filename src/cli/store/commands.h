@@ -1,0 +1,43 @@
+// The `npukit store` commands, and what they share.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/errors.h"
+#include "cli/command.h"
+#include "npukit/store.h"
+
+namespace npukit::cli {
+
+void add_bench(Command store);
+void add_check(Command store);
+void add_create(Command store);
+void add_destroy(Command store);
+void add_get(Command store);
+void add_keys(Command store);
+void add_list(Command store);
+void add_put(Command store);
+void add_remove(Command store);
+void add_replay(Command store);
+void add_stats(Command store);
+
+inline constexpr const char* kPoolHelp = "The pool's name (default: $NPUKIT_POOL, else your own)";
+
+// Commands neither create a pool in passing nor lend it memory.
+inline Result<Store> join(const std::string& pool) {
+  auto store = Store::open({.pool = pool, .create = false, .lend = 0});
+  if (!store && store.error().code == ErrorCode::NotFound) {
+    store.error().message += " (see `npukit store list` and `npukit store create`)";
+  }
+  return store;
+}
+
+// An action that calls run(arguments, json), and keeps the arguments alive.
+template <typename Arguments>
+Command::Action with(std::shared_ptr<Arguments> arguments,
+                     Result<ExitStatus> (*run)(const Arguments&, bool)) {
+  return [arguments = std::move(arguments), run](bool json) { return run(*arguments, json); };
+}
+
+}  // namespace npukit::cli

@@ -1,0 +1,37 @@
+#include "base/size.h"
+#include "cli/output.h"
+#include "cli/store/commands.h"
+
+namespace npukit::cli {
+namespace {
+
+struct Arguments {
+  std::string pool;
+  std::uint64_t size = 0;
+  std::uint64_t max_objects = 0;
+};
+
+Result<ExitStatus> run(const Arguments& arguments, bool json) {
+  NPUKIT_ASSIGN(const std::string name, resolve_pool_name(arguments.pool));
+  NPUKIT_TRY(create_pool(name, arguments.size, arguments.max_objects));
+  const std::uint64_t capacity = round_up(arguments.size, kPoolGranuleBytes);
+  json ? print_json({{"pool", name}, {"capacity_bytes", capacity}})
+       : fmt::print("Created pool '{}' of {}.\n", name, format_size(capacity));
+  return ExitStatus::Done;
+}
+
+}  // namespace
+
+void add_create(Command store) {
+  const auto arguments = std::make_shared<Arguments>();
+  store
+      .command("create", "Make a pool that stays until it is destroyed",
+               "npukit store create --size 28G")
+      .text("--pool", arguments->pool, kPoolHelp)
+      .size("--size", arguments->size, "Its capacity, such as 512M or 28G", Need::Required)
+      .count("--max-objects", arguments->max_objects,
+             "The most keys that it can hold (default: 16,777,216)")
+      .runs(with(arguments, run));
+}
+
+}  // namespace npukit::cli

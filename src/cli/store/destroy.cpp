@@ -1,0 +1,29 @@
+#include "cli/output.h"
+#include "cli/store/commands.h"
+
+namespace npukit::cli {
+namespace {
+
+struct Arguments {
+  std::string pool;
+  bool force = false;
+};
+
+Result<ExitStatus> run(const Arguments& arguments, bool json) {
+  NPUKIT_ASSIGN(const std::string name, resolve_pool_name(arguments.pool));
+  NPUKIT_TRY(destroy_pool(name, arguments.force));
+  json ? print_json({{"pool", name}}) : fmt::print("Destroyed pool '{}'.\n", name);
+  return ExitStatus::Done;
+}
+
+}  // namespace
+
+void add_destroy(Command store) {
+  const auto arguments = std::make_shared<Arguments>();
+  store.command("destroy", "Free a pool and all that it holds", "npukit store destroy --pool llama")
+      .text("--pool", arguments->pool, kPoolHelp)
+      .flag("--force", arguments->force, "Even if it has clients or is damaged")
+      .runs(with(arguments, run));
+}
+
+}  // namespace npukit::cli

@@ -1,0 +1,73 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "base/file.h"
+#include "cli/output.h"
+#include "cli/store/commands.h"
+
+namespace npukit::cli {
+namespace {
+
+struct Arguments {
+  std::string pool;
+  std::string key;
+  std::string file;
+};
+
+Status write_value(const View& value, int descriptor, const std::string& name) {
+  for (const ConstPiece& piece : value.pieces()) {
+    NPUKIT_TRY(write_all(descriptor, name, {static_cast<const char*>(piece.data), piece.size}));
+  }
+  return {};
+}
+
+std::string to_hex(const View& value) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string hex;
+  for (const ConstPiece& piece : value.pieces()) {
+    for (const auto byte : std::span(static_cast<const unsigned char*>(piece.data), piece.size)) {
+      hex += {kDigits[byte >> 4], kDigits[byte & 15]};
+    }
+  }
+  return hex;
+}
+
+Result<ExitStatus> run(const Arguments& arguments, bool json) {
+  NPUKIT_ASSIGN(Store store, join(arguments.pool));
+  const auto value = store.view(arguments.key);
+  if (!value && value.error().code == ErrorCode::NotFound) {
+    return fail(ErrorCode::NotFound, "pool '{}' has no key '{}'", store.pool_name(),
+                printable(arguments.key));
+  }
+  NPUKIT_TRY(value);
+
+  Json report = {{"key", arguments.key}, {"size", value->size()}};
+  if (!arguments.file.empty() && arguments.file != "-") {
+    // KV blocks reveal prompts, so a new file is as private as the pool.
+    const FileDescriptor file(
+        open(arguments.file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+    if (const int error = errno; !file) return fail_errno(error, "create " + arguments.file);
+    NPUKIT_TRY(write_value(*value, file.get(), arguments.file));
+  } else if (json) {
+    report["value_hex"] = to_hex(*value);
+  } else {
+    NPUKIT_TRY(write_value(*value, STDOUT_FILENO, "standard output"));
+  }
+  if (json) print_json(report);
+  return ExitStatus::Done;
+}
+
+}  // namespace
+
+void add_get(Command store) {
+  const auto arguments = std::make_shared<Arguments>();
+  store.command("get", "Write out a key's value", "npukit store get block-0 block.bin")
+      .text("--pool", arguments->pool, kPoolHelp)
+      .text("KEY", arguments->key, "A stored key", Need::Required)
+      .text("FILE", arguments->file, "Where to write it (default: standard output)")
+      .runs(with(arguments, run));
+}
+
+}  // namespace npukit::cli

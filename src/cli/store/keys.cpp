@@ -1,0 +1,36 @@
+#include <algorithm>
+
+#include "cli/output.h"
+#include "cli/store/commands.h"
+
+namespace npukit::cli {
+namespace {
+
+struct Arguments {
+  std::string pool;
+  std::string prefix;
+};
+
+Result<ExitStatus> run(const Arguments& arguments, bool json) {
+  NPUKIT_ASSIGN(Store store, join(arguments.pool));
+  NPUKIT_ASSIGN(auto keys, store.keys(arguments.prefix));
+  std::ranges::sort(keys);
+  if (json) {
+    print_json({{"keys", keys}});
+  } else {
+    for (const std::string& key : keys) fmt::print("{}\n", printable(key));
+  }
+  return ExitStatus::Done;
+}
+
+}  // namespace
+
+void add_keys(Command store) {
+  const auto arguments = std::make_shared<Arguments>();
+  store.command("keys", "List a pool's keys, sorted", "npukit store keys --prefix llama/")
+      .text("--pool", arguments->pool, kPoolHelp)
+      .text("--prefix", arguments->prefix, "Only the keys that begin with this")
+      .runs(with(arguments, run));
+}
+
+}  // namespace npukit::cli

@@ -1,0 +1,49 @@
+#include "cli/output.h"
+#include "cli/store/commands.h"
+
+namespace npukit::cli {
+namespace {
+
+struct Arguments {
+  std::string pool;
+  std::vector<std::string> keys;
+  bool all = false;
+};
+
+Result<ExitStatus> run(const Arguments& arguments, bool json) {
+  NPUKIT_ASSIGN(Store store, join(arguments.pool));
+  std::uint64_t removed = 0;
+  std::vector<std::string> missing;
+  if (arguments.all) {
+    NPUKIT_ASSIGN(const PoolStats stats, store.stats());
+    NPUKIT_TRY(store.clear());
+    removed = stats.objects;
+  }
+  for (const std::string& key : arguments.keys) {
+    const Status status = store.remove(key);
+    if (status) {
+      ++removed;
+      continue;
+    }
+    if (status.error().code != ErrorCode::NotFound) NPUKIT_TRY(status);
+    fmt::print(stderr, "npukit: pool '{}' has no key '{}'\n", store.pool_name(), printable(key));
+    missing.push_back(key);
+  }
+  json ? print_json({{"removed", removed}, {"missing", missing}})
+       : fmt::print("Removed {} {}.\n", removed, removed == 1 ? "key" : "keys");
+  return missing.empty() ? ExitStatus::Done : ExitStatus::Failed;
+}
+
+}  // namespace
+
+void add_remove(Command store) {
+  const auto arguments = std::make_shared<Arguments>();
+  store.command("remove", "Remove keys", "npukit store remove block-0 block-1")
+      .text("--pool", arguments->pool, kPoolHelp)
+      .texts("KEY", arguments->keys, "The keys to remove")
+      .flag("--all", arguments->all, "Remove every key")
+      .either("KEY", "--all")
+      .runs(with(arguments, run));
+}
+
+}  // namespace npukit::cli

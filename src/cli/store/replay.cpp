@@ -1,0 +1,80 @@
+#include "store/replay/replay.h"
+
+#include "base/size.h"
+#include "cli/output.h"
+#include "cli/store/commands.h"
+#include "store/replay/trace.h"
+
+namespace npukit::cli {
+namespace {
+
+struct Arguments {
+  std::string trace;
+  std::vector<std::uint64_t> blocks;
+  std::uint64_t block_size = 4 * kKiB;
+};
+
+double share(std::uint64_t part, std::uint64_t whole) {
+  return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
+}
+
+Json to_json(const Arguments& arguments, const std::vector<store::ReplayResult>& results) {
+  Json runs = Json::array();
+  for (const store::ReplayResult& result : results) {
+    runs.push_back({{"capacity_blocks", arguments.blocks[runs.size()]},
+                    {"block_size", arguments.block_size},
+                    {"requests", result.requests},
+                    {"blocks", result.blocks},
+                    {"hit_blocks", result.hit_blocks},
+                    {"corrupt_blocks", result.corrupt_blocks},
+                    {"hit_rate", share(result.hit_blocks, result.blocks)},
+                    {"lru_hit_blocks", result.lru_hit_blocks},
+                    {"lru_hit_rate", share(result.lru_hit_blocks, result.blocks)},
+                    {"seconds", result.seconds}});
+  }
+  return runs.size() == 1 ? runs.front() : Json{{"runs", runs}};
+}
+
+void print(const Arguments& arguments, const std::vector<store::ReplayResult>& results) {
+  fmt::print("{} requests, {} block references\n\n", results[0].requests, results[0].blocks);
+  std::vector<std::vector<std::string>> rows = {{"BLOCKS", "MEMORY", "HIT RATE", "LRU", "CORRUPT"}};
+  for (const store::ReplayResult& result : results) {
+    const std::uint64_t blocks = arguments.blocks[rows.size() - 1];
+    rows.push_back({std::to_string(blocks), format_size(blocks * arguments.block_size),
+                    fmt::format("{:.1f}%", 100 * share(result.hit_blocks, result.blocks)),
+                    fmt::format("{:.1f}%", 100 * share(result.lru_hit_blocks, result.blocks)),
+                    std::to_string(result.corrupt_blocks)});
+  }
+  print_table(rows);
+}
+
+Result<ExitStatus> run(const Arguments& arguments, bool json) {
+  NPUKIT_ASSIGN(const store::Trace trace, store::read_trace(arguments.trace));
+  std::vector<store::ReplayResult> results;
+  bool corrupt = false;
+  for (const std::uint64_t blocks : arguments.blocks) {
+    Progress progress(fmt::format("Replaying with room for {} blocks", blocks), trace.size());
+    NPUKIT_ASSIGN(const store::ReplayResult result,
+                  store::replay(trace, {blocks, arguments.block_size,
+                                        [&](std::size_t done) { progress.update(done); }}));
+    corrupt = corrupt || result.corrupt_blocks != 0;
+    results.push_back(result);
+  }
+  json ? print_json(to_json(arguments, results)) : print(arguments, results);
+  return corrupt ? ExitStatus::CheckFailed : ExitStatus::Done;
+}
+
+}  // namespace
+
+void add_replay(Command store) {
+  const auto arguments = std::make_shared<Arguments>();
+  store
+      .command("replay", "Find the hit rate of a request trace at several cache sizes",
+               "npukit store replay trace.jsonl --blocks 2000 10000 --block-size 4K")
+      .text("TRACE", arguments->trace, "Mooncake's JSONL, or - for standard input", Need::Required)
+      .counts("--blocks", arguments->blocks, "Room, in blocks; one run for each", Need::Required)
+      .size("--block-size", arguments->block_size, "Bytes in a block (default: 4K)")
+      .runs(with(arguments, run));
+}
+
+}  // namespace npukit::cli

@@ -1,0 +1,33 @@
+// A quick measure of the store on this host, through its public calls.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/size.h"
+#include "npukit/error.h"
+
+namespace npukit::store {
+
+// The caller's memory is laid out like a KV cache: one array per piece, indexed by block.
+struct BenchmarkOptions {
+  std::uint64_t size = 256 * kMiB;
+  std::uint64_t pieces = 28;
+  std::uint64_t piece_size = 32 * kKiB;
+  std::uint64_t batch = 16;
+};
+
+// Rates are per second, and the medians of several passes over the blocks in random order.
+struct BenchmarkResult {
+  std::string kernel;
+  std::uint64_t blocks = 0;
+  double memcpy_rate = 0;  // One thread gathering the same pieces.
+  double put_rate = 0;
+  double get_rate = 0;
+  double lookup_rate = 0;
+  std::uint64_t corrupt_blocks = 0;
+};
+
+Result<BenchmarkResult> benchmark(const BenchmarkOptions& options);
+
+}  // namespace npukit::store

@@ -1,0 +1,128 @@
+"""Scenarios on simulated device memory. test_devices.py runs each in a process of its own."""
+
+import ctypes
+import os
+import sys
+import threading
+
+import npukit
+import numpy as np
+import pytest
+from memcache_hybrid import DistributedObjectStore
+
+acl = ctypes.CDLL(os.environ["ASCEND_HOME_PATH"] + "/lib64/libascendcl.so")
+DRIVER_ERROR = 507899
+
+
+class DeviceArray:
+    def __init__(self, values):
+        self.shape, self.size = values.shape, values.nbytes
+        pointer = ctypes.c_void_p()
+        assert acl.aclrtMalloc(ctypes.byref(pointer), ctypes.c_size_t(self.size), 0) == 0
+        self.address = pointer.value
+        self._copy(self.address, values.ctypes.data, 1)
+
+    def _copy(self, to, source, kind):
+        size = ctypes.c_size_t(self.size)
+        assert acl.aclrtMemcpy(ctypes.c_void_p(to), size, ctypes.c_void_p(source), size, kind) == 0
+
+    def read(self):
+        values = np.empty(self.shape, np.uint8)
+        self._copy(values.ctypes.data, self.address, 2)
+        return values
+
+
+def start():
+    """As a framework would, before the store is there."""
+    assert acl.aclInit(None) == 0 and acl.aclrtSetDevice(1) == 0
+    client = DistributedObjectStore()
+    assert client.init(1) == 0
+    values = np.random.default_rng(1).integers(0, 256, (10, 10, 1024), dtype=np.uint8)
+    return client, values, DeviceArray(values)
+
+
+def layers(tensor, *blocks):
+    pointers = [
+        [tensor.address + (10 * layer + block) * 1024 for layer in range(10)] for block in blocks
+    ]
+    return pointers, [[1024] * 10] * len(blocks)
+
+
+def blocks_round_trip():
+    client, values, tensor = start()
+    results = [client.batch_put_from_layers(["a", "b"], *layers(tensor, 2, 3), 9)]
+    # An engine's transfer thread has no context.
+    thread = threading.Thread(
+        target=lambda: results.append(
+            client.batch_get_into_layers(["a", "b"], *layers(tensor, 4, 5), 9)
+        )
+    )
+    thread.start()
+    thread.join()
+    assert results == [[0, 0], [0, 0]]
+    assert client.get("a") == values[:, 2].tobytes()
+    values[:, 4:6] = values[:, 2:4]
+    assert (tensor.read() == values).all()
+
+    ragged = [[tensor.address, tensor.address + 9], [tensor.address + 20 * i for i in (1, 2, 3)]]
+    host = np.zeros(17, np.uint8)
+    assert client.batch_put_from_layers(["c", "d"], ragged, [[2, 3], [3, 4, 5]], 9) == [0, 0]
+    targets = [[host.ctypes.data], [host.ctypes.data + 5]]
+    assert client.batch_get_into_layers(["c", "d"], targets, [[5], [12]], 9) == [0, 0]
+    assert (host == values.ravel()[np.r_[0:2, 9:12, 20:23, 40:44, 60:65]]).all()
+
+    device = ctypes.c_int()
+    assert acl.aclrtGetDevice(ctypes.byref(device)) == 0 and device.value == 1
+    client.close()
+    assert acl.npukit_sim_count(b"registrations") == acl.npukit_sim_count(b"violations") == 0
+
+
+def staged_round_trip():
+    acl.npukit_sim_refuse_registration(1)
+    blocks_round_trip()
+
+
+def one_call_per_4096_pieces():
+    client, _, tensor = start()
+    assert client.register_buffer(tensor.address, tensor.size) == 0
+    acl.npukit_sim_reset()
+    keys = [str(number) for number in range(100)]
+    pointers = [[tensor.address + 16 * piece for piece in range(100)]] * 100
+    assert client.batch_put_from_layers(keys, pointers, [[8] * 100] * 100, 0) == [0] * 100
+    assert acl.npukit_sim_calls(b"aclrtMemcpyBatch") == 3
+    for call in (b"aclrtMalloc", b"aclrtMallocHost", b"aclrtHostRegister", b"aclrtHostRegisterV2"):
+        assert acl.npukit_sim_calls(call) == 0
+
+
+def a_failed_call_publishes_nothing():
+    client, values, tensor = start()
+    store = npukit.Store()
+    acl.npukit_sim_fail(b"aclrtMemcpyBatch", 1, 0, DRIVER_ERROR)
+    assert client.batch_put_from_layers(["a", "b"], *layers(tensor, 2, 3), 0) == [-1, -1]
+    with pytest.raises(npukit.DeviceError, match=str(DRIVER_ERROR)) as raised:
+        store.put_batch(["device", "host"], [(tensor.address, 100), b"host"])
+    assert raised.value.results[1] is True and store.keys() == ["host"]
+    with pytest.raises(npukit.DeviceError):
+        store.get_into("host", (tensor.address, 4))
+
+    acl.npukit_sim_reset()
+    store.remove("host")
+    assert store.stats().free_bytes == store.stats().capacity_bytes
+    store.put("a", (tensor.address + 1024, 1024))
+    assert store.get("a") == values[0, 1].tobytes()
+
+
+def space_that_a_device_may_still_write_is_quarantined():
+    _, _, tensor = start()
+    store = npukit.Store()
+    acl.npukit_sim_fail(b"aclrtSynchronizeStream", 1, 0, DRIVER_ERROR)
+    with pytest.raises(npukit.DeviceError):
+        store.put("key", (tensor.address, 1024))
+    capacity = store.stats().capacity_bytes
+    assert store.keys() == [] and store.stats().free_bytes == capacity - 1024
+    store.put("key", bytes(capacity))  # It waits for the quarantine to end.
+    assert store.check() == []
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

@@ -1,0 +1,126 @@
+import json
+import os
+import pty
+import subprocess
+from pathlib import Path
+
+import npukit
+import pytest
+
+TRACE = [[1, 2, 3], [1, 2, 4], [5], [1, 2, 3, 6]]
+
+
+def as_json(done):
+    return json.loads(done.stdout)
+
+
+def write_trace(path, requests, ending="\n", start=""):
+    lines = [json.dumps({"timestamp": 0, "hash_ids": ids}) for ids in requests]
+    path.write_bytes((start + ending.join(lines)).encode())
+    return path
+
+
+def test_a_pools_whole_life(cli, pool, tmp_path):
+    assert as_json(cli("create", "--size", "1.5 MiB", "--json"))["capacity_bytes"] == 3 << 19
+    assert b"exists already" in cli("create", "--size", "1M", status=1).stderr
+    value = bytes(range(256))
+    (tmp_path / "in").write_bytes(value)
+    cli("put", "from-file", tmp_path / "in")
+    cli("put", "from-stdin", stdin=b"abc")
+    assert as_json(cli("put", "from-stdin", "--json", stdin=b"other"))["existed"]
+
+    assert cli("get", "from-file").stdout == value
+    assert as_json(cli("get", "from-stdin", "--json"))["value_hex"] == "616263"
+    cli("get", "from-file", tmp_path / "out")
+    assert (tmp_path / "out").read_bytes() == value
+    assert b"no key 'absent'" in cli("get", "absent", tmp_path / "out", status=1).stderr
+    assert (tmp_path / "out").read_bytes() == value
+
+    assert cli("keys").stdout == b"from-file\nfrom-stdin\n"
+    stats = as_json(cli("stats", "--json"))
+    assert (stats["objects"], stats["used_bytes"], stats["clients"]) == (2, 259, 0)
+    assert b"259 B of 1.5 MiB" in cli("stats").stdout
+    assert as_json(cli("check", "--json"))["ok"]
+    listed = {entry["name"]: entry for entry in as_json(cli("list", "--json"))["pools"]}
+    assert listed[pool]["state"] == "idle" and pool.encode() in cli("list").stdout
+
+    removal = as_json(cli("remove", "from-file", "absent", "--json", status=1))
+    assert removal == {"removed": 1, "missing": ["absent"]}
+    assert as_json(cli("remove", "--all", "--json"))["removed"] == 1
+    with npukit.Store():
+        assert b"1 client attached" in cli("destroy", status=1).stderr
+    cli("destroy")
+    failed = cli("stats", "--json", status=1)
+    assert failed.stdout == b"" and f"no pool named '{pool}'".encode() in failed.stderr
+
+
+def test_keys_stay_text(cli, store):
+    keys = ["[a,b]", "--all", 'quote"{}', "line\nbreak\x1b[2J\x9b"]
+    store.put_batch(keys, [b""] * 4)
+    assert as_json(cli("keys", "--json"))["keys"] == sorted(keys)
+    assert cli("keys", "--prefix", "line").stdout == b"line\\x0abreak\\x1b[2J\\xc2\\x9b\n"
+    cli("remove", "--", *keys[:3])
+    assert store.keys() == keys[3:]
+
+
+def test_an_endless_value_is_refused(cli, store):
+    assert b"larger than pool" in cli("put", "key", "/dev/zero", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ((), "Usage: npukit store"),
+        (("frobnicate",), "frobnicate"),
+        (("create",), "--size is required"),
+        (("create", "--size", "big"), "'big' is not a size"),
+        (("create", "--size", "0"), "above 0"),
+        (("remove",), "KEY or --all"),
+        (("remove", "key", "--all"), "excludes"),
+        (("replay", "trace", "--blocks", "1.5"), "'1.5' is not a whole number"),
+    ],
+)
+def test_wrong_usage_exits_2(cli, arguments, cause):
+    done = cli(*arguments, status=2)
+    assert done.stdout == b"" and cause in done.stderr.decode()
+
+
+def test_bench_checks_what_it_copies(cli):
+    result = as_json(cli("bench", "--size", "4M", "--pieces", 3, "--piece-size", 1000, "--json"))
+    assert (result["blocks"], result["corrupt_blocks"]) == (1398, 0)
+    assert result["get_bytes_per_second"] > 0
+
+
+@pytest.mark.parametrize("form", [{}, {"start": "\ufeff", "ending": "\r\n\r\n"}])
+def test_replay_counts_leading_hits(cli, tmp_path, form):
+    trace = write_trace(tmp_path / "trace.jsonl", TRACE, **form)
+    result = as_json(cli("replay", trace, "--blocks", 10, "--block-size", "4K", "--json"))
+    counts = [result[name] for name in ("requests", "blocks", "hit_blocks", "corrupt_blocks")]
+    assert counts == [4, 11, 5, 0]
+    runs = as_json(cli("replay", trace, "--blocks", 1, 10, "--block-size", 100, "--json"))["runs"]
+    assert [(run["hit_blocks"], run["lru_hit_blocks"]) for run in runs] == [(1, 1), (5, 5)]
+
+
+def test_replay_names_a_bad_line(cli, tmp_path):
+    trace = write_trace(tmp_path / "trace.jsonl", [[1], [2], ["x"]])
+    assert b"line 3" in cli("replay", trace, "--blocks", 10, status=1).stderr
+
+
+def test_replay_shows_progress_only_on_a_terminal(cli, tmp_path):
+    arguments = ["replay", write_trace(tmp_path / "trace.jsonl", TRACE), "--blocks", "10"]
+    assert cli(*arguments).stderr == b""
+    screen, terminal = pty.openpty()
+    subprocess.run([cli.program, "store", *arguments], stderr=terminal, check=True)
+    assert b"room for 10 blocks: 0%" in os.read(screen, 1000)
+    os.close(screen)
+    os.close(terminal)
+
+
+@pytest.mark.skipif("NPUKIT_TEST_DATA" not in os.environ, reason="NPUKIT_TEST_DATA is not set")
+def test_replay_of_the_conversation_trace(cli):
+    trace = Path(os.environ["NPUKIT_TEST_DATA"]) / "traces/conversation_trace.jsonl"
+    floors = {2000: 0.10, 5000: 0.16, 10000: 0.215, 30000: 0.324}
+    runs = as_json(cli("replay", trace, "--blocks", *floors, "--block-size", 256, "--json"))["runs"]
+    for run, floor in zip(runs, floors.values(), strict=True):
+        assert (run["requests"], run["blocks"], run["corrupt_blocks"]) == (12031, 288500, 0)
+        assert run["hit_rate"] >= floor

@@ -1,0 +1,112 @@
+#include "store/fixture.h"
+
+namespace npukit::test {
+namespace {
+
+constexpr std::size_t kValue = 64 * kKiB;
+
+// A client is stopped with SIGSTOP in the middle of a call, in a pool with room for ten values.
+class Stopped : public PoolTest {
+ protected:
+  void SetUp() override { must(put_all(store, old_keys, kValue)); }
+
+  Child stop_at(const std::string& step, const std::function<void(Store&)>& call) {
+    Child child([&] {
+      Store own = open({.lend = 0, .timeout = std::chrono::milliseconds(50)});
+      signal_at(SIGSTOP, step);
+      call(own);
+    });
+    EXPECT_TRUE(child.wait_until_stopped());
+    return child;
+  }
+
+  static int finish(Child& child) {
+    child.resume();
+    return child.wait();
+  }
+
+  Store store = open({.size = 10 * kValue, .timeout = std::chrono::milliseconds(50)});
+  const Names old_keys = names("old", 5);
+};
+
+TEST_F(Stopped, AReaderKeepsValidBytesAndBlocksNobody) {
+  Child reader =
+      stop_at("get: about to copy", [](Store& own) { EXPECT_TRUE(holds(own, "old0", kValue)); });
+  must(put_all(store, names("new", 100), kValue));
+  must(store.clear());
+  must(put_all(store, names("newer", 100), kValue));
+  EXPECT_TRUE(failed_with(put(store, "all", 10 * kValue), ErrorCode::NoSpace, "pinned"));
+  EXPECT_EQ(finish(reader), 0);
+  EXPECT_TRUE(nothing_is_lost(store));
+}
+
+TEST_F(Stopped, AReaderThatHasNotPinnedYetGetsAMiss) {
+  Child reader = stop_at("get: found", [](Store& own) {
+    Bytes buffer(kValue);
+    const Piece piece{buffer.data(), kValue};
+    const GetItem item{"old0", {&piece, 1}};
+    EXPECT_TRUE(failed_with(own.get_batch({&item, 1})[0], ErrorCode::NotFound));
+    EXPECT_EQ(buffer, Bytes(kValue));
+  });
+  must(store.clear());
+  must(put_all(store, names("new", 10), kValue));
+  EXPECT_EQ(finish(reader), 0);
+}
+
+TEST_F(Stopped, AReaderThatPinsAChosenVictimKeepsItsBytes) {
+  must(store.clear());
+  must(put(store, "victim", 10 * kValue));
+  Child writer = stop_at("evict: victim chosen", [](Store& own) {
+    EXPECT_TRUE(failed_with(put(own, "new", kValue), ErrorCode::NoSpace, "pinned"));
+  });
+  const View view = must(store.view("victim"));
+  EXPECT_EQ(finish(writer), 0);
+  const auto* bytes = static_cast<const std::byte*>(view.pieces()[0].data);
+  EXPECT_EQ(Bytes(bytes, bytes + view.size()), value_for("victim", 10 * kValue));
+}
+
+TEST_F(Stopped, AWriterWithTheLockStopsOnlyOtherWriters) {
+  for (const char* step : {"reserve: entry taken", "publish: key inserted"}) {
+    Child writer = stop_at(step, [&](Store& own) { must(put(own, step, kValue)); });
+    Store newcomer = open();
+    for (const std::string& key : old_keys) EXPECT_TRUE(holds(newcomer, key, kValue));
+    EXPECT_FALSE(must(store.exists(step)));
+    EXPECT_GE(must(store.stats()).objects, 5);
+    EXPECT_TRUE(failed_with(put(store, "blocked", 1), ErrorCode::Timeout, "may be stopped"));
+    EXPECT_TRUE(failed_with(store.remove("old0"), ErrorCode::Timeout, "writer lock"));
+    EXPECT_EQ(finish(writer), 0);
+    EXPECT_TRUE(holds(store, step, kValue));
+  }
+}
+
+TEST_F(Stopped, OfTwoWritersOfAKeyTheFirstToPublishWins) {
+  Child slow = stop_at("put: copied", [](Store& own) { must(put(own, "key", 100)); });
+  EXPECT_FALSE(must(store.exists("key")));
+  must(put(store, "key", 200));
+  EXPECT_EQ(finish(slow), 0);
+  EXPECT_TRUE(holds(store, "key", 200));
+  EXPECT_TRUE(nothing_is_lost(store));
+}
+
+TEST_F(Stopped, APutThatNeedsAStoppedWritersSpaceSaysSoAndEvictsNothing) {
+  Child slow = stop_at("put: about to copy", [](Store& own) { must(put(own, "a", 5 * kValue)); });
+  EXPECT_TRUE(failed_with(put(store, "b", 6 * kValue), ErrorCode::Timeout, "another writer"));
+  EXPECT_EQ(count_stored(store, old_keys), 5);
+  EXPECT_EQ(finish(slow), 0);
+}
+
+TEST_F(Stopped, APutThatCannotPublishLosesNoSpace) {
+  Child first = stop_at("put: copied", [](Store& own) {
+    EXPECT_TRUE(failed_with(put(own, "abandoned", kValue), ErrorCode::Timeout));
+    raise(SIGSTOP);
+  });
+  Child second = stop_at("lock: taken", [](Store& own) { must(own.remove("old0")); });
+  first.resume();
+  ASSERT_TRUE(first.wait_until_stopped());
+  EXPECT_EQ(finish(second), 0);
+  EXPECT_TRUE(nothing_is_lost(store));
+  EXPECT_EQ(finish(first), 0);
+}
+
+}  // namespace
+}  // namespace npukit::test

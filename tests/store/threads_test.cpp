@@ -1,0 +1,83 @@
+#include <atomic>
+
+#include "store/fixture.h"
+
+namespace npukit::test {
+namespace {
+
+class Concurrent : public PoolTest {
+ protected:
+  static void on_threads(int count, const std::function<void(int)>& body) {
+    std::vector<std::jthread> threads;
+    threads.reserve(count);
+    for (int i = 0; i < count; ++i) threads.emplace_back(body, i);
+  }
+
+  static constexpr std::chrono::seconds kPatient{60};
+};
+
+TEST_F(Concurrent, EveryKindOfCallUnderEviction) {
+  Store store = open({.lend = kMiB, .timeout = kPatient});
+  on_threads(6, [&](int thread) {
+    std::mt19937_64 random(thread);
+    for (int step = 0; step < 1500; ++step) {
+      ASSERT_TRUE(random_operation(store, random, 500));
+      if (step % 500 != 100 + thread) continue;
+      must(store.keys());
+      must(store.stats());
+      if (thread == 0) must(store.lend(64 * kKiB));
+    }
+  });
+  EXPECT_GT(must(store.stats()).evictions, 1000);
+  EXPECT_TRUE(nothing_is_lost(store));
+}
+
+TEST_F(Concurrent, StoredKeysAreNeverMissedWhileTheTableGrowsAndChurns) {
+  Store store = open({.size = 8 * kMiB, .timeout = kPatient});
+  const Names steady = names("steady", 300);
+  must(put_all(store, steady, 8));
+  std::atomic<bool> done = false;
+  on_threads(3, [&](int thread) {
+    if (thread != 0) {
+      while (!done) ASSERT_EQ(count_stored(store, steady), steady.size());
+      return;
+    }
+    for (int round = 0; round < 300; ++round) {
+      const Names keys = names("round" + std::to_string(round) + "-", 100);
+      EXPECT_TRUE(succeeded(put_all(store, keys, 8)));
+      if (round % 2 == 0) store.remove_batch(views_of(keys));
+    }
+    done = true;
+  });
+}
+
+TEST_F(Concurrent, BurstsOfLargePutsIntoAFullPoolAllSucceed) {
+  Store store = open({.size = 3 * kMiB, .timeout = kPatient});
+  on_threads(6, [&](int thread) {
+    for (int round = 0; round < 8; ++round) {
+      const Names keys = names(std::to_string(thread) + "/" + std::to_string(round) + "/", 3);
+      ASSERT_TRUE(succeeded(put_all(store, keys, 1200 * kKiB)));
+      const auto value = store.get(keys[0]);
+      ASSERT_TRUE(!value || *value == value_for(keys[0], 1200 * kKiB));
+    }
+  });
+  EXPECT_TRUE(nothing_is_lost(store));
+}
+
+TEST_F(Concurrent, RacingPutsOfOneKeyAgreeOnOneValue) {
+  Store store = open({.size = 8 * kMiB, .timeout = kPatient});
+  const Names keys = names("key", 300);
+  std::array<std::vector<std::size_t>, 4> sizes_seen;
+  on_threads(sizes_seen.size(), [&](int thread) {
+    for (const std::string& key : keys) {
+      must(put(store, key, 1000 + thread));
+      sizes_seen[thread].push_back(must(store.info(key))->size);
+      ASSERT_TRUE(holds(store, key, sizes_seen[thread].back()));
+    }
+  });
+  for (const auto& sizes : sizes_seen) EXPECT_EQ(sizes, sizes_seen[0]);
+  EXPECT_TRUE(nothing_is_lost(store));
+}
+
+}  // namespace
+}  // namespace npukit::test
