@@ -91,9 +91,7 @@ def read(pool: str) -> int:
         get_all()
         wrong = int((blocks != expected).any(axis=1).sum())
         problems = store.check()
-        print(
-            f"   {len(keys)} blocks ({blocks.nbytes >> 20} MiB) are there; {wrong} have a wrong byte"
-        )
+        print(f"   {len(keys)} blocks ({blocks.nbytes >> 20} MiB), {wrong} with a wrong byte")
         print(f"   the pool's invariants: {'; '.join(problems) or 'all hold'}")
 
         ours, memcpy = speed(blocks.nbytes, get_all), speed(blocks.nbytes, memcpy_all)

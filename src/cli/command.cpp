@@ -33,6 +33,22 @@ CLI::Validator positive_size() {
   return {convert, ""};
 }
 
+// CLI11 would take the key "[a,b]" for a list of two. A final NUL, which no argument can have, stops
+// that. It also wants the arguments last first.
+std::vector<std::string> guarded_arguments(int argc, char** argv) {
+  std::vector<std::string> arguments;
+  for (int i = argc - 1; i > 0; --i) {
+    std::string& argument = arguments.emplace_back(argv[i]);
+    if (argument.starts_with('[') && argument.ends_with(']')) argument += '\0';
+  }
+  return arguments;
+}
+
+std::string unguard(std::string argument) {
+  if (argument.ends_with('\0')) argument.pop_back();
+  return argument;
+}
+
 }  // namespace
 
 int Command::run_program(int argc, char** argv, void (*declare)(Command)) {
@@ -42,7 +58,7 @@ int Command::run_program(int argc, char** argv, void (*declare)(Command)) {
   std::function<Result<ExitStatus>()> chosen;
   declare(Command(app, chosen));
   try {
-    app.parse(argc, argv);
+    app.parse(guarded_arguments(argc, argv));
   } catch (const CLI::ParseError& error) {
     return static_cast<int>(app.exit(error) == 0 ? ExitStatus::Done : ExitStatus::WrongUsage);
   }
@@ -80,18 +96,13 @@ Command& Command::flag(const std::string& name, bool& value, const std::string& 
 
 Command& Command::text(const std::string& name, std::string& value, const std::string& help,
                        Need need) {
-  app_->add_option(name, value, help)->required(need == Need::Required);
+  app_->add_option(name, value, help)->transform(unguard)->required(need == Need::Required);
   return *this;
 }
 
 Command& Command::texts(const std::string& name, std::vector<std::string>& values,
                         const std::string& help) {
-  // One string at a time: for a vector, CLI11 would split "[a,b]" in two.
-  app_->add_option(name, CLI::callback_t(), help)
-      ->expected(1, 1 << 24)
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->allow_extra_args(false)
-      ->each([&values](const std::string& value) { values.push_back(value); });
+  app_->add_option(name, values, help)->transform(unguard);
   return *this;
 }
 

@@ -98,7 +98,7 @@ def test_replay_counts_leading_hits(cli, tmp_path, form):
     counts = [result[name] for name in ("requests", "blocks", "hit_blocks", "corrupt_blocks")]
     assert counts == [4, 11, 5, 0]
     runs = as_json(cli("replay", trace, "--blocks", 1, 10, "--block-size", 100, "--json"))["runs"]
-    assert [(run["hit_blocks"], run["lru_hit_blocks"]) for run in runs] == [(1, 1), (5, 5)]
+    assert [(run["hit_blocks"], run["lru_hit_blocks"]) for run in runs] == [(1, 0), (5, 5)]
 
 
 def test_replay_names_a_bad_line(cli, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 def test_the_demo_checks_every_byte_and_leaves_nothing(python, root):
     before = npukit.list_pools()
     report = python(root / "examples/demo.py").stdout
-    assert "; 0 have a wrong byte" in report and "all hold" in report
+    assert ", 0 with a wrong byte" in report and "all hold" in report
     assert [
         pool for pool in npukit.list_pools() if "demo" in pool.name and pool not in before
     ] == []

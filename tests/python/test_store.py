@@ -13,8 +13,10 @@ class Tensor:
     """Offers an array through DLPack alone, as a framework's tensor does."""
 
     def __init__(self, values):
-        self.__dlpack__ = values.__dlpack__
-        self.__dlpack_device__ = values.__dlpack_device__
+        self.values = values
+
+    def __dlpack__(self, **options):
+        return self.values.__dlpack__(**options)
 
 
 def test_single_calls(store):
