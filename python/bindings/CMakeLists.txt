@@ -3,15 +3,26 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(npukit_python NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS
-  calls.cpp keys.cpp memcache.cpp module.cpp pool.cpp store.cpp values.cpp view.cpp)
-target_link_libraries(npukit_python PRIVATE npukit_store)
-set_target_properties(npukit_python PROPERTIES OUTPUT_NAME _core)
+add_custom_target(npukit_python ALL)
 
-if(SKBUILD)
-  install(TARGETS npukit_python DESTINATION npukit)
-else()
-  # ./run setup puts the checkout's package on the path.
-  set(NPUKIT_EXTENSION_DIR ${PROJECT_SOURCE_DIR}/python/npukit CACHE PATH "Where _core is built")
-  set_target_properties(npukit_python PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${NPUKIT_EXTENSION_DIR})
-endif()
+# npukit_extension(NAME SOURCES ... LIBRARIES ...) declares the module npukit._NAME.
+function(npukit_extension name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
+  set(target npukit_python_${name})
+  nanobind_add_module(${target} NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS
+                      ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/calls.cpp ${ARG_SOURCES})
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
+  target_link_libraries(${target} PRIVATE ${ARG_LIBRARIES})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME _${name})
+  add_dependencies(npukit_python ${target})
+  if(SKBUILD)
+    install(TARGETS ${target} DESTINATION npukit)
+  else()
+    # ./run setup puts the checkout's package on the path.
+    set_target_properties(${target} PROPERTIES
+                          LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/npukit)
+  endif()
+endfunction()
+
+npukit_extension(core LIBRARIES npukit_store SOURCES
+  keys.cpp memcache.cpp module.cpp pool.cpp store.cpp store_handle.cpp values.cpp view.cpp)

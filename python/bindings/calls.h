@@ -1,15 +1,17 @@
-// Calling the library from Python: the GIL, a store's lifetime, and errors as exceptions.
+// Calling the library from Python: the GIL, and errors as exceptions.
 #pragma once
 
+#include <nanobind/nanobind.h>
+
 #include <exception>
-#include <memory>
 #include <optional>
-#include <span>
 #include <type_traits>
 
-#include "module.h"
+#include "npukit/error.h"
 
 namespace npukit::python {
+
+namespace nb = nanobind;
 
 // The instance of the matching class in npukit.errors.
 nb::object make_exception(const Error& error);
@@ -39,43 +41,6 @@ auto without_gil(Action action) {
   if (failure) std::rethrow_exception(failure);
   return std::move(*result);
 }
-
-// A Store that one thread may close while others are still in calls to it. The GIL guards it.
-class StoreHandle {
- public:
-  explicit StoreHandle(std::shared_ptr<Store> store = {});
-  StoreHandle(const StoreHandle&) = delete;
-  StoreHandle& operator=(const StoreHandle&) = delete;
-  ~StoreHandle();
-
-  // At exit, so that a pool goes with its last client even if nobody closed it.
-  static void close_all();
-  void close();
-  void share(const StoreHandle& other) { store_ = other.store_; }
-  [[nodiscard]] bool is_open() const { return store_ != nullptr; }
-
-  // For calls that cannot wait and take less time than handing over the GIL. Raises if closed.
-  [[nodiscard]] Store& quick() const;
-
-  // Runs action(store) without the GIL. Raises if closed.
-  template <typename Action>
-  auto call(Action action) const {
-    (void)quick();
-    std::shared_ptr<Store> store = store_;
-    return without_gil([&] {
-      const std::shared_ptr<Store> held = std::move(store);
-      return action(*held);
-    });
-  }
-
-  // Values as new bytes objects.
-  [[nodiscard]] Result<nb::bytes> get_bytes(std::string_view key) const;
-  [[nodiscard]] std::vector<Result<nb::bytes>> get_bytes(
-      std::span<const std::string_view> keys) const;
-
- private:
-  std::shared_ptr<Store> store_;
-};
 
 // A list of convert(element) for each element.
 template <typename Range, typename Convert>

@@ -10,8 +10,8 @@
 #include <functional>
 
 #include "base/log.h"
-#include "calls.h"
 #include "keys.h"
+#include "store_handle.h"
 #include "values.h"
 
 namespace npukit::python {

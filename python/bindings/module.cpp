@@ -1,6 +1,6 @@
 #include "module.h"
 
-#include "calls.h"
+#include "store_handle.h"
 
 NB_MODULE(_core, module) {
   using namespace npukit::python;

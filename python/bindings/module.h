@@ -1,13 +1,10 @@
 // The parts of the extension module.
 #pragma once
 
-#include <nanobind/nanobind.h>
-
+#include "calls.h"
 #include "npukit/store.h"
 
 namespace npukit::python {
-
-namespace nb = nanobind;
 
 void bind_pool(nb::module_& module);
 void bind_view(nb::module_& module);

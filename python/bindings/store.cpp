@@ -7,8 +7,8 @@
 #include <cmath>
 #include <functional>
 
-#include "calls.h"
 #include "keys.h"
+#include "store_handle.h"
 #include "values.h"
 
 namespace npukit::python {

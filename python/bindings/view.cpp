@@ -70,15 +70,16 @@ int export_view(PyObject* self, Py_buffer* buffer, int flags) {
   }
 }
 
-// There is nothing to do. But without this slot NumPy would keep the View instead of the buffer, and
-// so lose the pin on release().
+// There is nothing to do. But without this slot NumPy would keep the View instead of the buffer,
+// and so lose the pin on release().
 void release_buffer(PyObject* /*self*/, Py_buffer* /*buffer*/) {}
 
 template <getbufferproc kExport>
 nb::type_slots buffer_slots() {
   static std::array<PyType_Slot, 3> slots{
       {{Py_bf_getbuffer, reinterpret_cast<void*>(kExport)},
-       {Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)}, {}}};
+       {Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)},
+       {}}};
   return nb::type_slots(slots.data());
 }
 

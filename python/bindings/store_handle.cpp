@@ -1,0 +1,87 @@
+#include "store_handle.h"
+
+#include <set>
+
+#include "base/errors.h"
+#include "base/size.h"
+
+namespace npukit::python {
+namespace {
+
+// Copying this much takes a few microseconds; getting the GIL back can take five milliseconds.
+constexpr std::uint64_t kMostBytesWithGil = 32 * kKiB;
+
+std::set<StoreHandle*>& handles() {
+  static std::set<StoreHandle*> all;
+  return all;
+}
+
+// A bytes object that is still to be filled, of the size that the key's value has now.
+nb::bytes bytes_for(Store& store, std::string_view key) {
+  const std::uint64_t size = store.info(key).value_or(std::nullopt).value_or(ObjectInfo{}).size;
+  PyObject* bytes = PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size));
+  if (bytes == nullptr) throw nb::python_error();
+  return nb::steal<nb::bytes>(bytes);
+}
+
+Piece piece_of(const nb::bytes& bytes) { return {PyBytes_AS_STRING(bytes.ptr()), bytes.size()}; }
+
+// The key got another value after its size was read.
+bool was_replaced(const Status& status) {
+  return !status && status.error().code == ErrorCode::SizeMismatch;
+}
+
+}  // namespace
+
+StoreHandle::StoreHandle(std::shared_ptr<Store> store) : store_(std::move(store)) {
+  handles().insert(this);
+}
+
+StoreHandle::~StoreHandle() { handles().erase(this); }
+
+void StoreHandle::close_all() {
+  for (StoreHandle* handle : handles()) handle->store_.reset();
+}
+
+void StoreHandle::close() {
+  std::shared_ptr<Store> store = std::move(store_);
+  without_gil([&] {
+    store.reset();
+    return true;
+  });
+}
+
+Store& StoreHandle::quick() const {
+  if (!store_) raise(make_exception({ErrorCode::Closed, "the store is closed"}));
+  return *store_;
+}
+
+Result<nb::bytes> StoreHandle::get_bytes(std::string_view key) const {
+  for (;;) {
+    nb::bytes value = bytes_for(quick(), key);
+    const Piece piece = piece_of(value);
+    const auto get = [&](Store& store) { return store.get({key, {&piece, 1}}); };
+    const Status status = piece.size <= kMostBytesWithGil ? get(quick()) : call(get);
+    if (status) return value;
+    if (!was_replaced(status)) return Failure(status.error());
+  }
+}
+
+std::vector<Result<nb::bytes>> StoreHandle::get_bytes(
+    std::span<const std::string_view> keys) const {
+  std::vector<Result<nb::bytes>> values;
+  std::vector<Piece> pieces(keys.size());
+  std::vector<GetItem> items(keys.size());
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    pieces[i] = piece_of(*values.emplace_back(bytes_for(quick(), keys[i])));
+    items[i] = {keys[i], {&pieces[i], 1}};
+  }
+  const auto statuses = call([&](Store& store) { return store.get_batch(items); });
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (statuses[i]) continue;
+    values[i] = was_replaced(statuses[i]) ? get_bytes(keys[i]) : Failure(statuses[i].error());
+  }
+  return values;
+}
+
+}  // namespace npukit::python

@@ -1,0 +1,49 @@
+// A Store as Python holds it.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "calls.h"
+#include "npukit/store.h"
+
+namespace npukit::python {
+
+// A Store that one thread may close while others are still in calls to it. The GIL guards it.
+class StoreHandle {
+ public:
+  explicit StoreHandle(std::shared_ptr<Store> store = {});
+  StoreHandle(const StoreHandle&) = delete;
+  StoreHandle& operator=(const StoreHandle&) = delete;
+  ~StoreHandle();
+
+  // At exit, so that a pool goes with its last client even if nobody closed it.
+  static void close_all();
+  void close();
+  void share(const StoreHandle& other) { store_ = other.store_; }
+  [[nodiscard]] bool is_open() const { return store_ != nullptr; }
+
+  // For calls that cannot wait and take less time than handing over the GIL. Raises if closed.
+  [[nodiscard]] Store& quick() const;
+
+  // Runs action(store) without the GIL. Raises if closed.
+  template <typename Action>
+  auto call(Action action) const {
+    (void)quick();
+    std::shared_ptr<Store> store = store_;
+    return without_gil([&] {
+      const std::shared_ptr<Store> held = std::move(store);
+      return action(*held);
+    });
+  }
+
+  // Values as new bytes objects.
+  [[nodiscard]] Result<nb::bytes> get_bytes(std::string_view key) const;
+  [[nodiscard]] std::vector<Result<nb::bytes>> get_bytes(
+      std::span<const std::string_view> keys) const;
+
+ private:
+  std::shared_ptr<Store> store_;
+};
+
+}  // namespace npukit::python
