@@ -107,7 +107,7 @@ def main() -> int:
     )
 
     if not arguments.json:
-        print(_machine(), "(a quick run)" if options.quick else "", end="\n\n", flush=True)
+        print(_machine() + (" (a quick run)" if options.quick else ""), end="\n\n", flush=True)
     results: dict[str, list[Row]] = {}
     for name in dict.fromkeys(arguments.names or BENCHMARKS):
         results[name] = _measure(name, options)

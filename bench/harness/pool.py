@@ -7,7 +7,7 @@ import secrets
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +19,27 @@ NPUKIT = BUILD / "npukit"
 
 
 def run_program(command: Sequence[object], environment: Mapping[str, str] | None = None) -> str:
-    """Runs a program to its end, and returns what it printed."""
+    """Runs a program to its end, even after one Ctrl-C, and returns what it printed."""
     words = [str(word) for word in command]
-    done = subprocess.run(words, cwd=ROOT, env=environment, capture_output=True, text=True)
-    if done.returncode != 0:
+    process = subprocess.Popen(
+        words,
+        cwd=ROOT,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+    try:
+        output, errors = process.communicate()
+    except KeyboardInterrupt:
+        process.communicate()  # Killed halfway, it could leave a pool behind.
+        raise
+    if process.returncode != 0:
         name = " ".join([Path(words[0]).name, *words[1:3]])
-        raise BenchError(f"`{name}` exited with {done.returncode}: {done.stderr.strip()[-600:]}")
-    return done.stdout
+        raise BenchError(f"`{name}` exited with {process.returncode}: {errors.strip()[-600:]}")
+    return output
 
 
 def run_json(
@@ -48,10 +62,8 @@ def our_store(size: int, *create_flags: object) -> Iterator[Service]:
         run_program([NPUKIT, "store", "create", "--size", size, *create_flags], environment)
         yield Service(Launcher([sys.executable], environment), connect, connect)
     finally:
-        # In a session of its own, so that a second Ctrl-C does not stop it. If the pool was never
-        # made this fails, which is as well.
-        destroy = [str(NPUKIT), "store", "destroy", "--force"]
-        subprocess.run(destroy, env=environment, capture_output=True, start_new_session=True)
+        with suppress(BenchError):  # The pool was never made.
+            run_program([NPUKIT, "store", "destroy", "--force"], environment)
 
 
 def pool_stats(service: Service) -> dict[str, Any]:

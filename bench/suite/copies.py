@@ -17,6 +17,7 @@ SHAPES = (
     Shape("64 x (28 x 4K)", 64, (4 * KIB,) * 28),
 )
 TARGET = Target("comparison", ">=", 1.5)
+POOL_WORKING_SETS = 2
 PEER_PASSES = 3  # A peer can take many seconds for one.
 
 
@@ -34,7 +35,7 @@ def _row(shape: Shape, work: str, passes: list[Speeds], target: Target | None = 
 def _ours(shape: Shape, options: Options) -> Iterator[Row]:
     generations = count()
     passes = range(options.passes)
-    with our_store(2 * shape.cache_bytes(options.working_set)) as pool:
+    with our_store(POOL_WORKING_SETS * shape.cache_bytes(options.working_set)) as pool:
         with pool.launcher.start(Copier, pool.as_owner, shape, options, seed=1) as writer:
 
             def put() -> Speeds:
@@ -45,13 +46,13 @@ def _ours(shape: Shape, options: Options) -> Iterator[Row]:
                 return put()
 
             yield _row(shape, "put, writer's first pass", [put()])
-            while pool_stats(pool)["evictions"] == 0:
-                if next(generations) > 10:
-                    raise BenchError("the pool evicts nothing, though it must be full")
+            for _ in range(POOL_WORKING_SETS):
                 put()
+            if pool_stats(pool)["evictions"] == 0:
+                raise BenchError("the pool has evicted nothing, so it is not full")
             yield _row(shape, "put, full pool", [put() for _ in passes], TARGET)
             yield _row(shape, "put, empty pool", [put_into_empty_pool() for _ in passes], TARGET)
-        stored = next(generations) - 1
+        stored = next(generations) - 1  # The last that was put.
         with pool.launcher.start(Copier, pool.as_guest, shape, options, seed=2) as reader:
             gets = [reader.call(Copier.get, stored) for _ in passes]
         yield _row(shape, "get, reader's first pass", gets[:1])
@@ -61,7 +62,7 @@ def _ours(shape: Shape, options: Options) -> Iterator[Row]:
 def _theirs(peer: Peer, shape: Shape, options: Options) -> Iterator[Row]:
     passes = range(min(options.passes, PEER_PASSES))
     with (
-        peer.store(2 * shape.cache_bytes(options.working_set)) as store,
+        peer.store(POOL_WORKING_SETS * shape.cache_bytes(options.working_set)) as store,
         store.launcher.start(Copier, store.as_owner, shape, options, seed=1) as owner,
     ):
         owner.call(Copier.put, len(passes))  # Its page faults stay out of the figures.

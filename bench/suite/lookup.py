@@ -11,7 +11,7 @@ from bench.harness.pool import our_store
 from bench.harness.report import Figure, Row, Target, or_error
 from bench.peers import PEERS
 from bench.peers.memcache import MEMCACHE_METADATA_ONLY
-from bench.suite.prober import VALUE_BYTES, Prober
+from bench.suite.prober import BATCH_KEYS, VALUE_BYTES, Prober
 
 SET_TARGET = Target("comparison", "<=", 0.6)
 PEER_TARGET = Target("comparison", ">=", 20)
@@ -23,7 +23,7 @@ class Case:
     hit_share: float
 
     def __str__(self) -> str:
-        return f"256 keys of {self.population:,} stored, {self.hit_share:.0%} hits"
+        return f"{BATCH_KEYS} keys of {self.population:,} stored, {self.hit_share:.0%} hits"
 
 
 def _measure(
@@ -32,9 +32,8 @@ def _measure(
     options: Options,
     target: Target | None = None,
 ) -> Iterator[Row]:
-    # MemCache gives every value at least 4 KiB.
     with (
-        start(64 * MIB + case.population * 6 * KIB) as store,
+        start(64 * MIB + case.population * 6 * KIB) as store,  # MemCache rounds up to 4 KiB.
         store.launcher.start(populate, store.as_owner, case.population, VALUE_BYTES),
         store.launcher.start(Prober, store.as_guest, case.population) as prober,
     ):
@@ -54,8 +53,9 @@ def _measure(
     )
 
 
-def _against_best_peer(ours: Row, theirs: list[Row]) -> Iterator[Row]:
-    times = [(row.figure.value, row.store) for row in theirs if row.figure]
+def _against_best_peer(ours: Row, rows: list[Row]) -> Iterator[Row]:
+    """Compares like with like: only peers that did the same work."""
+    times = [(row.figure.value, row.store) for row in rows if row.figure and row.work == ours.work]
     if times and ours.figure:
         time, peer = min(times)
         speed_up = Figure(time / ours.figure.value, "x", "as fast")
@@ -65,9 +65,10 @@ def _against_best_peer(ours: Row, theirs: list[Row]) -> Iterator[Row]:
 
 
 def run(options: Options) -> Iterator[Row]:
-    # The set is fastest when it fits the CPU's cache, so the small case is the hard one.
     main = Case(options.scaled(100_000), 0.5)
-    cases = [Case(10_000, 1.0), replace(main, hit_share=1.0), main]
+    empty = Case(0, 0.0)  # All that MemCache can do on a host with no Ascend driver.
+    # A set is fastest when it fits the CPU's cache, so the smallest cases are the hard ones.
+    cases = [empty, Case(BATCH_KEYS, 1.0), Case(10_000, 1.0), replace(main, hit_share=1.0), main]
     ours = [
         row
         for case in cases
@@ -77,12 +78,12 @@ def run(options: Options) -> Iterator[Row]:
     ]
     yield from ours
     if options.peers:
-        # Misses in an empty service are a floor for MemCache's time, wherever it cannot store.
-        trials = [*((peer, main) for peer in PEERS), (MEMCACHE_METADATA_ONLY, Case(0, 0.0))]
+        trials = [*((peer, main) for peer in PEERS), (MEMCACHE_METADATA_ONLY, empty)]
         theirs = [
             row
             for peer, case in trials
             for row in or_error(_measure(peer.store, case, options), str(case), peer.name)
         ]
-        yield from _against_best_peer(ours[-1], theirs)
+        for row in ours:
+            yield from _against_best_peer(row, theirs)
         yield from theirs

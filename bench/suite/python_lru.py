@@ -1,7 +1,8 @@
 """The baseline of `store replay`: a plain LRU cache that copies and checks every block.
 
-Usage: python_lru.py TRACE BLOCKS BLOCK_BYTES. It prints the number of hits. It imports nothing of
-ours, as its start-up is timed too.
+Usage: python_lru.py TRACE BLOCKS BLOCK_BYTES. It prints the number of hits. Like `store replay`, it
+writes a block once to store it, and copies and compares it to read it. It imports nothing of ours,
+as its start-up is timed too.
 """
 
 import json
@@ -10,7 +11,7 @@ from collections import OrderedDict
 
 
 def replay(trace: str, room: int, block_bytes: int) -> int:
-    cache: OrderedDict[int, bytearray] = OrderedDict()
+    cache: OrderedDict[int, bytes] = OrderedDict()
     loaded = bytearray(block_bytes)
     words = block_bytes // 8
     hit_blocks = 0
@@ -30,7 +31,7 @@ def replay(trace: str, room: int, block_bytes: int) -> int:
                 if block not in cache:
                     if len(cache) == room:
                         cache.popitem(last=False)
-                    cache[block] = bytearray(block.to_bytes(8, "little") * words)
+                    cache[block] = block.to_bytes(8, "little") * words
             hit_blocks += hits
     return hit_blocks
 
