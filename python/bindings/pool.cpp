@@ -4,6 +4,7 @@
 
 #include "base/size.h"
 #include "calls.h"
+#include "module.h"
 #include "values.h"
 
 namespace npukit::python {

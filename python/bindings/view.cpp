@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "calls.h"
+#include "module.h"
 
 namespace npukit::python {
 namespace {
