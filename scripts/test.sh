@@ -68,6 +68,10 @@ test_large() {
   .venv/bin/python -m pytest -q tests/heavy/test_large.py "$@"
 }
 
+for suite_file in scripts/suites/*.sh; do
+  [[ ! -f $suite_file ]] || source "$suite_file"
+done
+
 run_tests() {
   local suite=${1:-}
   shift || true

@@ -26,3 +26,8 @@ endfunction()
 
 npukit_extension(core LIBRARIES npukit_store SOURCES
   keys.cpp memcache.cpp module.cpp pool.cpp store.cpp store_handle.cpp values.cpp view.cpp)
+
+add_subdirectory(snapshot)
+add_subdirectory(bind)
+add_subdirectory(hold)
+add_subdirectory(profile)

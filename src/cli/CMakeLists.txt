@@ -1,6 +1,7 @@
 add_executable(npukit_command
   command.cpp main.cpp output.cpp
-  store/bench.cpp store/check.cpp store/create.cpp store/destroy.cpp store/get.cpp store/keys.cpp
+  store/bench.cpp store/check.cpp store/commands.cpp
+  store/create.cpp store/destroy.cpp store/get.cpp store/keys.cpp
   store/list.cpp store/put.cpp store/remove.cpp store/replay.cpp store/stats.cpp)
 target_link_libraries(npukit_command PRIVATE
   npukit_store npukit_store_replay CLI11::CLI11 nlohmann_json::nlohmann_json)
@@ -8,6 +9,12 @@ target_link_libraries(npukit_command PRIVATE
 target_compile_options(npukit_command PRIVATE $<$<CONFIG:Release>:-O1>)
 set_target_properties(npukit_command PROPERTIES
   OUTPUT_NAME npukit RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_subdirectory(snapshot)
+add_subdirectory(bind)
+add_subdirectory(hold)
+add_subdirectory(profile)
+add_subdirectory(doctor)
 
 if(SKBUILD)
   install(TARGETS npukit_command DESTINATION ${SKBUILD_SCRIPTS_DIR})

@@ -33,8 +33,8 @@ CLI::Validator positive_size() {
   return {convert, ""};
 }
 
-// CLI11 would take the key "[a,b]" for a list of two. A final NUL, which no argument can have, stops
-// that. It also wants the arguments last first.
+// CLI11 would take the key "[a,b]" for a list of two. A final NUL, which no argument can have,
+// stops that. It also wants the arguments last first.
 std::vector<std::string> guarded_arguments(int argc, char** argv) {
   std::vector<std::string> arguments;
   for (int i = argc - 1; i > 0; --i) {
@@ -129,6 +129,19 @@ Command& Command::size(const std::string& name, std::uint64_t& bytes, const std:
   return *this;
 }
 
+Command& Command::parsed(const std::string& name, const std::string& placeholder,
+                         std::function<Status(const std::string&)> parse, const std::string& help,
+                         Need need) {
+  const auto read = [name, parse = std::move(parse)](const std::string& text) {
+    const Status status = parse(unguard(text));
+    if (!status) throw CLI::ValidationError(name, status.error().message);
+  };
+  app_->add_option_function<std::string>(name, read, help)
+      ->type_name(placeholder)
+      ->required(need == Need::Required);
+  return *this;
+}
+
 Command& Command::either(const std::string& first, const std::string& second) {
   CLI::Option* one = app_->get_option(first);
   CLI::Option* other = app_->get_option(second);
@@ -142,7 +155,7 @@ Command& Command::either(const std::string& first, const std::string& second) {
 void Command::runs(Action action) {
   const CLI::Option* json = app_->add_flag("--json")->description("Print one JSON object");
   app_->final_callback([chosen = chosen_, json, action = std::move(action)] {
-    *chosen = [&action, json] { return action(json->count() != 0); };
+    if (!*chosen) *chosen = [&action, json] { return action(json->count() != 0); };
   });
 }
 

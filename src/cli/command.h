@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,7 @@ class App;
 
 namespace npukit::cli {
 
+// A command that runs another program passes on any status, by a cast.
 enum class ExitStatus { Done = 0, Failed = 1, WrongUsage = 2, CheckFailed = 3 };
 
 enum class Need { Optional, Required };
@@ -43,10 +45,14 @@ class Command {
                   const std::string& help, Need need = Need::Optional);
   Command& size(const std::string& name, std::uint64_t& bytes, const std::string& help,
                 Need need = Need::Optional);
+  // An option whose text `parse` reads. If that fails, it is wrong usage.
+  Command& parsed(const std::string& name, const std::string& placeholder,
+                  std::function<Status(const std::string&)> parse, const std::string& help,
+                  Need need = Need::Optional);
   // Exactly one of two options, both declared already, must be given.
   Command& either(const std::string& first, const std::string& second);
 
-  // Also adds --json.
+  // Also adds --json. A group's action runs only if none of its commands was named.
   void runs(Action action);
 
  private:
@@ -56,5 +62,12 @@ class Command {
   CLI::App* app_;
   std::function<Result<ExitStatus>()>* chosen_;
 };
+
+// An action that calls run(arguments, json), and keeps the arguments alive.
+template <typename Arguments>
+Command::Action with(std::shared_ptr<Arguments> arguments,
+                     Result<ExitStatus> (*run)(const Arguments&, bool)) {
+  return [arguments = std::move(arguments), run](bool json) { return run(*arguments, json); };
+}
 
 }  // namespace npukit::cli

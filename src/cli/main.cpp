@@ -1,15 +1,15 @@
-#include "cli/command.h"
-#include "cli/store/commands.h"
+#include "cli/parts.h"
 
 namespace npukit::cli {
 namespace {
 
 void declare(Command program) {
-  const Command store = program.group("store", "The KV-cache store");
-  for (const auto add : {add_create, add_destroy, add_list, add_stats, add_keys, add_put, add_get,
-                         add_remove, add_check, add_bench, add_replay}) {
-    add(store);
-  }
+  declare_store(program);
+  declare_snapshot(program);
+  declare_bind(program);
+  declare_hold(program);
+  declare_profile(program);
+  declare_doctor(program);
 }
 
 }  // namespace

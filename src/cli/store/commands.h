@@ -1,7 +1,6 @@
 // The `npukit store` commands, and what they share.
 #pragma once
 
-#include <memory>
 #include <string>
 
 #include "base/errors.h"
@@ -31,13 +30,6 @@ inline Result<Store> join(const std::string& pool) {
     store.error().message += " (see `npukit store list` and `npukit store create`)";
   }
   return store;
-}
-
-// An action that calls run(arguments, json), and keeps the arguments alive.
-template <typename Arguments>
-Command::Action with(std::shared_ptr<Arguments> arguments,
-                     Result<ExitStatus> (*run)(const Arguments&, bool)) {
-  return [arguments = std::move(arguments), run](bool json) { return run(*arguments, json); };
 }
 
 }  // namespace npukit::cli

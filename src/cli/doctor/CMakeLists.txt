@@ -1,0 +1,1 @@
+target_sources(npukit_command PRIVATE commands.cpp)
