@@ -11,6 +11,7 @@
 namespace npukit {
 
 inline constexpr std::uint64_t kDefaultPoolBytes = std::uint64_t{256} << 20;
+inline constexpr std::uint64_t kDefaultMaxObjects = std::uint64_t{1} << 24;
 // A value takes its size rounded up to a multiple of this from the pool's capacity.
 inline constexpr std::uint64_t kPoolGranuleBytes = 64;
 

@@ -258,10 +258,10 @@ nb::list batch_is_exist(MemcacheCalls&, nb::handle key_list) {
   if (!client().is_open()) return repeated(kNotInitialised, keys.size());
   const auto stored = client().call([&](Store& store) { return store.exists_batch(keys); });
   if (!stored) return repeated(code_of(stored.error()), keys.size());
-  const std::array<nb::object, 2> answers = {nb::int_(0), nb::int_(1)};
+  const std::array<nb::object, 3> answers = {nb::int_(0), nb::int_(1), nb::int_(kBadArgument)};
   return to_list(keys.views(), [&, at = stored->begin()](std::string_view key) mutable {
     const bool found = *at++;
-    return is_bad_key(key) ? nb::int_(kBadArgument) : answers[found ? 1 : 0];
+    return nb::handle(answers[is_bad_key(key) ? 2 : static_cast<int>(found)]);
   });
 }
 

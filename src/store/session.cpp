@@ -57,7 +57,7 @@ Result<std::shared_ptr<Session>> Session::open(const StoreOptions& options,
       std::make_unique<Session>(std::move(attached), options).release(), destroy_unless_inherited);
 
   Attachment& attachment = *session->attachment;
-  remove_unfinished_arenas(attachment);
+  settle_unfinished_arenas(attachment);
   if (attachment.fixed_size()) {
     if (attachment.created_pool()) NPUKIT_TRY(add_fixed_memory(attachment, *options.size));
   } else if (!options.lend) {

@@ -41,6 +41,7 @@ class Session {
   Index& index;
   const std::chrono::milliseconds timeout;
   std::atomic<int> numa_node;  // Where this client's values go, if there is room.
+  std::atomic<bool> warned_of_memory{false};
   ArenaMappings arenas;
   HeldPins held_pins;
   HostCopier host_copier;

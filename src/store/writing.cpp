@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/log.h"
 #include "store/plan.h"
 #include "store/pool/crash_point.h"
 #include "store/pool/lending.h"
@@ -69,6 +70,11 @@ class BatchWriter {
     if (!look_up(window)) return window.size();
     const Abandoner abandoner{index_, window};
     NPUKIT_ASSIGN(const auto step, reserve(window));
+    if (index_is_capped_ && !session_.warned_of_memory.exchange(true)) {
+      log(LogLevel::Warning,
+          "memory is too short for the index of pool '{}' to grow, so new keys evict old ones",
+          session_.attachment->name());
+    }
     if (step.empty()) {
       wait_for_room(window);
       return 0;
@@ -116,6 +122,7 @@ class BatchWriter {
     Room need =
         std::transform_reduce(window.begin(), window.end(), Room{}, std::plus{}, room_wanted);
     prospects_.reset();
+    index_is_capped_ = maker.index_is_capped();
     if (!maker.has_room_for(need)) {
       prospects_ = maker.shortage(need);
       if (prospects_) need = admit(window);
@@ -260,6 +267,7 @@ class BatchWriter {
   Index& index_;
   std::optional<Prospects> prospects_;  // Of the last step, if it was short of room.
   std::optional<Clock::time_point> waiting_since_;
+  bool index_is_capped_ = false;
 };
 
 // Finds the items of a batch that repeat an earlier item's key.

@@ -9,6 +9,7 @@
 #include "base/environment.h"
 #include "npukit/store.h"
 #include "store/replay/block_contents.h"
+#include "support/process.h"
 #include "support/results.h"
 
 namespace npukit::store {
@@ -45,8 +46,7 @@ std::vector<std::byte> bytes_of(const BlockContents& contents, BlockId id) {
 std::vector<std::string> pools_with_capacity(std::uint64_t bytes) {
   std::vector<std::string> names;
   for (const PoolListing& pool : must(list_pools())) {
-    if (pool.name.starts_with("replay-") && pool.capacity_bytes == bytes)
-      names.push_back(pool.name);
+    if (pool.capacity_bytes == bytes) names.push_back(pool.name);
   }
   return names;
 }
@@ -115,26 +115,24 @@ TEST(Replay, ReadsLargeBlocksInSteps) {
 }
 
 TEST(Replay, CountsABlockThatReadsBackWrong) {
-  const auto replace_block = [](std::size_t done) {
+  Store store = must(Store::open({.size = 1237 * 64, .private_pool = true}));
+  const auto replace_block = [&](std::size_t done) {
     if (done != 1) return;
-    Store store = must(Store::open({.pool = pools_with_capacity(1237 * 64).at(0)}));
     must(store.remove("1"));
     must(store.put("1", std::vector<std::byte>(64)));
   };
   const ReplayResult result =
-      must(replay(trace_of({{0, 1, 2}, {0, 1, 2}}),
-                  {.blocks = 1237, .block_size = 64, .progress = replace_block}));
+      must(replay_on(store, trace_of({{0, 1, 2}, {0, 1, 2}}),
+                     {.blocks = 1237, .block_size = 64, .progress = replace_block}));
   EXPECT_EQ(result.corrupt_blocks, 1);
 }
 
-TEST(Replay, UsesAPoolOfItsOwnAndLeavesNothing) {
+TEST(Replay, UsesAPoolOfItsOwnAndLeavesNothingEvenIfKilled) {
   const ScopedVariable keep("NPUKIT_KEEP", "1");
   const ScopedVariable pool("NPUKIT_POOL", "not-for-replay");
-  std::vector<std::string> during;
-  must(replay(trace_of({{0}}), {.blocks = 1231, .block_size = 64, .progress = [&](std::size_t) {
-                                  during = pools_with_capacity(1231 * 64);
-                                }}));
-  EXPECT_EQ(during.size(), 1);
+  test::Child killed(
+      [] { must(replay(trace_of({{0}}), {1231, 64, [](std::size_t) { raise(SIGKILL); }})); });
+  EXPECT_EQ(killed.wait(), test::Child::kKilled);
   EXPECT_THAT(pools_with_capacity(1231 * 64), testing::IsEmpty());
 }
 

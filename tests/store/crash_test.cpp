@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/file.h"
+#include "simulator/client.h"
 #include "store/fixture.h"
 #include "store/pool/crash_point.h"
 #include "store/pool/key.h"
@@ -125,7 +126,7 @@ class Crash : public PoolTest {
     EXPECT_EQ(std::memcmp(pinned->pieces()[0].data, value_for("pinned", kValue).data(), kValue), 0);
     pinned.reset();
     EXPECT_TRUE(nothing_is_lost(store));
-    // Attaching clears away an arena that was not finished.
+    // Attaching settles an arena that was not finished.
     const std::size_t arenas = must(open().stats()).arenas.size();
     EXPECT_EQ(segment_count(), 1 + arenas);
     survivor.reset();
@@ -180,6 +181,25 @@ TEST_F(Crash, ADeadWritersSpaceIsReusedBeforeAnythingIsEvicted) {
   must(put(store, "key", kMiB / 2));
   EXPECT_TRUE(holds(store, "key", kMiB / 2));
   EXPECT_TRUE(holds(store, "old", kMiB / 2));
+}
+
+TEST_F(Crash, SpaceThatADeadWritersDeviceMayStillFillIsQuarantined) {
+  Store store = open({.size = kMiB, .timeout = std::chrono::seconds(60)});
+  kill_at("put: about to copy", 1, [&] {
+    const sim::Client acl("ascend");
+    setenv("NPUKIT_RUNTIME", "ascend", 1);
+    void* memory = nullptr;
+    ASSERT_EQ(acl.call("aclInit", static_cast<const char*>(nullptr)), 0);
+    ASSERT_EQ(acl.call("aclrtSetDevice", 0), 0);
+    ASSERT_EQ(acl.call("aclrtMalloc", &memory, kMiB / 2, 0), 0);
+    const ConstPiece piece{memory, kMiB / 2};
+    must(store.put({"key", {&piece, 1}, Memory::Device}));
+  });
+  EXPECT_EQ(must(store.stats()).free_bytes, kMiB / 2);
+  must(put(store, "key", kValue));
+  EXPECT_TRUE(holds(store, "key", kValue));
+  must(put(store, "needs it all, and so waits", kMiB));
+  EXPECT_TRUE(nothing_is_lost(store));
 }
 
 TEST_F(Crash, ASuccessorInTheSameSlotDoesNotKeepTheLockOrThePinsAlive) {

@@ -79,6 +79,21 @@ TEST_F(Stopped, AWriterWithTheLockStopsOnlyOtherWriters) {
   }
 }
 
+TEST_F(Stopped, AWriterDoesNotKeepAWorkerFromLending) {
+  const StoreOptions options{.pool = pool + "-lent", .lend = kValue};
+  Store first = must(Store::open(options));
+  must(put(first, "old", kValue));
+  Child writer([&] {
+    signal_at(SIGSTOP, "lock: taken");
+    (void)first.remove("absent");
+  });
+  ASSERT_TRUE(writer.wait_until_stopped());
+  Store second = must(Store::open(options));
+  EXPECT_TRUE(holds(second, "old", kValue));
+  EXPECT_EQ(finish(writer), 0);
+  EXPECT_TRUE(succeeded(put(first, "spans both", 2 * kValue)));
+}
+
 TEST_F(Stopped, OfTwoWritersOfAKeyTheFirstToPublishWins) {
   Child slow = stop_at("put: copied", [](Store& own) { must(put(own, "key", 100)); });
   EXPECT_FALSE(must(store.exists("key")));

@@ -10,6 +10,14 @@
 
 namespace npukit::store {
 
+// A live object, as a look-up saw it. False if there was none.
+struct Found {
+  EntryId id = 0;
+  EntryStamp stamp{};
+
+  explicit operator bool() const { return id != 0; }
+};
+
 // Entries are cut from slabs, each of which holds one length of entry for good. So an id always
 // points at an entry, and a look-up may follow a stale one. An id is an offset in 64-byte lines.
 class EntryTable {
@@ -28,22 +36,22 @@ class EntryTable {
 
   Entry& operator[](EntryId id) const { return entries_[id]; }
 
-  // Without the lock: the entry's stamp, if it is live and has this key.
-  [[nodiscard]] std::optional<EntryStamp> match(EntryId id, std::string_view key) const {
+  // Without the lock: the entry, if it is live and has this key.
+  [[nodiscard]] Found match(EntryId id, std::string_view key) const {
     const Entry& entry = entries_[id];
     const EntryStamp stamp = entry.stamp.load(std::memory_order_acquire);
     if (stamp.state() != EntryState::Live ||
         entry.key_length.load(std::memory_order_relaxed) != key.size()) {
-      return std::nullopt;
+      return {};
     }
     const KeyWord* words = key_words(id);
     const std::size_t last = (key.size() - 1) / 8;
     std::uint64_t difference = words[last].load(std::memory_order_relaxed) ^ last_word(key);
+#pragma GCC unroll 4
     for (std::size_t i = 0; i < last; ++i) {
       difference |= words[i].load(std::memory_order_relaxed) ^ word_at(key, 8 * i);
     }
-    if (difference != 0 || !unchanged(id, stamp)) return std::nullopt;
-    return stamp;
+    return {difference == 0 && unchanged(id, stamp) ? id : 0, stamp};
   }
 
   // Whether what was just read from the entry belongs to the object that had this stamp.

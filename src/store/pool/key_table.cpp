@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "store/pool/crash_point.h"
 
@@ -68,7 +69,7 @@ Found KeyTable::find(const Key& key) const {
       for (const auto& cell : bucket->slots) {
         const std::uint64_t slot = cell.load(kAcquire);
         if (!has_tag(slot, key.hash) || slot == 0) continue;
-        if (const auto stamp = entries_.match(id_of(slot), key.text)) return {id_of(slot), *stamp};
+        if (const Found found = entries_.match(id_of(slot), key.text)) return found;
       }
     }
     // A miss counts unless the key may have moved, or the chain led astray, under our feet.
@@ -78,20 +79,37 @@ Found KeyTable::find(const Key& key) const {
 
 void KeyTable::find(std::span<const std::string_view> keys, std::span<Found> found) const {
   std::array<std::uint64_t, kGroupKeys> hashes;
-  std::array<EntryId, kGroupKeys> likely;
+  std::array<const Bucket*, kGroupKeys> homes;
+  std::array<std::uint8_t, kGroupKeys> undecided;
   for (std::size_t start = 0; start < keys.size(); start += kGroupKeys) {
     const auto group = keys.subspan(start, std::min(kGroupKeys, keys.size() - start));
+    const auto results = found.subspan(start, group.size());
+    const std::uint32_t buckets = bucket_count();
     for (std::size_t i = 0; i < group.size(); ++i) {
       hashes[i] = Key::of(group[i]).hash;
-      prefetch(hashes[i]);
+      homes[i] = &buckets_[bucket_for(hashes[i], buckets)];
+      __builtin_prefetch(homes[i]);
     }
+
+    // A key with no slot in a bucket with no overflow is absent, unless a split has moved it.
+    std::size_t count = 0;
     for (std::size_t i = 0; i < group.size(); ++i) {
-      likely[i] = is_valid_key(group[i]) ? likely_entry(home(hashes[i]), hashes[i]) : 0;
-      if (likely[i] != 0) entries_.prefetch(likely[i], group[i].size());
+      results[i] = {likely_entry(*homes[i], hashes[i])};
+      undecided[count] = static_cast<std::uint8_t>(i);
+      count += (results[i].id | homes[i]->overflow.load(kRelaxed)) != 0;
     }
-    for (std::size_t i = 0; i < group.size(); ++i) {
-      const auto stamp = likely[i] != 0 ? entries_.match(likely[i], group[i]) : std::nullopt;
-      found[start + i] = stamp ? Found{likely[i], *stamp} : find({group[i], hashes[i]});
+    std::atomic_thread_fence(kAcquire);
+    if (bucket_count() != buckets) {
+      count = group.size();
+      std::iota(undecided.begin(), undecided.end(), 0);
+    }
+
+    for (const std::size_t i : std::span(undecided).first(count)) {
+      entries_.prefetch(results[i].id, std::min(group[i].size(), kMaxKeyBytes));
+    }
+    for (const std::size_t i : std::span(undecided).first(count)) {
+      if (results[i]) results[i] = entries_.match(results[i].id, group[i]);
+      if (!results[i]) results[i] = find({group[i], hashes[i]});
     }
   }
 }

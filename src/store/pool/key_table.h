@@ -8,14 +8,6 @@
 
 namespace npukit::store {
 
-// A live object, as a look-up saw it. False if there was none.
-struct Found {
-  EntryId id = 0;
-  EntryStamp stamp{};
-
-  explicit operator bool() const { return id != 0; }
-};
-
 // Linear hashing: the table grows one bucket at a time, so its memory follows the number of keys
 // and no insertion pauses to rehash. Every change is a sequence of single stores, after each of
 // which all live entries can be found. So look-ups need no lock and never wait, whether the writer

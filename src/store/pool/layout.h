@@ -20,7 +20,6 @@ static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
 inline constexpr std::uint32_t kFormatVersion = 1;
 inline constexpr std::uint32_t kMaxClients = 1024;
 inline constexpr std::uint32_t kMaxArenas = 256;
-inline constexpr std::uint64_t kDefaultMaxObjects = std::uint64_t{1} << 24;
 inline constexpr std::uint64_t kMostObjects = std::uint64_t{1} << 27;
 
 // A client's slot (low 10 bits) and that slot's generation (next 21, never 0). 0 means nobody.
@@ -127,7 +126,12 @@ struct alignas(kFalseSharingBytes) PinBlock {
   std::array<std::atomic<EntryId>, 60> ids;
 };
 
-enum class ArenaState : std::uint32_t { Unused, Committing, Ready };
+enum class ArenaState : std::uint32_t {
+  Unused,
+  Committing,  // Its lender is backing it with pages.
+  Offered,     // The next writer takes it into use.
+  Ready,
+};
 
 struct ArenaRecord {
   std::atomic<ArenaState> state;
@@ -196,6 +200,7 @@ struct IndexHeader {
   std::atomic<std::uint32_t> ready_arenas;
   std::atomic<std::uint32_t> pin_blocks;
   std::array<std::atomic<std::uint64_t>, 3> promoted_bytes;
+  std::atomic<std::uint32_t> has_offered_arenas;
 
   alignas(kFalseSharingBytes) KeyTableState keys;
 

@@ -12,6 +12,7 @@ namespace npukit::store {
 namespace {
 
 constexpr std::uint64_t kLeastSpreadBytes = 256 * kMiB;
+constexpr std::chrono::milliseconds kAcceptPatience{250};
 
 struct NewArena {
   std::uint32_t number;
@@ -66,8 +67,12 @@ Status finish_arena(Attachment& attachment, const NewArena& arena,
                  ? commit_reserved_pages(arena.segment.memory(), reserved_page_size)
                  : commit_pages(arena.segment.memory()));
   crash_point("lend: committed");
-  NPUKIT_ASSIGN(Writer writer, Writer::lock(attachment, kLifeCycleTimeout));
-  writer.add_arena(arena.number);
+  IndexHeader& header = attachment.index().header;
+  header.arenas[arena.number].state.store(ArenaState::Offered);
+  crash_point("lend: offered");
+  header.has_offered_arenas.store(1);
+  // A stopped writer must not keep a worker from starting: then the next writer accepts the arena.
+  (void)Writer::lock(attachment, kAcceptPatience);
   return {};
 }
 
@@ -97,7 +102,7 @@ constexpr auto kAlreadyLocked = [](auto action) { return action(); };
 
 bool adopt(Attachment& attachment, std::uint64_t bytes, std::optional<int> numa_node) {
   return std::ranges::any_of(attachment.index().header.arenas, [&](ArenaRecord& arena) {
-    if (arena.state.load() != ArenaState::Ready || arena.size != bytes) return false;
+    if (arena.state.load() < ArenaState::Offered || arena.size != bytes) return false;
     ClientId lender = arena.lender.load();
     return numa_node.value_or(arena.numa_node) == arena.numa_node && !attachment.is_alive(lender) &&
            arena.lender.compare_exchange_strong(lender, attachment.client());
@@ -134,10 +139,11 @@ Status add_default_memory(Attachment& attachment, int numa_node) {
                    kAlreadyLocked);
 }
 
-void remove_unfinished_arenas(Attachment& attachment) {
+void settle_unfinished_arenas(Attachment& attachment) {
   auto& arenas = attachment.index().header.arenas;
   for (std::uint32_t number = 0; number < kMaxArenas; ++number) {
     ArenaRecord& arena = arenas[number];
+    if (arena.state.load() == ArenaState::Offered) attachment.index().header.has_offered_arenas = 1;
     // Look again after the probe: the lender may have finished just before it went.
     if (arena.state.load() != ArenaState::Committing || attachment.is_alive(arena.lender.load()) ||
         arena.state.load() != ArenaState::Committing) {

@@ -16,8 +16,8 @@ inline constexpr std::uint64_t kMostPoolBytes = std::uint64_t{1} << 46;
 Status add_fixed_memory(Attachment& attachment, std::uint64_t bytes);
 // Adds a modest arena, if the pool has none and none is on its way.
 Status add_default_memory(Attachment& attachment, int numa_node);
-// Frees the arenas whose lenders died before they were ready.
-void remove_unfinished_arenas(Attachment& attachment);
+// Deals with arenas whose lenders died midway: frees them, or offers them if they were committed.
+void settle_unfinished_arenas(Attachment& attachment);
 
 // Adopts an arena of this size whose lender has gone, or else adds one. Without a node, any node's
 // arena is adopted. The pages are committed with the file unlocked, so workers start side by side.

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <span>
 
-#include "store/pool/key_table.h"
+#include "store/pool/entry_table.h"
 
 namespace npukit::store {
 

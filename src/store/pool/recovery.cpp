@@ -60,6 +60,7 @@ void Writer::recover() {
   header.ready_arenas.store(std::ranges::count_if(header.arenas, [](const ArenaRecord& arena) {
     return arena.state.load() == ArenaState::Ready;
   }));
+  header.has_offered_arenas.store(1);
   const Census census = take_census(*this);
   index().keys.repair();
   crash_point("recovery: keys repaired");

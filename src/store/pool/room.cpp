@@ -15,7 +15,8 @@ constexpr std::uint64_t kMostSecondChances = 65536;
 std::uint64_t object_limit(Index& index) {
   Gauge& allowance = index.header.ledger.index_allowance;
   const std::uint64_t bytes = index.table_bytes();
-  if (bytes > allowance.get()) {
+  // The first stretch is covered by the margin that committing the pool left.
+  if (bytes > std::max(allowance.get(), kIndexGrowthBytes)) {
     if (!topology::require_memory(kIndexGrowthBytes)) {
       return std::max<std::uint64_t>(index.entries.in_use(), 1);
     }

@@ -33,6 +33,8 @@ class RoomMaker {
   explicit RoomMaker(Writer& writer);
 
   [[nodiscard]] Room free() const;
+  // Whether the index may not grow, for lack of memory.
+  [[nodiscard]] bool index_is_capped() const { return object_limit_ < index_.header.max_objects; }
   // Whether `need` fits with no eviction, once the dead are cleared away.
   [[nodiscard]] bool has_room_for(Room need);
   // Nothing if eviction is sure to make room for `need`.

@@ -46,6 +46,7 @@ Result<Writer> Writer::lock(Attachment& attachment, std::chrono::milliseconds ti
   Writer writer(attachment);
   crash_point("lock: taken");
   if (writer.index().header.needs_recovery.load(kRelaxed) != 0) writer.recover();
+  if (writer.index().header.has_offered_arenas.load(kRelaxed) != 0) writer.accept_offered_arenas();
   return writer;
 }
 
@@ -188,11 +189,16 @@ void Writer::report_reads_to_policy() {
   });
 }
 
-void Writer::add_arena(std::uint32_t arena) {
-  index().header.arenas[arena].state.store(ArenaState::Ready);
-  crash_point("lend: ready");
-  index().header.ready_arenas.fetch_add(1);
-  index().extents.add_arena(arena);
+void Writer::accept_offered_arenas() {
+  IndexHeader& header = index().header;
+  header.has_offered_arenas.store(0);
+  for (std::uint32_t arena = 0; arena < kMaxArenas; ++arena) {
+    if (header.arenas[arena].state.load() != ArenaState::Offered) continue;
+    header.arenas[arena].state.store(ArenaState::Ready);
+    crash_point("lend: ready");
+    header.ready_arenas.fetch_add(1);
+    index().extents.add_arena(arena);
+  }
 }
 
 void Writer::link(EntryId& head, EntryId id) {

@@ -20,7 +20,8 @@ inline constexpr std::chrono::seconds kQuarantine{2};
 //              '-> Abandoned -> Quarantined -> Free
 class Writer {
  public:
-  // Repairs the index first if the last holder died, or left by an exception.
+  // Repairs the index first if the last holder died, or left by an exception, and then takes
+  // offered arenas into use.
   static Result<Writer> lock(Attachment& attachment, std::chrono::milliseconds timeout);
 
   [[nodiscard]] Index& index() const { return attachment_->index(); }
@@ -46,9 +47,6 @@ class Writer {
   void sweep_if_due();
   void report_reads_to_policy();
 
-  // Committing to Ready.
-  void add_arena(std::uint32_t arena);
-
   [[nodiscard]] std::vector<std::string> check() const;
 
  private:
@@ -59,6 +57,7 @@ class Writer {
 
   explicit Writer(Attachment& attachment);
   void recover();
+  void accept_offered_arenas();
   void link(EntryId& head, EntryId id);
   void unlink(EntryId& head, EntryId id);
   void free(EntryId id);

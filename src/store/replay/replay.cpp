@@ -5,11 +5,9 @@
 #include <charconv>
 #include <chrono>
 #include <limits>
-#include <random>
 #include <unordered_set>
 
 #include "base/errors.h"
-#include "base/log.h"
 #include "base/size.h"
 #include "npukit/store.h"
 #include "store/replay/block_contents.h"
@@ -18,32 +16,8 @@
 namespace npukit::store {
 namespace {
 
-// What a pool can hold unless it is told otherwise.
-constexpr std::uint64_t kDefaultMaxObjects = std::uint64_t{16} << 20;
 // A longer prefix is read in several batches.
 constexpr std::uint64_t kReadBufferBytes = 2 * kMiB;
-
-// Names a pool, and destroys it even if NPUKIT_KEEP made it a kept one.
-class PrivatePool {
- public:
-  PrivatePool() {
-    std::random_device random;
-    name_ = fmt::format("replay-{:08x}{:08x}", random(), random());
-  }
-  PrivatePool(const PrivatePool&) = delete;
-  PrivatePool& operator=(const PrivatePool&) = delete;
-  ~PrivatePool() {
-    const Status destroyed = destroy_pool(name_, true);
-    if (!destroyed && destroyed.error().code != ErrorCode::NotFound) {
-      log(LogLevel::Warning, "{}", destroyed.error().message);
-    }
-  }
-
-  [[nodiscard]] const std::string& name() const { return name_; }
-
- private:
-  std::string name_;
-};
 
 // Serves one request at a time, and knows nothing of the next.
 class Engine {
@@ -171,12 +145,14 @@ Result<std::uint64_t> pool_bytes(const ReplayOptions& options) {
 
 Result<ReplayResult> replay(const Trace& trace, const ReplayOptions& options) {
   NPUKIT_ASSIGN(const std::uint64_t size, pool_bytes(options));
-  const PrivatePool pool;
   const std::uint64_t max_objects = options.blocks > kDefaultMaxObjects ? options.blocks : 0;
   NPUKIT_ASSIGN(Store store,
-                Store::open({.pool = pool.name(), .size = size, .max_objects = max_objects}));
-  Engine engine(store, options);
+                Store::open({.size = size, .private_pool = true, .max_objects = max_objects}));
+  return replay_on(store, trace, options);
+}
 
+Result<ReplayResult> replay_on(Store& store, const Trace& trace, const ReplayOptions& options) {
+  Engine engine(store, options);
   ReplayResult result{.requests = trace.size(), .blocks = trace.references()};
   const auto start = std::chrono::steady_clock::now();
   for (std::size_t i = 0; i < trace.size(); ++i) {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "npukit/error.h"
+#include "npukit/store.h"
 #include "store/replay/trace.h"
 
 namespace npukit::store {
@@ -25,8 +25,10 @@ struct ReplayResult {
   double seconds = 0;                // For the requests: not for making the pool, or for LRU.
 };
 
-// The pool has a name of its own, whatever the environment says, and is gone when this returns.
+// The pool is private, whatever the environment says, and goes however the process ends.
 // Besides the pool it needs a few MiB, or one block if that is more.
 Result<ReplayResult> replay(const Trace& trace, const ReplayOptions& options);
+// The same on the caller's pool, which is empty and has the room that the options state.
+Result<ReplayResult> replay_on(Store& store, const Trace& trace, const ReplayOptions& options);
 
 }  // namespace npukit::store
