@@ -5,6 +5,7 @@
 #include <cctype>
 #include <cmath>
 #include <optional>
+#include <ranges>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -41,8 +42,8 @@ Result<std::uint64_t> parse_size(std::string_view text) {
   const std::string_view whole = number.substr(0, number.find('.'));
   const std::string_view fraction = number.substr(std::min(whole.size() + 1, number.size()));
   std::uint64_t fraction_bytes = 0;
-  for (auto digit = fraction.rbegin(); digit != fraction.rend(); ++digit) {
-    fraction_bytes = (fraction_bytes + static_cast<std::uint64_t>(*digit - '0') * *unit) / 10;
+  for (const char digit : fraction | std::views::reverse) {
+    fraction_bytes = (fraction_bytes + static_cast<std::uint64_t>(digit - '0') * *unit) / 10;
   }
   const auto units = whole.empty() ? 0 : parse_integer<std::uint64_t>(whole);
   if (!units || *units >= (std::uint64_t{1} << 63) / *unit) {

@@ -66,7 +66,7 @@ class Plan {
           offset = 0;
         }
         // A Transfer serves both directions; a put only reads through this pointer.
-        auto* user = static_cast<std::byte*>(const_cast<void*>(piece->data)) + offset;
+        auto* user = const_cast<std::byte*>(static_cast<const std::byte*>(piece->data)) + offset;
         const std::size_t size = std::min(run.size(), piece->size - offset);
         if (transfers.size() > first && transfers.back().user + transfers.back().size == user) {
           transfers.back().size += size;

@@ -113,7 +113,7 @@ TEST(Policy, OffersEveryOtherEntryBeforeAPostponedOne) {
 }
 
 TEST(Policy, KeepsItsInvariantsUnderRandomCallsAndSizes) {
-  std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed): repeatable.
+  std::mt19937 random(7);
   ModelPool pool({.room = 200});
   for (int step = 0; step < 30'000; ++step) {
     Keys keys(1 + random() % 4);

@@ -52,7 +52,7 @@ TEST(Recovery, KeepsWhatWasLearnt) {
 }
 
 TEST(Recovery, RebuildsFromScribbledState) {
-  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed): repeatable.
+  std::mt19937 random(3);
   Workload workload;
   workload.documents(100).chat(50, 5, 4);
   ModelPool pool({.room = 100, .max_objects = 800});

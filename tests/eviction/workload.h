@@ -34,7 +34,7 @@ class Workload {
   // Zipf's law, roughly.
   std::size_t popular_below(std::size_t limit);
 
-  std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed): repeatable.
+  std::mt19937 random_{1};
   Key next_key_ = 0;
   store::Trace trace_;
 };

@@ -16,6 +16,7 @@ class Space : public PoolTest {
   std::uint64_t evictions() { return must(store.stats()).evictions; }
   std::vector<View> pin(std::size_t count, std::size_t stride = 1) {
     std::vector<View> views;
+    views.reserve(count);
     for (std::size_t i = 0; i < count; ++i) views.push_back(must(store.view(old_keys[i * stride])));
     return views;
   }

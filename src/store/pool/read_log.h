@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <ranges>
 #include <span>
 
 #include "store/pool/entry_table.h"
@@ -24,10 +25,10 @@ class ReadLog {
   // of a prefix counts as more recent than its tail.
   void append(std::span<const Found> reads) const {
     std::uint64_t at = header_->reads_logged.fetch_add(reads.size(), std::memory_order_relaxed);
-    for (auto read = reads.rbegin(); read != reads.rend(); ++read) {
-      std::atomic<bool>& unseen = entries_[read->id].unseen_read;
+    for (const Found& read : reads | std::views::reverse) {
+      std::atomic<bool>& unseen = entries_[read.id].unseen_read;
       if (!unseen.load(std::memory_order_relaxed)) unseen.store(true, std::memory_order_relaxed);
-      notes_[at++ % kNotes].store(note_for(read->id, read->stamp), std::memory_order_release);
+      notes_[at++ % kNotes].store(note_for(read.id, read.stamp), std::memory_order_release);
     }
   }
 
