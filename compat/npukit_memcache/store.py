@@ -1,6 +1,7 @@
 """DistributedObjectStore. Its data calls are native; starting and ending a client is here."""
 
 import logging
+import operator
 import os
 import threading
 from collections.abc import Sequence
@@ -38,8 +39,16 @@ class _Client:
         self._lock = threading.Lock()
         self._has_lent = False
 
+    def _forget_destroyed_pool(self) -> None:
+        try:
+            if self.store is not None:
+                self.store.exists("")
+        except npukit.ClosedError:
+            self.store, self._has_lent = None, False
+
     def open(self, device: int, lend: bool) -> None:
         with self._lock:
+            self._forget_destroyed_pool()
             if self.store is not None and (self._has_lent or not lend):
                 return
             path = os.environ.get("MMC_LOCAL_CONFIG_PATH")
@@ -76,7 +85,7 @@ class DistributedObjectStore(MemcacheCalls):
     def init(self, device_id: int, init_bm: bool = True) -> int:
         """Joins the pool. With `init_bm`, it lends the memory that the configuration names."""
         try:
-            if device_id not in _DEVICE_IDS:
+            if operator.index(device_id) not in _DEVICE_IDS:
                 raise npukit.InvalidArgumentError(f"device_id is {device_id}, not 0 to 383")
             _client.open(int(device_id), bool(init_bm))
         except npukit.Error as error:

@@ -22,8 +22,9 @@ inline constexpr std::size_t kMaxKeyBytes = 256;
 // Where a caller's pieces are.
 enum class Memory {
   Host,
-  Device,  // An accelerator's memory. On a machine with no accelerator, the same as Host.
-  Auto,    // Ask the accelerator's runtime about the first piece.
+  Device,   // An accelerator's memory. On a machine with no accelerator, the same as Host.
+  Auto,     // Ask the accelerator's runtime about the first piece.
+  Checked,  // Ask about every piece, and fail unless they are all in one place.
 };
 
 struct ConstPiece {
@@ -73,7 +74,7 @@ struct StoreOptions {
 };
 
 // A stored value, read in place. It stays valid and unchanged for as long as the View lives, even
-// if its key is removed or its Store closed. It is not valid in a forked child.
+// if its key is removed or its Store closed. A forked child does not have its memory.
 class View {
  public:
   // The value, in order. Usually one piece; more if the pool stored it in several extents.

@@ -4,6 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 add_custom_target(npukit_python ALL)
+# nanobind's own sources are compiled here too, and they shadow names.
+add_compile_options(-Wno-shadow)
 
 # npukit_extension(NAME SOURCES ... LIBRARIES ...) declares the module npukit._NAME.
 function(npukit_extension name)

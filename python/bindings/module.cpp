@@ -8,6 +8,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   Py_AtExit(StoreHandle::close_all);
   module.attr("__version__") = NPUKIT_VERSION;
+  module.def("close_all_stores", StoreHandle::close_all);
   bind_pool(module);
   bind_view(module);
   bind_store(module);

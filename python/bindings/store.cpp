@@ -98,7 +98,8 @@ void bind_lifetime(nb::class_<StoreHandle>& type) {
   type.def("__init__", open, "pool"_a = nb::none(), nb::kw_only(), "size"_a = nb::none(),
            "lend"_a = nb::none(), "keep"_a = false, "create"_a = true, "device"_a = nb::none(),
            "max_objects"_a = 0, "timeout"_a = 5.0)
-      .def("close", &StoreHandle::close, "Detaches. Calls under way in other threads finish first.")
+      .def("close", &StoreHandle::close,
+           "Detaches, as soon as views and other threads' calls have ended.")
       .def("__enter__", [](nb::object self) { return self; })
       .def("__exit__", [](StoreHandle& self, const nb::args&) { self.close(); })
       .def_prop_ro("closed", [](const StoreHandle& self) { return !self.is_open(); })

@@ -1,5 +1,7 @@
 #include "store_handle.h"
 
+#include <pthread.h>
+
 #include <set>
 
 #include "base/errors.h"
@@ -10,6 +12,12 @@ namespace {
 
 // Copying this much takes a few microseconds; getting the GIL back can take five milliseconds.
 constexpr std::uint64_t kMostBytesWithGil = 32 * kKiB;
+
+unsigned forks() {
+  static unsigned count = 0;
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++count; });
+  return count;
+}
 
 std::set<StoreHandle*>& handles() {
   static std::set<StoreHandle*> all;
@@ -33,7 +41,8 @@ bool was_replaced(const Status& status) {
 
 }  // namespace
 
-StoreHandle::StoreHandle(std::shared_ptr<Store> store) : store_(std::move(store)) {
+StoreHandle::StoreHandle(std::shared_ptr<Store> store)
+    : store_(std::move(store)), forks_seen_(forks()) {
   handles().insert(this);
 }
 
@@ -51,9 +60,17 @@ void StoreHandle::close() {
   });
 }
 
-Store& StoreHandle::quick() const {
+const std::shared_ptr<Store>& StoreHandle::open_store() const {
   if (!store_) raise(make_exception({ErrorCode::Closed, "the store is closed"}));
-  return *store_;
+  return store_;
+}
+
+Store& StoreHandle::quick() const {
+  // A forked child's first call joins the pool, and that can wait.
+  if (forks_seen_ != forks() && call([](Store& store) { return store.exists({}); })) {
+    forks_seen_ = forks();
+  }
+  return *open_store();
 }
 
 Result<nb::bytes> StoreHandle::get_bytes(std::string_view key) const {

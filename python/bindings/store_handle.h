@@ -29,8 +29,7 @@ class StoreHandle {
   // Runs action(store) without the GIL. Raises if closed.
   template <typename Action>
   auto call(Action action) const {
-    (void)quick();
-    std::shared_ptr<Store> store = store_;
+    std::shared_ptr<Store> store = open_store();
     return without_gil([&] {
       const std::shared_ptr<Store> held = std::move(store);
       return action(*held);
@@ -43,7 +42,10 @@ class StoreHandle {
       std::span<const std::string_view> keys) const;
 
  private:
+  [[nodiscard]] const std::shared_ptr<Store>& open_store() const;
+
   std::shared_ptr<Store> store_;
+  mutable unsigned forks_seen_;
 };
 
 }  // namespace npukit::python

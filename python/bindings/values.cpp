@@ -74,10 +74,7 @@ void Values<Item>::add(nb::handle value) {
   std::optional<Memory> memory;
   for (const nb::handle part : snapshot(value, "a value")) {
     const Memory place = add_part(part);
-    if (memory.value_or(Memory::Auto) == Memory::Auto) memory = place;
-    if (place != Memory::Auto && place != memory) {
-      reject("the pieces of one value must be all in host memory or all on one device");
-    }
+    memory = memory.value_or(place) == place ? place : Memory::Checked;
   }
   end_value(memory.value_or(Memory::Host));
 }

@@ -6,6 +6,7 @@
 b'value'
 """
 
+from npukit import _workers
 from npukit._core import (
     Store,
     View,
@@ -61,3 +62,5 @@ __all__ = [
     "list_pools",
     "parse_size",
 ]
+
+_workers.install()

@@ -46,6 +46,10 @@ Result<AttachOptions> attach_options(const StoreOptions& options, AttachOptions:
 
 }  // namespace
 
+bool asks_to_keep(const StoreOptions& options) {
+  return options.keep || environment_flag("NPUKIT_KEEP");
+}
+
 Result<std::shared_ptr<Session>> Session::open(const StoreOptions& options,
                                                AttachOptions::Mode mode) {
   NPUKIT_ASSIGN(const AttachOptions wanted, attach_options(options, mode));
@@ -68,7 +72,7 @@ Result<std::shared_ptr<Session>> Session::open(const StoreOptions& options,
   NPUKIT_TRY(session->arenas.current());
   if (options.private_pool) {
     attachment.hide();
-  } else if (options.keep || environment_flag("NPUKIT_KEEP")) {
+  } else if (asks_to_keep(options)) {
     // Last, so that a pool whose start failed is not left behind.
     NPUKIT_TRY(attachment.keep());
   }
@@ -84,11 +88,6 @@ Session::Session(std::unique_ptr<Attachment> attached, const StoreOptions& optio
       arenas(*attachment),
       held_pins(index.pins, attachment->client()),
       device_copier(host_copier) {}
-
-Status Session::usable() const {
-  if (index.header.destroyed.load(std::memory_order_relaxed) == 0) return {};
-  return fail(ErrorCode::Closed, "pool '{}' has been destroyed", attachment->name());
-}
 
 Status Session::lend(std::optional<std::uint64_t> bytes, std::optional<int> device) {
   NPUKIT_TRY(check_size(bytes.value_or(0)));

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "base/errors.h"
 #include "npukit/store.h"
 #include "store/copy/device_copier.h"
 #include "store/copy/host_copier.h"
@@ -14,6 +15,8 @@ namespace npukit::store {
 // The most keys that one step of a batch pins, or reserves under one hold of the lock.
 inline constexpr std::size_t kStepKeys = 4096;
 
+bool asks_to_keep(const StoreOptions& options);
+
 // A forked child must neither use nor destroy its parent's Session, whose threads and locks it does
 // not have. The shared_ptr from open() sees to the second.
 class Session {
@@ -23,18 +26,24 @@ class Session {
   Session(std::unique_ptr<Attachment> attached, const StoreOptions& options);
 
   [[nodiscard]] bool inherited() const { return fork_count_ != fork_count(); }
-  // Closed if the pool has been destroyed.
-  [[nodiscard]] Status usable() const;
   Status lend(std::optional<std::uint64_t> bytes, std::optional<int> device);
 
   // The device that holds an item's pieces, or nothing for host memory.
   template <typename Item>
   Result<std::optional<int>> locate(const Item& item) {
     if (item.memory == Memory::Host) return std::nullopt;
+    std::optional<std::optional<int>> place;
     for (const auto& piece : item.pieces) {
-      if (piece.size != 0) return device_copier.locate(piece.data, item.memory);
+      if (piece.size == 0) continue;
+      if (item.memory != Memory::Checked) return device_copier.locate(piece.data, item.memory);
+      NPUKIT_ASSIGN(const auto device, device_copier.locate(piece.data, Memory::Auto));
+      if (place.value_or(device) != device) {
+        return fail(ErrorCode::InvalidArgument,
+                    "the pieces of one value must be all in host memory or all on one device");
+      }
+      place.emplace(device);
     }
-    return std::nullopt;
+    return place.value_or(std::nullopt);
   }
 
   const std::unique_ptr<Attachment> attachment;

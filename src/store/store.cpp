@@ -56,7 +56,7 @@ class Store::Client {
     if (fork_count_.load(std::memory_order_acquire) != store::fork_count()) [[unlikely]] {
       NPUKIT_TRY(reattach());
     }
-    NPUKIT_TRY(session_->usable());
+    NPUKIT_TRY(session_->attachment->usable());
     return session_.get();
   }
 
@@ -74,11 +74,14 @@ class Store::Client {
   Status reattach() {
     const std::scoped_lock lock(reattach_mutex());
     if (!session_->inherited()) return {};
-    // The parent has lent already. But if it has left and taken the pool with it, start again.
     StoreOptions joining = options_;
-    joining.lend = 0;
+    joining.lend = 0;  // The parent has lent already.
     auto fresh = Session::open(joining, Mode::Join);
-    if (!fresh && fresh.error().code == ErrorCode::NotFound && options_.create) {
+    if (!fresh && fresh.error().code == ErrorCode::NotFound) {
+      // The parent may have left and taken the pool with it. But a kept pool goes only on purpose.
+      if (!options_.create || store::asks_to_keep(options_)) {
+        return store::pool_destroyed(options_.pool);
+      }
       fresh = Session::open(options_, Mode::JoinOrCreate);
     }
     NPUKIT_ASSIGN(session_, std::move(fresh));

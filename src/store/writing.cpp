@@ -7,14 +7,13 @@
 
 #include "base/log.h"
 #include "store/plan.h"
+#include "store/pool/clock.h"
 #include "store/pool/crash_point.h"
 #include "store/pool/lending.h"
 #include "store/pool/room.h"
 
 namespace npukit::store {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 // Reads end by themselves, soon. One that takes longer than this is treated like a view.
 constexpr std::chrono::milliseconds kReaderPatience{500};
@@ -67,7 +66,14 @@ class BatchWriter {
  private:
   // Deals with some puts at the window's end, and says how many. It may be none, after a pause.
   Result<std::size_t> write_step(std::span<Put> window) {
-    if (!look_up(window)) return window.size();
+    if (!look_up(window)) {
+      // Making the keys recent is not worth a wait.
+      if (auto writer = Writer::lock(*session_.attachment, {})) {
+        writer->report_reads_to_policy();
+        refresh_present(*writer, window);
+      }
+      return window.size();
+    }
     const Abandoner abandoner{index_, window};
     NPUKIT_ASSIGN(const auto step, reserve(window));
     if (index_is_capped_ && !session_.warned_of_memory.exchange(true)) {
@@ -79,7 +85,7 @@ class BatchWriter {
       wait_for_room(window);
       return 0;
     }
-    waiting_since_.reset();
+    waiting_since_ns_ = 0;
     NPUKIT_TRY(copy(step));
     NPUKIT_TRY(publish(step));
     index_.promote_growth();
@@ -123,6 +129,8 @@ class BatchWriter {
         std::transform_reduce(window.begin(), window.end(), Room{}, std::plus{}, room_wanted);
     prospects_.reset();
     index_is_capped_ = maker.index_is_capped();
+    standing_back_ = maker.must_stand_back(waiting_since_ns_);
+    if (standing_back_) return window.last(0);
     if (!maker.has_room_for(need)) {
       prospects_ = maker.shortage(need);
       if (prospects_) need = admit(window);
@@ -139,6 +147,9 @@ class BatchWriter {
       }
       ++count;
     }
+    const bool waits_for_writers =
+        count == 0 && prospects_ && prospects_->after_writers.holds(room_wanted(window.back()));
+    maker.set_waiting(waits_for_writers ? waiting_since_ns_ : 0);
     return window.last(count);
   }
 
@@ -158,7 +169,8 @@ class BatchWriter {
     const std::string& pool = session_.attachment->name();
     const std::uint64_t capacity = index_.capacity();
     if (capacity == 0) {
-      return fail(ErrorCode::NoSpace, "pool '{}' has no memory: no client has lent it any", pool)
+      return fail(ErrorCode::NoSpace, "pool '{}' has no memory: no client has lent it any yet",
+                  pool)
           .value();
     }
     if (put.size > capacity) {
@@ -175,9 +187,8 @@ class BatchWriter {
 
   // The last put needs room that other clients are using just now.
   void wait_for_room(std::span<Put> window) {
-    const auto now = Clock::now();
-    if (!waiting_since_) waiting_since_ = now;
-    const auto waited = now - *waiting_since_;
+    if (waiting_since_ns_ == 0) waiting_since_ns_ = now_ns();
+    const std::chrono::nanoseconds waited(now_ns() - waiting_since_ns_);
     const bool readers_overdue =
         prospects_ && waited >= std::min(kReaderPatience, session_.timeout);
     const auto gave_up = [&](Put& put) {
@@ -192,8 +203,8 @@ class BatchWriter {
       }
       return put.stage == Put::Stage::Ended;
     };
-    if (!gave_up(window.back())) {
-      std::this_thread::sleep_for(std::clamp<Clock::duration>(
+    if (standing_back_ || !gave_up(window.back())) {
+      std::this_thread::sleep_for(std::clamp<std::chrono::nanoseconds>(
           waited / 4, std::chrono::microseconds{20}, std::chrono::milliseconds{1}));
       return;
     }
@@ -252,7 +263,7 @@ class BatchWriter {
     return {};
   }
 
-  // So that a batch does not evict its own keys.
+  // Makes the keys that are there already recent, so that a batch does not evict its own.
   void refresh_present(const Writer& writer, std::span<const Put> puts) {
     std::vector<Policy::Put> present;
     for (const Put& put : puts) {
@@ -266,7 +277,8 @@ class BatchWriter {
   Session& session_;
   Index& index_;
   std::optional<Prospects> prospects_;  // Of the last step, if it was short of room.
-  std::optional<Clock::time_point> waiting_since_;
+  std::uint64_t waiting_since_ns_ = 0;
+  bool standing_back_ = false;
   bool index_is_capped_ = false;
 };
 

@@ -71,6 +71,9 @@ def blocks_round_trip():
     assert client.batch_get_into_layers(["c", "d"], targets, [[5], [12]], 9) == [0, 0]
     assert (host == values.ravel()[np.r_[0:2, 9:12, 20:23, 40:44, 60:65]]).all()
 
+    with npukit.Store() as store, pytest.raises(npukit.InvalidArgumentError, match="all in host"):
+        store.put("mixed", [b"header", (tensor.address, 8)])
+
     device = ctypes.c_int()
     assert acl.aclrtGetDevice(ctypes.byref(device)) == 0 and device.value == 1
     client.close()

@@ -184,6 +184,13 @@ def test_edge_cases_give_memcaches_codes_and_change_nothing(client, store, call,
     assert list(SOURCE) == list(range(8))
 
 
+def test_init_starts_afresh_after_the_pool_was_destroyed(client):
+    npukit.destroy_pool(force=True)
+    assert client.put("key", b"value") == -1
+    npukit.create_pool(size="1M")
+    assert client.init(0) == client.put("key", b"value") == 0
+
+
 def test_calls_before_init():
     client = DistributedObjectStore()
     assert client.put("a", b"x") == client.is_exist("a") == client.remove_all() == -3019

@@ -173,6 +173,27 @@ time.sleep(0.05)
     assert pool not in [listed.name for listed in npukit.list_pools()]
 
 
+@pytest.mark.parametrize("in_a_thread", [False, True])
+def test_a_pool_goes_with_a_forked_worker_that_never_closed_it(pool, python, in_a_thread):
+    program = f"""
+import multiprocessing, npukit, threading
+def finish():
+    if {in_a_thread}:
+        threading.main_thread().join()
+    store.put("key", b"value")
+    print("stored", flush=True)
+def work():
+    global store
+    store = npukit.Store(size="1M")
+    threading.Thread(target=finish).start() if {in_a_thread} else finish()
+worker = multiprocessing.get_context("fork").Process(target=work)
+worker.start()
+worker.join()
+"""
+    assert python(program).stdout == "stored\n"
+    assert pool not in [listed.name for listed in npukit.list_pools()]
+
+
 def test_a_store_may_be_closed_under_other_threads(store):
     store.put("key", bytes(2 << 20))
     started, outcomes = threading.Barrier(4), []

@@ -1,5 +1,6 @@
 #include <atomic>
 
+#include "base/file.h"
 #include "store/fixture.h"
 
 namespace npukit::test {
@@ -111,6 +112,21 @@ TEST_F(Lifetime, AForkedChildIsAClientOfItsOwn) {
   const PoolStats stats = must(store->stats());
   EXPECT_EQ(std::tuple(stats.clients, stats.pinned_objects, stats.capacity_bytes),
             std::tuple(1U, 1U, 4 * kMiB));
+}
+
+TEST_F(Lifetime, AChildNeitherHoldsNorRevivesADestroyedPool) {
+  std::optional store = open({.size = kMiB, .keep = true});
+  Child child([&] {
+    raise(SIGSTOP);
+    EXPECT_EQ(must(read_file("/proc/self/maps")).find("/SYSV"), std::string::npos);
+    EXPECT_TRUE(failed_with(store->exists("key"), ErrorCode::Closed, "destroyed"));
+  });
+  ASSERT_TRUE(child.wait_until_stopped());
+  store.reset();
+  must(destroy_pool(pool));
+  child.resume();
+  EXPECT_EQ(child.wait(), 0);
+  EXPECT_TRUE(left_nothing());
 }
 
 TEST_F(Lifetime, AnIdleChildDoesNotKeepItsDeadParentAlive) {

@@ -42,6 +42,12 @@ TEST_F(Space, AReadProtectsAKeyAndALookUpDoesNot) {
   EXPECT_FALSE(must(store.exists("old1")));
 }
 
+TEST_F(Space, PuttingAStoredKeyMakesItRecent) {
+  must(put(store, "old0", kBlock));
+  must(put(store, "new", kBlock));
+  EXPECT_EQ(count_stored(store, {"old0", "new"}), 2);
+}
+
 TEST_F(Space, AReadCountsEvenIfTheReadLogOverflowed) {
   EXPECT_TRUE(holds(store, "old0", kBlock));
   for (int i = 0; i < 40000; ++i) must(store.view("old50"));

@@ -1,4 +1,5 @@
 #include "store/fixture.h"
+#include "store/pool/attachment.h"
 
 namespace npukit::test {
 namespace {
@@ -108,6 +109,34 @@ TEST_F(Stopped, APutThatNeedsAStoppedWritersSpaceSaysSoAndEvictsNothing) {
   EXPECT_TRUE(failed_with(put(store, "b", 6 * kValue), ErrorCode::Timeout, "another writer"));
   EXPECT_EQ(count_stored(store, old_keys), 5);
   EXPECT_EQ(finish(slow), 0);
+}
+
+TEST_F(Stopped, APutThatWaitsForAStoppedWriterDoesNotBlockOthersForGood) {
+  Child slow = stop_at("put: about to copy", [](Store& own) { must(put(own, "a", 5 * kValue)); });
+  const auto attachment = must(store::Attachment::open({.name = pool}));
+  must(attachment->admit_others());
+  const store::Ledger& ledger = attachment->index().header.ledger;
+  Child large([&] {
+    Store own = open({.lend = 0, .timeout = std::chrono::seconds(60)});
+    must(put(own, "large", 10 * kValue));
+  });
+  ASSERT_TRUE(eventually([&] { return ledger.waiter_since_ns.get() != 0; }));
+  // While the writer that it waits for stays stopped, its precedence runs out.
+  Store patient = open({.lend = 0, .timeout = std::chrono::seconds(60)});
+  EXPECT_TRUE(succeeded(put(patient, "small", 1)));
+  EXPECT_EQ(finish(slow), 0);
+  EXPECT_EQ(large.wait(), 0);
+  EXPECT_TRUE(holds(store, "large", 10 * kValue));
+}
+
+TEST_F(Stopped, AJoinerDoesNotBringADeadWriterBackToLife) {
+  stop_at("lock: taken", [](Store& own) { (void)own.remove("old0"); }).kill();
+  Child joiner([&] {
+    signal_at(SIGSTOP, "attach: slot claimed");
+    (void)open();
+  });
+  ASSERT_TRUE(joiner.wait_until_stopped());
+  EXPECT_TRUE(succeeded(put(store, "key", 1)));
 }
 
 TEST_F(Stopped, APutThatCannotPublishLosesNoSpace) {

@@ -64,6 +64,19 @@ TEST_F(Concurrent, BurstsOfLargePutsIntoAFullPoolAllSucceed) {
   EXPECT_TRUE(nothing_is_lost(store));
 }
 
+TEST_F(Concurrent, APutOfTheWholePoolIsNotStarvedBySmallOnes) {
+  Store store = open({.size = 2 * kMiB, .timeout = kPatient});
+  const Bytes bytes(2 * kMiB);
+  std::atomic<bool> done = false;
+  on_threads(8, [&](int thread) {
+    for (int round = 0; thread == 0 ? round < 5 : !done; ++round) {
+      const auto value = std::span(bytes).first(thread == 0 ? 2 * kMiB : 200 * kKiB);
+      EXPECT_TRUE(succeeded(store.put(std::to_string(8 * round + thread), value)));
+    }
+    done = true;
+  });
+}
+
 TEST_F(Concurrent, RacingPutsOfOneKeyAgreeOnOneValue) {
   Store store = open({.size = 8 * kMiB, .timeout = kPatient});
   const Names keys = names("key", 300);

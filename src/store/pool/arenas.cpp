@@ -36,6 +36,7 @@ Result<std::span<const MappedArena>> ArenaMappings::map_new_arenas() {
       continue;
     auto segment = Segment::attach(record.segment_id, attachment_.pool_id(), arena, record.size);
     if (!segment) {
+      NPUKIT_TRY(attachment_.usable());
       const bool gone = segment.error().code == ErrorCode::NotFound;
       return fail(gone ? ErrorCode::Corrupt : segment.error().code,
                   "cannot use arena {} of pool '{}': {}", arena, attachment_.name(),

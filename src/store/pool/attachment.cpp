@@ -58,9 +58,13 @@ void remove_orphans(const std::string& name) {
 }
 
 Result<std::unique_ptr<Attachment>> enter(PoolFile file, const PoolRecord& record, Segment index) {
-  NPUKIT_ASSIGN(const std::uint32_t slot, file.claim_slot());
+  NPUKIT_ASSIGN(const std::uint32_t slot, file.free_slot());
+  // The generation first, or the slot's last client would seem alive again for a moment.
+  const ClientId client =
+      next_client_in(slot, *reinterpret_cast<IndexHeader*>(index.memory().data()));
+  NPUKIT_TRY(file.take_slot(slot));
   crash_point("attach: slot claimed");
-  return std::make_unique<Attachment>(std::move(file), record, std::move(index), slot);
+  return std::make_unique<Attachment>(std::move(file), record, std::move(index), client);
 }
 
 Result<std::unique_ptr<Attachment>> create(const AttachOptions& options) {
@@ -83,6 +87,10 @@ Result<std::unique_ptr<Attachment>> create(const AttachOptions& options) {
 }
 
 }  // namespace
+
+Failure pool_destroyed(const std::string& name) {
+  return fail(ErrorCode::Closed, "pool '{}' has been destroyed", name);
+}
 
 bool is_stale(const PoolRecord& record, std::uint32_t clients) {
   return record.phase != PoolPhase::Ready || (record.kept == 0 && clients == 0);
@@ -156,12 +164,12 @@ Result<std::unique_ptr<Attachment>> Attachment::open(const AttachOptions& option
 }
 
 Attachment::Attachment(PoolFile file, const PoolRecord& record, Segment index_segment,
-                       std::uint32_t slot)
+                       ClientId client)
     : file_(std::move(file)),
       record_(record),
       index_segment_(std::move(index_segment)),
       index_(index_segment_.memory().data()),
-      client_(next_client_in(slot, index_.header)) {}
+      client_(client) {}
 
 Attachment::~Attachment() {
   const Status locked = file_.lock(kLeaveTimeout);
@@ -207,9 +215,12 @@ SegmentLabel Attachment::arena_label(std::uint32_t arena) const {
 
 bool Attachment::is_alive(ClientId client) const {
   const std::uint32_t slot = client % kMaxClients;
+  const auto is_current = [&] {
+    return index_.header.client_generations[slot].load() == client / kMaxClients;
+  };
+  // Ask again after the probe: the lock that it saw may be a successor's.
   return client == client_ ||
-         (client != 0 && index_.header.client_generations[slot].load() == client / kMaxClients &&
-          file_.slot_is_taken(slot));
+         (client != 0 && is_current() && file_.slot_is_taken(slot) && is_current());
 }
 
 }  // namespace npukit::store

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 
+#include "base/errors.h"
 #include "store/pool/index.h"
 #include "store/pool/pool_file.h"
 #include "store/pool/segment.h"
@@ -23,12 +24,14 @@ struct AttachOptions {
   std::uint64_t max_objects = kDefaultMaxObjects;
 };
 
+Failure pool_destroyed(const std::string& name);
+
 class Attachment {
  public:
   // Returns with the pool file locked, so that the caller can give a new pool its memory before
   // anyone sees it. Call admit_others next. Without that, a new pool is removed again.
   static Result<std::unique_ptr<Attachment>> open(const AttachOptions& options);
-  Attachment(PoolFile file, const PoolRecord& record, Segment index_segment, std::uint32_t slot);
+  Attachment(PoolFile file, const PoolRecord& record, Segment index_segment, ClientId client);
   // Removes the pool if it is not kept and this was its last client.
   ~Attachment();
 
@@ -37,6 +40,11 @@ class Attachment {
   // Leaves the pool with no file, and its segments to go when this client unmaps them.
   void hide();
 
+  // Closed if the pool has been destroyed.
+  [[nodiscard]] Status usable() const {
+    if (index_.header.destroyed.load(std::memory_order_relaxed) == 0) return {};
+    return pool_destroyed(name());
+  }
   [[nodiscard]] bool created_pool() const { return record_.phase == PoolPhase::Creating; }
   [[nodiscard]] bool fixed_size() const { return record_.fixed_size != 0; }
   [[nodiscard]] const std::string& name() const { return file_.name(); }

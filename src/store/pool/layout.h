@@ -185,6 +185,8 @@ struct Ledger {
   Gauge index_allowance;  // The index may grow to this before free memory is checked again.
   Gauge policy_bytes;
   Gauge last_sweep_ns;
+  Gauge waiter_since_ns;  // Of the put that has waited longest for room, or 0.
+  Gauge waiter_seen_ns;
   Gauge puts;
   Gauge evictions;
   Gauge recoveries;

@@ -132,7 +132,7 @@ Status add_fixed_memory(Attachment& attachment, std::uint64_t bytes) {
 Status add_default_memory(Attachment& attachment, int numa_node) {
   const bool has_memory = std::ranges::any_of(
       attachment.index().header.arenas,
-      [](const ArenaRecord& arena) { return arena.state.load() != ArenaState::Unused; });
+      [](const ArenaRecord& arena) { return arena.state.load() >= ArenaState::Offered; });
   if (has_memory) return {};
   const std::uint64_t quarter = topology::available_memory().bytes / 4 / kMiB * kMiB;
   return add_arena(attachment, std::clamp(quarter, kMiB, kDefaultPoolBytes), numa_node,

@@ -14,7 +14,7 @@ inline constexpr std::uint64_t kMostPoolBytes = std::uint64_t{1} << 46;
 
 // Adds the arenas of a pool of fixed size: one for each NUMA node if it is large.
 Status add_fixed_memory(Attachment& attachment, std::uint64_t bytes);
-// Adds a modest arena, if the pool has none and none is on its way.
+// Adds a modest arena, if the pool has none that is committed.
 Status add_default_memory(Attachment& attachment, int numa_node);
 // Deals with arenas whose lenders died midway: frees them, or offers them if they were committed.
 void settle_unfinished_arenas(Attachment& attachment);

@@ -245,13 +245,18 @@ Status PoolFile::write(PoolRecord record) const {
 
 void PoolFile::unlink() const { ::unlink(path().c_str()); }
 
-Result<std::uint32_t> PoolFile::claim_slot() const {
+Result<std::uint32_t> PoolFile::free_slot() const {
   for (std::uint32_t slot = 0; slot < kMaxClients; ++slot) {
-    if (set_lock(file_->get(), F_WRLCK, kFirstSlotByte + slot)) return slot;
-    if (const int error = errno; !is_contended(error)) return fail_errno(error, "lock " + path());
+    if (!slot_is_taken(slot)) return slot;
   }
   return fail(ErrorCode::Busy, "pool '{}' already has {} clients, which is the most it can have",
               name_, kMaxClients);
+}
+
+Status PoolFile::take_slot(std::uint32_t slot) const {
+  if (set_lock(file_->get(), F_WRLCK, kFirstSlotByte + slot)) return {};
+  const int error = errno;
+  return fail_errno(error, "lock " + path());
 }
 
 void PoolFile::release_slot(std::uint32_t slot) const {

@@ -60,8 +60,10 @@ class PoolFile {
   [[nodiscard]] Status write(PoolRecord record) const;
   void unlink() const;
 
-  // Takes a free client slot until release_slot or the end of this object.
-  [[nodiscard]] Result<std::uint32_t> claim_slot() const;
+  // These two need the life-cycle lock. A slot is held until release_slot or the end of this
+  // object.
+  [[nodiscard]] Result<std::uint32_t> free_slot() const;
+  [[nodiscard]] Status take_slot(std::uint32_t slot) const;
   void release_slot(std::uint32_t slot) const;
   // These two do not see this object's own slot.
   [[nodiscard]] bool slot_is_taken(std::uint32_t slot) const;

@@ -1,5 +1,6 @@
 #include "store/pool/room.h"
 
+#include "store/pool/clock.h"
 #include "store/pool/crash_point.h"
 #include "topology/memory.h"
 
@@ -10,6 +11,11 @@ namespace {
 constexpr std::uint64_t kIndexGrowthBytes = 8 * kMiB;
 // Bounds the pause of a put that follows a long run of reads.
 constexpr std::uint64_t kMostSecondChances = 65536;
+
+// A waiter that falls silent has died or stopped, and one that waits this long is stuck behind a
+// stopped writer. Neither holds the others up any more.
+constexpr std::chrono::milliseconds kWaiterSilence{50};
+constexpr std::chrono::seconds kLongestPrecedence{1};
 
 // When memory is short the index stops growing, and each new key takes an old key's entry.
 std::uint64_t object_limit(Index& index) {
@@ -87,6 +93,20 @@ void RoomMaker::evict_for(Room need) {
     }
     writer_.free_retired();
   }
+}
+
+bool RoomMaker::must_stand_back(std::uint64_t since_ns) const {
+  const Ledger& ledger = writer_.ledger();
+  const std::uint64_t waiter = ledger.waiter_since_ns.get();
+  return waiter != 0 && (since_ns == 0 || waiter < since_ns) &&
+         !has_passed(kWaiterSilence, ledger.waiter_seen_ns.get()) &&
+         !has_passed(kLongestPrecedence, waiter);
+}
+
+void RoomMaker::set_waiting(std::uint64_t since_ns) {
+  if (since_ns != 0 && has_passed(kLongestPrecedence, since_ns)) return;
+  writer_.ledger().waiter_since_ns.set(since_ns);
+  if (since_ns != 0) writer_.ledger().waiter_seen_ns.set(now_ns());
 }
 
 // 0 if only pinned entries are left.

@@ -42,6 +42,12 @@ class RoomMaker {
   // It may fall short if readers pin the victims meanwhile.
   void evict_for(Room need);
 
+  // A put that needs most of the pool would never find it free of other writers. So the put that
+  // has waited longest says so, and later ones stand back for a while. `since_ns` is when the
+  // caller began to wait, or 0.
+  [[nodiscard]] bool must_stand_back(std::uint64_t since_ns) const;
+  void set_waiting(std::uint64_t since_ns);
+
  private:
   [[nodiscard]] Room live() const;
   [[nodiscard]] Room pinned_room(std::span<const EntryId> ids, EntryState state) const;

@@ -80,6 +80,8 @@ Result<Segment> Segment::map(int id, std::uint64_t segment_bytes, std::uint64_t 
   munmap(start + segment_bytes, alignment - lead);
   // A core dump would commit the whole sparse index, and would hold other jobs' prompts.
   madvise(start, segment_bytes, MADV_DONTDUMP);
+  // A child attaches afresh. With this mapping it would keep a removed pool's memory in use.
+  madvise(start, segment_bytes, MADV_DONTFORK);
 
   Segment segment;
   segment.mapping_.reset(start);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "store/pool/clock.h"
 #include "store/pool/crash_point.h"
 #include "store/pool/writer_lock.h"
 
@@ -15,15 +16,6 @@ constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr std::chrono::milliseconds kSweepInterval{1};
 // A value in more extents than this is a sign that free space has crumbled.
 constexpr std::uint64_t kManyExtents = 16;
-
-std::uint64_t now_ns() {
-  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
-
-// A time from the future was read in another time namespace, and counts as long past.
-bool has_passed(std::chrono::nanoseconds duration, std::uint64_t since_ns) {
-  return now_ns() - since_ns >= static_cast<std::uint64_t>(duration.count());
-}
 
 }  // namespace
 
