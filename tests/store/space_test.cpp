@@ -16,6 +16,7 @@ class Space : public PoolTest {
   std::uint64_t evictions() { return must(store.stats()).evictions; }
   std::vector<View> pin(std::size_t count, std::size_t stride = 1) {
     std::vector<View> views;
+    views.reserve(count);
     for (std::size_t i = 0; i < count; ++i) views.push_back(must(store.view(old_keys[i * stride])));
     return views;
   }
@@ -39,6 +40,12 @@ TEST_F(Space, AReadProtectsAKeyAndALookUpDoesNot) {
   must(put_all(store, names("new", 10), kBlock));
   EXPECT_TRUE(must(store.exists("old0")));
   EXPECT_FALSE(must(store.exists("old1")));
+}
+
+TEST_F(Space, PuttingAStoredKeyMakesItRecent) {
+  must(put(store, "old0", kBlock));
+  must(put(store, "new", kBlock));
+  EXPECT_EQ(count_stored(store, {"old0", "new"}), 2);
 }
 
 TEST_F(Space, AReadCountsEvenIfTheReadLogOverflowed) {

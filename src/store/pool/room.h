@@ -33,12 +33,20 @@ class RoomMaker {
   explicit RoomMaker(Writer& writer);
 
   [[nodiscard]] Room free() const;
+  // Whether the index may not grow, for lack of memory.
+  [[nodiscard]] bool index_is_capped() const { return object_limit_ < index_.header.max_objects; }
   // Whether `need` fits with no eviction, once the dead are cleared away.
   [[nodiscard]] bool has_room_for(Room need);
   // Nothing if eviction is sure to make room for `need`.
   [[nodiscard]] std::optional<Prospects> shortage(Room need);
   // It may fall short if readers pin the victims meanwhile.
   void evict_for(Room need);
+
+  // A put that needs most of the pool would never find it free of other writers. So the put that
+  // has waited longest says so, and later ones stand back for a while. `since_ns` is when the
+  // caller began to wait, or 0.
+  [[nodiscard]] bool must_stand_back(std::uint64_t since_ns) const;
+  void set_waiting(std::uint64_t since_ns);
 
  private:
   [[nodiscard]] Room live() const;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "store/pool/clock.h"
 #include "store/pool/crash_point.h"
 #include "store/pool/writer_lock.h"
 
@@ -15,15 +16,6 @@ constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr std::chrono::milliseconds kSweepInterval{1};
 // A value in more extents than this is a sign that free space has crumbled.
 constexpr std::uint64_t kManyExtents = 16;
-
-std::uint64_t now_ns() {
-  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
-
-// A time from the future was read in another time namespace, and counts as long past.
-bool has_passed(std::chrono::nanoseconds duration, std::uint64_t since_ns) {
-  return now_ns() - since_ns >= static_cast<std::uint64_t>(duration.count());
-}
 
 }  // namespace
 
@@ -46,6 +38,7 @@ Result<Writer> Writer::lock(Attachment& attachment, std::chrono::milliseconds ti
   Writer writer(attachment);
   crash_point("lock: taken");
   if (writer.index().header.needs_recovery.load(kRelaxed) != 0) writer.recover();
+  if (writer.index().header.has_offered_arenas.load(kRelaxed) != 0) writer.accept_offered_arenas();
   return writer;
 }
 
@@ -188,11 +181,16 @@ void Writer::report_reads_to_policy() {
   });
 }
 
-void Writer::add_arena(std::uint32_t arena) {
-  index().header.arenas[arena].state.store(ArenaState::Ready);
-  crash_point("lend: ready");
-  index().header.ready_arenas.fetch_add(1);
-  index().extents.add_arena(arena);
+void Writer::accept_offered_arenas() {
+  IndexHeader& header = index().header;
+  header.has_offered_arenas.store(0);
+  for (std::uint32_t arena = 0; arena < kMaxArenas; ++arena) {
+    if (header.arenas[arena].state.load() != ArenaState::Offered) continue;
+    header.arenas[arena].state.store(ArenaState::Ready);
+    crash_point("lend: ready");
+    header.ready_arenas.fetch_add(1);
+    index().extents.add_arena(arena);
+  }
 }
 
 void Writer::link(EntryId& head, EntryId id) {
