@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "base/span.h"
+
 namespace npukit::store {
 
 std::vector<Transfer>& Plan::route(std::optional<int> device, std::uint32_t arena) {
@@ -16,6 +18,7 @@ std::vector<Transfer>& Plan::route(std::optional<int> device, std::uint32_t aren
 }
 
 std::vector<DeviceCopier::Fault> Plan::run(Direction direction) {
+  const Span span("npukit.copy");
   std::vector<DeviceCopier::Fault> faults;
   for (const Route& route : routes_) {
     if (route.device) {

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/errors.h"
+#include "base/span.h"
 #include "store/maintenance.h"
 #include "store/reading.h"
 #include "store/session.h"
@@ -27,6 +28,7 @@ std::mutex& reattach_mutex() {
 // Calls visit(index, found) for each key until it returns false.
 template <typename Visit>
 void look_up(const Session& session, std::span<const std::string_view> keys, Visit visit) {
+  const Span span("npukit.look_up");
   std::array<store::Found, 64> found;
   for (std::size_t start = 0; start < keys.size(); start += found.size()) {
     const std::size_t count = std::min(found.size(), keys.size() - start);

@@ -1,5 +1,6 @@
 #include "store/pool/room.h"
 
+#include "base/span.h"
 #include "store/pool/crash_point.h"
 #include "topology/memory.h"
 
@@ -72,6 +73,7 @@ std::optional<Prospects> RoomMaker::shortage(Room need) {
 
 void RoomMaker::evict_for(Room need) {
   if (need.objects == 0) return;
+  const Span span("npukit.evict");
   need.bytes += writer_.ledger().slack.get();
   for (bool progress = true; progress && !free().holds(need);) {
     const PinnedSet pinned = index_.pins.scan();
