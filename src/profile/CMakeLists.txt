@@ -5,3 +5,14 @@ npukit_library(profile
     record/toolkit.cpp
   PUBLIC npukit_base
   PRIVATE npukit_device)
+
+# Needs no CANN and no device.
+npukit_library(profile_analysis
+  SOURCES
+    analysis/activity.cpp analysis/csv.cpp analysis/diff.cpp analysis/discovery.cpp
+    analysis/entry.cpp analysis/file_name.cpp analysis/findings.cpp analysis/header.cpp
+    analysis/numbers.cpp analysis/profile.cpp analysis/summary.cpp analysis/table.cpp
+    analysis/text_input.cpp analysis/timeline.cpp analysis/timeline_entries.cpp analysis/trace.cpp
+    analysis/trace_writer.cpp
+  PUBLIC npukit_base
+  PRIVATE nlohmann_json::nlohmann_json)

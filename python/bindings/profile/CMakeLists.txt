@@ -1,0 +1,1 @@
+npukit_extension(profile LIBRARIES npukit_profile SOURCES module.cpp)

@@ -104,11 +104,10 @@ Result<Launched> launch(const LaunchOptions& options) {
   }
 
   Launched launched{*status, folder.path()};
-  std::error_code ignored;
   if (timed_out) {
     launched.exported = Failure(with_retry_advice(
         {ErrorCode::Timeout, "msprof did not finish its export in time"}, folder.path()));
-  } else if (!fs::exists(folder.path(), ignored)) {
+  } else if (!folder.has_results()) {
     launched.exported = fail(ErrorCode::NotFound, "nothing was recorded: the command used no NPU");
   } else if (last && !is_exported(folder.path())) {
     launched.exported = export_profile(folder.path(), options.export_timeout);

@@ -21,13 +21,16 @@ bool contains(const fs::path& folder, const fs::path& inner) {
   return (fs::weakly_canonical(inner, ignored) / "").native().starts_with((folder / "").native());
 }
 
+Failure needs_own_folder(const fs::path& folder) {
+  return fail(ErrorCode::InvalidArgument,
+              "{0} is in use for other things: give the results a folder of their own, such as {1}",
+              folder.native(), (folder / "profile").native());
+}
+
 Status set_aside(const fs::path& folder, mode_t mode) {
   const bool is_shared = (mode & S_ISVTX) != 0;  // As /tmp is.
   if (is_shared || contains(folder, ".") || contains(folder, environment("HOME").value_or("."))) {
-    return fail(
-        ErrorCode::InvalidArgument,
-        "{0} is in use for other things: give the results a folder of their own, such as {1}",
-        folder.native(), (folder / "profile").native());
+    return needs_own_folder(folder);
   }
   for (int number = 1;; ++number) {
     // mkdir claims the name atomically, and rename may replace an empty folder.
@@ -42,6 +45,7 @@ Status set_aside(const fs::path& folder, mode_t mode) {
     }
     const int error = errno;
     rmdir(aside.c_str());
+    if (error == EBUSY) return needs_own_folder(folder);  // A mount point.
     return fail_errno(
         error, fmt::format("rename the earlier results in {} to {}", folder.native(), aside));
   }
@@ -69,7 +73,8 @@ Result<ResultFolder> ResultFolder::claim(const fs::path& path) {
   for (;;) {
     fs::create_directories(folder.parent_path(), error);
     // CANN refuses a folder that others can write to.
-    if (mkdir(folder.c_str(), S_IRWXU | S_IRGRP | S_IXGRP) != 0 && errno != EEXIST) {
+    const bool is_new = mkdir(folder.c_str(), S_IRWXU | S_IRGRP | S_IXGRP) == 0;
+    if (!is_new && errno != EEXIST) {
       const int cause = error ? error.value() : errno;
       return fail_errno(cause, "create " + folder.native());
     }
@@ -86,15 +91,20 @@ Result<ResultFolder> ResultFolder::claim(const fs::path& path) {
     }
     while (flock(lock.get(), LOCK_SH) != 0 && errno == EINTR) {
     }
-    if (is_at(opened, folder)) return ResultFolder(folder, std::move(lock));
+    if (is_at(opened, folder)) return ResultFolder(folder, std::move(lock), is_new);
   }
+}
+
+bool ResultFolder::has_results() const {
+  std::error_code error;
+  return !fs::is_empty(path_, error) && !error;
 }
 
 bool ResultFolder::leave() {
   if (!lock_) return false;
   flock(lock_.get(), LOCK_UN);
   const bool last = lock_alone(lock_);
-  if (last) rmdir(path_.c_str());
+  if (last && is_new_) rmdir(path_.c_str());
   // Closing is not enough: a forked child may hold the descriptor too.
   flock(lock_.get(), LOCK_UN);
   lock_.close();

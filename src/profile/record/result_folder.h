@@ -16,15 +16,18 @@ class ResultFolder {
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
 
-  // Gives up the claim, and says whether it was the last one. If so, an empty folder is removed.
+  // Gives up the claim, and says whether it was the last one. If so, a folder that it made
+  // and that is still empty is removed.
   bool leave();
+  [[nodiscard]] bool has_results() const;
 
  private:
-  ResultFolder(std::filesystem::path path, FileDescriptor lock)
-      : path_(std::move(path)), lock_(std::move(lock)) {}
+  ResultFolder(std::filesystem::path path, FileDescriptor lock, bool is_new)
+      : path_(std::move(path)), lock_(std::move(lock)), is_new_(is_new) {}
 
   std::filesystem::path path_;
   FileDescriptor lock_;
+  bool is_new_;
 };
 
 }  // namespace npukit::profile

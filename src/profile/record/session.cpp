@@ -128,9 +128,7 @@ Status Session::stop() {
 
 Status Session::finish() {
   Status all = stop();
-  std::error_code ignored;
-  if (state_->locked([&] { return state_->folder.leave(); }) &&
-      std::filesystem::exists(path(), ignored)) {
+  if (state_->locked([&] { return state_->folder.leave() && state_->folder.has_results(); })) {
     add_failure(all, export_profile(path(), state_->options.export_timeout));
   }
   return all;

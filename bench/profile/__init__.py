@@ -1,0 +1,1 @@
+"""Inputs and programs for the benchmarks of `npukit profile`."""

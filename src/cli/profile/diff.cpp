@@ -1,0 +1,135 @@
+#include "profile/analysis/diff.h"
+
+#include <cmath>
+
+#include "base/text.h"
+#include "cli/profile/commands.h"
+
+namespace npukit::cli::profiling {
+namespace {
+
+using namespace profile;
+
+struct Arguments {
+  std::string before;
+  std::string after;
+  std::optional<double> limit;
+  std::uint64_t top = 10;
+};
+
+double rounded_percent(double percent) { return std::round(percent * 1000) / 1000; }
+
+Json to_json(const Totals& totals) {
+  return {{"count", totals.count},
+          {"total_us", in_microseconds(totals.time)},
+          {"mean_us", in_microseconds(totals.mean())}};
+}
+
+Json to_json(const Diff& diff) {
+  Json changes = Json::array();
+  for (const Change& change : diff.changes) {
+    const auto percent = change.percent();
+    changes.push_back({{"operator", change.name},
+                       {"shapes", change.shapes},
+                       {"communication", change.is_communication},
+                       {"before", to_json(change.before)},
+                       {"after", to_json(change.after)},
+                       {"added_us", in_microseconds(change.added_time)},
+                       {"change_percent", percent ? Json(rounded_percent(*percent)) : Json()}});
+  }
+  return {{"before", to_json(diff.before)},
+          {"after", to_json(diff.after)},
+          {"scale", diff.scale},
+          {"change_percent", rounded_percent(diff.percent())},
+          {"changes", changes}};
+}
+
+std::vector<std::string> row_of(const Change& change) {
+  const auto mean = [](const Totals& side) {
+    return side.count == 0 ? "-" : fmt::format("{} x {}", side.count, format_time(side.mean()));
+  };
+  std::string each = change.after.count == 0 ? "gone" : "new";
+  if (const auto percent = change.percent()) each = fmt::format("{:+.1f}%", *percent);
+  return {cell(change.name),
+          cell(change.shapes),
+          mean(change.before),
+          mean(change.after),
+          each,
+          (change.added_time > 0 ? "+" : "") + format_time(change.added_time)};
+}
+
+void print(const Diff& diff, std::uint64_t top) {
+  fmt::print("Compute time: {} -> {} ({:+.1f}%)\n", format_time(diff.before.time),
+             format_time(diff.after.time * diff.scale), diff.percent());
+  Table slower = {{"Slower", "Input shapes", "Before", "After", "Each", "Total"}};
+  Table faster = slower;
+  faster.front().front() = "Faster";
+  for (const Change& change : diff.changes) {
+    if (change.added_time >= 1) slower.push_back(row_of(change));
+  }
+  for (std::size_t i = diff.changes.size(); i-- > 0;) {
+    if (diff.changes[i].added_time <= -1) faster.push_back(row_of(diff.changes[i]));
+  }
+  if (slower.size() == 1 && faster.size() == 1) fmt::print("No operator changed.\n");
+  print_section(std::move(slower), top);
+  print_section(std::move(faster), top);
+}
+
+Result<ExitStatus> run(const Arguments& arguments, bool json) {
+  NPUKIT_ASSIGN(const Profile before, load_profile(arguments.before, Shapes::Read));
+  NPUKIT_ASSIGN(const Profile after, load_profile(arguments.after, Shapes::Read));
+  const Result<Diff> diff = compare(before, after);
+  Notes notes = before.notes;
+  notes.complete &= after.notes.complete;
+  for (const std::string& warning : after.notes.warnings) notes.warn(warning);
+  for (const std::string& warning : diff ? diff->warnings : std::vector<std::string>()) {
+    notes.warn(warning);
+  }
+  const Json noted = report(notes);
+  NPUKIT_TRY(diff);
+
+  const auto regressions =
+      arguments.limit ? diff->regressions(*arguments.limit) : std::vector<std::string>();
+  if (json) {
+    Json object = to_json(*diff);
+    object["regressions"] = regressions;
+    object.update(noted);
+    print_json(object);
+  } else {
+    print(*diff, arguments.top);
+    Table table = {{fmt::format("Over the limit of {:g}%", arguments.limit.value_or(0))}};
+    for (const std::string& regression : regressions) table.push_back({printable(regression)});
+    print_section(std::move(table), arguments.top);
+  }
+  if (!regressions.empty()) return ExitStatus::CheckFailed;
+  if (arguments.limit && !notes.complete) {
+    return fail(ErrorCode::Corrupt, "--fail-over cannot pass a profile that is not complete");
+  }
+  return ExitStatus::Done;
+}
+
+}  // namespace
+
+void add_diff(Command group) {
+  const auto arguments = std::make_shared<Arguments>();
+  const auto parse_limit = [&limit = arguments->limit](const std::string& text) -> Status {
+    const auto millionths =
+        parse_scaled(trim(text.substr(0, text.size() - (text.ends_with('%') ? 1 : 0))), 6);
+    if (millionths.value_or(-1) < 0) {
+      return fail(ErrorCode::InvalidArgument, "'{}' is not a percentage such as 5%", text);
+    }
+    limit = static_cast<double>(*millionths) / 1e6;
+    return {};
+  };
+  group
+      .command("diff", "Show what got slower or faster, by operator and shape",
+               "npukit profile diff prof.1 prof --fail-over 5%")
+      .text("A", arguments->before, "The earlier profile: a file or a folder", Need::Required)
+      .text("B", arguments->after, "The later profile", Need::Required)
+      .parsed("--fail-over", "PERCENT", parse_limit,
+              "Exit with 3 if compute time, or an operator with 1% of it, is this much slower")
+      .count("--top", arguments->top, "Rows in each table (default: 10); JSON has all")
+      .runs(with(arguments, run));
+}
+
+}  // namespace npukit::cli::profiling

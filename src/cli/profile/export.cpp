@@ -1,0 +1,33 @@
+#include "cli/profile/commands.h"
+#include "npukit/profile.h"
+
+namespace npukit::cli::profiling {
+namespace {
+
+struct Arguments {
+  std::string folder;
+  std::chrono::milliseconds timeout = profile::kDefaultExportTimeout;
+};
+
+Result<ExitStatus> run(const Arguments& arguments, bool json) {
+  NPUKIT_TRY(profile::export_profile(arguments.folder, arguments.timeout));
+  if (json) {
+    print_json({{"path", arguments.folder}, {"exported", true}});
+  } else {
+    fmt::print("Exported {}\n", printable(arguments.folder));
+  }
+  return ExitStatus::Done;
+}
+
+}  // namespace
+
+void add_export(Command group) {
+  const auto arguments = std::make_shared<Arguments>();
+  Command command = group.command("export", "Turn raw data into CSV files and a timeline",
+                                  "npukit profile export prof --timeout 1h");
+  command.text("DIR", arguments->folder, "A PROF_ folder, or one that holds some", Need::Required);
+  add_timeout(command, arguments->timeout);
+  command.runs(with(arguments, run));
+}
+
+}  // namespace npukit::cli::profiling

@@ -1,0 +1,215 @@
+#include "profile/analysis/discovery.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <set>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "profile/analysis/file_name.h"
+#include "profile/analysis/text_input.h"
+
+namespace npukit::profile {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kMostDepth = 16;
+constexpr std::string_view kTorchOutput = "ASCEND_PROFILER_OUTPUT";
+constexpr std::string_view kMsprofOutput = "mindstudio_profiler_output";
+
+struct Candidate {
+  File file;
+  FileName name;
+  int precedence = 0;  // A profile can hold one table in several folders. The lowest counts.
+};
+
+struct Found {
+  std::optional<int> rank;
+  bool has_raw_data = false;
+  std::map<FileKind, std::vector<Candidate>> candidates;
+};
+
+struct NaturalOrder {
+  bool operator()(const fs::path& a, const fs::path& b) const {
+    return strverscmp(a.c_str(), b.c_str()) < 0;
+  }
+};
+
+std::optional<int> number_after(std::string_view prefix, const fs::path& name) {
+  const std::string_view text = name.native();
+  return text.starts_with(prefix) ? parse_integer<int>(text.substr(prefix.size())) : std::nullopt;
+}
+
+// Where a folder lies in a profile's layout.
+struct Place {
+  fs::path run;
+  std::optional<int> device;
+  int precedence = 2;
+
+  [[nodiscard]] Place enter(const fs::path& folder) const {
+    const std::string name = folder.filename();
+    std::error_code ignored;
+    if (name == kTorchOutput) return {run, {}, 0};
+    if (name == kMsprofOutput) return {run, {}, 1};
+    if (const auto number = number_after("device_", name)) return {run, number, 3};
+    if (name == "host" || name == "summary" || name == "timeline") return {run, device, 3};
+    // torch_npu keeps CANN's own profile beside the tables that it made from it.
+    if (name.starts_with("PROF_") && fs::exists(run / kTorchOutput, ignored)) return {run};
+    return {folder};
+  }
+};
+
+class Search {
+ public:
+  explicit Search(Notes& notes) : notes_(notes) {}
+
+  void walk(const fs::path& folder, const Place& place, int depth) {
+    std::error_code error;
+    if (depth > kMostDepth || !seen_.insert(fs::canonical(folder, error)).second) return;
+    std::set<fs::path, NaturalOrder> entries;
+    for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+         entry.increment(error)) {
+      entries.insert(entry->path());
+    }
+    if (error) notes_.missing(fmt::format("cannot list {}: {}", folder.native(), error.message()));
+    check_recording_ended(folder, entries);
+    for (const fs::path& entry : entries) {
+      if (!fs::is_directory(entry, error)) {
+        add_file(entry, place);
+      } else if (entry.filename().native().front() != '.') {
+        const Place inner = place.enter(entry);
+        if (inner.device) runs[inner.run].has_raw_data = true;
+        walk(entry, inner, depth + 1);
+      }
+    }
+  }
+
+  std::map<fs::path, Found, NaturalOrder> runs;
+
+ private:
+  void add_file(const fs::path& path, const Place& place) {
+    if (const auto name = parse_file_name(path.filename())) {
+      // Without its folders, an old file still names its device first.
+      const auto numbers = split(name->part, '_');
+      const auto device =
+          place.device || numbers.size() < 2 ? place.device : parse_integer<int>(numbers.front());
+      runs[place.run].candidates[name->kind].push_back(
+          {{path, name->kind, device}, *name, place.precedence});
+    } else if (const auto rank = number_after("profiler_info_", path.stem())) {
+      runs[place.run].rank = rank;
+    }
+  }
+
+  void check_recording_ended(const fs::path& folder, const auto& entries) {
+    const auto has = [&](std::string_view prefix) {
+      return std::ranges::any_of(entries, [&](const fs::path& entry) {
+        return entry.filename().native().starts_with(prefix);
+      });
+    };
+    if (has("start_info") && !has("end_info")) {
+      notes_.missing(folder.native() +
+                     " has no end_info: recording never stopped, so its last tasks are missing");
+    }
+  }
+
+  Notes& notes_;
+  std::set<fs::path> seen_;
+};
+
+// Slices of one export can differ in time, so a new export shows by its slices starting again.
+void add_newest_export(std::vector<Candidate> part, std::vector<File>& files, Notes& notes) {
+  std::ranges::sort(part, {},
+                    [](const Candidate& c) { return std::tie(c.name.time, c.name.slice); });
+  std::size_t first = 0;
+  for (std::size_t i = 1; i < part.size(); ++i) {
+    if (!part[i - 1].name.slice || part[i].name.slice <= part[i - 1].name.slice) first = i;
+  }
+  int expected = 0;
+  const auto lacks_slice = [&](const fs::path& beside) {
+    notes.missing(fmt::format("slice {} of {} is missing", expected, beside.native()));
+  };
+  for (const Candidate& candidate : std::span(part).subspan(first)) {
+    if (candidate.name.slice.value_or(0) != expected) lacks_slice(candidate.file.path);
+    expected = candidate.name.slice.value_or(0) + 1;
+    files.push_back(candidate.file);
+  }
+  if (first > 0 && part.back().name.slice && part[first - 1].name.slice >= expected) {
+    lacks_slice(part.back().file.path);
+  }
+}
+
+std::vector<File> choose(const std::vector<Candidate>& candidates, Notes& notes) {
+  const int best = std::ranges::min(candidates, {}, &Candidate::precedence).precedence;
+  std::map<fs::path, std::vector<Candidate>, NaturalOrder> parts;
+  for (const Candidate& candidate : candidates) {
+    if (candidate.precedence != best) continue;
+    parts[candidate.file.path.parent_path() / candidate.name.part].push_back(candidate);
+  }
+  std::vector<File> files;
+  for (auto& [key, part] : parts) add_newest_export(std::move(part), files, notes);
+  return files;
+}
+
+// A single file may have any name.
+Result<Run> run_of_file(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(path, ignored)) {
+    return fail(ErrorCode::InvalidArgument, "{} is not a file or a folder", path.native());
+  }
+  NPUKIT_ASSIGN(TextInput input, TextInput::open(path));
+  std::array<char, 1024> head{};
+  NPUKIT_ASSIGN(const std::size_t size, input.read(head));
+  const std::string_view text = trim({head.data(), size});
+  const std::string extension = lower_case(path.extension().native());
+  const bool is_json = extension == ".json" ||
+                       (extension != ".csv" && (text.starts_with('[') || text.starts_with('{')));
+  const FileKind kind = is_json ? FileKind::MsprofTimeline : FileKind::Table;
+  return Run{.name = path.filename(), .files = {{kind, {File{path, kind}}}}};
+}
+
+}  // namespace
+
+bool File::is_timeline() const {
+  return kind == FileKind::TorchTimeline || kind == FileKind::MsprofTimeline ||
+         kind == FileKind::TaskTimeline || kind == FileKind::Spans;
+}
+
+Result<std::vector<Run>> discover(const fs::path& path, Notes& notes) {
+  std::error_code error;
+  const fs::path resolved = fs::canonical(path, error);
+  if (error) return fail_errno(error.value(), "read " + path.native());
+  if (!fs::is_directory(path, error)) {
+    return run_of_file(path).map([](Run run) { return std::vector{std::move(run)}; });
+  }
+  Search search(notes);
+  search.walk(path, {path, number_after("device_", resolved.filename())}, 0);
+
+  std::vector<Run> runs;
+  for (const auto& [folder, found] : search.runs) {
+    Run run{folder == path ? resolved.filename() : folder.lexically_relative(path), found.rank};
+    for (const auto& [kind, candidates] : found.candidates) {
+      run.files[kind] = choose(candidates, notes);
+    }
+    if (!run.files.empty()) {
+      runs.push_back(std::move(run));
+    } else if (found.has_raw_data) {
+      notes.missing(
+          fmt::format("{} has raw data but no export: run `npukit profile export` on it, "
+                      "on a machine with CANN",
+                      folder.native()));
+    } else {
+      notes.missing(folder.native() + " has no tables: torch_npu's analysis did not finish");
+    }
+  }
+  if (!runs.empty()) return runs;
+  std::string causes;
+  for (const std::string& warning : notes.warnings) causes += "; " + warning;
+  return fail(ErrorCode::NotFound,
+              "there is no kernel_details, op_summary, op_statistic or task_time CSV, and no "
+              "timeline, below {}{}",
+              path.native(), causes);
+}
+
+}  // namespace npukit::profile

@@ -1,0 +1,44 @@
+// Finding the exported files below a folder, each once.
+#pragma once
+
+#include <filesystem>
+#include <map>
+
+#include "npukit/error.h"
+#include "profile/analysis/entry.h"
+
+namespace npukit::profile {
+
+enum class FileKind {
+  KernelDetails,
+  OpSummary,
+  TaskTime,
+  TorchTimeline,
+  MsprofTimeline,
+  TaskTimeline,
+  OpStatistic,
+  ApiStatistic,
+  Spans,
+  Table,  // A file that the user named. Its header says what it holds.
+};
+
+struct File {
+  std::filesystem::path path;
+  FileKind kind = FileKind::Table;
+  std::optional<int> device;  // Old layouts have it only in the path.
+
+  [[nodiscard]] bool is_timeline() const;
+};
+
+// The output of one profiled process.
+struct Run {
+  std::string name;  // Its folder, relative to the path that was asked for.
+  std::optional<int> rank;
+  // Of each kind, the newest export's slices in order.
+  std::map<FileKind, std::vector<File>> files;
+};
+
+// Searches at most 16 folders deep. The error says why a folder has nothing to read.
+Result<std::vector<Run>> discover(const std::filesystem::path& path, Notes& notes);
+
+}  // namespace npukit::profile

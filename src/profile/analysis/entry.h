@@ -1,0 +1,62 @@
+// What the readers of all file formats deliver.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "profile/analysis/numbers.h"
+
+namespace npukit::profile {
+
+enum class Content {
+  Tasks,      // One entry for each kernel or collective that ran on a device.
+  OpTotals,   // One for each operator type and core type, without communication.
+  HostCalls,  // Calls into CANN, one by one or summed. `core` is the API's level.
+};
+
+// Text is as in the file, and valid only during the visit. What is unknown is empty or "N/A".
+struct Entry {
+  Content content = Content::Tasks;
+  std::string_view name;
+  std::string_view op_type;
+  std::string_view core;
+  std::string_view shapes;
+  std::string_view stream;
+  std::string_view step;
+  std::optional<int> device;
+  std::optional<Nanoseconds> start;
+  Nanoseconds time = 0;
+  Nanoseconds longest = 0;
+  std::uint64_t count = 1;
+};
+
+using Visit = std::function<void(const Entry&)>;
+
+// Shapes are far along a row, and multiply the groups.
+enum class Shapes { Skip, Read };
+
+// What the user must know about the files that were read.
+struct Notes {
+  std::vector<std::string> warnings;
+  bool complete = true;
+
+  void warn(std::string message);
+  // Part of the profile is not there.
+  void missing(std::string message);
+};
+
+inline constexpr std::string_view kUnknown = "N/A";
+
+// Trimmed UTF-8, with kUnknown for every way to say nothing.
+std::string clean_text(std::string_view text);
+
+// By core type or task type, in any case.
+bool is_communication(std::string_view core);
+// False for copies, events and the other tasks that are no operator's.
+bool is_kernel(std::string_view core);
+
+}  // namespace npukit::profile

@@ -1,0 +1,116 @@
+#include "profile/analysis/numbers.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/text.h"
+
+namespace npukit::profile {
+namespace {
+
+constexpr int kMostDigits = 19;
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+// Spreadsheets keep long numbers as text with ="..." or a leading apostrophe.
+std::string_view unwrapped(std::string_view text) {
+  if (text.size() > 2 && text.starts_with("=\"") && text.ends_with('"')) {
+    return trim(text.substr(2, text.size() - 3));
+  }
+  return text.substr(text.starts_with('\'') || text.starts_with('+') ? 1 : 0);
+}
+
+// The length of the separator that `text` begins with, if exactly three digits follow it.
+std::size_t group_separator(std::string_view text, char decimal_mark) {
+  // Also the no-break spaces and the typographic apostrophe, in UTF-8 and Windows-1252.
+  const std::array<std::string_view, 7> separators{decimal_mark == '.' ? "," : ".",
+                                                   " ",
+                                                   "'",
+                                                   "\xC2\xA0",
+                                                   "\xE2\x80\xAF",
+                                                   "\xE2\x80\x99",
+                                                   "\xA0"};
+  for (const std::string_view separator : separators) {
+    if (!text.starts_with(separator)) continue;
+    const std::string_view rest = text.substr(separator.size());
+    if (std::ranges::find_if_not(rest, is_digit) - rest.begin() == 3) return separator.size();
+  }
+  return 0;
+}
+
+std::optional<std::int64_t> scale(std::uint64_t digits, int shift) {
+  for (; shift > 0; --shift) {
+    if (__builtin_mul_overflow(digits, 10U, &digits)) return std::nullopt;
+  }
+  for (; shift < 0; ++shift) digits = (digits + (shift == -1 ? 5 : 0)) / 10;
+  if (digits > INT64_MAX) return std::nullopt;
+  return digits;
+}
+
+}  // namespace
+
+std::optional<std::int64_t> parse_scaled(std::string_view text, int shift, char decimal_mark) {
+  if (!text.empty() && !is_digit(text.front())) text = unwrapped(text);
+  const bool negative = text.starts_with('-');
+  std::uint64_t digits = 0;
+  int significant = 0;
+  bool any_digit = false;
+  bool in_fraction = false;
+  std::size_t at = negative ? 1 : 0;
+  while (at < text.size() && text[at] != 'e' && text[at] != 'E') {
+    if (is_digit(text[at])) {
+      any_digit = true;
+      if (significant < kMostDigits) {
+        digits = digits * 10 + (text[at] - '0');
+        significant += digits != 0 ? 1 : 0;
+        shift -= in_fraction ? 1 : 0;
+      } else if (!in_fraction) {
+        ++shift;
+      }
+      ++at;
+    } else if (text[at] == decimal_mark && !in_fraction) {
+      in_fraction = true;
+      ++at;
+    } else {
+      const std::size_t separator = group_separator(text.substr(at), decimal_mark);
+      if (separator == 0 || in_fraction || digits == 0) return std::nullopt;
+      at += separator;
+    }
+  }
+  if (!any_digit) return std::nullopt;
+  if (at < text.size()) {
+    const auto exponent = parse_integer<std::int8_t>(unwrapped(text.substr(at + 1)));
+    if (!exponent) return std::nullopt;
+    shift += *exponent;
+  }
+  const auto value = scale(digits, shift);
+  return value && negative ? std::optional(-*value) : value;
+}
+
+char proven_decimal_mark(std::string_view text) {
+  text = unwrapped(text);
+  if (text.find_first_of(".,") == std::string_view::npos) return 0;
+  const bool as_point = parse_scaled(text, 0, '.').has_value();
+  const bool as_comma = parse_scaled(text, 0, ',').has_value();
+  if (as_point != as_comma) return as_point ? '.' : ',';
+  // Both readings parse, so there is one mark. No group has more than three digits before it.
+  const std::size_t mark = text.find_first_of(".,");
+  return as_point && (mark > 3 || text.size() - mark != 4) ? text[mark] : '\0';
+}
+
+std::string as_microseconds(Nanoseconds time) {
+  return fmt::format("{}{}.{:03}", time < 0 ? "-" : "", std::abs(time / 1000),
+                     std::abs(time % 1000));
+}
+
+std::string format_time(double nanoseconds) {
+  const double size = std::abs(nanoseconds);
+  if (size >= 1e9) return fmt::format("{:.2f} s", nanoseconds / 1e9);
+  if (size >= 1e6) return fmt::format("{:.2f} ms", nanoseconds / 1e6);
+  return fmt::format("{:.2f} us", nanoseconds / 1e3);
+}
+
+}  // namespace npukit::profile

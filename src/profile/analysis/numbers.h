@@ -1,0 +1,28 @@
+// Decimal numbers as the profiler and spreadsheets write them, read exactly.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace npukit::profile {
+
+// A timestamp has 19 digits, which is more than a double holds.
+using Nanoseconds = std::int64_t;
+inline constexpr int kMicrosecondDigits = 3;
+
+// `text` times 10^shift, rounded. `decimal_mark` is '.' or ','. The other, a space or an apostrophe
+// may group digits in threes, and there may be an exponent. Nothing if the result would not fit.
+std::optional<std::int64_t> parse_scaled(std::string_view text, int shift, char decimal_mark = '.');
+
+// The decimal mark that `text` proves, or 0: "1,5" and "1.234,5" do, and "1,234" does not.
+char proven_decimal_mark(std::string_view text);
+
+// "12.345", exactly.
+std::string as_microseconds(Nanoseconds time);
+
+// "12.3 us", "4.56 ms", "7.89 s".
+std::string format_time(double nanoseconds);
+
+}  // namespace npukit::profile

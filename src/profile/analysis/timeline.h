@@ -1,0 +1,37 @@
+// Streaming the events of a Chrome trace.
+#pragma once
+
+#include "npukit/error.h"
+#include "profile/analysis/entry.h"
+
+namespace npukit::profile {
+
+// Strings and numbers alike are kept as their text, so that no digit is lost.
+struct Event {
+  std::string phase;
+  std::string name;
+  std::string category;
+  std::string process;
+  std::string thread;
+  std::string id;
+  std::optional<Nanoseconds> start;
+  std::optional<Nanoseconds> duration;
+  std::string others;  // Every other member, as JSON: `,"args":{...}`.
+
+  // From the arguments.
+  std::string given_name;  // Of a process or a thread.
+  std::string task_type;
+};
+
+// Takes a bare array, or an object with "traceEvents", nested at most 64 deep. A file that is cut
+// off gives its whole events, and a note. NotFound if it is empty.
+Status read_events(const std::string& path, Notes& notes,
+                   const std::function<void(const Event&)>& visit);
+
+// Gives the kernels, collectives and host calls among the events.
+Status read_timeline(const std::string& path, Notes& notes, const Visit& visit);
+
+// Appends UTF-8 `text` as a JSON string.
+void append_quoted(std::string& json, std::string_view text);
+
+}  // namespace npukit::profile

@@ -1,0 +1,214 @@
+#include "profile/analysis/trace.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <set>
+
+#include "base/errors.h"
+#include "base/file.h"
+#include "profile/analysis/profile.h"
+#include "profile/analysis/table.h"
+#include "profile/analysis/text_input.h"
+#include "profile/analysis/trace_writer.h"
+
+namespace npukit::profile {
+namespace {
+
+namespace fs = std::filesystem;
+using VisitEvent = std::function<void(const Event&)>;
+
+// Files whose ids mean the same.
+struct Source {
+  std::string label;
+  std::vector<File> files;
+};
+
+// Turns a table's tasks into events: a process for each device, and a thread for each stream.
+class TableDrawer {
+ public:
+  explicit TableDrawer(const VisitEvent& visit) : visit_(visit) {}
+
+  void draw(const Entry& task) {
+    if (task.content != Content::Tasks || !task.start) return;
+    const std::string core = clean_text(task.core);
+    const std::string stream = clean_text(task.stream);
+    const std::string process =
+        task.device ? fmt::format("Ascend Hardware {}", *task.device) : "Ascend Hardware";
+    std::string thread = stream == kUnknown ? "Compute" : "Stream " + stream;
+    if (is_communication(core)) thread = "Communication";
+
+    // A viewer drops events that partly overlap on one thread, so those get another lane.
+    std::vector<Nanoseconds>& ends = lane_ends_[{process, thread}];
+    const auto free =
+        std::ranges::find_if(ends, [&](Nanoseconds end) { return end <= *task.start; });
+    const auto lane = static_cast<std::size_t>(free - ends.begin());
+    if (lane > 0) thread += fmt::format(" ({})", lane + 1);
+    if (lane == ends.size()) {
+      ends.emplace_back();
+      visit_({.phase = "M", .name = "process_name", .process = process, .given_name = process});
+      visit_({"M", "thread_name", {}, process, thread, {}, {}, {}, {}, thread});
+    }
+    ends[lane] = *task.start + task.time;
+
+    std::string shapes = clean_text(task.shapes);
+    std::erase(shapes, '"');
+    std::string arguments = R"(,"args":{"Task Type":)";
+    append_quoted(arguments, core);
+    arguments += R"(,"OP Type":)";
+    append_quoted(arguments, clean_text(task.op_type));
+    arguments += R"(,"Input Shapes":)";
+    append_quoted(arguments, shapes);
+    visit_({"X",
+            clean_text(task.name),
+            {},
+            process,
+            thread,
+            {},
+            task.start,
+            task.time,
+            arguments + "}"});
+  }
+
+ private:
+  const VisitEvent& visit_;
+  std::map<std::pair<std::string, std::string>, std::vector<Nanoseconds>> lane_ends_;
+};
+
+// A table is often not in order of time, and lanes need that.
+Status draw_table(const File& file, Notes& notes, TableDrawer& drawer) {
+  constexpr std::array kTexts{&Entry::name, &Entry::op_type, &Entry::core, &Entry::shapes,
+                              &Entry::stream};
+  std::set<std::string, std::less<>> texts;
+  std::deque<Entry> tasks;
+  NPUKIT_TRY(read_table(file.path, Shapes::Read, notes, [&](const Entry& entry) {
+    Entry& task = tasks.emplace_back(entry);
+    for (const auto text : kTexts) task.*text = *texts.emplace(entry.*text).first;
+    task.step = {};
+  }));
+  std::ranges::stable_sort(tasks, {}, &Entry::start);
+  for (const Entry& task : tasks) drawer.draw(task);
+  return {};
+}
+
+Status read_source(const Source& source, Notes& notes, const VisitEvent& visit) {
+  TableDrawer drawer(visit);
+  for (const File& file : source.files) {
+    Status status =
+        file.is_timeline() ? read_events(file.path, notes, visit) : draw_table(file, notes, drawer);
+    if (status) continue;
+    if (status.error().code != ErrorCode::NotFound) return status;
+    notes.missing(status.error().message);
+  }
+  return {};
+}
+
+class Plan {
+ public:
+  explicit Plan(WrittenTrace& trace) : trace_(trace) {}
+
+  Status add(const Run& run, const std::string& label) {
+    constexpr std::array kBestFirst{
+        FileKind::TorchTimeline, FileKind::MsprofTimeline, FileKind::TaskTimeline, FileKind::Table,
+        FileKind::KernelDetails, FileKind::OpSummary,      FileKind::TaskTime};
+    const std::size_t events_before = trace_.events;
+    for (const FileKind kind : kBestFirst) {
+      if (trace_.events == events_before) NPUKIT_TRY(add_files(run, kind, label));
+    }
+    NPUKIT_TRY(add_files(run, FileKind::Spans, label));
+    if (trace_.events == events_before) {
+      trace_.notes.warn(run.name + " has no timeline, and no tasks with start times");
+    }
+    return {};
+  }
+
+  std::vector<Source> sources;
+
+ private:
+  Status add_files(const Run& run, FileKind kind, const std::string& label) {
+    if (!run.files.contains(kind)) return {};
+    // Old layouts use the same ids for every device.
+    std::map<std::optional<int>, Source> by_device;
+    for (const File& file : run.files.at(kind)) {
+      by_device[file.device].files.push_back(file);
+      trace_.files.push_back(file.path);
+    }
+    for (auto& [device, source] : by_device) {
+      source.label = label;
+      if (device && by_device.size() > 1) source.label += fmt::format("device {}: ", *device);
+      NPUKIT_TRY(read_source(source, trace_.notes, [&](const Event& event) {
+        if (event.phase == "M" || !event.start) return;
+        trace_.origin = trace_.events++ == 0 ? *event.start : std::min(trace_.origin, *event.start);
+      }));
+      sources.push_back(std::move(source));
+    }
+    return {};
+  }
+
+  WrittenTrace& trace_;
+};
+
+Status write_sources(const std::vector<Source>& sources, const std::string& path,
+                     WrittenTrace& trace) {
+  const FileDescriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (const int error = errno; !file) return fail_errno(error, "create " + path);
+  TraceWriter writer(file.get(), path, trace.origin);
+  for (const Source& source : sources) {
+    writer.begin_source(source.label);
+    NPUKIT_TRY(read_source(source, trace.notes, [&](const Event& event) {
+      if (event.phase == "M" || event.start) writer.add(event);
+    }));
+  }
+  return writer.finish();
+}
+
+Status replace_output(const std::vector<Source>& sources, const fs::path& output,
+                      WrittenTrace& trace) {
+  std::error_code error;
+  // A pipe or a device cannot be replaced.
+  if (fs::exists(output, error) && !fs::is_regular_file(output, error)) {
+    return write_sources(sources, output, trace);
+  }
+  const fs::path target =
+      fs::is_symlink(output, error) ? fs::weakly_canonical(output, error) : output;
+  const std::string partial = fmt::format("{}.{}.partial", target.native(), getpid());
+  Status written = write_sources(sources, partial, trace);
+  if (written && rename(partial.c_str(), target.c_str()) != 0) {
+    const int cause = errno;
+    written = fail_errno(cause, "write " + output.native());
+  }
+  if (!written) unlink(partial.c_str());
+  return written;
+}
+
+}  // namespace
+
+Result<WrittenTrace> write_trace(std::span<const std::string> paths, const fs::path& output) {
+  WrittenTrace trace;
+  std::vector<Run> runs;
+  for (const std::string& path : paths) {
+    NPUKIT_ASSIGN(std::vector<Run> found, discover(path, trace.notes));
+    std::ranges::move(found, std::back_inserter(runs));
+  }
+  Plan plan(trace);
+  for (const Run& run : runs) {
+    for (const auto& [kind, files] : run.files) {
+      std::error_code ignored;
+      if (std::ranges::any_of(
+              files, [&](auto& file) { return fs::equivalent(file.path, output, ignored); })) {
+        return fail(ErrorCode::InvalidArgument, "{} is part of the profile: name another output",
+                    output.native());
+      }
+    }
+    const std::string label = run.rank ? fmt::format("rank {}", *run.rank) : to_utf8(run.name);
+    NPUKIT_TRY(plan.add(run, runs.size() > 1 ? label + ": " : ""));
+  }
+  if (trace.events == 0) {
+    return fail(ErrorCode::NotFound, "there is nothing to draw: {}", trace.notes.warnings.front());
+  }
+  NPUKIT_TRY(replace_output(plan.sources, output, trace));
+  return trace;
+}
+
+}  // namespace npukit::profile

@@ -1,0 +1,118 @@
+// Seeded property tests of the readers' building blocks. tests/python has whole files.
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <random>
+
+#include "profile/analysis/activity.h"
+#include "profile/analysis/byte_mask.h"
+#include "profile/analysis/csv.h"
+#include "profile/analysis/numbers.h"
+
+namespace npukit::profile {
+namespace {
+
+class Reading : public testing::Test {
+ protected:
+  std::size_t below(std::size_t limit) { return random_() % limit; }
+
+  std::string random_cell() {
+    constexpr std::string_view kBytes = "ab1.,,\"\n\r\xE4";
+    std::string text = "<";
+    for (std::size_t size = below(below(500) == 0 ? 200'000 : 40); size > 0; --size) {
+      text += kBytes[below(kBytes.size())];
+    }
+    return text + ">";
+  }
+
+  std::mt19937_64 random_{7};  // NOLINT(bugprone-random-generator-seed): to be repeatable.
+};
+
+TEST_F(Reading, BothByteMasksMatchALoop) {
+  for (int trial = 0; trial < 200; ++trial) {
+    const char wanted = static_cast<char>(below(256));
+    std::string block;
+    std::uint64_t expected = 0;
+    for (std::size_t i = 0; i < kBlockBytes; ++i) {
+      block += static_cast<char>(wanted + below(3));
+      expected |= std::uint64_t{block.back() == wanted} << i;
+    }
+    ASSERT_EQ(byte_mask(block.data(), wanted), expected);
+    ASSERT_EQ(portable_byte_mask(block.data(), wanted), expected);
+  }
+}
+
+TEST_F(Reading, CsvCellsSurviveQuotingAcrossBlocksAndBuffers) {
+  std::vector<std::vector<std::string>> rows(1500);
+  std::string text;
+  for (auto& row : rows) {
+    for (std::size_t cells = 1 + below(6); cells > 0; --cells) {
+      text += '"';
+      for (const char c : row.emplace_back(random_cell())) text.append(c == '"' ? 2 : 1, c);
+      text += cells > 1 ? "\"," : "\"";
+    }
+    text += std::array{"\n", "\r\n", "\r"}[below(3)];
+  }
+  const std::string path = testing::TempDir() + "npukit-csv-" + std::to_string(getpid());
+  std::ofstream(path) << text;
+  auto reader = CsvReader::open(path);
+  std::filesystem::remove(path);
+  ASSERT_TRUE(reader);
+  reader->configure(',', 3);
+  for (const auto& row : rows) {
+    ASSERT_EQ(reader->next_row(), true);
+    ASSERT_EQ(reader->cell_count(), row.size());
+    for (std::size_t i = 0; i < 3; ++i) ASSERT_EQ(reader->cell(i), i < row.size() ? row[i] : "");
+  }
+  EXPECT_EQ(reader->next_row(), false);
+}
+
+TEST_F(Reading, TimestampsKeepAllNineteenDigits) {
+  for (int trial = 0; trial < 1000; ++trial) {
+    const auto time = static_cast<Nanoseconds>(random_() >> (1 + below(63)));
+    ASSERT_EQ(parse_scaled(as_microseconds(time), 3), time);
+  }
+}
+
+TEST_F(Reading, NumbersInEverySpelling) {
+  for (const char* text :
+       {"1892.92", "1,892.920", "1 892.92", "1'892.92", "1.89292E+03", "+1892.92", "=\"1892.92\"",
+        "1892.9199999999999999999999", "189292e-2"}) {
+    EXPECT_EQ(parse_scaled(text, 3), 1'892'920) << text;
+  }
+  EXPECT_EQ(parse_scaled("1.892,92", 3, ','), 1'892'920);
+  for (const char* text : {"", ".", "-", "1,5", "0,125", "1.2.3", "1e", "1e99", "12x", "0x10"}) {
+    EXPECT_EQ(parse_scaled(text, 3), std::nullopt) << text;
+  }
+  EXPECT_EQ(proven_decimal_mark("1,234"), 0);
+  EXPECT_EQ(proven_decimal_mark("1234,567"), ',');
+  EXPECT_EQ(proven_decimal_mark("0,125"), ',');
+  EXPECT_EQ(proven_decimal_mark("1,234,567"), '.');
+}
+
+TEST_F(Reading, ActivityMatchesCountingEachNanosecond) {
+  for (int trial = 0; trial < 200; ++trial) {
+    std::deque<Interval> intervals;
+    std::array<int, 300> busy{};  // 1 for compute, 2 for communication.
+    for (std::size_t count = 1 + below(20); count > 0; --count) {
+      const auto start = static_cast<Nanoseconds>(below(260));
+      const auto end = start + 1 + static_cast<Nanoseconds>(below(30));
+      const bool communicates = below(3) == 0;
+      intervals.push_back({start, end, 0, communicates});
+      for (Nanoseconds at = start; at < end; ++at) busy.at(at) |= communicates ? 2 : 1;
+    }
+    const auto ticks = [&](int state) { return std::ranges::count(busy, state); };
+    const Activity activity = measure_activity(intervals);
+    const auto is_busy = [](int state) { return state != 0; };
+    ASSERT_EQ(activity.span, std::find_if(busy.rbegin(), busy.rend(), is_busy).base() -
+                                 std::ranges::find_if(busy, is_busy));
+    ASSERT_EQ(activity.compute, ticks(1) + ticks(3));
+    ASSERT_EQ(activity.communication, ticks(2) + ticks(3));
+    ASSERT_EQ(activity.exposed_communication, ticks(2));
+  }
+}
+
+}  // namespace
+}  // namespace npukit::profile
