@@ -207,7 +207,7 @@ def test_rounded_start_times_give_totals_but_no_timeline():
     "files, tasks, cause",
     [
         ({"kernel_details.csv": table()[:-20]}, 3, "cut off in line 6"),
-        ({"trace_view.json": timeline()[:500]}, 2, "cut off after 3 events"),
+        ({"trace_view.json": timeline().partition("where")[0]}, 2, "cut off after 3 events"),
         ({"op_summary_slice_1_20260101000000.csv": table()}, 4, "slice 0"),
         ({"kernel_details.csv": "", "trace_view.json": timeline()}, 4, "is empty"),
         ({"a/kernel_details.csv": table(), "PROF_2/device_1/data/x": ""}, 4, "no export"),

@@ -22,7 +22,7 @@ def work():
     with npukit.Store(size="1M") as store:
         for i in range(6):
             store.put(f"key{i}", bytes(256 << 10))
-        store.exists("key5")
+        store.longest_prefix(["key5"])
 """
 SPANS = {"npukit.look_up", "npukit.copy", "npukit.evict"}
 CLEAN_UP = ["aclprofStop", "aclprofDestroyConfig", "aclprofFinalize"]
@@ -247,9 +247,9 @@ def test_store_spans_from_the_environment(cann):
 
 def test_store_spans_of_one_block(store, tmp_path):
     for name in ("first.json", "second.json"):
-        store.exists("before")
+        store.longest_prefix(["before"])
         with trace_spans(tmp_path / name):
-            store.exists("within")
+            store.longest_prefix(["within"])
             with pytest.raises(npukit.BusyError), trace_spans(tmp_path / "nested.json"):
                 pass
         events = json.loads((tmp_path / name).read_text())
