@@ -194,6 +194,11 @@ def test_bad_input_names_its_cause(name, content, cause):
     assert cause in run("summary", save(name, content), status=1).stderr
 
 
+def test_an_unknown_core_type_is_named():
+    result = summary(save("a.csv", table().replace("HCCL", "HCCL.")))
+    assert "'HCCL.' count as compute" in result["warnings"][0]
+
+
 def test_rounded_start_times_give_totals_but_no_timeline():
     text = table()
     for task in TASKS:

@@ -156,7 +156,7 @@ std::vector<File> choose(const std::vector<Candidate>& candidates, Notes& notes)
 Result<Run> run_of_file(const fs::path& path) {
   std::error_code ignored;
   if (!fs::is_regular_file(path, ignored)) {
-    return fail(ErrorCode::InvalidArgument, "{} is not a file or a folder", path.native());
+    return fail(ErrorCode::InvalidArgument, "{} is not a plain file or a folder", path.native());
   }
   NPUKIT_ASSIGN(TextInput input, TextInput::open(path));
   std::array<char, 1024> head{};
@@ -178,11 +178,12 @@ bool File::is_timeline() const {
 
 Result<std::vector<Run>> discover(const fs::path& path, Notes& notes) {
   std::error_code error;
-  const fs::path resolved = fs::canonical(path, error);
+  const fs::file_status status = fs::status(path, error);
   if (error) return fail_errno(error.value(), "read " + path.native());
-  if (!fs::is_directory(path, error)) {
+  if (!fs::is_directory(status)) {
     return run_of_file(path).map([](Run run) { return std::vector{std::move(run)}; });
   }
+  const fs::path resolved = fs::canonical(path, error);
   Search search(notes);
   search.walk(path, {path, number_after("device_", resolved.filename())}, 0);
 

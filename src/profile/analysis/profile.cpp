@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "profile/analysis/table.h"
+#include "profile/analysis/text_input.h"
 #include "profile/analysis/timeline.h"
 
 namespace npukit::profile {
@@ -152,9 +153,18 @@ class RunLoader {
     devices_.erase(std::nullopt);
   }
 
+  void warn_of_unknown_cores(const Rank& rank) {
+    for (const Group& group : rank.tasks) {
+      if (group.is_communication || group.core == kUnknown || is_kernel(group.core)) continue;
+      profile_.notes.warn(
+          fmt::format("tasks of the unknown core type '{}' count as compute", excerpt(group.core)));
+    }
+  }
+
   void add_rank(std::optional<int> device, DeviceEntries& entries, bool has_op_types) {
     Rank rank{run_.name, run_.rank, device, entries.steps.size(), std::move(entries.tasks.groups)};
     if (devices_.size() > 1 && device) rank.name += fmt::format(" device {}", *device);
+    warn_of_unknown_cores(rank);
     const std::uint64_t listed = compute_tasks(rank.tasks);
     const std::uint64_t counted = compute_tasks(entries.op_totals.groups);
     if (has_op_types && listed < counted) {

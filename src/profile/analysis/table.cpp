@@ -132,8 +132,7 @@ class TableReader {
     return fail(ErrorCode::Corrupt, "{}, line {}: '{}' under '{}' is {}", path_, csv_.line(),
                 excerpt(text), column.title,
                 value ? std::string("out of range")
-                      : fmt::format("not a number with '{}' as its decimal mark, as the others are",
-                                    column.decimal_mark));
+                      : fmt::format("not a number such as 12{}5", column.decimal_mark));
   }
 
   [[nodiscard]] bool has_only_empty_cells(std::string_view text) const {

@@ -3,12 +3,15 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <set>
 
 #include "base/errors.h"
 #include "base/file.h"
-#include "profile/analysis/profile.h"
+#include "profile/analysis/discovery.h"
+#include "profile/analysis/lanes.h"
 #include "profile/analysis/table.h"
 #include "profile/analysis/text_input.h"
 #include "profile/analysis/trace_writer.h"
@@ -23,6 +26,7 @@ using VisitEvent = std::function<void(const Event&)>;
 struct Source {
   std::string label;
   std::vector<File> files;
+  Lanes lanes;
 };
 
 // Turns a table's tasks into events: a process for each device, and a thread for each stream.
@@ -38,19 +42,14 @@ class TableDrawer {
         task.device ? fmt::format("Ascend Hardware {}", *task.device) : "Ascend Hardware";
     std::string thread = stream == kUnknown ? "Compute" : "Stream " + stream;
     if (is_communication(core)) thread = "Communication";
-
-    // A viewer drops events that partly overlap on one thread, so those get another lane.
-    std::vector<Nanoseconds>& ends = lane_ends_[{process, thread}];
-    const auto free =
-        std::ranges::find_if(ends, [&](Nanoseconds end) { return end <= *task.start; });
-    const auto lane = static_cast<std::size_t>(free - ends.begin());
-    if (lane > 0) thread += fmt::format(" ({})", lane + 1);
-    if (lane == ends.size()) {
-      ends.emplace_back();
+    if (named_.emplace(process, thread).second) {
       visit_({.phase = "M", .name = "process_name", .process = process, .given_name = process});
-      visit_({"M", "thread_name", {}, process, thread, {}, {}, {}, {}, thread});
+      visit_({.phase = "M",
+              .name = "thread_name",
+              .process = process,
+              .thread = thread,
+              .given_name = thread});
     }
-    ends[lane] = *task.start + task.time;
 
     std::string shapes = clean_text(task.shapes);
     std::erase(shapes, '"');
@@ -60,43 +59,26 @@ class TableDrawer {
     append_quoted(arguments, clean_text(task.op_type));
     arguments += R"(,"Input Shapes":)";
     append_quoted(arguments, shapes);
-    visit_({"X",
-            clean_text(task.name),
-            {},
-            process,
-            thread,
-            {},
-            task.start,
-            task.time,
-            arguments + "}"});
+    visit_({.phase = "X",
+            .name = clean_text(task.name),
+            .process = process,
+            .thread = thread,
+            .start = task.start,
+            .duration = task.time,
+            .others = arguments + "}"});
   }
 
  private:
   const VisitEvent& visit_;
-  std::map<std::pair<std::string, std::string>, std::vector<Nanoseconds>> lane_ends_;
+  std::set<std::pair<std::string, std::string>> named_;
 };
-
-// A table is often not in order of time, and lanes need that.
-Status draw_table(const File& file, Notes& notes, TableDrawer& drawer) {
-  constexpr std::array kTexts{&Entry::name, &Entry::op_type, &Entry::core, &Entry::shapes,
-                              &Entry::stream};
-  std::set<std::string, std::less<>> texts;
-  std::deque<Entry> tasks;
-  NPUKIT_TRY(read_table(file.path, Shapes::Read, notes, [&](const Entry& entry) {
-    Entry& task = tasks.emplace_back(entry);
-    for (const auto text : kTexts) task.*text = *texts.emplace(entry.*text).first;
-    task.step = {};
-  }));
-  std::ranges::stable_sort(tasks, {}, &Entry::start);
-  for (const Entry& task : tasks) drawer.draw(task);
-  return {};
-}
 
 Status read_source(const Source& source, Notes& notes, const VisitEvent& visit) {
   TableDrawer drawer(visit);
+  const Visit draw = [&](const Entry& task) { drawer.draw(task); };
   for (const File& file : source.files) {
-    Status status =
-        file.is_timeline() ? read_events(file.path, notes, visit) : draw_table(file, notes, drawer);
+    Status status = file.is_timeline() ? read_events(file.path, notes, visit)
+                                       : read_table(file.path, Shapes::Read, notes, draw);
     if (status) continue;
     if (status.error().code != ErrorCode::NotFound) return status;
     notes.missing(status.error().message);
@@ -104,6 +86,7 @@ Status read_source(const Source& source, Notes& notes, const VisitEvent& visit) 
   return {};
 }
 
+// The first of two passes: chooses the files, and finds the origin and the lanes.
 class Plan {
  public:
   explicit Plan(WrittenTrace& trace) : trace_(trace) {}
@@ -137,10 +120,13 @@ class Plan {
     for (auto& [device, source] : by_device) {
       source.label = label;
       if (device && by_device.size() > 1) source.label += fmt::format("device {}: ", *device);
+      LanePlanner planner;
       NPUKIT_TRY(read_source(source, trace_.notes, [&](const Event& event) {
+        planner.add(event);
         if (event.phase == "M" || !event.start) return;
         trace_.origin = trace_.events++ == 0 ? *event.start : std::min(trace_.origin, *event.start);
       }));
+      source.lanes = planner.finish();
       sources.push_back(std::move(source));
     }
     return {};
@@ -156,8 +142,11 @@ Status write_sources(const std::vector<Source>& sources, const std::string& path
   TraceWriter writer(file.get(), path, trace.origin);
   for (const Source& source : sources) {
     writer.begin_source(source.label);
+    std::size_t position = 0;
     NPUKIT_TRY(read_source(source, trace.notes, [&](const Event& event) {
-      if (event.phase == "M" || event.start) writer.add(event);
+      const auto lane = source.lanes.find(position++);
+      if (event.phase != "M" && !event.start) return;
+      writer.add(event, lane == source.lanes.end() ? 0 : lane->second);
     }));
   }
   return writer.finish();
@@ -201,7 +190,8 @@ Result<WrittenTrace> write_trace(std::span<const std::string> paths, const fs::p
                     output.native());
       }
     }
-    const std::string label = run.rank ? fmt::format("rank {}", *run.rank) : to_utf8(run.name);
+    const bool by_rank = run.rank && std::ranges::count(runs, run.rank, &Run::rank) == 1;
+    const std::string label = by_rank ? fmt::format("rank {}", *run.rank) : to_utf8(run.name);
     NPUKIT_TRY(plan.add(run, runs.size() > 1 ? label + ": " : ""));
   }
   if (trace.events == 0) {

@@ -36,8 +36,12 @@ void TraceWriter::name_tracks() {
   for (const auto& [old_id, process] : processes_) {
     append_name("process_name", process.id, process.id, label_ + process.name);
   }
+  std::string name;  // Of lane 0, which comes just before its thread's other lanes.
   for (const auto& [key, thread] : threads_) {
-    append_name("thread_name", key.first, thread.id, thread.name);
+    const auto& [process, old_id, lane] = key;
+    if (lane == 0) name = thread.name;
+    append_name("thread_name", process, thread.id,
+                lane == 0 ? name : fmt::format("{} ({})", name, lane + 1));
   }
   processes_.clear();
   threads_.clear();
@@ -49,7 +53,7 @@ void TraceWriter::begin_source(std::string label) {
   label_ = std::move(label);
 }
 
-void TraceWriter::add(const Event& event) {
+void TraceWriter::add(const Event& event, std::size_t lane) {
   Track& process = processes_[event.process];
   if (process.id == 0) process = {++last_track_, "Process " + event.process};
   const bool is_metadata = event.phase == "M";
@@ -59,7 +63,7 @@ void TraceWriter::add(const Event& event) {
   }
   std::size_t thread_id = process.id;
   if (event.phase != "C" && !(is_metadata && event.name.starts_with("process_"))) {
-    Track& thread = threads_[{process.id, event.thread}];
+    Track& thread = threads_[{process.id, event.thread, lane}];
     if (thread.id == 0) thread = {++last_track_, "Thread " + event.thread};
     if (is_metadata && event.name == "thread_name") {
       thread.name = event.given_name;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <tuple>
 
 #include "profile/analysis/timeline.h"
 
@@ -15,7 +16,8 @@ class TraceWriter {
 
   // Events of different sources never share a track. `label` goes before its processes' names.
   void begin_source(std::string label);
-  void add(const Event& event);
+  // Each lane of the event's thread becomes a thread.
+  void add(const Event& event, std::size_t lane);
   Status finish();
 
  private:
@@ -39,7 +41,7 @@ class TraceWriter {
   std::size_t last_track_ = 0;
   std::size_t last_flow_ = 0;
   std::map<std::string, Track> processes_;
-  std::map<std::pair<std::size_t, std::string>, Track> threads_;
+  std::map<std::tuple<std::size_t, std::string, std::size_t>, Track> threads_;  // And by lane.
   std::map<std::pair<std::string, std::string>, std::size_t> flows_;
 };
 

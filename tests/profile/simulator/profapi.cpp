@@ -8,7 +8,6 @@
 #include <ctime>
 #include <map>
 #include <mutex>
-#include <utility>
 
 #include "journal.h"
 
@@ -20,7 +19,8 @@ namespace {
 
 std::mutex mutex;
 std::map<uint64_t, std::string> names;
-thread_local std::pair<uint64_t, uint64_t> last_launch;  // Its item and its end.
+thread_local uint64_t launched_item = 0;
+thread_local uint64_t launched_at = 0;
 
 template <typename T>
 T at(const void* report, std::size_t offset) {
@@ -67,7 +67,8 @@ NPUKIT_SIM_CALL int MsprofReportApi(uint32_t aging, const void* report) {
   if (const int code = check_head(report, aging, 5)) return code;
   if (at<uint32_t>(report, 12) != 0) return violation("the reserved field is not 0");
   if (begin == 0 || begin > end || end > MsprofSysCycleTime()) return violation("wrong times");
-  last_launch = {item, end};
+  launched_item = item;
+  launched_at = end;
   return 0;
 }
 
@@ -84,7 +85,7 @@ NPUKIT_SIM_CALL int MsprofReportCompactInfo(uint32_t aging, const void* report, 
   }
   if (const int code = check_head(report, aging, 0)) return code;
   if (at<uint32_t>(report, 12) != 28) return violation("wrong data length");
-  if (last_launch != std::pair(hash, at<uint64_t>(report, 16))) {
+  if (hash != launched_item || at<uint64_t>(report, 16) != launched_at) {
     return violation("no launch report has this name and time");
   }
   record(fmt::format("kernel\t{}\t{}\t{}\t{}\t{}", wall_time_ns(), task_type, block_dim, op_type,
