@@ -3,8 +3,10 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <iterator>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -13,6 +15,14 @@ namespace npukit {
 namespace {
 
 using CpuMask = std::array<cpu_set_t, kMaxCpus / CPU_SETSIZE>;
+
+constexpr int kGroupBits = 32;
+
+Failure thread_failure(int error_number, std::string_view action) {
+  Failure failure = fail_errno(error_number, action);
+  if (error_number == ESRCH) failure.value().code = ErrorCode::NotFound;
+  return failure;
+}
 
 }  // namespace
 
@@ -27,28 +37,87 @@ Result<CpuSet> parse_cpu_list(std::string_view text) {
       return fail(ErrorCode::InvalidArgument, "'{}' is not a CPU or a range of CPUs below {}",
                   range, kMaxCpus);
     }
-    for (int cpu = *first; cpu <= *last; ++cpu) cpus.insert(cpu);
+    for (int cpu = *first; cpu <= *last; ++cpu) cpus.insert(cpus.end(), cpu);
   }
   return cpus;
 }
 
-CpuSet allowed_cpus() {
-  CpuMask mask{};
+std::string format_cpu_list(const CpuSet& cpus) {
+  std::string text;
+  for (auto next = cpus.begin(); next != cpus.end();) {
+    const int first = *next;
+    int last = first;
+    while (++next != cpus.end() && *next == last + 1) ++last;
+    if (!text.empty()) text += ',';
+    text += first == last ? std::to_string(first) : fmt::format("{}-{}", first, last);
+  }
+  return text;
+}
+
+Result<CpuSet> parse_cpu_mask(std::string_view text) {
+  const auto groups = split(trim(text), ',');
   CpuSet cpus;
-  if (sched_getaffinity(getpid(), sizeof mask, mask.data()) != 0) return cpus;
-  for (int cpu = 0; cpu < kMaxCpus; ++cpu) {
-    if (CPU_ISSET_S(cpu, sizeof mask, mask.data())) cpus.insert(cpu);
+  int base = static_cast<int>(groups.size()) * kGroupBits;
+  for (const std::string_view group : groups) {
+    std::uint32_t bits = 0;
+    const auto [end, error] = std::from_chars(group.begin(), group.end(), bits, 16);
+    if (error != std::errc{} || end != group.end() || base > kMaxCpus) {
+      return fail(ErrorCode::InvalidArgument, "'{}' is not a CPU mask", trim(text));
+    }
+    base -= kGroupBits;
+    for (int bit = 0; bit < kGroupBits; ++bit) {
+      if ((bits >> bit & 1) != 0) cpus.insert(base + bit);
+    }
   }
   return cpus;
 }
 
-Status bind_this_thread(const CpuSet& cpus) {
+std::string format_cpu_mask(const CpuSet& cpus) {
+  std::vector<std::uint32_t> groups(cpus.empty() ? 1 : *cpus.rbegin() / kGroupBits + 1);
+  for (const int cpu : cpus) groups[cpu / kGroupBits] |= 1U << cpu % kGroupBits;
+  std::string text;
+  for (std::size_t i = groups.size(); i-- > 0;) {
+    text += fmt::format("{:08x}{}", groups[i], i > 0 ? "," : "");
+  }
+  return text;
+}
+
+CpuSet intersection(const CpuSet& first, const CpuSet& second) {
+  CpuSet both;
+  std::ranges::set_intersection(first, second, std::inserter(both, both.end()));
+  return both;
+}
+
+CpuSet difference(const CpuSet& first, const CpuSet& second) {
+  CpuSet rest;
+  std::ranges::set_difference(first, second, std::inserter(rest, rest.end()));
+  return rest;
+}
+
+Result<CpuSet> cpus_of_thread(pid_t thread) {
+  CpuMask mask{};
+  if (sched_getaffinity(thread, sizeof mask, mask.data()) != 0) {
+    return thread_failure(errno, "read a thread's CPUs");
+  }
+  CpuSet cpus;
+  const std::size_t count = CPU_COUNT_S(sizeof mask, mask.data());
+  for (int cpu = 0; cpus.size() < count; ++cpu) {
+    if (CPU_ISSET_S(cpu, sizeof mask, mask.data())) cpus.insert(cpus.end(), cpu);
+  }
+  return cpus;
+}
+
+Status bind_thread(pid_t thread, const CpuSet& cpus) {
   CpuMask mask{};
   for (const int cpu : cpus) CPU_SET_S(cpu, sizeof mask, mask.data());
-  if (sched_setaffinity(0, sizeof mask, mask.data()) != 0) {
-    return fail_errno(errno, "bind a thread to its CPUs");
+  if (sched_setaffinity(thread, sizeof mask, mask.data()) != 0) {
+    return thread_failure(errno, "bind a thread to its CPUs");
   }
   return {};
 }
+
+CpuSet allowed_cpus() { return cpus_of_thread(getpid()).value_or(CpuSet{}); }
+
+Status bind_this_thread(const CpuSet& cpus) { return bind_thread(0, cpus); }
 
 }  // namespace npukit

@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/size.h"
 #include "base/text.h"
+#include "topology/cgroup.h"
 
 namespace npukit::topology {
 namespace {
@@ -16,21 +17,18 @@ namespace {
 constexpr std::uint64_t kMarginBytes = 32 * kMiB;
 
 struct CgroupVersion {
-  std::string_view filesystem;
-  std::string_view controller;  // As /proc/self/cgroup names it.
+  std::string_view controller;  // As cgroup_folders takes it.
   const char* limit_file;
   const char* usage_file;
   std::array<std::string_view, 2> cache_fields;
 };
 
 constexpr std::array kCgroupVersions = {
-    CgroupVersion{"cgroup",
-                  "memory",
+    CgroupVersion{"memory",
                   "/memory.limit_in_bytes",
                   "/memory.usage_in_bytes",
                   {"total_inactive_file ", "total_active_file "}},
-    CgroupVersion{
-        "cgroup2", "", "/memory.max", "/memory.current", {"inactive_file ", "active_file "}},
+    CgroupVersion{"", "/memory.max", "/memory.current", {"inactive_file ", "active_file "}},
 };
 
 std::optional<std::uint64_t> number_in(std::string_view text, std::string_view field) {
@@ -40,39 +38,6 @@ std::optional<std::uint64_t> number_in(std::string_view text, std::string_view f
 
 std::optional<std::uint64_t> read_number(const std::string& path) {
   return parse_integer<std::uint64_t>(trim(read_file(path).value_or("")));
-}
-
-bool lists(std::string_view commas, std::string_view word) {
-  return word.empty() ? commas.empty() : std::ranges::count(split(commas, ','), word) > 0;
-}
-
-// From lines such as "4:memory:/docker/abc" and "0::/system.slice".
-std::optional<std::string_view> own_cgroup(std::string_view cgroups, const CgroupVersion& version) {
-  for (std::string_view line : split(cgroups, '\n')) {
-    line.remove_prefix(line.find(':') + 1);
-    const auto colon = line.find(':');
-    if (lists(line.substr(0, colon), version.controller)) return line.substr(colon + 1);
-  }
-  return std::nullopt;
-}
-
-// The folder of this process's cgroup and those of its visible ancestors.
-std::vector<std::string> cgroup_folders(std::string_view mounts, std::string_view cgroup,
-                                        const CgroupVersion& version) {
-  std::vector<std::string> folders;
-  for (const std::string_view line : split(mounts, '\n')) {
-    // ID PARENT DEVICE ROOT MOUNT-POINT ... - FILESYSTEM SOURCE OPTIONS
-    const auto fields = split(line, ' ');
-    if (fields.size() < 10 || fields[fields.size() - 3] != version.filesystem) continue;
-    if (!version.controller.empty() && !lists(fields.back(), version.controller)) continue;
-    folders.emplace_back(fields[4]);
-    // A container mounts only its own part of the hierarchy.
-    if (!cgroup.starts_with(fields[3])) continue;
-    for (const std::string_view part : split(cgroup.substr(fields[3].size()), '/')) {
-      folders.push_back(fmt::format("{}/{}", folders.back(), part));
-    }
-  }
-  return folders;
 }
 
 void apply_limit(const std::string& folder, const CgroupVersion& version, AvailableMemory& least) {
@@ -95,13 +60,9 @@ AvailableMemory available_memory(const std::string& root) {
   const std::string meminfo = read_file(root + "/proc/meminfo").value_or("");
   if (const auto kib = number_in(meminfo, "MemAvailable:")) least = {*kib * kKiB, "the host"};
 
-  const std::string cgroups = read_file(root + "/proc/self/cgroup").value_or("");
-  const std::string mounts = read_file(root + "/proc/self/mountinfo").value_or("");
   for (const CgroupVersion& version : kCgroupVersions) {
-    const auto cgroup = own_cgroup(cgroups, version);
-    if (!cgroup) continue;
-    for (const std::string& folder : cgroup_folders(mounts, *cgroup, version)) {
-      apply_limit(root + folder, version, least);
+    for (const std::string& folder : cgroup_folders(version.controller, "self", root)) {
+      apply_limit(folder, version, least);
     }
   }
   return least;

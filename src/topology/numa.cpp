@@ -4,27 +4,33 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <cctype>
 #include <cerrno>
 #include <climits>
 
 #include "base/errors.h"
-#include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "topology/files.h"
 
 namespace npukit::topology {
 namespace {
 
-CpuSet read_list(const std::string& path) {
-  return parse_cpu_list(read_file(path).value_or("")).value_or(CpuSet{});
-}
+struct NodeMask {
+  static constexpr int kWordBits = sizeof(unsigned long) * CHAR_BIT;
+
+  explicit NodeMask(int node) : words(node / kWordBits + 1) {
+    words.back() = 1UL << (node % kWordBits);
+  }
+  // The kernel ignores the last bit that it is told of.
+  [[nodiscard]] unsigned long bits() const { return words.size() * kWordBits + 1; }
+
+  std::vector<unsigned long> words;
+};
 
 }  // namespace
 
 std::vector<int> memory_nodes(const std::string& root) {
-  const std::string status = read_file(root + "/proc/self/status").value_or("");
+  const std::string status = read_text(root + "/proc/self/status").value_or("");
   const CpuSet allowed =
       parse_cpu_list(field_of(status, "Mems_allowed_list:").value_or("")).value_or(CpuSet{});
   std::vector<int> nodes;
@@ -40,9 +46,7 @@ CpuSet cpus_of_node(int node, const std::string& root) {
 }
 
 std::optional<int> node_of_pci_device(std::string_view address, const std::string& root) {
-  std::string name(address);
-  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  const auto text = read_file(fmt::format("{}/sys/bus/pci/devices/{}/numa_node", root, name));
+  const auto text = read_text(pci_folder(address, root) + "/numa_node");
   const auto node = text ? parse_integer<int>(trim(*text)) : std::nullopt;
   return node && *node >= 0 ? node : std::nullopt;
 }
@@ -54,13 +58,18 @@ int current_node() {
 }
 
 void prefer_node(std::span<std::byte> pages, int node) {
-  constexpr int kWordBits = sizeof(unsigned long) * CHAR_BIT;
-  std::vector<unsigned long> mask(node / kWordBits + 1);
-  mask.back() = 1UL << (node % kWordBits);
-  if (mbind(pages.data(), pages.size(), MPOL_PREFERRED, mask.data(), mask.size() * kWordBits + 1,
-            0) != 0) {
+  const NodeMask mask(node);
+  if (mbind(pages.data(), pages.size(), MPOL_PREFERRED, mask.words.data(), mask.bits(), 0) != 0) {
     log(LogLevel::Debug, "{}", fail_errno(errno, "prefer a NUMA node").value().message);
   }
+}
+
+Status prefer_node_from_now(int node) {
+  const NodeMask mask(node);
+  if (set_mempolicy(MPOL_PREFERRED, mask.words.data(), mask.bits()) != 0) {
+    return fail_errno(errno, "prefer a NUMA node");
+  }
+  return {};
 }
 
 }  // namespace npukit::topology

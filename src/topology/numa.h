@@ -30,4 +30,7 @@ int current_node();
 // a full node falls back on the others, and a container that forbids the call changes nothing.
 void prefer_node(std::span<std::byte> pages, int node);
 
+// The same preference for all that the calling thread allocates, and the programs that it starts.
+Status prefer_node_from_now(int node);
+
 }  // namespace npukit::topology

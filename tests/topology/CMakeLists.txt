@@ -1,1 +1,1 @@
-npukit_test(topology SOURCES host_test.cpp LIBRARIES npukit_topology)
+npukit_test(topology SOURCES host_test.cpp tables_test.cpp LIBRARIES npukit_topology)

@@ -5,6 +5,7 @@
 
 #include "base/size.h"
 #include "support/results.h"
+#include "topology/cpus.h"
 #include "topology/memory.h"
 #include "topology/numa.h"
 
@@ -52,6 +53,14 @@ TEST_F(Host, AContainerSeesOnlyItsOwnV1Cgroup) {
   write("/sys/fs/cgroup/memory/memory.limit_in_bytes", std::to_string(3 * kGiB));
   write("/sys/fs/cgroup/memory/memory.usage_in_bytes", std::to_string(kGiB));
   EXPECT_EQ(topology::available_memory(root).bytes, 2 * kGiB);
+}
+
+TEST_F(Host, ACgroupWithoutACpusetHasItsAncestors) {
+  write("/proc/42/cgroup", "0::/pod/worker\n");
+  write("/proc/self/mountinfo", "30 24 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw\n");
+  write("/sys/fs/cgroup/cpuset.cpus.effective", "0-7\n");
+  write("/sys/fs/cgroup/pod/cpuset.cpus.effective", "2-3\n");
+  EXPECT_EQ(topology::cpuset_of("42", root), (CpuSet{2, 3}));
 }
 
 TEST_F(Host, HugePagesCountOnlyIfSomeAreFree) {

@@ -1,0 +1,1 @@
+npukit_extension(bind LIBRARIES npukit_bind SOURCES module.cpp)

@@ -1,0 +1,6 @@
+from npukit.bind.records import Binding, Plan
+
+def plan(host: bytes, mode: str, cpus: str) -> Plan: ...
+def bind_self(
+    host: bytes, mode: str, cpus: str, device: int | None, rank: int | None, migrate: bool
+) -> Binding: ...

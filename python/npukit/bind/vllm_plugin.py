@@ -1,0 +1,37 @@
+"""The vLLM plugin: with NPUKIT_BIND=1, vllm-ascend's workers call our binder in place of theirs."""
+
+import importlib
+import logging
+import os
+import sys
+
+from npukit import bind
+
+# vLLM shows the messages of its own loggers only.
+_logger = logging.getLogger("vllm.npukit.bind")
+
+
+def _is_on(variable: str, default: str) -> bool:
+    return (os.environ.get(variable) or default).lower() in ("1", "true", "yes", "on")
+
+
+def _bind_worker(rank_id: int, npu_id: int | None = None) -> None:
+    binding = bind.bind_cpus(rank_id, npu_id, migrate=_is_on("NPUKIT_BIND_MIGRATE", "1"))
+    if binding.plan:
+        _logger.info("npukit bound rank %s: %s", rank_id, binding.plan)
+
+
+def register() -> None:
+    """vLLM calls this in each of its processes, and may do so more than once."""
+    if not _is_on("NPUKIT_BIND", "0"):
+        return
+    try:
+        theirs = importlib.import_module("vllm_ascend.cpu_binding").bind_cpus
+    except (ImportError, AttributeError) as error:
+        _logger.warning("NPUKIT_BIND is set, but vllm-ascend's binder was not found: %s", error)
+        return
+    # A worker module that is loaded already has its own reference to the function.
+    for name, module in list(sys.modules.items()):
+        names = getattr(module, "__dict__", {}) if name.startswith("vllm_ascend.") else {}
+        if names.get("bind_cpus") is theirs:
+            names["bind_cpus"] = _bind_worker

@@ -1,0 +1,34 @@
+#include "base/errors.h"
+#include "bind/plan.h"
+#include "cli/bind/commands.h"
+#include "cli/bind/reports.h"
+
+namespace npukit::cli {
+namespace {
+
+struct Arguments {
+  std::string folder;
+  bind::Options options;
+};
+
+Result<ExitStatus> run(const Arguments& arguments, bool json) {
+  NPUKIT_ASSIGN(const auto query, bind::host_query(arguments.options));
+  NPUKIT_ASSIGN(const auto report, topology::capture(query, arguments.folder));
+  print_warnings(report.warnings);
+  print_report(report, json);
+  return ExitStatus::Done;
+}
+
+}  // namespace
+
+void add_bind_capture(Command group) {
+  const auto arguments = std::make_shared<Arguments>();
+  Command command = group.command(
+      "capture", "Record this host for --host and for bug reports, without serial numbers",
+      "npukit bind capture my-host");
+  add_host_options(command, arguments->options);
+  command.text("folder", arguments->folder, "A new or empty folder", Need::Required)
+      .runs(with(arguments, run));
+}
+
+}  // namespace npukit::cli

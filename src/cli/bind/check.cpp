@@ -1,0 +1,33 @@
+#include "base/errors.h"
+#include "cli/bind/commands.h"
+#include "cli/bind/reports.h"
+
+namespace npukit::cli {
+namespace {
+
+struct Arguments {
+  std::optional<pid_t> pid;
+  bind::Options options;
+};
+
+Result<ExitStatus> run(const Arguments& arguments, bool json) {
+  NPUKIT_ASSIGN(const bind::CheckReport report, bind::check(arguments.pid, arguments.options));
+  print_warnings(report.warnings);
+  print_report(report, json);
+  return report.findings.empty() ? ExitStatus::Done : ExitStatus::CheckFailed;
+}
+
+}  // namespace
+
+void add_bind_check(Command group) {
+  const auto arguments = std::make_shared<Arguments>();
+  Command command =
+      group.command("check", "Compare bound workers with their plans; exit with 3 if they differ",
+                    "npukit bind check");
+  add_pid_option(command, arguments->pid,
+                 "Only this process; with --device or --rank, against a fresh plan");
+  add_plan_options(command, arguments->options);
+  command.runs(with(arguments, run));
+}
+
+}  // namespace npukit::cli

@@ -1,0 +1,25 @@
+#include "base/errors.h"
+#include "cli/bind/commands.h"
+#include "cli/bind/reports.h"
+
+namespace npukit::cli {
+namespace {
+
+Result<ExitStatus> run(const std::optional<pid_t>& pid, bool json) {
+  NPUKIT_ASSIGN(const bind::UndoReport report, bind::undo(pid));
+  print_report(report, json);
+  for (const std::string& failure : report.failures) fmt::print(stderr, "npukit: {}\n", failure);
+  return report.failures.empty() ? ExitStatus::Done : ExitStatus::Failed;
+}
+
+}  // namespace
+
+void add_bind_undo(Command group) {
+  const auto pid = std::make_shared<std::optional<pid_t>>();
+  Command command =
+      group.command("undo", "Restore the masks from before binding", "npukit bind undo --pid 4242");
+  add_pid_option(command, *pid, "Only this worker (default: all that this user has bound)");
+  command.runs(with(pid, run));
+}
+
+}  // namespace npukit::cli
