@@ -16,17 +16,15 @@ fetch_guest_kernel() {
 
 # make_guest_initramfs COMMAND
 make_guest_initramfs() {
-  local root=build/numa/initramfs module file
+  local root=build/numa/initramfs module
   rm -rf $root
   mkdir -p $root/bin
   cp /bin/busybox $root/bin/
   install -m 755 tests/bind/guest_init.sh $root/init
   printf '%s' "$1" >$root/command
-  # In the order of their dependencies. Some kernels have some of them built in.
-  for module in virtio virtio_ring virtio_pci_{legacy_dev,modern_dev} virtio_pci netfs fscache 9pnet 9pnet_virtio 9p; do
-    file=$(find build/numa/kernel -name "$module.ko*")
-    [[ -z $file ]] || { cp "$file" $root/ && basename "$file"; }
-  done >$root/modules
+  for module in virtio virtio_ring 'virtio_pci*' netfs fscache 9pnet 9pnet_virtio 9p; do
+    find build/numa/kernel -name "$module.ko*" -exec cp {} $root/ \;
+  done
   (cd $root && find . | busybox cpio -o -H newc 2>/dev/null) >build/numa/initramfs.cpio
 }
 

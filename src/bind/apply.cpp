@@ -109,7 +109,6 @@ Status carry_out(const Plan& plan, const std::string& root, Binding& binding) {
     binding.warnings.push_back(fmt::format(
         "process {} (device {}) is bound to some of the same CPUs", other.pid, other.plan.device));
   }
-  if (auto threat = irqbalance_threat(journal.shared)) binding.warnings.push_back(*threat);
   return {};
 }
 
@@ -140,12 +139,11 @@ Result<Binding> bind_process(pid_t pid, const Plan& plan, const std::string& roo
   if (plan.devices.empty()) return binding;
   binding.plan = plan.devices.front();
   if (dry_run) {
-    const std::vector<Shared> shared = movable_shared(plan, root, binding.skipped);
-    rehearse(shared, binding);
-    if (auto threat = irqbalance_threat(shared)) binding.warnings.push_back(*threat);
+    rehearse(movable_shared(plan, root, binding.skipped), binding);
   } else {
     NPUKIT_TRY(carry_out(plan, root, binding));
   }
+  if (auto threat = irqbalance_threat(*binding.plan)) binding.warnings.push_back(*threat);
   return binding;
 }
 

@@ -136,7 +136,8 @@ Result<CheckReport> check(std::optional<pid_t> pid, const Options& options) {
       if (pid ? &other != &worker : &other > &worker) find_overlap(worker, other, report);
     }
     find_remote_pages(worker, summary, report);
-    if (auto threat = irqbalance_threat(journal.shared)) {
+    // It has nothing to disturb where the interrupts could not be moved.
+    if (auto threat = journal.shared.empty() ? std::nullopt : irqbalance_threat(journal.plan)) {
       report.findings.push_back({"irqbalance", journal.pid, std::move(*threat)});
     }
     report.workers.push_back(std::move(summary));

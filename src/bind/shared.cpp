@@ -101,14 +101,13 @@ std::vector<Shared> movable_shared(const Plan& plan, const std::string& root,
   return movable;
 }
 
-std::optional<std::string> irqbalance_threat(const std::vector<Shared>& shared) {
-  if (std::ranges::all_of(shared, &Shared::is_thread)) return std::nullopt;
+std::optional<std::string> irqbalance_threat(const DevicePlan& plan) {
+  if (!plan.sq_irq) return std::nullopt;
   for (const pid_t pid : processes_named("irqbalance")) {
     const std::set<int> banned = banned_irqs(pid);
     std::string flags;
-    for (const Shared& irq : shared) {
-      if (!irq.is_thread() && !banned.contains(irq.id))
-        flags += fmt::format(" --banirq={}", irq.id);
+    for (const auto irq : {plan.sq_irq, plan.cq_irq}) {
+      if (irq && !banned.contains(*irq)) flags += fmt::format(" --banirq={}", *irq);
     }
     if (flags.empty()) continue;
     return fmt::format(

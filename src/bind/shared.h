@@ -32,7 +32,7 @@ struct Shared {
 std::vector<Shared> movable_shared(const Plan& plan, const std::string& root,
                                    std::vector<Skipped>& skipped);
 
-// A sentence, if irqbalance is running and may move one of these interrupts.
-std::optional<std::string> irqbalance_threat(const std::vector<Shared>& shared);
+// A sentence, if irqbalance is running and may move one of the device's interrupts.
+std::optional<std::string> irqbalance_threat(const DevicePlan& plan);
 
 }  // namespace npukit::bind

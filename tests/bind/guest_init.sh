@@ -2,7 +2,10 @@
 # The first process of the guest of `./run test numa`. It mounts the host's files read-only, runs
 # /command among them, and powers off.
 /bin/busybox --install -s /bin
-for module in $(cat /modules); do insmod "/$module"; done
+# The modules' dependencies vary by kernel. Each round loads those whose needs are met.
+for _ in 1 2 3 4; do
+  for module in /*.ko*; do insmod "$module" 2>/dev/null && rm "$module"; done
+done
 mkdir /host
 mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=262144 host /host
 mount -t proc proc /host/proc
