@@ -45,7 +45,7 @@ class Supervisor {
     if (!journal) return {};  // The binding was undone.
     // Only the runtime's threads are moved, and those that they start, which inherit their one CPU.
     const auto wanted = [&plan = journal->plan](const Thread& thread) -> std::optional<Role> {
-      const Role role = role_of(thread, plan);
+      Role role = role_of(thread, plan);
       const int only = thread.cpus.size() == 1 ? *thread.cpus.begin() : -1;
       if (role.cpus != plan.main || only == plan.acl_cpu || only == plan.release_cpu) return role;
       return std::nullopt;

@@ -180,6 +180,20 @@ def test_undo_leaves_alone_a_process_that_took_over_the_pid(workers):
     assert second.all_masks() == {(2, 3)}
 
 
+def test_a_950_worker_gets_a_cluster_and_the_pollers_node_0(workers, tmp_path):
+    host = write_host(
+        tmp_path / "950", {0: "0-3", 1: "4-11"}, [Chip(0, "4-11")], name="Ascend950DT"
+    )
+    worker, driver = workers(), workers()
+    worker.ask("start('acl_thread')")
+    driver.ask("start('uvb_poll_window_thread')")
+    bind("apply", "--pid", worker.pid, "--device", 0, "--host", host)
+    assert worker.all_masks() == {EVERY_CPU[4:]}
+    assert driver.masks() == {"python": {EVERY_CPU}, "uvb_poll_window": {(1, 2, 3)}}
+    bind("undo")
+    assert worker.all_masks() == driver.all_masks() == {EVERY_CPU}
+
+
 def test_a_capture_of_the_live_host_gives_the_same_plan(tmp_path):
     bind("capture", tmp_path / "capture")
     live = report("plan")

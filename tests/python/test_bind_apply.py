@@ -3,6 +3,7 @@
 `./run test numa` covers what needs more: the runtime's threads, pages and real interrupts.
 """
 
+import json
 import os
 import signal
 import subprocess
@@ -39,6 +40,14 @@ def irq_masks(host):
     return [(host / f"proc/irq/{irq}/smp_affinity").read_text().strip() for irq in (101, 103)]
 
 
+def findings():
+    """The kinds that `check` finds, but for an irqbalance of this machine's own."""
+    done = subprocess.run(command("check", "--json"), capture_output=True, check=False)
+    kinds = [finding["kind"] for finding in json.loads(done.stdout)["findings"]]
+    assert done.returncode == (3 if kinds else 0)
+    return [kind for kind in kinds if kind != "irqbalance"]
+
+
 def test_apply_check_and_undo(host, target, workers):
     worker = workers()
     worker.ask(f"start('a) (b c', 2), start('pinned', cpus=[{CPUS[0]}])")
@@ -51,10 +60,10 @@ def test_apply_check_and_undo(host, target, workers):
     assert worker.all_masks() == {MAIN}
     assert [int(mask.replace(",", ""), 16) for mask in irq_masks(host)] == [1 << CPUS[0], 1 << 4000]
     assert report("apply", "--pid", worker.pid, *target)["changes"] == []
-    assert "All is as planned" in bind("check").stdout
+    assert findings() == []
 
     os.sched_setaffinity(worker.pid, CPUS[:1])
-    assert [finding["kind"] for finding in report("check", status=3)["findings"]] == ["drift"]
+    assert findings() == ["drift"]
     os.sched_setaffinity(worker.pid, MAIN)
 
     worker.ask("start('later')")
@@ -79,7 +88,7 @@ def test_interrupts_that_cannot_be_moved_are_skipped(host, target, workers):
         in bind("apply", "--pid", worker.pid, *target).stdout
     )
     assert worker.all_masks() == {MAIN}
-    assert report("check")["ok"]
+    assert findings() == []
 
 
 def test_threads_may_start_and_end_meanwhile(target, workers):
@@ -109,7 +118,7 @@ def test_workers_of_one_device_overlap_and_the_last_restores_its_interrupts(host
     pids = [workers().pid for _ in range(3)]
     applying = [subprocess.Popen(command("apply", "--pid", pid, *target)) for pid in pids]
     assert [process.wait() for process in applying] == [0, 0, 0]
-    assert [finding["kind"] for finding in report("check", status=3)["findings"]] == ["overlap"] * 3
+    assert findings() == ["overlap"] * 3
     for pid in pids:
         assert irq_masks(host) != UNBOUND_IRQS
         bind("undo", "--pid", pid)
@@ -186,9 +195,9 @@ def test_run_starts_bound_and_passes_on_arguments_and_status(host, target):
     assert irq_masks(host) == UNBOUND_IRQS
 
 
-def test_run_passes_on_signals_and_can_be_undone(target, workers):
+def test_run_passes_on_signals_and_can_be_undone(target, workers, journals):
     worker = workers(*command("run", *target, "--"))
-    eventually(lambda: [one["pid"] for one in report("check")["workers"]] == [worker.pid])
+    eventually(lambda: list(journals.glob(f"{worker.pid}-*")))
     bind("undo")
     assert worker.all_masks() == {CPUS}
     worker.process.terminate()
