@@ -39,6 +39,16 @@ Result<std::string> read_text(const std::string& path) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     text = from_utf16(text, text.starts_with('\xFE'));
   }
+  constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
+  if (text.find(kNoBreakSpace) != std::string::npos) {
+    std::size_t kept = 0;
+    for (std::size_t at = 0; at < text.size(); ++at) {
+      const bool is_space = std::string_view(text).substr(at).starts_with(kNoBreakSpace);
+      text[kept++] = is_space ? ' ' : text[at];
+      if (is_space) ++at;
+    }
+    text.resize(kept);
+  }
   // CRLF leaves an empty line, which every reader skips.
   for (auto at = text.find('\r'); at != std::string::npos; at = text.find('\r', at))
     text[at] = '\n';

@@ -9,8 +9,8 @@
 
 namespace npukit::topology {
 
-// Captures travel through editors and Windows: this undoes byte order marks, UTF-16 and CR line
-// ends. A file above 256 MiB is refused.
+// Captures travel through editors, browsers and Windows: this undoes byte order marks, UTF-16, CR
+// line ends and no-break spaces. A file above 256 MiB is refused.
 Result<std::string> read_text(const std::string& path);
 
 // Empty if the file is missing or is not a list.

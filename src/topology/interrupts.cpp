@@ -23,6 +23,9 @@ void find_interrupts(const std::string& root, Host& host) {
     host.warnings.push_back(table.error().message + "; no interrupts will be moved");
     return;
   }
+  if (trim(*table).empty()) {
+    host.warnings.push_back(root + "/proc/interrupts is empty; no interrupts will be moved");
+  }
   std::set<int> sq_irqs;
   std::set<int> cq_irqs;
   for (std::string_view line : split(*table, '\n')) {

@@ -81,7 +81,7 @@ Result<std::vector<Device>> parse_device_map(std::string_view text) {
     }
     // Drivers print warnings among the rows. A damaged row must not pass for one: with a device
     // fewer, every pool would shift.
-    if (!leading_number(line) && cells_of(line).size() != header.size()) continue;
+    if (!leading_number(line) && cells_of(line).size() < header.size() - 1) continue;
     NPUKIT_ASSIGN(const auto device, parse_map_row(header, line));
     if (device && !by_id.emplace(device->id, *device).second) {
       return fail(ErrorCode::Corrupt, "it lists device {} twice", device->id);

@@ -110,6 +110,13 @@ def test_a_capture_saved_on_windows_reads_the_same(host, encoding):
     assert report("topology", "--host", host) == before
 
 
+def test_a_table_pasted_with_no_break_spaces_reads_the_same(host):
+    before = report("topology", "--host", host)
+    for path in (host / "npu-smi").iterdir():
+        path.write_bytes(path.read_text().replace(" ", "\N{NO-BREAK SPACE}").encode())
+    assert report("topology", "--host", host) == before
+
+
 @pytest.mark.parametrize(
     ("arguments", "visible", "status", "phrase"),
     [

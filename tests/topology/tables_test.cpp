@@ -38,8 +38,8 @@ TEST(DeviceMap, A950sNpuIdIsItsDevice) {
 
 TEST(DeviceMap, DamageIsNeverReadAsFewerDevices) {
   const std::string start = "NPU ID  Chip ID  Chip Logic ID  Chip Name\n0  0  0  Ascend910\n";
-  for (const char* row :
-       {"1  0", "1  0  x  Ascend910", "x  0  1  Ascend910", "1  0  0  Ascend910"}) {
+  for (const char* row : {"1  0", "1  0  x  Ascend910", "1?0  1  Ascend910", "x  0  1  Ascend910",
+                          "1  0  0  Ascend910"}) {
     EXPECT_TRUE(failed_with(parse_device_map(start + row), ErrorCode::Corrupt)) << row;
   }
 }

@@ -52,7 +52,8 @@ void draw_cpus(const CpuSet& cpus, const CpuSet& allowed) {
     if (drawn % kCpusPerLine == 0) fmt::print("|   ");
     if (drawn % kCpusPerGroup == 0) fmt::print(" ");
     fmt::print("{}", allowed.contains(cpu) ? '#' : '.');
-    if (++drawn % kCpusPerLine == 0 || drawn == cpus.size()) fmt::print("\n");
+    ++drawn;
+    if (drawn % kCpusPerLine == 0 || drawn == cpus.size()) fmt::print("\n");
   }
 }
 
