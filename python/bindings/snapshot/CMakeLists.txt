@@ -1,0 +1,1 @@
+npukit_extension(snapshot LIBRARIES npukit_snapshot SOURCES module.cpp)

@@ -1,0 +1,108 @@
+// What filled a device's memory, why a request failed, and what leaks.
+#pragma once
+
+#include "npukit/snapshot_replay.h"
+
+namespace npukit::snapshot {
+
+// Finds the frame of each stack that its owner would want to see: the innermost Python frame
+// outside installed packages, else outside PyTorch, else the most telling one there is.
+class OwnFrames {
+ public:
+  // A frame whose file name contains `own_path` wins over all of those.
+  explicit OwnFrames(const Stacks& stacks, std::string_view own_path = {});
+
+  [[nodiscard]] std::optional<FrameId> of(StackId stack) const { return chosen_[stack]; }
+  [[nodiscard]] std::string text(StackId stack) const;  // "file:line name", or a placeholder.
+  [[nodiscard]] const Stacks& stacks() const { return *stacks_; }
+
+ private:
+  const Stacks* stacks_;
+  std::vector<std::optional<FrameId>> chosen_;
+};
+
+bool is_python(const Frame& frame);
+
+struct Fragmentation {
+  std::int64_t free_bytes = 0;  // Reserved but in no active block.
+  std::int64_t largest_free_block = 0;
+  std::int64_t stranded_bytes = 0;  // Free, but in segments that are partly in use.
+  std::int64_t rounding_bytes = 0;  // In active blocks, beyond what was requested.
+};
+
+Fragmentation fragmentation_of(const DeviceSnapshot& state);
+
+// Caveats for the reader: missing or cut history, mismatches, estimates.
+std::vector<std::string> notes_on(const History& history);
+
+enum class Grouping { Stack, Frame, Stream, Pool };
+
+struct Holder {
+  std::string label;
+  StackId stack = kNoStack;  // Its largest, if grouped by stack or frame.
+  std::int64_t bytes = 0;    // In active blocks.
+  std::int64_t blocks = 0;
+  std::int64_t reserved_bytes = 0;  // If grouped by stream or pool.
+};
+
+// Largest first.
+std::vector<Holder> holders(const DeviceSnapshot& state, Grouping grouping, const OwnFrames& own);
+
+struct Change {
+  std::string label;
+  std::string callstack;
+  std::int64_t before_bytes = 0;
+  std::int64_t after_bytes = 0;
+  std::int64_t before_blocks = 0;
+  std::int64_t after_blocks = 0;
+};
+
+// The groups whose bytes differ between two files, largest difference first.
+std::vector<Change> changes(const DeviceSnapshot& before, const OwnFrames& before_frames,
+                            const DeviceSnapshot& after, const OwnFrames& after_frames,
+                            Grouping grouping);
+
+enum class Verdict { Full, Fragmented, HeldElsewhere, OutsideAllocator };
+std::string_view name_of(Verdict verdict);
+
+struct OutOfMemory {
+  TraceEntry event;
+  Totals totals;
+  std::int64_t free_bytes = 0;                // Cached on the request's stream, in its pool.
+  std::int64_t largest_free_block = 0;        // Of those.
+  std::int64_t other_stream_bytes = 0;        // Cached on other streams.
+  std::int64_t other_pool_bytes = 0;          // Cached in other pools and workspaces.
+  std::int64_t pending_bytes = 0;             // Freed, but still in use on another stream.
+  std::optional<std::int64_t> outside_bytes;  // A lower bound, unless the capacity was given.
+  Verdict verdict = Verdict::Full;
+  std::string explanation;
+  std::string setting;  // "NAME=value", or empty if none would help.
+  std::string advice;
+  std::vector<Holder> holders;  // The largest few, by own frame.
+};
+
+// Each oom event, in order. `capacity` is the device's size, which snapshots do not record.
+std::vector<OutOfMemory> diagnose_ooms(const History& history, const OwnFrames& own,
+                                       std::optional<std::int64_t> capacity = std::nullopt);
+
+// The same for a failure that the trace lacks: `request` bytes at the end, on the stream that
+// holds the most, with nothing free on the device.
+OutOfMemory diagnose_request(const History& history, const OwnFrames& own, std::int64_t request,
+                             std::optional<std::int64_t> capacity = std::nullopt);
+
+struct Leak {
+  StackId stack = kNoStack;
+  std::int64_t growth_bytes = 0;  // Gained during the trace and never given back.
+  std::int64_t live_bytes = 0;
+  std::int64_t rises = 0;  // The allocations that raised it for good.
+  EventIndex first_event = 0;
+  EventIndex last_event = 0;
+};
+
+// Stacks whose live bytes keep growing until the trace's end, largest growth first.
+std::vector<Leak> find_leaks(const History& history);
+
+// Ways in which the final state contradicts itself. History has the trace's mismatches.
+std::vector<std::string> find_inconsistencies(const DeviceSnapshot& state);
+
+}  // namespace npukit::snapshot

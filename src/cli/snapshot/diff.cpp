@@ -1,0 +1,97 @@
+#include "cli/snapshot/commands.h"
+
+namespace npukit::cli::snapshots {
+namespace {
+
+struct Arguments {
+  Source before;
+  std::string after_path;
+  Moment moment;
+  Grouping grouping{};
+  std::uint64_t limit = 10;
+};
+
+std::string signed_bytes(const Json& object, const char* key) {
+  return (object[key] > 0 ? "+" : "") + bytes_at(object, key);
+}
+
+void print(const Json& device) {
+  fmt::print("Device {}: reserved {}, allocated {}\n", device["device"].dump(),
+             signed_bytes(device, "reserved_delta_bytes"),
+             signed_bytes(device, "allocated_delta_bytes"));
+  if (device["changes"].empty()) return fmt::print("No holder changed.\n");
+  constexpr std::string_view kRow = "{:>11}  {:>10}  {:>10}  {}\n";
+  fmt::print(kRow, "Change", "Before", "After", "Holder");
+  for (const Json& change : device["changes"]) {
+    fmt::print(kRow, signed_bytes(change, "delta_bytes"), bytes_at(change, "before_bytes"),
+               bytes_at(change, "after_bytes"), shown(change["label"]));
+  }
+  const std::size_t more = device["change_count"].get<std::size_t>() - device["changes"].size();
+  if (more > 0) fmt::print("and {} more (see --limit)\n", more);
+}
+
+// A device that only the other file has is empty in this one.
+Result<DeviceSnapshot> state_of(const Opened& opened, int device, const Moment& moment) {
+  for (const History& history : opened.histories) {
+    if (history.device->device != device) continue;
+    NPUKIT_ASSIGN(const EventIndex position, moment.position_in(history));
+    return state_at(history, position);
+  }
+  return DeviceSnapshot{.device = device};
+}
+
+Json to_json(const Change& change) {
+  return {{"label", change.label},
+          {"delta_bytes", change.after_bytes - change.before_bytes},
+          {"before_bytes", change.before_bytes},
+          {"after_bytes", change.after_bytes},
+          {"before_blocks", change.before_blocks},
+          {"after_blocks", change.after_blocks},
+          {"callstack", change.callstack}};
+}
+
+Result<ExitStatus> run(const Arguments& arguments, bool json) {
+  const auto& [path, only_device, own_path] = arguments.before;
+  NPUKIT_ASSIGN(const auto before, open({.path = path, .own_path = own_path}));
+  NPUKIT_ASSIGN(const auto after, open({.path = arguments.after_path, .own_path = own_path}));
+  std::set<int> numbers;
+  for (const Opened* opened : {before.get(), after.get()}) {
+    for (const DeviceSnapshot& device : opened->file.devices) numbers.insert(device.device);
+  }
+  if (only_device && !numbers.contains(*only_device))
+    return fail(ErrorCode::NotFound, "neither file has anything for device {}", *only_device);
+  if (only_device) numbers = {*only_device};
+  Json devices = Json::array();
+  for (const int number : numbers) {
+    NPUKIT_ASSIGN(const DeviceSnapshot old_state, state_of(*before, number, arguments.moment));
+    NPUKIT_ASSIGN(const DeviceSnapshot new_state, state_of(*after, number, arguments.moment));
+    const std::vector<Change> all =
+        changes(old_state, before->own, new_state, after->own, arguments.grouping);
+    Json list = Json::array();
+    for (const Change& change : first_of(all, arguments.limit)) list.push_back(to_json(change));
+    devices.push_back(
+        {{"device", number},
+         {"reserved_delta_bytes", new_state.total_reserved - old_state.total_reserved},
+         {"allocated_delta_bytes", new_state.total_allocated - old_state.total_allocated},
+         {"change_count", all.size()},
+         {"changes", std::move(list)}});
+  }
+  print_devices(devices, json, print);
+  return ExitStatus::Done;
+}
+
+}  // namespace
+
+void add_diff(Command group) {
+  const auto arguments = std::make_shared<Arguments>();
+  Command command = reading(group, "diff", "Show what grew and shrank between two snapshots",
+                            "step10.pickle step500.pickle", arguments->before);
+  command.text("LATER", arguments->after_path, "The snapshot to compare it with", Need::Required);
+  add_moment_option(command, arguments->moment, "The moment in each file");
+  add_grouping_option(command, arguments->grouping, "stack");
+  add_own_option(command, arguments->before);
+  command.count("--limit,-n", arguments->limit, "Show the N largest changes (default: 10)")
+      .runs(with(arguments, run));
+}
+
+}  // namespace npukit::cli::snapshots

@@ -1,0 +1,107 @@
+#include "cli/snapshot/commands.h"
+
+namespace npukit::cli::snapshots {
+namespace {
+
+struct Arguments {
+  Source source;
+  std::optional<std::int64_t> capacity;
+  std::uint64_t request = 0;
+  std::uint64_t limit = 0;
+};
+
+constexpr std::uint64_t kShownAsText = 3;
+
+std::string_view headline(const Json& verdict) {
+  if (verdict == "full") return "really full";
+  if (verdict == "fragmented") return "fragmented";
+  return verdict == "held_elsewhere" ? "held by another stream or pool"
+                                     : "used outside the allocator";
+}
+
+void print_oom(const Json& oom) {
+  fmt::print("\n{}: {}\n  {}\n",
+             oom["event"].is_null() ? "At the end" : "Event " + oom["event"].dump(),
+             headline(oom["verdict"]), shown(oom["explanation"]));
+  std::vector<std::vector<std::string>> rows = {
+      {"  Request",
+       fmt::format("{} on stream {}", bytes_at(oom, "requested_bytes"), oom["stream"].dump())},
+      {"  Made at", shown(oom["label"])},
+      {"  Allocated", fmt::format("{} of {} reserved", bytes_at(oom, "allocated_bytes"),
+                                  bytes_at(oom, "reserved_bytes"))},
+      {"  Free in cache", fmt::format("{} (largest block {})", bytes_at(oom, "free_bytes"),
+                                      bytes_at(oom, "largest_free_block_bytes"))},
+      {"  Free elsewhere",
+       fmt::format("{} on other streams, {} in other pools", bytes_at(oom, "other_stream_bytes"),
+                   bytes_at(oom, "other_pool_bytes"))},
+      {"  Free on device", bytes_at(oom, "device_free_bytes")}};
+  for (const Json& holder : oom["holders"]) {
+    rows.push_back({&holder == &oom["holders"].front() ? "  Held by" : "",
+                    fmt::format("{:<10} {}", bytes_at(holder, "bytes"), shown(holder["label"]))});
+  }
+  if (!oom["setting"].is_null()) rows.push_back({"  Try", shown(oom["setting"])});
+  rows.push_back({"  Advice", shown(oom["advice"])});
+  print_table(rows);
+}
+
+void print(const Json& device) {
+  const std::size_t count = device["oom_count"];
+  if (device["ooms"].empty()) {
+    fmt::print(
+        "Device {}: the trace has no oom event. If the job did fail, give the size from its error\n"
+        "message with --request, to judge it against the final state.\n",
+        device["device"].dump());
+    return;
+  }
+  fmt::print("Device {}: {} recorded failure{}", device["device"].dump(), count,
+             count == 1 ? "" : "s");
+  for (const auto& verdict : device["verdicts"].items())
+    fmt::print(", {} {}", verdict.value().dump(), headline(verdict.key()));
+  fmt::print("{}\n", count > device["ooms"].size() ? ". The last ones follow (see --limit)." : "");
+  for (const Json& oom : device["ooms"]) print_oom(oom);
+}
+
+Result<ExitStatus> run(const Arguments& arguments, bool json) {
+  NPUKIT_ASSIGN(const auto opened, open(arguments.source));
+  const std::uint64_t limit = arguments.limit > 0 ? arguments.limit
+                              : json              ? UINT64_MAX
+                                                  : kShownAsText;
+  Json devices = Json::array();
+  for (const History& history : opened->histories) {
+    std::vector<OutOfMemory> ooms = diagnose_ooms(history, opened->own, arguments.capacity);
+    const std::size_t recorded = ooms.size();
+    std::map<std::string, std::size_t> verdicts;
+    for (const OutOfMemory& oom : ooms) ++verdicts[std::string(name_of(oom.verdict))];
+    if (arguments.request > 0) {
+      const auto request =
+          static_cast<std::int64_t>(std::min(arguments.request, std::uint64_t{1} << 56));
+      ooms.push_back(diagnose_request(history, opened->own, request, arguments.capacity));
+    }
+    devices.push_back(
+        {{"device", history.device->device},
+         {"oom_count", recorded},
+         {"verdicts", verdicts},
+         {"ooms", json_list(std::span(ooms).last(std::min<std::uint64_t>(ooms.size(), limit)),
+                            opened->own)},
+         {"notes", notes_on(history)}});
+  }
+  print_devices(devices, json, print);
+  return ExitStatus::Done;
+}
+
+}  // namespace
+
+void add_oom(Command group) {
+  const auto arguments = std::make_shared<Arguments>();
+  Command command = reading(group, "oom", "Say why each failed request failed, and what to try",
+                            "job.pickle --capacity 64G", arguments->source);
+  add_capacity_option(command, arguments->capacity);
+  add_own_option(command, arguments->source);
+  command
+      .size("--request", arguments->request,
+            "Also judge a request of this size that failed at the end, unrecorded")
+      .count("--limit,-n", arguments->limit, "Show the last N (default: 3, or all with --json)")
+      .runs(with(arguments, run));
+}
+
+}  // namespace npukit::cli::snapshots

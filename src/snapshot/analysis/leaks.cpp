@@ -1,0 +1,102 @@
+// A stack's floor at an event is the least that it holds from then on. Temporaries never raise the
+// floor, weights and warm-up raise it early, and activations only in the last step. A leak raises
+// it all the way through.
+#include <algorithm>
+#include <bit>
+
+#include "npukit/snapshot_analysis.h"
+
+namespace npukit::snapshot {
+namespace {
+
+constexpr int kWindows = 8;
+constexpr int kWindowsNeeded = 4;
+
+struct Course {
+  std::int64_t live = 0;
+  std::int64_t final = 0;
+  std::int64_t floor = 0;
+  Peak peak;
+  EventIndex first_alloc = 0;
+  std::vector<EventIndex> rises;  // Newest first.
+};
+
+// A trace that holds nothing but loading would otherwise look like one long leak.
+bool loads_weights(const Stacks& stacks, StackId stack) {
+  constexpr std::array<std::string_view, 7> kLoaders = {
+      "from_pretrained", "load_state_dict", "load_model",      "load_weights",
+      "load_checkpoint", "create_weights",  "reset_parameters"};
+  return std::ranges::any_of(stacks[stack], [&](FrameId id) {
+    const Frame& frame = stacks.frames()[id];
+    return std::ranges::count(kLoaders, frame.name) > 0 ||
+           (frame.name == "_apply" && frame.filename.ends_with("module.py"));
+  });
+}
+
+// Work runs from the first free to the last allocation: before is loading, and after is teardown.
+Lifetime working_span(const History& history) {
+  Lifetime span{kAfterTrace, 0};
+  for (const BlockLife& block : history.blocks) {
+    span.born = std::min(span.born, block.life.died);
+    span.died = std::max(span.died, block.life.born + 1);
+  }
+  if (span.born >= span.died) span.born = 0;
+  return span;
+}
+
+std::vector<Course> courses_of(const History& history, EventIndex horizon) {
+  std::vector<Course> courses(history.tables().stacks.size());
+  for (const BlockLife& block : history.blocks) {
+    if (block.life.covers(horizon)) courses[block.frames].live += block.size;
+  }
+  for (Course& course : courses) course.final = course.floor = course.live;
+  for (EventIndex event = horizon - 1; event >= 0; --event) {
+    const BlockLife* block = history.block_of(event);
+    if (block == nullptr) continue;
+    Course& course = courses[block->frames];
+    if (event == block->life.died) course.live += block->size;
+    if (event != block->life.born) continue;
+    if (course.live >= course.peak.bytes) course.peak = {course.live, event};
+    course.first_alloc = event;
+    course.live -= block->size;
+    if (course.live < course.floor) {
+      course.floor = course.live;
+      course.rises.push_back(event);
+    }
+  }
+  return courses;
+}
+
+bool keeps_growing(const Course& course, Lifetime work) {
+  const std::int64_t start = std::max(course.first_alloc, work.born);
+  const std::int64_t span = work.died - start;
+  if (span * 4 < work.died - work.born || course.peak.position < start + span / 2) return false;
+  unsigned windows = 0;
+  std::int64_t longest_pause = 0;
+  for (std::size_t i = 0; i < course.rises.size() && course.rises[i] >= start; ++i) {
+    windows |= 1U << ((course.rises[i] - start) * kWindows / span);
+    if (i > 0)
+      longest_pause = std::max<std::int64_t>(longest_pause, course.rises[i - 1] - course.rises[i]);
+  }
+  if (std::popcount(windows) < kWindowsNeeded) return false;
+  const std::int64_t quiet = work.died - course.rises.front();
+  return quiet <= std::clamp(2 * longest_pause, span / kWindows, span / 3);
+}
+
+}  // namespace
+
+std::vector<Leak> find_leaks(const History& history) {
+  const Lifetime work = working_span(history);
+  const std::vector<Course> courses = courses_of(history, work.died);
+  std::vector<Leak> leaks;
+  for (StackId stack = 0; stack < courses.size(); ++stack) {
+    const Course& course = courses[stack];
+    if (!keeps_growing(course, work) || loads_weights(history.tables().stacks, stack)) continue;
+    leaks.push_back({stack, course.final - course.floor, course.final, std::ssize(course.rises),
+                     course.rises.back(), course.rises.front()});
+  }
+  std::ranges::stable_sort(leaks, std::greater(), &Leak::growth_bytes);
+  return leaks;
+}
+
+}  // namespace npukit::snapshot

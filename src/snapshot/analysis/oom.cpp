@@ -1,0 +1,214 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "npukit/snapshot_analysis.h"
+#include "snapshot/allocator_rules.h"
+#include "snapshot/bytes.h"
+
+namespace npukit::snapshot {
+namespace {
+
+constexpr std::size_t kHoldersKept = 5;
+// Under 1% free, no packing would have helped for long.
+constexpr std::int64_t kNegligibleShare = 100;
+// The runtime itself always takes some of the device, so under 10% outside is normal.
+constexpr std::int64_t kUsualOutsideShare = 10;
+
+std::int64_t device_free(const TraceEntry& event) {
+  return std::max<std::int64_t>(event.device_free, 0);
+}
+
+class Diagnosis {
+ public:
+  Diagnosis(const History& history, const DeviceSnapshot& state, const TraceEntry& event)
+      : variable_(history.from_npu ? "PYTORCH_NPU_ALLOC_CONF" : "PYTORCH_CUDA_ALLOC_CONF"),
+        monitor_(history.from_npu ? "npu-smi info" : "nvidia-smi"),
+        oom_{.event = event,
+             .totals = {state.total_reserved, state.total_allocated, state.total_activated},
+             .pending_bytes = state.total_activated - state.total_allocated} {
+    const PoolId pool = history.tables().details[event.details].pool_id.value_or(PoolId{});
+    for (const Segment& segment : state.segments) {
+      expandable_ |= segment.is_expandable;
+      const std::int64_t free = segment.total_size - segment.active_size;
+      if (segment.is_workspace || segment.segment_pool_id != pool) {
+        oom_.other_pool_bytes += free;
+      } else if (segment.stream != event.stream) {
+        oom_.other_stream_bytes += free;
+      } else {
+        oom_.free_bytes += free;
+        for (const Block& block : segment.blocks) {
+          if (block.state == BlockState::Inactive)
+            oom_.largest_free_block = std::max(oom_.largest_free_block, block.size);
+        }
+      }
+    }
+  }
+
+  // `most_seen` is the most that the allocator had, or could have had, earlier in the trace.
+  OutOfMemory conclude(std::optional<std::int64_t> capacity, std::int64_t most_seen) {
+    const std::int64_t request = oom_.event.size;
+    const std::int64_t spare = device_free(oom_.event);
+    const std::int64_t within_reach = oom_.totals.reserved + spare;
+    const std::int64_t elsewhere =
+        oom_.other_stream_bytes + oom_.other_pool_bytes + oom_.pending_bytes;
+    const std::int64_t cached = oom_.free_bytes + elsewhere;
+    const std::int64_t size = capacity.value_or(most_seen);
+    if (capacity || size > within_reach)
+      oom_.outside_bytes = std::max<std::int64_t>(size - within_reach, 0);
+    const std::int64_t outside = oom_.outside_bytes.value_or(0);
+
+    if (spare >= segment_for_block(request) + kSmallSegment) {
+      refused();
+    } else if (cached + spare >= request && cached >= oom_.totals.reserved / kNegligibleShare &&
+               cached > 0) {
+      const bool own_would_do = oom_.free_bytes + spare >= request && oom_.free_bytes > 0;
+      own_would_do || oom_.free_bytes > elsewhere ? fragmented() : held(elsewhere);
+    } else if (outside + cached + spare >= request &&
+               outside > size / (capacity ? kUsualOutsideShare : kNegligibleShare)) {
+      taken(capacity.has_value());
+    } else {
+      full(cached + spare, capacity.has_value());
+    }
+    return oom_;
+  }
+
+ private:
+  [[nodiscard]] std::string request_text() const { return format_bytes(oom_.event.size); }
+
+  void refused() {
+    oom_.verdict = Verdict::OutsideAllocator;
+    oom_.explanation = fmt::format(
+        "The device reported {} free, yet {} was refused: that memory was not the allocator's to "
+        "take.",
+        format_bytes(oom_.event.device_free), request_text());
+    oom_.advice = fmt::format(
+        "Raise the limit if the job calls set_per_process_memory_fraction. Otherwise look for "
+        "another process on the device with `{}`.",
+        monitor_);
+  }
+
+  void taken(bool exact) {
+    oom_.verdict = Verdict::OutsideAllocator;
+    oom_.explanation = fmt::format(
+        "{}{} of the device was in use outside the allocator{}. With it, {} would have fitted.",
+        exact ? "" : "At least ", format_bytes(*oom_.outside_bytes),
+        exact ? "" : ", which had that much more earlier", request_text());
+    oom_.advice = fmt::format(
+        "Look for other processes with `{}`, and for libraries that allocate for themselves, such "
+        "as collective communication buffers.",
+        monitor_);
+  }
+
+  void fragmented() {
+    oom_.verdict = Verdict::Fragmented;
+    oom_.explanation = fmt::format(
+        "{} was free in the cache, but its largest block was {} and the request was for {}.",
+        format_bytes(oom_.free_bytes), format_bytes(oom_.largest_free_block), request_text());
+    if (expandable_) {
+      oom_.advice =
+          "Expandable segments are on already, and small live blocks pin the pages between them. "
+          "Allocate long-lived tensors first, or pad varying shapes to a few sizes.";
+      oom_.setting =
+          fmt::format("{}=expandable_segments:True,roundup_power2_divisions:4", variable_);
+    } else {
+      oom_.advice =
+          "Let segments grow and shrink in place. If that is not possible, stop large blocks from "
+          "being split with max_split_size_mb.";
+      oom_.setting = fmt::format("{}=expandable_segments:True", variable_);
+    }
+  }
+
+  void held(std::int64_t elsewhere) {
+    oom_.verdict = Verdict::HeldElsewhere;
+    oom_.explanation = fmt::format(
+        "{} was free, but out of this request's reach: {} on other streams, {} in other pools and "
+        "{} waiting for a stream to finish. The request was for {}.",
+        format_bytes(elsewhere), format_bytes(oom_.other_stream_bytes),
+        format_bytes(oom_.other_pool_bytes), format_bytes(oom_.pending_bytes), request_text());
+    if (oom_.other_pool_bytes >= std::max(oom_.other_stream_bytes, oom_.pending_bytes)) {
+      oom_.advice =
+          "Capture fewer graphs, share one pool between them (pool=graph_pool_handle()), or delete "
+          "those no longer needed.";
+    } else if (oom_.pending_bytes > oom_.other_stream_bytes) {
+      oom_.advice = "Synchronise the streams sooner, or wait on events in place of record_stream.";
+    } else {
+      oom_.advice = "Each stream has a cache of its own: allocate on fewer streams.";
+      if (!expandable_) oom_.setting = fmt::format("{}=expandable_segments:True", variable_);
+    }
+  }
+
+  void full(std::int64_t free, bool capacity_known) {
+    oom_.verdict = Verdict::Full;
+    oom_.explanation =
+        fmt::format("Live tensors held {}. Only {} was free in all, and the request was for {}.",
+                    format_bytes(oom_.totals.allocated), format_bytes(free), request_text());
+    oom_.advice =
+        "No allocator setting will help: shrink the batch, the sequence or the largest holders.";
+    if (!capacity_known) {
+      oom_.advice += fmt::format(
+          " If the device has much more than {}, the rest was in use outside the allocator: give "
+          "its size with --capacity.",
+          format_bytes(oom_.totals.reserved + device_free(oom_.event)));
+    }
+  }
+
+  std::string_view variable_;
+  std::string_view monitor_;
+  bool expandable_ = false;
+  OutOfMemory oom_;
+};
+
+OutOfMemory diagnose(const History& history, const OwnFrames& own, const DeviceSnapshot& state,
+                     const TraceEntry& event, std::optional<std::int64_t> capacity,
+                     std::int64_t most_seen) {
+  OutOfMemory oom = Diagnosis(history, state, event).conclude(capacity, most_seen);
+  const std::vector<Holder> all = holders(state, Grouping::Frame, own);
+  oom.holders.assign(all.begin(),
+                     all.begin() + static_cast<std::ptrdiff_t>(std::min(all.size(), kHoldersKept)));
+  return oom;
+}
+
+}  // namespace
+
+std::string_view name_of(Verdict verdict) {
+  constexpr std::array<std::string_view, 4> kNames = {"full", "fragmented", "held_elsewhere",
+                                                      "outside_allocator"};
+  return kNames[static_cast<std::size_t>(verdict)];
+}
+
+std::vector<OutOfMemory> diagnose_ooms(const History& history, const OwnFrames& own,
+                                       std::optional<std::int64_t> capacity) {
+  std::vector<std::pair<const TraceEntry*, std::int64_t>> failures;
+  Totals totals = history.at_start;
+  std::int64_t most_seen = totals.reserved;
+  for (const TraceEntry& event : history.device->trace_entries) {
+    history.apply(event.idx, 1, totals);
+    most_seen = std::max(most_seen, totals.reserved + device_free(event));
+    if (event.action == Action::Oom)
+      failures.emplace_back(&event, event.device_free < 0 ? 0 : most_seen);
+  }
+  std::vector<OutOfMemory> ooms;
+  Replay replay(history);
+  for (const auto& [event, most] : std::views::reverse(failures)) {
+    replay.rewind(event->idx);
+    ooms.push_back(diagnose(history, own, replay.state(), *event, capacity, most));
+  }
+  std::ranges::reverse(ooms);
+  return ooms;
+}
+
+OutOfMemory diagnose_request(const History& history, const OwnFrames& own, std::int64_t request,
+                             std::optional<std::int64_t> capacity) {
+  const DeviceSnapshot state = state_at(history, history.end());
+  std::map<std::int64_t, std::int64_t> streams;
+  for (const Segment& segment : state.segments) streams[segment.stream] += segment.total_size;
+  const auto busiest =
+      std::ranges::max_element(streams, {}, [](const auto& stream) { return stream.second; });
+  const TraceEntry event{
+      .size = request, .stream = streams.empty() ? 0 : busiest->first, .action = Action::Oom};
+  return diagnose(history, own, state, event, capacity, 0);
+}
+
+}  // namespace npukit::snapshot

@@ -1,0 +1,35 @@
+// The analyses as JSON. The command, the report and Python all publish these same fields.
+#pragma once
+
+#include "npukit/snapshot_analysis.h"
+
+namespace npukit::snapshot {
+
+Dict summary_json(const History& history);
+Dict to_json(const Holder& holder, Grouping grouping, const OwnFrames& own);
+Dict to_json(const OutOfMemory& oom, const OwnFrames& own);
+Dict to_json(const Leak& leak, const OwnFrames& own);
+
+template <typename Findings, typename... Context>
+auto json_list(const Findings& findings, const Context&... context) {
+  auto list = decltype(to_json(*findings.begin(), context...))::array();
+  for (const auto& finding : findings) list.push_back(to_json(finding, context...));
+  return list;
+}
+
+// Bytes that are not UTF-8 become U+FFFD.
+std::string json_text(const Dict& json);
+
+Result<Grouping> parse_grouping(std::string_view text);
+
+// "end", "start", "peak", "peak-reserved", "oom" (the last), or the number of an event.
+class Moment {
+ public:
+  static Result<Moment> parse(std::string_view text);
+  [[nodiscard]] Result<EventIndex> position_in(const History& history) const;
+
+ private:
+  std::string text_ = "end";
+};
+
+}  // namespace npukit::snapshot

@@ -1,0 +1,216 @@
+// From a file's values to its segments, traces and settings, in every layout that PyTorch has had.
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "snapshot/allocator_rules.h"
+#include "snapshot/read/document.h"
+
+namespace npukit::snapshot {
+namespace {
+
+constexpr std::int64_t kMaxDevice = 4095;
+constexpr std::size_t kMaxEvents = 2'000'000'000;
+
+class Assembler {
+ public:
+  Assembler(Document& document, std::uint64_t input_bytes)
+      : document_(document), budget_(input_bytes) {}
+
+  Snapshot run(Value root) {
+    const Value segments = root.kind() == Kind::List ? root : document_.field(root, "segments");
+    const Value traces = document_.field(root, "device_traces");
+    if (!segments && !traces)
+      refuse("is {}, not a memory snapshot: it has no 'segments' or 'device_traces'", guess(root));
+    for (const Value record : list(segments, "segments")) {
+      Segment segment = read_segment(record);
+      devices_[segment.device].segments.push_back(std::move(segment));
+    }
+    const auto lists = list(traces, "device_traces");
+    for (std::size_t device = 0; device < lists.size(); ++device) {
+      const auto events = list(lists[device], "device_traces");
+      if (events.empty()) continue;
+      read_trace(events, devices_[checked_device({Kind::Int, device})].trace_entries,
+                 std::ranges::count(lists, Value(Kind::List, 0)) + 1 == std::ssize(lists));
+    }
+
+    Snapshot snapshot;
+    for (auto& [number, device] : devices_) {
+      device.device = number;
+      device.recount();
+      snapshot.devices.push_back(std::move(device));
+    }
+    for (const Value note :
+         list(document_.field(root, "external_annotations"), "external_annotations")) {
+      const std::string_view name = text(note, "name");
+      spend(name.size() / 1024);
+      snapshot.annotations.push_back({std::string(name), text(note, "stage") == "START",
+                                      static_cast<int>(integer(note, "device", 0)),
+                                      integer(note, "time_us", 0)});
+    }
+    if (const Value settings = document_.field(root, "allocator_settings");
+        settings.kind() == Kind::Map) {
+      snapshot.allocator_settings =
+          as_json(settings).dump(-1, ' ', false, Dict::error_handler_t::replace);
+    }
+    snapshot.tables = std::move(document_.tables);
+    return snapshot;
+  }
+
+ private:
+  [[nodiscard]] std::string_view guess(Value root) const {
+    if (document_.field(root, "traceEvents")) return "a profiler trace";
+    if (root.kind() == Kind::WideUnsigned || root.kind() == Kind::Float)
+      return "probably a model checkpoint in torch.save's old format";
+    return "some other data";
+  }
+
+  void spend(std::size_t records) {
+    if (records > budget_)
+      refuse(
+          "repeats shared records until they outnumber its bytes, which no allocator's snapshot "
+          "does");
+    budget_ -= records;
+  }
+
+  // Keeps every later sum of sizes within 64 bits.
+  std::int64_t counted(std::int64_t size) {
+    all_bytes_ += size;
+    if (all_bytes_ > std::int64_t{1} << 61) refuse("has sizes that add up to more than 2^61");
+    return size;
+  }
+
+  std::span<const Value> list(Value value, std::string_view name) {
+    if (value && value.kind() != Kind::List)
+      refuse("is not a memory snapshot: '{}' has something else where a list belongs", name);
+    spend(document_.items(value).size());
+    return document_.items(value);
+  }
+
+  [[nodiscard]] std::string_view text(Value record, std::string_view key) const {
+    return document_.text_of(document_.field(record, key));
+  }
+  [[nodiscard]] std::int64_t integer(Value record, std::string_view key,
+                                     std::int64_t absent) const {
+    return document_.integer_of(document_.field(record, key), key, absent);
+  }
+  [[nodiscard]] std::int64_t size(Value record, std::string_view key, std::int64_t absent) const {
+    return document_.size_of(document_.field(record, key), key, absent);
+  }
+
+  void require(Value record, std::string_view kind, std::string_view key) const {
+    if (!document_.field(record, key))
+      refuse("is not a memory snapshot: one of its {}s has no '{}'", kind, key);
+  }
+
+  [[nodiscard]] int checked_device(Value value) const {
+    const std::int64_t device = document_.integer_of(value, "device", 0);
+    if (device < 0 || device > kMaxDevice)
+      refuse("names device {}, outside 0 to {}", device, kMaxDevice);
+    return static_cast<int>(device);
+  }
+
+  Block read_block(Value record) {
+    require(record, "block", "size");
+    const auto state = state_named(text(record, "state"));
+    if (!state)
+      refuse("has a block whose 'state' is not active_allocated, active_pending_free or inactive");
+    // Old files keep the request and its stack in 'history', newest first.
+    const auto history = document_.items(document_.field(record, "history"));
+    const Value origin = history.empty() ? Value() : history.front();
+    const Value frames = document_.field(record, "frames");
+    const std::int64_t bytes = counted(size(record, "size", 0));
+    return {
+        .size = bytes,
+        .requested_size = counted(size(record, "requested_size", size(origin, "real_size", bytes))),
+        .address = document_.address_of(document_.field(record, "address"), -1),
+        .state = *state,
+        .frames = document_.stack_of(frames ? frames : document_.field(origin, "frames"))};
+  }
+
+  Segment read_segment(Value record) {
+    require(record, "segment", "total_size");
+    require(record, "segment", "address");
+    Segment segment{
+        .address = document_.address_of(document_.field(record, "address"), 0),
+        .total_size = counted(size(record, "total_size", 0)),
+        .stream = integer(record, "stream", 0),
+        .device = checked_device(document_.field(record, "device")),
+        .frames = document_.stack_of(document_.field(record, "frames")),
+        .is_expandable = document_.field(record, "is_expandable").number() != 0,
+        .segment_pool_id = document_.pool_of(document_.field(record, "segment_pool_id"))};
+    segment.segment_type = type_named(text(record, "segment_type"), segment);
+    for (const Value block : list(document_.field(record, "blocks"), "blocks"))
+      append_block(segment, read_block(block));
+    segment.allocated_size = counted(size(record, "allocated_size", segment.allocated_size));
+    segment.active_size = counted(size(record, "active_size", segment.active_size));
+    segment.requested_size = size(record, "requested_size", segment.requested_size);
+    return segment;
+  }
+
+  void read_trace(std::span<const Value> records, std::deque<TraceEntry>& trace, bool only_trace) {
+    if (records.size() > kMaxEvents) refuse("has more than {} events on one device", kMaxEvents);
+    bool is_all_events = only_trace && records.size() == document_.events.size();
+    for (std::size_t i = 0; is_all_events && i < records.size(); ++i)
+      is_all_events = records[i] == Value(Kind::Event, i);
+    if (is_all_events) {
+      trace = std::move(document_.events);
+    } else {
+      for (const Value record : records) {
+        if (record.kind() != Kind::Event && record.kind() != Kind::Map)
+          refuse("is not a memory snapshot: a trace holds something that is no event");
+        trace.push_back(record.kind() == Kind::Event
+                            ? document_.events[record.index()]
+                            : document_.event_from(document_.items(record)));
+      }
+    }
+    for (const TraceEntry& event : trace) {
+      if (event.action != Action::Oom && event.action != Action::Snapshot) counted(event.size);
+    }
+  }
+
+  Dict as_json(Value value) {
+    const auto items = document_.items(value);
+    spend(items.size() + document_.text_of(value).size() / 16);
+    Dict json;
+    switch (value.kind()) {
+      case Kind::Bool:
+        return value.number() != 0;
+      case Kind::Int:
+      case Kind::WideInt:
+      case Kind::WideUnsigned:
+        return document_.integer_of(value, "setting", 0);
+      case Kind::Float:
+        return document_.real_of(value);
+      case Kind::Text:
+        return document_.text_of(value);
+      case Kind::List:
+        json = Dict::array();
+        for (const Value item : items) json.push_back(as_json(item));
+        return json;
+      case Kind::Map:
+        json = Dict::object();
+        for (std::size_t i = 0; i < items.size(); i += 2) {
+          const Dict key = as_json(items[i]);
+          json[key.is_string() ? key.get<std::string>()
+                               : key.dump(-1, ' ', false, Dict::error_handler_t::replace)] =
+              as_json(items[i + 1]);
+        }
+        return json;
+      default:
+        return json;
+    }
+  }
+
+  Document& document_;
+  std::uint64_t budget_;
+  std::int64_t all_bytes_ = 0;
+  std::map<int, DeviceSnapshot> devices_;
+};
+
+}  // namespace
+
+Snapshot assemble(Document& document, Value root, std::uint64_t input_bytes) {
+  return Assembler(document, input_bytes).run(root);
+}
+
+}  // namespace npukit::snapshot

@@ -1,0 +1,220 @@
+#include "snapshot/read/document.h"
+
+#include <cmath>
+
+namespace npukit::snapshot {
+namespace {
+
+// The first texts are the action names, then these keys, so that both compare as numbers.
+constexpr std::size_t kActions = static_cast<std::size_t>(Action::Unknown) + 1;
+enum Key : std::size_t {
+  kAction = kActions,
+  kAddr,
+  kSize,
+  kStream,
+  kFrames,
+  kDeviceFree,
+  kTime,
+  kPool,
+  kContext,
+  kMetadata,
+  kFilename,
+  kLine,
+  kName,
+  kKeysEnd
+};
+constexpr std::array<std::string_view, kKeysEnd - kActions> kKeyNames = {
+    "action",      "addr",    "size",    "stream",          "frames",
+    "device_free", "time_us", "pool_id", "compile_context", "user_metadata",
+    "filename",    "line",    "name"};
+
+constexpr std::size_t kMaxFrames = 1 << 16;
+constexpr std::size_t kMaxFrameText = std::size_t{1} << 30;
+
+}  // namespace
+
+Document::Document() {
+  for (std::size_t i = 0; i < kActions; ++i) text(name_of(static_cast<Action>(i)));
+  for (const std::string_view key : kKeyNames) text(key);
+}
+
+Value Document::wide(Kind kind, std::uint64_t bits) {
+  wide_.push_back(bits);
+  return {kind, wide_.size() - 1};
+}
+
+Value Document::unsigned_integer(std::uint64_t number) {
+  return number >> 63 ? wide(Kind::WideUnsigned, number)
+                      : integer(static_cast<std::int64_t>(number));
+}
+
+Value Document::text(std::string_view content) {
+  auto found = text_numbers_.find(content);
+  if (found == text_numbers_.end()) {
+    const std::string& kept = texts_.emplace_back(content);
+    found = text_numbers_.emplace(kept, texts_.size() - 1).first;
+  }
+  return {Kind::Text, found->second};
+}
+
+Value Document::container(Kind kind, std::vector<Value>&& items) {
+  if (items.empty()) return {kind, 0};
+  if (const Value value = packed(kind, items)) return value;
+  std::size_t depth = 0;
+  for (const Value item : items) {
+    if (item.kind() == Kind::List || item.kind() == Kind::Map)
+      depth = std::max(depth, nodes_[item.index()].depth);
+  }
+  if (depth >= kMaxDepth)
+    throw BadValue(fmt::format("is nested more than {} levels deep", kMaxDepth));
+  nodes_.push_back({std::move(items), depth + 1});
+  return {kind, nodes_.size() - 1};
+}
+
+Value Document::as_stack(std::span<const Value> items) {
+  if (items.empty() || items.front().kind() != Kind::Frame) return {};
+  if (items.size() > kMaxFrames)
+    throw BadValue(fmt::format("has a stack of more than {} frames", kMaxFrames));
+  frame_ids_.resize(items.size());
+  unsigned strangers = 0;
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    strangers |= static_cast<unsigned>(items[i].kind()) ^ static_cast<unsigned>(Kind::Frame);
+    frame_ids_[i] = static_cast<FrameId>(items[i].index());
+  }
+  return strangers == 0 ? Value(Kind::Stack, tables.stacks.add_stack(frame_ids_)) : Value();
+}
+
+Value Document::as_record(std::span<const Value> items) {
+  for (std::size_t i = 0; i < items.size(); i += 2) {
+    if (items[i] == Value(Kind::Text, +kAction) && items[i + 1].kind() == Kind::Text) {
+      events.push_back(event_from(items));
+      return {Kind::Event, events.size() - 1};
+    }
+    if (items[i] == Value(Kind::Text, +kFilename) || items[i] == Value(Kind::Text, +kLine))
+      return as_frame(items);
+  }
+  return {};
+}
+
+Value Document::as_frame(std::span<const Value> items) {
+  Frame frame;
+  for (std::size_t i = 0; i < items.size(); i += 2) {
+    const std::string_view key = text_of(items[i]);
+    const Value value = items[i + 1];
+    if (key == "filename") frame.filename = text_of(value);
+    if (key == "name") frame.name = text_of(value);
+    if (key == "line") {
+      frame.line = integer_of(value, key, -1);
+      frame.unsigned_line = value.kind() == Kind::WideUnsigned;
+    }
+    if (key.starts_with("fx_") && value.kind() == Kind::Text)
+      frame.extra.emplace(key, text_of(value));
+    if (key == "segments") return {};  // A snapshot that also notes its own file name.
+  }
+  // Frames own their text, so one long name that many share must not multiply without bound.
+  std::size_t bytes = frame.filename.size() + frame.name.size();
+  for (const auto& [key, value] : frame.extra) bytes += key.size() + value.size();
+  const std::size_t known = tables.stacks.frames().size();
+  const FrameId id = tables.stacks.add_frame(std::move(frame));
+  if (id == known && (frame_text_bytes_ += bytes) > kMaxFrameText)
+    throw BadValue("has more than 1 GiB of text in its distinct frames");
+  return {Kind::Frame, id};
+}
+
+TraceEntry Document::event_from(std::span<const Value> items) {
+  std::array<Value, kKeysEnd> fields{};
+  for (std::size_t i = 0; i < items.size(); i += 2) {
+    if (items[i].kind() == Kind::Text && items[i].index() < kKeysEnd)
+      fields[items[i].index()] = items[i + 1];
+  }
+  const Value name = fields[kAction];
+  const bool known = name.kind() == Kind::Text && name.index() < kActions;
+  const Action action = known ? static_cast<Action>(name.index()) : Action::Unknown;
+  TraceEntry event{.addr = address_of(fields[kAddr], action == Action::Oom ? -1 : 0),
+                   .size = size_of(fields[kSize], "size", 0),
+                   .stream = integer_of(fields[kStream], "stream", 0),
+                   .device_free = size_of(fields[kDeviceFree], "device_free", -1),
+                   .time_us = integer_of(fields[kTime], "time_us", -1),
+                   .frames = stack_of(fields[kFrames]),
+                   .action = action};
+  if (!known || fields[kContext] || fields[kMetadata] || fields[kPool]) {
+    event.details =
+        details_for({known ? Value() : name, fields[kContext], fields[kMetadata],
+                     fields[kPool] ? std::optional(pool_of(fields[kPool])) : std::nullopt});
+  }
+  return event;
+}
+
+std::uint32_t Document::details_for(const DetailsKey& key) {
+  const auto [entry, added] = details_.try_emplace(key, tables.details.size());
+  if (added) {
+    const auto& [action, context, metadata, pool] = key;
+    EventDetails& details = tables.details.emplace_back();
+    details.action = text_of(action);
+    details.pool_id = pool;
+    if (context) details.compile_context = text_of(context);
+    if (metadata) details.user_metadata = text_of(metadata);
+  }
+  return entry->second;
+}
+
+std::span<const Value> Document::items(Value value) const {
+  return nodes_[value.kind() == Kind::List || value.kind() == Kind::Map ? value.index() : 0].items;
+}
+
+Value Document::field(Value map, std::string_view key) const {
+  if (map.kind() != Kind::Map) return {};
+  const auto pairs = items(map);
+  for (std::size_t i = pairs.size(); i > 0; i -= 2) {
+    if (text_of(pairs[i - 2]) == key) return pairs[i - 1];
+  }
+  return {};
+}
+
+std::string_view Document::text_of(Value value) const {
+  return value.kind() == Kind::Text ? std::string_view(texts_[value.index()]) : std::string_view();
+}
+
+std::int64_t Document::wide_integer_of(Value value, std::string_view name) const {
+  if (value.kind() == Kind::WideInt || value.kind() == Kind::WideUnsigned) {
+    return static_cast<std::int64_t>(wide_[value.index()]);
+  }
+  if (value.kind() == Kind::Float) {  // Some JSON tools write 512 as 512.0.
+    const double number = real_of(value);
+    if (std::abs(number) < 0x1p63 && number == std::trunc(number))
+      return static_cast<std::int64_t>(number);
+    // JavaScript rounds the line 2^64 - 1 up.
+    if (number == 0x1p64) return -1;
+  }
+  throw BadValue(fmt::format("has a record whose '{}' is not a 64-bit whole number", name));
+}
+
+std::int64_t Document::size_of(Value value, std::string_view name, std::int64_t absent) const {
+  const std::int64_t size = integer_of(value, name, absent);
+  if ((size < 0 && size != absent) || size > kMaxBytes) {
+    throw BadValue(fmt::format("has a record whose '{}' is negative or above 2^56", name));
+  }
+  return size;
+}
+
+std::int64_t Document::address_of(Value value, std::int64_t absent) const {
+  const std::int64_t address = integer_of(value, "address", absent);
+  if (address < -1 || address >> 62 > 0)
+    throw BadValue("has an address that is negative or above 2^62");
+  return address;
+}
+
+StackId Document::stack_of(Value value) const {
+  if (value.kind() == Kind::Stack) return static_cast<StackId>(value.index());
+  if (!value || value == Value(Kind::List, 0)) return kNoStack;
+  throw BadValue("has a record whose 'frames' is not a list of frames");
+}
+
+PoolId Document::pool_of(Value value) const {
+  if (!value) return {};
+  const auto pair = items(value);
+  if (pair.size() != 2) throw BadValue("has a pool id that is not a pair");
+  return {integer_of(pair[0], "pool id", 0), integer_of(pair[1], "pool id", 0)};
+}
+
+}  // namespace npukit::snapshot

@@ -1,0 +1,128 @@
+// JSON, read as a stream: a snapshot repeats every frame in full, so the text can be gigabytes.
+#include <nlohmann/json.hpp>
+
+#include "snapshot/read/document.h"
+
+namespace npukit::snapshot {
+namespace {
+
+// The text as UTF-8. Windows tools save UTF-16, whose other characters become \u escapes.
+class Characters {
+ public:
+  explicit Characters(Input& input) : input_(input) {
+    const std::string_view start = input.peek(2).substr(0, 2);
+    big_endian_ = start == "\xFE\xFF";
+    utf16_ = big_endian_ || start == "\xFF\xFE";
+    if (utf16_) input.skip(2);
+  }
+
+  bool at_end() { return escape_.empty() && input_.peek(1).empty(); }
+
+  char next() {
+    if (++token_bytes_ > 6 * kMaxTextBytes)
+      throw BadValue("has a string above the limit of 16 MiB");
+    if (!utf16_) return input_.take(1)[0];
+    if (escape_.empty()) {
+      const std::string_view unit = input_.take(2);
+      const unsigned code = static_cast<unsigned char>(unit[big_endian_ ? 0 : 1]) * 256U +
+                            static_cast<unsigned char>(unit[big_endian_ ? 1 : 0]);
+      if (code < 0x80) return static_cast<char>(code);
+      escape_ = fmt::format("\\u{:04x}", code);
+    }
+    const char first = escape_.front();
+    escape_.erase(0, 1);
+    return first;
+  }
+
+  void token_ended() { token_bytes_ = 0; }
+
+ private:
+  Input& input_;
+  bool utf16_ = false;
+  bool big_endian_ = false;
+  std::string escape_;
+  std::size_t token_bytes_ = 0;
+};
+
+// The parser reads each position once, so reading is what advances.
+struct Cursor {
+  using iterator_category = std::input_iterator_tag;
+  using value_type = char;
+  using difference_type = std::ptrdiff_t;
+  using pointer = const char*;
+  using reference = char;
+
+  char operator*() const { return characters->next(); }
+  Cursor& operator++() { return *this; }
+  bool operator==(const Cursor& /*end*/) const { return characters->at_end(); }
+
+  Characters* characters;
+};
+
+class Handler {
+ public:
+  Handler(Characters& characters, Document& document)
+      : characters_(characters), document_(document) {}
+
+  bool null() { return add({}); }
+  bool boolean(bool value) { return add({Kind::Bool, value}); }
+  bool number_integer(std::int64_t value) { return add(document_.integer(value)); }
+  bool number_unsigned(std::uint64_t value) { return add(document_.unsigned_integer(value)); }
+  bool number_float(double value, const std::string& /*text*/) {
+    return add(document_.real(value));
+  }
+  bool string(const std::string& value) {
+    if (value.size() > kMaxTextBytes) throw BadValue("has a string above the limit of 16 MiB");
+    return add(document_.text(value));
+  }
+  bool key(const std::string& value) { return string(value); }
+  bool binary(const nlohmann::json::binary_t& /*value*/) { return false; }
+  bool start_object(std::size_t /*size*/) { return start(); }
+  bool start_array(std::size_t /*size*/) { return start(); }
+  bool end_object() { return finish(Kind::Map); }
+  bool end_array() { return finish(Kind::List); }
+
+  bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
+                   const std::exception& error) {
+    if (characters_.at_end() && depth_ > 0) throw BadValue("is truncated: its JSON ends early");
+    std::string_view cause = error.what();
+    cause = cause.substr(0, cause.find("; last read"));
+    if (const auto dash = cause.find(" - "); dash != std::string_view::npos)
+      cause.remove_prefix(dash + 3);
+    throw BadValue(fmt::format("is not valid JSON: {:.200}", cause));
+  }
+
+  [[nodiscard]] Value root() const { return levels_[0].at(0); }
+
+ private:
+  bool add(Value value) {
+    characters_.token_ended();
+    levels_[depth_].push_back(value);
+    return true;
+  }
+
+  bool start() {
+    if (depth_ == kMaxDepth)
+      throw BadValue(fmt::format("is nested more than {} levels deep", kMaxDepth));
+    levels_[++depth_].clear();
+    return true;
+  }
+
+  bool finish(Kind kind) { return add(document_.container(kind, std::move(levels_[depth_--]))); }
+
+  Characters& characters_;
+  Document& document_;
+  std::array<std::vector<Value>, kMaxDepth + 1> levels_;
+  std::size_t depth_ = 0;
+};
+
+}  // namespace
+
+Value read_json(Input& input, Document& document) {
+  Characters characters(input);
+  Handler handler(characters, document);
+  nlohmann::json::sax_parse(Cursor{&characters}, Cursor{&characters}, &handler);
+  return handler.root();
+}
+
+}  // namespace npukit::snapshot

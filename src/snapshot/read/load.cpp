@@ -1,0 +1,122 @@
+// Telling what a file is, and reading it.
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "base/errors.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "snapshot/read/document.h"
+
+namespace npukit::snapshot {
+namespace {
+
+using namespace std::string_view_literals;
+
+struct Signature {
+  std::size_t offset;
+  std::string_view bytes;
+  std::string_view what;
+};
+
+constexpr std::array kForeign = {
+    Signature{0, "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46",
+              "a model checkpoint in torch.save's old format"},
+    Signature{0, "PK\x03\x04", "a zip archive (unpack it first)"},
+    Signature{0, "PK\x05\x06", "an empty zip archive"},
+    Signature{0, "SQLite format 3", "an SQLite database"},
+    Signature{0, "\x93NUMPY", "a NumPy array"},
+    Signature{0, "GGUF", "a GGUF model"},
+    Signature{0, "\177ELF", "a program"},
+    Signature{0, "\x89PNG", "a PNG image"},
+    Signature{0, "\x1f\x8b", "gzipped twice (unpack it once)"},
+    Signature{0, "BZh", "bzip2 data (unpack it first)"},
+    Signature{0, "\3757zXZ", "xz data (unpack it first)"},
+    Signature{0, "\x28\xb5\x2f\xfd", "zstd data (unpack it first)"},
+    Signature{0, "version https://git-lfs", "a Git LFS pointer (run git lfs pull)"},
+    Signature{0, "<", "an HTML or XML page"},
+    Signature{0, "(dp", "a pickle of protocol 0 (save it with protocol 2 or later)"},
+    Signature{0, "}q", "a pickle of protocol 1 (save it with protocol 2 or later)"},
+    Signature{4, "\0\0\0\0{\""sv, "a safetensors model checkpoint"},
+    Signature{257, "ustar", "a tar archive (unpack it first)"},
+};
+
+bool is_json(std::string_view head) {
+  if (head.starts_with("\xFF\xFE") || head.starts_with("\xFE\xFF")) return true;
+  if (head.starts_with("\xEF\xBB\xBF")) head.remove_prefix(3);
+  head = trim(head);
+  return head.starts_with('{') || head.starts_with('[');
+}
+
+Value read_root(Input& input, Document& document) {
+  const std::string_view head = input.peek(4096).substr(0, 4096);
+  if (trim(head).empty() && head.size() < 4096) refuse("is empty");
+  if (head.starts_with("PK") && head.find("data.pkl") != std::string_view::npos) {
+    refuse("is a model checkpoint (a zip archive from torch.save), not a memory snapshot");
+  }
+  for (const Signature& foreign : kForeign) {
+    if (head.substr(std::min(foreign.offset, head.size())).starts_with(foreign.bytes)) {
+      refuse("is {}, not a memory snapshot", foreign.what);
+    }
+  }
+  try {
+    // An old-style pickle that opens with a global is read only as far as its name.
+    const bool names_global = head.starts_with('c') && head.find("\n(") != std::string_view::npos;
+    if (head.starts_with('\x80') || names_global) return read_pickle(input, document);
+    if (is_json(head) || trim(head).empty()) return read_json(input, document);
+  } catch (const BadValue& error) {
+    refuse("{} (at offset {}{})", error.what(), input.offset(),
+           input.gzipped() ? " of the unpacked data" : "");
+  }
+  refuse("is {}, not a memory snapshot: neither a pickle nor JSON begins at offset 0",
+         head.find('\0') == std::string_view::npos ? "text" : "binary data");
+}
+
+Result<Snapshot> read_snapshot(Input::Source source, std::string_view name) {
+  try {
+    Input input(std::move(source));
+    Document document;
+    const Value root = read_root(input, document);
+    const std::uint64_t bytes = input.offset();
+    input.verify();
+    return assemble(document, root, bytes);
+  } catch (const BadFile& error) {
+    return fail(ErrorCode::Corrupt, "{} {}", name, error.what());
+  } catch (const std::system_error& error) {
+    return fail_errno(error.code().value(), fmt::format("read {}", name));
+  }
+}
+
+}  // namespace
+
+Result<Snapshot> load(const std::string& path, const OnProgress& on_progress) {
+  const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  struct stat status{};
+  if (!file || ::fstat(file.get(), &status) != 0) return fail_errno(errno, "open " + path);
+  std::size_t done = 0;
+  const auto source = [&](std::span<char> room) {
+    ssize_t count = 0;
+    while ((count = ::read(file.get(), room.data(), room.size())) < 0) {
+      if (errno != EINTR) throw std::system_error(errno, std::generic_category());
+    }
+    done += static_cast<std::size_t>(count);
+    if (on_progress && status.st_size > 0)
+      on_progress(done, static_cast<std::size_t>(status.st_size));
+    return static_cast<std::size_t>(count);
+  };
+  return read_snapshot(source, path);
+}
+
+Result<Snapshot> parse(std::string_view content) {
+  const auto source = [&](std::span<char> room) {
+    const std::size_t count = content.copy(room.data(), room.size());
+    content.remove_prefix(count);
+    return count;
+  };
+  return read_snapshot(source, "the data");
+}
+
+}  // namespace npukit::snapshot
