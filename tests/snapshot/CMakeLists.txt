@@ -1,0 +1,1 @@
+npukit_test(snapshot SOURCES model_test.cpp LIBRARIES npukit_snapshot)

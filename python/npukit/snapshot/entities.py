@@ -38,7 +38,9 @@ class Frame:
     @classmethod
     def from_dict(cls, frame_dict: Mapping[str, Any]) -> Frame:
         get = frame_dict.get
-        return cls(get("filename", ""), get("line", -1), get("name", ""), _others(frame_dict, _FRAME_KEYS))
+        return cls(
+            get("filename", ""), get("line", -1), get("name", ""), _others(frame_dict, _FRAME_KEYS)
+        )
 
     def to_dict(self) -> Record:
         return {"filename": self.filename, "line": self.line, "name": self.name, **self.extra}
@@ -86,7 +88,9 @@ class TraceEntry:
     extra: Record = field(default_factory=dict, repr=False)
 
     @classmethod
-    def from_dict(cls, trace_dict: Mapping[str, Any], *, _sharing: _Sharing | None = None) -> TraceEntry:
+    def from_dict(
+        cls, trace_dict: Mapping[str, Any], *, _sharing: _Sharing | None = None
+    ) -> TraceEntry:
         get = trace_dict.get
         action = get("action", "unknown")
         return cls(
@@ -100,7 +104,12 @@ class TraceEntry:
         )
 
     def to_dict(self, *, _sharing: _Sharing | None = None) -> Record:
-        record: Record = {"action": self.action, "addr": self.addr, "size": self.size, "stream": self.stream}
+        record: Record = {
+            "action": self.action,
+            "addr": self.addr,
+            "size": self.size,
+            "stream": self.stream,
+        }
         if self.action == "oom" and self.addr == -1:
             del record["addr"]
         if self.device_free != -1:
@@ -188,7 +197,11 @@ class Segment:
 
     @classmethod
     def from_dict(
-        cls, segment_dict: Mapping[str, Any], ignore_inactive_blocks: bool = False, *, _sharing: _Sharing | None = None
+        cls,
+        segment_dict: Mapping[str, Any],
+        ignore_inactive_blocks: bool = False,
+        *,
+        _sharing: _Sharing | None = None,
     ) -> Segment:
         get, sharing = segment_dict.get, _sharing or _Sharing()
         blocks = [Block.from_dict(block, _sharing=sharing) for block in get("blocks", ())]
@@ -218,7 +231,9 @@ class Segment:
         return segment
 
     @classmethod
-    def build_from_event(cls, event: TraceEntry, with_inactive_block: bool = False, device: int | None = None) -> Segment:
+    def build_from_event(
+        cls, event: TraceEntry, with_inactive_block: bool = False, device: int | None = None
+    ) -> Segment:
         """The type is inferred from the size. The device is the event's, unless it is given."""
         expandable = event.action in ("segment_map", "segment_unmap")
         small = event.size % _LARGE_SEGMENT != 0 if expandable else event.size <= _SMALL_SEGMENT
@@ -261,7 +276,9 @@ class DeviceSnapshot:
     total_activated: int = 0
 
     @classmethod
-    def of(cls, device: int, segments: Iterable[Segment], trace_entries: MutableSequence[TraceEntry]) -> DeviceSnapshot:
+    def of(
+        cls, device: int, segments: Iterable[Segment], trace_entries: MutableSequence[TraceEntry]
+    ) -> DeviceSnapshot:
         """Sorts the segments and sums their sizes."""
         ordered = sorted(segments, key=lambda segment: (segment.address, segment.stream))
         return cls(

@@ -65,7 +65,9 @@ class Snapshot:
             self._histories[number] = _snapshot.History(self._file, self._file.device(number))
         return self._histories[number]
 
-    def device(self, device: int | None = None, ignore_inactive_blocks: bool = False) -> DeviceSnapshot:
+    def device(
+        self, device: int | None = None, ignore_inactive_blocks: bool = False
+    ) -> DeviceSnapshot:
         """The final state and the events of a device: by default, here and below, the first."""
         number = self._number(device)
         key = number, ignore_inactive_blocks
@@ -107,10 +109,14 @@ class Snapshot:
     def summary(self) -> list[Record]:
         return [json.loads(self._history(device).summary()) for device in self.devices]
 
-    def top(self, device: int | None = None, *, at: int | str = "end", by: str = "frame", own: str = "") -> list[Record]:
+    def top(
+        self, device: int | None = None, *, at: int | str = "end", by: str = "frame", own: str = ""
+    ) -> list[Record]:
         return _findings(self._history(device).holders(str(at), by, own))
 
-    def ooms(self, device: int | None = None, *, capacity: int | str | None = None, own: str = "") -> list[Record]:
+    def ooms(
+        self, device: int | None = None, *, capacity: int | str | None = None, own: str = ""
+    ) -> list[Record]:
         size = None if capacity is None else parse_size(str(capacity))
         return _findings(self._history(device).ooms(size, own))
 

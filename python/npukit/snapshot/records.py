@@ -40,9 +40,13 @@ class Records:
         own_name, extra = self._details_of(details)
         extra = extra.copy() if time_us < 0 else {"time_us": time_us, **extra}
         action = _snapshot.ACTIONS[code] if own_name == "unknown" else own_name
-        return TraceEntry(action, addr, self.stack(stack), size, stream, device_free, index, device, extra)
+        return TraceEntry(
+            action, addr, self.stack(stack), size, stream, device_free, index, device, extra
+        )
 
-    def segments(self, source: _snapshot.Device, ignore_inactive_blocks: bool = False) -> list[Segment]:
+    def segments(
+        self, source: _snapshot.Device, ignore_inactive_blocks: bool = False
+    ) -> list[Segment]:
         records = json.loads(self.file.segments(source))
         segments = [Segment.from_dict(record, ignore_inactive_blocks) for record in records]
         for segment in segments:

@@ -82,7 +82,13 @@ class Replay:
         self._cursor.rewind(position)
         self._state = None
 
-    def rewind(self, position: int = 0, *, pre_undo_event: Hook | None = None, post_undo_event: Hook | None = None) -> bool:
+    def rewind(
+        self,
+        position: int = 0,
+        *,
+        pre_undo_event: Hook | None = None,
+        post_undo_event: Hook | None = None,
+    ) -> bool:
         """Undoes events until `position` remain. A hook that returns False stops it."""
         if not 0 <= position <= self.position:
             raise IndexError(f"cannot rewind from position {self.position} to {position}")

@@ -1,0 +1,1 @@
+"""Generated allocator snapshots, for the benchmark and the tests."""
