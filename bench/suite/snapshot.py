@@ -1,19 +1,18 @@
 """`npukit snapshot` against a bare pickle.load of the same file, each as a whole process."""
 
-import os
 import shutil
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from bench.harness.options import BUILD, MIB, BenchError, Options
+from bench.harness.options import BUILD, Options
 from bench.harness.pool import run_program
 from bench.harness.report import Figure, Row, Target
+from bench.snapshot import cost
 
 EVENTS = 1_000_000
 # It exits without freeing the objects, which is no part of loading them.
@@ -26,15 +25,8 @@ class Cost(NamedTuple):
 
 
 def _cost(*command: object) -> Cost:
-    arguments = list(map(str, command))
-    quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-    start = time.perf_counter()
-    _, status, usage = os.wait4(
-        os.posix_spawn(arguments[0], arguments, os.environ, file_actions=quiet), 0
-    )
-    if status != 0:
-        raise BenchError(f"{' '.join(arguments)} failed")
-    return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024 / MIB)
+    seconds, kibibytes = run_program([sys.executable, "-I", "-S", cost.__file__, *command]).split()
+    return Cost(float(seconds), int(kibibytes) / 1024)
 
 
 def _compare(work: str, ours: float, theirs: float, unit: str, baseline: str, most: float) -> Row:
@@ -60,7 +52,7 @@ def measure(large: Path, small: Path, folder: Path, passes: int) -> Iterator[Row
     }
     runs = [[_cost(*command) for command in commands.values()] for _ in range(passes)]
     load, summary, tenth, export, writing = (
-        Cost(median(cost.seconds for cost in costs), median(cost.mebibytes for cost in costs))
+        Cost(median(each.seconds for each in costs), median(each.mebibytes for each in costs))
         for costs in zip(*runs, strict=True)
     )
     yield Row(

@@ -6,8 +6,8 @@
 namespace npukit::snapshot {
 
 inline std::string format_bytes(std::int64_t bytes) {
-  return bytes < 0 ? "-" + format_size(static_cast<std::uint64_t>(-bytes))
-                   : format_size(static_cast<std::uint64_t>(bytes));
+  const std::string magnitude = format_size(static_cast<std::uint64_t>(bytes < 0 ? -bytes : bytes));
+  return bytes < 0 ? "-" + magnitude : magnitude;
 }
 
 }  // namespace npukit::snapshot

@@ -82,6 +82,12 @@ def test_real_files():
             {key: d[key] for key in e} for d, e in zip(devices, expected, strict=True)
         ] == expected
         run("check", folder / name, status=3 if "inconsistent" in name else 0)
+        # The NPU files come from a demo that leaks one tensor in each of its three steps.
+        leaks = [
+            leak["label"] for d in answer("leaks", folder / name)["devices"] for leak in d["leaks"]
+        ]
+        assert all("memory_leaks_demo.py" in label for label in leaks)
+        assert len(leaks) == (len(devices) if name.startswith("npu") else 0)
 
 
 def zipped(name):

@@ -8,7 +8,7 @@ from tests.snapshot.tool import answer, first_device, run, save
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"steps": 7}, {"steps": 12, "weights": 2000}, {"leak": 512}]
+    "options", [{}, {"steps": 4}, {"steps": 7}, {"steps": 12, "weights": 2000}, {"leak": 512}]
 )
 def test_a_leak_is_found_and_nothing_else(tmp_path, options):
     path = save(tmp_path, training(**{"leak": MIB, **options}))
@@ -24,6 +24,18 @@ def test_weights_warm_up_and_activations_are_no_leak(tmp_path, steps):
     path = save(tmp_path, snapshot)
     assert first_device("oom", path)["ooms"] == []
     assert answer("check", path, "--no-leaks", "--no-oom")["ok"]
+
+
+def test_an_optimizers_first_step_is_no_leak(tmp_path):
+    allocator = Allocator()
+    step = [
+        *called_from("step", 7),
+        {"filename": "/lib/torch/optim/optimizer.py", "line": 1, "name": "wrapper"},
+    ]
+    for _ in range(50):
+        allocator.allocate(MIB, step)
+        allocator.free(allocator.allocate(MIB, called_from("step", 8)))
+    assert first_device("leaks", save(tmp_path, allocator.snapshot()))["leaks"] == []
 
 
 def test_random_lifetimes_are_no_leak(tmp_path):

@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "cli/snapshot/commands.h"
 
 namespace npukit::cli::snapshots {
@@ -15,7 +16,17 @@ std::string signed_bytes(const Json& object, const char* key) {
   return (object[key] > 0 ? "+" : "") + bytes_at(object, key);
 }
 
-void print(const Json& device) {
+// Enough of a stack to tell it from others with the same own frame.
+void print_innermost(std::string_view callstack) {
+  constexpr std::size_t kLines = 5;
+  std::vector<std::string_view> lines = split(callstack, '\n');
+  std::erase_if(lines, [](std::string_view line) { return line.find(".py:") == line.npos; });
+  for (std::size_t i = 1; i <= std::min(lines.size(), kLines); ++i) {
+    fmt::print("{:39}{}\n", "", shown(lines[lines.size() - i]));
+  }
+}
+
+void print(const Json& device, Grouping grouping) {
   fmt::print("Device {}: reserved {}, allocated {}\n", device["device"].dump(),
              signed_bytes(device, "reserved_delta_bytes"),
              signed_bytes(device, "allocated_delta_bytes"));
@@ -25,6 +36,7 @@ void print(const Json& device) {
   for (const Json& change : device["changes"]) {
     fmt::print(kRow, signed_bytes(change, "delta_bytes"), bytes_at(change, "before_bytes"),
                bytes_at(change, "after_bytes"), shown(change["label"]));
+    if (grouping == Grouping::Stack) print_innermost(change["callstack"].get<std::string>());
   }
   const std::size_t more = device["change_count"].get<std::size_t>() - device["changes"].size();
   if (more > 0) fmt::print("and {} more (see --limit)\n", more);
@@ -76,7 +88,7 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
          {"change_count", all.size()},
          {"changes", std::move(list)}});
   }
-  print_devices(devices, json, print);
+  print_devices(devices, json, [&](const Json& device) { print(device, arguments.grouping); });
   return ExitStatus::Done;
 }
 

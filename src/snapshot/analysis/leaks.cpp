@@ -10,7 +10,7 @@ namespace npukit::snapshot {
 namespace {
 
 constexpr int kWindows = 8;
-constexpr int kWindowsNeeded = 4;
+constexpr int kWindowsNeeded = 3;
 
 struct Course {
   std::int64_t live = 0;
@@ -21,15 +21,17 @@ struct Course {
   std::vector<EventIndex> rises;  // Newest first.
 };
 
-// A trace that holds nothing but loading would otherwise look like one long leak.
-bool loads_weights(const Stacks& stacks, StackId stack) {
+// Loading weights, or an optimizer's first step, can fill a short trace and look like a leak.
+bool builds_model_state(const Stacks& stacks, StackId stack) {
   constexpr std::array<std::string_view, 7> kLoaders = {
       "from_pretrained", "load_state_dict", "load_model",      "load_weights",
       "load_checkpoint", "create_weights",  "reset_parameters"};
   return std::ranges::any_of(stacks[stack], [&](FrameId id) {
     const Frame& frame = stacks.frames()[id];
     return std::ranges::count(kLoaders, frame.name) > 0 ||
-           (frame.name == "_apply" && frame.filename.ends_with("module.py"));
+           (frame.name == "_apply" && frame.filename.ends_with("module.py")) ||
+           frame.filename.ends_with("optim/optimizer.py") ||
+           frame.filename.ends_with("optim\\optimizer.py");
   });
 }
 
@@ -70,16 +72,21 @@ std::vector<Course> courses_of(const History& history, EventIndex horizon) {
 bool keeps_growing(const Course& course, Lifetime work) {
   const std::int64_t start = std::max(course.first_alloc, work.born);
   const std::int64_t span = work.died - start;
-  if (span * 4 < work.died - work.born || course.peak.position < start + span / 2) return false;
+  if (span <= 0 || span * 4 < work.died - work.born || course.peak.position < start + span / 2)
+    return false;
   unsigned windows = 0;
   std::int64_t longest_pause = 0;
-  for (std::size_t i = 0; i < course.rises.size() && course.rises[i] >= start; ++i) {
-    windows |= 1U << ((course.rises[i] - start) * kWindows / span);
-    if (i > 0)
-      longest_pause = std::max<std::int64_t>(longest_pause, course.rises[i - 1] - course.rises[i]);
+  for (std::size_t i = 0; i < course.rises.size(); ++i) {
+    const std::int64_t at = std::max<std::int64_t>(course.rises[i], start);
+    windows |= 1U << ((at - start) * kWindows / span);
+    if (i > 0) longest_pause = std::max(longest_pause, course.rises[i - 1] - at);
   }
-  if (std::popcount(windows) < kWindowsNeeded) return false;
+  if (std::popcount(windows) < kWindowsNeeded || longest_pause * 2 > span) return false;
   const std::int64_t quiet = work.died - course.rises.front();
+  // So few rises are a leak only if they are spread over the whole span, one to a step.
+  if (std::popcount(windows) == kWindowsNeeded) {
+    return course.rises.front() - course.rises.back() >= span / 2 && quiet <= longest_pause * 3 / 2;
+  }
   return quiet <= std::clamp(2 * longest_pause, span / kWindows, span / 3);
 }
 
@@ -91,7 +98,8 @@ std::vector<Leak> find_leaks(const History& history) {
   std::vector<Leak> leaks;
   for (StackId stack = 0; stack < courses.size(); ++stack) {
     const Course& course = courses[stack];
-    if (!keeps_growing(course, work) || loads_weights(history.tables().stacks, stack)) continue;
+    if (!keeps_growing(course, work) || builds_model_state(history.tables().stacks, stack))
+      continue;
     leaks.push_back({stack, course.final - course.floor, course.final, std::ssize(course.rises),
                      course.rises.back(), course.rises.front()});
   }
