@@ -26,6 +26,7 @@ class Rewinder {
     std::size_t frees = 0;
     for (const TraceEntry& event : trace_) {
       frees += event.action == Action::FreeCompleted;
+      records_requests_ |= event.action == Action::FreeRequested;
       if (event.action == Action::WorkspaceSnapshot) workspaces_.emplace(event.stream, event.addr);
     }
     records_completion_ = frees > 0;
@@ -91,13 +92,14 @@ class Rewinder {
     const auto [entry, added] =
         live_.emplace(Place(event.stream, event.addr), history_.blocks.size());
     if (!added) return mismatch(event, "a block there is still in use afterwards");
-    // Until an earlier free_requested turns up, the two steps count as one.
+    // The request is older than the trace, unless it turns up or this event is both steps.
+    const bool two_steps = records_requests_ && event.action == Action::FreeCompleted;
     history_.blocks.push_back({event.addr,
                                rounding_.block_size(event.size),
                                event.size,
                                event.stream,
                                {.died = event.idx},
-                               event.idx});
+                               two_steps ? kBeforeTrace : event.idx});
     link(event, entry->second);
     if (range_at(entry->first) == ranges_.end()) mismatch(event, "no segment holds it");
   }
@@ -127,7 +129,9 @@ class Rewinder {
     BlockLife& block = link(event, entry->second);
     if (event.size > block.size) mismatch(event, "the block there is smaller");
     block.life.born = event.idx;
-    block.free_requested = std::max(block.free_requested, event.idx);
+    if (block.free_requested == kBeforeTrace) {  // Its free_requested was not recorded.
+      block.free_requested = block.life.died == kAfterTrace ? event.idx : block.life.died;
+    }
     if (event.frames != kNoStack) block.frames = event.frames;
     settle_size(entry);
     live_.erase(entry);
@@ -223,7 +227,9 @@ class Rewinder {
   History& history_;
   const std::deque<TraceEntry>& trace_;
   Rounding rounding_;
-  bool records_completion_ = false;  // skip_actions can drop every free_completed.
+  // skip_actions can drop either step of every free.
+  bool records_requests_ = false;
+  bool records_completion_ = false;
   std::set<Place> workspaces_;
   std::pmr::unsynchronized_pool_resource nodes_;
   Places live_{&nodes_};

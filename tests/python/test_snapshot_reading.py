@@ -87,7 +87,7 @@ def test_real_files():
             leak["label"] for d in answer("leaks", folder / name)["devices"] for leak in d["leaks"]
         ]
         assert all("memory_leaks_demo.py" in label for label in leaks)
-        assert len(leaks) == (len(devices) if name.startswith("npu") else 0)
+        assert len(leaks) == int(name.startswith("npu"))
 
 
 def zipped(name):

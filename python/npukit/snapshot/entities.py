@@ -298,7 +298,9 @@ class DeviceSnapshot:
         ignore_inactive_blocks: bool = False,
     ) -> DeviceSnapshot:
         """From a whole snapshot, or from a bare list of segments."""
-        whole = snapshot_dict if isinstance(snapshot_dict, Mapping) else {"segments": snapshot_dict}
+        whole: Mapping[str, Any] = (
+            snapshot_dict if isinstance(snapshot_dict, Mapping) else {"segments": snapshot_dict}
+        )
         sharing = _Sharing()
         segments = [
             Segment.from_dict(record, ignore_inactive_blocks, _sharing=sharing)
