@@ -19,7 +19,7 @@ Dict event_before(const Peak& peak) { return unless(peak.position == 0, peak.pos
 
 void add_origin(Dict& json, StackId stack, const OwnFrames& own) {
   const std::vector<Frame>& frames = own.stacks().frames();
-  json["stack"] = stack;
+
   json["frame"] = own.of(stack) ? frames[*own.of(stack)].to_dict() : Dict();
   Dict& list = json["frames"] = Dict::array();
   for (const FrameId frame : own.stacks()[stack]) list.push_back(frames[frame].to_dict());

@@ -115,6 +115,7 @@ BAD = {
     "damaged gzip data": gzip.compress(WHOLE)[:-8] + bytes(8),
     r"truncated: its JSON ends early \(at offset 14": b'{"segments": [',
     "not valid JSON.*offset": b'{"segments": [,]}',
+    "not valid JSON: unexpected '}'": b'{"segments": [],}',
     "model checkpoint": zipped("archive/data.pkl"),
     "zip archive": zipped("notes.txt"),
     "old format": pickle.dumps(0x1950A86A20F9469CFC6C, 2),

@@ -15,13 +15,13 @@ def test_a_leak_is_found_and_nothing_else(tmp_path, options):
     assert [leak["label"] for leak in first_device("leaks", path)["leaks"]] == [
         "/job/train.py:77 log_loss"
     ]
+    assert "train.py:77" in first_device("oom", path)["notes"][0]
     assert "train.py:77" in run("check", path, "--no-leaks", status=3).stdout
 
 
 @pytest.mark.parametrize("steps", [1, 2, 3, 6, 30])
 def test_weights_warm_up_and_activations_are_no_leak(tmp_path, steps):
-    snapshot = training(steps=steps)
-    path = save(tmp_path, snapshot)
+    path = save(tmp_path, training(steps=steps))
     assert first_device("oom", path)["ooms"] == []
     assert answer("check", path, "--no-leaks", "--no-oom")["ok"]
 

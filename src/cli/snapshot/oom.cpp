@@ -61,6 +61,17 @@ void print(const Json& device) {
   for (const Json& oom : device["ooms"]) print_oom(oom);
 }
 
+// A leak is the cause behind any verdict.
+std::vector<std::string> notes_with_leak(const History& history, const OwnFrames& own) {
+  std::vector<std::string> notes = notes_on(history);
+  if (const std::vector<Leak> leaks = find_leaks(history); !leaks.empty()) {
+    notes.insert(notes.begin(),
+                 fmt::format("{} kept growing, by {}. See `npukit snapshot leaks`.",
+                             own.text(leaks[0].stack), format_bytes(leaks[0].growth_bytes)));
+  }
+  return notes;
+}
+
 Result<ExitStatus> run(const Arguments& arguments, bool json) {
   NPUKIT_ASSIGN(const auto opened, open(arguments.source));
   const std::uint64_t limit = arguments.limit > 0 ? arguments.limit
@@ -83,7 +94,7 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
          {"verdicts", verdicts},
          {"ooms", json_list(std::span(ooms).last(std::min<std::uint64_t>(ooms.size(), limit)),
                             opened->own)},
-         {"notes", notes_on(history)}});
+         {"notes", notes_with_leak(history, opened->own)}});
   }
   print_devices(devices, json, print);
   return ExitStatus::Done;

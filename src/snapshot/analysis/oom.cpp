@@ -13,6 +13,7 @@ namespace {
 constexpr std::size_t kHoldersKept = 5;
 // Under 1% free, no packing would have helped for long.
 constexpr std::int64_t kNegligibleShare = 100;
+constexpr std::int64_t kThinShare = 20;
 // The runtime itself always takes some of the device, so under 10% outside is normal.
 constexpr std::int64_t kUsualOutsideShare = 10;
 
@@ -65,6 +66,10 @@ class Diagnosis {
                cached > 0) {
       const bool own_would_do = oom_.free_bytes + spare >= request && oom_.free_bytes > 0;
       own_would_do || oom_.free_bytes > elsewhere ? fragmented() : held(elsewhere);
+      if (cached < oom_.totals.reserved / kThinShare) {
+        oom_.advice +=
+            " The device was over 95% full, so expect to shrink the largest holders too.";
+      }
     } else if (outside + cached + spare >= request &&
                outside > size / (capacity ? kUsualOutsideShare : kNegligibleShare)) {
       taken(capacity.has_value());

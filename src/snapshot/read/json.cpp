@@ -84,11 +84,12 @@ class Handler {
 
   bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
                    const std::exception& error) {
-    if (characters_.at_end() && depth_ > 0) throw BadValue("is truncated: its JSON ends early");
     std::string_view cause = error.what();
     cause = cause.substr(0, cause.find("; last read"));
     if (const auto dash = cause.find(" - "); dash != std::string_view::npos)
       cause.remove_prefix(dash + 3);
+    if (characters_.at_end() && depth_ > 0 && !cause.starts_with("unexpected '"))
+      throw BadValue("is truncated: its JSON ends early");
     throw BadValue(fmt::format("is not valid JSON: {:.200}", cause));
   }
 

@@ -65,13 +65,13 @@ class Device {
     return shift === 0 ? changes : changes.map((value) => value + shift);
   }
 
-  // The frames that hold the most, over time and at the peak, keep one colour in every view.
+  // The frames that hold the most, over time, at the peak and at the end, each keep one colour.
   chooseColors(stacks) {
     const byStack = new Float64Array(stacks.length);
     for (let i = 0; i < this.blockCount; i++) {
       const share = (this.died[i] - this.born[i]) / (this.end + 1);
       const atPeak = this.born[i] < this.peak && this.peak <= this.died[i];
-      byStack[this.stack[i]] += this.size[i] * (share + atPeak);
+      byStack[this.stack[i]] += this.size[i] * (share + atPeak + (this.died[i] === this.end));
     }
     const byFrame = new Map();
     stacks.forEach(({ own }, id) => byStack[id] && byFrame.set(own, (byFrame.get(own) ?? 0) + byStack[id]));

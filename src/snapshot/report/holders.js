@@ -29,7 +29,8 @@ function drawHolders(view, update) {
     heading: `${bytes(size)} in ${counted(count, "block")}` +
       (stacks.size > 1 ? `. The largest of its ${grouped(stacks.size)} stacks:` : ""),
   });
-  const chosen = view.chosen ?? (groups.length ? choice(groups[0]) : null);
+  const first = groups.find(({ stack }) => stack !== 0) ?? groups[0];
+  const chosen = view.chosen ?? (first && choice(first));
   const rows = groups.slice(0, HOLDERS_SHOWN).map((group) => {
     const choose = () => {
       view.chosen = choice(group);

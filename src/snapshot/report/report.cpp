@@ -110,10 +110,18 @@ void add_findings(Dict& device, const History& history, const OwnFrames& own,
   const std::vector<OutOfMemory> ooms = diagnose_ooms(history, own, capacity);
   Dict& events = device["oomEvents"] = Dict::array();
   for (const OutOfMemory& oom : ooms) events.push_back(oom.event.idx);
-  device["ooms"] = json_list(std::span(ooms).last(std::min(ooms.size(), kFindingsShown)), own);
+  const auto add = [&](Dict& list, const auto& finding, StackId stack) {
+    list.push_back(to_json(finding, own));
+    list.back()["stack"] = stack;
+  };
+  device["ooms"] = Dict::array();
+  device["leaks"] = Dict::array();
+  for (const OutOfMemory& oom : std::span(ooms).last(std::min(ooms.size(), kFindingsShown)))
+    add(device["ooms"], oom, oom.event.frames);
   const std::vector<Leak> leaks = find_leaks(history);
   device["leakCount"] = leaks.size();
-  device["leaks"] = json_list(std::span(leaks).first(std::min(leaks.size(), kFindingsShown)), own);
+  for (const Leak& leak : std::span(leaks).first(std::min(leaks.size(), kFindingsShown)))
+    add(device["leaks"], leak, leak.stack);
 }
 
 }  // namespace
