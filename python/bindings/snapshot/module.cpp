@@ -45,7 +45,8 @@ nb::bytes column(const DeviceSnapshot& device, Cell TraceEntry::* field) {
 }
 
 nb::object text(std::string_view bytes) {
-  return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace"));
+  return nb::steal(
+      PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "replace"));
 }
 
 void bind_file(nb::module_& module) {

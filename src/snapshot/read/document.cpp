@@ -116,7 +116,8 @@ Value Document::as_frame(std::span<const Value> items) {
   for (const auto& [key, value] : frame.extra) bytes += key.size() + value.size();
   const std::size_t known = tables.stacks.frames().size();
   const FrameId id = tables.stacks.add_frame(std::move(frame));
-  if (id == known && (frame_text_bytes_ += bytes) > kMaxFrameText)
+  if (id == known) frame_text_bytes_ += bytes;
+  if (frame_text_bytes_ > kMaxFrameText)
     throw BadValue("has more than 1 GiB of text in its distinct frames");
   return {Kind::Frame, id};
 }

@@ -39,10 +39,9 @@ class Input {
 
   // Refuses the file if it ends first.
   std::string_view take(std::size_t bytes) {
-    const std::string_view available = peek(bytes);
-    if (available.size() < bytes) cut_short();
+    if (peek(bytes).size() < bytes) cut_short();
     skip(bytes);
-    return {available.data(), bytes};
+    return {buffer_.data() + next_ - bytes, bytes};
   }
 
   // Of the inflated data, if it is gzip.

@@ -44,7 +44,7 @@ class Unpickler {
   template <typename T>
   T read() {
     T value;
-    std::memcpy(&value, input_.take(sizeof value).data(), sizeof value);
+    input_.take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
 

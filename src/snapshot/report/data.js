@@ -1,7 +1,16 @@
 // Unpacks what report.cpp wrote. A position counts the events that have happened, and something
 // exists at a position if born < position <= died.
 
-const PALETTE = ["#4c86e0", "#f0983c", "#3fae8a", "#9b7be0", "#e3c13f", "#4fbdd6", "#e07b7b", "#8cb84a"];
+const PALETTE = [
+  "#4c86e0",
+  "#f0983c",
+  "#3fae8a",
+  "#9b7be0",
+  "#e3c13f",
+  "#4fbdd6",
+  "#e07b7b",
+  "#8cb84a",
+];
 
 async function numberReader(base64) {
   const text = atob(base64);
@@ -74,8 +83,13 @@ class Device {
       byStack[this.stack[i]] += this.size[i] * (share + atPeak + (this.died[i] === this.end));
     }
     const byFrame = new Map();
-    stacks.forEach(({ own }, id) => byStack[id] && byFrame.set(own, (byFrame.get(own) ?? 0) + byStack[id]));
-    this.colored = [...byFrame].sort((a, b) => b[1] - a[1]).slice(0, PALETTE.length).map(([own]) => own);
+    stacks.forEach(
+      ({ own }, id) => byStack[id] && byFrame.set(own, (byFrame.get(own) ?? 0) + byStack[id]),
+    );
+    this.colored = [...byFrame]
+      .sort((a, b) => b[1] - a[1])
+      .slice(0, PALETTE.length)
+      .map(([own]) => own);
     this.colorOfStack = Int8Array.from(stacks, ({ own }) => this.colored.indexOf(own));
   }
 
@@ -141,8 +155,11 @@ class View {
     if (!this.query) return;
     const stacks = this.stackMatches();
     const address = /^(0x[0-9a-f]+|\d{8,})$/.test(this.query) ? Number(this.query) : NaN;
-    this.matches = new Uint8Array(device.blockCount).map((_, i) =>
-      stacks[device.stack[i]] || (device.address[i] <= address && address < device.address[i] + device.size[i]));
+    this.matches = new Uint8Array(device.blockCount).map(
+      (_, i) =>
+        stacks[device.stack[i]] ||
+        (device.address[i] <= address && address < device.address[i] + device.size[i]),
+    );
   }
 
   stackMatches() {

@@ -10,7 +10,11 @@ class FlameGraph {
       const node = boxAt(this.boxes, event.offsetX, event.offsetY)?.node;
       if (!node) return;
       this.focus = node;
-      if (node.parent) view.chosen = { stack: node.stack, heading: `One of the stacks through ${this.name(node)}` };
+      if (node.parent)
+        view.chosen = {
+          stack: node.stack,
+          heading: `One of the stacks through ${this.name(node)}`,
+        };
       update();
     };
     addTooltip(this.canvas, (x, y) => {
@@ -40,7 +44,8 @@ class FlameGraph {
       let node = root;
       root.size += size;
       for (const id of frames.length ? frames : [-1]) {
-        if (!node.children.has(id)) node.children.set(id, { size: 0, frames: [id], children: new Map(), stack });
+        if (!node.children.has(id))
+          node.children.set(id, { size: 0, frames: [id], children: new Map(), stack });
         node = node.children.get(id);
         node.size += size;
       }
@@ -48,7 +53,10 @@ class FlameGraph {
     for (const pending = [root]; pending.length; ) {
       const node = pending.pop();
       for (const child of node.children.values()) {
-        for (let only; child.children.size === 1 && (only = [...child.children.values()][0]).size === child.size; ) {
+        for (
+          let only;
+          child.children.size === 1 && (only = [...child.children.values()][0]).size === child.size;
+        ) {
           child.frames.push(only.frames[0]);
           child.children = only.children;
         }
@@ -68,7 +76,13 @@ class FlameGraph {
     const width = this.canvas.clientWidth;
     const above = [];
     for (let node = this.focus.parent; node; node = node.parent) above.unshift(node);
-    this.boxes = [...above, this.focus].map((node, row) => ({ node, x: 0, y: row * ROW, width, height: ROW }));
+    this.boxes = [...above, this.focus].map((node, row) => ({
+      node,
+      x: 0,
+      y: row * ROW,
+      width,
+      height: ROW,
+    }));
     for (let i = above.length; i < this.boxes.length; i++) {
       let { x, y, node: parent } = this.boxes[i];
       for (const node of [...parent.children.values()].sort((a, b) => b.size - a.size)) {
@@ -82,7 +96,8 @@ class FlameGraph {
     const [free, ink] = ["free", "ink"].map(theme);
     for (const { node, x, y, width: share } of this.boxes) {
       const isOwn = node.parent && node.frames.includes(this.view.report.stacks[node.stack].own);
-      const color = isOwn || !node.children.size ? PALETTE[device.colorOfStack[node.stack]] : undefined;
+      const color =
+        isOwn || !node.children.size ? PALETTE[device.colorOfStack[node.stack]] : undefined;
       pen.fillStyle = color ?? free;
       pen.fillRect(x, y, Math.max(share - 1, 0.5), ROW - 1);
       if (share < 30) continue;

@@ -26,7 +26,8 @@ function drawHolders(view, update) {
   const total = view.live.reduce((sum, block) => sum + device.size[block], 0);
   const choice = ({ stack, size, count, stacks }) => ({
     stack,
-    heading: `${bytes(size)} in ${counted(count, "block")}` +
+    heading:
+      `${bytes(size)} in ${counted(count, "block")}` +
       (stacks.size > 1 ? `. The largest of its ${grouped(stacks.size)} stacks:` : ""),
   });
   const first = groups.find(({ stack }) => stack !== 0) ?? groups[0];
@@ -37,20 +38,37 @@ function drawHolders(view, update) {
       update();
     };
     const color = PALETTE[device.colorOfStack[group.stack]] ?? theme("other");
-    const name = grouping === "stream" ? [`stream ${device.streams[group.key]}`] : [swatch(color), view.stackName(group.stack)];
-    const numbers = [bytes(group.size), `${((100 * group.size) / total).toFixed(1)}%`, counted(group.count, "block")];
-    return element("tr", {
+    const name =
+      grouping === "stream"
+        ? [`stream ${device.streams[group.key]}`]
+        : [swatch(color), view.stackName(group.stack)];
+    const numbers = [
+      bytes(group.size),
+      `${((100 * group.size) / total).toFixed(1)}%`,
+      counted(group.count, "block"),
+    ];
+    return element(
+      "tr",
+      {
         tabIndex: 0,
         className: group.stack === chosen?.stack ? "chosen" : "",
         onclick: choose,
         onkeydown: (event) => event.key === "Enter" && choose(),
       },
       element("td", { className: "code" }, ...name),
-      ...numbers.map((text) => element("td", { className: "number" }, text)));
+      ...numbers.map((text) => element("td", { className: "number" }, text)),
+    );
   });
-  const remark = (text) => rows.push(element("tr", {}, element("td", { className: "hint", colSpan: 4 }, text)));
-  if (!groups.length) remark(view.matches ? "Nothing that is live at this moment matches." : "Nothing is live at this moment.");
-  if (groups.length > HOLDERS_SHOWN) remark(`and ${grouped(groups.length - HOLDERS_SHOWN)} more: search to narrow the list`);
+  const remark = (text) =>
+    rows.push(element("tr", {}, element("td", { className: "hint", colSpan: 4 }, text)));
+  if (!groups.length)
+    remark(
+      view.matches
+        ? "Nothing that is live at this moment matches."
+        : "Nothing is live at this moment.",
+    );
+  if (groups.length > HOLDERS_SHOWN)
+    remark(`and ${grouped(groups.length - HOLDERS_SHOWN)} more: search to narrow the list`);
   byId("holders").tBodies[0].replaceChildren(...rows);
   drawStack(view, chosen);
 }
@@ -66,5 +84,6 @@ function drawStack(view, chosen) {
   const missing = "No stack was recorded: the block is older than the trace, or stacks were off.";
   byId("detail").replaceChildren(
     element("p", {}, chosen.heading),
-    lines.length ? element("div", {}, ...lines) : element("p", { className: "hint" }, missing));
+    lines.length ? element("div", {}, ...lines) : element("p", { className: "hint" }, missing),
+  );
 }

@@ -7,7 +7,10 @@ function describeMoment(view) {
   byId("moment").replaceChildren(
     element("strong", {}, name + (position === device.peak && device.end > 1 ? " (the peak)" : "")),
     `: ${bytes(device.allocated[position])} allocated of ${bytes(device.reserved[position])} reserved.`,
-    matching ? ` Matching: ${bytes(matching.reduce((sum, i) => sum + device.size[i], 0))} in ${counted(matching.length, "block")}.` : "");
+    matching
+      ? ` Matching: ${bytes(matching.reduce((sum, i) => sum + device.size[i], 0))} in ${counted(matching.length, "block")}.`
+      : "",
+  );
   byId("event").value = position - 1;
 }
 
@@ -16,7 +19,8 @@ function start(report) {
   byId("title").textContent = report.title;
   byId("device").hidden = report.devices.length < 2;
   if (!report.devices.length) {
-    byId("status").textContent = "The snapshot has no segments and no events. To record history, call " +
+    byId("status").textContent =
+      "The snapshot has no segments and no events. To record history, call " +
       "torch_npu.npu.memory._record_memory_history() (or torch.cuda's) before the work starts.";
     return;
   }
@@ -36,8 +40,12 @@ function start(report) {
     byId("timeline-panel").hidden = view.device.end === 0;
     drawVerdicts(view, update);
   }
-  const centre = () => (view.position >= view.range[0] && view.position <= view.range[1] ? view.position : (view.range[0] + view.range[1]) / 2);
-  const on = (id, type, act) => byId(id).addEventListener(type, ({ target }) => (act(target), update()));
+  const centre = () =>
+    view.position >= view.range[0] && view.position <= view.range[1]
+      ? view.position
+      : (view.range[0] + view.range[1]) / 2;
+  const on = (id, type, act) =>
+    byId(id).addEventListener(type, ({ target }) => (act(target), update()));
   on("device", "change", showDevice);
   on("search", "input", ({ value }) => (view.search(value), (view.chosen = null)));
   on("grouping", "change", () => (view.chosen = null));
@@ -52,9 +60,16 @@ function start(report) {
   addEventListener("resize", update);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", update);
 
-  byId("device").append(...report.devices.map(({ summary }) =>
-    new Option(`Device ${summary.device}${summary.oom_events ? " (out of memory)" : ""}`)));
-  byId("device").selectedIndex = Math.max(0, report.devices.findIndex((device) => device.oomEvents.length));
+  byId("device").append(
+    ...report.devices.map(
+      ({ summary }) =>
+        new Option(`Device ${summary.device}${summary.oom_events ? " (out of memory)" : ""}`),
+    ),
+  );
+  byId("device").selectedIndex = Math.max(
+    0,
+    report.devices.findIndex((device) => device.oomEvents.length),
+  );
   showDevice();
   update();
 }
@@ -63,7 +78,10 @@ loadReport()
   .then(start)
   .then(() => (document.body.dataset.state = "ready"))
   .catch((error) => {
-    Object.assign(byId("status"), { hidden: false, textContent: `The report could not be shown: ${error.message}` });
+    Object.assign(byId("status"), {
+      hidden: false,
+      textContent: `The report could not be shown: ${error.message}`,
+    });
     document.body.dataset.state = "failed";
     throw error;
   });

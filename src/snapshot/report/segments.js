@@ -26,8 +26,12 @@ class SegmentMap {
 
   describeBlock(block) {
     const { device, position } = this.view;
-    const born = device.born[block] < 0 ? "before the trace" : `at event ${grouped(device.born[block])}`;
-    const fate = device.died[block] < device.end ? `freed at event ${grouped(device.died[block])}` : "live at the end";
+    const born =
+      device.born[block] < 0 ? "before the trace" : `at event ${grouped(device.born[block])}`;
+    const fate =
+      device.died[block] < device.end
+        ? `freed at event ${grouped(device.died[block])}`
+        : "live at the end";
     const waiting = device.released[block] < position ? ", waiting for a stream" : "";
     return `${bytes(device.size[block])} at ${hex(device.address[block])}: allocated ${born}, ${fate}${waiting}`;
   }
@@ -38,13 +42,16 @@ class SegmentMap {
     const segments = device.segments
       .filter(({ born, died }) => born < position && position <= died)
       .sort((a, b) => a.stream - b.stream || a.address - b.address);
-    const blocks = [...live].sort((a, b) => device.stream[a] - device.stream[b] || device.address[a] - device.address[b]);
+    const blocks = [...live].sort(
+      (a, b) => device.stream[a] - device.stream[b] || device.address[a] - device.address[b],
+    );
     let next = 0;
     return segments.map((segment) => {
       const pieces = [];
       const end = segment.address + segment.size;
       let reached = segment.address;
-      const freeUntil = (address) => address > reached && pieces.push({ address: reached, size: address - reached });
+      const freeUntil = (address) =>
+        address > reached && pieces.push({ address: reached, size: address - reached });
       for (; next < blocks.length; next++) {
         const block = blocks[next];
         const address = device.address[block];
@@ -55,14 +62,20 @@ class SegmentMap {
         pieces.push({ address, size: reached - address, block });
       }
       freeUntil(end);
-      return { ...segment, pieces, group: `stream ${device.streams[segment.stream]}${segment.pool && `, ${segment.pool}`}` };
+      return {
+        ...segment,
+        pieces,
+        group: `stream ${device.streams[segment.stream]}${segment.pool && `, ${segment.pool}`}`,
+      };
     });
   }
 
   draw() {
     const { ROW, GAP } = SegmentMap;
     const { device, matches } = this.view;
-    const segments = this.layout().sort((a, b) => a.group.localeCompare(b.group) || b.size - a.size);
+    const segments = this.layout().sort(
+      (a, b) => a.group.localeCompare(b.group) || b.size - a.size,
+    );
     const width = Math.max(this.canvas.clientWidth, 100);
     const total = segments.reduce((sum, { size }) => sum + size, 0);
     const scale = (width * Math.min(14, 3 + segments.length / 12)) / total;
@@ -107,7 +120,9 @@ class SegmentMap {
     pen.fillStyle = theme("muted");
     for (const heading of headings) pen.fillText(heading.text, 0, heading.y + ROW - 5);
 
-    const gaps = segments.flatMap(({ pieces }) => pieces.filter(({ block }) => block === undefined));
+    const gaps = segments.flatMap(({ pieces }) =>
+      pieces.filter(({ block }) => block === undefined),
+    );
     const freeBytes = gaps.reduce((sum, { size }) => sum + size, 0);
     const largest = gaps.reduce((most, { size }) => Math.max(most, size), 0);
     byId("segment-facts").textContent =

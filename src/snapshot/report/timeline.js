@@ -54,14 +54,19 @@ class Timeline {
 
   // Each pixel column shows the highest moment within it, so no peak is lost at any zoom.
   thin(count) {
-    const { device, range: [first, last], matches } = this.view;
+    const {
+      device,
+      range: [first, last],
+      matches,
+    } = this.view;
     const perColumn = (last - first + 1) / count;
     const positions = new Int32Array(count);
     const reserved = new Float64Array(count);
     const columnFrom = new Int32Array(last - first + 2).fill(count);
     for (let x = 0; x < count; x++) {
       const from = first + Math.floor(x * perColumn);
-      const to = x === count - 1 ? last + 1 : Math.max(from + 1, first + Math.floor((x + 1) * perColumn));
+      const to =
+        x === count - 1 ? last + 1 : Math.max(from + 1, first + Math.floor((x + 1) * perColumn));
       positions[x] = from;
       for (let at = from; at < to; at++) {
         if (device.allocated[at] > device.allocated[positions[x]]) positions[x] = at;
@@ -72,7 +77,10 @@ class Timeline {
       for (; at <= positions[x]; at++) columnFrom[at - first] = x;
     }
     const column = (position) => columnFrom[Math.max(0, Math.min(last + 1, position) - first)];
-    const layers = Array.from({ length: matches ? 1 : device.colored.length }, () => new Float64Array(count + 1));
+    const layers = Array.from(
+      { length: matches ? 1 : device.colored.length },
+      () => new Float64Array(count + 1),
+    );
     for (let i = 0; i < device.blockCount; i++) {
       const layer = matches ? matches[i] - 1 : device.colorOfStack[device.stack[i]];
       if (layer < 0) continue;
@@ -80,7 +88,12 @@ class Timeline {
       layers[layer][column(device.released[i] + 1)] -= device.size[i];
     }
     layers.forEach(runningSum);
-    return { positions, reserved, layers, allocated: Float64Array.from(positions, (at) => device.allocated[at]) };
+    return {
+      positions,
+      reserved,
+      layers,
+      allocated: Float64Array.from(positions, (at) => device.allocated[at]),
+    };
   }
 
   draw() {
@@ -98,7 +111,8 @@ class Timeline {
     const x = (at) => LEFT + ((at - range[0] + 0.5) / (range[1] - range[0] + 1)) * count;
     const fill = (color, lower, upper) => {
       pen.fillStyle = color;
-      for (let i = 0; i < count; i++) pen.fillRect(LEFT + i, y(upper[i]), 1, y(lower[i]) - y(upper[i]));
+      for (let i = 0; i < count; i++)
+        pen.fillRect(LEFT + i, y(upper[i]), 1, y(lower[i]) - y(upper[i]));
     };
 
     const colors = matches ? [theme("match")] : PALETTE;
@@ -165,6 +179,8 @@ class Timeline {
           [theme("free"), "reserved, not allocated"],
         ];
     if (device.oomEvents.length) entries.push([theme("bad"), "out of memory"]);
-    byId("legend").replaceChildren(...entries.map(([color, name]) => element("span", {}, swatch(color), name)));
+    byId("legend").replaceChildren(
+      ...entries.map(([color, name]) => element("span", {}, swatch(color), name)),
+    );
   }
 }

@@ -5,7 +5,8 @@ const theme = (name) => getComputedStyle(document.documentElement).getPropertyVa
 const grouped = (number) => number.toLocaleString("en-US");
 const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 const hex = (address) => `0x${address.toString(16)}`;
-const momentName = (position) => (position ? `After event ${grouped(position - 1)}` : "Before the first event");
+const momentName = (position) =>
+  position ? `After event ${grouped(position - 1)}` : "Before the first event";
 
 function bytes(size) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
@@ -55,5 +56,7 @@ function addTooltip(canvas, describe) {
 
 // The last-drawn of the rectangles under a point.
 function boxAt(boxes, x, y) {
-  return boxes.findLast((box) => x >= box.x && x <= box.x + box.width && y >= box.y && y < box.y + box.height);
+  return boxes.findLast(
+    (box) => x >= box.x && x <= box.x + box.width && y >= box.y && y < box.y + box.height,
+  );
 }

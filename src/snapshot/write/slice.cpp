@@ -159,7 +159,7 @@ void begin_record(Encoder& encoder, Record record, const Tables& tables) {
 }
 
 template <typename Encoder, typename Iterator>
-void write_records(Encoder& encoder, Iterator first, Iterator last, const Tables& tables) {
+void write_records(Encoder& encoder, Iterator first, const Iterator& last, const Tables& tables) {
   encoder.begin_list();
   for (; first != last; ++first) {
     begin_record(encoder, *first, tables);
