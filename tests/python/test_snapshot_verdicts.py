@@ -53,6 +53,7 @@ def test_fragmentation(tmp_path):
     assert oom["setting"] == "PYTORCH_NPU_ALLOC_CONF=expandable_segments:True"
     assert "/job/train.py:90 attention" in run("oom", path).stdout
     assert first_device("summary", path)["fragmentation"] == 0.5
+    assert first_device("leaks", path)["leaks"] == []
 
 
 def filled(capacity, **where):

@@ -42,7 +42,6 @@ Lifetime working_span(const History& history) {
     span.born = std::min(span.born, block.life.died);
     span.died = std::max(span.died, block.life.born + 1);
   }
-  if (span.born >= span.died) span.born = 0;
   return span;
 }
 
@@ -94,6 +93,7 @@ bool keeps_growing(const Course& course, Lifetime work) {
 
 std::vector<Leak> find_leaks(const History& history) {
   const Lifetime work = working_span(history);
+  if (work.born >= work.died) return {};  // Memory that only fills shows no steps to leak in.
   const std::vector<Course> courses = courses_of(history, work.died);
   std::vector<Leak> leaks;
   for (StackId stack = 0; stack < courses.size(); ++stack) {
