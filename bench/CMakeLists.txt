@@ -1,2 +1,3 @@
 add_library(bench_baseline MODULE baseline.cpp)
 add_subdirectory(device)
+add_subdirectory(profile)

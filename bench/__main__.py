@@ -13,15 +13,18 @@ from pathlib import Path
 from bench.harness.options import Options
 from bench.harness.report import OURS, Row, as_json, as_table, or_error
 from bench.suite import (
+    bind_plan,
     copies,
     device,
     fill,
     hit_rate,
     lookup,
     other_workloads,
+    profile,
     replay_speed,
     scale,
     small_get,
+    snapshot,
 )
 
 BENCHMARKS: dict[str, tuple[str, Callable[[Options], Iterator[Row]]]] = {
@@ -37,6 +40,9 @@ BENCHMARKS: dict[str, tuple[str, Callable[[Options], Iterator[Row]]]] = {
     "replay": ("wall time of store replay", replay_speed.run),
     "scale": ("look-ups and index size as keys grow tenfold", scale.run),
     "fill": ("a full pool of values from 32 B to 1 MiB", fill.run),
+    "snapshot": ("a snapshot of a million events, against pickle.load", snapshot.run),
+    "bind": ("planning a host's binding", bind_plan.run),
+    "profile": ("profile summary against pandas, and the cost of spans", profile.run),
 }
 
 
@@ -44,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     names = "".join(f"  {name:<11}{title}\n" for name, (title, _) in BENCHMARKS.items())
     parser = argparse.ArgumentParser(
         prog="./run bench",
-        description="Measure the store against its targets and its peers.",
+        description="Measure npukit against its targets and its peers.",
         epilog=f"benchmarks:\n{names}\nExit status: 1 if one of our own measurements failed.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

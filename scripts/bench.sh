@@ -5,9 +5,10 @@ bench() {
     *" --help "* | *" -h "*) make_venv ;;
     *)
       setup
-      # Redis is a baseline. Mooncake's wheel links to the two libraries.
-      install_packages redis-server libcurl4 libibverbs1
-      build release bench_baseline device_bench
+      # Redis and pandas are baselines. Mooncake's wheel links to the two libraries.
+      install_packages redis-server libcurl4 libibverbs1 time
+      .venv/bin/pip install --quiet pandas >&2
+      build release bench_baseline device_bench span_bench
       ;;
   esac
   exec .venv/bin/python -m bench "$@"

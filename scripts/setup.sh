@@ -44,6 +44,12 @@ link_checkout() {
   site=$("$1" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
   printf '%s\n' "$PWD/python" "$PWD/compat" >"$site/npukit-checkout.pth"
   cp compat/npukit_memcache.pth "$site/"  # Python reads these in name order, so after the paths.
+  # Entry points, such as the vLLM plugin's, are found only through a distribution's metadata.
+  mkdir -p "$site/npukit.dist-info"
+  { printf 'Metadata-Version: 2.1\nName: npukit\n'; sed -n 's/^version = "\(.*\)"/Version: \1/p' pyproject.toml; } \
+    >"$site/npukit.dist-info/METADATA"
+  sed -n '/^\[project\.entry-points\./,/^$/ { s/project\.entry-points\.//; s/"//g; p }' pyproject.toml \
+    >"$site/npukit.dist-info/entry_points.txt"
 }
 
 setup() {

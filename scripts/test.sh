@@ -47,12 +47,14 @@ test_neon() {
 }
 
 # PyTorch takes several gigabytes, so it gets an environment of its own.
-test_torch() {
+pytest_with_torch() {
   [[ -x build/torch/bin/pip ]] || .venv/bin/python -m venv build/torch
   build/torch/bin/pip install --quiet torch numpy pytest pytest-timeout
   link_checkout build/torch/bin/python
-  build/torch/bin/python -m pytest -q tests/heavy/test_torch.py "$@"
+  build/torch/bin/python -m pytest -q "$@"
 }
+
+test_torch() { pytest_with_torch tests/heavy/test_torch.py "$@"; }
 
 # Both distributions, built by pip and used from outside the checkout.
 test_package() {
@@ -69,7 +71,7 @@ test_large() {
 }
 
 for suite_file in scripts/suites/*.sh; do
-  [[ ! -f $suite_file ]] || source "$suite_file"
+  source "$suite_file"
 done
 
 run_tests() {

@@ -3,5 +3,3 @@ add_subdirectory(simulator)
 npukit_test(profile
   SOURCES reading_test.cpp session_test.cpp
   LIBRARIES npukit_profile npukit_profile_analysis simulator_client)
-
-add_subdirectory(${PROJECT_SOURCE_DIR}/bench/profile ${PROJECT_BINARY_DIR}/bench/profile)
