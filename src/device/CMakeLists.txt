@@ -1,6 +1,6 @@
 npukit_library(device
   SOURCES
-    buffer.cpp library.cpp own_threads.cpp process_guard.cpp runtime.cpp stream_context.cpp
+    buffer.cpp elf.cpp library.cpp own_threads.cpp process_guard.cpp runtime.cpp stream_context.cpp
     ascend/api.cpp ascend/context.cpp ascend/installation.cpp ascend/pci.cpp ascend/runtime.cpp
     cuda/api.cpp cuda/context.cpp cuda/runtime.cpp
     host/runtime.cpp

@@ -43,6 +43,12 @@ class ContextTable {
     return devices;
   }
 
+  // The device's context must be idle, and stay so.
+  void forget(int device) {
+    slots_[device].open = false;
+    slots_[device].context.reset();
+  }
+
  private:
   struct Slot {
     std::mutex mutex;

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "device/runtime.h"
 #include "npukit/error.h"
 
 namespace npukit::device {
@@ -28,14 +29,24 @@ struct Symbol<Return(Args...)> {
 // A library stays loaded for good: vendors' runtimes leave threads and exit handlers behind.
 class Library {
  public:
-  // What the dynamic linker cannot find, be it a bare `path` or a dependency, comes from `folders`.
+  // A bare `path`, and each dependency, comes from the first of `folders` that has it. Next come
+  // the dynamic linker's places, less the stubs and other installations in LD_LIBRARY_PATH.
   static Result<Library> load(const std::string& path,
                               std::span<const std::filesystem::path> folders = {});
+
+  [[nodiscard]] const std::string& path() const { return path_; }
 
   // Leaves those that are absent null.
   template <typename... Signatures>
   void bind_optional(Symbol<Signatures>&... symbols) const {
     ((symbols.address = reinterpret_cast<Signatures*>(find(symbols.name))), ...);
+  }
+
+  // The same, and tells which were found.
+  template <typename... Signatures>
+  std::vector<OptionalCall> probe(Symbol<Signatures>&... symbols) const {
+    bind_optional(symbols...);
+    return {OptionalCall{symbols.name, bool(symbols)}...};
   }
 
   // The error names the first that is absent.
@@ -56,6 +67,9 @@ class Library {
   void* handle_;
   std::string path_;
 };
+
+// The folders of LD_LIBRARY_PATH.
+std::vector<std::filesystem::path> linker_folders();
 
 // Vendors ship libraries that only serve to link against, in folders named for that.
 bool is_stub(const std::filesystem::path& library);

@@ -15,8 +15,7 @@ namespace npukit::device {
 namespace {
 
 Result<std::unique_ptr<Runtime>> load_default() {
-  const auto chosen = environment("NPUKIT_RUNTIME");
-  auto runtime = load_runtime(chosen ? *chosen : detect_runtime());
+  auto runtime = load_runtime(default_runtime_name());
   if (runtime) log(LogLevel::Debug, "using the {} runtime", (*runtime)->name());
   return runtime;
 }
@@ -37,6 +36,11 @@ std::string_view detect_runtime(const std::string& dev) {
   if (!numbered_entries(dev, "davinci").empty()) return "ascend";
   if (!numbered_entries(dev, "nvidia").empty()) return "cuda";
   return "host";
+}
+
+std::string default_runtime_name() {
+  const auto chosen = environment("NPUKIT_RUNTIME");
+  return chosen ? *chosen : std::string(detect_runtime());
 }
 
 Result<Runtime*> default_runtime() {

@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "npukit/error.h"
 
@@ -38,11 +39,28 @@ struct MemoryInfo {
   std::uint64_t total_bytes = 0;
 };
 
+struct OptionalCall {
+  std::string_view name;
+  bool found = false;
+};
+
+// The vendor's library, as it was loaded.
+struct LibraryInfo {
+  std::string path;
+  std::optional<std::string> version;
+  std::vector<OptionalCall> optional_calls;
+};
+
+// Only a program that owns its process may finalise the vendor's runtime: that ends it for all.
+enum class Finalise { No, Yes };
+
 // One device, while it is current on the calling thread. Buffer (buffer.h) owns what these return.
 class Context {
  public:
   virtual ~Context() = default;
 
+  // Such as "Ascend910B3". Empty if the runtime does not tell.
+  virtual std::string model() { return {}; }
   virtual Result<MemoryInfo> memory_info() = 0;
   virtual Result<std::byte*> allocate(std::size_t size) = 0;
   virtual Status free(std::byte* memory) = 0;
@@ -58,8 +76,8 @@ class Context {
   virtual tl::expected<void, CopyFailure> copy(CopyKind kind, std::span<const Copy> copies) = 0;
 };
 
-// Thread-safe. It shares the vendor's runtime with the application, and never finalises it. Once it
-// has met a device, it refuses to use one in a forked child.
+// Thread-safe. It shares the vendor's runtime with the application, and finalises it only on
+// request. Once it has met a device, it refuses to use one in a forked child.
 class Runtime {
  public:
   using Work = std::function<Status(Context&)>;
@@ -69,6 +87,8 @@ class Runtime {
   [[nodiscard]] virtual std::string_view name() const = 0;
   // False for the host back end, whose one "device" is the host's own memory.
   [[nodiscard]] virtual bool is_accelerator() const { return true; }
+
+  [[nodiscard]] virtual LibraryInfo library() const { return {}; }
 
   // These three open no device.
   virtual Result<int> device_count() = 0;
@@ -82,6 +102,11 @@ class Runtime {
   // may have to run on another thread. Calls may nest, and may overlap another thread's graph
   // capture.
   virtual Status with_device(int device, const Work& work) = 0;
+
+  // Gives back the devices, as the destructor would, and the reference to the vendor's runtime.
+  // Every step is tried, and the first failure is returned. It must be the last call, with none
+  // under way.
+  virtual Status close(Finalise /*finalise*/) { return {}; }
 };
 
 // Loads "ascend", "cuda" or "host". Loading initialises nothing.
@@ -91,8 +116,10 @@ Result<std::unique_ptr<Runtime>> load_runtime(std::string_view name);
 // device node in `dev`, else "host".
 std::string_view detect_runtime(const std::string& dev = "/dev");
 
-// The back end that NPUKIT_RUNTIME names, else the detected one. The first answer stands for the
-// life of the process, be it the loader's error.
+// The name in NPUKIT_RUNTIME, else the detected one.
+std::string default_runtime_name();
+
+// That back end. The first answer stands for the life of the process, be it the loader's error.
 Result<Runtime*> default_runtime();
 
 // The NUMA node near a device of the default runtime, if it is known. It opens no device.

@@ -1,9 +1,10 @@
-// Putting the calling thread's state back.
+// Putting state back, and cleaning up.
 #pragma once
 
 #include <utility>
 
 #include "base/log.h"
+#include "npukit/error.h"
 
 namespace npukit::device {
 
@@ -28,6 +29,17 @@ void put_back(const Call& call, Argument argument) {
     log(LogLevel::Warning, "cannot restore this thread's device state: {} failed with error {}",
         call.name, code);
   }
+}
+
+// For a step that gives something back, which a passing fault should not leak.
+template <typename Step>
+Status try_twice(const Step& step) {
+  return step() ? Status{} : step();
+}
+
+// For clean-up that goes on after a failed step.
+inline void keep_first_failure(Status& outcome, const Status& step) {
+  if (outcome) outcome = step;
 }
 
 }  // namespace npukit::device

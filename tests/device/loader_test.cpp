@@ -6,8 +6,10 @@
 #include <filesystem>
 #include <fstream>
 
+#include "base/errors.h"
 #include "device/ascend/installation.h"
 #include "device/ascend/pci.h"
+#include "device/elf.h"
 #include "device/fixture.h"
 
 namespace npukit::test {
@@ -155,6 +157,74 @@ TEST(Loader, DependenciesComeFromTheDriverAndGiveThePciAddress) {
     setenv("ASCEND_RT_VISIBLE_DEVICES", "4,6", 1);
     EXPECT_EQ(runtime.pci_address(1), "0000:C6:00.0");
     EXPECT_EQ(sim::Client("ascend").calls("*"), 0);
+  });
+}
+
+// Copies the simulated libraries named in `from` into `folder`.
+void install(const fs::path& folder, const char* from) {
+  fs::create_directories(folder);
+  fs::copy(fs::path(sim::folder()) / from, folder);
+}
+
+TEST(Loader, EveryLibraryComesFromOneInstallationAndNoneIsAStub) {
+  in_new_process([](const fs::path& prefix) {
+    for (const char* root : {"cann", "other"}) install(prefix / root / "lib64", "layered/lib64");
+    install(prefix / "cann/devlib", "driver/lib64/driver");
+    setenv("ASCEND_HOME_PATH", (prefix / "cann").c_str(), 1);
+    const auto path = fmt::format("{0}/other/lib64:{0}/cann/devlib", prefix.native());
+    setenv("LD_LIBRARY_PATH", path.c_str(), 1);
+    const auto load = [&] { return device::ascend::load_library(prefix); };
+    EXPECT_TRUE(failed_with(load(), ErrorCode::Device, "libascend_hal.so is a link stub"));
+
+    install(prefix / "driver/lib64/driver", "driver/lib64/driver");
+    fs::rename(prefix / "cann/lib64/libc_sec.so", prefix / "aside");
+    EXPECT_TRUE(
+        failed_with(load(), ErrorCode::Device, "libc_sec.so is part of another installation"));
+
+    fs::rename(prefix / "aside", prefix / "cann/lib64/libc_sec.so");
+    ASSERT_TRUE(succeeded(load()));
+    EXPECT_EQ(device::loaded_library("libc_sec.so"), prefix / "cann/lib64/libc_sec.so");
+    EXPECT_EQ(device::loaded_library("libascend_hal.so"),
+              prefix / "driver/lib64/driver/libascend_hal.so");
+  });
+}
+
+TEST(Loader, AFailedLoadNamesTheDeepestMissingLibrary) {
+  in_new_process([](const fs::path& prefix) {
+    install(prefix / "ascend-toolkit/latest/lib64", "layered/lib64");
+    const fs::path script = touch(prefix / "ascend-toolkit/set_env.sh");
+    for (const std::string& phrase :
+         {std::string("libascend_hal.so: cannot open"), script.native()}) {
+      EXPECT_TRUE(failed_with(device::ascend::load_library(prefix), ErrorCode::Device, phrase));
+    }
+  });
+}
+
+TEST(Loader, ALibraryCutOffAnywhereGivesNoFalseDependency) {
+  in_new_process([](const fs::path& scratch) {
+    install(scratch, "layered/lib64");
+    const fs::path library = scratch / "libascendcl.so";
+    const std::vector<std::string> needed = device::needed_libraries(library);
+    EXPECT_THAT(needed, testing::Contains("libc_sec.so"));
+    for (auto size = fs::file_size(library); size > 97; size -= 97) {
+      fs::resize_file(library, size);
+      EXPECT_THAT(device::needed_libraries(library), testing::IsSubsetOf(needed));
+    }
+    EXPECT_THAT(device::needed_libraries(library), IsEmpty());
+  });
+}
+
+TEST(Loader, VersionsAreReadFromTheInstallersRecords) {
+  in_new_process([](const fs::path& prefix) {
+    const fs::path library = touch(prefix / "cann/lib64/libascendcl.so");
+    EXPECT_EQ(device::ascend::toolkit_version(library), std::nullopt);
+    std::ofstream(touch(prefix / "cann/runtime/version.info"))
+        << "Version=7.7\nversion_dir=8.1.RC1\n";
+    EXPECT_EQ(device::ascend::toolkit_version(library), "8.1.RC1");
+    touch(prefix / "driver/lib64/libdcmi.so");
+    std::ofstream(prefix / "driver/version.info")
+        << "\xEF\xBB\xBFVersion = 24.1.rc3\r\nlog_version=1\r\n";
+    EXPECT_EQ(device::ascend::driver_version(prefix), "24.1.rc3");
   });
 }
 

@@ -1,0 +1,3 @@
+npukit_test(hold
+  SOURCES hold_test.cpp options_test.cpp
+  LIBRARIES npukit_hold simulator_client)

@@ -26,3 +26,13 @@ target_compile_definitions(simulator_client INTERFACE
   NPUKIT_SIMULATOR_DIR="${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(simulator_client INTERFACE ${CMAKE_DL_LIBS})
 add_dependencies(simulator_client ascend_simulator cuda_simulator dcmi_simulator)
+
+# A libascendcl.so with a dependency in its own folder, which has one in the driver's.
+simulated_library(layered_dependency c_sec layered/lib64 hal.cpp)
+simulated_library(layered_simulator ascendcl layered/lib64 hal.cpp)
+target_link_libraries(layered_dependency PRIVATE -Wl,--no-as-needed hal_simulator)
+target_link_libraries(layered_simulator PRIVATE -Wl,--no-as-needed layered_dependency)
+add_dependencies(simulator_client layered_simulator)
+
+# The Python tests build only this target, and use all of the simulators.
+add_dependencies(ascend_simulator cuda_simulator dcmi_simulator)

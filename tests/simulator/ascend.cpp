@@ -105,16 +105,35 @@ void check_batch_attributes(std::span<const BatchAttributes> attributes, const s
 int aclInit(const char* /*config*/) {
   constexpr int kRepeatInitialize = 100002;
   bool first = false;
-  const int code = call(__func__, [&] { first = machine().power_on(); });
+  const int code = call(__func__, [&] {
+    first = machine().power_on();
+    if (first || !script().is_hidden("aclFinalizeReference")) ++machine().initialisations;
+  });
   return code != 0 || first ? code : kRepeatInitialize;
+}
+
+static void finalize() {
+  if (machine().count("references") > 0) script().violation("finalised with a device still set");
+  machine().power_off();
 }
 
 int aclFinalize() {
   return call(__func__, [] {
+    if (machine().initialisations == 0) script().violation("finalised more often than initialised");
     machine().require_on();
-    machine().power_off();
+    finalize();
   });
 }
+
+int aclFinalizeReference(std::uint64_t* left) {
+  return call(__func__, [&] {
+    machine().require_on();
+    out(left) = --machine().initialisations;
+    if (*left == 0) finalize();
+  });
+}
+
+const char* aclrtGetSocName() { return "Ascend-simulated"; }
 
 const char* aclGetRecentErrMsg() { return std::exchange(recent_error, nullptr); }
 
@@ -298,6 +317,8 @@ int aclrtMemcpyBatch(void** to, size_t* rooms, void** from, size_t* sizes, size_
 #define EXPORT(name) NPUKIT_SIM_EXPORT(npukit::sim::acl, name)
 EXPORT(aclInit);
 EXPORT(aclFinalize);
+EXPORT(aclFinalizeReference);
+EXPORT(aclrtGetSocName);
 EXPORT(aclGetRecentErrMsg);
 EXPORT(aclrtGetDeviceCount);
 EXPORT(aclrtGetDevice);

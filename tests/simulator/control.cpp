@@ -1,5 +1,7 @@
 #include "control.h"
 
+#include <fstream>
+
 #include "machine.h"
 #include "script.h"
 
@@ -25,3 +27,22 @@ int npukit_sim_count(const char* what) {
   if (name == "violations") return script().violations;
   return machine().count(name);
 }
+
+namespace {
+
+struct Ledger {
+  ~Ledger() {
+    if (path.empty()) return;
+    std::ofstream file(path);
+    file << "{\"calls\": " << npukit_sim_calls("*");
+    for (const char* name : {"device_buffers", "pinned_buffers", "registrations", "streams",
+                             "references", "initialisations", "reclaimed_buffers", "violations"}) {
+      file << ", \"" << name << "\": " << npukit_sim_count(name);
+    }
+    file << "}\n";
+  }
+
+  std::string path = npukit::sim::setting("NPUKIT_SIM_LEDGER");
+} const ledger;
+
+}  // namespace

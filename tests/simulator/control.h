@@ -11,6 +11,17 @@
  * Read when the library is loaded:
  *   NPUKIT_SIM_VERSION   as npukit_sim_pose_as()
  *   NPUKIT_SIM_DEVICES   how many devices there are, each of 64 GiB: 1 to 16 (default 2)
+ *   ASCEND_RT_VISIBLE_DEVICES  lowers that number to the length of its list
+ *
+ * For programs that cannot call the functions below:
+ *   NPUKIT_SIM_FAIL      NAME:NTH:TIMES:CODE, as npukit_sim_fail(); several with commas between
+ *   NPUKIT_SIM_RAISE     NAME:NTH:SIGNAL sends the process that signal during that call
+ *   NPUKIT_SIM_BROKEN    a device that cannot be opened
+ *   NPUKIT_SIM_TAKEN     a file, read at each use, with the bytes that other processes have on each
+ *                        device, separated by spaces
+ *   NPUKIT_SIM_OVERHEAD  if set, an allocation costs 32 bytes more, rounded up to 2 MiB, as on an
+ * NPU NPUKIT_SIM_CORRUPT   if set, each copy to a device gets its last byte wrong NPUKIT_SIM_LEDGER
+ * a file that gets, at exit, a JSON object with "calls" and the counts of npukit_sim_count()
  */
 #pragma once
 
@@ -51,10 +62,11 @@ void npukit_sim_capture(int capturing);
 /* One of these, or -1 for another name:
  *   "device_buffers", "pinned_buffers", "registrations", "streams"   how many exist
  *   "references"       sets less resets (retains less releases), over all devices
- *   "queued_copies"    async copies that have not landed
- *   "pageable_copies"  copies so far whose host side was neither pinned nor registered
- *   "violations"       misuse so far that a real runtime may not report, such as freeing memory
- *                      that a queued copy uses; each is also printed on stderr */
+ *   "initialisations"  aclInit calls that no finalise has undone
+ *   "reclaimed_buffers"  buffers so far that were never freed, but went with their device's last
+ * reset "queued_copies"    async copies that have not landed "pageable_copies"  copies so far whose
+ * host side was neither pinned nor registered "violations"       misuse so far that a real runtime
+ * may not report, such as freeing memory that a queued copy uses; each is also printed on stderr */
 int npukit_sim_count(const char* what);
 
 #pragma GCC visibility pop

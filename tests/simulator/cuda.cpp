@@ -94,6 +94,19 @@ int cuGetErrorString(int /*code*/, const char** words) {
   return 0;
 }
 
+int cuDriverGetVersion(int* version) {
+  const bool has_batch = !script().is_hidden("cuMemcpyBatchAsync");
+  *version = !script().is_hidden("cuMemcpyBatchAsync_v2") ? 13000 : has_batch ? 12080 : 12040;
+  return 0;
+}
+
+int cuDeviceGetName(char* text, int room, int device) {
+  return call(__func__, [&] {
+    require_device(device);
+    std::snprintf(text, room, "CUDA-simulated");
+  });
+}
+
 int cuDeviceGetCount(int* count) {
   return call(__func__, [&] { *count = machine().device_count(); });
 }
@@ -223,6 +236,8 @@ int cuMemcpyBatchAsync_v2(void** to, void** from, size_t* sizes, size_t count,
 #define EXPORT(name) NPUKIT_SIM_EXPORT(npukit::sim::cuda, name)
 EXPORT(cuInit);
 EXPORT(cuGetErrorString);
+EXPORT(cuDriverGetVersion);
+EXPORT(cuDeviceGetName);
 EXPORT(cuDeviceGetCount);
 EXPORT(cuDeviceGet);
 EXPORT(cuDeviceGetPCIBusId);

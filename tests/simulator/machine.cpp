@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <thread>
 
 #include "script.h"
@@ -18,7 +19,10 @@ constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
 
 int devices_wanted() {
   const char* const text = std::getenv("NPUKIT_SIM_DEVICES");
-  const long wanted = text != nullptr ? std::strtol(text, nullptr, 10) : 2;
+  long wanted = text != nullptr ? std::strtol(text, nullptr, 10) : 2;
+  if (const std::string visible = setting("ASCEND_RT_VISIBLE_DEVICES"); !visible.empty()) {
+    wanted = std::min<long>(wanted, std::ranges::count(visible, ',') + 1);
+  }
   return static_cast<int>(std::clamp<long>(wanted, 1, Machine::kMaxDevices));
 }
 
@@ -29,7 +33,12 @@ Machine& machine() {
   return instance;
 }
 
-Machine::Machine() : device_count_(devices_wanted()) {}
+Machine::Machine()
+    : device_count_(devices_wanted()),
+      broken_device_(setting("NPUKIT_SIM_BROKEN")),
+      taken_file_(setting("NPUKIT_SIM_TAKEN")),
+      has_overhead_(!setting("NPUKIT_SIM_OVERHEAD").empty()),
+      corrupts_(!setting("NPUKIT_SIM_CORRUPT").empty()) {}
 
 bool Machine::power_on() {
   pid_t nobody = 0;
@@ -42,6 +51,7 @@ void Machine::power_off() {
   const std::scoped_lock lock(mutex_);
   for (int device = 0; device < device_count_; ++device) close(device);
   owner_ = 0;
+  initialisations = 0;
 }
 
 void Machine::require_on() const {
@@ -61,6 +71,8 @@ int Machine::count(std::string_view what) {
   if (what == "device_buffers") return buffers[Kind::Device];
   if (what == "pinned_buffers") return buffers[Kind::Pinned];
   if (what == "registrations") return buffers[Kind::Registered];
+  if (what == "initialisations") return initialisations;
+  if (what == "reclaimed_buffers") return reclaimed_buffers_;
   if (what == "streams") return static_cast<int>(streams_.size());
   if (what == "queued_copies") return static_cast<int>(queued);
   return what == "references" ? references : -1;
@@ -68,6 +80,7 @@ int Machine::count(std::string_view what) {
 
 Handle Machine::retain(int device) {
   require(device >= 0 && device < device_count_, Reason::NoSuchDevice, "no such device");
+  require(broken_device_ != std::to_string(device), Reason::Driver, "the device is broken");
   const std::scoped_lock lock(mutex_);
   if (devices_[device].references++ == 0) devices_[device].context = new_handle();
   return devices_[device].context;
@@ -82,7 +95,8 @@ void Machine::release(int device) {
 
 void Machine::close(int device) {
   std::erase_if(streams_, [&](const auto& entry) { return entry.second.device == device; });
-  std::erase_if(buffers_, [&](const auto& entry) { return entry.second.place.device == device; });
+  reclaimed_buffers_ += static_cast<int>(std::erase_if(
+      buffers_, [&](const auto& entry) { return entry.second.place.device == device; }));
   devices_[device].references = 0;
   devices_[device].context = nullptr;
 }
@@ -106,8 +120,8 @@ Machine::Mapping Machine::map(void* hint, std::size_t size, int protection) {
 void* Machine::allocate(Kind kind, int device, std::size_t size) {
   require(size > 0, Reason::Invalid, "the size is 0");
   const std::scoped_lock lock(mutex_);
-  require(kind != Kind::Device || size <= kDeviceBytes - used_bytes(device), Reason::OutOfMemory,
-          "the device is out of memory");
+  require(kind != Kind::Device || cost_of(size) <= kDeviceBytes - used_bytes(device),
+          Reason::OutOfMemory, "the device is out of memory");
   Buffer buffer{.size = size, .backing = map(nullptr, size, PROT_READ | PROT_WRITE)};
   buffer.place = {kind, device, buffer.backing.get()};
   // New memory is not zeroed. One page shows it, and leaves a large buffer uncommitted.
@@ -154,12 +168,23 @@ void Machine::free(Kind kind, void* memory) {
   buffers_.erase(found);
 }
 
+std::size_t Machine::cost_of(std::size_t size) const {
+  return has_overhead_ ? (size + 32 + kHugePageBytes - 1) / kHugePageBytes * kHugePageBytes : size;
+}
+
 std::size_t Machine::used_bytes(int device) const {
   std::size_t used = 0;
-  for (const auto& [address, buffer] : buffers_) {
-    if (buffer.place.kind == Kind::Device && buffer.place.device == device) used += buffer.size;
+  if (!taken_file_.empty()) {
+    std::ifstream taken(taken_file_);
+    for (int i = 0; i <= device; ++i) {
+      if (!(taken >> used)) used = 0;
+    }
   }
-  return used;
+  for (const auto& [address, buffer] : buffers_) {
+    if (buffer.place.kind == Kind::Device && buffer.place.device == device)
+      used += cost_of(buffer.size);
+  }
+  return std::min(used, kDeviceBytes);
 }
 
 std::size_t Machine::free_bytes(int device) {
@@ -193,6 +218,7 @@ void Machine::land(std::span<const Move> moves) {
   while (busy.test_and_set(std::memory_order_acquire)) std::this_thread::yield();
   for (const Move& move : moves) {
     std::memmove(move.to.bytes, move.from.bytes, move.size);
+    if (corrupts_ && move.to_device()) move.to.bytes[move.size - 1] ^= std::byte{1};
     if (move.host_side().kind == Kind::Pageable) ++script().pageable_copies;
   }
   busy.clear(std::memory_order_release);

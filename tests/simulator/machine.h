@@ -12,6 +12,7 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -102,6 +103,9 @@ class Machine {
   void abort(Handle stream, int device);
   void destroy_stream(Handle stream, int device);
 
+  // AscendCL counts these. Powering off zeroes them.
+  std::atomic<int> initialisations{0};
+
  private:
   struct Unmap {
     std::size_t size;
@@ -129,9 +133,15 @@ class Machine {
   Handle new_handle() { return reinterpret_cast<Handle>(last_handle_ += 16); }
   void close(int device);
   Stream& stream_of(Handle stream, int device);
+  [[nodiscard]] std::size_t cost_of(std::size_t size) const;
   std::size_t used_bytes(int device) const;
 
   const int device_count_;
+  const std::string broken_device_;
+  const std::string taken_file_;
+  const bool has_overhead_;
+  const bool corrupts_;
+  int reclaimed_buffers_ = 0;
   std::atomic<pid_t> owner_{0};
   std::mutex mutex_;
   std::array<Device, kMaxDevices> devices_;

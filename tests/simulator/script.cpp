@@ -1,9 +1,13 @@
 #include "script.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <sstream>
 
 namespace npukit::sim {
 namespace {
@@ -18,7 +22,8 @@ constexpr std::array kReleases{
     Release{"7.0", {}},
     Release{"8.1", {"aclrtHostRegister", "aclrtHostUnregister", "aclrtPointerGetAttributes"}},
     Release{"8.3", {"aclrtMemcpyBatch", "aclrtStreamAbort"}},
-    Release{"8.5", {"aclrtHostRegisterV2", "aclmdlRICaptureThreadExchangeMode"}},
+    Release{"8.5",
+            {"aclrtHostRegisterV2", "aclmdlRICaptureThreadExchangeMode", "aclFinalizeReference"}},
     Release{"12.4", {}},
     Release{"12.8", {"cuMemcpyBatchAsync"}},
     Release{"13.0", {"cuMemcpyBatchAsync_v2"}},
@@ -42,9 +47,33 @@ Script& script() {
     auto& made = *new Script;
     const char* const version = std::getenv("NPUKIT_SIM_VERSION");
     if (version != nullptr && !made.pose_as(version)) die("NPUKIT_SIM_VERSION is unknown");
+    made.read_environment();
     return made;
   }();
   return instance;
+}
+
+std::string setting(const char* name) {
+  const char* const value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+void Script::read_environment() {
+  const auto words_of = [](const char* name) {
+    std::string text = setting(name);
+    std::ranges::replace_if(text, [](char c) { return c == ':' || c == ','; }, ' ');
+    return std::istringstream(text);
+  };
+  std::string name;
+  int nth = 0;
+  int times = 0;
+  int code = 0;
+  for (auto words = words_of("NPUKIT_SIM_FAIL"); words >> name >> nth >> times >> code;) {
+    fail(name, nth, times, code);
+  }
+  for (auto words = words_of("NPUKIT_SIM_RAISE"); words >> name >> nth >> code;) {
+    failures_.push_back({.name = name, .calls_to_spare = nth - 1, .times = 1, .signal = code});
+  }
 }
 
 void Script::reset() {
@@ -89,6 +118,7 @@ int Script::on_call(std::string_view name) {
       --failure.calls_to_spare;
     } else if (failure.times != 0) {
       if (failure.times > 0) --failure.times;
+      if (failure.signal != 0) kill(getpid(), failure.signal);
       code = failure.code;
     }
   }

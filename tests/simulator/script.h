@@ -17,6 +17,8 @@ class Script {
 
   void reset();
   void fail(std::string_view name, int nth, int times, int code);
+  // Reads NPUKIT_SIM_FAIL and NPUKIT_SIM_RAISE.
+  void read_environment();
   void hide(std::string_view name);
   bool pose_as(std::string_view version);
 
@@ -37,6 +39,7 @@ class Script {
     int calls_to_spare;
     int times;  // Negative: for ever.
     int code;
+    int signal = 0;  // If there is one, it is sent and the call goes on.
   };
 
   std::mutex mutex_;
@@ -46,6 +49,9 @@ class Script {
 };
 
 Script& script();
+
+// The environment variable, or an empty string.
+std::string setting(const char* name);
 
 }  // namespace npukit::sim
 

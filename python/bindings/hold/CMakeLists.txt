@@ -1,0 +1,1 @@
+npukit_extension(hold LIBRARIES npukit_hold SOURCES module.cpp)

@@ -1,1 +1,3 @@
-target_sources(npukit_command PRIVATE commands.cpp)
+target_sources(npukit_command PRIVATE
+  accelerator.cpp commands.cpp host.cpp isolation.cpp report.cpp selftest.cpp)
+target_link_libraries(npukit_command PRIVATE npukit_device npukit_hold npukit_topology)

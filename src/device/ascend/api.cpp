@@ -42,14 +42,15 @@ std::string_view meaning_of(Code code) {
 
 Result<Api> Api::bind(const Library& library) {
   Api api;
-  NPUKIT_TRY(library.bind(api.init, api.get_device_count, api.get_device, api.set_device,
-                          api.reset_device, api.get_current_context, api.set_current_context,
-                          api.malloc, api.free, api.get_mem_info, api.malloc_host, api.free_host,
-                          api.create_stream, api.synchronize_stream, api.destroy_stream,
-                          api.memcpy_async));
-  library.bind_optional(api.recent_error, api.abort_stream, api.pointer_attributes,
-                        api.host_register, api.host_register_v2, api.host_unregister,
-                        api.exchange_capture_mode, api.memcpy_batch);
+  NPUKIT_TRY(library.bind(api.init, api.finalize, api.get_device_count, api.get_device,
+                          api.set_device, api.reset_device, api.get_current_context,
+                          api.set_current_context, api.malloc, api.free, api.get_mem_info,
+                          api.malloc_host, api.free_host, api.create_stream, api.synchronize_stream,
+                          api.destroy_stream, api.memcpy_async));
+  api.optional_calls =
+      library.probe(api.recent_error, api.soc_name, api.finalize_reference, api.abort_stream,
+                    api.pointer_attributes, api.host_register, api.host_register_v2,
+                    api.host_unregister, api.exchange_capture_mode, api.memcpy_batch);
   return api;
 }
 

@@ -62,6 +62,7 @@ struct Api {
   }
 
   Symbol<Code(const char*)> init{"aclInit"};
+  Symbol<Code()> finalize{"aclFinalize"};
   Symbol<Code(std::uint32_t*)> get_device_count{"aclrtGetDeviceCount"};
   Symbol<Code(std::int32_t*)> get_device{"aclrtGetDevice"};
   Symbol<Code(std::int32_t)> set_device{"aclrtSetDevice"};
@@ -78,8 +79,11 @@ struct Api {
   Symbol<Code(void*)> destroy_stream{"aclrtDestroyStream"};
   Symbol<Code(void*, Size, const void*, Size, MemcpyKind, void*)> memcpy_async{"aclrtMemcpyAsync"};
 
+  std::vector<OptionalCall> optional_calls;
   // Older releases lack these.
   Symbol<const char*()> recent_error{"aclGetRecentErrMsg"};
+  Symbol<const char*()> soc_name{"aclrtGetSocName"};
+  Symbol<Code(std::uint64_t*)> finalize_reference{"aclFinalizeReference"};
   Symbol<Code(void*)> abort_stream{"aclrtStreamAbort"};
   Symbol<Code(const void*, PointerAttributes*)> pointer_attributes{"aclrtPointerGetAttributes"};
   Symbol<Code(void*, std::uint64_t, RegisterType, void**)> host_register{"aclrtHostRegister"};

@@ -17,6 +17,11 @@ bool kernel_can_register(std::string_view release) {
   return version > std::pair(5, 10);
 }
 
+std::string AscendContext::model() {
+  const char* const name = api_.soc_name ? api_.soc_name() : nullptr;
+  return name != nullptr ? name : "";
+}
+
 Result<MemoryInfo> AscendContext::memory_info() {
   std::size_t free_bytes = 0;
   std::size_t total_bytes = 0;

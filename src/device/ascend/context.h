@@ -16,6 +16,7 @@ class AscendContext final : public StreamContext {
   // The device's default context, which the application shares.
   [[nodiscard]] void* handle() const { return handle_; }
 
+  std::string model() override;
   Result<MemoryInfo> memory_info() override;
   Result<std::byte*> allocate(std::size_t size) override;
   Status free(std::byte* memory) override;

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -22,5 +24,20 @@ Result<Library> load_library(const std::filesystem::path& prefix = kDefaultPrefi
 
 std::vector<std::filesystem::path> driver_folders(
     const std::filesystem::path& prefix = kDefaultPrefix);
+
+// Where the dependencies of a CANN `library` are: in its own installation, then in the driver's.
+std::vector<std::filesystem::path> dependency_folders(
+    const std::filesystem::path& library, const std::filesystem::path& prefix = kDefaultPrefix);
+
+// The driver's folder: under `prefix`, where its installer recorded, under $ASCEND_HOME, or beside
+// CANN. If there is none, the first.
+std::filesystem::path driver_root(const std::filesystem::path& prefix = kDefaultPrefix);
+
+// The path of the script that sets up the installation of `library`, or words that stand for it.
+std::string set_env_script(const std::filesystem::path& library);
+
+// As the installers recorded them, such as "8.1.RC1" and "24.1.rc3".
+std::optional<std::string> toolkit_version(const std::filesystem::path& library);
+std::optional<std::string> driver_version(const std::filesystem::path& prefix = kDefaultPrefix);
 
 }  // namespace npukit::device::ascend

@@ -23,18 +23,15 @@ bool in_device_range(const void* pointer) {
 
 class AscendRuntime final : public Runtime {
  public:
-  explicit AscendRuntime(const Api& api) : api_(api) {}
+  AscendRuntime(Api api, std::string path) : api_(std::move(api)), path_(std::move(path)) {}
 
-  ~AscendRuntime() override {
-    for (const int device : contexts_.open_devices()) {
-      (void)with_device(device, [&](Context& context) {
-        static_cast<AscendContext&>(context).destroy_streams();
-        return api_.call(api_.reset_device, device);
-      });
-    }
-  }
+  ~AscendRuntime() override { (void)close_devices(); }
 
   [[nodiscard]] std::string_view name() const override { return "ascend"; }
+
+  [[nodiscard]] LibraryInfo library() const override {
+    return {path_, toolkit_version(path_), api_.optional_calls};
+  }
 
   Result<int> device_count() override {
     NPUKIT_TRY(initialise());
@@ -71,7 +68,38 @@ class AscendRuntime final : public Runtime {
     return own_threads_.run([&] { return run(device, work); });
   }
 
+  Status close(Finalise finalise) override {
+    NPUKIT_TRY(guard_.check());
+    Status outcome = close_devices();
+    if (!initialised_.exchange(false)) return outcome;
+    std::uint64_t references_left = 0;
+    keep_first_failure(outcome, try_twice([&]() -> Status {
+                         if (initialised_first_)
+                           return finalise == Finalise::Yes ? api_.call(api_.finalize) : Status{};
+                         // Before 8.5 a repeated aclInit takes no reference.
+                         return api_.finalize_reference
+                                    ? api_.call(api_.finalize_reference, &references_left)
+                                    : Status{};
+                       }));
+    return outcome;
+  }
+
  private:
+  Status close_devices() {
+    NPUKIT_TRY(guard_.check());
+    Status outcome;
+    for (const int device : contexts_.open_devices()) {
+      const auto reset = [&] { return api_.call(api_.reset_device, device); };
+      const Status closed = with_device(device, [&](Context& context) {
+        static_cast<AscendContext&>(context).destroy_streams();
+        return reset();
+      });
+      if (!closed) keep_first_failure(outcome, reset());
+      contexts_.forget(device);
+    }
+    return outcome;
+  }
+
   static Result<std::optional<int>> host_or(const void* pointer, const Error& error) {
     if (in_device_range(pointer)) return Failure(error);
     return host_memory_or(pointer, error);
@@ -95,9 +123,11 @@ class AscendRuntime final : public Runtime {
     if (initialised_) return {};
     const std::scoped_lock lock(init_mutex_);
     if (initialised_) return {};
-    if (const Code code = api_.init(nullptr); code != kSuccess && code != kRepeatInitialize) {
+    const Code code = api_.init(nullptr);
+    if (code != kSuccess && code != kRepeatInitialize) {
       return Failure(api_.describe(api_.init.name, code));
     }
+    initialised_first_ = code == kSuccess;
     initialised_ = true;
     return {};
   }
@@ -147,9 +177,11 @@ class AscendRuntime final : public Runtime {
   }
 
   const Api api_;
+  const std::string path_;
   ProcessGuard guard_;
   std::mutex init_mutex_;
   std::atomic<bool> initialised_{false};
+  bool initialised_first_ = false;
   ContextTable<AscendContext> contexts_;
   OwnThreads own_threads_;
 };
@@ -159,7 +191,7 @@ class AscendRuntime final : public Runtime {
 Result<std::unique_ptr<Runtime>> load_runtime() {
   NPUKIT_ASSIGN(const Library library, load_library());
   NPUKIT_ASSIGN(const Api api, Api::bind(library));
-  return std::make_unique<AscendRuntime>(api);
+  return std::make_unique<AscendRuntime>(api, library.path());
 }
 
 }  // namespace npukit::device::ascend

@@ -57,6 +57,8 @@ struct Api {
 
   Symbol<Code(unsigned)> init{"cuInit"};
   Symbol<Code(Code, const char**)> error_string{"cuGetErrorString"};
+  Symbol<Code(int*)> driver_version{"cuDriverGetVersion"};
+  Symbol<Code(char*, int, int)> device_name{"cuDeviceGetName"};
   Symbol<Code(int*)> device_count{"cuDeviceGetCount"};
   Symbol<Code(int*, int)> device_get{"cuDeviceGet"};
   Symbol<Code(char*, int, int)> pci_bus_id{"cuDeviceGetPCIBusId"};
@@ -79,6 +81,7 @@ struct Api {
   Symbol<Code(void*)> destroy_stream{"cuStreamDestroy_v2"};
   Symbol<Code(Address, Address, Size, void*)> memcpy_async{"cuMemcpyAsync"};
 
+  std::vector<OptionalCall> optional_calls;
   // CUDA 12.8 added the first. CUDA 13 added the second, which drops the index of the failed copy.
   Symbol<Code(Address*, Address*, Size*, Size, BatchAttributes*, Size*, Size, Size*, void*)>
       memcpy_batch{"cuMemcpyBatchAsync"};

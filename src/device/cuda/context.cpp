@@ -1,8 +1,15 @@
 #include "device/cuda/context.h"
 
+#include <array>
+
 #include "base/log.h"
 
 namespace npukit::device::cuda {
+
+std::string CudaContext::model() {
+  std::array<char, 256> name{};
+  return api_.device_name(name.data(), name.size() - 1, device_) == kSuccess ? name.data() : "";
+}
 
 Result<MemoryInfo> CudaContext::memory_info() {
   std::size_t free_bytes = 0;

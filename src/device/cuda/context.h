@@ -10,12 +10,16 @@ namespace npukit::device::cuda {
 
 class CudaContext final : public StreamContext {
  public:
-  CudaContext(const Api& api, void* handle)
-      : api_(api), handle_(handle), can_batch_(api.memcpy_batch || api.memcpy_batch_v2) {}
+  CudaContext(const Api& api, int device, void* handle)
+      : api_(api),
+        device_(device),
+        handle_(handle),
+        can_batch_(api.memcpy_batch || api.memcpy_batch_v2) {}
 
   // The device's primary context, which the application shares.
   [[nodiscard]] void* handle() const { return handle_; }
 
+  std::string model() override;
   Result<MemoryInfo> memory_info() override;
   Result<std::byte*> allocate(std::size_t size) override;
   Status free(std::byte* memory) override;
@@ -34,6 +38,7 @@ class CudaContext final : public StreamContext {
   CopyStatus enqueue_each(std::span<const Copy> copies, Stream stream);
 
   const Api& api_;
+  const int device_;  // The driver's handle on it.
   void* const handle_;
   std::atomic<bool> can_batch_;
 };

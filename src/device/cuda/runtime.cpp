@@ -13,19 +13,19 @@ namespace {
 
 class CudaRuntime final : public Runtime {
  public:
-  explicit CudaRuntime(const Api& api) : api_(api) {}
+  CudaRuntime(Api api, std::string path) : api_(std::move(api)), path_(std::move(path)) {}
 
-  ~CudaRuntime() override {
-    for (const int device : contexts_.open_devices()) {
-      (void)with_device(device, [](Context& context) -> Status {
-        static_cast<CudaContext&>(context).destroy_streams();
-        return {};
-      });
-      if (const auto handle = handle_of(device)) api_.release_context(*handle);
-    }
-  }
+  ~CudaRuntime() override { (void)close(Finalise::No); }
 
   [[nodiscard]] std::string_view name() const override { return "cuda"; }
+
+  [[nodiscard]] LibraryInfo library() const override {
+    LibraryInfo info{.path = path_, .optional_calls = api_.optional_calls};
+    if (int version = 0; api_.driver_version(&version) == kSuccess) {
+      info.version = fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+    }
+    return info;
+  }
 
   Result<int> device_count() override {
     NPUKIT_TRY(initialise());
@@ -76,6 +76,24 @@ class CudaRuntime final : public Runtime {
     return work(*context);
   }
 
+  // The driver has no call that finalises it.
+  Status close(Finalise /*finalise*/) override {
+    NPUKIT_TRY(guard_.check());
+    Status outcome;
+    for (const int device : contexts_.open_devices()) {
+      (void)with_device(device, [](Context& context) -> Status {
+        static_cast<CudaContext&>(context).destroy_streams();
+        return {};
+      });
+      keep_first_failure(outcome, try_twice([&]() -> Status {
+                           NPUKIT_ASSIGN(const int handle, handle_of(device));
+                           return api_.call(api_.release_context, handle);
+                         }));
+      contexts_.forget(device);
+    }
+    return outcome;
+  }
+
  private:
   // Repeating cuInit is harmless.
   Status initialise() {
@@ -100,10 +118,11 @@ class CudaRuntime final : public Runtime {
     NPUKIT_ASSIGN(const int handle, handle_of(device));
     void* context = nullptr;
     NPUKIT_TRY(api_.call(api_.retain_context, &context, handle));
-    return std::make_unique<CudaContext>(api_, context);
+    return std::make_unique<CudaContext>(api_, handle, context);
   }
 
   const Api api_;
+  const std::string path_;
   ProcessGuard guard_;
   ContextTable<CudaContext> contexts_;
 };
@@ -115,7 +134,7 @@ Result<std::unique_ptr<Runtime>> load_runtime() {
   NPUKIT_ASSIGN(const Library library,
                 Library::load(loaded_library(kLibraryName).value_or("libcuda.so.1")));
   NPUKIT_ASSIGN(const Api api, Api::bind(library));
-  return std::make_unique<CudaRuntime>(api);
+  return std::make_unique<CudaRuntime>(api, loaded_library(kLibraryName).value_or(library.path()));
 }
 
 }  // namespace npukit::device::cuda

@@ -1,10 +1,13 @@
 #include "device/host/runtime.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
+#include <cerrno>
 #include <cstring>
+#include <map>
+#include <mutex>
 
 #include "base/errors.h"
 #include "base/size.h"
@@ -22,15 +25,21 @@ class HostContext final : public Context {
 
   Result<std::byte*> allocate(std::size_t size) override {
     NPUKIT_TRY(topology::require_memory(size));
-    void* memory = nullptr;
-    if (const int error = posix_memalign(&memory, page_size(), size)) {
+    // Not malloc, which may keep what is freed.
+    void* const memory =
+        mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (const int error = errno; memory == MAP_FAILED) {
       return fail_errno(error, "allocate " + format_size(size));
     }
-    return static_cast<std::byte*>(memory);
+    const std::scoped_lock lock(mutex_);
+    return sizes_.emplace(static_cast<std::byte*>(memory), size).first->first;
   }
 
   Status free(std::byte* memory) override {
-    std::free(memory);
+    const std::scoped_lock lock(mutex_);
+    const auto mapping = sizes_.extract(memory);
+    if (!mapping) return fail(ErrorCode::InvalidArgument, "the memory to free was not allocated");
+    if (munmap(memory, mapping.mapped()) != 0) return fail_errno(errno, "free host memory");
     return {};
   }
 
@@ -47,6 +56,9 @@ class HostContext final : public Context {
 
  private:
   static std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
+
+  std::mutex mutex_;
+  std::map<std::byte*, std::size_t> sizes_;
 };
 
 class HostRuntime final : public Runtime {

@@ -1,0 +1,39 @@
+// What the doctor looks at.
+#pragma once
+
+#include <chrono>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cli/doctor/finding.h"
+#include "device/runtime.h"
+
+namespace npukit::cli::doctor {
+
+inline constexpr const char* kReportIt =
+    "If other programs work on this device, report it with the output of `npukit doctor --selftest "
+    "--json`.";
+
+// The kernel, memory and this process's rights. It changes nothing, and finds no Problem.
+void check_host(const Sink& report);
+
+// Loads the default runtime, whose name is `name`, and reports on its installation. Null if it does
+// not load.
+device::Runtime* check_runtime(const std::string& name, const Sink& report);
+
+// Opens the `wanted` devices (empty: all), and gives those that work.
+std::vector<int> check_devices(device::Runtime& runtime, std::vector<int> wanted,
+                               const Sink& report);
+
+// `runtime` must be the default one, which the store uses.
+void test_device(device::Runtime& runtime, int device, const Sink& report);
+void test_profiling(device::Runtime& runtime, int device, std::chrono::milliseconds timeout,
+                    const Sink& report);
+
+// Runs `checks` in a forked child, so that a driver that crashes, or is silent for `patience`,
+// becomes a finding too. The caller must have no other threads.
+void run_isolated(const std::function<void(const Sink&)>& checks,
+                  std::chrono::milliseconds patience, const Sink& report);
+
+}  // namespace npukit::cli::doctor

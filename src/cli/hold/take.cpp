@@ -1,0 +1,229 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <filesystem>
+
+#include "base/environment.h"
+#include "base/errors.h"
+#include "base/file.h"
+#include "base/process.h"
+#include "base/size.h"
+#include "base/text.h"
+#include "cli/hold/commands.h"
+#include "cli/hold/display.h"
+#include "cli/hold/into.h"
+#include "device/runtime.h"
+#include "hold/options.h"
+#include "hold/visible_devices.h"
+
+namespace npukit::cli::hold_commands {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+using Duration = std::optional<std::chrono::milliseconds>;
+
+constexpr std::chrono::milliseconds kPollInterval = 50ms;
+// As a shell gives them.
+constexpr auto kCannotRun = static_cast<ExitStatus>(126);
+constexpr auto kNoSuchCommand = static_cast<ExitStatus>(127);
+
+struct Arguments {
+  HoldOptions options{.strict = false, .finalise_runtime = true};
+  std::optional<HoldAmount> size;
+  std::optional<std::uint64_t> leave;
+  Duration duration;
+  bool keep = false;
+  std::vector<std::string> command;
+};
+
+// They stay blocked in every thread until the process ends, so no call is ever interrupted, and a
+// second one cannot cut the clean-up short.
+class StopSignals {
+ public:
+  StopSignals() {
+    sigemptyset(&watched_);
+    sigaddset(&watched_, SIGINT);
+    sigaddset(&watched_, SIGTERM);
+    struct sigaction on_hangup{};
+    sigaction(SIGHUP, nullptr, &on_hangup);
+    if (on_hangup.sa_handler != SIG_IGN) sigaddset(&watched_, SIGHUP);  // Not under nohup.
+    sigset_t blocked = watched_;
+    sigaddset(&blocked, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
+  }
+
+  // True if one has come, now or before.
+  bool wait(std::chrono::milliseconds time = 0ms) {
+    const timespec pause{.tv_nsec = std::chrono::nanoseconds(time).count()};
+    received_ = received_ || sigtimedwait(&watched_, nullptr, &pause) > 0;
+    return received_;
+  }
+
+ private:
+  sigset_t watched_{};
+  bool received_ = false;
+};
+
+const char* usage_fault(const Arguments& arguments) {
+  if (arguments.size.has_value() == arguments.leave.has_value())
+    return "give either --size or --leave";
+  if (arguments.keep && arguments.command.empty()) return "--keep needs a command, after --";
+  return nullptr;
+}
+
+HoldOptions options_of(const Arguments& arguments) {
+  HoldOptions options = arguments.options;
+  options.amount = arguments.size ? *arguments.size : HoldAmount::all_but(*arguments.leave);
+  if (!arguments.command.empty()) options.wait = options.strict = true;
+  if (options.timeout) options.wait = true;
+  if (options.wait && !options.timeout) options.timeout = arguments.duration;
+  return options;
+}
+
+// Asked first, since the wait for memory can take hours.
+bool exists_as_program(const std::string& name) {
+  std::error_code ignored;
+  if (name.find('/') != std::string::npos) return std::filesystem::exists(name, ignored);
+  const std::string path = environment("PATH").value_or("/bin:/usr/bin");
+  const bool has_empty_item = (':' + path + ':').find("::") != std::string::npos;
+  std::vector<std::string_view> folders = split(path, ':');
+  if (has_empty_item) folders.emplace_back(".");
+  return std::ranges::any_of(folders, [&](const std::filesystem::path& folder) {
+    return std::filesystem::is_regular_file(folder / name, ignored);
+  });
+}
+
+// Where the table or the JSON goes. CANN can log to stdout, and a command does write there, so with
+// --json stdout is kept for the report, and all else goes to stderr.
+FileDescriptor report_stream(bool json, bool has_command) {
+  const int stream = has_command && !json ? STDERR_FILENO : STDOUT_FILENO;
+  FileDescriptor report(fcntl(stream, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+  if (json) dup2(STDERR_FILENO, STDOUT_FILENO);
+  return report;
+}
+
+void fill(Hold& hold, StopSignals& signals) {
+  FillProgress progress;
+  while (!hold.wait_until_settled(kPollInterval) && !signals.wait()) progress.show(hold.devices());
+  if (signals.wait()) (void)hold.release();
+  progress.show(hold.devices());
+}
+
+void keep_holding(const Hold& hold, Duration duration, StopSignals& signals) {
+  const auto deadline = duration ? Clock::now() + *duration : Clock::time_point::max();
+  while (Clock::now() < deadline && !hold.is_released() && !signals.wait(kPollInterval)) {
+  }
+}
+
+Result<ExitStatus> run_command(Hold& hold, const Arguments& arguments, StopSignals& signals) {
+  std::vector<int> devices;
+  for (const DeviceHold& one : hold.devices()) devices.push_back(one.device);
+  const Program program{arguments.command, hold::environment_showing(hold.runtime(), devices)};
+  const bool called_off = hold.is_released();
+  if (!arguments.keep) NPUKIT_TRY(hold.release());
+  if (called_off || signals.wait()) {
+    return fail(ErrorCode::Closed, "stopped before {} was started", arguments.command.front());
+  }
+
+  std::signal(SIGCHLD, SIG_DFL);  // Were it ignored, the status would be lost.
+  const auto started = Clock::now();
+  const auto release_in_time = [&](pid_t) {
+    if (arguments.duration && Clock::now() - started >= *arguments.duration) (void)hold.release();
+  };
+  const Result<int> status = run_attached(program, release_in_time, kPollInterval);
+  if (const Status released = hold.release(); !released) {
+    say(fmt::format("npukit: {}\n", released.error().message));
+  }
+  if (status) return static_cast<ExitStatus>(*status);
+  say(fmt::format("npukit: {}\n", status.error().message));
+  return status.error().code == ErrorCode::NotFound ? kNoSuchCommand : kCannotRun;
+}
+
+Result<ExitStatus> run(const Arguments& arguments, bool json) {
+  const auto refuse = [](std::string_view why, ExitStatus status) {
+    say(fmt::format("npukit: {}\n", why));
+    return status;
+  };
+  if (const char* fault = usage_fault(arguments)) return refuse(fault, ExitStatus::WrongUsage);
+  HoldOptions options = options_of(arguments);
+  if (const Status valid = hold::check(options); !valid) {
+    return refuse(valid.error().message, ExitStatus::WrongUsage);
+  }
+  const bool has_command = !arguments.command.empty();
+  if (has_command && !exists_as_program(arguments.command.front())) {
+    return refuse(fmt::format("there is no program '{}'", arguments.command.front()),
+                  kNoSuchCommand);
+  }
+  // Sizes meant for a card must not land on the host because its device nodes are missing.
+  if (options.runtime.empty() && !environment("NPUKIT_RUNTIME") &&
+      device::detect_runtime() == "host") {
+    return fail(ErrorCode::Device,
+                "there is no accelerator here (no /dev/davinciN or /dev/nvidiaN): "
+                "pass --runtime host to hold the host's memory");
+  }
+
+  StopSignals signals;
+  const FileDescriptor report = report_stream(json, has_command);
+  NPUKIT_ASSIGN(Hold hold, Hold::start(options));
+  fill(hold, signals);
+  const bool complete = hold.status().has_value();
+  const std::vector<DeviceHold> devices = hold.devices();
+  // --for has been spent on waiting, or there is nothing to keep.
+  const bool gives_up = !complete && ((options.timeout && !arguments.options.timeout) ||
+                                      std::ranges::none_of(devices, &DeviceHold::held_bytes));
+  const Status reported = write_all(report.get(), "standard output",
+                                    json ? json_of(hold) : table_of(devices, report.get()));
+  if (has_command && complete) return run_command(hold, arguments, signals);
+
+  if (!gives_up && !hold.is_released()) {
+    if (!json) {
+      say(fmt::format("Holding until {}a signal or `npukit hold release {}`.\n",
+                      arguments.duration ? "the time is up, " : "", hold.id()));
+    }
+    keep_holding(hold, arguments.duration, signals);
+  }
+  NPUKIT_TRY(hold.release());
+  NPUKIT_TRY(reported);
+  if (complete) return ExitStatus::Done;
+  const auto lacking =
+      std::ranges::count_if(devices, [](const auto& one) { return !one.problem.empty(); });
+  return refuse(fmt::format("{} of {} devices did not get the memory asked for{}", lacking,
+                            devices.size(), has_command ? ", so the command was not started" : ""),
+                ExitStatus::Failed);
+}
+
+}  // namespace
+
+Command add_take(Command program) {
+  const auto arguments = std::make_shared<Arguments>();
+  HoldOptions& options = arguments->options;
+  Command take = program.command("hold", "Reserve device memory",
+                                 "npukit hold --devices 0-3 --size 90% --for 2h\n"
+                                 "  npukit hold --leave 16G --keep -- python model.py");
+  take.parsed("--devices", "LIST", into(options.devices, hold::parse_devices),
+              "Such as 0,2-3 (default: all that are visible)")
+      .parsed("--size", "SIZE", into(arguments->size, HoldAmount::parse),
+              "How much to hold on each: 28G, or 90% of its total")
+      .parsed("--leave", "SIZE", into(arguments->leave, parse_size),
+              "Hold all that is free but this")
+      .size("--chunk", options.chunk_bytes, "The size of one allocation (default: 512M)")
+      .parsed("--for", "TIME", into(arguments->duration, hold::parse_duration),
+              "Release after this long, such as 30s or 2h (default: on a signal)")
+      .flag("--wait", options.wait, "Take memory as it comes free")
+      .parsed("--timeout", "TIME", into(options.timeout, hold::parse_duration),
+              "Wait, but only this long (default: as long as --for)")
+      .flag("--strict", options.strict, "Release everything as soon as one device falls short")
+      .flag("--keep", arguments->keep, "Go on holding while the command runs")
+      .text("--label", options.label, "A note that `hold list` shows to everyone")
+      .parsed("--runtime", "NAME", into(options.runtime, hold::parse_runtime),
+              "ascend, cuda or host (default: $NPUKIT_RUNTIME, else this machine's accelerator)")
+      .texts("command", arguments->command,
+             "After --: wait for the memory, release it, and run this on those devices")
+      .runs(with(arguments, run));
+  return take;
+}
+
+}  // namespace npukit::cli::hold_commands

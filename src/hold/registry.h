@@ -1,0 +1,37 @@
+// The files through which holds are listed and released.
+//
+// Each hold has one, which all users can read: a request byte, and then a JSON object. The holder
+// locks it, so a file that is not locked is a dead hold's. Pids would not do, for containers have
+// their own.
+#pragma once
+
+#include <string>
+
+#include "base/file.h"
+#include "npukit/hold.h"
+
+namespace npukit::hold {
+
+std::string new_hold_id();
+
+// A hold's own file, which the destructor removes.
+class Record {
+ public:
+  explicit Record(const std::string& id);
+  Record(const Record&) = delete;
+  Record& operator=(const Record&) = delete;
+  ~Record();
+
+  // The first call that succeeds makes the file. The id and the user are not taken from `listing`.
+  Status publish(const HoldListing& listing);
+  [[nodiscard]] bool is_asked_to_release() const;
+
+ private:
+  Status create();
+
+  const std::string path_;
+  FileDescriptor file_;
+  std::string published_;
+};
+
+}  // namespace npukit::hold

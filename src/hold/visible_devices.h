@@ -1,0 +1,18 @@
+// The variables that hide devices from a process, and renumber the rest.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace npukit::hold {
+
+// What a process without such a variable calls this one's `device`: a number, or a CUDA UUID.
+std::string host_device(std::string_view runtime, int device);
+
+// The environment in which a child sees only `devices`, which must be sorted.
+std::map<std::string, std::string> environment_showing(std::string_view runtime,
+                                                       std::span<const int> devices);
+
+}  // namespace npukit::hold
