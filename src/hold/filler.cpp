@@ -75,8 +75,9 @@ Status Filler::take() {
 }
 
 bool Filler::could_fit() const {
-  return (leaves() ? options_.amount.bytes : figures_.requested_bytes) <=
-         figures_.memory.total_bytes;
+  const std::uint64_t total = figures_.memory.total_bytes;
+  // A device can be too full to be opened, and then its size is not known.
+  return total == 0 || (leaves() ? options_.amount.bytes : figures_.requested_bytes) <= total;
 }
 
 bool Filler::has_gained_memory() {

@@ -148,7 +148,10 @@ class Hold::Holder {
                           one.total_bytes = figures.memory.total_bytes;
                         });
     const Status filled = fill(filler, one);
-    update([&] { settle(one, filled); });
+    update([&] {
+      settle(one, filled);
+      (void)publish();  // So that whoever learns that the fill has ended finds it listed so.
+    });
 
     const bool follows = filled && options_.wait && options_.amount.kind == HoldAmount::Kind::Leave;
     while (pause(follows ? kPollInterval : std::chrono::hours(1))) {
@@ -202,19 +205,23 @@ class Hold::Holder {
     if (options_.strict) stop_.request_stop();
   }
 
+  // Under the lock, once there are threads.
   Status publish() {
-    const std::vector<DeviceHold> now = devices();
-    for (std::size_t i = 0; i < now.size(); ++i) {
-      listing_.devices[i].state = to_string(now[i].state);
-      listing_.devices[i].requested_bytes = now[i].requested_bytes;
-      listing_.devices[i].held_bytes = now[i].held_bytes;
+    for (std::size_t i = 0; i < devices_.size(); ++i) {
+      listing_.devices[i].state = to_string(devices_[i].state);
+      listing_.devices[i].requested_bytes = devices_[i].requested_bytes;
+      listing_.devices[i].held_bytes = devices_[i].held_bytes;
     }
     return record_->publish(listing_);
   }
 
   void keep() {
     device::mark_own_thread();
-    while (pause() && !record_->is_asked_to_release()) (void)publish();
+    while (pause()) {
+      const std::scoped_lock lock(mutex_);
+      if (record_->is_asked_to_release()) break;
+      (void)publish();
+    }
     stop_.request_stop();
     close();
   }

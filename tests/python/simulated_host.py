@@ -1,4 +1,7 @@
-"""Fixtures that run `npukit` on the simulators. tests/simulator/control.h has the settings."""
+"""Fixtures that run `npukit` on the simulators. tests/simulator/control.h has the settings.
+
+The tests import it before they load it as a plugin, so: PYTEST_DONT_REWRITE
+"""
 
 import json
 import os
@@ -35,6 +38,7 @@ class Host:
                 monkeypatch.delenv(name)
         self.records = scratch / "records"
         self.records.mkdir()
+        self.set("TMPDIR", str(scratch))
         self.set("NPUKIT_HOLD_DIR", str(self.records))
         self.set("NPUKIT_SIM_LEDGER", str(scratch / "ledger"))
         self.set("NPUKIT_SIM_TAKEN", str(scratch / "taken"))
@@ -77,7 +81,7 @@ class Host:
         calls = ledger.pop("calls")
         if not finalised:
             assert ledger.pop("initialisations") <= 1
-        assert ledger == dict.fromkeys(ledger, 0)
+        assert ledger == dict.fromkeys(ledger, 0), ledger
         assert not list(self.records.iterdir())
         return calls
 

@@ -52,7 +52,24 @@ def test_the_selftest_passes_and_gives_everything_back(accelerator):
         if (name, check["status"]) != ("registered", "skipped"):
             assert check["details"]["to_device_bytes_per_second"] > 0
             assert check["details"]["from_device_bytes_per_second"] > 0
+    on_ascend = checks["runtime"]["details"]["name"] == "ascend"
+    assert checks["selftest.profile"]["status"] == ("ok" if on_ascend else "skipped")
+    assert not list(accelerator.scratch.glob("npukit-doctor-*"))
     accelerator.assert_balanced()
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "cause"),
+    [
+        ("NPUKIT_SIM_PROF_FAIL", "aclprofStart", "aclprofStart failed"),
+        ("NPUKIT_SIM_MSPROF", "fail", "npukit profile export"),
+    ],
+)
+def test_a_failed_profile_is_a_problem(npu, variable, value, cause):
+    npu.set(variable, value)
+    checks = examine(npu, "--selftest", "--devices", "1", status=3)
+    assert cause in checks["selftest.profile"]["summary"]
+    npu.assert_balanced()
 
 
 @pytest.mark.parametrize(("version", "status"), [("7.0", "warning"), ("8.5", "ok")])

@@ -113,6 +113,13 @@ def test_wait_takes_memory_as_it_comes_free(accelerator):
     assert process.wait() == 0
 
 
+def test_wait_outlasts_a_device_that_is_too_full_to_open(npu):
+    npu.set("NPUKIT_SIM_FAIL", "aclrtSetDevice:1:2:207001")
+    assert npu.json("hold", "--devices", "0", "--size", "1G", "--timeout", "1m", "--for", "0")[
+        "complete"
+    ]
+
+
 def test_leave_with_wait_goes_on_taking(npu):
     npu.others_take(50 * GIB)
     start_holding(npu, "--devices", "0", "--leave", "2G", "--wait")
@@ -316,3 +323,9 @@ def test_without_cann_it_lists_where_it_looked(npu, tmp_path):
     errors = npu.run("hold", "--size", "1G", status=1).stderr
     assert f"{tmp_path}/lib64" in errors
     assert "/usr/local/Ascend/ascend-toolkit/latest/lib64" in errors
+
+
+def test_host_memory_is_held_only_when_it_is_named(host):
+    if any(Path("/dev").glob("davinci[0-9]*")) or any(Path("/dev").glob("nvidia[0-9]*")):
+        pytest.skip("this host has an accelerator")
+    assert "--runtime host" in host.run("hold", "--size", "1M", status=1).stderr

@@ -18,6 +18,8 @@ set_target_properties(cuda_simulator PROPERTIES SOVERSION 1)
 simulated_library(hal_simulator ascend_hal driver/lib64/driver hal.cpp)
 simulated_library(dcmi_simulator dcmi driver/lib64 dcmi.cpp)
 target_link_libraries(dcmi_simulator PRIVATE hal_simulator)
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/driver/version.info "Version=simulated\n")
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/cann/runtime/version.info "version_dir=simulated\n")
 
 # For programs that include simulator/client.h.
 add_library(simulator_client INTERFACE)

@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -25,7 +26,7 @@ constexpr const char* kPassDevices =
     "In a container, pass /dev/davinciN, /dev/davinci_manager, /dev/devmm_svm and /dev/hisi_hdc, "
     "and mount /usr/local/Ascend/driver.";
 
-// The optional calls whose absence users would notice.
+// The optional calls whose absence users would notice, oldest first.
 struct Feature {
   std::string_view call;
   const char* without_it;
@@ -99,23 +100,20 @@ void check_visible_devices(const Sink& report) {
 }
 
 Finding check_optional_calls(const device::LibraryInfo& library) {
-  Finding finding{"optional_calls", fmt::format("{} of {} found",
-                                                std::ranges::count(library.optional_calls, true,
-                                                                   &device::OptionalCall::found),
-                                                library.optional_calls.size())};
-  const char* release = nullptr;
+  Finding finding{"optional_calls"};
+  std::vector<std::string_view> absent;
   for (const device::OptionalCall& call : library.optional_calls) {
     finding.details[std::string(call.name)] = call.found;
-    if (!call.found) finding.summary += fmt::format("; no {}", call.name);
-    const auto feature = std::ranges::find(kFeatures, call.name, &Feature::call);
-    if (call.found || feature == kFeatures.end()) continue;
-    finding.summary += fmt::format(", so {}", feature->without_it);
-    if (release == nullptr || std::string_view(release) < feature->release)
-      release = feature->release;
+    if (!call.found) absent.push_back(call.name);
   }
-  if (release != nullptr) {
-    finding.verdict = Verdict::Warning;
-    finding.remedy = fmt::format("Upgrade to {} or later.", release);
+  const std::size_t total = library.optional_calls.size();
+  finding.summary = absent.empty() ? fmt::format("all {} found", total)
+                                   : fmt::format("{} of {} found (no {})", total - absent.size(),
+                                                 total, fmt::join(absent, ", "));
+  for (const Feature& feature : kFeatures) {
+    if (std::ranges::count(absent, feature.call) == 0) continue;
+    finding.flag(Verdict::Warning, feature.without_it, "");
+    finding.remedy = fmt::format("Upgrade to {} or later.", feature.release);
   }
   return finding;
 }
@@ -168,8 +166,7 @@ Finding check_device(device::Runtime& runtime, int device) {
     return {};
   });
   const auto address = runtime.pci_address(device);
-  const auto node = address ? topology::node_of_pci_device(*address) : std::nullopt;
-  finding.details.update({{"pci_address", or_null(address)}, {"numa_node", or_null(node)}});
+  finding.details.update({{"pci_address", or_null(address)}, {"numa_node", nullptr}});
   if (!opened) {
     finding.flag(
         Verdict::Problem, opened.error().message,
@@ -177,8 +174,12 @@ Finding check_device(device::Runtime& runtime, int device) {
             "See with `{}` that it exists, is healthy and is not in use by another container.",
             status_tool(runtime)));
   }
-  if (address) finding.summary += ", PCI " + *address;
-  if (node) finding.summary += fmt::format(", NUMA node {}", node.value_or(0));
+  if (!address) return finding;
+  finding.summary += ", PCI " + *address;
+  if (const auto node = topology::node_of_pci_device(*address)) {
+    finding.summary += fmt::format(", NUMA node {}", *node);
+    finding.details["numa_node"] = *node;
+  }
   return finding;
 }
 

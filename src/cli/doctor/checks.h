@@ -2,7 +2,6 @@
 #pragma once
 
 #include <chrono>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -28,8 +27,8 @@ std::vector<int> check_devices(device::Runtime& runtime, std::vector<int> wanted
 
 // `runtime` must be the default one, which the store uses.
 void test_device(device::Runtime& runtime, int device, const Sink& report);
-void test_profiling(device::Runtime& runtime, int device, std::chrono::milliseconds timeout,
-                    const Sink& report);
+Finding test_profiling(device::Runtime& runtime, int device,
+                       std::chrono::milliseconds export_timeout);
 
 // Runs `checks` in a forked child, so that a driver that crashes, or is silent for `patience`,
 // becomes a finding too. The caller must have no other threads.

@@ -24,6 +24,8 @@ void check_accelerator(const Arguments& arguments, const std::string& name, cons
   const std::vector<int> devices = check_devices(*runtime, arguments.devices, report);
   if (arguments.selftest && !devices.empty()) {
     for (const int device : devices) test_device(*runtime, device, report);
+    // The export gives up first, for it can say more.
+    report(test_profiling(*runtime, devices.front(), arguments.timeout * 3 / 4));
   }
   if (const Status closed = runtime->close(device::Finalise::Yes); !closed) {
     Finding finding{"shutdown"};

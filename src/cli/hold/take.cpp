@@ -14,6 +14,7 @@
 #include "cli/hold/commands.h"
 #include "cli/hold/display.h"
 #include "cli/hold/into.h"
+#include "device/ascend/installation.h"
 #include "device/runtime.h"
 #include "hold/options.h"
 #include "hold/visible_devices.h"
@@ -96,6 +97,17 @@ bool exists_as_program(const std::string& name) {
   });
 }
 
+// Sizes meant for a card must not land on the host because the device nodes are missing.
+Status require_accelerator() {
+  if (environment("NPUKIT_RUNTIME") || device::detect_runtime() != "host") return {};
+  if (const auto cann = device::ascend::find_installed(); !cann) {
+    say(fmt::format("npukit: {}\n", cann.error().message));
+  }
+  return fail(ErrorCode::Device,
+              "there is no accelerator here (no /dev/davinciN or /dev/nvidiaN): "
+              "pass --runtime host to hold the host's memory");
+}
+
 // Where the table or the JSON goes. CANN can log to stdout, and a command does write there, so with
 // --json stdout is kept for the report, and all else goes to stderr.
 FileDescriptor report_stream(bool json, bool has_command) {
@@ -157,13 +169,7 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
     return refuse(fmt::format("there is no program '{}'", arguments.command.front()),
                   kNoSuchCommand);
   }
-  // Sizes meant for a card must not land on the host because its device nodes are missing.
-  if (options.runtime.empty() && !environment("NPUKIT_RUNTIME") &&
-      device::detect_runtime() == "host") {
-    return fail(ErrorCode::Device,
-                "there is no accelerator here (no /dev/davinciN or /dev/nvidiaN): "
-                "pass --runtime host to hold the host's memory");
-  }
+  if (options.runtime.empty()) NPUKIT_TRY(require_accelerator());
 
   StopSignals signals;
   const FileDescriptor report = report_stream(json, has_command);
