@@ -219,7 +219,7 @@ TEST(Loader, VersionsAreReadFromTheInstallersRecords) {
     const fs::path library = touch(prefix / "cann/lib64/libascendcl.so");
     EXPECT_EQ(device::ascend::toolkit_version(library), std::nullopt);
     std::ofstream(touch(prefix / "cann/runtime/version.info"))
-        << "Version=7.7\nversion_dir=8.1.RC1\n";
+        << "Version=7.7\rversion_dir=8.1.RC1\r";
     EXPECT_EQ(device::ascend::toolkit_version(library), "8.1.RC1");
     touch(prefix / "driver/lib64/libdcmi.so");
     std::ofstream(prefix / "driver/version.info")

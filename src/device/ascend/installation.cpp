@@ -59,6 +59,7 @@ std::optional<fs::path> find_above(const fs::path& library, const fs::path& name
 std::optional<std::string> setting_in(const fs::path& file, std::string_view key) {
   std::string text = read_file(file, 64 * kKiB).value_or("");
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  std::ranges::replace(text, '\r', '\n');
   for (const std::string_view line : split(text, '\n')) {
     const auto equals = line.find('=');
     if (equals == std::string_view::npos || trim(line.substr(0, equals)) != key) continue;
