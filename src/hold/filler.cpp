@@ -109,7 +109,7 @@ Status Filler::take_up_to(std::uint64_t target) {
     // Allocations cost more than their size, and others allocate too, so look again each time.
     if (leaves()) size = std::min(size, surplus());
     if (size == 0) break;
-    if (const Status added = add_chunk(size); added) {
+    if (Status added = add_chunk(size); added) {
       NPUKIT_TRY(refresh());
     } else if (added.error().code != ErrorCode::OutOfMemory || size <= kDevicePageBytes) {
       return added;
