@@ -32,6 +32,7 @@ namespace {
 
 struct Ledger {
   ~Ledger() {
+    const std::string path = npukit::sim::setting("NPUKIT_SIM_LEDGER");
     if (path.empty()) return;
     std::ofstream file(path);
     file << "{\"calls\": " << npukit_sim_calls("*");
@@ -41,8 +42,6 @@ struct Ledger {
     }
     file << "}\n";
   }
-
-  std::string path = npukit::sim::setting("NPUKIT_SIM_LEDGER");
 } const ledger;
 
 }  // namespace
