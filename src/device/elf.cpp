@@ -55,7 +55,8 @@ std::vector<std::string> needed_libraries(const std::filesystem::path& library) 
   std::uint64_t strings_address = 0;
   for (std::uint64_t at = 0; at < dynamic->p_filesz; at += sizeof(Elf64_Dyn)) {
     const auto entry = read_at<Elf64_Dyn>(file, dynamic->p_offset + at);
-    if (!entry || entry->d_tag == DT_NULL) break;
+    if (!entry) return {};
+    if (entry->d_tag == DT_NULL) break;
     if (entry->d_tag == DT_NEEDED) name_offsets.push_back(entry->d_un.d_val);
     if (entry->d_tag == DT_STRTAB) strings_address = entry->d_un.d_ptr;
   }
