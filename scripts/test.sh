@@ -13,7 +13,7 @@ test_cpp() {
 }
 
 test_python() {
-  build release ascend_simulator
+  build release
   .venv/bin/python -m pytest -q "$@"
 }
 
@@ -61,7 +61,7 @@ test_package() {
   rm -rf build/package
   .venv/bin/python -m venv build/package
   build/package/bin/pip install --quiet . ./compat numpy pytest pytest-timeout
-  build release ascend_simulator
+  build release
   build/package/bin/python -m pytest -q "$@"
 }
 

@@ -49,6 +49,15 @@ std::string unguard(std::string argument) {
   return argument;
 }
 
+// The flag may also stand before the command's name, if its group takes it.
+bool wants_json(const CLI::App* app) {
+  for (; app != nullptr; app = app->get_parent()) {
+    const CLI::Option* json = app->get_option_no_throw("--json");
+    if (json != nullptr && !json->empty()) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 int Command::run_program(int argc, char** argv, void (*declare)(Command)) {
@@ -153,9 +162,9 @@ Command& Command::either(const std::string& first, const std::string& second) {
 }
 
 void Command::runs(Action action) {
-  const CLI::Option* json = app_->add_flag("--json")->description("Print one JSON object");
-  app_->final_callback([chosen = chosen_, json, action = std::move(action)] {
-    if (!*chosen) *chosen = [&action, json] { return action(json->count() != 0); };
+  app_->add_flag("--json")->description("Print one JSON object");
+  app_->final_callback([chosen = chosen_, app = app_, action = std::move(action)] {
+    if (!*chosen) *chosen = [&action, app] { return action(wants_json(app)); };
   });
 }
 

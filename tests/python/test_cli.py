@@ -85,6 +85,11 @@ def test_wrong_usage_exits_2(cli, arguments, cause):
     assert done.stdout == b"" and cause in done.stderr.decode()
 
 
+def test_json_may_come_before_a_subcommand(cli):
+    done = subprocess.run([cli.program, "hold", "--json", "list"], capture_output=True, check=True)
+    assert isinstance(as_json(done), dict)
+
+
 def test_bench_checks_what_it_copies(cli):
     result = as_json(cli("bench", "--size", "4M", "--pieces", 3, "--piece-size", 1000, "--json"))
     assert (result["blocks"], result["corrupt_blocks"]) == (1398, 0)
