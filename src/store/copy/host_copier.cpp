@@ -19,7 +19,10 @@ namespace {
 // A smaller plan is likely to be read soon, and fits in the cache.
 constexpr std::size_t kLeastStreamedBytes = 256 * kKiB;
 constexpr std::size_t kBytesPerThread = 512 * kKiB;
-constexpr std::size_t kTaskBytes = 128 * kKiB;
+// A task starts with nothing prefetched, so long ones are faster, but the last one is a wait.
+constexpr std::size_t kLeastTaskBytes = 128 * kKiB;
+constexpr std::size_t kMostTaskBytes = 2 * kMiB;
+constexpr std::size_t kTasksInTheRest = 16;
 // More threads than this rarely add bandwidth on one node, and they are the engine's cores.
 constexpr std::size_t kDefaultThreads = 4;
 
@@ -29,16 +32,27 @@ struct Position {
   std::size_t offset;
 };
 
-// The start of every task. Each but the last has kTaskBytes.
-std::vector<Position> split_into_tasks(std::span<const Transfer> plan, std::size_t total) {
-  std::vector<Position> starts;
-  starts.reserve(total / kTaskBytes + 1);
+struct Task {
+  Position start;
+  std::size_t bytes;
+};
+
+// Tasks shrink towards the end, so that the threads finish together.
+std::vector<Task> split_into_tasks(std::span<const Transfer> plan, std::size_t total) {
+  std::vector<Task> tasks;
   std::size_t offset = 0;
   for (std::size_t i = 0; i < plan.size(); ++i) {
-    for (; offset < plan[i].size; offset += kTaskBytes) starts.push_back({i, offset});
+    while (offset < plan[i].size) {
+      const std::size_t bytes =
+          std::clamp(total / kTasksInTheRest / kLeastTaskBytes * kLeastTaskBytes, kLeastTaskBytes,
+                     kMostTaskBytes);
+      tasks.push_back({{i, offset}, bytes});
+      offset += bytes;
+      total -= std::min(total, bytes);
+    }
     offset -= plan[i].size;
   }
-  return starts;
+  return tasks;
 }
 
 void stream(Direction direction, std::span<const Transfer> plan, Position at, std::size_t bytes) {
@@ -88,12 +102,12 @@ void HostCopier::copy(Direction direction, std::span<const Transfer> plan, int n
     stream(direction, plan, {0, 0}, total);
     fence_streaming_stores();
   } else {
-    const std::vector<Position> tasks = split_into_tasks(plan, total);
+    const std::vector<Task> tasks = split_into_tasks(plan, total);
     std::atomic<std::size_t> next{0};
     const auto work = [&] {
       for (std::size_t task = 0;
            (task = next.fetch_add(1, std::memory_order_relaxed)) < tasks.size();) {
-        stream(direction, plan, tasks[task], kTaskBytes);
+        stream(direction, plan, tasks[task].start, tasks[task].bytes);
       }
       fence_streaming_stores();
     };

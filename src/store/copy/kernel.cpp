@@ -29,6 +29,9 @@ constexpr std::size_t kStepBytes = 64;
 constexpr std::size_t kPrefetchBytes = 4096;
 constexpr std::size_t kLeastStreamedBytes = 256;
 
+// For bytes that are read once, and should not push the engine's data out of the cache.
+inline void prefetch_once(const std::byte* address) { __builtin_prefetch(address, 0, 0); }
+
 #if defined(__x86_64__)
 #define NPUKIT_VECTOR_TARGET __attribute__((target("avx2")))
 
@@ -65,11 +68,11 @@ NPUKIT_VECTOR_TARGET void copy_streaming(std::byte* to, const std::byte* from, s
   if (done != 0) std::memcpy(to, from, done);
 
   for (; done + kPrefetchBytes < size; done += kStepBytes) {
-    __builtin_prefetch(from + done + kPrefetchBytes);
+    prefetch_once(from + done + kPrefetchBytes);
     stream_step(to + done, from + done);
   }
   for (std::size_t ahead = 0; done + kStepBytes <= size; done += kStepBytes, ahead += kStepBytes) {
-    if (ahead < upcoming.size()) __builtin_prefetch(upcoming.data() + ahead);
+    if (ahead < upcoming.size()) prefetch_once(upcoming.data() + ahead);
     stream_step(to + done, from + done);
   }
   if (done != size) std::memcpy(to + done, from + done, size - done);

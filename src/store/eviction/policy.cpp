@@ -97,7 +97,7 @@ EntryId Policy::victim() const {
         used_at >= state.last_put_at || (!can_take_risk && state.stack.lru_keeps(used_at));
     if (spared && id != lru_victim) continue;
     if (choice != 0 && used_at > least_claim.second) continue;  // Newer, and no smaller a bonus.
-    const std::uint32_t level = state.stack.level(used_at);
+    const std::uint32_t level = state.stack.level(used_at, band_guesses_[c]);
     if (level == kLevels) return lru_victim;  // No bonus reaches below the stack.
     if (level == 0 && id != lru_victim) continue;
     const std::pair claim{static_cast<int>(bonuses[c]) - static_cast<int>(level), used_at};
@@ -108,6 +108,8 @@ EntryId Policy::victim() const {
   }
   return choice;
 }
+
+void Policy::prefetch_ghost(std::uint64_t hash) const { ghosts().prefetch(hash); }
 
 void Policy::evicted(const Use& use) {
   PolicyState& state = *state_;

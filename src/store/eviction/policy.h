@@ -1,6 +1,7 @@
 // Decides which entry a full pool evicts. docs/eviction.md explains how.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -41,6 +42,9 @@ class Policy {
 
   // The next entry to evict, or 0 if there is none. It stays in the order.
   [[nodiscard]] EntryId victim() const;
+  // For prefetching: the entry, or 0, that is likely to follow a victim, and its ghost's place.
+  [[nodiscard]] EntryId likely_after(EntryId victim) const { return nodes_[victim].newer; }
+  void prefetch_ghost(std::uint64_t hash) const;
   void evicted(const Use& use);
   // As evicted(), but the key is not remembered.
   void removed(const Use& use);
@@ -78,6 +82,8 @@ class Policy {
   GhostTable::Bucket* buckets_;
   std::uint64_t max_objects_;
   NodeTable nodes_;
+  // Where in the stack each class's oldest key was last found.
+  mutable std::array<std::uint32_t, kClasses> band_guesses_{};
 };
 
 }  // namespace npukit::store

@@ -54,8 +54,8 @@ void RecencyStack::erase(Stamp stamp, std::uint32_t reuse_class, std::uint64_t w
 }
 
 std::uint32_t RecencyStack::level(Stamp stamp) const {
-  if (count_ == 0 || stamp < bands_[0].first_stamp) return kLevels;
-  return bands_[index_of(stamp)].level;
+  std::uint32_t guess = 0;
+  return level(stamp, guess);
 }
 
 void RecencyStack::add_early_ghost(Stamp stamp) {

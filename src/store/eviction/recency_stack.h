@@ -35,6 +35,15 @@ class RecencyStack {
 
   // kLevels if the key has sunk out of the stack.
   [[nodiscard]] std::uint32_t level(Stamp stamp) const;
+  // The same, with no search if the stamp is in band `guess`. It leaves the right band there.
+  [[nodiscard]] std::uint32_t level(Stamp stamp, std::uint32_t& guess) const {
+    if (guess + 1 >= count_ || stamp < bands_[guess].first_stamp ||
+        stamp >= bands_[guess + 1].first_stamp) {
+      if (count_ == 0 || stamp < bands_[0].first_stamp) return kLevels;
+      guess = index_of(stamp);
+    }
+    return bands_[guess].level;
+  }
   // False only if LRU has surely evicted the key.
   [[nodiscard]] bool lru_keeps(Stamp stamp) const {
     return count_ != 0 && stamp >= bands_[first_kept_].first_stamp;

@@ -174,7 +174,18 @@ void KeyTable::insert(EntryId id) {
 }
 
 void KeyTable::erase(EntryId id) {
-  erase_if(home(entries_[id].hash), [id](std::uint64_t slot) { return id_of(slot) == id; });
+  Bucket& first = home(entries_[id].hash);
+  if (next(first) != nullptr) {
+    erase_if(first, [id](std::uint64_t slot) { return id_of(slot) == id; });
+    return;
+  }
+  // The usual case, without a branch to mispredict.
+  std::size_t place = 0;
+#pragma GCC unroll 7
+  for (std::size_t i = 0; i < first.slots.size(); ++i) {
+    place += i * static_cast<std::size_t>(id_of(first.slots[i].load(kRelaxed)) == id);
+  }
+  first.slots[place].store(0, kRelease);
 }
 
 void KeyTable::grow_for(std::uint64_t objects) {

@@ -87,6 +87,10 @@ void RoomMaker::evict_for(Room need) {
       const EntryId victim = next_victim(pinned);
       if (victim == 0) break;
       crash_point("evict: victim chosen");
+      if (const EntryId next = index_.policy.likely_after(victim); next != 0) {
+        index_.policy.prefetch_ghost(index_.entries[next].hash);
+        index_.keys.prefetch(index_.entries[next].hash);
+      }
       expected = expected + Room{writer_.use_of(victim).bytes, 1};
       writer_.retire(victim, Writer::Reason::Evicted);
       progress = true;
