@@ -224,3 +224,38 @@ print(len(os.sched_getaffinity(0)))
 """
     done = python(program, PYTHONPATH=str(tmp_path), NPUKIT_BIND=switch)
     assert done.stdout.split() == (["1"] if switch == "1" else ["theirs", str(len(CPUS))])
+
+
+@pytest.mark.parametrize(
+    ("visible", "in_use", "arguments", "device"),
+    [
+        ("", 2, "0", 2),  # Rank 0 of a second data-parallel engine.
+        ("1,3", 1, "0", 3),
+        ("1,3", None, "1", 3),  # No device is set yet.
+        ("", 2, "0, npu_id=1", 1),
+    ],
+)
+def test_the_vllm_plugin_binds_for_the_device_in_use(
+    tmp_path, python, visible, in_use, arguments, device
+):
+    host = write_host(tmp_path / "host", {0: "0-19"}, [Chip(card, "0-19") for card in range(4)])
+    write(tmp_path / "vllm_ascend/cpu_binding.py", "def bind_cpus(rank_id): ...")
+    write(tmp_path / "torch/__init__.py", "from . import npu")
+    write(
+        tmp_path / "torch/npu.py",
+        f"def is_initialized(): return {in_use is not None}\ndef current_device(): return {in_use}",
+    )
+    program = f"""
+import sys, torch, npukit.bind, vllm_ascend.cpu_binding as theirs
+from npukit.bind.vllm_plugin import register
+def choose(rank_id, npu_id, migrate):
+    print(npukit.bind.plan({str(host)!r}).devices[rank_id].device if npu_id is None else npu_id)
+    sys.exit()
+npukit.bind.bind_cpus = choose
+register()
+theirs.bind_cpus({arguments})
+"""
+    done = python(
+        program, PYTHONPATH=str(tmp_path), NPUKIT_BIND="1", ASCEND_RT_VISIBLE_DEVICES=visible
+    )
+    assert int(done.stdout) == device

@@ -15,8 +15,19 @@ def _is_on(variable: str, default: str) -> bool:
     return (os.environ.get(variable) or default).lower() in ("1", "true", "yes", "on")
 
 
+def _place_among_visible(rank_id: int) -> int:
+    """The index that the worker gave to torch.npu.set_device.
+
+    From vLLM 0.24 that need not be its rank: with data parallelism or --device-ids, every engine
+    sees all the devices and counts its own workers from 0.
+    """
+    npu = getattr(sys.modules.get("torch"), "npu", None)
+    return int(npu.current_device()) if npu and npu.is_initialized() else rank_id
+
+
 def _bind_worker(rank_id: int, npu_id: int | None = None) -> None:
-    binding = bind.bind_cpus(rank_id, npu_id, migrate=_is_on("NPUKIT_BIND_MIGRATE", "1"))
+    place = _place_among_visible(rank_id) if npu_id is None else rank_id
+    binding = bind.bind_cpus(place, npu_id, migrate=_is_on("NPUKIT_BIND_MIGRATE", "1"))
     if binding.plan:
         _logger.info("npukit bound rank %s: %s", rank_id, binding.plan)
 
