@@ -1,3 +1,5 @@
+#include <csignal>
+
 #include "cli/parts.h"
 
 namespace npukit::cli {
@@ -16,5 +18,7 @@ void declare(Command program) {
 }  // namespace npukit::cli
 
 int main(int argc, char** argv) {
+  // If the caller left it ignored, the status of a program that we run would be thrown away.
+  std::signal(SIGCHLD, SIG_DFL);
   return npukit::cli::Command::run_program(argc, argv, npukit::cli::declare);
 }

@@ -90,6 +90,12 @@ def test_json_may_come_before_a_subcommand(cli):
     assert isinstance(as_json(done), dict)
 
 
+def test_a_programs_status_is_passed_on_even_if_sigchld_was_ignored(cli):
+    hold = [cli.program, "hold", "--runtime", "host", "--size", "1M", "--keep"]
+    command = ["env", "--ignore-signal=CHLD", *hold, "--", "sh", "-c", "exit 4"]
+    assert subprocess.run(command, check=False).returncode == 4
+
+
 def test_bench_checks_what_it_copies(cli):
     result = as_json(cli("bench", "--size", "4M", "--pieces", 3, "--piece-size", 1000, "--json"))
     assert (result["blocks"], result["corrupt_blocks"]) == (1398, 0)
