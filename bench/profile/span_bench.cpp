@@ -19,21 +19,24 @@ constexpr int kRounds = 2001;
 constexpr int kCallsPerRound = 512;
 constexpr std::size_t kValueBytes = 4 * kKiB;
 
-template <int Spans, typename Call>
+// `Spans` counts Span objects, and `Short` calls of in_span().
+template <int Spans, int Short, typename Call>
 bool within_spans(Call& call) {
-  if constexpr (Spans == 0) {
+  if constexpr (Short > 0) {
+    return in_span("bench", [&] { return within_spans<Spans, Short - 1>(call); });
+  } else if constexpr (Spans == 0) {
     return call();
   } else {
     const Span span("bench");
-    return within_spans<Spans - 1>(call);
+    return within_spans<Spans - 1, 0>(call);
   }
 }
 
-template <int Spans, typename Call>
+template <int Spans, int Short = 0, typename Call>
 [[gnu::noinline]] double nanoseconds_per_call(Call& call) {
   const auto start = std::chrono::steady_clock::now();
   for (int i = 0; i < kCallsPerRound; ++i) {
-    if (!within_spans<Spans>(call)) std::abort();
+    if (!within_spans<Spans, Short>(call)) std::abort();
   }
   const std::chrono::duration<double, std::nano> time = std::chrono::steady_clock::now() - start;
   return time.count() / kCallsPerRound;
@@ -44,13 +47,14 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-template <int Spans, typename Call>
+template <int Spans, int Short = 0, typename Call>
 std::string measure(const char* work, Call call) {
   std::vector<double> times;
   std::vector<double> ratios;
   for (int round = 0; round < kRounds; ++round) {
     const double before = nanoseconds_per_call<0>(call);
-    const double doubled = nanoseconds_per_call<Spans>(call) + nanoseconds_per_call<Spans>(call);
+    const double doubled =
+        nanoseconds_per_call<Spans, Short>(call) + nanoseconds_per_call<Spans, Short>(call);
     const double plain = before + nanoseconds_per_call<0>(call);
     times.push_back(plain / 2);
     ratios.push_back(doubled / plain);
@@ -76,10 +80,11 @@ int main() {
 
   const std::string look_up =
       measure<1>("look-up of one key", [&] { return store->longest_prefix(keys) == 1; });
+  const std::string exists = measure<0, 1>("exists", [&] { return store->exists(key) == true; });
   const std::string get =
-      measure<1>("get of 4 KiB", [&] { return store->get({key, {&piece, 1}}).has_value(); });
+      measure<1, 1>("get of 4 KiB", [&] { return store->get({key, {&piece, 1}}).has_value(); });
   const std::string put = measure<2>("put of 4 KiB that evicts", [&] {
     return store->put(std::to_string(++serial), value).has_value();
   });
-  fmt::print("{{\"runs\":[{},{},{}]}}\n", look_up, get, put);
+  fmt::print("{{\"runs\":[{},{},{},{}]}}\n", look_up, exists, get, put);
 }

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -59,6 +60,10 @@ struct Kernel {
 
 inline constexpr std::chrono::seconds kDefaultExportTimeout{1800};
 
+// Asked every few milliseconds during an export, on its thread. True ends it with
+// ErrorCode::Closed.
+using Interrupted = std::function<bool()>;
+
 struct SessionOptions {
   // The folder for the results. Earlier results there are renamed to PATH.N. Sessions that are open
   // at the same time share it.
@@ -106,7 +111,7 @@ class Session {
   Status stop();
   // Stops, and exports what was recorded, even if stopping failed. Of the sessions that share a
   // folder, the last to finish exports for all.
-  Status finish();
+  Status finish(const Interrupted& interrupted = {});
 
   // Absolute.
   [[nodiscard]] const std::filesystem::path& path() const;
@@ -120,7 +125,8 @@ class Session {
 // Turns the raw data in `folder` (a PROF_ folder, or one that holds some) into CSV files and a
 // timeline, with CANN's msprof. The raw data stays, and an error says how to try again.
 Status export_profile(const std::filesystem::path& folder,
-                      std::chrono::milliseconds timeout = kDefaultExportTimeout);
+                      std::chrono::milliseconds timeout = kDefaultExportTimeout,
+                      const Interrupted& interrupted = {});
 
 // Collects the store's spans on any machine, with no CANN. One at a time in a process.
 class SpanTrace {

@@ -106,7 +106,8 @@ struct Pipe {
 
 }  // namespace
 
-Result<Captured> run_captured(const Program& program, std::chrono::milliseconds timeout) {
+Result<Captured> run_captured(const Program& program, std::chrono::milliseconds timeout,
+                              const std::function<bool()>& interrupted) {
   NPUKIT_ASSIGN(Pipe output, Pipe::open());
   NPUKIT_ASSIGN(Pipe errors, Pipe::open());
   NPUKIT_ASSIGN(const pid_t pid, spawn(program, {{output.writer.get(), errors.writer.get()}}));
@@ -115,7 +116,10 @@ Result<Captured> run_captured(const Program& program, std::chrono::milliseconds 
 
   Captured captured;
   const auto deadline = std::chrono::steady_clock::now() + timeout;
+  bool was_interrupted = false;
   while (std::chrono::steady_clock::now() < deadline) {
+    was_interrupted = interrupted && interrupted();
+    if (was_interrupted) break;
     // The program's end is what counts: a daemon that it started may keep the pipes open.
     std::array<pollfd, 2> pipes = {{{output.reader.get(), POLLIN}, {errors.reader.get(), POLLIN}}};
     poll(pipes.data(), pipes.size(), output.reader || errors.reader ? kExitPollMilliseconds : 1);
@@ -131,6 +135,7 @@ Result<Captured> run_captured(const Program& program, std::chrono::milliseconds 
   for (int wait = 0; wait < 50 && !poll_status(pid).value_or(0); ++wait) {
     poll(nullptr, 0, kExitPollMilliseconds);
   }
+  if (was_interrupted) return fail(ErrorCode::Closed, "{} was interrupted", program.arguments[0]);
   return fail(ErrorCode::Timeout, "{} did not finish within {:g} s", program.arguments[0],
               std::chrono::duration<double>(timeout).count());
 }

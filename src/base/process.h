@@ -25,8 +25,10 @@ struct Captured {
 };
 
 // Runs the program with no input, and keeps the first 16 MiB of each stream. NotFound if there is
-// no such program. On Timeout it is killed, along with its process group.
-Result<Captured> run_captured(const Program& program, std::chrono::milliseconds timeout);
+// no such program. On Timeout it is killed, along with its process group. So it is, with
+// Closed, once `interrupted` says so, which is asked every few milliseconds.
+Result<Captured> run_captured(const Program& program, std::chrono::milliseconds timeout,
+                              const std::function<bool()>& interrupted = {});
 
 // Runs the program on this process's standard streams, and gives its status as above. Signals that
 // another process sends to the calling one are passed on, so other threads must have them blocked

@@ -23,6 +23,8 @@ struct SpanSink {
 // symbol, which the dynamic linker shares between them even so. Rename it if SpanSink changes.
 [[gnu::visibility("default")]] inline std::atomic<const SpanSink*> span_sink{nullptr};
 
+inline bool spans_are_on() { return span_sink.load(std::memory_order_relaxed) != nullptr; }
+
 class Span {
  public:
   // `name` is a literal that needs no escaping in JSON.
@@ -47,6 +49,16 @@ class Span {
   const char* name_;
   std::uint64_t token_ = 0;
 };
+
+// A span around one short call. While spans are off it tests once, where a Span tests twice.
+template <typename Action>
+auto in_span(const char* name, Action action) {
+  if (spans_are_on()) [[unlikely]] {
+    const Span span(name);
+    return action();
+  }
+  return action();
+}
 
 // Keeps the first 2^20 spans in memory. Busy if spans are on already.
 Status start_span_trace();

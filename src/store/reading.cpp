@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/span.h"
 #include "store/plan.h"
 #include "store/pool/crash_point.h"
 
@@ -21,6 +22,10 @@ Failure out_of_pins(const Session& session) {
               session.attachment->name());
 }
 
+Found look_up(const Session& session, std::string_view key) {
+  return in_span("npukit.look_up", [&] { return session.index.keys.find(Key::of(key)); });
+}
+
 // After the pin and its fence: whether the object is still there, and so will stay.
 bool survived(const Session& session, Found found) {
   return session.index.entries[found.id].stamp.load(std::memory_order_acquire) == found.stamp;
@@ -38,7 +43,7 @@ void read_step(Session& session, std::span<const GetItem> items, std::span<Statu
   std::vector<std::string_view> keys(items.size());
   std::ranges::transform(items, keys.begin(), &GetItem::key);
   std::vector<Found> found(items.size());
-  session.index.keys.find(keys, found);
+  in_span("npukit.look_up", [&] { session.index.keys.find(keys, found); });
   crash_point("get: found");
 
   ScopedPins pins(session.index.pins, session.attachment->client());
@@ -90,7 +95,9 @@ void read_batch(Session& session, std::span<const GetItem> items, std::span<Stat
 
 Status read_one(Session& session, const GetItem& item) {
   NPUKIT_ASSIGN(const std::uint64_t size, validated_size(item));
-  if (item.memory != Memory::Host || item.pieces.size() != 1 || size > kMostDirectBytes) {
+  // The direct path has no spans.
+  if (item.memory != Memory::Host || item.pieces.size() != 1 || size > kMostDirectBytes ||
+      spans_are_on()) {
     Status result;
     read_step(session, {&item, 1}, {&result, 1});
     return result;
@@ -113,7 +120,7 @@ Status read_one(Session& session, const GetItem& item) {
 }
 
 Result<PinnedValue> pin_value(const std::shared_ptr<Session>& session, std::string_view key) {
-  const Found found = session->index.keys.find(Key::of(key));
+  const Found found = look_up(*session, key);
   if (!found) return miss(*session);
   if (!session->held_pins.add(found.id)) return out_of_pins(*session);
   const auto unpin = [session, id = found.id](const void*) {
@@ -132,7 +139,7 @@ Result<PinnedValue> pin_value(const std::shared_ptr<Session>& session, std::stri
 }
 
 std::optional<ObjectInfo> describe(Session& session, std::string_view key) {
-  const Found found = session.index.keys.find(Key::of(key));
+  const Found found = look_up(session, key);
   if (!found) return std::nullopt;
   const ObjectInfo info{session.index.entries[found.id].size.load(std::memory_order_relaxed),
                         found.stamp.serial()};

@@ -156,7 +156,8 @@ Result<View> Store::view(std::string_view key) {
 
 Result<bool> Store::exists(std::string_view key) {
   NPUKIT_ASSIGN(const Session* session, client_->session());
-  return static_cast<bool>(session->index.keys.find(store::Key::of(key)));
+  return static_cast<bool>(
+      in_span("npukit.look_up", [&] { return session->index.keys.find(store::Key::of(key)); }));
 }
 
 Result<std::vector<bool>> Store::exists_batch(std::span<const std::string_view> keys) {

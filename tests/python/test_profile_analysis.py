@@ -113,6 +113,16 @@ LAYOUTS = {
         f"{OUT}/op_summary_slice_1_20260102000007.csv": table(TASKS[3:], MSPROF),
         f"{OUT}/op_summary_no_op_name_20260103000000.csv": "other",
     },
+    "slices, the first with no number": {
+        f"{OUT}/op_summary_20260101000000.csv": table(scaled(2)[:2], MSPROF),
+        f"{OUT}/op_summary_slice_1_20260101000000.csv": table(scaled(2)[2:], MSPROF),
+        f"{OUT}/op_summary_20260102000000.csv": table(TASKS[:3], MSPROF),
+        f"{OUT}/op_summary_slice_1_20260102000007.csv": table(TASKS[3:], MSPROF),
+    },
+    "a numbered copy": {
+        f"{OUT}/op_summary_20260101000000.csv": table(TASKS, MSPROF),
+        f"{OUT}/op_summary_20260101000000_1.csv": table(TASKS, MSPROF),
+    },
     "old, by iteration": {
         "PROF_1/device_0/summary/op_summary_0_1_1.csv": table(TASKS[:3], MSPROF),
         "PROF_1/device_0/summary/op_summary_0_1_2.csv": table(TASKS[3:], MSPROF),
@@ -233,6 +243,16 @@ def test_a_cut_profile_says_what_is_missing(files, tasks, cause):
     result = summary()
     assert (result["tasks"], result["complete"]) == (tasks, False)
     assert cause in result["warnings"][0]
+
+
+def test_op_statistic_alone():
+    rows = ["OP Type,Count,Total Time(us),Ratio(%)\n", "MatMul,2,2,66.667\n", "Add,1,1,33.333\n"]
+    assert summary(save("whole.csv", "".join(rows)))["warnings"] == []
+    cut = summary(save("cut.csv", "".join(rows[:2])))
+    assert "adds up to only 66.7" in cut["warnings"][0]
+    save("p/op_statistic.csv", "".join(rows))
+    done = run("summary", "p")
+    assert "Communication tasks  unknown" in done.stdout and "no table of tasks" in done.stderr
 
 
 LATE_HOST = [(*t[:3], t[3] + (500 if t[3] > 1000 else 0), *t[4:]) for t in TASKS]

@@ -3,8 +3,10 @@
 import ctypes
 import json
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import npukit
@@ -200,6 +202,24 @@ def test_a_failed_export_is_logged_and_can_be_retried(cann, mode, cause):
     assert cann.summary()["tasks"] == 1
 
 
+@pytest.mark.parametrize("caller, number", [("python", signal.SIGINT), ("shell", signal.SIGTERM)])
+def test_a_signal_ends_the_export_and_msprof(cann, monkeypatch, caller, number):
+    handler = "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    command = [sys.executable, "-c", PRELUDE + handler + KERNEL]
+    if caller == "shell":
+        Path("out/PROF_1/device_0").mkdir(parents=True)
+        command = [Path(sys.executable).with_name("npukit"), "profile", "export", "out"]
+    monkeypatch.setenv("NPUKIT_SIM_MSPROF", "hang")
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        while not (pid := "".join(f.read_text() for f in Path().glob("out/*/exporter"))):
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.01)
+        process.send_signal(number)
+        assert "interrupted; the raw data is kept" in process.stderr.read()
+    assert process.returncode == -number
+    assert not Path("/proc", pid.strip()).exists()
+
+
 def test_missing_pieces_are_named(cann):
     shutil.rmtree(cann.home / "tools")
     assert "cannot find msprof" in cann.run(KERNEL).stderr
@@ -224,8 +244,22 @@ def test_record_reports_failures(cann, monkeypatch):
     cann.cli("record", status=2)
     cann.cli("record", "--metrics", "speed", "--", "true", status=2)
     cann.cli("record", "--", "no-such-program", status=127)
+    monkeypatch.setenv("NPUKIT_SIM_MSPROF", "partial")
+    assert "no timeline); the raw data" in cann.cli("record", "--", "true", status=1).stderr
     monkeypatch.setenv("NPUKIT_SIM_MSPROF", "hang")
     assert "retry" in cann.cli("record", "--timeout", "0.2s", "--", "true", status=1).stderr
+
+
+def test_a_terminated_record_ends_its_command(cann):
+    program = "trap 'echo ended; exit' TERM; echo ready; for i in $(seq 300); do sleep 0.1; done"
+    command = [Path(sys.executable).with_name("npukit"), "profile", "record", "--", "sh", "-c"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*command, program], **pipes) as process:
+        assert process.stdout.readline() == "ready\n"
+        process.terminate()
+        assert process.stdout.read() == "ended\n"
+        assert "npukit profile export" in process.stderr.read()
+    assert process.returncode == 1
 
 
 def test_store_spans_are_ranges_only_while_recording(cann):
@@ -243,6 +277,20 @@ def test_store_spans_from_the_environment(cann):
     cann.run(STORE_WORK + "work()", NPUKIT_SPANS="spans")
     assert len(list(Path("spans").iterdir())) == 1
     assert cann.event_names("spans") >= SPANS
+
+
+def test_every_read_has_its_spans(store, tmp_path):
+    def spans(call, *arguments):
+        with trace_spans(tmp_path / "spans.json"):
+            call(*arguments)
+        events = json.loads((tmp_path / "spans.json").read_text())
+        return {event["name"] for event in events if event["ph"] == "X"}
+
+    store.put("key", b"small")
+    for call in (store.exists, store.size_of, store.view):
+        assert spans(call, "key") == {"npukit.look_up"}
+    assert spans(store.get, "key") == {"npukit.look_up", "npukit.copy"}
+    assert spans(store.get_into, "key", bytearray(5)) == {"npukit.look_up", "npukit.copy"}
 
 
 def test_store_spans_of_one_block(store, tmp_path):

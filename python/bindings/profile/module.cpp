@@ -3,6 +3,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/log.h"
 #include "calls.h"
 #include "npukit/profile.h"
 #include "profile/record/api.h"
@@ -37,6 +38,28 @@ void unlocked(Object& object) {
   unwrap(without_gil([&] { return (object.*Method)(); }));
 }
 
+// An export can take half an hour, so Python's signal handlers run meanwhile, and can end it.
+template <typename Export>
+void interruptibly(Export run) {
+  PyThreadState* const thread = PyThreadState_Get();
+  const Interrupted handler_raised = [thread] {
+    retake_gil(thread);
+    const bool raised = PyErr_CheckSignals() != 0;
+    PyEval_SaveThread();
+    return raised;
+  };
+  const Status exported = without_gil([&] { return run(handler_raised); });
+  if (PyErr_Occurred() != nullptr) {
+    write_log(LogLevel::Warning, exported.error().message);
+    throw nb::python_error();
+  }
+  unwrap(exported);
+}
+
+void finish(Session& session) {
+  interruptibly([&](const Interrupted& interrupted) { return session.finish(interrupted); });
+}
+
 void report(Session& session, std::string_view name, std::uint32_t type, std::uint32_t block_dim) {
   unwrap(
       without_gil([&] { return session.report({name, static_cast<TaskType>(type), block_dim}); }));
@@ -62,7 +85,7 @@ NB_MODULE(_profile, module) {
   nb::class_<Session>(module, "Session")
       .def("step", unlocked<&Session::step, Session>)
       .def("stop", unlocked<&Session::stop, Session>)
-      .def("finish", unlocked<&Session::finish, Session>)
+      .def("finish", finish)
       .def("recording", &Session::recording)
       .def("report", report)
       .def("range", begin_range);
@@ -70,7 +93,9 @@ NB_MODULE(_profile, module) {
   module.def("open_session", open_session);
   module.def("start_span_trace", [](const Path& file) { return unwrap(SpanTrace::start(file)); });
   module.def("export_profile", [](const Path& folder, std::int64_t timeout_ms) {
-    unwrap(without_gil([&] { return export_profile(folder, milliseconds(timeout_ms)); }));
+    interruptibly([&](const Interrupted& interrupted) {
+      return export_profile(folder, milliseconds(timeout_ms), interrupted);
+    });
   });
   module.def("error_names", error_names);
 }

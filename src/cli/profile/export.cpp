@@ -1,5 +1,6 @@
 #include "cli/profile/commands.h"
 #include "npukit/profile.h"
+#include "profile/record/exporter.h"
 
 namespace npukit::cli::profiling {
 namespace {
@@ -10,7 +11,7 @@ struct Arguments {
 };
 
 Result<ExitStatus> run(const Arguments& arguments, bool json) {
-  NPUKIT_TRY(profile::export_profile(arguments.folder, arguments.timeout));
+  NPUKIT_TRY(profile::export_until_signal(arguments.folder, arguments.timeout));
   if (json) {
     print_json({{"path", arguments.folder}, {"exported", true}});
   } else {

@@ -109,8 +109,11 @@ void print_overview(const Summary& summary) {
   const auto tasks = [](const Totals& totals) {
     return fmt::format("{} in {}", totals.count, format_time(totals.time));
   };
+  // op_statistic leaves communication out.
+  const bool lists_tasks = std::ranges::any_of(
+      summary.ranks, [](const RankSummary& own) { return !own.rank->tasks.empty(); });
   Table table = {{"Compute tasks", tasks(summary.compute)},
-                 {"Communication tasks", tasks(summary.communication)}};
+                 {"Communication tasks", lists_tasks ? tasks(summary.communication) : "unknown"}};
   if (const auto& activity = summary.activity; activity && activity->span > 0) {
     const auto part = [&](Nanoseconds time) {
       return fmt::format("{} ({:.1f}%)", time_text(time), 100 * us(time) / us(activity->span));

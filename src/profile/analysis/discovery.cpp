@@ -119,12 +119,13 @@ class Search {
 };
 
 // Slices of one export can differ in time, so a new export shows by its slices starting again.
+// Some exporters give the first slice no number.
 void add_newest_export(std::vector<Candidate> part, std::vector<File>& files, Notes& notes) {
   std::ranges::sort(part, {},
                     [](const Candidate& c) { return std::tie(c.name.time, c.name.slice); });
   std::size_t first = 0;
   for (std::size_t i = 1; i < part.size(); ++i) {
-    if (!part[i - 1].name.slice || part[i].name.slice <= part[i - 1].name.slice) first = i;
+    if (part[i].name.slice.value_or(0) <= part[i - 1].name.slice.value_or(0)) first = i;
   }
   int expected = 0;
   const auto lacks_slice = [&](const fs::path& beside) {

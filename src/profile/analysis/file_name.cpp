@@ -40,6 +40,8 @@ std::optional<FileName> with_suffix(FileKind kind, std::string_view suffix) {
       name.slice = parse_integer<std::uint16_t>(word);
     } else if (word.size() >= kTimeDigits) {
       name.time = word;
+    } else if (!name.time.empty()) {
+      name.time.append("_").append(word);  // A numbered copy, which is no further part.
     } else {
       name.part.append(word).append("_");
     }

@@ -26,6 +26,7 @@ void add_title(Titles& titles, std::string_view cell, std::size_t index) {
   Column column{index, clean_text(cell)};
   std::erase(column.title, '"');
   std::string key = lower_case(column.title);
+  if (key == "ratio(%)") key = "ratio";
   if (const auto open = key.rfind('('); open != std::string::npos) {
     column.unit_digits = unit_digits(trim(key.substr(open + 1, key.rfind(')') - open - 1)));
     if (!column.unit_digits) return;
@@ -73,6 +74,7 @@ std::optional<Header> recognise(std::string_view line, char separator) {
   take(Field::Longest, {"maxtime", "max"});
   if (take(Field::OpType, {"optype"})) {
     header.content = Content::OpTotals;
+    take(Field::Share, {"ratio"});
     return header;
   }
   header.content = Content::HostCalls;

@@ -9,7 +9,20 @@
 
 namespace npukit::profile {
 
-enum class Field { Name, OpType, Core, Start, Time, Longest, Count, Device, Stream, Step, Shapes };
+enum class Field {
+  Name,
+  OpType,
+  Core,
+  Start,
+  Time,
+  Longest,
+  Count,
+  Share,
+  Device,
+  Stream,
+  Step,
+  Shapes
+};
 
 struct Column {
   static constexpr std::size_t kAbsent = SIZE_MAX;

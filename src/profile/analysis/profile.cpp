@@ -90,6 +90,11 @@ class RunLoader {
     }
     NPUKIT_TRY(read(FileKind::OpStatistic));
     if (devices_.empty()) profile_.notes.warn(run_.name + " has no device tasks");
+    if (!source && !devices_.empty()) {
+      profile_.notes.warn(run_.name +
+                          " has op_statistic but no table of tasks or timeline, so its kernels, "
+                          "communication and idle time are unknown");
+    }
     merge_unnamed_device();
 
     const bool has_op_types = source == FileKind::KernelDetails || source == FileKind::OpSummary;

@@ -44,6 +44,7 @@ class TableReader {
       NPUKIT_TRY(read_row(visit));
     }
     if (rows_ == 0) notes_.warn(path_ + " has no rows");
+    check_shares();
     if (untimed_ != 0) {
       notes_.warn(fmt::format("{}: {} rows have no time, and count as 0 us", path_, untimed_));
     }
@@ -56,6 +57,24 @@ class TableReader {
 
  private:
   std::string_view cell(Field field) { return csv_.cell(header_[field].index); }
+
+  // Only this shows that op_statistic was cut off between two rows. Rounding can cost each row half
+  // of its last digit, so whole numbers prove nothing.
+  void check_shares() {
+    if (!shares_ || !shares_have_fractions_ || *shares_ + 0.05 * static_cast<double>(rows_) >= 99) {
+      return;
+    }
+    notes_.warn(fmt::format("{} seems cut off or filtered: its '{}' adds up to only {:.1f}", path_,
+                            header_[Field::Share].title, *shares_));
+  }
+
+  void add_share() {
+    const auto thousandths = parse_scaled(cell(Field::Share), 3, header_[Field::Time].decimal_mark);
+    if (!thousandths) shares_.reset();
+    if (!shares_) return;
+    *shares_ += static_cast<double>(*thousandths) / 1000;
+    shares_have_fractions_ |= *thousandths % 1000 != 0;
+  }
 
   Sample sample(Field field) {
     Sample found;
@@ -211,6 +230,7 @@ class TableReader {
       NPUKIT_ASSIGN(const auto longest, number(Field::Longest, kMicrosecondDigits));
       entry.count = count.value_or(0);
       entry.longest = longest.value_or(0);
+      add_share();
     } else if (!starts_are_rounded_) {
       NPUKIT_ASSIGN(entry.start, number(Field::Start, kMicrosecondDigits));
     }
@@ -223,6 +243,8 @@ class TableReader {
   Header header_;
   Notes& notes_;
   bool starts_are_rounded_ = false;
+  std::optional<double> shares_ = 0;  // In percent. Nothing once a row has none.
+  bool shares_have_fractions_ = false;
   std::size_t rows_ = 0;
   std::size_t untimed_ = 0;
   std::size_t skipped_ = 0;

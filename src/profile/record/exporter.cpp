@@ -1,8 +1,11 @@
 #include "profile/record/exporter.h"
 
 #include <algorithm>
+#include <array>
+#include <csignal>
 
 #include "base/errors.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "device/library.h"
 #include "npukit/profile.h"
@@ -46,7 +49,8 @@ std::string last_words(const Captured& run) {
   return line.empty() ? "" : fmt::format(" ({})", line.substr(0, kMostBytes));
 }
 
-Status export_one(const Tool& msprof, const fs::path& profile, Clock::time_point deadline) {
+Status export_one(const Tool& msprof, const fs::path& profile, Clock::time_point deadline,
+                  const Interrupted& interrupted) {
   using Runs = std::vector<std::vector<std::string>>;
   const Runs runs = msprof.is_script() ? Runs{{"export", "summary", "-dir", profile},
                                               {"export", "timeline", "-dir", profile}}
@@ -55,7 +59,7 @@ Status export_one(const Tool& msprof, const fs::path& profile, Clock::time_point
   std::string words;
   for (const auto& arguments : runs) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
-    NPUKIT_ASSIGN(const Captured run, run_captured(msprof.program(arguments), left));
+    NPUKIT_ASSIGN(const Captured run, run_captured(msprof.program(arguments), left, interrupted));
     words = last_words(run);
     if (run.status != 0 && all) {
       all = fail(ErrorCode::Device, "{} exited with status {}{}", msprof.file.filename().native(),
@@ -69,12 +73,16 @@ Status export_one(const Tool& msprof, const fs::path& profile, Clock::time_point
   return all;
 }
 
-Status export_all(const std::vector<fs::path>& profiles, std::chrono::milliseconds timeout) {
+Status export_all(const std::vector<fs::path>& profiles, std::chrono::milliseconds timeout,
+                  const Interrupted& interrupted) {
   NPUKIT_ASSIGN(const Tool msprof, find_msprof(Purpose::Export));
   const auto deadline = Clock::now() + timeout;
   Status all;
   for (const fs::path& profile : profiles) {
-    const Status exported = export_one(msprof, profile, deadline);
+    const Status exported = export_one(msprof, profile, deadline, interrupted);
+    if (!exported && exported.error().code == ErrorCode::Closed) {
+      return fail(ErrorCode::Closed, "the export was interrupted");
+    }
     if (!exported && exported.error().code == ErrorCode::Timeout) {
       return fail(ErrorCode::Timeout, "the export did not finish within {:g} s",
                   std::chrono::duration<double>(timeout).count());
@@ -98,7 +106,8 @@ Error with_retry_advice(Error error, const fs::path& folder) {
   return error;
 }
 
-Status export_profile(const fs::path& folder, std::chrono::milliseconds timeout) {
+Status export_profile(const fs::path& folder, std::chrono::milliseconds timeout,
+                      const Interrupted& interrupted) {
   std::error_code error;
   const fs::path resolved = fs::canonical(folder, error);
   if (error) return fail_errno(error.value(), "export " + folder.native());
@@ -106,9 +115,32 @@ Status export_profile(const fs::path& folder, std::chrono::milliseconds timeout)
   if (profiles.empty()) {
     return fail(ErrorCode::NotFound, "{} holds no raw profile (a PROF_ folder)", folder.native());
   }
-  return export_all(profiles, timeout).map_error([&](const Error& failure) {
+  return export_all(profiles, timeout, interrupted).map_error([&](const Error& failure) {
     return with_retry_advice(failure, resolved);
   });
+}
+
+Status export_until_signal(const fs::path& folder, std::chrono::milliseconds timeout) {
+  constexpr std::array kSignals{SIGINT, SIGTERM, SIGHUP};
+  sigset_t watched;
+  sigemptyset(&watched);
+  for (const int number : kSignals) {
+    struct sigaction action{};
+    sigaction(number, nullptr, &action);
+    if (action.sa_handler != SIG_IGN) sigaddset(&watched, number);  // Keeps nohup working.
+  }
+  sigset_t previous;
+  pthread_sigmask(SIG_BLOCK, &watched, &previous);
+  Status exported = export_profile(folder, timeout, [&] {
+    sigset_t pending;
+    sigpending(&pending);
+    return std::ranges::any_of(kSignals, [&](int n) { return sigismember(&pending, n) == 1; });
+  });
+  if (!exported && exported.error().code == ErrorCode::Closed) {
+    write_log(LogLevel::Warning, exported.error().message);
+  }
+  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  return exported;
 }
 
 }  // namespace npukit::profile

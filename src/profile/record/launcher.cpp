@@ -29,12 +29,14 @@ constexpr std::array kMetricsNames{
     "MemoryAccess"};
 
 // msprof splits its application's command line at spaces, and hides the exit status. So the
-// application is a script, which has the exact words and leaves the status in a file.
-Status write_script(const fs::path& script, const LaunchOptions& options, const fs::path& status) {
+// application is a script, which has the exact words and leaves the process id and the status in
+// files.
+Status write_script(const fs::path& script, const LaunchOptions& options, const fs::path& pid,
+                    const fs::path& status) {
   std::ofstream file(script);
   file << "trap : INT TERM HUP\n";
   if (options.store_spans) file << "export NPUKIT_SPANS=ascend\n";
-  file << "(exec --";
+  file << "(echo $BASHPID >" << shell_word(pid) << "; exec --";
   for (const std::string& word : options.command) file << ' ' << shell_word(word);
   file << ")\nstatus=$?\necho $status >" << shell_word(status) << "\nexit $status\n";
   if (!file.flush()) return fail(ErrorCode::System, "cannot write {}", script.native());
@@ -55,7 +57,7 @@ std::vector<std::string> msprof_arguments(const fs::path& output, const fs::path
   return arguments;
 }
 
-std::optional<int> read_status(const fs::path& file) {
+std::optional<int> read_number(const fs::path& file) {
   return parse_integer<int>(trim(read_file(file).value_or("")));
 }
 
@@ -81,14 +83,15 @@ Result<Launched> launch(const LaunchOptions& options) {
   });
   const fs::path script = scratch + "/run.sh";
   const fs::path status_file = scratch + "/status";
-  NPUKIT_TRY(write_script(script, options, status_file));
+  const fs::path pid_file = scratch + "/pid";
+  NPUKIT_TRY(write_script(script, options, pid_file, status_file));
   NPUKIT_ASSIGN(ResultFolder folder, ResultFolder::claim(options.path));
 
   // msprof exports by itself once the command has ended.
   auto deadline = Clock::time_point::max();
   bool timed_out = false;
   const auto watch_export = [&](pid_t pid) {
-    if (read_status(status_file)) {
+    if (read_number(status_file)) {
       deadline = std::min(deadline, Clock::now() + options.export_timeout);
     }
     if (Clock::now() > deadline) timed_out = kill(pid, SIGKILL) == 0;
@@ -98,19 +101,27 @@ Result<Launched> launch(const LaunchOptions& options) {
                    watch_export, std::chrono::milliseconds(200));
   const bool last = folder.leave();
   NPUKIT_TRY(ran);
-  const auto status = read_status(status_file);
+  const auto status = read_number(status_file);
   if (!status) {
-    return fail(ErrorCode::Device, "msprof exited with status {} before the command had run", *ran);
+    // The command must not stay on the NPU unseen. Ctrl-C has reached it already.
+    const pid_t command = read_number(pid_file).value_or(0);
+    if (command > 0 && *ran != 128 + SIGINT) kill(command, SIGTERM);
+    const Error error{
+        ErrorCode::Device,
+        fmt::format("msprof exited with status {} before the command had ended", *ran)};
+    return Failure(folder.has_results() ? with_retry_advice(error, folder.path()) : error);
   }
 
+  // It may have left some of the files. A status that is the command's own says nothing of that.
+  const bool msprof_failed = *ran != 0 && *ran != *status;
   Launched launched{*status, folder.path()};
   if (timed_out) {
     launched.exported = Failure(with_retry_advice(
         {ErrorCode::Timeout, "msprof did not finish its export in time"}, folder.path()));
   } else if (!folder.has_results()) {
     launched.exported = fail(ErrorCode::NotFound, "nothing was recorded: the command used no NPU");
-  } else if (last && !is_exported(folder.path())) {
-    launched.exported = export_profile(folder.path(), options.export_timeout);
+  } else if (last && (msprof_failed || !is_exported(folder.path()))) {
+    launched.exported = export_until_signal(folder.path(), options.export_timeout);
   }
   return launched;
 }

@@ -126,10 +126,10 @@ Status Session::stop() {
   });
 }
 
-Status Session::finish() {
+Status Session::finish(const Interrupted& interrupted) {
   Status all = stop();
   if (state_->locked([&] { return state_->folder.leave() && state_->folder.has_results(); })) {
-    add_failure(all, export_profile(path(), state_->options.export_timeout));
+    add_failure(all, export_profile(path(), state_->options.export_timeout, interrupted));
   }
   return all;
 }

@@ -30,6 +30,7 @@ def event(name, pid, start, duration, **args):
 def export(profile, kinds):
     mode = os.environ.get("NPUKIT_SIM_MSPROF")
     if mode == "hang":
+        (profile / "exporter").write_text(f"{os.getpid()}\n")
         time.sleep(600)
     if mode == "fail":
         sys.exit("[ERROR] the test asked for this failure")
@@ -63,6 +64,8 @@ def export(profile, kinds):
         with file("summary", "op_summary", "csv").open("w", newline="", encoding="utf-8") as out:
             csv.writer(out).writerows(rows)
     if "timeline" in kinds:
+        if mode == "partial":
+            sys.exit("[ERROR] the test asked for no timeline")
         file("timeline", "msprof", "json").write_text(json.dumps(events))
 
 
