@@ -153,7 +153,10 @@ Result<int> run_attached(const Program& program, const std::function<void(pid_t)
     siginfo_t received{};
     const int number = sigtimedwait(&watched, &received, &pause);
     // A terminal sends its signals to the whole process group, so the program has those already.
-    if (number > 0 && number != SIGCHLD && received.si_code != SI_KERNEL) kill(pid, number);
+    // But it tells only the session's leader of a hang-up.
+    const bool has_it =
+        received.si_code == SI_KERNEL && (number != SIGHUP || getsid(0) != getpid());
+    if (number > 0 && number != SIGCHLD && !has_it) kill(pid, number);
     NPUKIT_ASSIGN(const auto status, poll_status(pid));
     if (status) return *status;
     if (while_running) while_running(pid);

@@ -95,7 +95,17 @@ Result<Library> Library::load(const std::string& path, std::span<const fs::path>
   const std::string file =
       to_be_found ? Dependencies(path, folders).choose(path).value_or(path).native() : path;
   Dependencies dependencies(file, folders);
-  if (file.find('/') != std::string::npos) NPUKIT_TRY(dependencies.load_those_of(file));
+  if (file.find('/') != std::string::npos) {
+    NPUKIT_TRY(dependencies.load_those_of(file));
+  } else if (to_be_found) {
+    // The dynamic linker would take the stub that we have passed over.
+    for (const fs::path& folder : linker_folders()) {
+      if (!is_file(folder / file) || !is_stub(folder / file)) continue;
+      return fail(ErrorCode::Device,
+                  "cannot load {}: {} is a link stub, so take its folder out of LD_LIBRARY_PATH",
+                  file, (folder / file).native());
+    }
+  }
   if (void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL)) return Library(handle, file);
   const std::string& cause = dependencies.first_failure();
   return fail(ErrorCode::Device, "cannot load {}: {}", file, cause.empty() ? dlerror() : cause);

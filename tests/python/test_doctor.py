@@ -3,6 +3,7 @@ import platform
 import resource
 import shutil
 import signal
+import subprocess
 
 import pytest
 from simulated_host import DEVICE_BYTES, DRIVER_ERROR, GIB
@@ -140,3 +141,47 @@ def test_a_failed_load_names_the_script_to_source(npu, tmp_path):
     (tmp_path / "set_env.sh").touch()
     npu.set("ASCEND_HOME_PATH", str(tmp_path))
     assert f"{tmp_path}/set_env.sh" in examine(npu, status=3)["runtime"]["remedy"]
+
+
+def test_the_profile_uses_a_device_that_has_memory(npu):
+    npu.others_take(DEVICE_BYTES, 0)
+    check = examine(npu, "--selftest", status=3)["selftest.profile"]
+    assert (check["status"], check["details"]["device"]) == ("ok", 1)
+
+
+def test_a_timeout_of_zero_is_wrong_usage(host):
+    assert "above 0" in host.run("doctor", "--timeout", "0", status=2).stderr
+
+
+def test_cudas_stub_is_never_loaded(host, tmp_path):
+    stubs = tmp_path / "stubs"
+    stubs.mkdir()
+    shutil.copy(host.simulators / "cuda/libcuda.so.1", stubs)
+    host.set("LD_LIBRARY_PATH", str(stubs))
+    check = examine(host, "--runtime", "cuda", status=3)["runtime"]
+    assert f"{stubs}/libcuda.so.1 is a link stub" in check["summary"]
+    host.set("LD_LIBRARY_PATH", f"{stubs}:{host.simulators}/cuda")
+    check = examine(host, "--runtime", "cuda")["runtime"]
+    assert check["details"]["library"] == f"{host.simulators}/cuda/libcuda.so.1"
+
+
+@pytest.mark.parametrize(
+    ("change", "name", "status", "words"),
+    [
+        ("mount -t tmpfs -o ro none /dev/shm", "dev_shm", "warning", "Read-only"),
+        ("mount -t tmpfs -o size=0 none /dev/shm", "dev_shm", "ok", "no size limit"),
+        ("echo 1048576 >/proc/sys/kernel/shmmax", "system_v_memory", "warning", "to 1 MiB"),
+        ("echo 0 >/proc/sys/kernel/shmmax", "system_v_memory", "warning", "kernel.shmmax"),
+        ("echo 0 >/proc/sys/kernel/shmmni", "system_v_memory", "warning", "kernel.shmmni"),
+        ("mount -t tmpfs none /dev && : >/dev/davinci0", "driver", "warning", "no /dev/davinci_"),
+    ],
+)
+def test_a_badly_set_up_host(npu, change, name, status, words):
+    # Both the mounts and the System V limits belong to the new namespaces.
+    apart = ["unshare", "--mount", "--ipc", "sh", "-c"]
+    if subprocess.run([*apart, change], capture_output=True, check=False).returncode != 0:
+        pytest.skip("it needs namespaces of its own")
+    report = subprocess.check_output([*apart, f'{change} && "$0" doctor --json', npu.program])
+    check = next(check for check in json.loads(report)["checks"] if check["name"] == name)
+    assert check["status"] == status
+    assert words in check["summary"] + check["remedy"]

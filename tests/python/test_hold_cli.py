@@ -1,9 +1,11 @@
+import fcntl
 import json
 import os
 import pty
 import re
 import signal
 import sys
+import termios
 from contextlib import suppress
 from pathlib import Path
 
@@ -84,6 +86,13 @@ def test_a_broken_device_is_reported_while_the_others_go_on(accelerator):
     assert process.wait() == 1
     assert "device 7: there is no such device" in process.stderr.read()
     accelerator.assert_balanced()
+
+
+def test_a_broken_device_does_not_end_a_timed_wait_for_the_others(npu):
+    npu.set("NPUKIT_SIM_BROKEN", "0")
+    process, report = start_holding(npu, "--size", "1G", "--wait", "--for", "1h")
+    assert npu.json("hold", "release") == {"released": [report["id"]]}
+    assert process.wait() == 1
 
 
 def test_a_shortfall_is_kept_but_is_no_success(npu):
@@ -220,6 +229,22 @@ def test_a_signal_reaches_the_command(npu):
     npu.assert_balanced()
 
 
+def test_a_hang_up_reaches_the_command_of_a_session_leader(npu):
+    screen, terminal = pty.openpty()
+
+    def lead_a_session():
+        os.setsid()
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+    arguments = ["hold", "--size", "1G", "--keep", "--", "sh", "-c", "echo up; exec sleep 30"]
+    process = npu.start(*arguments, stdin=terminal, preexec_fn=lead_a_session)
+    os.close(terminal)
+    assert process.stdout.readline() == "up\n"
+    os.close(screen)
+    assert process.wait() == 128 + signal.SIGHUP
+    npu.assert_balanced()
+
+
 def test_a_commands_arguments_and_output_stay_its_own(npu):
     words = ["list", "--json", "--", "", "[a,b]", "{}", "a b", "++", "-h", "é"]
     command = [sys.executable, "-c", "import sys; print(sys.argv[1:])", *words]
@@ -255,6 +280,15 @@ def test_list_and_release(npu):
     assert first.wait() == 0
     assert npu.json("hold", "release") == {"released": [two["id"]]}
     assert second.wait() == 0
+
+
+@pytest.mark.parametrize(
+    "arguments", ["--devices 1 release", "--size 1G make release", "--leave 1G pip list"]
+)
+def test_options_before_list_or_release_are_not_dropped(npu, arguments):
+    start_holding(npu, "--devices", "0", "--size", "1G")
+    assert "put -- before" in npu.run("hold", *arguments.split(), status=2).stderr
+    assert listed(npu, "held_bytes") == [[GIB]]
 
 
 def test_a_record_that_was_deleted_comes_back(npu):

@@ -80,7 +80,9 @@ Finding check_ascend_driver() {
   if (!nodes.empty()) nodes.emplace_back("/dev/davinci_manager");
   const auto closed = std::ranges::find_if(
       nodes, [](const fs::path& node) { return access(node.c_str(), R_OK | W_OK) != 0; });
-  if (closed != nodes.end()) {
+  if (closed != nodes.end() && access(closed->c_str(), F_OK) != 0) {
+    finding.flag(Verdict::Warning, fmt::format("there is no {}", closed->native()), kPassDevices);
+  } else if (closed != nodes.end()) {
     finding.flag(Verdict::Warning, fmt::format("this user cannot open {}", closed->native()),
                  fmt::format("Join the group that owns it (usually HwHiAiUser). {}", kPassDevices));
   }

@@ -26,7 +26,8 @@ std::vector<int> check_devices(device::Runtime& runtime, std::vector<int> wanted
                                const Sink& report);
 
 // `runtime` must be the default one, which the store uses.
-void test_device(device::Runtime& runtime, int device, const Sink& report);
+// False if the device gave no memory to test with.
+bool test_device(device::Runtime& runtime, int device, const Sink& report);
 Finding test_profiling(device::Runtime& runtime, int device,
                        std::chrono::milliseconds export_timeout);
 

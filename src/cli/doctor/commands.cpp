@@ -1,4 +1,5 @@
 #include <cstdlib>
+#include <optional>
 
 #include "base/errors.h"
 #include "cli/doctor/checks.h"
@@ -18,15 +19,23 @@ struct Arguments {
   std::chrono::milliseconds timeout = std::chrono::minutes(2);
 };
 
+Result<std::chrono::milliseconds> parse_timeout(std::string_view text) {
+  NPUKIT_ASSIGN(const auto timeout, hold::parse_duration(text));
+  if (timeout.count() == 0) return fail(ErrorCode::InvalidArgument, "the time must be above 0");
+  return timeout;
+}
+
 void check_accelerator(const Arguments& arguments, const std::string& name, const Sink& report) {
   device::Runtime* const runtime = check_runtime(name, report);
   if (runtime == nullptr) return;
   const std::vector<int> devices = check_devices(*runtime, arguments.devices, report);
-  if (arguments.selftest && !devices.empty()) {
-    for (const int device : devices) test_device(*runtime, device, report);
-    // The export gives up first, for it can say more.
-    report(test_profiling(*runtime, devices.front(), arguments.timeout * 3 / 4));
+  std::optional<int> with_memory;
+  for (const int device : devices) {
+    if (arguments.selftest && test_device(*runtime, device, report) && !with_memory)
+      with_memory = device;
   }
+  // The export gives up first, for it can say more.
+  if (with_memory) report(test_profiling(*runtime, *with_memory, arguments.timeout * 3 / 4));
   if (const Status closed = runtime->close(device::Finalise::Yes); !closed) {
     Finding finding{"shutdown"};
     finding.flag(Verdict::Problem, closed.error().message, kReportIt);
@@ -61,7 +70,7 @@ void declare_doctor(Command program) {
               "Open only these, such as 0,2-3 (default: all that are visible)")
       .parsed("--runtime", "NAME", into(arguments->runtime, hold::parse_runtime),
               "ascend, cuda or host (default: $NPUKIT_RUNTIME, else detected)")
-      .parsed("--timeout", "TIME", into(arguments->timeout, hold::parse_duration),
+      .parsed("--timeout", "TIME", into(arguments->timeout, doctor::parse_timeout),
               "Give up on a check that takes longer (default: 2m)")
       .runs(with(arguments, doctor::run));
 }

@@ -86,8 +86,10 @@ Finding check_dev_shm() {
   if (statvfs("/dev/shm", &space) == 0) {
     const std::uint64_t free_bytes = space.f_bavail * space.f_frsize;
     const std::uint64_t total_bytes = space.f_blocks * space.f_frsize;
-    finding.summary = fmt::format("/dev/shm has {} free of {}", format_size(free_bytes),
-                                  format_size(total_bytes));
+    finding.summary = total_bytes == 0
+                          ? "/dev/shm has no size limit"
+                          : fmt::format("/dev/shm has {} free of {}", format_size(free_bytes),
+                                        format_size(total_bytes));
     finding.details = {{"free_bytes", free_bytes}, {"total_bytes", total_bytes}};
   }
   std::string path = "/dev/shm/npukit-doctor-XXXXXX";
@@ -114,9 +116,13 @@ Finding check_shared_memory() {
   if (const int id = shmget(IPC_PRIVATE, page_size(), IPC_CREAT | 0600); id >= 0) {
     shmctl(id, IPC_RMID, nullptr);
   } else {
-    finding.flag(
-        Verdict::Warning, fail_errno(errno, "make a segment for a pool").value().message,
-        "Allow shmget in the sandbox, or remove unused segments (npukit store list, ipcs -m).");
+    const int error = errno;
+    finding.flag(Verdict::Warning, fail_errno(error, "make a segment for a pool").value().message,
+                 error == EINVAL ? "Raise kernel.shmmax with sysctl."
+                 : error == ENOSPC
+                     ? "Remove unused segments (npukit store list, ipcs -m), or raise "
+                       "kernel.shmall and kernel.shmmni with sysctl."
+                     : "Allow shmget in the sandbox.");
   }
   const std::uint64_t limit_pages = std::min(largest / page_size(), all_pages);
   if (limit_pages != 0 && limit_pages < total_pages) {
@@ -156,9 +162,12 @@ Finding check_huge_pages() {
   const bool refused =
       shared == "absent" || shared == "deny" || (shared == "never" && kernel_is_before("6.1"));
   if (unused == 0 && refused) {
-    finding.flag(Verdict::Warning, "pools get small pages, which are slower",
-                 "As root, write advise to /sys/kernel/mm/transparent_hugepage/shmem_enabled, or "
-                 "reserve pages with sysctl vm.nr_hugepages.");
+    finding.flag(
+        Verdict::Warning, "pools get small pages, which are slower",
+        shared == "absent"
+            ? "As root, reserve pages with sysctl vm.nr_hugepages."
+            : "As root, write advise to /sys/kernel/mm/transparent_hugepage/shmem_enabled, or "
+              "reserve pages with sysctl vm.nr_hugepages.");
   }
   return finding;
 }

@@ -55,13 +55,14 @@ class DeviceTest {
   DeviceTest(device::Runtime& runtime, int device, const Sink& report)
       : runtime_(runtime), device_(device), report_(report) {}
 
-  void run_all() {
-    if (!run("allocation", &DeviceTest::allocate)) return;
+  bool run_all() {
+    if (!run("allocation", &DeviceTest::allocate)) return false;
     run("pageable", &DeviceTest::copy_pageable);
     run("pinned", &DeviceTest::copy_pinned);
     run("scattered", &DeviceTest::copy_scattered);
     run("registered", &DeviceTest::copy_registered);
     run("store", &DeviceTest::round_trip_store);
+    return true;
   }
 
  private:
@@ -237,8 +238,8 @@ class DeviceTest {
 
 }  // namespace
 
-void test_device(device::Runtime& runtime, int device, const Sink& report) {
-  DeviceTest(runtime, device, report).run_all();
+bool test_device(device::Runtime& runtime, int device, const Sink& report) {
+  return DeviceTest(runtime, device, report).run_all();
 }
 
 }  // namespace npukit::cli::doctor

@@ -64,8 +64,9 @@ Result<ExitStatus> run(bool json) {
 
 }  // namespace
 
-void add_list(Command hold) {
-  hold.command("list", "Show who holds what on this host", "npukit hold list").runs(run);
+void add_list(const Parent& hold) {
+  hold.command.command("list", "Show who holds what on this host", "npukit hold list")
+      .runs(hold.alone(run));
 }
 
 }  // namespace npukit::cli::hold_commands

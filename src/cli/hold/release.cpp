@@ -58,11 +58,11 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 
 }  // namespace
 
-void add_release(Command hold) {
+void add_release(const Parent& hold) {
   const auto arguments = std::make_shared<Arguments>();
-  hold.command("release", "End your own holds", "npukit hold release c41f09ab")
+  hold.command.command("release", "End your own holds", "npukit hold release c41f09ab")
       .texts("holds", arguments->holds, "Ids or pids from `hold list` (default: all of yours)")
-      .runs(with(arguments, run));
+      .runs(hold.alone(with(arguments, run)));
 }
 
 }  // namespace npukit::cli::hold_commands

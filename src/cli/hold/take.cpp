@@ -68,6 +68,14 @@ class StopSignals {
   bool received_ = false;
 };
 
+bool has_any(const Arguments& arguments) {
+  const HoldOptions& options = arguments.options;
+  return arguments.size || arguments.leave || arguments.duration || arguments.keep ||
+         !arguments.command.empty() || !options.devices.empty() ||
+         options.chunk_bytes != HoldOptions{}.chunk_bytes || options.wait || options.timeout ||
+         options.strict || !options.runtime.empty() || !options.label.empty();
+}
+
 const char* usage_fault(const Arguments& arguments) {
   if (arguments.size.has_value() == arguments.leave.has_value())
     return "give either --size or --leave";
@@ -173,13 +181,18 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 
   StopSignals signals;
   const FileDescriptor report = report_stream(json, has_command);
+  const auto started = Clock::now();
   NPUKIT_ASSIGN(Hold hold, Hold::start(options));
   fill(hold, signals);
   const bool complete = hold.status().has_value();
   const std::vector<DeviceHold> devices = hold.devices();
-  // --for has been spent on waiting, or there is nothing to keep.
-  const bool gives_up = !complete && ((options.timeout && !arguments.options.timeout) ||
-                                      std::ranges::none_of(devices, &DeviceHold::held_bytes));
+  // If --for limited the wait, an incomplete hold has only what the wait left of it.
+  Duration duration = arguments.duration;
+  bool gives_up = !complete && std::ranges::none_of(devices, &DeviceHold::held_bytes);
+  if (!complete && duration && options.wait && !arguments.options.timeout) {
+    *duration -= std::chrono::ceil<std::chrono::milliseconds>(Clock::now() - started);
+    gives_up = gives_up || *duration <= 0ms;
+  }
   const Status reported = write_all(report.get(), "standard output",
                                     json ? json_of(hold) : table_of(devices, report.get()));
   if (has_command && complete) return run_command(hold, arguments, signals);
@@ -189,7 +202,7 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
       say(fmt::format("Holding until {}a signal or `npukit hold release {}`.\n",
                       arguments.duration ? "the time is up, " : "", hold.id()));
     }
-    keep_holding(hold, arguments.duration, signals);
+    keep_holding(hold, duration, signals);
   }
   NPUKIT_TRY(hold.release());
   NPUKIT_TRY(reported);
@@ -203,7 +216,7 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 
 }  // namespace
 
-Command add_take(Command program) {
+Parent add_take(Command program) {
   const auto arguments = std::make_shared<Arguments>();
   HoldOptions& options = arguments->options;
   Command take = program.command("hold", "Reserve device memory",
@@ -229,7 +242,7 @@ Command add_take(Command program) {
       .texts("command", arguments->command,
              "After --: wait for the memory, release it, and run this on those devices")
       .runs(with(arguments, run));
-  return take;
+  return {take, [arguments] { return has_any(*arguments); }};
 }
 
 }  // namespace npukit::cli::hold_commands
