@@ -1,12 +1,9 @@
 #include "hold/options.h"
 
 #include <algorithm>
-#include <array>
-#include <cctype>
-#include <cmath>
-#include <utility>
 
 #include "base/cpu_set.h"
+#include "base/duration.h"
 #include "base/errors.h"
 #include "base/size.h"
 #include "base/text.h"
@@ -16,33 +13,6 @@ namespace npukit {
 namespace {
 
 constexpr std::size_t kMaxLabelBytes = 200;
-constexpr std::string_view kDecimalCharacters = "0123456789.";
-constexpr std::chrono::milliseconds kLongest = std::chrono::years(100);
-
-// Not strtod, which obeys the locale and takes "inf" and "0x10".
-std::optional<double> parse_decimal(std::string_view text) {
-  const auto point = std::min(text.find('.'), text.size());
-  const std::string_view fraction = text.substr(std::min(point + 1, text.size()));
-  const auto digits =
-      parse_integer<std::uint64_t>(fmt::format("{}{}", text.substr(0, point), fraction));
-  if (!digits) return std::nullopt;
-  return static_cast<double>(*digits) / std::pow(10.0, static_cast<double>(fraction.size()));
-}
-
-std::optional<double> milliseconds_in(std::string unit) {
-  constexpr std::array<std::pair<std::string_view, double>, 7> kUnits = {{{"ms", 1},
-                                                                          {"s", 1e3},
-                                                                          {"sec", 1e3},
-                                                                          {"m", 60e3},
-                                                                          {"min", 60e3},
-                                                                          {"h", 3600e3},
-                                                                          {"d", 86400e3}}};
-  for (char& c : unit) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  for (const auto& [name, milliseconds] : kUnits) {
-    if (name == unit) return milliseconds;
-  }
-  return std::nullopt;
-}
 
 Status check_amount(const HoldAmount& amount) {
   if (amount.kind == HoldAmount::Kind::Bytes && amount.bytes == 0) {
@@ -89,7 +59,7 @@ Status hold::check(const HoldOptions& options) {
   if (options.timeout && !options.wait) {
     return fail(ErrorCode::InvalidArgument, "a timeout limits waiting, so it needs wait");
   }
-  if (options.timeout && (options.timeout->count() < 0 || *options.timeout > kLongest)) {
+  if (options.timeout && (options.timeout->count() < 0 || *options.timeout > kLongestDuration)) {
     return fail(ErrorCode::InvalidArgument, "the timeout must be between 0 and 100 years");
   }
   if (options.label.size() > kMaxLabelBytes) {
@@ -120,29 +90,6 @@ Result<std::vector<int>> hold::parse_devices(std::string_view text) {
 Result<std::string> hold::parse_runtime(const std::string& name) {
   if (name == "ascend" || name == "cuda" || name == "host") return name;
   return fail(ErrorCode::InvalidArgument, "the runtime '{}' is not ascend, cuda or host", name);
-}
-
-Result<std::chrono::milliseconds> hold::parse_duration(std::string_view text) {
-  std::string_view rest = trim(text);
-  const bool has_units = rest.find_first_not_of(kDecimalCharacters) != std::string_view::npos;
-  double total = 0;
-  do {
-    const std::string_view digits = rest.substr(0, rest.find_first_not_of(kDecimalCharacters));
-    rest.remove_prefix(digits.size());
-    const std::string_view name = rest.substr(0, rest.find_first_of(kDecimalCharacters));
-    rest.remove_prefix(name.size());
-    const auto number = parse_decimal(digits);
-    const auto unit = milliseconds_in(has_units ? std::string(trim(name)) : "s");
-    if (!number || !unit) {
-      return fail(ErrorCode::InvalidArgument,
-                  "'{}' is not a duration such as 500ms, 30s, 10m, 1h30m or 2d", text);
-    }
-    total += *number * *unit;
-  } while (!rest.empty());
-  if (total > static_cast<double>(kLongest.count())) {
-    return fail(ErrorCode::InvalidArgument, "'{}' is longer than 100 years", text);
-  }
-  return std::chrono::milliseconds(std::llround(total));
 }
 
 }  // namespace npukit

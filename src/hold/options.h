@@ -1,7 +1,6 @@
 // Reading and checking what a hold is asked for.
 #pragma once
 
-#include <chrono>
 #include <string_view>
 #include <vector>
 
@@ -16,8 +15,5 @@ Result<std::vector<int>> parse_devices(std::string_view text);
 
 // Accepts "ascend", "cuda" and "host".
 Result<std::string> parse_runtime(const std::string& name);
-
-// Reads "90" (seconds), "500ms", "2s", "1.5h" or "1h30m".
-Result<std::chrono::milliseconds> parse_duration(std::string_view text);
 
 }  // namespace npukit::hold

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "base/duration.h"
 #include "base/size.h"
 #include "support/results.h"
 
@@ -29,11 +30,11 @@ TEST(Options, Durations) {
                                    {"1.5H", 90min},
                                    {"1h 30m", 90min},
                                    {"2d", 48h}}) {
-    EXPECT_EQ(must(hold::parse_duration(text)), time) << text;
+    EXPECT_EQ(must(parse_duration(text)), time) << text;
   }
   for (const char* bad :
        {"", "s", "-1s", "1h30", "2x", "1e3", "inf", "1,5h", "1:30", "99999999d"}) {
-    EXPECT_TRUE(failed_with(hold::parse_duration(bad), ErrorCode::InvalidArgument)) << bad;
+    EXPECT_TRUE(failed_with(parse_duration(bad), ErrorCode::InvalidArgument)) << bad;
   }
 }
 

@@ -1,10 +1,11 @@
 #include <cstdlib>
 #include <optional>
 
+#include "base/duration.h"
 #include "base/errors.h"
 #include "cli/doctor/checks.h"
 #include "cli/doctor/report.h"
-#include "cli/hold/into.h"
+#include "cli/into.h"
 #include "cli/parts.h"
 #include "hold/options.h"
 
@@ -20,7 +21,7 @@ struct Arguments {
 };
 
 Result<std::chrono::milliseconds> parse_timeout(std::string_view text) {
-  NPUKIT_ASSIGN(const auto timeout, hold::parse_duration(text));
+  NPUKIT_ASSIGN(const auto timeout, parse_duration(text));
   if (timeout.count() == 0) return fail(ErrorCode::InvalidArgument, "the time must be above 0");
   return timeout;
 }

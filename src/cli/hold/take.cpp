@@ -5,6 +5,7 @@
 #include <csignal>
 #include <filesystem>
 
+#include "base/duration.h"
 #include "base/environment.h"
 #include "base/errors.h"
 #include "base/file.h"
@@ -13,7 +14,7 @@
 #include "base/text.h"
 #include "cli/hold/commands.h"
 #include "cli/hold/display.h"
-#include "cli/hold/into.h"
+#include "cli/into.h"
 #include "device/ascend/installation.h"
 #include "device/runtime.h"
 #include "hold/options.h"
@@ -229,10 +230,10 @@ Parent add_take(Command program) {
       .parsed("--leave", "SIZE", into(arguments->leave, parse_size),
               "Hold all that is free but this")
       .size("--chunk", options.chunk_bytes, "The size of one allocation (default: 512M)")
-      .parsed("--for", "TIME", into(arguments->duration, hold::parse_duration),
+      .parsed("--for", "TIME", into(arguments->duration, parse_duration),
               "Release after this long, such as 30s or 2h (default: on a signal)")
       .flag("--wait", options.wait, "Take memory as it comes free")
-      .parsed("--timeout", "TIME", into(options.timeout, hold::parse_duration),
+      .parsed("--timeout", "TIME", into(options.timeout, parse_duration),
               "Wait, but only this long (default: as long as --for)")
       .flag("--strict", options.strict, "Release everything as soon as one device falls short")
       .flag("--keep", arguments->keep, "Go on holding while the command runs")

@@ -1,8 +1,8 @@
 #include "cli/profile/commands.h"
 
 #include <cmath>
-#include <map>
 
+#include "base/duration.h"
 #include "base/text.h"
 #include "cli/parts.h"
 
@@ -18,14 +18,9 @@ namespace profiling {
 
 void add_timeout(Command& command, std::chrono::milliseconds& timeout) {
   const auto parse = [&timeout](const std::string& text) -> Status {
-    const std::map<std::string, int> seconds_in{{"", 1}, {"s", 1}, {"m", 60}, {"h", 3600}};
-    const std::size_t digits = text.find_last_of("0123456789") + 1;
-    const auto unit = seconds_in.find(std::string(trim(text.substr(digits))));
-    const auto thousandths = profile::parse_scaled(text.substr(0, digits), 3).value_or(0);
-    if (unit == seconds_in.end() || thousandths <= 0 || thousandths > INT32_MAX) {
-      return fail(ErrorCode::InvalidArgument, "'{}' is not a time such as 90s, 10m or 2h", text);
-    }
-    timeout = std::chrono::milliseconds(thousandths * unit->second);
+    NPUKIT_ASSIGN(timeout, parse_duration(text));
+    if (timeout.count() == 0)
+      return fail(ErrorCode::InvalidArgument, "the timeout must be above 0");
     return {};
   };
   command.parsed("--timeout", "TIME", parse,
