@@ -74,6 +74,7 @@ struct OutOfMemory {
   std::int64_t other_pool_bytes = 0;          // Cached in other pools and workspaces.
   std::int64_t pending_bytes = 0;             // Freed, but still in use on another stream.
   std::optional<std::int64_t> outside_bytes;  // A lower bound, unless the capacity was given.
+  bool fits = false;  // A free block of the request's stream, pool and size class would hold it.
   Verdict verdict = Verdict::Full;
   std::string explanation;
   std::string setting;  // "NAME=value", or empty if none would help.
@@ -99,7 +100,7 @@ struct Leak {
   EventIndex last_event = 0;
 };
 
-// Stacks whose live bytes keep growing until the trace's end, largest growth first.
+// Stacks whose live bytes keep growing until the trace's end or its last failure, largest first.
 std::vector<Leak> find_leaks(const History& history);
 
 // Ways in which the final state contradicts itself. History has the trace's mismatches.

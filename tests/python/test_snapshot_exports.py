@@ -137,3 +137,13 @@ def test_slices_hold_their_events_and_the_state_after_them(tmp_path, encoding, d
         assert load(part["path"]).device().to_dict()["segments"] == expected
     assert events == snapshot["device_traces"][0]
     assert "--force" in run("split", path, "-s", len(slices), "--format", encoding, status=1).stderr
+
+
+def test_perfetto_keeps_blocks_apart_from_the_counters(tmp_path):
+    run("export", save(tmp_path, fragmenting()), "-o", tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    names = {e["pid"]: e["args"]["name"] for e in events if e["name"] == "process_name"}
+    assert {(e["ph"], names[e["pid"]]) for e in events if e["ph"] in "Cb"} == {
+        ("C", "device 0 (1 us = 1 event)"),
+        ("b", "device 0 blocks"),
+    }

@@ -8,6 +8,7 @@ import random
 import pytest
 from npukit.snapshot import (
     ACTIONS,
+    AllocatorHooker,
     Block,
     DeviceSnapshot,
     Segment,
@@ -169,6 +170,36 @@ def test_hooks_see_each_event_and_can_stop():
     simulation.register_hooker(Hooker())
     assert not simulation.replay()
     assert (seen[0], seen[-1], len(seen)) == ((220, 400 * MIB), (1, 20 * MIB), 220)
+
+
+def test_allocator_hooks_see_each_block_and_segment():
+    class Hooker(AllocatorHooker):
+        def pre_replay_alloc_block(self, block, snapshot):
+            seen.append((block.state, block.size, block.free_event_idx, snapshot.total_activated))
+
+        def post_replay_free_block(self, block, snapshot):
+            seen.append((block.state, block.size, block.alloc_event_idx, snapshot.total_activated))
+
+        def post_replay_map_or_alloc_segment(self, segment, snapshot):
+            seen.append((segment.free_or_unmap_event_idx, snapshot.total_reserved))
+            assert snapshot.segments[0].blocks == []
+
+        def pre_replay_unmap_or_free_segment(self, segment, snapshot):
+            seen.append((segment.alloc_or_map_event_idx, segment.free_or_unmap_event_idx))
+
+    seen, allocator = [], Allocator()
+    allocator.free(allocator.allocate(1000, []))
+    allocator.empty_cache()
+    simulation = SimulateDeviceSnapshot(allocator.snapshot(), 0)
+    simulation.register_allocator_hooker(Hooker())
+    simulation.unregister_allocator_hooker(simulation.register_allocator_hooker(Hooker()))
+    assert simulation.replay()
+    assert seen == [
+        (4, 2 * MIB),
+        ("active_pending_free", 1536, 3, 0),
+        ("active_allocated", 1536, 1, 0),
+        (0, 4),
+    ]
 
 
 def test_events_are_made_on_demand_and_keep_edits():

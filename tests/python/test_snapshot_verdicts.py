@@ -143,3 +143,79 @@ def test_check(tmp_path):
         )
     snapshot["segments"][0]["allocated_size"] += 512
     assert "allocated_size" in run("check", save(tmp_path, snapshot), status=3).stdout
+
+
+def inside(*callers):
+    """A stack of (file, line, name), innermost first."""
+    return [dict(zip(("filename", "line", "name"), caller, strict=True)) for caller in callers]
+
+
+MODULE_CALL = ("/lib/torch/nn/modules/module.py", 1750, "_call_impl")
+
+
+def leaking_lines(folder, allocator):
+    leaks = first_device("leaks", save(folder, allocator.snapshot()))["leaks"]
+    return sorted(leak["frame"]["line"] for leak in leaks)
+
+
+def test_a_leak_in_an_optimizers_closure(tmp_path):
+    allocator = Allocator()
+    step = ("/lib/torch/optim/optimizer.py", 1, "wrapper")
+    closure = ("/site-packages/lightning/automatic.py", 131, "closure")
+    for _ in range(20):
+        allocator.allocate(MIB, inside(("/job/train.py", 7, "training_step"), closure, step))
+        allocator.free(allocator.allocate(MIB, inside(("/job/train.py", 8, "f"), closure, step)))
+    assert leaking_lines(tmp_path, allocator) == [7]
+
+
+def test_a_leak_that_was_dropped_after_the_failure(tmp_path):
+    allocator, kept = Allocator(capacity=102 * MIB), []
+    while block := allocator.allocate(4 * MIB, called_from("log_loss", 77)):
+        kept.append(block)
+        allocator.free(allocator.allocate(512, called_from("forward", 41)))
+    for block in kept:
+        allocator.free(block)
+    allocator.allocate(4, called_from("barrier", 99))
+    assert leaking_lines(tmp_path, allocator) == [77]
+
+
+@pytest.mark.parametrize(("passes", "lines"), [(1, []), (10, [10, 30])])
+def test_the_layers_of_one_forward_pass_are_no_steps(tmp_path, passes, lines):
+    allocator = Allocator()
+    model = [MODULE_CALL, ("/job/main.py", 5, "<module>")]
+    layer = [MODULE_CALL, ("/job/model.py", 11, "forward"), *model]
+    for _ in range(passes):
+        allocator.allocate(MIB, inside(("/job/model.py", 10, "forward"), *model))
+        for _ in range(24):
+            allocator.allocate(MIB, inside(("/job/model.py", 30, "forward"), *layer))
+            temporary = inside(("/job/model.py", 31, "f"), *layer, ("??", 0, "_start"))
+            allocator.free(allocator.allocate(MIB, temporary))
+    assert leaking_lines(tmp_path, allocator) == lines
+
+
+@pytest.mark.parametrize(("passes", "lines"), [(1, []), (10, [1])])
+def test_the_layers_of_one_backward_pass_are_no_steps(tmp_path, passes, lines):
+    allocator = Allocator()
+    engine = ("??", 0, "torch::autograd::Engine::evaluate_function(GraphTask&)")
+    for _ in range(passes):
+        allocator.free(allocator.allocate(MIB, called_from("forward", 41)))
+        for _ in range(24):
+            allocator.allocate(MIB, inside(("mm.cpp", 1, "MmBackward0"), engine))
+            allocator.free(allocator.allocate(MIB, inside(("mm.cpp", 2, "MulBackward0"), engine)))
+    assert leaking_lines(tmp_path, allocator) == lines
+
+
+def test_a_request_that_fits_gets_no_verdict(tmp_path):
+    path = save(tmp_path, fragmenting()["segments"])
+    device = first_device("oom", path, "--request", "2M")
+    assert (device["ooms"], "fits in the final state" in device["notes"][0]) == ([], True)
+    (small,) = first_device("oom", path, "--request", "4K")["ooms"]
+    assert "separate segments" in small["explanation"]
+
+
+def test_oom_text_shows_the_devices_that_failed(tmp_path):
+    snapshot = fragmenting()
+    snapshot["segments"].append({"device": 1, "address": 0, "total_size": 2 * MIB})
+    path = save(tmp_path, snapshot)
+    assert "Device 1" not in run("oom", path).stdout
+    assert len(answer("oom", path)["devices"]) == 2

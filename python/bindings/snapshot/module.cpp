@@ -138,6 +138,15 @@ void bind_history(nb::module_& module) {
              return to_list(history.mismatches,
                             [](const Mismatch& m) { return nb::make_tuple(m.event, m.message); });
            })
+      .def("block_of",
+           [](const History& history, EventIndex event) -> nb::object {
+             if (event < 0 || event >= history.end()) throw nb::index_error("no such event");
+             const BlockLife* block = history.block_of(event);
+             if (block == nullptr) return nb::none();
+             const EventIndex died = block->life.died == kAfterTrace ? -1 : block->life.died;
+             return nb::make_tuple(block->size, block->requested_size, block->frames,
+                                   block->free_requested < event, block->life.born, died);
+           })
       .def("totals",
            [](const History& history) {
              std::vector<Totals> rows(history.block_of_event.size());

@@ -7,10 +7,12 @@ after changing its import.
 from npukit._snapshot import ACTIONS
 from npukit.snapshot.entities import Block, BlockState, DeviceSnapshot, Frame, Segment, TraceEntry
 from npukit.snapshot.file import Snapshot, load, loads
-from npukit.snapshot.replay import Replay, SimulateDeviceSnapshot, SimulateHooker
+from npukit.snapshot.replay import Replay
+from npukit.snapshot.simulate import AllocatorHooker, SimulateDeviceSnapshot, SimulateHooker
 
 __all__ = [
     "ACTIONS",
+    "AllocatorHooker",
     "Block",
     "BlockState",
     "DeviceSnapshot",

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
-from itertools import count
 from typing import Any
 
 from npukit import _snapshot
-from npukit.snapshot.entities import DeviceSnapshot, Segment, TraceEntry
+from npukit.snapshot.entities import Block, BlockState, DeviceSnapshot, Segment, TraceEntry
 from npukit.snapshot.records import LazyEvents, Records
 
 Hook = Callable[[TraceEntry, "Replay"], bool | None]
@@ -22,8 +20,15 @@ class Replay:
     blocks that were freed within the trace are inferred from the allocator's rounding.
     """
 
-    def __init__(self, records: Records, history: _snapshot.History, device: int) -> None:
+    def __init__(
+        self,
+        records: Records,
+        history: _snapshot.History,
+        device: int,
+        ignore_inactive_blocks: bool = False,
+    ) -> None:
         self.device = device
+        self._ignore_inactive_blocks = ignore_inactive_blocks
         self._records = records
         self._history = history
         self._cursor = _snapshot.Replay(history)
@@ -68,13 +73,29 @@ class Replay:
     def find_segment_idx_by_addr(self, addr: int, stream: int | None = None) -> int:
         return self.state().find_segment_idx_by_addr(addr, stream)
 
+    def block_of(self, event: TraceEntry) -> Block | None:
+        """The block that an event allocates or frees, if any. It has no `segment_ptr`."""
+        found = self._history.block_of(event.idx)
+        if found is None:
+            return None
+        size, requested_size, stack, pending, born, died = found
+        return Block(
+            size,
+            requested_size,
+            event.addr,
+            BlockState.ACTIVE_PENDING_FREE if pending else BlockState.ACTIVE_ALLOCATED,
+            self._records.stack(stack),
+            alloc_event_idx=None if born < 0 else born,
+            free_event_idx=None if died < 0 else died,
+        )
+
     def to_dict(self) -> dict[str, Any]:
         return self.state().to_dict()
 
     def state(self) -> DeviceSnapshot:
         """The segments at this position, and the events that led to it."""
         if self._state is None:
-            segments = self._records.segments(self._cursor.state())
+            segments = self._records.segments(self._cursor.state(), self._ignore_inactive_blocks)
             self._state = DeviceSnapshot.of(self.device, segments, self.trace_entries)
         return self._state
 
@@ -102,43 +123,3 @@ class Replay:
             if post_undo_event is not None and post_undo_event(event, self) is False:
                 return False
         return True
-
-
-class SimulateHooker:
-    """Override either method. Returning False stops the replay."""
-
-    def pre_undo_event(self, event: TraceEntry, snapshot: Replay, /) -> bool | None:
-        return True
-
-    def post_undo_event(self, event: TraceEntry, snapshot: Replay, /) -> bool | None:
-        return True
-
-
-class SimulateDeviceSnapshot:
-    """A Replay under MindStudio's names."""
-
-    def __init__(self, snapshot_dict: Mapping[str, Any], device: int = 0) -> None:
-        file = _snapshot.parse(pickle.dumps(snapshot_dict))
-        history = _snapshot.History(file, file.device(device))
-        self.device_snapshot = Replay(Records(file), history, device)
-        self._hookers: dict[int, SimulateHooker] = {}
-        self._numbers = count()
-
-    def register_hooker(self, hooker: SimulateHooker) -> int:
-        number = next(self._numbers)
-        self._hookers[number] = hooker
-        return number
-
-    def unregister_hooker(self, hooker_id: int) -> None:
-        self._hookers.pop(hooker_id, None)
-
-    def _call(self, name: str, event: TraceEntry, replay: Replay) -> bool:
-        hookers = list(self._hookers.values())
-        return all(getattr(hooker, name)(event, replay) is not False for hooker in hookers)
-
-    def replay(self) -> bool:
-        """Undoes every event. False if a hook stopped it."""
-        return self.device_snapshot.rewind(
-            pre_undo_event=partial(self._call, "pre_undo_event"),
-            post_undo_event=partial(self._call, "post_undo_event"),
-        )

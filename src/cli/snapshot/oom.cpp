@@ -83,10 +83,18 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
     const std::size_t recorded = ooms.size();
     std::map<std::string, std::size_t> verdicts;
     for (const OutOfMemory& oom : ooms) ++verdicts[std::string(name_of(oom.verdict))];
+    std::vector<std::string> notes = notes_with_leak(history, opened->own);
     if (arguments.request > 0) {
       const auto request =
           static_cast<std::int64_t>(std::min(arguments.request, std::uint64_t{1} << 56));
       ooms.push_back(diagnose_request(history, opened->own, request, arguments.capacity));
+      if (ooms.back().fits) {
+        ooms.pop_back();
+        notes.insert(notes.begin(),
+                     fmt::format("A request for {} fits in the final state, so it gets no verdict: "
+                                 "memory may have been freed before the dump.",
+                                 format_bytes(request)));
+      }
     }
     devices.push_back(
         {{"device", history.device->device},
@@ -94,8 +102,11 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
          {"verdicts", verdicts},
          {"ooms", json_list(std::span(ooms).last(std::min<std::uint64_t>(ooms.size(), limit)),
                             opened->own)},
-         {"notes", notes_with_leak(history, opened->own)}});
+         {"notes", notes}});
   }
+  const auto is_quiet = [](const Json& device) { return device["ooms"].empty(); };
+  if (!json && !std::ranges::all_of(devices, is_quiet))
+    std::erase_if(devices.get_ref<Json::array_t&>(), is_quiet);
   print_devices(devices, json, print);
   return ExitStatus::Done;
 }

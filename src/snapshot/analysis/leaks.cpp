@@ -26,21 +26,96 @@ bool builds_model_state(const Stacks& stacks, StackId stack) {
   constexpr std::array<std::string_view, 7> kLoaders = {
       "from_pretrained", "load_state_dict", "load_model",      "load_weights",
       "load_checkpoint", "create_weights",  "reset_parameters"};
-  return std::ranges::any_of(stacks[stack], [&](FrameId id) {
+  // Lightning and LBFGS run the whole training step inside the optimizer's, as a closure.
+  bool in_closure = false;
+  for (const FrameId id : stacks[stack]) {
     const Frame& frame = stacks.frames()[id];
-    return std::ranges::count(kLoaders, frame.name) > 0 ||
-           (frame.name == "_apply" && frame.filename.ends_with("module.py")) ||
-           frame.filename.ends_with("optim/optimizer.py") ||
-           frame.filename.ends_with("optim\\optimizer.py");
-  });
+    in_closure |= frame.name.ends_with("closure") || frame.name == "_call_impl";
+    const bool optimizer = frame.filename.ends_with("optim/optimizer.py") ||
+                           frame.filename.ends_with("optim\\optimizer.py");
+    if (std::ranges::count(kLoaders, frame.name) > 0 || (optimizer && !in_closure) ||
+        (frame.name == "_apply" && frame.filename.ends_with("module.py")))
+      return true;
+  }
+  return false;
 }
 
+// The layers of one pass look like steps, and its activations or gradients like a leak.
+class Passes {
+ public:
+  explicit Passes(const History& history) : history_(history), stacks_(history.tables().stacks) {
+    python_.resize(stacks_.size());
+    for (StackId stack = 0; stack < stacks_.size(); ++stack) {
+      for (const FrameId id : stacks_[stack]) {
+        if (is_python(stacks_.frames()[id])) python_[stack].push_back(id);
+      }
+    }
+  }
+
+  [[nodiscard]] bool one_holds(const Leak& leak) const {
+    return in_one_backward(leak) || in_one_forward(leak);
+  }
+
+ private:
+  using Frames = std::span<const FrameId>;
+
+  [[nodiscard]] bool calls(Frames frames, std::string_view name) const {
+    return std::ranges::any_of(
+        frames, [&](FrameId id) { return stacks_.frames()[id].name.starts_with(name); });
+  }
+
+  [[nodiscard]] StackId allocating(EventIndex event) const {
+    const BlockLife* block = history_.block_of(event);
+    return block != nullptr && block->life.born == event ? block->frames : kNoStack;
+  }
+
+  // The outer frames of `callers` that the event's allocation, if any, also has.
+  [[nodiscard]] Frames shared(Frames callers, EventIndex event) const {
+    const Frames frames = python_[allocating(event)];
+    if (frames.empty()) return callers;
+    const auto differs =
+        std::mismatch(callers.rbegin(), callers.rend(), frames.rbegin(), frames.rend()).first;
+    return callers.last(static_cast<std::size_t>(differs - callers.rbegin()));
+  }
+
+  [[nodiscard]] bool in_one_backward(const Leak& leak) const {
+    constexpr std::string_view kEngine = "torch::autograd::Engine::evaluate_function";
+    for (EventIndex event = leak.first_event; event <= leak.last_event; ++event) {
+      const Frames frames = stacks_[allocating(event)];
+      if (!frames.empty() && !calls(frames, kEngine)) return false;
+    }
+    return leak.stack != kNoStack;
+  }
+
+  // The loop that all the growth happened in is inside a module's call if the allocation before
+  // that loop was too.
+  [[nodiscard]] bool in_one_forward(const Leak& leak) const {
+    constexpr std::string_view kModuleCall = "_call_impl";
+    Frames loop = python_[leak.stack];
+    for (EventIndex event = leak.first_event; event <= leak.last_event; ++event) {
+      const Frames fewer = shared(loop, event);
+      if (fewer.size() < loop.size() && !calls(fewer, kModuleCall)) return false;
+      loop = fewer;
+    }
+    for (EventIndex event = leak.first_event - 1; event >= 0; --event) {
+      const Frames fewer = shared(loop, event);
+      if (fewer.size() < loop.size()) return calls(fewer, kModuleCall);
+    }
+    return false;
+  }
+
+  const History& history_;
+  const Stacks& stacks_;
+  // PyTorch interleaves C++ frames differently from one allocation to the next.
+  std::vector<std::vector<FrameId>> python_;
+};
+
 // Work runs from the first free to the last allocation: before is loading, and after is teardown.
-Lifetime working_span(const History& history) {
+Lifetime working_span(const History& history, EventIndex end) {
   Lifetime span{kAfterTrace, 0};
   for (const BlockLife& block : history.blocks) {
     span.born = std::min(span.born, block.life.died);
-    span.died = std::max(span.died, block.life.born + 1);
+    if (block.life.born < end) span.died = std::max(span.died, block.life.born + 1);
   }
   return span;
 }
@@ -89,10 +164,8 @@ bool keeps_growing(const Course& course, Lifetime work) {
   return quiet <= std::clamp(2 * longest_pause, span / kWindows, span / 3);
 }
 
-}  // namespace
-
-std::vector<Leak> find_leaks(const History& history) {
-  const Lifetime work = working_span(history);
+std::vector<Leak> leaks_until(const History& history, EventIndex end) {
+  const Lifetime work = working_span(history, end);
   if (work.born >= work.died) return {};  // Memory that only fills shows no steps to leak in.
   const std::vector<Course> courses = courses_of(history, work.died);
   std::vector<Leak> leaks;
@@ -102,6 +175,24 @@ std::vector<Leak> find_leaks(const History& history) {
       continue;
     leaks.push_back({stack, course.final - course.floor, course.final, std::ssize(course.rises),
                      course.rises.back(), course.rises.front()});
+  }
+  const Passes passes(history);
+  std::erase_if(leaks, [&](const Leak& leak) { return passes.one_holds(leak); });
+  return leaks;
+}
+
+}  // namespace
+
+std::vector<Leak> find_leaks(const History& history) {
+  std::vector<Leak> leaks = leaks_until(history, history.end());
+  // A job that survives its failure often drops what leaked, and works on before the dump.
+  const auto& trace = history.device->trace_entries;
+  const auto failure =
+      std::ranges::find(trace.rbegin(), trace.rend(), Action::Oom, &TraceEntry::action);
+  if (failure != trace.rend()) {
+    for (const Leak& leak : leaks_until(history, failure->idx)) {
+      if (std::ranges::count(leaks, leak.stack, &Leak::stack) == 0) leaks.push_back(leak);
+    }
   }
   std::ranges::stable_sort(leaks, std::greater(), &Leak::growth_bytes);
   return leaks;

@@ -40,8 +40,10 @@ class Diagnosis {
       } else {
         oom_.free_bytes += free;
         for (const Block& block : segment.blocks) {
-          if (block.state == BlockState::Inactive)
-            oom_.largest_free_block = std::max(oom_.largest_free_block, block.size);
+          if (block.state != BlockState::Inactive) continue;
+          oom_.largest_free_block = std::max(oom_.largest_free_block, block.size);
+          oom_.fits |=
+              block.size >= event.size && segment.segment_type == type_for_block(event.size);
         }
       }
     }
@@ -111,6 +113,14 @@ class Diagnosis {
     oom_.explanation = fmt::format(
         "{} was free in the cache, but its largest block was {} and the request was for {}.",
         format_bytes(oom_.free_bytes), format_bytes(oom_.largest_free_block), request_text());
+    if (oom_.largest_free_block >= oom_.event.size) {
+      oom_.explanation = fmt::format(
+          "{} was free in the cache, with a block of {}, but the request for {} could not use it: "
+          "{}.",
+          format_bytes(oom_.free_bytes), format_bytes(oom_.largest_free_block), request_text(),
+          oom_.fits ? "max_split_size_mb may forbid splitting it"
+                    : "requests of up to 1 MiB and larger ones have separate segments");
+    }
     if (expandable_) {
       oom_.advice =
           "Expandable segments are on already, and small live blocks pin the pages between them. "

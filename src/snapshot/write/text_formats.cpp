@@ -10,6 +10,8 @@ namespace npukit::snapshot {
 namespace {
 
 constexpr std::size_t kPerfettoBlocks = 20'000;
+// Blocks get a process of their own, or their hundreds of rows would come before the counters.
+constexpr int kPerfettoBlockPids = 10'000;
 
 // A spreadsheet would run a cell that begins like a formula, quoted or not.
 std::string csv_cell(std::string_view text) {
@@ -63,19 +65,17 @@ class PerfettoDevice {
            json_text(event.action_name(history_.tables())), event.idx, event.size,
            labels_[event.frames]);
     });
-    largest_blocks();
     for (const Annotation& note : subject_.file.annotations) {
       if (timed_ && note.device == history_.device->device)
         emit(note.start ? 'B' : 'E', note.time_us, R"("name":{})", json_text(note.name));
     }
+    largest_blocks();
   }
 
  private:
   template <typename... Args>
   void emit(char phase, std::int64_t time, fmt::format_string<Args...> fields, Args&&... args) {
-    // Perfetto keeps process 0 for the kernel.
-    output_.print(",\n{{\"ph\":\"{0}\",\"pid\":{1},\"tid\":{1},\"ts\":{2},{3}}}", phase,
-                  history_.device->device + 1, time,
+    output_.print(",\n{{\"ph\":\"{0}\",\"pid\":{1},\"tid\":{1},\"ts\":{2},{3}}}", phase, pid_, time,
                   fmt::format(fields, std::forward<Args>(args)...));
   }
 
@@ -91,6 +91,9 @@ class PerfettoDevice {
   }
 
   void largest_blocks() {
+    pid_ += kPerfettoBlockPids;
+    emit('M', 0, R"("name":"process_name","args":{{"name":"device {} blocks"}})",
+         history_.device->device);
     std::vector<BlockLife> blocks(std::min(history_.blocks.size(), kPerfettoBlocks));
     std::ranges::partial_sort_copy(history_.blocks, blocks, std::greater(), &BlockLife::size,
                                    &BlockLife::size);
@@ -110,6 +113,7 @@ class PerfettoDevice {
   const std::vector<std::string>& labels_;
   const std::deque<TraceEntry>& trace_;
   bool timed_;
+  int pid_ = history_.device->device + 1;  // Perfetto keeps process 0 for the kernel.
   std::optional<Totals> shown_;
 };
 
