@@ -22,6 +22,7 @@ enum class ErrorCode {
   Unsupported,       // The runtime or the kernel lacks the feature.
   Device,            // An accelerator runtime failed to load, or one of its calls failed.
   System,            // Any other failed system call.
+  Unreachable,       // Another host, or the directory, did not answer or turned us away.
 };
 
 struct Error {

@@ -36,6 +36,8 @@ const char* exception_name(ErrorCode code) {
       return "UnsupportedError";
     case ErrorCode::Device:
       return "DeviceError";
+    case ErrorCode::Unreachable:
+      return "UnreachableError";
     case ErrorCode::System:
       break;
   }

@@ -31,6 +31,7 @@ from npukit.errors import (
     PermissionDeniedError,
     SizeMismatchError,
     TimedOutError,
+    UnreachableError,
     UnsupportedError,
 )
 from npukit.records import ArenaStats, PoolListing, PoolStats
@@ -54,6 +55,7 @@ __all__ = [
     "SizeMismatchError",
     "Store",
     "TimedOutError",
+    "UnreachableError",
     "UnsupportedError",
     "View",
     "__version__",

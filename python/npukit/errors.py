@@ -64,3 +64,7 @@ class UnsupportedError(Error):
 
 class DeviceError(Error):
     """An accelerator runtime failed to load, or one of its calls failed."""
+
+
+class UnreachableError(Error, ConnectionError):
+    """Another host, or the directory, did not answer or turned us away."""

@@ -1,6 +1,10 @@
 add_subdirectory(copy)
 add_subdirectory(eviction)
 add_subdirectory(pool)
+add_subdirectory(tier)
+add_subdirectory(transport)
+add_subdirectory(directory)
+add_subdirectory(disk)
 
 npukit_library(store
   SOURCES benchmark.cpp maintenance.cpp plan.cpp pools.cpp reading.cpp session.cpp store.cpp writing.cpp

@@ -1,0 +1,37 @@
+// Where the directory is.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "npukit/error.h"
+
+namespace npukit::store {
+
+// One Redis or Valkey server, and how to log in.
+struct DirectoryServer {
+  std::string host;
+  std::uint16_t port = 6379;
+  std::string user;
+  std::string password;
+  std::uint32_t database = 0;
+
+  bool operator==(const DirectoryServer&) const = default;
+};
+
+struct DirectoryAddress {
+  // redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], also valkey://, or
+  // redis+sentinel://[[USER]:PASSWORD@]HOST:PORT[,HOST:PORT...]/MASTER[/DATABASE].
+  // No error repeats the password.
+  static Result<DirectoryAddress> parse(std::string_view url);
+  // The URL without its password, for logs.
+  [[nodiscard]] std::string shown() const;
+
+  DirectoryServer server;  // With sentinels, all but its host and port.
+  std::vector<DirectoryServer> sentinels;
+  std::string master;
+};
+
+}  // namespace npukit::store

@@ -1,0 +1,40 @@
+// What the directory knows: which hosts are alive, and which of them hold each key.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "store/tier/holder.h"
+
+namespace npukit::store {
+
+inline constexpr std::uint32_t kMaxHosts = 1024;
+
+// Tags an agent's records, and is never 0. Records of one that no live host has mean nothing.
+using Incarnation = std::uint64_t;
+
+struct HostFigures {
+  std::uint64_t objects = 0;
+  std::uint64_t used_bytes = 0;
+  std::uint64_t capacity_bytes = 0;
+  std::uint64_t disk_objects = 0;
+  std::uint64_t disk_used_bytes = 0;
+  std::uint64_t disk_capacity_bytes = 0;
+};
+
+struct HostCard {
+  Incarnation incarnation = 0;
+  std::uint32_t rank = 0;  // Below kMaxHosts, and no other live host's.
+  std::uint64_t pool_id = 0;
+  std::string name;     // At most 63 bytes.
+  std::string address;  // Where peers connect. At most 127 bytes.
+  HostFigures figures;
+};
+
+struct KeyRecord {
+  std::uint32_t key = 0;  // Its place in the look-up.
+  Incarnation holder = 0;
+  Listing listing;
+};
+
+}  // namespace npukit::store

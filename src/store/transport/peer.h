@@ -1,0 +1,72 @@
+// One process's connections to one agent.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "store/tier/holder.h"
+#include "store/transport/security.h"
+
+namespace npukit::store {
+
+struct PeerOptions {
+  std::string address;  // As in ServerOptions.
+  Security security;
+  bool ucx = false;  // Values go over UCX if the agent offers it.
+  std::uint64_t pool_id = 0;
+  unsigned streams = 4;  // The most connections that one call uses at once.
+  // A call gives up when the agent has been silent for this long. An agent that is busy, with
+  // its disk for example, says so, and is not silent.
+  std::chrono::milliseconds patience{800};
+};
+
+// A whole value, or a range of one, read into host memory.
+struct Fetch {
+  struct Range {
+    std::uint64_t serial = 0;  // Any other value under the key is NotFound.
+    std::uint64_t offset = 0;
+  };
+
+  std::string_view key;
+  std::span<const Piece> pieces;
+  std::optional<Range> range;  // Without it, the pieces must add up to the value: SizeMismatch.
+};
+
+// Keeps a value from being evicted at its holder until it is dropped, its time is up, or this
+// process ends. Dropping it never blocks, and may outlast the Peer.
+struct RemotePin {
+  std::shared_ptr<const void> pin;
+  std::uint64_t size = 0;
+  std::uint64_t serial = 0;
+};
+
+// Thread-safe, and calls run side by side. It connects on demand, and again after a failure. No
+// call touches the caller's memory after it has returned, raises SIGPIPE, or waits for ever. A
+// forked child must neither use nor destroy it.
+//
+// Calls give one result per item. If the agent cannot be reached or turns us away, the items that
+// were not finished fail with an error for which is_unreachable() holds.
+class Peer {
+ public:
+  // Fails only for bad options.
+  static Result<std::unique_ptr<Peer>> make(const PeerOptions& options);
+  virtual ~Peer() = default;
+
+  virtual std::vector<Status> fetch(std::span<const Fetch> items) = 0;
+  // The pieces are in host memory. A key that is there already succeeds, and is not sent.
+  virtual std::vector<Status> send(std::span<const PutItem> items) = 0;
+  // It counts as a read of each value.
+  virtual std::vector<Result<RemotePin>> pin(Keys keys, std::chrono::milliseconds duration) = 0;
+  // It returns by the deadline, connecting included.
+  virtual Result<std::vector<std::optional<Listing>>> describe(Keys keys, Deadline deadline) = 0;
+  virtual std::vector<Status> act(Action action, Keys keys) = 0;
+};
+
+inline bool is_unreachable(const Error& error) { return error.code == ErrorCode::Unreachable; }
+
+}  // namespace npukit::store
