@@ -1,0 +1,104 @@
+"""Keys for KV blocks: a hash chain over the model's identity and every token up to a block's end.
+
+Keys outlive processes and cross hosts, so nothing here depends on `hash()`, on the order of a
+mapping or on the host's byte order.
+"""
+
+import hashlib
+import json
+import struct
+from collections.abc import Iterable, Mapping, Sequence, Set
+from typing import NamedTuple
+
+_FORMAT = "npukit-kv-1"
+# Fields of a Hugging Face configuration that say where it came from, not what it computes.
+_PROVENANCE = {"_name_or_path", "_commit_hash", "transformers_version"}
+
+
+class Bypass(Exception):
+    """No key can stand for this model or input, for the reason given. The engine runs without."""
+
+
+def _plain(value: object) -> object:
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, Mapping):
+        return {str(name): _plain(item) for name, item in value.items()}
+    if isinstance(value, Set):
+        return sorted(digest(item) for item in value)
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return str(value)
+
+
+def digest(*facts: object) -> str:
+    """SHA-256 of nested containers. Anything but a container or a scalar counts as its `str`."""
+    return hashlib.sha256(json.dumps(_plain(facts), sort_keys=True).encode()).hexdigest()
+
+
+def without_provenance(config: Mapping[str, object]) -> dict[str, object]:
+    """A model's configuration, such that a copy in another folder has the same."""
+    return {
+        name: without_provenance(value) if isinstance(value, Mapping) else value
+        for name, value in config.items()
+        if name not in _PROVENANCE
+    }
+
+
+def rope_depends_on_length(config: Mapping[str, object]) -> bool:
+    """Whether a token's position is encoded differently in a longer sequence."""
+    return any(
+        rope_depends_on_length(value)
+        if isinstance(value, Mapping)
+        else name in ("rope_type", "type") and value in ("dynamic", "longrope", "su")
+        for name, value in config.items()
+    )
+
+
+class Media(NamedTuple):
+    """An image, a clip or the like, for which the tokens hold only placeholders."""
+
+    offset: int
+    length: int
+    content_hash: str
+
+
+class KeyChain:
+    """The keys of one sequence's full blocks. It grows with the sequence, whose past is fixed.
+
+    `model` is a `digest` of all that decides the bytes of a block, but for the other arguments.
+    `lookahead` is how many tokens after a block have a part in it, as with a draft model's layers.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        block_size: int,
+        *,
+        adapter: str | None = None,
+        salt: str | None = None,
+        media: Iterable[Media] = (),
+        lookahead: int = 0,
+    ) -> None:
+        if block_size < 1:
+            raise ValueError(f"a block must hold at least 1 token, not {block_size}")
+        self._block_size = block_size
+        self._reach = block_size + lookahead
+        self._pack = struct.Struct(f"<{self._reach}q").pack
+        self._parent = bytes.fromhex(digest(_FORMAT, model, block_size, lookahead, adapter, salt))
+        self._media = sorted(media, reverse=True)
+        self._keys: list[str] = []
+
+    def keys(self, tokens: Sequence[int], start: int = 0, stop: int | None = None) -> list[str]:
+        """The keys of blocks `start` up to `stop`, or as many of them as `tokens` fills."""
+        full = max(0, (len(tokens) - self._reach) // self._block_size + 1)
+        stop = full if stop is None else max(0, min(stop, full))
+        for block in range(len(self._keys), stop):
+            begin = block * self._block_size
+            end = begin + self._reach
+            link = hashlib.sha256(self._parent + self._pack(*tokens[begin:end]))
+            while self._media and self._media[-1].offset < end:
+                link.update(digest(self._media.pop()).encode())
+            self._parent = link.digest()
+            self._keys.append(self._parent.hex())
+        return self._keys[start:stop]

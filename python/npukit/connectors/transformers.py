@@ -1,0 +1,222 @@
+"""A prefix cache around `generate`, shared by all the processes that load the same model.
+
+>>> with PrefixCache(model, size="4G") as cache:
+...     output = cache.generate(**tokenizer(text, return_tensors="pt"), max_new_tokens=40)
+"""
+
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers import DynamicCache, PreTrainedModel
+
+import npukit
+from npukit.connectors.keys import Bypass, KeyChain
+from npukit.connectors.loaded_model import Description, LoadedModel, cache_tensors
+
+_logger = logging.getLogger(__name__)
+
+# The arguments of `generate`, other than its settings, that have no part in the KV cache.
+_HARMLESS = {
+    "attention_mask",
+    "generation_config",
+    "logits_processor",
+    "prefix_allowed_tokens_fn",
+    "stopping_criteria",
+    "streamer",
+    "tokenizer",
+}
+# Settings that need a cache of another shape, change the prompt, or report on all its tokens.
+_MUST_BE_OFF = (
+    "assistant_early_exit",
+    "cache_implementation",
+    "constraints",
+    "dola_layers",
+    "force_words_ids",
+    "output_attentions",
+    "output_hidden_states",
+    "penalty_alpha",
+    "prefill_chunk_size",
+    "prompt_lookup_num_tokens",
+    "token_healing",
+    "use_mtp",
+)
+_MUST_BE_ONE = ("guidance_scale", "num_beams", "num_return_sequences", "use_cache")
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What the store did for one call."""
+
+    loaded_tokens: int = 0
+    saved_tokens: int = 0
+    bypassed: str | None = None  # The reason, if the call was plain `model.generate`.
+
+
+class PrefixCache:
+    """Loads the longest stored prefix of each prompt, and stores what the model then computes.
+
+    The pool is kept when this closes. `pool` and `size` are as for `npukit.Store`.
+    """
+
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        pool: str | None = None,
+        *,
+        size: int | str | None = None,
+        block_size: int = 16,
+    ) -> None:
+        if type(block_size) is not int or block_size < 1:
+            raise npukit.InvalidArgumentError(f"block_size must be 1 or more, not {block_size!r}")
+        self.last = Usage()
+        self._model = model
+        self._loaded_model = LoadedModel(model)
+        self._block_size = block_size
+        self._warned: set[object] = set()
+        with suppress(Bypass):
+            self._loaded_model.describe()  # Now, so that the first request does not wait for it.
+        self._store = npukit.Store(pool, size=size, keep=True)
+
+    def generate(
+        self,
+        inputs: torch.Tensor | None = None,
+        *,
+        cache_salt: str | None = None,
+        **arguments: Any,  # noqa: ANN401
+    ) -> Any:  # noqa: ANN401
+        """As `model.generate`. Calls share blocks only if they have the same `cache_salt`."""
+        if inputs is not None:
+            arguments["inputs"] = inputs
+        try:
+            prompt = _plain_prompt(self._model, arguments)
+            model = self._loaded_model.describe()
+        except Bypass as reason:
+            self._warn_once(str(reason), f"generate bypasses npukit, because {reason}")
+            self.last = Usage(bypassed=str(reason))
+            return self._model.generate(**arguments)
+
+        chain = KeyChain(model.identity, self._block_size, salt=cache_salt)
+        # The last token is always computed, for its logits.
+        cache = self._load(model, chain.keys(prompt[0, :-1].tolist()))
+        loaded = cache.get_seq_length()
+        # `generate` skips the cached tokens only if it has a mask as long as the prompt.
+        if arguments.get("attention_mask") is None:
+            arguments["attention_mask"] = torch.ones_like(prompt)
+        output = self._model.generate(**arguments, **{model.cache_argument: cache})
+
+        sequence = output if torch.is_tensor(output) else output.sequences
+        tokens = sequence[0, :-1][: cache.get_seq_length()].tolist()
+        saved = self._save(cache, chain.keys(tokens), loaded // self._block_size)
+        self.last = Usage(loaded, saved * self._block_size)
+        return output
+
+    def load(self, input_ids: torch.Tensor, *, cache_salt: str | None = None) -> DynamicCache:
+        """The cache that `generate` would start from: the stored prefix, which may be empty."""
+        try:
+            prompt = _plain_prompt(self._model, {"inputs": input_ids})
+            model = self._loaded_model.describe()
+        except Bypass:
+            return DynamicCache(config=self._model.config)
+        chain = KeyChain(model.identity, self._block_size, salt=cache_salt)
+        return self._load(model, chain.keys(prompt[0, :-1].tolist()))
+
+    def close(self) -> None:
+        self._store.close()
+
+    def __enter__(self) -> "PrefixCache":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _load(self, model: Description, keys: list[str]) -> DynamicCache:
+        cache = DynamicCache(config=self._model.config)
+        try:
+            blocks = self._store.longest_prefix(keys)
+            if not blocks:
+                return cache
+            tokens = blocks * self._block_size
+            tensors = [
+                torch.empty((1, kind.heads, tokens, kind.width), dtype=kind.dtype, device="cpu")
+                for kind in model.tensors
+            ]
+            found = self._store.get_into_batch(keys[:blocks], self._blocks(tensors, blocks))
+        except npukit.Error as error:
+            self._warn_once(type(error), f"npukit could not load a prefix: {error}")
+            return cache
+        # A block may have been evicted since the look-up.
+        if tokens := [*found, False].index(False) * self._block_size:
+            parts = [
+                tensor[:, :, :tokens].to(kind.device)
+                for tensor, kind in zip(tensors, model.tensors, strict=True)
+            ]
+            for index, (key, value) in enumerate(zip(parts[::2], parts[1::2], strict=True)):
+                cache.update(key[:, :, :0], value[:, :, :0], index)  # Given all, it would copy.
+                cache.layers[index].keys, cache.layers[index].values = key, value
+        return cache
+
+    def _save(self, cache: DynamicCache, keys: list[str], first: int) -> int:
+        """Stores the blocks from `first` on, and gives how many of them the pool took."""
+        keys = keys[first:]
+        if not keys:
+            return 0
+        # `cpu` waits for the model's stream, on whichever device a layer is.
+        start = first * self._block_size
+        tensors = [tensor[:, :, start:].cpu() for tensor in cache_tensors(cache)]
+        try:
+            self._store.put_batch(keys, self._blocks(tensors, len(keys)))
+        except npukit.Error as error:
+            self._warn_once(type(error), f"npukit could not save a prefix: {error}")
+            return sum(not isinstance(result, Exception) for result in error.results)
+        return len(keys)
+
+    def _blocks(self, tensors: list[torch.Tensor], count: int) -> list[list[NDArray[np.uint8]]]:
+        """Each block's part of every tensor, in place. NumPy slices faster than torch does."""
+        arrays = [tensor[0].view(torch.uint8).numpy() for tensor in tensors]
+        size = self._block_size
+        return [[array[:, i * size : (i + 1) * size] for array in arrays] for i in range(count)]
+
+    def _warn_once(self, kind: object, message: str) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            _logger.warning(message)
+
+
+def _plain_prompt(model: PreTrainedModel, arguments: Mapping[str, Any]) -> torch.Tensor:
+    """The prompt, if it is one sequence whose tokens alone decide the KV cache."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    configs = [given.get("generation_config"), model.generation_config]
+
+    def setting(name: str) -> Any:  # noqa: ANN401
+        values = [given.get(name), *(getattr(config, name, None) for config in configs)]
+        return next((value for value in values if value is not None), None)
+
+    prompt = given.pop("inputs" if "inputs" in given else "input_ids", None)
+    for name in given:
+        if name not in _HARMLESS and not hasattr(model.generation_config, name):
+            raise Bypass(f"it was given {name}")
+    for name in (*_MUST_BE_OFF, *_MUST_BE_ONE):
+        if setting(name) not in (None, name in _MUST_BE_ONE):
+            raise Bypass(f"{name} is {setting(name)!r}")
+    if not torch.is_tensor(prompt) or prompt.ndim != 2 or len(prompt) != 1:
+        raise Bypass("the input is not a batch of one sequence")
+    if prompt.is_floating_point():
+        raise Bypass("the input is not tokens")
+
+    mask = given.get("attention_mask")
+    if mask is None:
+        # `generate` then takes a padding token for padding, unless it also ends sequences.
+        pad, ends = setting("pad_token_id"), setting("eos_token_id")
+        is_end = ends is not None and pad in torch.as_tensor(ends).flatten().tolist()
+        padded = pad is not None and not is_end and bool((prompt == pad).any())
+    else:
+        padded = mask.shape != prompt.shape or not bool((mask == 1).all())
+    if padded:
+        raise Bypass("the prompt is padded")
+    return prompt

@@ -1,0 +1,48 @@
+"""The settings in `kv_connector_extra_config`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import npukit
+
+_WRITER_TIMEOUT_SECONDS = 1.0  # A save that waits holds the engine's blocks.
+
+
+@dataclass(frozen=True)
+class Options:
+    pool: str | None = None
+    size: int | str | None = None
+    lend: int | str | None = None
+    model_id: str | None = None
+
+    @classmethod
+    def parse(cls, settings: Mapping[str, Any]) -> "Options":
+        known = [field.name for field in fields(cls)]
+        for name, value in settings.items():
+            if name not in known:
+                raise npukit.InvalidArgumentError(
+                    f"kv_connector_extra_config has no setting {name!r}: use {', '.join(known)}"
+                )
+            is_size = name in ("size", "lend")
+            if not (value is None or isinstance(value, str) or (is_size and type(value) is int)):
+                wanted = 'bytes, or text such as "28G"' if is_size else "text"
+                raise npukit.InvalidArgumentError(
+                    f"{name} in kv_connector_extra_config must be {wanted}, not {value!r}"
+                )
+        return cls(**settings)
+
+    def worker_store(self, device: int | None) -> npukit.Store:
+        return npukit.Store(
+            self.pool,
+            size=self.size,
+            lend=self.lend,
+            keep=True,
+            device=device,
+            timeout=_WRITER_TIMEOUT_SECONDS,
+        )
+
+    def scheduler_store(self) -> npukit.Store:
+        if self.size is None:
+            return npukit.Store(self.pool, lend=0, keep=True)
+        return npukit.Store(self.pool, size=self.size, keep=True)

@@ -1,0 +1,176 @@
+"""The scheduler's half: finds stored prefixes, and plans each step's loads and saves.
+
+Loads are asynchronous, so vLLM learns of a failed one before anything is computed from its blocks.
+A synchronous load would let that step compute, and save, blocks that follow from garbage.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from vllm.config import VllmConfig
+from vllm.logger import init_logger
+from vllm.v1.core.sched.output import SchedulerOutput
+from vllm.v1.kv_cache_interface import KVCacheConfig
+from vllm.v1.request import Request
+
+import npukit
+from npukit.connectors.keys import Bypass, KeyChain
+from npukit.connectors.vllm.identity import Identity
+from npukit.connectors.vllm.messages import Shard, Step, Transfer
+from npukit.connectors.vllm.options import Options
+
+_logger = init_logger("vllm.npukit")  # vLLM shows the messages of its own loggers only.
+
+
+@dataclass
+class _Tracked:
+    request: Request
+    chain: KeyChain
+    token_limit: int | None
+    block_ids: list[int] = field(default_factory=list)
+    next_to_save: int = 0
+    first_to_load: int = 0
+    loaded_in_run: int | None = None  # Runs are counted by preemptions.
+
+
+class SchedulerSide:
+    def __init__(
+        self, config: VllmConfig, cache: KVCacheConfig, options: Options, shards: Iterable[object]
+    ) -> None:
+        self._suffixes = _suffixes(config, [s for s in shards if isinstance(s, Shard)])
+        self._identity = Identity(config, cache, options.model_id)
+        self._store = options.scheduler_store()
+        self._loads = config.kv_transfer_config.kv_role != "kv_producer"
+        self._saves = config.kv_transfer_config.kv_role != "kv_consumer"
+        self._tracked: dict[str, _Tracked | None] = {}  # None for a request that bypasses.
+        self._saving: dict[str, tuple[Request, int]] = {}  # With the run whose blocks are read.
+        self._step = Step()
+        _logger.info("npukit keeps KV blocks in pool %s", self._store.pool)
+
+    def matched_tokens(self, request: Request, computed_tokens: int) -> int:
+        tracked = self._track(request)
+        if tracked is None or not self._loads:
+            return 0
+        if getattr(request, "skip_reading_prefix_cache", False):  # Newer releases see to this.
+            return 0
+        # Being asked again after a load means that it failed, and it could fail for ever.
+        if tracked.loaded_in_run == request.num_preemptions:
+            return 0
+        size = self._identity.block_size
+        if computed_tokens % size:
+            return 0
+        tracked.first_to_load = computed_tokens // size
+        # The last token is always computed, for its logits.
+        keys = self._keys(tracked, tracked.first_to_load, request.num_tokens - 1)
+        return self._stored_blocks(keys) * size
+
+    def plan_load(self, request: Request, block_ids: list[int], tokens: int) -> None:
+        tracked = self._tracked[request.request_id]
+        assert tracked is not None
+        tracked.loaded_in_run = request.num_preemptions
+        first, size = tracked.first_to_load, self._identity.block_size
+        stop = first + -(-tokens // size)
+        keys = tracked.chain.keys(request.all_token_ids, first, stop)
+        self._step.loads.append(Transfer(request.request_id, keys, block_ids[first:stop]))
+
+    def plan_step(self, output: SchedulerOutput) -> Step:
+        for request_id, (request, run) in list(self._saving.items()):
+            if request.num_preemptions != run:
+                del self._saving[request_id]
+                self._step.preempted.append(request_id)
+        if self._saves:
+            self._follow_block_tables(output)
+            for request_id, tokens in output.num_scheduled_tokens.items():
+                if tracked := self._tracked.get(request_id):
+                    self._plan_save(tracked, tokens)
+        step, self._step = self._step, Step()
+        return step
+
+    def finish(self, request: Request) -> bool:
+        """Whether the request's blocks must be held until the workers release it."""
+        self._tracked.pop(request.request_id, None)
+        if request.request_id not in self._saving:
+            return False
+        _, run = self._saving.pop(request.request_id)
+        holds_blocks = bool(run == request.num_preemptions)
+        (self._step.finished if holds_blocks else self._step.preempted).append(request.request_id)
+        return holds_blocks
+
+    def reset(self) -> None:
+        self._identity.make_private()
+        self._tracked.clear()
+        _logger.info("npukit: from now on this engine shares no blocks with others")
+
+    def close(self) -> None:
+        self._store.close()
+
+    def _track(self, request: Request) -> _Tracked | None:
+        if request.request_id not in self._tracked:
+            try:
+                tracked = _Tracked(request, *self._identity.chain(request))
+            except Bypass as reason:
+                _logger.warning_once("Some requests bypass npukit, because %s", str(reason))
+                tracked = None
+            self._tracked[request.request_id] = tracked
+        return self._tracked[request.request_id]
+
+    def _keys(self, tracked: _Tracked, first_block: int, tokens: int) -> list[str]:
+        if tracked.token_limit is not None:
+            tokens = min(tokens, tracked.token_limit - self._identity.lookahead)
+        stop = tokens // self._identity.block_size
+        if stop <= first_block:
+            return []
+        return tracked.chain.keys(tracked.request.all_token_ids, first_block, stop)
+
+    def _stored_blocks(self, keys: list[str]) -> int:
+        """How many blocks, from the first, every worker has stored its part of."""
+        first, *others = self._suffixes
+        try:
+            # One worker's keys bound the answer, which spares a long miss making all the others.
+            count = self._store.longest_prefix([key + first for key in keys]) if keys else 0
+            if count and others:
+                parts = [key + suffix for key in keys[:count] for suffix in others]
+                count = self._store.longest_prefix(parts) // len(others)
+        except npukit.Error as error:
+            _logger.warning_once("npukit look-ups fail, and count as misses: %s", str(error))
+            return 0
+        return count
+
+    def _follow_block_tables(self, output: SchedulerOutput) -> None:
+        """Keeps the tables as the workers do, from the same messages."""
+        cached = output.scheduled_cached_reqs
+        resumed = getattr(cached, "resumed_req_ids", ())  # Newer releases list these as new.
+        changes = [(new.req_id, new.block_ids, True) for new in output.scheduled_new_reqs]
+        changes += [
+            (request_id, block_ids, request_id in resumed)
+            for request_id, block_ids in zip(cached.req_ids, cached.new_block_ids, strict=True)
+            if block_ids
+        ]
+        for request_id, (block_ids,), is_whole in changes:
+            if tracked := self._tracked.get(request_id):
+                if is_whole:
+                    # From the first block: the pool may have lost some that vLLM still had.
+                    tracked.block_ids, tracked.next_to_save = [], 0
+                tracked.block_ids += block_ids
+
+    def _plan_save(self, tracked: _Tracked, scheduled_tokens: int) -> None:
+        request, first = tracked.request, tracked.next_to_save
+        # Draft tokens, and those still being sampled, are scheduled but not in `num_tokens`.
+        tokens = min(request.num_computed_tokens + scheduled_tokens, request.num_tokens)
+        keys = self._keys(tracked, first, tokens - self._identity.lookahead)
+        if keys:
+            tracked.next_to_save += len(keys)
+            block_ids = tracked.block_ids[first : tracked.next_to_save]
+            self._step.saves.append(Transfer(request.request_id, keys, block_ids))
+            self._saving[request.request_id] = request, request.num_preemptions
+
+
+def _suffixes(config: VllmConfig, shards: list[Shard]) -> list[str]:
+    parallel = config.parallel_config
+    workers = parallel.tensor_parallel_size * parallel.pipeline_parallel_size
+    if len({shard.rank for shard in shards}) != workers:
+        raise Bypass(f"{len(shards)} of {workers} workers have described their KV caches")
+    for shard in shards:
+        if shard.problem:
+            raise Bypass(shard.problem)
+    return sorted({shard.suffix for shard in shards})

@@ -1,0 +1,70 @@
+"""Fingerprints of the weights in a file or a folder. Every byte counts; the path does not."""
+
+import hashlib
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from npukit.connectors.keys import digest
+
+_WEIGHTS = {".safetensors", ".bin", ".pt", ".pth", ".gguf", ".tensors"}
+_SETTINGS = {".json", ".py"}
+# A file written this recently could change again and keep its time stamps.
+_SETTLED_AFTER_NS = 2 * 10**9
+_WORTH_A_NOTE_BYTES = 16 << 20
+
+
+def _hash_file(path: Path) -> str:
+    content = hashlib.sha256()
+    with path.open("rb", buffering=0) as file:
+        while chunk := file.read(1 << 20):
+            content.update(chunk)
+    return content.hexdigest()
+
+
+@lru_cache(maxsize=4096)
+def _hash_settled_file(path: Path, size: int, *stamps: int) -> str:
+    """Reads a large file once: a note in the user's cache folder spares later processes that."""
+    if size < _WORTH_A_NOTE_BYTES:
+        return _hash_file(path)
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    note = Path(cache, "npukit", "fingerprints", digest(path, size, stamps))
+    with suppress(OSError, ValueError):
+        if len(known := bytes.fromhex(note.read_text())) == hashlib.sha256().digest_size:
+            return known.hex()
+    content = _hash_file(path)
+    with suppress(OSError):
+        note.parent.mkdir(parents=True, exist_ok=True)
+        note.write_text(content)
+    return content
+
+
+def _file_fingerprint(path: Path) -> str:
+    status = path.stat()
+    if time.time_ns() - status.st_ctime_ns < _SETTLED_AFTER_NS:
+        return _hash_file(path)
+    stamps = status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+    return _hash_settled_file(path.resolve(), status.st_size, *stamps)
+
+
+def fingerprint(path: str | os.PathLike[str]) -> str:
+    """Hashes a file, or the weights, JSON and code at the top of a folder.
+
+    Raises `OSError` if one cannot be read, or if there are no weights.
+    """
+    root = Path(path).expanduser()
+    if not root.is_dir():
+        return _file_fingerprint(root)
+    files = sorted(f for f in root.iterdir() if f.suffix in _WEIGHTS | _SETTINGS and f.is_file())
+    weights = sum(file.suffix in _WEIGHTS for file in files)
+    if not weights:
+        raise FileNotFoundError(f"there is no file of weights in {root}")
+    if weights == 1:
+        hashes = list(map(_file_fingerprint, files))
+    else:
+        with ThreadPoolExecutor() as threads:
+            hashes = list(threads.map(_file_fingerprint, files))
+    return digest([file.name for file in files], hashes)

@@ -1,0 +1,52 @@
+# The inference engines, each driving the store with its own code. They take about 10 GB.
+
+engine_envs=${NPUKIT_ENGINE_ENVS:-build/engines}
+
+# engine_env NAME REQUIREMENT...: makes the environment $engine_envs/NAME, for this checkout.
+engine_env() {
+  local env=$engine_envs/$1
+  shift
+  if [[ ! -f $env/requirements.txt || $(<"$env/requirements.txt") != "$*" ]]; then
+    say "Installing $*"
+    [[ -x $env/bin/pip ]] || .venv/bin/python -m venv "$env"
+    "$env/bin/pip" install --quiet uv==0.13.15 >&2
+    UV_SYSTEM_CERTS=1 "$env/bin/uv" pip install --quiet --python "$env/bin/python" "$@" >&2
+    echo "$*" >"$env/requirements.txt"
+  fi
+  link_checkout "$env/bin/python"
+}
+
+# vLLM depends on Transformers, so the two share an environment. The benchmark uses it too.
+vllm_env() {
+  engine_env vllm vllm==0.35.0 transformers==5.25.1 torch==2.14.0 peft==0.22.0 \
+    pytest==9.2.0 pytest-timeout==2.4.0
+}
+
+engine_vllm() {
+  vllm_env
+  "$engine_envs/vllm/bin/python" -m pytest -q tests/engines/vllm
+}
+
+engine_transformers() {
+  vllm_env
+  "$engine_envs/vllm/bin/python" -m pytest -q tests/engines/transformers
+}
+
+# test_engines [ENGINE...]
+test_engines() {
+  local known=(vllm transformers vllm_ascend sglang) engine
+  (($#)) || set -- "${known[@]}"
+  set -- "${@//-/_}"
+  for engine; do
+    if [[ " ${known[*]} " != *" $engine "* ]]; then
+      say "There is no engine named '$engine'. Choose from: ${known[*]}"
+      exit 2
+    fi
+  done
+  export VLLM_NO_USAGE_STATS=1 DO_NOT_TRACK=1 HF_HUB_DISABLE_TELEMETRY=1
+  unset PYTHONDONTWRITEBYTECODE  # An engine would spend half a minute on each import.
+  for engine; do
+    say "Testing $engine"
+    "engine_$engine"
+  done
+}

@@ -1,0 +1,60 @@
+import json
+import logging
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+
+os.environ.update(
+    PYTHONPATH=os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")])),
+    VLLM_PLUGINS="torch_platform",
+    VLLM_NO_USAGE_STATS="1",
+    DO_NOT_TRACK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    # Without these, vLLM and Gloo look for the host's outward address.
+    VLLM_HOST_IP="127.0.0.1",
+    GLOO_SOCKET_IFNAME="lo",
+)
+
+
+@pytest.fixture(scope="session")
+def documented_flag():
+    """The value of --kv-transfer-config on the set-up page."""
+    page = (HERE.parents[2] / "docs/vllm.md").read_text()
+    return json.loads(re.search(r"--kv-transfer-config '(.*?)'", page, re.DOTALL)[1])
+
+
+@pytest.fixture
+def model(tmp_path):
+    from rig import write_model
+
+    return write_model(tmp_path / "model")
+
+
+@pytest.fixture
+def start(model, documented_flag):
+    """Starts an engine with the documented flag, and a small pool."""
+    from rig import Engine
+
+    engines = []
+
+    def start_engine(model=model, flag=None, options=None, **arguments):
+        options = {"kv_connector_extra_config": {"size": "8M"} if options is None else options}
+        engines.append(Engine(model, documented_flag | options | (flag or {}), **arguments))
+        return engines[-1]
+
+    yield start_engine
+    for engine in engines:
+        engine.close()
+
+
+@pytest.fixture
+def log(caplog):
+    """vLLM's loggers do not pass their records up to pytest's."""
+    logger = logging.getLogger("vllm.npukit")
+    logger.addHandler(caplog.handler)
+    yield caplog
+    logger.removeHandler(caplog.handler)

@@ -1,0 +1,270 @@
+"""vLLM's scheduler and its workers' connector hooks, around a stand-in for the model.
+
+The stand-in writes, for each token, bytes that depend on every earlier token, the layer, the rank
+and whatever else makes two models differ. Before it does, it checks all the bytes that attention
+would read. So a wrong block fails the test in the step that would have used it.
+"""
+
+import copy
+import json
+import pickle
+import random
+import time
+import zlib
+from dataclasses import dataclass, field
+from itertools import accumulate, count
+
+import torch
+from vllm import SamplingParams
+from vllm.config import KVTransferConfig
+from vllm.distributed.kv_transfer import kv_transfer_state
+from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
+from vllm.distributed.kv_transfer.kv_connector.utils import KVOutputAggregator
+from vllm.distributed.kv_transfer.kv_connector.v1 import KVConnectorRole
+from vllm.engine.arg_utils import EngineArgs
+from vllm.utils.hashing import sha256
+from vllm.v1.core import kv_cache_planning, kv_cache_utils
+from vllm.v1.core.encoder_cache_manager import EncoderCacheManager
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+from vllm.v1.kv_cache_interface import AttentionSpec
+from vllm.v1.outputs import ModelRunnerOutput
+from vllm.v1.request import Request, RequestStatus
+from vllm.v1.structured_output import StructuredOutputManager
+from vllm.v1.worker.gpu.kv_connector import ActiveKVConnector
+from vllm.v1.worker.utils import allocate_kv_cache
+
+BLOCK = 16
+SPEC = AttentionSpec(block_size=BLOCK, num_kv_heads=2, head_size=8, dtype=torch.float16)
+FULL_ATTENTION = [FullAttentionManager.layer_config(SPEC)] * 4
+BLOCK_BYTES = 4 * SPEC.page_size_bytes
+
+
+def prompt(length, seed=0):
+    return random.Random(seed).choices(range(1000), k=length)
+
+
+def write_model(folder, weights=b"weights"):
+    folder.mkdir(exist_ok=True)
+    config = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "vocab_size": 1000}
+    config |= {
+        "dtype": "float16",
+        "hidden_size": 64,
+        "num_attention_heads": 8,
+        "num_hidden_layers": 4,
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "model.safetensors").write_bytes(weights)
+    return folder
+
+
+@dataclass
+class Job:
+    request: Request
+    flavour: int  # Stands for what the tokens do not show: the weights, an adapter, an image.
+    computed: int = 0  # Tokens that the model has run, in all.
+    tables: list = field(default_factory=list)
+    tokens: list = field(default_factory=list)
+
+
+class Worker:
+    def __init__(self, config, cache, rank, same_bytes_as, split_kv, kernel_block_size):
+        config = copy.copy(config)
+        config.parallel_config = copy.copy(config.parallel_config)
+        config.parallel_config.rank = rank
+        self.seed = same_bytes_as
+        layout = config.cache_config.get_resolved_kv_cache_layout()
+        sizes = kernel_block_size and [kernel_block_size]
+        self.caches = allocate_kv_cache(cache, torch.device("cpu"), layout, sizes)
+        registered = self.caches
+        if split_kv:  # [block, token, head, width] for each of K and V, as vLLM-Ascend has them.
+            registered = {
+                name: tuple(half.transpose(1, 2).contiguous() for half in tensor.chunk(2, -1))
+                for name, tensor in self.caches.items()
+            }
+            self.caches = {
+                (name, index): half.transpose(1, 2)
+                for name, halves in registered.items()
+                for index, half in enumerate(halves)
+            }
+        self.connector = KVConnectorFactory.create_connector(config, KVConnectorRole.WORKER, cache)
+        kv_transfer_state._KV_CONNECTOR_AGENT = self.connector  # One per process, in an engine.
+        self.hooks = ActiveKVConnector(config, registered)
+        kv_transfer_state._KV_CONNECTOR_AGENT = None
+
+    def forward(self, job, start, stop):
+        history = accumulate(job.tokens[:stop], _mix, initial=job.flavour)
+        states = torch.tensor(list(history)[1:])[:, None, None]
+        positions = torch.arange(stop)
+        for name, tensor in self.caches.items():
+            _, heads, size, width = tensor.shape
+            slots = torch.tensor(job.tables[0])[positions // BLOCK] * BLOCK + positions % BLOCK
+            place = zlib.crc32(repr((name, self.seed)).encode()) + torch.arange(heads * width)
+            right = (states * place.view(heads, width) % 32749).short()
+            cache = tensor.view(torch.int16)
+            old, new = slots[:start], slots[start:]
+            assert torch.equal(cache[old // size, :, old % size], right[:start]), "wrong KV"
+            cache[new // size, :, new % size] = right[start:]
+
+
+def _mix(state, token):
+    return (state * 31 + token + 1) % 1_000_003
+
+
+class Engine:
+    def __init__(
+        self,
+        model,
+        flag,
+        *,
+        layers=FULL_ATTENTION,
+        layout="LBNHC",
+        blocks=64,
+        tp=1,
+        pp=1,
+        overlap=False,
+        lookahead=0,
+        replicated=False,
+        split_kv=False,
+        kernel_block_size=None,
+        **arguments,
+    ):
+        arguments = {"max_model_len": 256, "dtype": "float16", "max_num_seqs": 8, **arguments}
+        self.config = config = EngineArgs(
+            model=str(model),
+            skip_tokenizer_init=True,
+            enforce_eager=True,
+            block_size=BLOCK,
+            num_gpu_blocks_override=blocks,
+            tensor_parallel_size=tp,
+            pipeline_parallel_size=pp,
+            kv_transfer_config=KVTransferConfig(**flag),
+            **arguments,
+        ).create_engine_config()
+        config.cache_config.kv_cache_layout = layout
+        config.num_hash_lookahead_tokens = lookahead
+        config.scheduler_config.async_scheduling = overlap
+        self.flavour = sum(zlib.crc32(file.read_bytes()) for file in model.glob("*.safetensors"))
+
+        named = [(f"model.layers.{i}.attn", layer) for i, layer in enumerate(layers)]
+        each = len(named) // pp
+        by_rank = [dict(named[s * each : (s + 1) * each]) for s in range(pp) for _ in range(tp)]
+        groups = kv_cache_planning.get_global_kv_cache_groups(config, by_rank)
+        caches = kv_cache_planning.get_kv_cache_configs(
+            config, by_rank, [1 << 30] * tp * pp, groups
+        )
+        self.workers = [
+            Worker(config, cache, rank, 0 if replicated else rank, split_kv, kernel_block_size)
+            for rank, cache in enumerate(caches)
+        ]
+        cache = kv_cache_utils.generate_scheduler_kv_cache_config(caches)
+        config.cache_config.num_gpu_blocks = cache.num_blocks
+        self.checks_bytes = len(groups) == 1 and groups[0].manager_cls is FullAttentionManager
+        self.scheduler = (AsyncScheduler if overlap else Scheduler)(
+            vllm_config=config,
+            kv_cache_config=cache,
+            structured_output_manager=StructuredOutputManager(config),
+            block_size=BLOCK,
+            hash_block_size=BLOCK,
+        )
+        # Room for images, which a text model's scheduler does not have.
+        self.scheduler.max_num_encoder_input_tokens = 256
+        self.scheduler.encoder_cache_manager = EncoderCacheManager(256)
+        shards = [worker.connector.get_handshake_metadata() for worker in self.workers]
+        self.scheduler.connector.set_xfer_handshake_metadata_pp_aware(
+            {divmod(rank, tp): _sent(shard) for rank, shard in enumerate(shards)}
+        )
+        self.aggregator = KVOutputAggregator.from_connector(self.scheduler.connector, tp * pp)
+        kv_cache_utils.init_none_hash(sha256)
+        self.jobs, self.ids, self.in_flight, self.depth = {}, count(), [], int(overlap)
+
+    def add(self, tokens, new_tokens=1, flavour=0, sampling=None, **arguments):
+        request = Request(
+            f"request-{next(self.ids)}",
+            tokens,
+            SamplingParams(max_tokens=new_tokens, ignore_eos=True, **(sampling or {})),
+            None,
+            block_hasher=kv_cache_utils.get_request_block_hasher(
+                BLOCK, sha256, self.config.num_hash_lookahead_tokens
+            ),
+            **arguments,
+        )
+        job = Job(request, self.flavour + flavour, tokens=list(request.all_token_ids))
+        self.jobs[request.request_id] = job
+        self.scheduler.add_request(request)
+        return job
+
+    def abort(self, request_id):
+        self.scheduler.finish_requests(request_id, RequestStatus.FINISHED_ABORTED)
+
+    def step(self, after_look_up=lambda: None):
+        plan = self.scheduler.schedule()
+        after_look_up()
+        self.in_flight.append((plan, self._execute(plan)))
+        while len(self.in_flight) > (self.depth if plan.total_num_scheduled_tokens else 0):
+            self.scheduler.update_from_output(*self.in_flight.pop(0))
+
+    def finish(self):
+        """Steps until nothing is left to do, and checks that every block has come back."""
+        deadline = time.monotonic() + 30
+        while self.scheduler.has_requests() or self.in_flight:
+            assert time.monotonic() < deadline, "the engine hangs"
+            self.step()
+            time.sleep(0)
+        blocks = self.scheduler.kv_cache_manager.block_pool
+        assert blocks.get_num_free_blocks() == blocks.num_gpu_blocks - 1
+
+    def computes(self, tokens, **arguments):
+        """Runs one request to its first new token, and gives how many tokens the model ran."""
+        job = self.add(tokens, **arguments)
+        self.finish()
+        assert job.request.num_output_tokens == 1
+        return job.computed
+
+    def close(self):
+        self.scheduler.shutdown()
+        for worker in self.workers:
+            worker.connector.shutdown()
+
+    def _execute(self, plan):
+        starts = {}
+        for new in plan.scheduled_new_reqs:
+            self.jobs[new.req_id].tables = copy.deepcopy(new.block_ids)
+            starts[new.req_id] = new.num_computed_tokens
+        cached = plan.scheduled_cached_reqs
+        for index, request_id in enumerate(cached.req_ids):
+            starts[request_id] = cached.num_computed_tokens[index]
+            for group, added in enumerate(cached.new_block_ids[index] or ()):
+                self.jobs[request_id].tables[group].extend(added)
+        # In the scheduler's order, since a request may read what an earlier one writes this step.
+        scheduled = plan.num_scheduled_tokens
+        work = [(self.jobs[r], starts[r], starts[r] + tokens) for r, tokens in scheduled.items()]
+
+        sent = copy.copy(plan)
+        results = []
+        for worker in self.workers:
+            sent.kv_connector_metadata = _sent(plan.kv_connector_metadata)
+            worker.hooks.pre_forward(sent)
+            for job, start, stop in work if self.checks_bytes else ():
+                worker.forward(job, start, stop)
+            worker.hooks.finish_forward()
+            results.append(worker.hooks.post_forward(plan.finished_req_ids))
+
+        sampled = []
+        for job, start, stop in work:
+            job.computed += stop - start
+            if stop == len(job.tokens):
+                job.tokens.append(sum(job.tokens) % 1000)
+            sampled.append(job.tokens[stop : stop + 1] if stop >= job.request.num_tokens else [])
+        outputs = [
+            ModelRunnerOutput(
+                req_ids=list(scheduled), sampled_token_ids=sampled, kv_connector_output=r
+            )
+            for r in results
+        ]
+        return self.aggregator.aggregate(outputs)
+
+
+def _sent(message):
+    return pickle.loads(pickle.dumps(message))

@@ -1,0 +1,130 @@
+"""Blocks are shared only when their bytes would be the same."""
+
+import pytest
+import torch
+from npukit.connectors.vllm.identity import Identity
+from rig import prompt, write_model
+from vllm.lora.request import LoRARequest
+from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
+
+TOKENS = prompt(100)
+HIT, MISS = 4, 100
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"dtype": "bfloat16"},
+        {"layout": "LBHNC"},
+        {"tp": 2},
+        {"pp": 2},
+        {"split_kv": True},
+        {"load_format": "dummy"},
+        {"hf_overrides": {"rms_norm_eps": 0.1}},
+    ],
+    ids=str,
+)
+def test_engines_that_differ_share_nothing(start, other):
+    start().computes(TOKENS)
+    assert start(**other).computes(TOKENS) == MISS
+
+
+def test_local_weights_count_by_content(start, model, tmp_path):
+    start().computes(TOKENS)
+    assert start(write_model(tmp_path / "copy"), max_model_len=128).computes(TOKENS) == HIT
+    assert start(write_model(model, b"weightz")).computes(TOKENS) == MISS
+
+
+def test_weights_that_cannot_be_read_need_a_model_id(start, model, log):
+    def start_without_weights(**options):
+        (model / "model.safetensors").unlink(missing_ok=True)
+        return start(options={"size": "8M", **options})
+
+    for _ in range(2):
+        assert start_without_weights().computes(TOKENS) == MISS
+    assert "Give the weights a model_id" in log.text
+    assert start_without_weights(model_id="v1").computes(TOKENS) == MISS
+    assert start_without_weights(model_id="v1").computes(TOKENS) == HIT
+    assert start_without_weights(model_id="v2").computes(TOKENS) == MISS
+
+
+def test_a_hub_model_counts_by_commit_and_not_by_branch(start):
+    from huggingface_hub import ResolvedRevision
+
+    engine = start()
+    request = engine.add(TOKENS).request
+    model = engine.config.model_config
+
+    def first_key(name, commit):
+        model.model, model.revision = name, ResolvedRevision(commit, "main")
+        chain, _ = Identity(engine.config, engine.scheduler.kv_cache_config, None).chain(request)
+        return chain.keys(TOKENS)[0]
+
+    assert first_key("org/a", "1" * 40) == first_key("org/a", "1" * 40)
+    assert first_key("org/a", "1" * 40) != first_key("org/a", "2" * 40)
+
+
+def test_salts_keep_requests_apart(start):
+    start().computes(TOKENS, cache_salt="a")
+    assert start().computes(TOKENS, cache_salt="b") == MISS
+    assert start().computes(TOKENS) == MISS
+    assert start().computes(TOKENS, cache_salt="a") == HIT
+
+
+def adapter(folder, version, name="chat", number=1):
+    folder.mkdir(exist_ok=True)
+    (folder / "adapter_model.safetensors").write_bytes(bytes([version]))
+    return {"lora_request": LoRARequest(name, number, str(folder)), "flavour": version}
+
+
+def test_an_adapter_counts_by_content(start, tmp_path):
+    start().computes(TOKENS, **adapter(tmp_path / "a", 1))
+    assert start().computes(TOKENS) == MISS
+    assert start().computes(TOKENS, **adapter(tmp_path / "a", 2)) == MISS
+    assert start().computes(TOKENS, **adapter(tmp_path / "b", 1, "renamed", 7)) == HIT
+
+
+def test_an_adapter_that_changes_under_a_running_engine_bypasses(start, tmp_path, log):
+    engine = start()
+    engine.computes(prompt(20, seed=1), **adapter(tmp_path / "a", 1))
+    # The files are new, but the engine may still run the old weights.
+    engine.computes(TOKENS, **adapter(tmp_path / "a", 2) | {"flavour": 1})
+    assert "adapter 'chat' has changed" in log.text
+    assert start().computes(TOKENS, **adapter(tmp_path / "a", 2)) == MISS
+    assert engine.computes(TOKENS, **adapter(tmp_path / "a", 2, "new", 2)) == HIT
+
+
+def image(identifier, offset=40):
+    position = PlaceholderRange(offset=offset, length=20)
+    return {"mm_features": [MultiModalFeatureSpec(None, "image", identifier, position)]}
+
+
+def test_images_are_hashed_in(start):
+    start().computes(TOKENS, **image("a" * 64))
+    assert start().computes(TOKENS, **image("a" * 64)) == HIT
+    assert start().computes(TOKENS, **image("b" * 64)) == 100 - 32
+    assert start().computes(TOKENS, **image("a" * 64, offset=41)) == 100 - 32
+    assert start().computes(TOKENS) == 100 - 32
+
+
+@pytest.mark.parametrize(("identifier", "hashing"), [("my-uuid", True), ("a" * 64, False)])
+def test_only_the_text_before_an_unhashed_image_is_shared(start, identifier, hashing):
+    start(enable_prefix_caching=hashing).computes(TOKENS, **image(identifier))
+    assert start(enable_prefix_caching=hashing).computes(TOKENS, **image(identifier)) == 100 - 32
+
+
+def test_prompt_embeddings_bypass(start, log):
+    for flavour in range(2):
+        assert start().computes(None, prompt_embeds=torch.rand(100, 64), flavour=flavour) == MISS
+    assert "prompt embeddings" in log.text
+
+
+def test_after_a_reset_an_engine_neither_reads_nor_spoils_shared_blocks(start):
+    trained = start()
+    trained.computes(TOKENS)
+    assert trained.scheduler.reset_prefix_cache(reset_connector=True)
+    trained.flavour += 1
+    assert trained.computes(TOKENS + TOKENS) == 200
+    assert trained.scheduler.reset_prefix_cache()
+    assert trained.computes(TOKENS) == HIT
+    assert start().computes(TOKENS + TOKENS) == 100 + HIT

@@ -1,0 +1,56 @@
+"""Causal attention over vLLM's paged cache, in plain PyTorch and for any layout."""
+
+import torch
+from vllm.v1.attention.backend import AttentionBackend, AttentionImpl, AttentionMetadataBuilder
+
+
+class TorchAttention(AttentionBackend):
+    supported_dtypes = (torch.float32, torch.bfloat16)
+
+    @staticmethod
+    def get_name():
+        return "CUSTOM"
+
+    @staticmethod
+    def get_impl_cls():
+        return Kernel
+
+    @staticmethod
+    def get_builder_cls():
+        return Builder
+
+
+class Builder(AttentionMetadataBuilder):
+    def __init__(self, kv_cache_spec, layer_names, vllm_config, device):
+        super().__init__(kv_cache_spec, layer_names, vllm_config, device)
+
+    def build(self, common_prefix_len, common_attn_metadata, fast_build=False):
+        return common_attn_metadata
+
+
+class Kernel(AttentionImpl):
+    def __init__(self, num_heads, head_size, scale, *arguments, **more):
+        self.num_heads, self.head_size, self.scale = num_heads, head_size, scale
+
+    def forward(self, layer, query, key, value, kv_cache, attn_metadata, output, **more):
+        batch = attn_metadata
+        if batch is None:
+            return output
+        block_size = kv_cache.shape[2]
+        slots = batch.slot_mapping[: batch.num_actual_tokens]
+        new = torch.cat([key, value], -1)[: len(slots)]
+        kv_cache[slots // block_size, :, slots % block_size] = new
+        for index in range(batch.num_reqs):
+            begin, end = batch.query_start_loc[index : index + 2].tolist()
+            positions = torch.arange(int(batch.seq_lens[index]))
+            blocks = batch.block_table_tensor[index, positions // block_size]
+            keys, values = kv_cache[blocks, :, positions % block_size].transpose(0, 1).chunk(2, -1)
+            output[begin:end] = torch.nn.functional.scaled_dot_product_attention(
+                query[begin:end].transpose(0, 1),
+                keys,
+                values,
+                attn_mask=positions <= positions[begin - end :, None],
+                scale=self.scale,
+                enable_gqa=True,
+            ).transpose(0, 1)
+        return output

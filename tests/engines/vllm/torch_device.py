@@ -1,0 +1,19 @@
+"""The platform that `torch_platform` names."""
+
+import torch_kernels
+from vllm.platforms import CpuArchEnum
+from vllm.platforms.cpu import CpuPlatform
+
+
+class TorchPlatform(CpuPlatform):
+    @classmethod
+    def get_cpu_architecture(cls):
+        return CpuArchEnum.OTHER  # On x86, vLLM would want Triton's CPU compiler.
+
+    @classmethod
+    def import_kernels(cls):
+        torch_kernels.register()
+
+    @classmethod
+    def get_attn_backend_cls(cls, *arguments, **more):
+        return "torch_attention.TorchAttention"

@@ -1,0 +1,68 @@
+"""The small kernels that vLLM's CPU runner needs for greedy decoding without draft tokens.
+
+`rows` maps each request of the batch to its row in the runner's tables, and `bounds` has where each
+request's tokens begin and end in the batch.
+"""
+
+import torch
+
+
+def _requests(rows, bounds):
+    edges = bounds.tolist()
+    return zip(rows.tolist(), edges, edges[1:], strict=False)
+
+
+def init_cpu_memory_env(nodes):
+    """Would bind memory to a NUMA node."""
+
+
+def gather_block_table_cpu(table, output, rows, num_blocks, padded):
+    for index, row in enumerate(rows.tolist()):
+        output[index, : num_blocks[row]] = table[row, : num_blocks[row]]
+
+
+def compute_slot_mapping_cpu(table, slots, rows, bounds, positions, block_size, enabled, padding):
+    slots.fill_(padding)
+    for row, begin, end in _requests(rows, bounds) if enabled else ():
+        at = positions[begin:end]
+        slots[begin:end] = table[row, at // block_size] * block_size + at % block_size
+
+
+def prepare_prefill_inputs_cpu(inputs, next_tokens, rows, bounds, tokens, prompt_length, computed):
+    for row, begin, end in _requests(rows, bounds):
+        if computed[row] < prompt_length[row]:
+            inputs[begin:end] = tokens[row, computed[row] :][: end - begin]
+
+
+def prepare_pos_seq_lens_cpu(rows, bounds, computed, positions, lengths):
+    lengths.zero_()
+    for index, (row, begin, end) in enumerate(_requests(rows, bounds)):
+        positions[begin:end] = computed[row] + torch.arange(end - begin)
+        lengths[index] = computed[row] + end - begin
+
+
+def combine_sampled_and_draft_tokens_cpu(inputs, rows, last, bounds, lengths, prompt_length, *_):
+    for index, (row, _begin, end) in enumerate(_requests(rows, bounds)):
+        if lengths[index] > prompt_length[row]:
+            inputs[end - 1] = int(last[row])
+    return bounds[1 : len(rows) + 1].long() - 1
+
+
+def gumbel_sample_cpu(logits, rows, temperature, *_):
+    assert not temperature[rows].any(), "only greedy decoding is supported"
+    return logits.argmax(-1)
+
+
+def post_update_cpu(rows, computed, last, counts, sampled, taken, rejected, bounds, tokens, length):
+    for index, row in enumerate(rows.tolist()):
+        if row >= 0 and taken[index]:
+            last[row] = tokens[row, length[row]] = int(sampled[index, 0])
+            length[row] += 1
+        if row >= 0 and bounds is not None:
+            computed[row] += bounds[index + 1] - bounds[index] - rejected[index]
+
+
+def register():
+    for name, kernel in globals().items():
+        if "_cpu" in name:
+            setattr(torch.ops._C, name, kernel)

@@ -1,0 +1,169 @@
+"""The parts of the connectors that need no engine."""
+
+import ctypes
+import itertools
+import os
+import random
+
+import numpy as np
+import pytest
+from npukit.connectors import weights
+from npukit.connectors.keys import (
+    KeyChain,
+    Media,
+    digest,
+    rope_depends_on_length,
+    without_provenance,
+)
+from npukit.connectors.paged import PagedCache
+
+TOKENS = list(range(100, 122))
+
+
+def shared_blocks(one, other):
+    same = [a == b for a, b in zip(one, other, strict=True)]
+    assert same == sorted(same, reverse=True)
+    return sum(same)
+
+
+@pytest.mark.parametrize("lookahead", [0, 1, 5])
+def test_a_key_covers_every_earlier_token_and_no_later_one(lookahead):
+    keys = KeyChain("model", 4, lookahead=lookahead).keys(TOKENS)
+    assert len(set(keys)) == (22 - lookahead) // 4
+    for position in range(22):
+        changed = [*TOKENS[:position], 7, *TOKENS[position + 1 :]]
+        others = KeyChain("model", 4, lookahead=lookahead).keys(changed)
+        assert shared_blocks(keys, others) == max(0, position - lookahead) // 4
+
+
+def test_a_chain_grows_with_its_sequence():
+    rng, whole, chain = random.Random(1), KeyChain("model", 4).keys(TOKENS), KeyChain("model", 4)
+    for length in range(23):
+        start, stop = rng.randrange(4), rng.randrange(8)
+        assert chain.keys(TOKENS[:length], start, stop) == whole[: length // 4][start:stop]
+
+
+def test_model_adapter_and_salt_cannot_stand_in_for_one_another():
+    chains = [
+        KeyChain(model, 4, adapter=adapter, salt=salt)
+        for model, adapter, salt in itertools.product(["a", "ab"], *[[None, "", "b", "\ud800"]] * 2)
+    ]
+    assert len({key for chain in chains for key in chain.keys(TOKENS)}) == 5 * len(chains)
+
+
+def test_media_count_from_the_block_where_they_begin():
+    def keys(*media):
+        return KeyChain("model", 4, media=media).keys(TOKENS)
+
+    cat, dog = Media(8, 5, "cat"), Media(17, 2, "dog")
+    for other in [(), [Media(8, 5, "dog")], [Media(9, 5, "cat")], [Media(8, 6, "cat")]]:
+        assert shared_blocks(keys(cat), keys(*other)) == 2
+    assert shared_blocks(keys(cat), keys(dog, cat)) == 4
+
+
+def test_keys_are_the_same_in_every_process_and_need_no_engine(python):
+    program = """if True:
+        import sys
+        from npukit.connectors import keys, paged, weights
+        model = keys.digest({"layers": {"q", "k", "v"}, 0: None, "eps": 1e-5})
+        print(keys.KeyChain(model, 2, adapter="a", salt="s").keys([1, 2, 3, 2**40])[-1])
+        assert not {"torch", "transformers", "vllm", "numpy"} & set(sys.modules)
+    """
+    # Kept pools hold such keys, so a new release must make the same ones.
+    for seed in "12":
+        assert python(program, PYTHONHASHSEED=seed).stdout.startswith("00783bb64cdb2523")
+
+
+def test_configurations():
+    config = {"_name_or_path": "/a", "text": {"_commit_hash": "1", "size": 2}}
+    assert without_provenance(config) == {"text": {"size": 2}}
+    assert digest({"a": 1, "b": 2}) == digest({"b": 2, "a": 1}) != digest({"a": 2, "b": 1})
+    assert rope_depends_on_length({"text": {"rope_parameters": {"rope_type": "longrope"}}})
+    assert not rope_depends_on_length({"rope_scaling": {"type": "yarn"}, "mode": "dynamic"})
+
+
+@pytest.mark.parametrize("settled", [False, True])
+def test_a_fingerprint_follows_content_alone(tmp_path, monkeypatch, settled):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    if settled:
+        monkeypatch.setattr(weights, "_SETTLED_AFTER_NS", -(10**9))
+        monkeypatch.setattr(weights, "_WORTH_A_NOTE_BYTES", 10)
+    one, other = tmp_path / "one", tmp_path / "other"
+    for folder in (one, other):
+        folder.mkdir()
+        for name in ("a.safetensors", "b.safetensors", "config.json"):
+            (folder / name).write_bytes(bytes(100))
+    (other / "README.md").write_text("Not the model.")
+    seen = {weights.fingerprint(one), weights.fingerprint(other)}
+    assert len(seen) == 1
+
+    for count, file in enumerate([other / "b.safetensors", other / "config.json"], 2):
+        before = file.stat()
+        while file.stat().st_ctime_ns == before.st_ctime_ns:
+            file.write_bytes(bytes(99) + b"x")
+            os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+        seen.add(weights.fingerprint(other))
+        assert len(seen) == count
+
+    if settled:
+        for note in (tmp_path / "cache/npukit/fingerprints").iterdir():
+            note.write_text("ab")  # As if its writer had been killed.
+        weights._hash_settled_file.cache_clear()
+        assert weights.fingerprint(one) in seen
+        weights._hash_settled_file.cache_clear()
+        monkeypatch.setattr(weights, "_hash_file", None)
+        assert weights.fingerprint(one) in seen
+
+
+def test_a_folder_without_weights_has_no_fingerprint(tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    for path in (tmp_path, tmp_path / "absent"):
+        with pytest.raises(FileNotFoundError, match=path.name):
+            weights.fingerprint(path)
+
+
+class Tensor:
+    def __init__(self, array):
+        self.array, self.shape = array, array.shape
+
+    def stride(self):
+        return [stride // self.array.itemsize for stride in self.array.strides]
+
+    def element_size(self):
+        return self.array.itemsize
+
+    def data_ptr(self):
+        return self.array.ctypes.data
+
+
+def laid_out(order, shape):
+    """Zeros with these logical axes, which lie in memory in the given order."""
+    return np.zeros([shape[axis] for axis in order], np.int16).transpose(np.argsort(order))
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+def test_a_block_moves_between_caches_in_every_order_of_axes(store, parts):
+    for order in itertools.permutations(range(5)):
+        source, target = (laid_out(order, (3, blocks * parts, 2, 4, 5)) for blocks in (4, 7))
+        source[...] = np.arange(1, source.size + 1).reshape(source.shape)
+        one, other = PagedCache(map(Tensor, source), 4), PagedCache(map(Tensor, target), 7)
+        assert one.format == other.format and one.block_bytes == source.nbytes // 4
+        store.put(str(order), one.pieces(1))
+        assert store.get_into(str(order), other.pieces(5))
+        assert np.array_equal(target[:, 5 * parts : 6 * parts], source[:, parts : 2 * parts])
+        assert np.count_nonzero(target) == source.size // 4
+
+
+def test_pieces_are_few_and_inside_the_cache():
+    shape = (3, 4, 2, 4, 5)
+    blocks_first = PagedCache(map(Tensor, laid_out((1, 0, 3, 2, 4), shape)), 4)
+    heads_first = PagedCache(map(Tensor, laid_out((1, 0, 2, 3, 4), shape)), 4)
+    assert len(blocks_first.pieces(3)) == 1 and blocks_first.format != heads_first.format
+    with pytest.raises(IndexError):
+        blocks_first.pieces(4)
+
+    keys_then_values = np.arange(2 * 4 * 3, dtype=np.uint8).reshape(2, 4, 3)
+    shared = PagedCache([Tensor(keys_then_values)] * 2, 4)
+    assert [ctypes.string_at(*piece) for piece in shared.pieces(1)] == [b"\3\4\5", b"\17\20\21"]
+    with pytest.raises(ValueError, match="has no 3 blocks"):
+        PagedCache([Tensor(keys_then_values)], 3)
