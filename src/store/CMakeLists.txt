@@ -7,8 +7,16 @@ add_subdirectory(directory)
 add_subdirectory(disk)
 
 npukit_library(store
-  SOURCES benchmark.cpp maintenance.cpp plan.cpp pools.cpp reading.cpp session.cpp store.cpp writing.cpp
-  PUBLIC npukit_base
-  PRIVATE npukit_device npukit_store_copy npukit_store_pool npukit_topology)
+  SOURCES benchmark.cpp client.cpp draft_state.cpp drafts.cpp getting.cpp leases.cpp maintenance.cpp
+          meter.cpp plan.cpp pools.cpp reading.cpp reserving.cpp session.cpp store.cpp writing.cpp
+          agent/agent.cpp agent/catalogue.cpp agent/feed.cpp agent/membership.cpp
+          agent/pool_holder.cpp agent/post.cpp agent/settings.cpp
+          cluster/buffer.cpp cluster/fetching.cpp cluster/links.cpp cluster/locating.cpp
+          cluster/notice.cpp cluster/orders.cpp cluster/placing.cpp cluster/status.cpp
+          cluster/transfers.cpp
+          gva/allocating.cpp gva/gva_space.cpp gva/known_values.cpp gva/leasing.cpp
+  PUBLIC npukit_base npukit_store_tier
+  PRIVATE npukit_device npukit_store_copy npukit_store_directory npukit_store_disk npukit_store_pool
+          npukit_store_transport npukit_topology)
 
 add_subdirectory(replay)

@@ -30,12 +30,28 @@ void for_each_run(const Index& index, std::span<const MappedArena> arenas, Entry
   }
 }
 
-// The size of a valid item's value, or what is wrong with the item.
-template <typename Item>
-Result<std::uint64_t> validated_size(const Item& item) {
-  if (!is_valid_key(item.key)) return invalid_key(item.key);
+// Some bytes of a value.
+struct Range {
+  std::uint64_t offset = 0;
   std::uint64_t size = 0;
-  for (const auto& piece : item.pieces) {
+};
+
+// The same for a range of the value.
+template <typename Visit>
+void for_each_run(const Index& index, std::span<const MappedArena> arenas, EntryId id, Range range,
+                  Visit visit) {
+  for_each_run(index, arenas, id, [&](std::uint32_t arena, std::span<std::byte> run) {
+    const std::uint64_t skipped = std::min(range.offset, run.size());
+    const std::uint64_t taken = std::min(range.size, run.size() - skipped);
+    range = {range.offset - skipped, range.size - taken};
+    if (taken != 0) visit(arena, run.subspan(skipped, taken));
+  });
+}
+
+template <typename AnyPiece>
+Result<std::uint64_t> total_size(std::span<const AnyPiece> pieces) {
+  std::uint64_t size = 0;
+  for (const auto& piece : pieces) {
     if (piece.data == nullptr && piece.size != 0) {
       return fail(ErrorCode::InvalidArgument, "a piece of {} bytes has a null address", piece.size);
     }
@@ -46,37 +62,56 @@ Result<std::uint64_t> validated_size(const Item& item) {
   return size;
 }
 
+// The size of a valid item's value, or what is wrong with the item.
+template <typename Item>
+Result<std::uint64_t> validated_size(const Item& item) {
+  if (!is_valid_key(item.key)) return invalid_key(item.key);
+  return total_size(item.pieces);
+}
+
+// The range that an item's pieces fill, if a value of this size has it.
+template <typename Item>
+Result<Range> validated_range(const Item& item, std::uint64_t value_size) {
+  NPUKIT_ASSIGN(const std::uint64_t size, total_size(item.pieces));
+  if (item.offset <= value_size && size <= value_size - item.offset) return Range{item.offset, size};
+  return fail(ErrorCode::SizeMismatch, "{} bytes at offset {} do not lie within a value of {}", size,
+              item.offset, value_size);
+}
+
+// Add by rising item.
 class Plan {
  public:
   Plan(Session& session, std::span<const MappedArena> arenas, std::size_t expected_pieces)
       : session_(session), arenas_(arenas), expected_pieces_(expected_pieces) {}
+  // For add_buffer() alone.
+  explicit Plan(Session& session) : Plan(session, {&kPrivateMemory, 1}, 0) {}
 
-  // Pairs the pieces with the entry's extents, which have as many bytes. Add by rising item.
+  // Pairs the pieces with the entry's extents, which have as many bytes.
   template <typename AnyPiece>
   void add(std::uint32_t item, EntryId id, std::span<const AnyPiece> pieces,
            std::optional<int> device) {
-    auto piece = pieces.begin();
-    std::size_t offset = 0;
+    Cursor<AnyPiece> cursor{pieces.data()};
     for_each_run(session_.index, arenas_, id, [&](std::uint32_t arena, std::span<std::byte> run) {
-      std::vector<Transfer>& transfers = route(device, arena);
-      const std::size_t first = transfers.size();
-      while (!run.empty()) {
-        while (offset == piece->size) {
-          ++piece;
-          offset = 0;
-        }
-        // A Transfer serves both directions; a put only reads through this pointer.
-        auto* user = const_cast<std::byte*>(static_cast<const std::byte*>(piece->data)) + offset;
-        const std::size_t size = std::min(run.size(), piece->size - offset);
-        if (transfers.size() > first && transfers.back().user + transfers.back().size == user) {
-          transfers.back().size += size;
-        } else {
-          transfers.push_back({user, run.data(), size, item, arena});
-        }
-        run = run.subspan(size);
-        offset += size;
-      }
+      add_run(item, arena, run, cursor, device);
     });
+  }
+
+  // The same for a range of the entry.
+  template <typename AnyPiece>
+  void add(std::uint32_t item, EntryId id, Range range, std::span<const AnyPiece> pieces,
+           std::optional<int> device) {
+    Cursor<AnyPiece> cursor{pieces.data()};
+    for_each_run(session_.index, arenas_, id, range, [&](std::uint32_t arena, std::span<std::byte> run) {
+      add_run(item, arena, run, cursor, device);
+    });
+  }
+
+  // The same for a buffer of this process that stands in for the pool.
+  template <typename AnyPiece>
+  void add_buffer(std::uint32_t item, std::span<std::byte> buffer, std::span<const AnyPiece> pieces,
+                  std::optional<int> device) {
+    Cursor<AnyPiece> cursor{pieces.data()};
+    add_run(item, 0, buffer, cursor, device);
   }
 
   // Copies everything, and lists the items that failed.
@@ -89,6 +124,39 @@ class Plan {
     int numa_node;
     std::vector<Transfer> transfers;
   };
+
+  template <typename AnyPiece>
+  struct Cursor {
+    const AnyPiece* piece;
+    std::size_t offset = 0;
+  };
+
+  // It has no memory to register, so device copies are staged.
+  static constexpr MappedArena kPrivateMemory{};
+
+  template <typename AnyPiece>
+  void add_run(std::uint32_t item, std::uint32_t arena, std::span<std::byte> run,
+               Cursor<AnyPiece>& cursor, std::optional<int> device) {
+    auto& [piece, offset] = cursor;
+    std::vector<Transfer>& transfers = route(device, arena);
+    const std::size_t first = transfers.size();
+    while (!run.empty()) {
+      while (offset == piece->size) {
+        ++piece;
+        offset = 0;
+      }
+      // A Transfer serves both directions; a put only reads through this pointer.
+      auto* user = const_cast<std::byte*>(static_cast<const std::byte*>(piece->data)) + offset;
+      const std::size_t size = std::min(run.size(), piece->size - offset);
+      if (transfers.size() > first && transfers.back().user + transfers.back().size == user) {
+        transfers.back().size += size;
+      } else {
+        transfers.push_back({user, run.data(), size, item, arena});
+      }
+      run = run.subspan(size);
+      offset += size;
+    }
+  }
 
   std::vector<Transfer>& route(std::optional<int> device, std::uint32_t arena);
 

@@ -2,48 +2,23 @@
 
 #include <cstring>
 
-#include "base/span.h"
 #include "store/plan.h"
 #include "store/pool/crash_point.h"
 
 namespace npukit::store {
 namespace {
 
-// One piece of host memory up to this size is copied without a plan.
-constexpr std::uint64_t kMostDirectBytes = 64 * kKiB;
-
-Failure miss(Session& session) {
-  session.index.header.misses.fetch_add(1, std::memory_order_relaxed);
-  return no_such_key();
-}
-
-Failure out_of_pins(const Session& session) {
-  return fail(ErrorCode::NoSpace, "pool '{}' has no room for more pins: release some views",
-              session.attachment->name());
-}
-
-Found look_up(const Session& session, std::string_view key) {
-  return in_span("npukit.look_up", [&] { return session.index.keys.find(Key::of(key)); });
-}
-
-// After the pin and its fence: whether the object is still there, and so will stay.
-bool survived(const Session& session, Found found) {
-  return session.index.entries[found.id].stamp.load(std::memory_order_acquire) == found.stamp;
-}
-
-Status check_pinned(Session& session, Found found, std::uint64_t buffer_size) {
-  if (!found || !survived(session, found)) return miss(session);
+Status check_pinned(const Session& session, Found found, std::uint64_t buffer_size) {
+  if (!found || !survived(session, found)) return no_such_key();
   const std::uint64_t size = session.index.entries[found.id].size.load(std::memory_order_relaxed);
   if (size == buffer_size) return {};
-  return fail(ErrorCode::SizeMismatch, "the value has {} bytes, but the buffers have {}", size,
-              buffer_size);
+  return size_mismatch(size, buffer_size);
 }
 
-void read_step(Session& session, std::span<const GetItem> items, std::span<Status> results) {
+void read_step(Session& session, std::span<const GetItem> items, std::span<Status> results, Flow flow) {
   std::vector<std::string_view> keys(items.size());
   std::ranges::transform(items, keys.begin(), &GetItem::key);
-  std::vector<Found> found(items.size());
-  in_span("npukit.look_up", [&] { session.index.keys.find(keys, found); });
+  const std::vector<Found> found = find_all(session, keys);
   crash_point("get: found");
 
   ScopedPins pins(session.index.pins, session.attachment->client());
@@ -63,18 +38,21 @@ void read_step(Session& session, std::span<const GetItem> items, std::span<Statu
   Plan plan(session, *arenas, pieces);
   std::vector<Found> reads;
   reads.reserve(items.size());
+  std::uint64_t bytes = 0;
   const auto add_to_plan = [&](std::uint32_t i) -> Status {
     NPUKIT_ASSIGN(const std::uint64_t size, validated_size(items[i]));
     NPUKIT_TRY(check_pinned(session, found[i], size));
     NPUKIT_ASSIGN(const std::optional<int> device, session.locate(items[i]));
     plan.add(i, found[i].id, items[i].pieces, device);
     reads.push_back(found[i]);
+    bytes += size;
     return {};
   };
   for (std::uint32_t i = 0; i < items.size(); ++i) {
     if (results[i]) results[i] = add_to_plan(i);
   }
   session.index.reads.append(reads);
+  session.meter.count(flow, reads.size(), bytes);
   crash_point("get: about to copy");
   for (auto& fault : plan.run(Direction::FromPool)) {
     results[fault.item] = Failure(std::move(fault.error));
@@ -84,25 +62,34 @@ void read_step(Session& session, std::span<const GetItem> items, std::span<Statu
 
 }  // namespace
 
-void read_batch(Session& session, std::span<const GetItem> items, std::span<Status> results) {
+Failure size_mismatch(std::uint64_t value_size, std::uint64_t buffer_size) {
+  return fail(ErrorCode::SizeMismatch, "the value has {} bytes, but the buffers have {}", value_size,
+              buffer_size);
+}
+
+Failure out_of_pins(const Session& session) {
+  return fail(ErrorCode::NoSpace, "pool '{}' has no room for more pins: release some views",
+              session.attachment->name());
+}
+
+std::vector<Found> find_all(const Session& session, Keys keys) {
+  const Span span("npukit.look_up");
+  std::vector<Found> found(keys.size());
+  session.index.keys.find(keys, found);
+  return found;
+}
+
+void read_batch(Session& session, std::span<const GetItem> items, std::span<Status> results, Flow flow) {
   // Last step first, as within a step, so that the head of a prefix is the most recently read.
   for (std::size_t end = items.size(); end > 0;) {
     const std::size_t count = std::min(end, kStepKeys);
     end -= count;
-    read_step(session, items.subspan(end, count), results.subspan(end, count));
+    read_step(session, items.subspan(end, count), results.subspan(end, count), flow);
   }
 }
 
-Status read_one(Session& session, const GetItem& item) {
+Status read_directly(Session& session, const GetItem& item) {
   NPUKIT_ASSIGN(const std::uint64_t size, validated_size(item));
-  // The direct path has no spans.
-  if (item.memory != Memory::Host || item.pieces.size() != 1 || size > kMostDirectBytes ||
-      spans_are_on()) {
-    Status result;
-    read_step(session, {&item, 1}, {&result, 1});
-    return result;
-  }
-
   const Found found = session.index.keys.find(Key::of(item.key));
   ScopedPins pins(session.index.pins, session.attachment->client());
   if (found && !pins.add(found.id)) return out_of_pins(session);
@@ -110,6 +97,7 @@ Status read_one(Session& session, const GetItem& item) {
   NPUKIT_TRY(check_pinned(session, found, size));
   NPUKIT_ASSIGN(const auto arenas, session.arenas.current());
   session.index.reads.append({&found, 1});
+  session.meter.count(Flow::MemoryHit, 1, size);
   crash_point("get: about to copy");
   auto* to = static_cast<std::byte*>(item.pieces[0].data);
   for_each_run(session.index, arenas, found.id, [&](std::uint32_t, std::span<std::byte> run) {
@@ -119,32 +107,43 @@ Status read_one(Session& session, const GetItem& item) {
   return {};
 }
 
-Result<PinnedValue> pin_value(const std::shared_ptr<Session>& session, std::string_view key) {
-  const Found found = look_up(*session, key);
-  if (!found) return miss(*session);
-  if (!session->held_pins.add(found.id)) return out_of_pins(*session);
-  const auto unpin = [session, id = found.id](const void*) {
-    if (!session->inherited()) session->held_pins.remove(id);
-  };
-  PinnedValue value{std::shared_ptr<const void>(session.get(), unpin), {}};
+std::vector<Result<Pinned>> pin_values(Session& session, Keys keys, Purpose purpose) {
+  std::vector<Result<Pinned>> values;
+  values.reserve(keys.size());
+  for (const Found found : find_all(session, keys)) {
+    if (!found) {
+      const std::string_view key = keys[values.size()];
+      values.emplace_back(is_valid_key(key) ? no_such_key() : invalid_key(key));
+    } else if (!session.held_pins.add(found.id)) {
+      values.emplace_back(out_of_pins(session));
+    } else {
+      auto unpin = [owner = session.shared_from_this(), id = found.id](const void*) {
+        if (!owner->inherited()) owner->held_pins.remove(id);
+      };
+      values.emplace_back(Pinned{std::shared_ptr<const void>(&session, std::move(unpin)), found});
+    }
+  }
   fence_pins();
   crash_point("view: pinned");
-  if (!survived(*session, found)) return miss(*session);
-  NPUKIT_ASSIGN(const auto arenas, session->arenas.current());
-  for_each_run(session->index, arenas, found.id, [&](std::uint32_t, std::span<std::byte> run) {
-    value.pieces.push_back({run.data(), run.size()});
-  });
-  session->index.reads.append({&found, 1});
-  return value;
+
+  std::vector<Found> reads;
+  for (Result<Pinned>& value : values) {
+    if (value && !survived(session, value->found)) value = no_such_key();
+    if (!value) continue;
+    value->size = session.index.entries[value->found.id].size.load(std::memory_order_relaxed);
+    if (purpose == Purpose::Read) reads.push_back(value->found);
+  }
+  session.index.reads.append(reads);
+  return values;
 }
 
-std::optional<ObjectInfo> describe(Session& session, std::string_view key) {
-  const Found found = look_up(session, key);
-  if (!found) return std::nullopt;
-  const ObjectInfo info{session.index.entries[found.id].size.load(std::memory_order_relaxed),
-                        found.stamp.serial()};
-  if (!session.index.entries.unchanged(found.id, found.stamp)) return std::nullopt;
-  return info;
+Result<std::vector<ConstPiece>> pieces_of(Session& session, EntryId pinned) {
+  NPUKIT_ASSIGN(const auto arenas, session.arenas.current());
+  std::vector<ConstPiece> pieces;
+  for_each_run(session.index, arenas, pinned, [&](std::uint32_t, std::span<std::byte> run) {
+    pieces.push_back({run.data(), run.size()});
+  });
+  return pieces;
 }
 
 }  // namespace npukit::store

@@ -1,19 +1,49 @@
-// Gets and views: find, pin, check, copy. Nothing here takes a lock that another process can hold.
+// Reading the pool's memory: find, pin, check, copy. Nothing here takes a lock that another process can hold.
 #pragma once
 
+#include "base/span.h"
 #include "store/session.h"
 
 namespace npukit::store {
 
-Status read_one(Session& session, const GetItem& item);
-void read_batch(Session& session, std::span<const GetItem> items, std::span<Status> results);
+// `results` starts as all successes. The hits are metered as `flow`; misses are the caller's to count.
+void read_batch(Session& session, std::span<const GetItem> items, std::span<Status> results,
+                Flow flow);
 
-struct PinnedValue {
+// One piece of host memory this small is copied without a plan. That path has no spans.
+inline bool is_direct(const GetItem& item) {
+  constexpr std::uint64_t kMostDirectBytes = 64 * kKiB;
+  return item.memory == Memory::Host && item.pieces.size() == 1 &&
+         item.pieces[0].size <= kMostDirectBytes && !spans_are_on();
+}
+Status read_directly(Session& session, const GetItem& item);
+
+// After a pin and its fence: whether the object is still there, and so will stay.
+inline bool survived(const Session& session, Found found) {
+  return session.index.entries[found.id].stamp.load(std::memory_order_acquire) == found.stamp;
+}
+
+Failure size_mismatch(std::uint64_t value_size, std::uint64_t buffer_size);
+Failure out_of_pins(const Session& session);
+
+// A value in the pool's memory, kept in place.
+struct Pinned {
   std::shared_ptr<const void> pin;  // Keeps the session alive too.
-  std::vector<ConstPiece> pieces;
+  Found found;
+  std::uint64_t size = 0;
 };
-Result<PinnedValue> pin_value(const std::shared_ptr<Session>& session, std::string_view key);
+std::vector<Result<Pinned>> pin_values(Session& session, Keys keys, Purpose purpose);
+Result<std::vector<ConstPiece>> pieces_of(Session& session, EntryId pinned);
 
-std::optional<ObjectInfo> describe(Session& session, std::string_view key);
+// Nothing if the value has gone since it was found.
+inline std::optional<ObjectInfo> describe(const Session& session, Found found) {
+  if (!found) return std::nullopt;
+  const ObjectInfo info{session.index.entries[found.id].size.load(std::memory_order_relaxed),
+                        found.stamp.serial()};
+  if (!session.index.entries.unchanged(found.id, found.stamp)) return std::nullopt;
+  return info;
+}
+
+std::vector<Found> find_all(const Session& session, Keys keys);
 
 }  // namespace npukit::store

@@ -87,7 +87,19 @@ Session::Session(std::unique_ptr<Attachment> attached, const StoreOptions& optio
       numa_node(node_of(options.device).value_or(topology::current_node())),
       arenas(*attachment),
       held_pins(index.pins, attachment->client()),
-      device_copier(host_copier) {}
+      device_copier(host_copier),
+      meter(index.board, attachment->client()),
+      links(*attachment, meter) {}
+
+Result<std::uint64_t> Session::foreign_serial(std::uint64_t size) const {
+  // Above every entry's, and with room for a GVA's offset below 2^63.
+  constexpr std::uint64_t kMost = kFirstForeignSerial - (std::uint64_t{1} << 56);
+  if (size <= kMostPoolBytes && index.board.foreign_serials.load() < kMost) {
+    return kFirstForeignSerial + index.board.foreign_serials.fetch_add(space_for(size + 1));
+  }
+  return fail(ErrorCode::NoSpace, "pool '{}' has no address left for a value of {}",
+              attachment->name(), format_size(size));
+}
 
 Status Session::lend(std::optional<std::uint64_t> bytes, std::optional<int> device) {
   NPUKIT_TRY(check_size(bytes.value_or(0)));

@@ -5,6 +5,8 @@
 
 #include "base/errors.h"
 #include "npukit/store.h"
+#include "store/cluster/buffer.h"
+#include "store/cluster/links.h"
 #include "store/copy/device_copier.h"
 #include "store/copy/host_copier.h"
 #include "store/pool/arenas.h"
@@ -19,7 +21,7 @@ bool asks_to_keep(const StoreOptions& options);
 
 // A forked child must neither use nor destroy its parent's Session, whose threads and locks it does
 // not have. The shared_ptr from open() sees to the second.
-class Session {
+class Session : public std::enable_shared_from_this<Session> {
  public:
   static Result<std::shared_ptr<Session>> open(const StoreOptions& options,
                                                AttachOptions::Mode mode);
@@ -27,6 +29,10 @@ class Session {
 
   [[nodiscard]] bool inherited() const { return fork_count_ != fork_count(); }
   Status lend(std::optional<std::uint64_t> bytes, std::optional<int> device);
+
+  static constexpr std::uint64_t kFirstForeignSerial = std::uint64_t{1} << 62;
+  // A serial, like an entry's, for a value that is in no arena. NoSpace once 4 EiB have had one.
+  [[nodiscard]] Result<std::uint64_t> foreign_serial(std::uint64_t size) const;
 
   // The device that holds an item's pieces, or nothing for host memory.
   template <typename Item>
@@ -55,6 +61,9 @@ class Session {
   HeldPins held_pins;
   HostCopier host_copier;
   DeviceCopier device_copier;
+  const Meter meter;
+  Links links;
+  SpareBuffers spare_buffers;
 
  private:
   const std::uint32_t fork_count_ = fork_count();

@@ -1,14 +1,14 @@
 #include "npukit/store.h"
 
-#include <pthread.h>
-
-#include <mutex>
-
-#include "base/errors.h"
-#include "base/span.h"
+#include "store/access.h"
+#include "store/client.h"
+#include "store/cluster/orders.h"
+#include "store/cluster/placing.h"
+#include "store/cluster/status.h"
+#include "store/drafts.h"
+#include "store/getting.h"
+#include "store/leases.h"
 #include "store/maintenance.h"
-#include "store/reading.h"
-#include "store/session.h"
 #include "store/writing.h"
 
 namespace npukit {
@@ -16,91 +16,28 @@ namespace {
 
 using store::Session;
 using Mode = store::AttachOptions::Mode;
+using store::Keys;
 
-// Guards attaching afresh after a fork, and is never copied into a child while held.
-std::mutex& reattach_mutex() {
-  static std::mutex mutex;
-  [[maybe_unused]] static const int registered =
-      pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
-  return mutex;
-}
-
-// Calls visit(index, found) for each key until it returns false.
-template <typename Visit>
-void look_up(const Session& session, std::span<const std::string_view> keys, Visit visit) {
-  const Span span("npukit.look_up");
-  std::array<store::Found, 64> found;
-  for (std::size_t start = 0; start < keys.size(); start += found.size()) {
-    const std::size_t count = std::min(found.size(), keys.size() - start);
-    session.index.keys.find(keys.subspan(start, count), found);
-    for (std::size_t i = 0; i < count; ++i) {
-      if (!visit(start + i, static_cast<bool>(found[i]))) return;
-    }
-  }
+bool is_plain(const Session& session, const Placement& placement) {
+  const auto& ranks = placement.preferred_ranks;
+  return placement.replicas == 1 && !store::puts_go_elsewhere(session) &&
+         (ranks.empty() || (ranks.size() == 1 && ranks[0] == store::rank_of(session.index.board)));
 }
 
 }  // namespace
-
-// Keeps a Store usable across fork(): a child gets a session of its own on its first call.
-class Store::Client {
- public:
-  Client(StoreOptions options, std::shared_ptr<Session> session)
-      : options_(std::move(options)), session_(std::move(session)) {
-    options_.pool = session_->attachment->name();
-    reattach_mutex();
-  }
-
-  [[nodiscard]] const std::string& pool_name() const { return options_.pool; }
-  // Valid after session() has succeeded.
-  [[nodiscard]] const std::shared_ptr<Session>& shared_session() const { return session_; }
-
-  Result<Session*> session() {
-    if (fork_count_.load(std::memory_order_acquire) != store::fork_count()) [[unlikely]] {
-      NPUKIT_TRY(reattach());
-    }
-    NPUKIT_TRY(session_->attachment->usable());
-    return session_.get();
-  }
-
-  template <typename Item>
-  std::vector<Status> run_batch(void (*run)(Session&, std::span<const Item>, std::span<Status>),
-                                std::span<const Item> items) {
-    const auto current = session();
-    if (!current) return std::vector<Status>(items.size(), Failure(current.error()));
-    std::vector<Status> results(items.size());
-    run(**current, items, results);
-    return results;
-  }
-
- private:
-  Status reattach() {
-    const std::scoped_lock lock(reattach_mutex());
-    if (!session_->inherited()) return {};
-    StoreOptions joining = options_;
-    joining.lend = 0;  // The parent has lent already.
-    auto fresh = Session::open(joining, Mode::Join);
-    if (!fresh && fresh.error().code == ErrorCode::NotFound) {
-      // The parent may have left and taken the pool with it. But a kept pool goes only on purpose.
-      if (!options_.create || store::asks_to_keep(options_)) {
-        return store::pool_destroyed(options_.pool);
-      }
-      fresh = Session::open(options_, Mode::JoinOrCreate);
-    }
-    NPUKIT_ASSIGN(session_, std::move(fresh));
-    fork_count_.store(store::fork_count(), std::memory_order_release);
-    return {};
-  }
-
-  StoreOptions options_;
-  std::shared_ptr<Session> session_;
-  std::atomic<std::uint32_t> fork_count_{store::fork_count()};
-};
 
 std::uint64_t View::size() const {
   std::uint64_t bytes = 0;
   for (const ConstPiece& piece : pieces_) bytes += piece.size;
   return bytes;
 }
+
+std::uint64_t Draft::size() const { return state_->size; }
+bool Draft::wanted() const { return state_->wanted(); }
+std::uint64_t Lease::size() const { return state_->size; }
+
+Result<Session*> store::Access::session(Store& store) { return store.client_->session(); }
+Result<store::GvaSpace*> store::Access::gvas(Store& store) { return store.client_->gvas(); }
 
 Result<Store> Store::open(const StoreOptions& options) {
   NPUKIT_ASSIGN(auto session,
@@ -122,14 +59,21 @@ Status Store::put(std::string_view key, std::span<const std::byte> value) {
 
 Status Store::put(const PutItem& item) { return std::move(put_batch({&item, 1}).front()); }
 
-std::vector<Status> Store::put_batch(std::span<const PutItem> items) {
-  return client_->run_batch(store::write_batch, items);
+std::vector<Status> Store::put_batch(std::span<const PutItem> items) { return put_batch_to(items, {}); }
+
+std::vector<Status> Store::put_batch_to(std::span<const PutItem> items, const Placement& placement) {
+  return client_->for_statuses(items.size(), [&](Session& session, std::span<Status> results) {
+    const auto timer = session.meter.time(store::Timed::Put);
+    is_plain(session, placement) ? store::write_batch(session, items, results)
+                                 : store::place_values(session, items, placement, results);
+    if (placement.wait_until_listed) session.links.wait_until_listed();
+  });
 }
 
 Result<std::vector<std::byte>> Store::get(std::string_view key) {
   for (;;) {
-    NPUKIT_ASSIGN(const auto object, info(key));
-    std::vector<std::byte> value(object.value_or(ObjectInfo{}).size);
+    NPUKIT_ASSIGN(Session * session, client_->session());
+    std::vector<std::byte> value(store::sizes_to_get(*session, {&key, 1}).front());
     const Piece piece{value.data(), value.size()};
     const Status status = get({key, {&piece, 1}});
     if (status) return value;
@@ -140,63 +84,150 @@ Result<std::vector<std::byte>> Store::get(std::string_view key) {
 
 Status Store::get(const GetItem& item) {
   NPUKIT_ASSIGN(Session * session, client_->session());
-  return store::read_one(*session, item);
+  return store::get_value(*session, item);
 }
 
 std::vector<Status> Store::get_batch(std::span<const GetItem> items) {
-  return client_->run_batch(store::read_batch, items);
+  return client_->for_statuses(items.size(), [&](Session& session, std::span<Status> results) {
+    store::get_values(session, items, results);
+  });
 }
 
 Result<View> Store::view(std::string_view key) {
-  NPUKIT_TRY(client_->session());
-  if (!store::is_valid_key(key)) return store::invalid_key(key);
-  NPUKIT_ASSIGN(store::PinnedValue value, store::pin_value(client_->shared_session(), key));
+  NPUKIT_ASSIGN(Session * session, client_->session());
+  NPUKIT_ASSIGN(store::LeaseState lease, std::move(store::lease_values(*session, {&key, 1}).front()));
   View view;
-  view.pin_ = std::move(value.pin);
-  view.pieces_ = std::move(value.pieces);
+  if (lease.far) {
+    NPUKIT_ASSIGN(store::Buffer copy, store::copy_of(*session, *lease.far));
+    view.pieces_ = {{copy.bytes().data(), copy.bytes().size()}};
+    view.pin_ = std::make_shared<store::Buffer>(std::move(copy));
+  } else {
+    NPUKIT_ASSIGN(view.pieces_, store::pieces_of(*session, lease.entry));
+    view.pin_ = std::move(lease.pin);
+  }
   return view;
 }
 
+std::vector<Result<Draft>> Store::draft_batch(Keys keys, std::span<const std::uint64_t> sizes) {
+  return client_->for_batch(keys.size(), [&](Session& session) {
+    using Drafts = std::vector<Result<Draft>>;
+    if (keys.size() != sizes.size()) {
+      return Drafts(keys.size(), fail(ErrorCode::InvalidArgument, "got {} keys but {} sizes", keys.size(), sizes.size()));
+    }
+    Drafts drafts;
+    for (auto& made : store::make_drafts(session, keys, sizes)) {
+      drafts.push_back(std::move(made).map([](store::DraftPointer&& state) { return Draft(std::move(state)); }));
+    }
+    return drafts;
+  });
+}
+
+std::vector<Status> Store::write_batch(std::span<const WriteItem> items) {
+  std::vector<store::RangeWrite> writes;
+  writes.reserve(items.size());
+  for (const WriteItem& item : items) {
+    writes.push_back({item.draft.state_.get(), item.offset, item.pieces, item.memory});
+  }
+  return client_->for_batch(items.size(), [&](Session& session) { return store::write_ranges(session, writes); });
+}
+
+std::vector<Status> Store::commit_batch(std::span<const Draft> drafts) {
+  std::vector<store::DraftState*> states;
+  for (const Draft& draft : drafts) states.push_back(draft.state_.get());
+  return client_->for_batch(drafts.size(), [&](Session& session) {
+    return store::commit_drafts(session, states, store::Gaps::Refuse);
+  });
+}
+
+std::vector<Result<Lease>> Store::lease_batch(Keys keys) {
+  return client_->for_batch(keys.size(), [&](Session& session) {
+    std::vector<Result<Lease>> leases;
+    for (auto& taken : store::lease_values(session, keys)) {
+      leases.push_back(std::move(taken).map([](store::LeaseState&& state) {
+        return Lease(std::make_shared<store::LeaseState>(std::move(state)));
+      }));
+    }
+    return leases;
+  });
+}
+
+std::vector<Status> Store::read_batch(std::span<const ReadItem> items) {
+  return client_->for_statuses(items.size(), [&](Session& session, std::span<Status> results) {
+    std::vector<store::RangeRead> reads;
+    reads.reserve(items.size());
+    for (const ReadItem& item : items) {
+      const store::LeaseState& lease = *item.lease.state_;
+      if (lease.session.get() != &session) {
+        results[reads.size()] = fail(ErrorCode::Closed, "the lease belongs to another store, or to the parent process");
+      }
+      reads.push_back({lease.entry, lease.far.get(), item.offset, item.pieces, item.memory});
+    }
+    store::read_ranges(session, reads, results);
+  });
+}
+
 Result<bool> Store::exists(std::string_view key) {
-  NPUKIT_ASSIGN(const Session* session, client_->session());
-  return static_cast<bool>(
-      in_span("npukit.look_up", [&] { return session->index.keys.find(store::Key::of(key)); }));
+  NPUKIT_ASSIGN(Session * session, client_->session());
+  if (session->index.keys.find(store::Key::of(key))) return true;
+  return session->links.reach_further() && store::find_stored(*session, {&key, 1}).front();
 }
 
-Result<std::vector<bool>> Store::exists_batch(std::span<const std::string_view> keys) {
-  NPUKIT_ASSIGN(const Session* session, client_->session());
-  std::vector<bool> stored(keys.size());
-  look_up(*session, keys, [&](std::size_t i, bool found) {
-    stored[i] = found;
-    return true;
-  });
-  return stored;
+Result<std::vector<bool>> Store::exists_batch(Keys keys) {
+  NPUKIT_ASSIGN(Session * session, client_->session());
+  return store::find_stored(*session, keys);
 }
 
-Result<std::size_t> Store::longest_prefix(std::span<const std::string_view> keys) {
-  NPUKIT_ASSIGN(const Session* session, client_->session());
-  std::size_t length = 0;
-  look_up(*session, keys, [&](std::size_t, bool found) {
-    length += found ? 1 : 0;
-    return found;
-  });
-  return length;
+Result<std::size_t> Store::longest_prefix(Keys keys) {
+  NPUKIT_ASSIGN(Session * session, client_->session());
+  return store::count_leading(*session, keys);
 }
 
 Result<std::optional<ObjectInfo>> Store::info(std::string_view key) {
+  auto in_memory = info_in_memory(key);
+  if (!in_memory || *in_memory || !reaches_further()) return in_memory;
   NPUKIT_ASSIGN(Session * session, client_->session());
-  return store::describe(*session, key);
+  const auto copies = store::list_replicas(*session, {&key, 1}, store::Replicas::Nearest, store::Patience::LookUp).front();
+  return copies.empty() ? std::nullopt : std::optional(ObjectInfo{copies.front().size});
+}
+
+Result<std::optional<ObjectInfo>> Store::info_in_memory(std::string_view key) {
+  NPUKIT_ASSIGN(const Session* session, client_->session());
+  return store::describe(*session, session->index.keys.find(store::Key::of(key)));
+}
+
+bool Store::reaches_further() {
+  const auto session = client_->session();
+  return session && (*session)->links.reach_further();
+}
+
+Result<std::vector<std::vector<Replica>>> Store::replicas(Keys keys) {
+  NPUKIT_ASSIGN(Session * session, client_->session());
+  return store::list_replicas(*session, keys, store::Replicas::All, store::Patience::Transfer);
 }
 
 Status Store::remove(std::string_view key) { return std::move(remove_batch({&key, 1}).front()); }
 
-std::vector<Status> Store::remove_batch(std::span<const std::string_view> keys) {
-  return client_->run_batch(store::remove_keys, keys);
+std::vector<Status> Store::remove_batch(Keys keys) {
+  return client_->for_statuses(keys.size(), [&](Session& session, std::span<Status> results) {
+    store::remove_everywhere(session, keys, results);
+  });
 }
 
 Status Store::clear() {
   NPUKIT_ASSIGN(Session * session, client_->session());
-  return store::remove_all_keys(*session);
+  return store::clear_everywhere(*session);
+}
+
+std::vector<Status> Store::prefetch(Keys keys) {
+  return client_->for_batch(keys.size(), [&](Session& session) {
+    return store::move_everywhere(session, store::Action::Prefetch, keys);
+  });
+}
+
+std::vector<Status> Store::evict(Keys keys) {
+  return client_->for_batch(keys.size(), [&](Session& session) {
+    return store::move_everywhere(session, store::Action::Evict, keys);
+  });
 }
 
 Result<std::vector<std::string>> Store::keys(std::string_view prefix) {
@@ -212,6 +243,24 @@ Result<PoolStats> Store::stats() {
 Result<std::vector<std::string>> Store::check() {
   NPUKIT_ASSIGN(Session * session, client_->session());
   return store::check_pool(*session);
+}
+
+Status Store::serve(const AgentOptions& options) { return client_->serve(options); }
+
+Result<AgentStatus> Store::agent_status() {
+  NPUKIT_ASSIGN(Session * session, client_->session());
+  return store::agent_status(*session);
+}
+
+Result<std::vector<HostInfo>> Store::hosts() {
+  NPUKIT_ASSIGN(Session * session, client_->session());
+  return store::list_hosts(*session);
+}
+
+Result<Traffic> Store::traffic() {
+  NPUKIT_ASSIGN(const Session* session, client_->session());
+  session->meter.switch_on();
+  return session->meter.traffic();
 }
 
 Status Store::lend(std::optional<std::uint64_t> bytes, std::optional<int> device) {

@@ -1,6 +1,7 @@
 #include "store/pool/attachment.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <random>
 
@@ -121,6 +122,7 @@ void remove_pool(const PoolFile& file, PoolRecord record) {
     reinterpret_cast<IndexHeader*>(index->memory().data())->destroyed.store(1);
   }
   remove_segments(record.pool_id);
+  unlink(agent_socket_path(record.pool_id).c_str());  // A killed agent leaves it.
   file.unlink();
 }
 

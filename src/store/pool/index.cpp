@@ -31,6 +31,7 @@ Index::Index(std::byte* segment)
 
 Index::Index(std::byte* segment, const IndexLayout& layout)
     : header(*reinterpret_cast<IndexHeader*>(segment)),
+      board(*reinterpret_cast<Board*>(segment + Board::kOffset)),
       entries(header.entries, segment + layout.entries, segment + layout.slab_table),
       keys(header.keys, segment + layout.buckets, segment + layout.overflow, entries),
       extents(header, segment + layout.extents),

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "store/eviction/policy.h"
+#include "store/pool/board.h"
 #include "store/pool/entry_table.h"
 #include "store/pool/extent_table.h"
 #include "store/pool/key_table.h"
@@ -27,6 +28,7 @@ class Index {
   explicit Index(std::byte* segment);
 
   IndexHeader& header;
+  Board& board;
   EntryTable entries;
   KeyTable keys;
   ExtentTable extents;

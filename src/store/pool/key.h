@@ -28,6 +28,11 @@ inline Failure invalid_key(std::string_view key) {
               kMaxKeyBytes, key.size());
 }
 
+template <typename T>
+bool is_miss(const Result<T>& result) {
+  return !result && result.error().code == ErrorCode::NotFound;
+}
+
 // Short enough that a miss allocates nothing.
 inline Failure no_such_key() { return Failure(Error{ErrorCode::NotFound, "no such key"}); }
 

@@ -93,17 +93,10 @@ ScopedPins::~ScopedPins() {
   while (block_ != PinTable::kNoBlock) table_.release(std::exchange(block_, table_[block_].chain));
 }
 
-HeldPins::~HeldPins() { release_blocks(); }
-
-bool HeldPins::add(EntryId id) {
-  const std::scoped_lock lock(mutex_);
-  if (const auto pin = pins_.find(id); pin != pins_.end()) {
-    ++pin->second.holders;
-    return true;
-  }
+PinCells::Cell* PinCells::pin(EntryId id) {
   if (free_cells_.empty()) {
     const std::uint32_t block = table_.claim(client_, true);
-    if (block == PinTable::kNoBlock) return false;
+    if (block == PinTable::kNoBlock) return nullptr;
     blocks_.push_back(block);
     for (auto& cell : table_[block].ids) {
       cell.store(0, kRelease);
@@ -111,26 +104,41 @@ bool HeldPins::add(EntryId id) {
     }
     table_[block].count.store(kIdsPerBlock, kRelease);
   }
-  pins_.emplace(id, Pin{free_cells_.back(), 1});
-  free_cells_.back()->store(id, kRelease);
+  Cell* const cell = free_cells_.back();
   free_cells_.pop_back();
-  return true;
+  cell->store(id, kRelease);
+  return cell;
+}
+
+void PinCells::unpin(Cell* cell) {
+  cell->store(0, kRelease);
+  free_cells_.push_back(cell);
+  if (free_cells_.size() == blocks_.size() * kIdsPerBlock) release_blocks();
+}
+
+void PinCells::release_blocks() {
+  for (const std::uint32_t block : blocks_) table_.release(block);
+  blocks_.clear();
+  free_cells_.clear();
+}
+
+bool HeldPins::add(EntryId id) {
+  const std::scoped_lock lock(mutex_);
+  if (const auto pin = pins_.find(id); pin != pins_.end()) {
+    ++pin->second.holders;
+    return true;
+  }
+  PinCells::Cell* const cell = cells_.pin(id);
+  if (cell != nullptr) pins_.emplace(id, Pin{cell, 1});
+  return cell != nullptr;
 }
 
 void HeldPins::remove(EntryId id) {
   const std::scoped_lock lock(mutex_);
   const auto pin = pins_.find(id);
   if (--pin->second.holders > 0) return;
-  pin->second.cell->store(0, kRelease);
-  free_cells_.push_back(pin->second.cell);
+  cells_.unpin(pin->second.cell);
   pins_.erase(pin);
-  if (pins_.empty()) release_blocks();
-}
-
-void HeldPins::release_blocks() {
-  for (const std::uint32_t block : blocks_) table_.release(block);
-  blocks_.clear();
-  free_cells_.clear();
 }
 
 }  // namespace npukit::store

@@ -76,11 +76,33 @@ class ScopedPins {
   std::uint32_t count_ = 0;
 };
 
+// Places for pins that outlast a call. For one thread at a time.
+class PinCells {
+ public:
+  using Cell = std::atomic<EntryId>;
+
+  PinCells(PinTable table, ClientId client) : table_(table), client_(client) {}
+  PinCells(const PinCells&) = delete;
+  PinCells& operator=(const PinCells&) = delete;
+  ~PinCells() { release_blocks(); }
+
+  // Null if the table is full.
+  [[nodiscard]] Cell* pin(EntryId id);
+  void unpin(Cell* cell);
+
+ private:
+  void release_blocks();
+
+  PinTable table_;
+  ClientId client_;
+  std::vector<std::uint32_t> blocks_;
+  std::vector<Cell*> free_cells_;
+};
+
 // One client's pins that outlast a call. Thread-safe. Pinning an object again takes no more room.
 class HeldPins {
  public:
-  HeldPins(PinTable table, ClientId client) : table_(table), client_(client) {}
-  ~HeldPins();
+  HeldPins(PinTable table, ClientId client) : cells_(table, client) {}
 
   // False if the table is full.
   [[nodiscard]] bool add(EntryId id);
@@ -88,17 +110,13 @@ class HeldPins {
 
  private:
   struct Pin {
-    std::atomic<EntryId>* cell;
+    PinCells::Cell* cell;
     std::uint64_t holders;
   };
-  void release_blocks();
 
-  PinTable table_;
-  ClientId client_;
   std::mutex mutex_;
+  PinCells cells_;
   std::unordered_map<EntryId, Pin> pins_;
-  std::vector<std::uint32_t> blocks_;
-  std::vector<std::atomic<EntryId>*> free_cells_;
 };
 
 // The reader's fence: after adding pins, and before checking their entries.

@@ -186,6 +186,10 @@ std::uint64_t PoolFile::directory_device() {
   return stat(kDirectory, &status) == 0 ? status.st_dev : 0;
 }
 
+std::string agent_socket_path(std::uint64_t pool_id) {
+  return fmt::format("{}/npukit-{:016x}.socket", kDirectory, pool_id);
+}
+
 std::string PoolFile::path() const { return path_of(name_); }
 
 Status PoolFile::lock(std::chrono::milliseconds timeout) const {

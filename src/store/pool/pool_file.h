@@ -82,6 +82,10 @@ class PoolFile {
   Descriptor file_;
 };
 
+// Where a pool's agent listens for the pool's clients. It is beside the pool's file, so containers
+// that share the one share the other.
+std::string agent_socket_path(std::uint64_t pool_id);
+
 // Rises in a forked child, once any pool file has been opened.
 std::uint32_t fork_count();
 

@@ -70,7 +70,9 @@ std::optional<Prospects> RoomMaker::shortage(Room need) {
   writer_.sweep();
   const PinnedSet pinned = index_.pins.scan();
   const Room pinned_live = pinned_room(pinned.all, EntryState::Live);
-  const Room whole{index_.capacity(), object_limit_};
+  // A draft pins its own entry, to say that it is no put that will end by itself.
+  const Room whole =
+      Room{index_.capacity(), object_limit_} - pinned_room(pinned.held, EntryState::Writing);
   return Prospects{
       .by_evicting = free() + (live() - pinned_live),
       .after_writers = whole - pinned_live - pinned_room(pinned.all, EntryState::Retired),

@@ -24,7 +24,7 @@ struct Room {
 struct Prospects {
   Room by_evicting;    // Now.
   Room after_writers;  // Once the values being written are published.
-  Room after_readers;  // Once the reads under way have ended too. Views hold the rest.
+  Room after_readers;  // Once the reads under way have ended too. Users hold the rest.
 };
 
 // Works within one hold of the writer lock.

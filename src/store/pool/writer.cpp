@@ -95,6 +95,7 @@ void Writer::publish(EntryId id) {
   unlink(ledger().writing_head, id);
   index().entries.set_state(id, EntryState::Live);
   crash_point("publish: live");
+  index().board.note_change(id);
   ledger().writing_space -= space_for(size);
   ledger().live_space += space_for(size);
   ledger().value_bytes += size;
@@ -116,6 +117,7 @@ void Writer::retire(EntryId id, Reason reason) {
   const Use use = use_of(id);
   index().entries.set_state(id, EntryState::Retired);
   crash_point("retire: hidden");
+  index().board.note_change(id);
   index().keys.erase(id);
   crash_point("retire: key erased");
   if (reason == Reason::Evicted) {

@@ -1,12 +1,9 @@
 #include "store/pool/writer_lock.h"
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include "base/errors.h"
 #include "base/thread.h"
 #include "store/pool/crash_point.h"
+#include "store/pool/futex.h"
 
 namespace npukit::store {
 namespace {
@@ -14,7 +11,7 @@ namespace {
 constexpr std::uint32_t kHasWaiters = 1U << 31;
 constexpr int kSpins = 200;
 // Nobody wakes a waiter when the owner dies, so this is how long a death can go unnoticed.
-constexpr timespec kProbeInterval{.tv_sec = 0, .tv_nsec = 5'000'000};
+constexpr std::chrono::milliseconds kProbeInterval{5};
 
 bool try_replace(std::atomic<std::uint32_t>& word, std::uint32_t from, std::uint32_t to) {
   return word.compare_exchange_strong(from, to, std::memory_order_acquire,
@@ -51,7 +48,7 @@ Status lock_writers(Attachment& attachment, std::chrono::milliseconds timeout) {
                   timeout.count(), attachment.name(), owner % kMaxClients);
     }
     if (seen == (owner | kHasWaiters) || try_replace(word, seen, owner | kHasWaiters)) {
-      syscall(SYS_futex, &word, FUTEX_WAIT, owner | kHasWaiters, &kProbeInterval, nullptr, 0);
+      futex_wait(word, owner | kHasWaiters, kProbeInterval);
     }
   }
 }
@@ -59,7 +56,7 @@ Status lock_writers(Attachment& attachment, std::chrono::milliseconds timeout) {
 void unlock_writers(IndexHeader& header) {
   if ((header.writer_lock.exchange(0, std::memory_order_release) & kHasWaiters) != 0) {
     crash_point("lock: released, not woken");
-    syscall(SYS_futex, &header.writer_lock, FUTEX_WAKE, 1, nullptr, nullptr, 0);
+    futex_wake(header.writer_lock, 1);
   }
 }
 

@@ -1,0 +1,34 @@
+// The post of a pool's agent, which one client holds at a time.
+#pragma once
+
+#include <memory>
+#include <thread>
+
+#include "store/agent/settings.h"
+#include "store/session.h"
+
+namespace npukit::store {
+
+class Agent;
+
+class AgentPost {
+ public:
+  // Returns once the pool's agent, this one or another, has had a short try at the directory.
+  static Result<std::unique_ptr<AgentPost>> apply(std::shared_ptr<Session> session,
+                                                  const AgentOptions& options);
+  AgentPost(std::shared_ptr<Session> session, AgentSettings settings);
+  ~AgentPost();
+
+ private:
+  // False if a live client has the post.
+  Result<bool> try_to_take();
+  void stand_by();
+
+  const std::shared_ptr<Session> session_;
+  const AgentSettings settings_;
+  std::unique_ptr<Agent> agent_;
+  std::string last_problem_;
+  std::jthread standby_;
+};
+
+}  // namespace npukit::store

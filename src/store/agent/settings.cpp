@@ -1,0 +1,110 @@
+#include "store/agent/settings.h"
+
+#include <filesystem>
+
+#include "base/environment.h"
+#include "base/errors.h"
+#include "base/file.h"
+#include "base/size.h"
+#include "base/text.h"
+#include "store/cluster/status.h"
+
+namespace npukit::store {
+namespace {
+
+constexpr std::size_t kMostSecretBytes = 4 * kKiB;
+constexpr std::size_t kMostNameBytes = 63;
+constexpr std::size_t kMostAddressBytes = 127;
+constexpr unsigned kMostStreams = 64;
+
+std::string join_address(const std::string& host, std::string_view port) {
+  const bool is_ipv6 = host.find(':') != std::string::npos;
+  return is_ipv6 ? fmt::format("[{}]:{}", host, port) : fmt::format("{}:{}", host, port);
+}
+
+Result<std::string> read_secret_file(const std::string& path) {
+  NPUKIT_ASSIGN(const std::string content, read_file(path, 2 * kMostSecretBytes));
+  std::string_view secret = content;
+  if (secret.starts_with("\xEF\xBB\xBF")) secret.remove_prefix(3);
+  secret = trim(secret);
+  if (secret.empty()) return fail(ErrorCode::InvalidArgument, "the secret file {} is empty", path);
+  return std::string(secret);
+}
+
+Status check_options(const AgentOptions& options) {
+  const auto refuse = [](std::string_view why) { return fail(ErrorCode::InvalidArgument, "{}", why); };
+  if (options.disk.empty() != (options.disk_size == 0)) {
+    return refuse("a disk tier needs both a folder and a size");
+  }
+  if (options.streams == 0 || options.streams > kMostStreams) {
+    return refuse(fmt::format("streams must be 1 to {}", kMostStreams));
+  }
+  if (options.lookup_timeout.count() < 1 || options.lookup_timeout > std::chrono::minutes{1}) {
+    return refuse("the look-up timeout must be from 1 ms to 1 minute");
+  }
+  if (options.name.size() > kMostNameBytes) {
+    return refuse(fmt::format("a host's name has at most {} bytes", kMostNameBytes));
+  }
+  if (options.secret.size() > kMostSecretBytes) return refuse("a secret has at most 4 KiB");
+  const std::string& advertise = options.advertise;
+  const std::size_t colon = advertise.rfind(':');
+  if (!advertise.empty() &&
+      (advertise.size() > kMostAddressBytes || colon == 0 || colon == std::string::npos ||
+       parse_integer<std::uint16_t>(advertise.substr(colon + 1)).value_or(0) == 0)) {
+    return refuse(fmt::format("'{}' cannot be advertised: write HOST:PORT", advertise));
+  }
+  return {};
+}
+
+}  // namespace
+
+bool is_loopback(std::string_view host_or_address) {
+  return host_or_address.starts_with("127.") || host_or_address == "::1" ||
+         host_or_address.starts_with("[::1]");
+}
+
+Result<AgentSettings> AgentSettings::from(AgentOptions options) {
+  if (options.cluster.empty()) options.cluster = environment("NPUKIT_CLUSTER").value_or("");
+  if (options.secret_file.empty() && options.secret.empty()) {
+    options.secret_file = environment("NPUKIT_SECRET_FILE").value_or("");
+    options.secret = trim(environment("NPUKIT_SECRET").value_or(""));
+  }
+  if (!options.secret_file.empty()) {
+    NPUKIT_ASSIGN(options.secret, read_secret_file(options.secret_file));
+  }
+  if (options.name.empty()) options.name = host_name();
+  options.ucx = options.ucx || environment_flag("NPUKIT_UCX");
+  // The pool's other clients open these too, from folders of their own.
+  TlsFiles& tls = options.tls;
+  for (std::string* const path : {&tls.authority, &tls.certificate, &tls.key, &tls.key_password,
+                                  &tls.revocations, &options.disk}) {
+    std::error_code ignored;
+    if (!path->empty()) *path = std::filesystem::absolute(*path, ignored);
+  }
+  NPUKIT_TRY(check_options(options));
+
+  AgentSettings settings{std::move(options)};
+  if (settings.options.cluster.empty()) return settings;
+  NPUKIT_ASSIGN(settings.directory, DirectoryAddress::parse(settings.options.cluster));
+  if (std::string& password = settings.directory->server.password; password.empty()) {
+    password = environment("NPUKIT_CLUSTER_PASSWORD").value_or("");
+  }
+  NPUKIT_TRY(Server::check(settings.server(0, "127.0.0.1")));
+  return settings;
+}
+
+ServerOptions AgentSettings::server(std::uint64_t pool_id, const std::string& local_host) const {
+  return {.address = follows_directory() ? join_address(local_host, "0") : options.listen,
+          .security = {options.secret, options.tls},
+          .insecure = options.insecure,
+          .ucx = options.ucx,
+          .pool_id = pool_id};
+}
+
+std::string AgentSettings::advertised(const std::string& bound, const std::string& local_host) const {
+  if (!options.advertise.empty()) return options.advertise;
+  if (!bound.starts_with("0.0.0.0:") && !bound.starts_with("[::]:")) return bound;
+  return join_address(local_host, bound.substr(bound.rfind(':') + 1));
+}
+
+}  // namespace npukit::store

@@ -1,0 +1,27 @@
+// An agent's options, with the environment's defaults filled in, and checked.
+#pragma once
+
+#include <optional>
+
+#include "npukit/cluster.h"
+#include "store/directory/address.h"
+#include "store/transport/server.h"
+
+namespace npukit::store {
+
+struct AgentSettings {
+  static Result<AgentSettings> from(AgentOptions options);
+
+  [[nodiscard]] bool follows_directory() const { return options.listen == "auto"; }
+  // `local_host` is this end of the connection to the directory.
+  [[nodiscard]] ServerOptions server(std::uint64_t pool_id, const std::string& local_host) const;
+  // What peers are told, given the address that the server has bound.
+  [[nodiscard]] std::string advertised(const std::string& bound, const std::string& local_host) const;
+
+  AgentOptions options;
+  std::optional<DirectoryAddress> directory;
+};
+
+bool is_loopback(std::string_view host_or_address);
+
+}  // namespace npukit::store

@@ -1,0 +1,30 @@
+// Reading values that are not in the pool's memory. A host that fails costs its replica, and when
+// none is left the key is a miss.
+#pragma once
+
+#include "store/session.h"
+
+namespace npukit::store {
+
+// Gets the items whose result is a miss so far.
+void fetch_missing(Session& session, std::span<const GetItem> items, std::span<Status> results);
+
+// Brings those of the keys that are on the pool's own disk into its memory, as far as they fit.
+void restore_from_disk(Session& session, Keys keys);
+
+// One value at one host.
+struct FarValue {
+  std::shared_ptr<Host> host;
+  std::string key;
+  std::uint64_t serial = 0;
+  std::uint64_t size = 0;
+};
+
+struct FarPin {
+  std::shared_ptr<const FarValue> value;
+  std::shared_ptr<const void> pin;
+};
+
+std::vector<Result<FarPin>> pin_far(Session& session, Keys keys, std::chrono::milliseconds duration);
+
+}  // namespace npukit::store

@@ -1,0 +1,104 @@
+#include "store/cluster/notice.h"
+
+#include <cstring>
+#include <type_traits>
+
+#include "base/errors.h"
+
+namespace npukit::store {
+namespace {
+
+constexpr auto kRelaxed = std::memory_order_relaxed;
+constexpr std::size_t kWordBytes = sizeof(std::uint64_t);
+
+// A number takes a word. A text takes one for its length, and then whole words.
+struct Packer {
+  std::vector<std::uint64_t> words;
+
+  template <std::integral Number>
+  void operator()(Number& number) {
+    words.push_back(number);
+  }
+  void operator()(std::string& text) {
+    words.push_back(text.size());
+    const std::size_t at = words.size();
+    words.resize(at + (text.size() + kWordBytes - 1) / kWordBytes);
+    text.copy(reinterpret_cast<char*>(words.data() + at), text.size());
+  }
+};
+
+// Past the end, every field is empty. So a later release may add fields there.
+struct Unpacker {
+  std::span<const std::uint64_t> words;
+
+  template <std::integral Number>
+  void operator()(Number& number) {
+    number = static_cast<Number>(words.empty() ? 0 : words.front());
+    if (!words.empty()) words = words.subspan(1);
+  }
+  void operator()(std::string& text) {
+    std::size_t size = 0;
+    (*this)(size);
+    text.assign(reinterpret_cast<const char*>(words.data()), std::min(size, words.size_bytes()));
+    words = words.subspan((text.size() + kWordBytes - 1) / kWordBytes);
+  }
+};
+
+template <typename Archive>
+void visit_fields(Archive& archive, Notice& notice) {
+  const auto fields = [&](auto&... field) { (archive(field), ...); };
+  TlsFiles& tls = notice.security.tls;
+  DirectoryServer& server = notice.directory;
+  fields(notice.name, notice.address, notice.security.secret);
+  fields(tls.authority, tls.certificate, tls.key, tls.key_password, tls.revocations);
+  fields(notice.ucx, notice.streams, notice.lookup_timeout_ms);
+  fields(notice.directory_url, notice.problem);
+  fields(server.host, server.port, server.user, server.password, server.database);
+  std::size_t hosts = notice.others.size();
+  fields(hosts);
+  notice.others.resize(std::min<std::size_t>(hosts, kMaxHosts));
+  for (HostCard& host : notice.others) {
+    fields(host.incarnation, host.rank, host.pool_id, host.name, host.address,
+           host.figures.capacity_bytes);
+  }
+}
+
+}  // namespace
+
+Status post_notice(Board& board, Notice notice) {
+  Packer packer;
+  visit_fields(packer, notice);
+  const std::size_t words = packer.words.size();
+  if (words > board.notice.size()) {
+    return fail(ErrorCode::InvalidArgument, "the agent's settings take more than {}",
+                format_size(sizeof board.notice));
+  }
+  packer.words.resize(std::max(words, board.notice_bytes.load(kRelaxed) / kWordBytes));
+
+  // It is odd already if the last agent died here.
+  const std::uint64_t writing = board.notice_version.load(kRelaxed) | 1;
+  board.notice_version.store(writing, kRelaxed);
+  std::atomic_thread_fence(std::memory_order_release);
+  for (std::size_t i = 0; i < packer.words.size(); ++i) {
+    board.notice[i].store(packer.words[i], kRelaxed);
+  }
+  board.notice_bytes.store(words * kWordBytes, kRelaxed);
+  board.notice_version.store(writing + 1, std::memory_order_release);
+  return {};
+}
+
+std::optional<Notice> read_notice(const Board& board, std::uint64_t version) {
+  if (version % 2 != 0) return std::nullopt;
+  std::vector<std::uint64_t> words(
+      std::min(board.notice_bytes.load(kRelaxed) / kWordBytes, board.notice.size()));
+  for (std::size_t i = 0; i < words.size(); ++i) words[i] = board.notice[i].load(kRelaxed);
+  std::atomic_thread_fence(std::memory_order_acquire);
+  if (board.notice_version.load(kRelaxed) != version) return std::nullopt;
+
+  Notice notice;
+  Unpacker unpacker{words};
+  visit_fields(unpacker, notice);
+  return notice;
+}
+
+}  // namespace npukit::store

@@ -1,0 +1,35 @@
+// What an agent tells its pool's clients, so that they need no settings of their own.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "store/directory/address.h"
+#include "store/directory/records.h"
+#include "store/pool/board.h"
+#include "store/transport/security.h"
+
+namespace npukit::store {
+
+struct Notice {
+  std::string name;
+  std::string address;
+  Security security;
+  bool ucx = false;
+  std::uint32_t streams = 1;
+  std::uint64_t lookup_timeout_ms = 0;
+
+  std::string directory_url;  // Without its password. Empty if there is no cluster.
+  std::string problem;
+  DirectoryServer directory;
+  std::vector<HostCard> others;
+};
+
+// Only the agent posts, on one thread at a time. It leaves no trace of the last notice's secrets.
+Status post_notice(Board& board, Notice notice);
+
+// Nothing if the notice of that version is no longer there, or not yet whole.
+std::optional<Notice> read_notice(const Board& board, std::uint64_t version);
+
+}  // namespace npukit::store

@@ -1,0 +1,132 @@
+#include "store/cluster/placing.h"
+
+#include <cmath>
+#include <set>
+
+#include "store/cluster/errands.h"
+#include "store/cluster/transfers.h"
+#include "store/places.h"
+#include "store/plan.h"
+#include "store/writing.h"
+
+namespace npukit::store {
+namespace {
+
+using Places = std::span<const std::uint32_t>;
+
+// A host that refuses a value is replaced by the next, this many times.
+constexpr int kMostRounds = 3;
+
+// Hosts with memory. The own agent stands for this pool, which is written to directly.
+struct Candidates {
+  std::vector<Host*> preferred;
+  std::vector<Host*> others;
+  Host* own = nullptr;  // Null if it has no memory, or is preferred.
+};
+
+Result<Candidates> candidates_for(const Session& session, const Surroundings& around,
+                                  const Placement& placement) {
+  const std::set<std::uint32_t> preferred(placement.preferred_ranks.begin(),
+                                          placement.preferred_ranks.end());
+  if (placement.replicas == 0 || preferred.size() > placement.replicas) {
+    return fail(ErrorCode::InvalidArgument, "{} replicas cannot go to {} preferred hosts",
+                placement.replicas, preferred.size());
+  }
+  const Board& board = session.index.board;
+  Candidates hosts;
+  if (session.index.capacity() != 0) {
+    hosts.own = around.agent.get();
+    if (preferred.contains(rank_of(board))) hosts.preferred.push_back(std::exchange(hosts.own, {}));
+  }
+  for (const std::shared_ptr<Host>& host : around.others) {
+    if (!board.has(Board::kPeers) || host->is_suspect()) continue;
+    if (host->card.figures.capacity_bytes == 0) continue;
+    (preferred.contains(host->card.rank) ? hosts.preferred : hosts.others).push_back(host.get());
+  }
+  if (hosts.preferred.size() < preferred.size()) {
+    return fail(ErrorCode::NoSpace, "a preferred rank is not that of a live host with memory");
+  }
+  const std::size_t count = hosts.preferred.size() + hosts.others.size() + (hosts.own ? 1 : 0);
+  if (count < placement.replicas) {
+    return fail(ErrorCode::NoSpace, "{} replicas were asked for, but {} live hosts have memory",
+                placement.replicas, count);
+  }
+  return hosts;
+}
+
+// Rendezvous hashing: every client ranks the hosts alike for a key, and larger hosts win more often.
+std::vector<Host*> ranked_for(std::string_view key, const Candidates& hosts, std::size_t count) {
+  std::vector<std::pair<double, Host*>> scored;
+  for (Host* const host : hosts.others) {
+    const std::uint64_t hash = XXH3_64bits_withSeed(key.data(), key.size(), host->card.pool_id);
+    const double uniform = std::ldexp(static_cast<double>(hash >> 11) + 0.5, -53);
+    const auto capacity = static_cast<double>(host->card.figures.capacity_bytes);
+    scored.emplace_back(-std::log(uniform) / capacity, host);
+  }
+  std::ranges::sort(scored);
+  std::vector<Host*> ranked = hosts.preferred;
+  if (hosts.own != nullptr) ranked.push_back(hosts.own);
+  for (const auto& [score, host] : scored) {
+    if (ranked.size() < count) ranked.push_back(host);
+  }
+  return ranked;
+}
+
+struct Progress {
+  std::vector<Host*> hosts;
+  std::size_t asked = 0;
+  std::size_t stored = 0;
+  bool is_doomed = false;
+};
+
+}  // namespace
+
+void place_values(Session& session, std::span<const PutItem> items, const Placement& placement,
+                  std::span<Status> results) {
+  const std::shared_ptr<const Surroundings> around = session.links.surroundings();
+  const Result<Candidates> hosts = candidates_for(session, *around, placement);
+  if (!hosts) {
+    std::ranges::fill(results, Status(Failure(hosts.error())));
+    return;
+  }
+  std::vector<Progress> progress(items.size());
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    results[i] = validated_size(items[i]).map([](std::uint64_t) {});
+    if (!results[i]) continue;
+    progress[i].hosts = ranked_for(items[i].key, *hosts, placement.replicas + kMostRounds - 1);
+  }
+
+  std::mutex mutex;
+  const auto store_at = [&](Host& host, Places places) {
+    const std::vector<PutItem> some = pick(items, places);
+    std::vector<Status> stored(some.size());
+    if (host.is_own()) {
+      write_batch(session, some, stored);
+    } else {
+      stored = send_to(session, host, some);
+    }
+    const bool is_binding = std::ranges::count(hosts->preferred, &host) != 0;
+    const std::scoped_lock lock(mutex);
+    for (std::size_t at = 0; at < places.size(); ++at) {
+      Progress& item = progress[places[at]];
+      item.stored += stored[at] ? 1 : 0;
+      item.is_doomed = item.is_doomed || (is_binding && !stored[at]);
+      if (!stored[at]) results[places[at]] = std::move(stored[at]);
+    }
+  };
+  for (int round = 0; round < kMostRounds; ++round) {
+    Errands errands;
+    for (std::uint32_t i = 0; i < items.size(); ++i) {
+      Progress& item = progress[i];
+      const std::size_t wanted = item.is_doomed ? 0 : placement.replicas - item.stored;
+      const std::size_t end = std::min(item.asked + wanted, item.hosts.size());
+      while (item.asked < end) errands.add(*item.hosts[item.asked++], i);
+    }
+    errands.run(store_at);
+  }
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (progress[i].stored == placement.replicas) results[i] = {};
+  }
+}
+
+}  // namespace npukit::store

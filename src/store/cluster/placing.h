@@ -1,0 +1,18 @@
+// Puts that involve other hosts: replicas, preferred hosts, and pools with no memory.
+#pragma once
+
+#include "store/session.h"
+
+namespace npukit::store {
+
+inline bool puts_go_elsewhere(const Session& session) {
+  return session.index.board.has(Board::kPeers) &&
+         session.index.header.ready_arenas.load(std::memory_order_relaxed) == 0;
+}
+
+// An item succeeds when it has all its replicas. If there are too few hosts, nothing is written.
+// `results` starts as all successes.
+void place_values(Session& session, std::span<const PutItem> items, const Placement& placement,
+                  std::span<Status> results);
+
+}  // namespace npukit::store

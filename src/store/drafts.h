@@ -1,0 +1,27 @@
+// Writing values in parts: reserve, write ranges, commit.
+#pragma once
+
+#include "store/draft_state.h"
+
+namespace npukit::store {
+
+using DraftPointer = std::shared_ptr<DraftState>;
+
+struct RangeWrite {
+  DraftState* draft;
+  std::uint64_t offset;
+  std::span<const ConstPiece> pieces;
+  Memory memory;
+};
+
+// In the pool's memory. A key that is repeated gets the same draft.
+std::vector<Result<DraftPointer>> reserve_drafts(Session& session, Keys keys,
+                                                 std::span<const std::uint64_t> sizes);
+// The same, but a pool with no memory, in a cluster, gives drafts in buffers.
+std::vector<Result<DraftPointer>> make_drafts(Session& session, Keys keys,
+                                              std::span<const std::uint64_t> sizes);
+
+std::vector<Status> write_ranges(Session& session, std::span<const RangeWrite> items);
+std::vector<Status> commit_drafts(Session& session, std::span<DraftState* const> drafts, Gaps gaps);
+
+}  // namespace npukit::store

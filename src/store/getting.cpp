@@ -1,0 +1,118 @@
+#include "store/getting.h"
+
+#include "store/cluster/locating.h"
+
+namespace npukit::store {
+namespace {
+
+// Calls visit(index, found) for each key until it returns false.
+template <typename Visit>
+void look_up(const Session& session, Keys keys, Visit visit) {
+  const Span span("npukit.look_up");
+  std::array<Found, 64> found;
+  for (std::size_t start = 0; start < keys.size(); start += found.size()) {
+    const std::size_t count = std::min(found.size(), keys.size() - start);
+    session.index.keys.find(keys.subspan(start, count), found);
+    for (std::size_t i = 0; i < count; ++i) {
+      if (!visit(start + i, static_cast<bool>(found[i]))) return;
+    }
+  }
+}
+
+}  // namespace
+
+void count_misses(const Session& session, std::uint64_t keys) {
+  if (keys == 0) return;
+  session.index.header.misses.fetch_add(keys, std::memory_order_relaxed);
+  session.meter.count_misses(keys);
+}
+
+void get_values(Session& session, std::span<const GetItem> items, std::span<Status> results) {
+  const auto timer = session.meter.time(Timed::Get);
+  read_batch(session, items, results, Flow::MemoryHit);
+  if (session.links.reach_further()) fetch_missing(session, items, results);
+  count_misses(session, std::ranges::count_if(results, is_miss<void>));
+}
+
+Status get_value(Session& session, const GetItem& item) {
+  if (is_direct(item)) {
+    Status read = read_directly(session, item);
+    if (!is_miss(read)) return read;
+    if (!session.links.reach_further()) {
+      count_misses(session, 1);
+      return read;
+    }
+  }
+  Status result;
+  get_values(session, {&item, 1}, {&result, 1});
+  return result;
+}
+
+std::vector<std::uint64_t> sizes_to_get(Session& session, Keys keys) {
+  std::vector<std::uint64_t> sizes;
+  for (const auto& copies : list_replicas(session, keys, Replicas::Nearest, Patience::Transfer)) {
+    sizes.push_back(copies.empty() ? 0 : copies.front().size);
+  }
+  return sizes;
+}
+
+std::vector<bool> find_stored(Session& session, Keys keys) {
+  const auto timer = session.meter.time(Timed::LookUp);
+  std::vector<bool> stored(keys.size());
+  std::size_t hits = 0;
+  look_up(session, keys, [&](std::size_t i, bool found) {
+    stored[i] = found;
+    hits += found ? 1 : 0;
+    return true;
+  });
+  if (hits == keys.size() || !session.links.reach_further()) return stored;
+
+  const auto missing = places_where(keys.size(), [&](std::uint32_t i) { return !stored[i]; });
+  const Whereabouts where(session.links, session.index.board, pick(keys, missing), Patience::LookUp,
+                          Whereabouts::Wanted::Any);
+  for (std::size_t at = 0; at < missing.size(); ++at) stored[missing[at]] = !where.of(at).empty();
+  return stored;
+}
+
+std::size_t count_leading(Session& session, Keys keys) {
+  if (session.links.reach_further()) {
+    const std::vector<bool> stored = find_stored(session, keys);
+    return std::find(stored.begin(), stored.end(), false) - stored.begin();
+  }
+  const auto timer = session.meter.time(Timed::LookUp);
+  std::size_t length = 0;
+  look_up(session, keys, [&](std::size_t, bool found) {
+    length += found ? 1 : 0;
+    return found;
+  });
+  return length;
+}
+
+std::vector<std::vector<Replica>> list_replicas(Session& session, Keys keys, Replicas wanted,
+                                                Patience patience) {
+  const std::uint32_t rank = rank_of(session.index.board);
+  std::vector<std::vector<Replica>> replicas(keys.size());
+  const std::vector<Found> found = find_all(session, keys);
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    const std::optional<ObjectInfo> info = describe(session, found[i]);
+    if (info) replicas[i].push_back({rank, Tier::Memory, info->size});
+  }
+  if (!session.links.reach_further()) return replicas;
+
+  const bool all = wanted == Replicas::All;
+  const auto asked =
+      places_where(keys.size(), [&](std::uint32_t i) { return all || replicas[i].empty(); });
+  const Whereabouts where(session.links, session.index.board, pick(keys, asked), patience,
+                          all ? Whereabouts::Wanted::All : Whereabouts::Wanted::Any);
+  for (std::size_t at = 0; at < asked.size(); ++at) {
+    std::vector<Replica>& known = replicas[asked[at]];
+    for (const Copy& copy : where.of(at)) {
+      if (copy.host->is_own() && !known.empty()) continue;
+      known.push_back(
+          {copy.host->is_own() ? rank : copy.host->card.rank, copy.listing.tier, copy.listing.size});
+    }
+  }
+  return replicas;
+}
+
+}  // namespace npukit::store

@@ -1,0 +1,105 @@
+// MemCache's view of the store: values have global virtual addresses, and leases have times.
+//
+// A GVA names a value, not a place. It comes from a serial that the pool never repeats, so an old
+// one can fail but never reaches another value's bytes.
+#pragma once
+
+#include <condition_variable>
+#include <thread>
+
+#include "store/drafts.h"
+#include "store/gva/known_values.h"
+
+namespace npukit::store {
+
+struct KeyFacts {
+  std::uint64_t size = 0;
+  Gva gva = 0;                    // 0 for a miss, and for a value that is only on disk.
+  std::vector<Replica> replicas;  // Empty for a value in the pool's memory.
+};
+
+template <typename AnyPiece>
+struct GvaCopy {
+  Gva address;
+  std::span<const AnyPiece> pieces;  // Back to back from there.
+};
+
+// One process's allocations and leases. Thread-safe. The errors mean: NotFound, no such value in this
+// process's reach; Busy, it is still being written; Timeout, its lease or allocation ran out.
+class GvaSpace {
+ public:
+  using Time = std::chrono::milliseconds;  // 0 asks for the default.
+
+  explicit GvaSpace(std::shared_ptr<Session> session)
+      : session_(std::move(session)), known_(*session_) {}
+
+  // Not `on_disk_too`: a value that no host has in memory is a miss.
+  std::vector<KeyFacts> describe(Keys keys, bool on_disk_too);
+
+  // An allocation lapses when it has not been written to for `idle`. A key that is stored, or open
+  // in this process, gives the address that it has.
+  std::vector<Result<Gva>> allocate(Keys keys, std::span<const std::uint64_t> sizes, Time idle);
+  // Both copy every valid range, and then give the first error. Writes to a stored value are skipped.
+  Status write(std::span<const GvaCopy<ConstPiece>> copies, Memory memory);
+  Status read(std::span<const GvaCopy<Piece>> copies, Memory memory);
+  // Stores the values whose writer succeeded, and drops the others.
+  std::vector<Status> finish(Keys keys, const std::vector<bool>& succeeded);
+
+  std::vector<Status> lease(Keys keys, Time duration);
+  // Ends one lease of each key. An error if some key had none.
+  Status release(Keys keys);
+
+ private:
+  struct Allocation {
+    DraftPointer draft;
+    std::uint32_t writers = 0;
+    Time idle{};
+    Deadline lapses;
+  };
+  using Allocations = std::map<Gva, Allocation>;
+
+  // The address that describe() gave for a key a moment ago, which the caller will use after lease().
+  struct Promise {
+    std::uint64_t key_hash = 0;
+    Gva gva = 0;
+    Deadline until;
+  };
+
+  // In allocating.cpp. Those that follow need the mutex.
+  Allocation* allocation_at(Gva address);
+  Allocation* allocation_of(std::string_view key);
+  Result<Gva> join(Allocation& allocation, std::uint64_t size, Time idle, Deadline now);
+  Result<Gva> open(DraftPointer draft, Time idle, Deadline now);
+  void close(const DraftState& draft);
+  void note_stored(const DraftState& draft, Deadline now);
+  Status check_finished(std::string_view key);
+  Status check_skippable(Gva address, std::span<const ConstPiece> pieces);
+  Deadline lapse(Deadline now);
+
+  // In leasing.cpp. The first three take the mutex.
+  void describe_far(Keys keys, bool on_disk_too, std::span<KeyFacts> facts);
+  void lease_in_memory(Keys keys, Time duration, Flow flow, std::span<Status> results);
+  void lease_far(Keys keys, Time duration, std::span<Status> results);
+  Gva name_far(std::uint64_t key_hash, std::uint64_t size, std::vector<WriteId> replicas);
+  bool breaks_promise(std::uint64_t key_hash, Gva gva, bool was_in_memory, Deadline now);
+  void grant(Known& value, Time duration, Deadline now);
+  Result<Known*> begin_read(Gva address, Deadline now);
+
+  // In gva_space.cpp.
+  static Failure unknown(Gva address);
+  void wake_by(Deadline deadline);
+  void watch_times(const std::stop_token& stop);
+
+  const std::shared_ptr<Session> session_;
+  std::mutex mutex_;
+  KnownValues known_;
+  Allocations allocations_;
+  std::unordered_map<std::string_view, Allocation*> allocations_by_key_;
+  std::vector<Promise> promises_;  // By key hash. Only in a cluster, or with a disk.
+
+  std::condition_variable_any sooner_;
+  Deadline next_wake_ = Deadline::max();
+  std::jthread timer_;
+};
+
+}  // namespace npukit::store

@@ -1,0 +1,98 @@
+#include "store/gva/known_values.h"
+
+#include "store/reading.h"
+
+namespace npukit::store {
+
+Known& KnownValues::remember(std::uint64_t key_hash, Gva gva, std::uint64_t size, Deadline now) {
+  // Not of_key(), whose end costs a visit to another key's node.
+  for (auto at = by_key_.find(key_hash); at != by_key_.end() && at->first == key_hash; ++at) {
+    if (at->second.gva == gva) return at->second;
+  }
+  Known& value = by_key_.emplace(key_hash, Known{.gva = gva, .size = size, .expires = now})->second;
+  unordered_.push_back(&value);
+  return value;
+}
+
+Known* KnownValues::at(Gva address) {
+  for (Known* const value : unordered_) by_address_.emplace(value->gva, value);
+  unordered_.clear();
+  const auto after = by_address_.upper_bound(address);
+  if (after == by_address_.begin()) return nullptr;
+  Known* const value = std::prev(after)->second;
+  return address - value->gva < std::max<std::uint64_t>(value->size, 1) ? value : nullptr;
+}
+
+void KnownValues::keep_pinned(Known& value, Deadline until) {
+  if (value.place != Known::kUnpinned) {
+    value.pinned_until = std::max(value.pinned_until, until);
+    return;
+  }
+  value.pinned_until = until;
+  value.place = pinned_.size();
+  pinned_.push_back(&value);
+}
+
+void KnownValues::unpin(Known& value) {
+  if (value.place != Known::kUnpinned) {
+    pinned_.back()->place = value.place;
+    pinned_[std::exchange(value.place, Known::kUnpinned)] = pinned_.back();
+    pinned_.pop_back();
+  }
+  drop_pin_if_unused(value);
+}
+
+void KnownValues::drop_pin_if_unused(Known& value) {
+  if (!value.is_idle()) return;
+  if (value.cell != nullptr) cells.unpin(std::exchange(value.cell, nullptr));
+  if (value.far) value.far->pin.reset();
+}
+
+bool KnownValues::begin_copy(Known& value) {
+  if (!value.far && value.cell == nullptr) {
+    value.cell = cells.pin(value.found.id);
+    fence_pins();
+    if (value.cell == nullptr || !survived(session_, value.found)) {
+      drop_pin_if_unused(value);
+      return false;
+    }
+  }
+  ++value.copies;
+  return true;
+}
+
+void KnownValues::end_copy(Known& value) {
+  --value.copies;
+  drop_pin_if_unused(value);
+}
+
+Deadline KnownValues::expire(Deadline now) {
+  Deadline next = Deadline::max();
+  for (std::size_t place = pinned_.size(); place-- > 0;) {
+    Known& value = *pinned_[place];
+    value.pinned_until <= now ? unpin(value) : void(next = std::min(next, value.pinned_until));
+  }
+  return next;
+}
+
+// The older half of the idle values goes. Their addresses then fail like any unknown one.
+void KnownValues::trim() {
+  if (by_key_.size() <= limit_) return;
+  std::vector<Deadline> ages;
+  for (const Known& value : by_key_ | std::views::values) {
+    if (value.is_idle()) ages.push_back(value.expires);
+  }
+  if (!ages.empty()) {
+    const auto middle = ages.begin() + std::ssize(ages) / 2;
+    std::ranges::nth_element(ages, middle);
+    const auto is_old = [&](const Known* value) {
+      return value->is_idle() && value->expires <= *middle;
+    };
+    std::erase_if(unordered_, is_old);
+    std::erase_if(by_address_, [&](const auto& pair) { return is_old(pair.second); });
+    std::erase_if(by_key_, [&](const auto& pair) { return is_old(&pair.second); });
+  }
+  limit_ = std::max(kLeastLimit, 2 * by_key_.size());
+}
+
+}  // namespace npukit::store

@@ -1,0 +1,104 @@
+// The stored values that one process has leased or written, by address and by key.
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <ranges>
+#include <unordered_map>
+#include <vector>
+
+#include "store/cluster/fetching.h"
+
+namespace npukit::store {
+
+using Gva = std::uint64_t;
+
+// Callers take 0 for a failure, and serials start there.
+constexpr Gva gva_of(std::uint64_t serial) { return (std::uint64_t{1} << 48) + serial; }
+
+// Names one value in the whole cluster.
+struct WriteId {
+  std::uint64_t pool_id = 0;
+  std::uint64_t serial = 0;
+
+  bool operator==(const WriteId&) const = default;
+};
+
+struct Known {
+  enum class Role : std::uint8_t {
+    Readable,
+    Superseded,  // This process's allocation lost to `found`, or went to another host.
+    Lapsed,      // Its allocation was never finished.
+  };
+  // A value at other hosts.
+  struct Far {
+    std::vector<WriteId> replicas;  // The first lease settles on one.
+    std::shared_ptr<const FarValue> value;
+    std::shared_ptr<const void> pin;
+  };
+  static constexpr std::uint32_t kUnpinned = UINT32_MAX;
+
+  [[nodiscard]] bool is_idle() const { return place == kUnpinned && copies == 0; }
+  [[nodiscard]] bool has_expired(Deadline now) const { return leases != 0 && now > expires; }
+
+  Gva gva = 0;
+  std::uint64_t size = 0;
+  Found found;
+  std::unique_ptr<Far> far;
+  Role role = Role::Readable;
+  bool was_allocated = false;
+
+  std::uint32_t leases = 0;
+  std::uint32_t copies = 0;  // Under way.
+  Deadline expires;          // Without leases, when it was last of interest.
+  Deadline pinned_until;
+  PinCells::Cell* cell = nullptr;
+  std::uint32_t place = kUnpinned;  // In the list of those with a pin that is still to be ended.
+};
+
+// For one thread at a time. A value is forgotten only by trim(), and never while it is in use.
+class KnownValues {
+ public:
+  explicit KnownValues(Session& session)
+      : cells(session.index.pins, session.attachment->client()), session_(session) {}
+
+  // Two keys with one hash share a list. That can end a lease early, but mixes up no bytes.
+  [[nodiscard]] auto of_key(std::uint64_t key_hash) {
+    const auto [first, last] = by_key_.equal_range(key_hash);
+    return std::ranges::subrange(first, last) | std::views::values;
+  }
+  // The record of that address, made if need be.
+  Known& remember(std::uint64_t key_hash, Gva gva, std::uint64_t size, Deadline now);
+  // The value that holds this byte, or null.
+  [[nodiscard]] Known* at(Gva address);
+
+  // Its `cell` or far pin stays until `until` at least.
+  void keep_pinned(Known& value, Deadline until);
+  // Ends its pin now, or once the copies under way have called end_copy().
+  void unpin(Known& value);
+  // False if the value is no longer in the pool.
+  [[nodiscard]] bool begin_copy(Known& value);
+  void end_copy(Known& value);
+  // Ends the pins whose time is up, and says when the next one's is.
+  Deadline expire(Deadline now);
+
+  // Keeps the table's size bounded. Call it between batches.
+  void trim();
+
+  PinCells cells;
+
+ private:
+  void drop_pin_if_unused(Known& value);
+
+  static constexpr std::size_t kLeastLimit = 1 << 17;
+
+  Session& session_;
+  std::unordered_multimap<std::uint64_t, Known> by_key_;
+  // Most leases come in batches that are read at once, so the order is made on the first copy.
+  std::map<Gva, Known*> by_address_;
+  std::vector<Known*> unordered_;
+  std::vector<Known*> pinned_;
+  std::size_t limit_ = kLeastLimit;
+};
+
+}  // namespace npukit::store

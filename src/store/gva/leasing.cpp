@@ -1,0 +1,263 @@
+// The reading half of GvaSpace.
+#include "store/cluster/locating.h"
+#include "store/getting.h"
+#include "store/gva/gva_space.h"
+#include "store/leases.h"
+
+namespace npukit::store {
+namespace {
+
+constexpr std::chrono::seconds kDefaultLease{10};
+// vLLM-Ascend adds a lease for each request and removes one for each key, which leaves the rest to
+// hold a shared prefix for minutes. So after a removal they pin a value only while it is being read.
+constexpr std::chrono::seconds kPinAfterUse{2};
+constexpr std::chrono::seconds kPromiseTime{1};
+constexpr std::size_t kPromises = 1 << 14;
+
+Failure no_lease() { return fail(ErrorCode::Timeout, "the key has no lease, or it has expired"); }
+
+}  // namespace
+
+std::vector<KeyFacts> GvaSpace::describe(Keys keys, bool on_disk_too) {
+  const auto timer = session_->meter.time(Timed::LookUp);
+  const std::vector<Found> found = find_all(*session_, keys);
+  std::vector<KeyFacts> facts(keys.size());
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    const std::optional<ObjectInfo> info = store::describe(*session_, found[i]);
+    if (!info) continue;
+    facts[i].size = info->size;
+    facts[i].gva = gva_of(info->serial);
+  }
+  if (session_->links.reach_further()) describe_far(keys, on_disk_too, facts);
+  return facts;
+}
+
+void GvaSpace::describe_far(Keys keys, bool on_disk_too, std::span<KeyFacts> facts) {
+  const Board& board = session_->index.board;
+  const auto missing = places_where(keys.size(), [&](std::uint32_t i) { return facts[i].gva == 0; });
+  const Whereabouts where(session_->links, board, pick(keys, missing), Patience::LookUp,
+                          Whereabouts::Wanted::All);
+  const std::scoped_lock lock(mutex_);
+  known_.trim();
+  for (std::size_t at = 0; at < missing.size(); ++at) {
+    KeyFacts& fact = facts[missing[at]];
+    std::vector<WriteId> in_memory;
+    for (const auto& [key, host, listing] : where.of(at)) {
+      if (listing.tier == Tier::Disk && !on_disk_too) continue;
+      if (fact.replicas.empty()) fact.size = listing.size;
+      if (listing.size != fact.size) continue;
+      fact.replicas.push_back({host->is_own() ? rank_of(board) : host->card.rank, listing.tier, fact.size});
+      if (listing.tier == Tier::Memory) in_memory.push_back({host->card.pool_id, listing.serial});
+    }
+    if (in_memory.empty()) continue;
+    fact.gva = name_far(Key::of(keys[missing[at]]).hash, fact.size, std::move(in_memory));
+    if (fact.gva == 0) fact = {};
+  }
+
+  promises_.resize(kPromises);
+  const Deadline until = Deadline::clock::now() + kPromiseTime;
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    const std::uint64_t hash = Key::of(keys[i]).hash;
+    promises_[hash % kPromises] = {hash, facts[i].gva, until};
+  }
+}
+
+// The address that this process has for any of the replicas, else a new one. 0 if there is none left.
+Gva GvaSpace::name_far(std::uint64_t key_hash, std::uint64_t size, std::vector<WriteId> replicas) {
+  const Deadline now = Deadline::clock::now();
+  for (Known& value : known_.of_key(key_hash)) {
+    if (!value.far || std::ranges::count(value.far->replicas, replicas.front()) == 0) continue;
+    if (value.leases == 0) value.expires = now;
+    return value.gva;
+  }
+  const Result<std::uint64_t> serial = session_->foreign_serial(size);
+  if (!serial) return 0;
+  Known& value = known_.remember(key_hash, gva_of(*serial), size, now);
+  value.far = std::make_unique<Known::Far>(Known::Far{std::move(replicas)});
+  return value.gva;
+}
+
+// vLLM-Ascend takes a key's address first, and then its lease, and only logs a copy that fails. If
+// the value has changed tiers or hosts in between, the lease must fail, so that it recomputes.
+bool GvaSpace::breaks_promise(std::uint64_t key_hash, Gva gva, bool was_in_memory, Deadline now) {
+  if (promises_.empty()) return false;
+  Promise& promise = promises_[key_hash % kPromises];
+  if (promise.key_hash != key_hash || now > promise.until) return false;
+  const Gva promised = std::exchange(promise.gva, 0);
+  if (promised == 0 || promised == gva) return false;
+  return !was_in_memory || promised >= gva_of(Session::kFirstForeignSerial);
+}
+
+void GvaSpace::grant(Known& value, Time duration, Deadline now) {
+  if (value.has_expired(now)) value.leases = 0;
+  ++value.leases;
+  value.expires = std::max(value.expires, now + duration);
+  known_.keep_pinned(value, value.expires);
+}
+
+void GvaSpace::lease_in_memory(Keys keys, Time duration, Flow flow, std::span<Status> results) {
+  std::vector<Found> found = find_all(*session_, keys);
+  std::vector<PinCells::Cell*> cells(keys.size());
+  const std::scoped_lock lock(mutex_);
+  const Deadline now = Deadline::clock::now();
+  wake_by(now + duration);
+  known_.trim();
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (found[i]) cells[i] = known_.cells.pin(found[i].id);
+  }
+  fence_pins();
+
+  Traffic::Flow hits;
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (cells[i] == nullptr || !survived(*session_, found[i])) {
+      results[i] = found[i] && cells[i] == nullptr ? out_of_pins(*session_) : no_such_key();
+      continue;
+    }
+    const Entry& entry = session_->index.entries[found[i].id];
+    const Gva gva = gva_of(found[i].stamp.serial());
+    if (breaks_promise(entry.hash, gva, flow == Flow::MemoryHit, now)) {
+      results[i] = fail(ErrorCode::SizeMismatch, "the value has moved since its key info was read");
+      continue;
+    }
+    Known& value = known_.remember(entry.hash, gva, entry.size.load(std::memory_order_relaxed), now);
+    value.found = found[i];
+    value.role = Known::Role::Readable;
+    if (value.cell == nullptr) std::swap(value.cell, cells[i]);
+    grant(value, duration, now);
+    found[hits.values++] = found[i];
+    hits.bytes += value.size;
+  }
+  session_->index.reads.append(std::span(found).first(hits.values));
+  session_->meter.count(flow, hits.values, hits.bytes);
+  for (PinCells::Cell* const spare : cells) {
+    if (spare != nullptr) known_.cells.unpin(spare);
+  }
+}
+
+void GvaSpace::lease_far(Keys keys, Time duration, std::span<Status> results) {
+  std::vector<Result<FarPin>> pins = pin_far(*session_, keys, duration);
+  const std::scoped_lock lock(mutex_);
+  const Deadline now = Deadline::clock::now();
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (!pins[i]) {
+      results[i] = Failure(std::move(pins[i].error()));
+      continue;
+    }
+    const std::shared_ptr<const FarValue>& far = pins[i]->value;
+    const std::uint64_t hash = Key::of(keys[i]).hash;
+    const WriteId id{far->host->card.pool_id, far->serial};
+    const Gva gva = name_far(hash, far->size, {id});
+    if (gva == 0 || breaks_promise(hash, gva, false, now)) {
+      results[i] = no_such_key();
+      continue;
+    }
+    Known& value = known_.remember(hash, gva, far->size, now);
+    const bool outlasts = !value.far->pin || now + duration >= value.pinned_until;
+    if (outlasts) value.far->pin = std::move(pins[i]->pin);
+    value.far->replicas = {id};
+    value.far->value = far;
+    grant(value, duration, now);
+  }
+  wake_by(now + duration);
+}
+
+std::vector<Status> GvaSpace::lease(Keys keys, Time duration) {
+  if (duration == Time::zero()) duration = kDefaultLease;
+  std::vector<Status> results(keys.size());
+  lease_in_memory(keys, duration, Flow::MemoryHit, results);
+  const auto retry_misses = [&](auto attempt) {
+    const auto missing = places_of_misses<void>(results);
+    if (missing.empty()) return;
+    std::vector<Status> some(missing.size());
+    attempt(pick(keys, missing), some);
+    scatter(std::move(some), missing, std::span(results));
+  };
+  if (session_->index.board.has(Board::kDisk)) {
+    retry_misses([&](Keys missing, std::span<Status> some) {
+      restore_from_disk(*session_, missing);
+      lease_in_memory(missing, duration, Flow::DiskHit, some);
+    });
+  }
+  if (session_->links.reach_further()) {
+    retry_misses([&](Keys missing, std::span<Status> some) { lease_far(missing, duration, some); });
+  }
+  retry_misses([&](Keys missing, std::span<Status> some) {
+    count_misses(*session_, missing.size());
+    const std::scoped_lock lock(mutex_);
+    std::ranges::transform(missing, some.begin(), [this](std::string_view key) -> Status {
+      return allocation_of(key) == nullptr ? no_such_key() : fail(ErrorCode::Busy, "unfinished");
+    });
+  });
+  return results;
+}
+
+Status GvaSpace::release(Keys keys) {
+  Status outcome;
+  const std::scoped_lock lock(mutex_);
+  const Deadline now = Deadline::clock::now();
+  for (const std::string_view key : keys) {
+    // If the key has had several values, each one's pin is cut short, and the oldest loses a lease.
+    Known* oldest = nullptr;
+    for (Known& value : known_.of_key(Key::of(key).hash)) {
+      if (value.leases == 0 || value.has_expired(now)) continue;
+      value.pinned_until = std::min(value.pinned_until, now + kPinAfterUse);
+      if (oldest == nullptr || value.expires < oldest->expires) oldest = &value;
+    }
+    if (oldest == nullptr) {
+      if (outcome) outcome = no_lease();
+    } else if (--oldest->leases == 0) {
+      oldest->expires = now;
+      known_.unpin(*oldest);
+    }
+  }
+  if (timer_.joinable()) wake_by(now + kPinAfterUse);
+  return outcome;
+}
+
+Result<Known*> GvaSpace::begin_read(Gva address, Deadline now) {
+  Known* const value = known_.at(address);
+  if (value == nullptr) {
+    if (allocation_at(address) == nullptr) return unknown(address);
+    return fail(ErrorCode::Busy, "GVA {:#x} is in a value that has not been finished", address);
+  }
+  if (value->role == Known::Role::Lapsed || value->has_expired(now)) return no_lease();
+  const bool is_readable = value->role == Known::Role::Readable && (!value->far || value->far->value);
+  if (!is_readable || !known_.begin_copy(*value)) return unknown(address);
+  if (value->leases != 0) known_.keep_pinned(*value, std::min(value->expires, now + kPinAfterUse));
+  return value;
+}
+
+Status GvaSpace::read(std::span<const GvaCopy<Piece>> copies, Memory memory) {
+  struct Reading {
+    GvaSpace& space;
+    std::vector<Known*> values;
+    ~Reading() {
+      const std::scoped_lock lock(space.mutex_);
+      for (Known* const value : values) space.known_.end_copy(*value);
+    }
+  } reading{*this};
+  reading.values.reserve(copies.size());
+  std::vector<std::shared_ptr<const FarValue>> far_values;
+  std::vector<RangeRead> reads(copies.size());
+  std::vector<Status> results(copies.size());
+  {
+    const std::scoped_lock lock(mutex_);
+    const Deadline now = Deadline::clock::now();
+    for (std::size_t i = 0; i < copies.size(); ++i) {
+      const Result<Known*> begun = begin_read(copies[i].address, now);
+      if (!begun) {
+        results[i] = Failure(begun.error());
+        continue;
+      }
+      const Known& value = *reading.values.emplace_back(*begun);
+      const FarValue* far = value.far ? far_values.emplace_back(value.far->value).get() : nullptr;
+      reads[i] = {value.found.id, far, copies[i].address - value.gva, copies[i].pieces, memory};
+      if (value.leases != 0) wake_by(value.pinned_until);
+    }
+  }
+  read_ranges(*session_, reads, results);
+  const auto failed = std::ranges::find(results, false, &Status::has_value);
+  return failed == results.end() ? Status{} : std::move(*failed);
+}
+
+}  // namespace npukit::store

@@ -1,0 +1,136 @@
+// The part of the index through which a pool's clients and its agent talk. All zeros means that the
+// pool never had an agent.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "npukit/cluster.h"
+#include "store/pool/futex.h"
+#include "store/pool/layout.h"
+
+namespace npukit::store {
+
+using Counter = std::atomic<std::uint64_t>;
+
+// The last kNotes of an endless sequence. Only the holder of the writer lock appends, and it never
+// waits for the reader, which learns when it has been lapped.
+template <typename Word, std::size_t kWords, std::size_t kNotes>
+class Ring {
+ public:
+  using Note = std::array<Word, kWords>;
+
+  [[nodiscard]] std::uint64_t end() const { return end_.load(std::memory_order_acquire); }
+
+  void append(const Note& note) {
+    const std::uint64_t at = end_.load(std::memory_order_relaxed);
+    for (std::size_t i = 0; i < kWords; ++i) {
+      notes_[at % kNotes][i].store(note[i], std::memory_order_release);
+    }
+    end_.store(at + 1, std::memory_order_release);
+  }
+
+  // Visits the notes from `begin` to `stop`. False if some were overwritten first.
+  template <typename Visit>
+  [[nodiscard]] bool read(std::uint64_t begin, std::uint64_t stop, Visit visit) const {
+    for (std::uint64_t at = begin; at < stop; ++at) {
+      Note note;
+      for (std::size_t i = 0; i < kWords; ++i) {
+        note[i] = notes_[at % kNotes][i].load(std::memory_order_acquire);
+      }
+      if (end() - at >= kNotes) return false;
+      visit(note);
+    }
+    return true;
+  }
+
+ private:
+  alignas(kFalseSharingBytes) Counter end_;
+  alignas(kFalseSharingBytes) std::array<std::array<std::atomic<Word>, kWords>, kNotes> notes_;
+};
+
+// One group of clients' share of Traffic and of the MemCache interface's counts.
+struct alignas(kFalseSharingBytes) MeterShard {
+  struct Flow {
+    Counter values;
+    Counter bytes;
+  };
+  struct Latency {
+    std::array<Counter, 25> buckets;
+    Counter total_ns;
+  };
+
+  std::array<Flow, 4> flows;
+  Counter misses;
+  Counter directory_timeouts;
+  std::array<Latency, 3> latencies;
+  std::array<std::array<Counter, 3>, 24> calls;
+};
+
+struct Board {
+  // Its place in the index, in what the header leaves of the first 2 MiB.
+  static constexpr std::uint64_t kOffset = 512 * kKiB;
+
+  enum Flag : std::uint32_t {
+    kMetered = 1 << 0,
+    kWatched = 1 << 1,  // The agent wants to hear of changes.
+    kDisk = 1 << 2,
+    kHadDisk = 1 << 3,  // It stays when the agent goes, since the disk's files do.
+    kJoined = 1 << 4,   // A directory has answered.
+    kPeers = 1 << 5,    // It lists other hosts.
+  };
+
+  [[nodiscard]] bool has(std::uint32_t any) const {
+    return (flags.load(std::memory_order_relaxed) & any) != 0;
+  }
+
+  void ring_bell() {
+    bell.fetch_add(1);
+    futex_wake(bell);
+  }
+  // Needs the writer lock. Call it after the entry's state has changed.
+  void note_change(EntryId id) {
+    if (!has(kWatched)) return;
+    changes.append({id});
+    if (dozing.load(std::memory_order_relaxed) != 0 && dozing.exchange(0) != 0) ring_bell();
+  }
+
+  std::atomic<std::uint32_t> flags;
+  std::atomic<ClientId> agent;
+  Counter notice_version;       // Odd while the notice is being written.
+  Counter epoch;                // The cluster's, as of this pool's keys. 0 if it never joined.
+  std::atomic<std::uint32_t> rank;  // Plus one. 0 if it never had one.
+  std::atomic<std::uint32_t> settled;  // The agent has had its first try at the directory.
+
+  // Clients use a service while it was seen lately, and after its last failure. One that was too
+  // slow for a look-up is still tried by gets, which are more patient.
+  alignas(kFalseSharingBytes) Counter agent_seen_ns;
+  Counter agent_slow_ns;
+  Counter directory_seen_ns;
+  Counter directory_failed_ns;
+  Counter directory_slow_ns;
+
+  alignas(kFalseSharingBytes) Counter foreign_serials;  // For values that are in no arena.
+  std::atomic<std::uint32_t> bell;                      // A futex that wakes the agent.
+  std::atomic<std::uint32_t> listed;  // A futex: the low half of how many changes are listed.
+  std::atomic<std::uint32_t> dozing;  // The agent has stopped polling, until the next change.
+  Counter removals_applied;
+
+  std::array<Counter, 32> agent_stats;
+  std::array<Counter, 1024> suspects;  // By rank: the incarnation that failed to answer.
+  std::array<MeterShard, 32> meters;
+
+  // The ids of entries that became live or ceased to be.
+  Ring<EntryId, 1, 65536> changes;
+  // The digests of keys that were removed while the agent could not be told. Zero means all keys.
+  Ring<std::uint64_t, 2, 32768> removals;
+
+  Counter notice_bytes;
+  std::array<Counter, 48 * kKiB> notice;
+};
+
+static_assert(sizeof(IndexHeader) <= Board::kOffset && Board::kOffset + sizeof(Board) <= 2 * kMiB);
+static_assert(sizeof(MeterShard) == 1280 && sizeof(AgentStats) <= sizeof(Board::agent_stats));
+
+}  // namespace npukit::store
