@@ -18,13 +18,16 @@ struct DirectoryServer {
   std::string password;
   std::uint32_t database = 0;
 
+  // HOST:PORT, with an IPv6 address in brackets.
+  [[nodiscard]] std::string endpoint() const;
   bool operator==(const DirectoryServer&) const = default;
 };
 
 struct DirectoryAddress {
   // redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], also valkey://, or
   // redis+sentinel://[[USER]:PASSWORD@]HOST:PORT[,HOST:PORT...]/MASTER[/DATABASE].
-  // No error repeats the password.
+  // Sentinels that ask for a password are given the master's, unless the URL ends in
+  // ?sentinel_password=PASSWORD[&sentinel_user=USER]. No error repeats a password.
   static Result<DirectoryAddress> parse(std::string_view url);
   // The URL without its password, for logs.
   [[nodiscard]] std::string shown() const;

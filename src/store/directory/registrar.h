@@ -30,7 +30,8 @@ struct RegistrarOptions {
   std::uint64_t epoch = 0;                 // That of the host's keys. 0 if it never joined.
 };
 
-// The registrar calls these from its own threads, one at a time. They may call update().
+// The registrar calls these from its own threads, one at a time. They may call update(). The first
+// call can come before start() has returned, and a call that blocks for 2 s can cost the lease.
 class RegistrarListener {
  public:
   virtual ~RegistrarListener() = default;
@@ -72,6 +73,7 @@ class Registrar {
   // It never waits for the directory, and its memory is bounded by the number of keys held.
   virtual void update(std::span<const Change> changes) = 0;
   // Whether the directory has all earlier updates by the deadline. False at once while it is down.
+  // It does not wait for a republication of what the directory once had.
   virtual bool flush(Deadline deadline) = 0;
   // Reads the epoch and the hosts now, and returns after the listener has heard of any change.
   virtual Status refresh(Deadline deadline) = 0;

@@ -1,0 +1,310 @@
+#include "store/directory/connection.h"
+
+#include <hiredis/read.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <charconv>
+#include <system_error>
+
+namespace npukit::store::directory {
+namespace {
+
+using Kind = Value::Kind;
+using std::chrono::nanoseconds;
+
+constexpr std::chrono::milliseconds kStopCheck{20};
+// Replies may have this many bytes, and so many more for each byte of the commands.
+constexpr std::size_t kReplyBytes = 32 << 20;
+constexpr std::size_t kReplyBytesPerByte = 32;
+
+std::string_view meaning_of(std::string_view refusal) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 9> kMeanings = {{
+      {"NOAUTH", "needs a password (NOAUTH)"},
+      {"WRONGPASS", "turned down the user or the password (WRONGPASS)"},
+      {"ERR AUTH", "has no password, but the URL gives one"},
+      {"READONLY", "is a read-only replica (READONLY)"},
+      {"LOADING", "is still loading its data (LOADING)"},
+      {"OOM", "has reached its maxmemory (OOM)"},
+      {"DENIED", "is in protected mode, and needs a password to be set (DENIED)"},
+      {"MOVED", "is part of a Redis Cluster, which is not supported (MOVED)"},
+      {"CROSSSLOT", "is part of a Redis Cluster, which is not supported (CROSSSLOT)"},
+  }};
+  for (const auto& [start, meaning] : kMeanings) {
+    if (refusal.starts_with(start)) return meaning;
+  }
+  return {};
+}
+
+void set_option(int socket, int level, int name, int value) {
+  setsockopt(socket, level, name, &value, sizeof value);
+}
+
+}  // namespace
+
+void Commands::header(char kind, std::size_t number) {
+  std::array<char, 24> line{kind};
+  char* end = std::to_chars(&line[1], &line[21], number).ptr;
+  *end++ = '\r';
+  *end++ = '\n';
+  bytes_.append(line.data(), static_cast<std::size_t>(end - line.data()));
+}
+
+void Commands::begin(std::string_view verb, std::size_t arguments) {
+  ++count_;
+  header('*', arguments + 1);
+  argument(verb);
+}
+
+void Commands::argument(std::string_view word) {
+  header('$', word.size());
+  bytes_.append(word).append("\r\n");
+}
+
+void Commands::add(std::string_view verb, std::span<const Digest> keys) {
+  begin(verb, keys.size());
+  for (const Digest& key : keys) argument(bytes_of(KeyName(key)));
+}
+
+// Has hiredis put all values in one vector and all text in one string, where it would allocate an
+// object for each.
+struct Connection::Parser {
+  static void* add(const redisReadTask* task, Kind kind, std::int64_t number) {
+    static_cast<Parser*>(task->privdata)->values.push_back({kind, number, {}});
+    return task->privdata;
+  }
+
+  Parser() {
+    functions.createString = [](const redisReadTask* task, char* bytes, std::size_t size) {
+      static_cast<Parser*>(task->privdata)->text.append(bytes, size);
+      return add(task, task->type == REDIS_REPLY_ERROR ? Kind::Refusal : Kind::Text,
+                 static_cast<std::int64_t>(size));
+    };
+    // The count's type changed in hiredis 1.0.
+    functions.createArray = [](const redisReadTask* task, auto count) -> void* {
+      return add(task, Kind::Array, static_cast<std::int64_t>(count));
+    };
+    functions.createInteger = [](const redisReadTask* task, long long number) {
+      return add(task, Kind::Number, number);
+    };
+    functions.createNil = [](const redisReadTask* task) { return add(task, Kind::Nil, 0); };
+    functions.freeObject = [](void*) {};
+  }
+
+  void restart() {
+    reader.reset(redisReaderCreateWithFunctions(&functions));
+    if (!reader) throw std::bad_alloc();
+    reader->privdata = this;
+  }
+
+  // Only once the text has stopped moving.
+  void point_at_text() {
+    std::string_view rest = text;
+    for (Value& value : values) {
+      if (value.kind != Kind::Text && value.kind != Kind::Refusal) continue;
+      value.text = rest.substr(0, static_cast<std::size_t>(value.number));
+      rest.remove_prefix(value.text.size());
+    }
+  }
+
+  redisReplyObjectFunctions functions{};
+  std::unique_ptr<redisReader, void (*)(redisReader*)> reader{nullptr, redisReaderFree};
+  std::vector<Value> values;
+  std::vector<std::size_t> ends;  // Of each reply, in `values`.
+  std::string text;
+  std::array<char, 16384> input{};
+};
+
+Connection::Connection() : parser_(std::make_unique<Parser>()) {}
+Connection::~Connection() = default;
+
+Status Connection::open(const DirectoryServer& server, Deadline deadline, std::stop_token stop) {
+  server_ = server;
+  stop_ = std::move(stop);
+  parser_->restart();
+  NPUKIT_TRY(connect(deadline));
+  return log_in(deadline);
+}
+
+Status Connection::connect(Deadline deadline) {
+  const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(server_.host.c_str(), std::to_string(server_.port).c_str(), &hints, &found)) {
+    return failed(Fault::Network, "does not have a numeric address");
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> address(found, freeaddrinfo);
+  const int descriptor = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  if (descriptor < 0) return broken(errno);
+  socket_ = FileDescriptor(descriptor);
+  set_option(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
+  set_option(descriptor, SOL_SOCKET, SO_KEEPALIVE, 1);  // Firewalls forget idle connections.
+  set_option(descriptor, IPPROTO_TCP, TCP_KEEPIDLE, 30);
+  if (::connect(descriptor, address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS) {
+    return broken(errno);
+  }
+  NPUKIT_TRY(wait_for(POLLOUT, deadline));
+  int error = 0;
+  socklen_t size = sizeof error;
+  getsockopt(descriptor, SOL_SOCKET, SO_ERROR, &error, &size);
+  if (error != 0) return broken(error);
+
+  // Retrying a closed local port for long enough connects a socket to itself, which would then
+  // keep the server from starting.
+  sockaddr_storage local{};
+  size = sizeof local;
+  getsockname(descriptor, reinterpret_cast<sockaddr*>(&local), &size);
+  if (size == address->ai_addrlen && std::memcmp(&local, address->ai_addr, size) == 0) {
+    const linger at_once{.l_onoff = 1, .l_linger = 0};
+    setsockopt(descriptor, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+    return broken(ECONNREFUSED);
+  }
+  return {};
+}
+
+Status Connection::log_in(Deadline deadline) {
+  Commands commands;
+  if (!server_.user.empty()) {
+    commands.add({"AUTH", server_.user, server_.password});
+  } else if (!server_.password.empty()) {
+    commands.add({"AUTH", server_.password});
+  }
+  if (server_.database != 0) commands.add({"SELECT", std::to_string(server_.database)});
+  if (commands.count() == 0) return {};
+  logging_in_ = true;
+  Status status = run(commands, deadline);
+  logging_in_ = false;
+  return status;
+}
+
+bool Connection::is_usable() const {
+  pollfd watched{.fd = socket_.get(), .events = POLLIN};
+  return is_open() && poll(&watched, 1, 0) <= 0;
+}
+
+std::string Connection::local_host() const {
+  sockaddr_storage local{};
+  socklen_t size = sizeof local;
+  getsockname(socket_.get(), reinterpret_cast<sockaddr*>(&local), &size);
+  std::array<char, NI_MAXHOST> host{};
+  getnameinfo(reinterpret_cast<sockaddr*>(&local), size, host.data(), host.size(), nullptr, 0,
+              NI_NUMERICHOST);
+  return host.data();
+}
+
+Status Connection::wait_for(short event, Deadline deadline) {
+  while (!stop_.stop_requested()) {
+    const auto now = Clock::now();
+    const nanoseconds left = deadline > now ? deadline - now : nanoseconds(0);
+    const timespec slice{.tv_nsec = std::min<nanoseconds>(left, kStopCheck).count()};
+    pollfd watched{.fd = socket_.get(), .events = event};
+    if (ppoll(&watched, 1, &slice, nullptr) > 0) return {};
+    if (deadline <= now) break;
+  }
+  return failed(Fault::Silence, "did not answer in time");
+}
+
+Status Connection::send(std::string_view bytes, Deadline deadline) {
+  while (true) {
+    const ssize_t sent = ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    if (sent < 0 && errno != EAGAIN && errno != EINTR) return broken(errno);
+    if (sent > 0) bytes.remove_prefix(static_cast<std::size_t>(sent));
+    if (bytes.empty()) return {};
+    if (Clock::now() > deadline) return failed(Fault::Silence, "did not answer in time");
+    NPUKIT_TRY(wait_for(POLLOUT, deadline));
+  }
+}
+
+Status Connection::receive(const Commands& commands, Deadline deadline) {
+  Parser& parser = *parser_;
+  const std::size_t limit = kReplyBytes + kReplyBytesPerByte * commands.bytes().size();
+  for (std::size_t received = 0; received <= limit;) {
+    NPUKIT_TRY(wait_for(POLLIN, deadline));
+    const ssize_t size = recv(socket_.get(), parser.input.data(), parser.input.size(), 0);
+    if (size == 0) return failed(Fault::HungUp, "closed the connection");
+    if (size < 0 && errno != EAGAIN && errno != EINTR) return broken(errno);
+    if (size < 0) continue;
+    received += static_cast<std::size_t>(size);
+    redisReaderFeed(parser.reader.get(), parser.input.data(), static_cast<std::size_t>(size));
+    while (true) {
+      void* whole = nullptr;
+      if (redisReaderGetReply(parser.reader.get(), &whole) != REDIS_OK) return foreign();
+      if (whole == nullptr) break;
+      if (whole != &parser) return foreign();  // A RESP3 type, which we never ask for.
+      parser.ends.push_back(parser.values.size());
+      if (parser.ends.size() < commands.count()) continue;
+      if (parser.reader->pos != parser.reader->len) return foreign();
+      return {};
+    }
+    if (Clock::now() > deadline) return failed(Fault::Silence, "did not answer in time");
+  }
+  return failed(Fault::Foreign, fmt::format("sent a reply of more than {} bytes", limit));
+}
+
+Status Connection::run(const Commands& commands, Deadline deadline, WrongType wrong_type) {
+  if (!is_open()) return broken(ENOTCONN);
+  parser_->values.clear();
+  parser_->ends.clear();
+  parser_->text.clear();
+  fault_ = Fault::None;
+  NPUKIT_TRY(send(commands.bytes(), deadline));
+  // A server may refuse and hang up, and then the refusal says more.
+  Status received = receive(commands, deadline);
+  parser_->point_at_text();
+  for (const Value& value : parser_->values) {
+    if (value.kind != Kind::Refusal) continue;
+    if (wrong_type == WrongType::IsIgnored && value.text.starts_with("WRONGTYPE")) continue;
+    return refused(value.text);
+  }
+  return received;
+}
+
+std::span<const Value> Connection::reply(std::size_t command) const {
+  const std::size_t first = command == 0 ? 0 : parser_->ends[command - 1];
+  return std::span(parser_->values).subspan(first, parser_->ends[command] - first);
+}
+
+Result<std::span<const Value>> Connection::items(std::size_t command,
+                                                 std::optional<std::size_t> count) {
+  const auto values = reply(command);
+  const std::size_t size = values.size() - 1;
+  if (values[0].kind != Kind::Array || std::cmp_not_equal(values[0].number, size) ||
+      size != count.value_or(size)) {
+    return foreign();
+  }
+  return values.subspan(1);
+}
+
+bool Connection::committed() const { return reply(parser_->ends.size() - 1)[0].kind != Kind::Nil; }
+
+Failure Connection::foreign() { return failed(Fault::Foreign, "is not a Redis or Valkey server"); }
+
+Failure Connection::refused(std::string_view text) {
+  const Fault fault = text.starts_with("NOAUTH") ? Fault::NeedsLogin : Fault::Refusal;
+  if (const std::string_view meaning = meaning_of(text); !meaning.empty()) {
+    return failed(fault, meaning);
+  }
+  // A refusal can quote the command, and so the password.
+  if (logging_in_) return failed(fault, "turned down the login or the database's number");
+  std::string shown(text.substr(0, 160));
+  std::ranges::replace_if(shown, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
+  return failed(fault, "refused a command: " + shown);
+}
+
+Failure Connection::broken(int error_number) {
+  if (error_number == ECONNRESET || error_number == EPIPE) {
+    return failed(Fault::HungUp, "closed the connection");
+  }
+  return failed(Fault::Network,
+                "cannot be reached: " + std::generic_category().message(error_number));
+}
+
+Failure Connection::failed(Fault fault, std::string_view what) {
+  close();
+  fault_ = fault;
+  return fail(ErrorCode::Unreachable, "the directory at {} {}", server_.endpoint(), what);
+}
+
+}  // namespace npukit::store::directory

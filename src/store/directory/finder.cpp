@@ -1,0 +1,90 @@
+#include "store/directory/finder.h"
+
+#include <unistd.h>
+
+#include "store/directory/connection.h"
+#include "store/directory/roster.h"
+
+namespace npukit::store {
+namespace directory {
+namespace {
+
+// A longer look-up is a pipeline, since a server limits the arguments of one command.
+constexpr std::size_t kKeysPerCommand = 4096;
+
+class RedisFinder final : public Finder {
+ public:
+  explicit RedisFinder(DirectoryServer server) : server_(std::move(server)) {}
+
+  Result<std::vector<KeyRecord>> find(std::span<const Digest> keys, Deadline deadline) override {
+    if (keys.empty()) return std::vector<KeyRecord>();
+    commands_.clear();
+    for (std::size_t first = 0; first < keys.size(); first += kKeysPerCommand) {
+      if (Clock::now() >= deadline) return out_of_time();
+      commands_.add("MGET", keys.subspan(first, std::min(kKeysPerCommand, keys.size() - first)));
+    }
+    NPUKIT_TRY(connected(deadline, [&] { return connection_.run(commands_, deadline); }));
+
+    std::vector<KeyRecord> found;
+    std::uint32_t key = 0;
+    for (std::size_t command = 0; command < commands_.count(); ++command) {
+      NPUKIT_ASSIGN(const auto values,
+                    connection_.items(command, std::min(kKeysPerCommand, keys.size() - key)));
+      for (const Value& value : values) {
+        decode_records(value.text, records_);
+        for (const Record& record : records_) {
+          if (!record.is_held()) continue;
+          if (found.empty()) found.reserve(keys.size() - key);
+          found.push_back({key, record.holder(), record.listing()});
+        }
+        ++key;
+      }
+    }
+    return found;
+  }
+
+  Result<std::vector<HostCard>> hosts(Deadline deadline) override {
+    if (Clock::now() >= deadline) return out_of_time();
+    NPUKIT_ASSIGN(Roster roster,
+                  connected(deadline, [&] { return read_roster(connection_, deadline); }));
+    std::vector<HostCard> cards;
+    for (Member& member : roster.live) {
+      if (member.epoch >= roster.epoch) cards.push_back(std::move(member.card));
+    }
+    return cards;
+  }
+
+ private:
+  [[nodiscard]] Failure out_of_time() const {
+    return fail(ErrorCode::Unreachable, "no time was left to ask the directory at {}",
+                server_.endpoint());
+  }
+
+  // An old connection that turns out to be closed says nothing about the server, so it is replaced.
+  template <typename Exchange>
+  std::invoke_result_t<Exchange> connected(Deadline deadline, const Exchange& exchange) {
+    // A forked child must not take its parent's replies.
+    if (const pid_t pid = getpid(); std::exchange(owner_, pid) != pid) connection_.close();
+    if (connection_.is_open()) {
+      auto result = exchange();
+      if (result || connection_.fault() != Connection::Fault::HungUp) return result;
+    }
+    NPUKIT_TRY(connection_.open(server_, deadline));
+    return exchange();
+  }
+
+  const DirectoryServer server_;
+  Connection connection_;
+  pid_t owner_ = 0;
+  Commands commands_;
+  std::vector<Record> records_;
+};
+
+}  // namespace
+}  // namespace directory
+
+std::unique_ptr<Finder> Finder::make(DirectoryServer server) {
+  return std::make_unique<directory::RedisFinder>(std::move(server));
+}
+
+}  // namespace npukit::store

@@ -1,0 +1,43 @@
+// Finds the directory's master: by resolving its name, or by asking its sentinels.
+#pragma once
+
+#include <future>
+#include <map>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "store/directory/connection.h"
+
+namespace npukit::store::directory {
+
+// For one thread. A request to stop ends any wait.
+class Locator {
+ public:
+  Locator(DirectoryAddress address, std::stop_token stop);
+
+  Status connect(Connection& connection);
+  // Whether the sentinels now name another master. An old master need not know that it is one.
+  // It asks at most once a second, and briefly.
+  bool master_has_moved();
+  // The next connect() starts with another sentinel, in case this one is cut off from the rest.
+  void doubt_sentinel();
+
+ private:
+  using Addresses = Result<std::vector<std::string>>;
+
+  Addresses resolve(const std::string& host, Deadline deadline);
+  Status open(Connection& connection, DirectoryServer server, Clock::duration patience);
+  Result<DirectoryServer> ask_sentinel();
+  Result<DirectoryServer> ask_sentinels();
+
+  DirectoryAddress address_;
+  std::stop_token stop_;
+  std::map<std::string, std::future<Addresses>> look_ups_;  // Unfinished, by name.
+  Connection sentinel_;
+  std::size_t current_ = 0;  // Of the sentinels.
+  DirectoryServer master_;   // As they named it.
+  Deadline next_question_;
+};
+
+}  // namespace npukit::store::directory

@@ -1,0 +1,304 @@
+#include "store/directory/membership.h"
+
+#include <bitset>
+
+#include "base/text.h"
+
+namespace npukit::store::directory {
+namespace {
+
+using namespace std::chrono_literals;
+using Fault = Connection::Fault;
+
+constexpr auto kPoll = 100ms;
+constexpr auto kRenewal = 450ms;  // Every fifth poll.
+constexpr auto kOverdue = 800ms;  // Since a neighbour's last renewal.
+constexpr auto kFirstBackoff = 25ms;
+constexpr auto kLongestBackoff = 400ms;
+constexpr auto kForeignBackoff = 2s;  // Some other service has the port.
+constexpr auto kNewcomerTime = 10s;
+constexpr auto kFarewell = 250ms;
+constexpr int kAttempts = 32;
+
+// Cut between characters.
+std::string shortened(std::string name) {
+  std::size_t size = std::min(name.size(), kMaxNameBytes);
+  while (size > 0 && (static_cast<unsigned char>(name[size]) & 0xc0U) == 0x80) --size;
+  name.resize(size);
+  return name;
+}
+
+bool looks_the_same(const HostCard& a, const HostCard& b) {
+  return a.incarnation == b.incarnation && a.figures.capacity_bytes == b.figures.capacity_bytes;
+}
+
+// Hosts that collide all come at once, so each waits a random time.
+void give_way(int attempt) {
+  std::this_thread::sleep_for(std::chrono::microseconds(random_id() % (250U * (attempt + 1U))));
+}
+
+Failure too_busy() {
+  return fail(ErrorCode::Busy, "other hosts keep changing the directory's list of hosts");
+}
+
+}  // namespace
+
+Membership::Membership(const RegistrarOptions& options, RegistrarListener& listener,
+                       Publisher& publisher, Janitor& janitor, const std::stop_token& stop)
+    : listener_(listener),
+      publisher_(publisher),
+      janitor_(janitor),
+      locator_(options.directory, stop),
+      stop_(stop),
+      self_{{.pool_id = options.pool_id, .name = shortened(options.name)}, options.epoch},
+      last_rank_(options.last_rank),
+      highest_epoch_(std::max<std::uint64_t>(options.epoch, 1)) {}
+
+Status Membership::keep_up(const Errand& errand) {
+  own_failure_ = false;
+  Status status = round(errand);
+  rest_ = kPoll;
+  if (status || stop_.stop_requested()) return status;
+
+  publisher_.pause();
+  janitor_.pause();
+  view_.reset();
+  // One success does not reset the backoff, since the fault may come only with the first key.
+  if (Clock::now() - std::exchange(failed_at_, Clock::now()) > 5s) backoff_ = {};
+  backoff_ = std::clamp<Clock::duration>(2 * backoff_, kFirstBackoff, kLongestBackoff);
+  const bool foreign = connection_.fault() == Fault::Foreign ||
+                       (connection_.fault() == Fault::HungUp && self_.card.incarnation == 0);
+  rest_ = foreign ? kForeignBackoff : backoff_;
+  if (own_failure_) return status;
+  connection_.close();
+  locator_.doubt_sentinel();
+  if (!std::exchange(in_outage_, true)) listener_.directory_lost(status.error());
+  return status;
+}
+
+Status Membership::own(Status status) {
+  own_failure_ = !status;
+  return status;
+}
+
+Status Membership::round(const Errand& errand) {
+  if (const auto failure = publisher_.take_failure()) {
+    listed_ = false;
+    if (!in_outage_) return Failure(*failure);
+  }
+  if (connection_.is_open() && locator_.master_has_moved()) connection_.close();
+  const bool reconnect = !connection_.is_open();
+  if (reconnect) NPUKIT_TRY(connect());
+  bool stale = reconnect || errand.read_roster || !view_ || !listed_;
+  if (listed_) {
+    NPUKIT_ASSIGN(const bool changed, roster_may_have_changed());
+    stale = stale || changed;
+  }
+  if (errand.raise_epoch_by) NPUKIT_TRY(raise_epoch(*errand.raise_epoch_by));
+  if (stale) {
+    NPUKIT_TRY(settle());
+    in_outage_ = false;
+    publisher_.resume(connection_.server(), self_.card.incarnation);
+    const bool is_first = roster_.live[0].card.incarnation == self_.card.incarnation;
+    janitor_.resume(connection_.server(), is_first && !roster_.departed.empty());
+    report_view();
+  }
+  listener_.directory_answered();
+  return {};
+}
+
+Status Membership::connect() {
+  NPUKIT_TRY(locator_.connect(connection_));
+  std::string identity;
+  if (const Status asked = connection_.run({{"INFO"}}, patiently())) {
+    const std::string_view info = connection_.reply(0)[0].text;
+    identity = std::string(field_of(info, "run_id:").value_or(""));
+    if (!identity.empty()) identity += field_of(info, "master_replid:").value_or("");
+  } else if (connection_.fault() == Fault::Refusal) {
+    NPUKIT_TRY(locator_.connect(connection_));  // Many ACLs leave INFO out.
+  } else {
+    return asked;
+  }
+  // A dump or a replica can have our lease, and yet lack our last records.
+  if (identity.empty() || identity != server_identity_) {
+    listed_ = false;
+    newcomer_until_ = {};
+  }
+  server_identity_ = identity;
+  renew_at_ = {};
+  return {};
+}
+
+// Each host watches only the next by rank. While that one is late, it reads the whole roster, and
+// so stands in for it.
+Result<bool> Membership::roster_may_have_changed() {
+  const auto& live = roster_.live;
+  const auto next = std::ranges::find_if(
+      live, [&](const Member& member) { return member.card.rank > self_.card.rank; });
+  const Member* const neighbour = live.size() < 2      ? nullptr
+                                  : next == live.end() ? &live[0]
+                                                       : &*next;
+
+  const bool renew = Clock::now() >= renew_at_;
+  if (renew) {
+    renew_at_ = Clock::now() + kRenewal;
+    self_.card.figures = listener_.figures();
+  }
+  NPUKIT_ASSIGN(const Pulse pulse, take_pulse(connection_, renew ? &self_ : nullptr, neighbour));
+  const Member* const as_read = roster_.find(self_.card.incarnation);
+  if (!pulse.renewed || as_read == nullptr) return true;
+  if (!looks_the_same(as_read->card, self_.card)) {
+    NPUKIT_TRY(announce_change(connection_));
+    return true;
+  }
+  return pulse.version != roster_.version || pulse.epoch != self_.epoch ||
+         pulse.neighbours_lease < kLease - kOverdue;
+}
+
+Status Membership::raise_epoch(Deadline deadline) {
+  for (int attempt = 0; attempt < kAttempts; give_way(attempt++)) {
+    NPUKIT_TRY(watch_roster(connection_));
+    NPUKIT_ASSIGN(const Roster roster, read_roster(connection_, patiently()));
+    // A caller that has been told of a failure must not have its later keys dropped.
+    if (Clock::now() >= deadline) return {};
+    const std::uint64_t epoch = std::max(roster.epoch, highest_epoch_) + 1;
+    NPUKIT_ASSIGN(const bool raised, write_epoch(connection_, epoch, EpochChange::Raise));
+    if (!raised) continue;
+    highest_epoch_ = epoch;
+    must_drop_ = true;
+    return {};
+  }
+  return own(too_busy());
+}
+
+// Takes steps until this host is listed, at the directory's epoch.
+Status Membership::settle() {
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    const bool watching = !listed_ || roster_.epoch < highest_epoch_;
+    if (watching) NPUKIT_TRY(watch_roster(connection_));
+    NPUKIT_TRY(read());
+    if (listed_ && roster_.find(self_.card.incarnation) == nullptr) {
+      listed_ = false;
+      newcomer_until_ = {};
+    }
+    highest_epoch_ = std::max(highest_epoch_, roster_.epoch);
+
+    if (roster_.epoch < highest_epoch_) {
+      if (watching) NPUKIT_TRY(write_epoch(connection_, highest_epoch_, EpochChange::Restore));
+    } else if (self_.epoch < roster_.epoch) {
+      NPUKIT_TRY(own(enter_epoch()));
+    } else if (listed_) {
+      return {};
+    } else if (local_host_ != connection_.local_host()) {
+      NPUKIT_TRY(learn_address());
+    } else if (watching) {
+      NPUKIT_ASSIGN(listed_, join());
+      if (!listed_) give_way(attempt);
+    }
+  }
+  return own(too_busy());
+}
+
+Status Membership::read() {
+  NPUKIT_ASSIGN(Roster roster, read_roster(connection_, patiently()));
+  // A lease runs out without a word, so whoever sees that tells the rest.
+  const bool someone_left = std::ranges::any_of(roster_.live, [&](const Member& member) {
+    return std::ranges::find(roster.departed, member.card.incarnation) != roster.departed.end();
+  });
+  if (someone_left) NPUKIT_TRY(announce_change(connection_));
+  roster_ = std::move(roster);
+  return {};
+}
+
+Status Membership::enter_epoch() {
+  const bool first = self_.epoch == 0;
+  const bool corrected = Clock::now() < newcomer_until_ && roster_.cleared == cleared_at_entry_;
+  must_drop_ = must_drop_ || !(first || corrected);
+  listed_ = false;
+  if (must_drop_) publisher_.forget_keys();
+  NPUKIT_TRY(listener_.enter_epoch(roster_.epoch, must_drop_));
+  self_.epoch = roster_.epoch;
+  if (std::exchange(must_drop_, false)) {
+    newcomer_until_ = {};
+  } else if (first) {
+    newcomer_until_ = Clock::now() + kNewcomerTime;
+    cleared_at_entry_ = roster_.cleared;
+  }
+  return {};
+}
+
+Status Membership::learn_address() {
+  std::string local_host = connection_.local_host();
+  auto answer = listener_.peer_address(local_host);
+  if (!answer) return own(Failure(answer.error()));
+  std::string& address = *answer;
+  if (address.size() > kMaxAddressBytes) {
+    return fail(ErrorCode::InvalidArgument,
+                "a host's address has at most {} bytes, and '{}' has {}", kMaxAddressBytes, address,
+                address.size());
+  }
+  self_.card.address = std::move(address);
+  local_host_ = std::move(local_host);
+  return {};
+}
+
+bool Membership::is_ours(const Member& member) const {
+  return member.card.incarnation == self_.card.incarnation ||
+         (self_.card.pool_id != 0 && member.card.pool_id == self_.card.pool_id);
+}
+
+Result<std::uint32_t> Membership::choose_rank() const {
+  std::bitset<kMaxHosts> taken;
+  for (const Member& member : roster_.live) {
+    if (is_ours(member)) return member.card.rank;
+    taken.set(member.card.rank);
+  }
+  if (last_rank_ && *last_rank_ < kMaxHosts && !taken[*last_rank_]) return *last_rank_;
+  for (std::uint32_t rank = 0; rank < kMaxHosts; ++rank) {
+    if (!taken[rank]) return rank;
+  }
+  return fail(ErrorCode::NoSpace, "the cluster has {} hosts, which is the limit", kMaxHosts);
+}
+
+Result<bool> Membership::join() {
+  std::vector<Incarnation> replaced;
+  if (self_.card.incarnation != 0) replaced.push_back(self_.card.incarnation);
+  for (const Member& member : roster_.live) {
+    if (is_ours(member)) replaced.push_back(member.card.incarnation);
+  }
+  Member next = self_;
+  NPUKIT_ASSIGN(next.card.rank, choose_rank());
+  next.card.incarnation = random_id();
+  next.card.figures = listener_.figures();
+  NPUKIT_ASSIGN(const bool joined, enlist(connection_, next, replaced));
+  if (!joined) return false;
+  self_ = std::move(next);
+  last_rank_ = self_.card.rank;
+  renew_at_ = Clock::now() + kRenewal;
+  return true;
+}
+
+void Membership::report_view() {
+  ClusterView view{connection_.server(), self_.card.rank};
+  for (const Member& member : roster_.live) {
+    if (!is_ours(member) && member.epoch >= self_.epoch) view.others.push_back(member.card);
+  }
+  if (view_ && view_->server == view.server && view_->rank == view.rank &&
+      std::ranges::equal(view_->others, view.others, looks_the_same)) {
+    return;
+  }
+  view_ = std::move(view);
+  listener_.view_changed(*view_);
+}
+
+void Membership::leave() {
+  if (self_.card.incarnation == 0 || in_outage_) return;
+  // The request to stop may have cut the usual connection off in mid-reply.
+  const Deadline deadline = Clock::now() + kFarewell;
+  Connection connection;
+  if (connection.open(connection_.server(), deadline)) {
+    std::ignore = delist(connection, self_.card.incarnation, deadline);
+  }
+}
+
+}  // namespace npukit::store::directory
