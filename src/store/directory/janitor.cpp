@@ -70,7 +70,7 @@ void Janitor::run(const std::stop_token& stop) {
     Status status;
     if (!connection_.is_usable() || connection_.server() != server) {
       // Neither a cursor nor a verdict is good on another server.
-      if (sweep_) sweep_->cursor = "0";
+      if (sweep_) sweep_.emplace();
       is_alive_.clear();
       status = connection_.open(server, patiently(), stop);
     }

@@ -1,0 +1,3 @@
+add_executable(directory_bench EXCLUDE_FROM_ALL directory_bench.cpp)
+target_link_libraries(directory_bench PRIVATE npukit_directory_test_server ${HIREDIS_LIBRARY})
+target_include_directories(directory_bench SYSTEM PRIVATE ${HIREDIS_INCLUDE_DIR})

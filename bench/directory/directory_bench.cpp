@@ -1,0 +1,223 @@
+// Measures the directory's client against a real server on loopback.
+// Usage: directory_bench [lookup] [traffic] [republish] [notice]
+#include <fmt/core.h>
+#include <hiredis/hiredis.h>
+#include <malloc.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <csignal>
+#include <list>
+#include <thread>
+
+#include "base/text.h"
+#include "directory/server.h"
+#include "store/directory/connection.h"
+
+namespace npukit::test {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr std::uint64_t kBatch = 256;
+
+void check(bool holds) {
+  if (!holds) throw std::runtime_error("the directory gave a wrong answer, or none");
+}
+
+double seconds_of(const std::function<void()>& work) {
+  const auto start = Clock::now();
+  work();
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+double quantile(std::vector<double> samples, double share) {
+  std::ranges::sort(samples);
+  return samples[static_cast<std::size_t>(share * static_cast<double>(samples.size() - 1))];
+}
+
+// The three take turns, each on keys of its own, so that none warms the server's cache for another.
+void lookup() {
+  constexpr std::uint64_t kKeys = 1000 * kBatch;
+  const Server server;
+  const Host host(server.url(), 1);
+  host.put(0, kKeys);
+  check(host.sees(0) && host.registrar->flush(soon()));
+  const auto finder = server.finder();
+  const std::unique_ptr<redisContext, void (*)(redisContext*)> bare(
+      redisConnect("127.0.0.1", server.port()), redisFree);
+
+  for (const bool listed : {true, false}) {
+    std::uint64_t turn = 0;
+    const auto next = [&] { return keys(turn++ * kBatch % kKeys + (listed ? 0 : kKeys), kBatch); };
+    std::vector<double> ours;
+    std::vector<double> hiredis;
+    std::vector<double> socket;
+    for (int pass = 0; pass < 2000; ++pass) {
+      const auto wanted = next();
+      ours.push_back(seconds_of(
+          [&] { check(finder->find(wanted, soon()).value().size() == (listed ? kBatch : 0)); }));
+
+      Words names = {"MGET"};
+      for (const store::Digest& key : next()) names.push_back(name_of(key));
+      std::vector<const char*> words;
+      std::vector<std::size_t> sizes;
+      for (const std::string& name : names) {
+        words.push_back(name.data());
+        sizes.push_back(name.size());
+      }
+      hiredis.push_back(seconds_of([&] {
+        freeReplyObject(redisCommandArgv(bare.get(), kBatch + 1, words.data(), sizes.data()));
+      }));
+
+      store::directory::Commands request;
+      request.add("MGET", next());
+      std::string reply(6 + kBatch * (listed ? 31 : 5), '\0');
+      socket.push_back(seconds_of([&] {
+        send(bare->fd, request.bytes().data(), request.bytes().size(), 0);
+        recv(bare->fd, reply.data(), reply.size(), MSG_WAITALL);
+      }));
+    }
+    const double time = quantile(ours, 0.5);
+    fmt::print("256 {} keys: {:.0f} us, {:.2f} x MGET by hiredis, {:.2f} x MGET with no parsing\n",
+               listed ? "listed" : "absent", time * 1e6, time / quantile(hiredis, 0.5),
+               time / quantile(socket, 0.5));
+  }
+}
+
+// Commands, bytes in and bytes out, by the server's own counters, and the seconds they took.
+std::array<double, 4> cost_of(const Server& server, const std::function<void()>& work) {
+  server.ask({"CONFIG", "RESETSTAT"});
+  const double seconds = seconds_of(work);
+  const std::string stats = server.ask({"INFO", "stats"})[0];
+  const auto field = [&](std::string_view name) {
+    return std::stod(stats.substr(stats.find(name) + name.size()));
+  };
+  return {field("total_commands_processed:"), field("total_net_input_bytes:"),
+          field("total_net_output_bytes:"), seconds};
+}
+
+void traffic(int count) {
+  constexpr std::uint64_t kKeys = 100 * kBatch;
+  const Server server;
+  std::list<Host> hosts;
+  for (int i = 1; i <= count; ++i) hosts.emplace_back(server.url(), i);
+  for (const Host& host : hosts) check(host.sees(count - 1));
+  const auto idle = cost_of(server, [] { std::this_thread::sleep_for(3s); });
+  const auto print = [&](std::string_view what, std::array<double, 4> cost, double units) {
+    fmt::print("{} hosts, {}: {:.3f} commands, {:.0f} bytes in, {:.0f} bytes out\n", count, what,
+               cost[0] / units, cost[1] / units, cost[2] / units);
+  };
+  print("a host's idle second", idle, idle[3] * count);
+
+  const auto measure = [&](std::string_view what, const std::function<void()>& work) {
+    auto cost = cost_of(server, work);
+    for (int i = 0; i < 3; ++i) cost[i] -= idle[i] / idle[3] * cost[3];
+    print(what, cost, kKeys);
+  };
+  const Host& host = hosts.front();
+  const auto finder = server.finder();
+  measure("a put", [&] {
+    for (std::uint64_t first = 0; first < kKeys; first += kBatch) {
+      host.put(first, kBatch);
+      check(host.registrar->flush(soon()));
+    }
+  });
+  measure("a key found", [&] {
+    for (std::uint64_t first = 0; first < kKeys; first += kBatch) {
+      check(finder->find(keys(first, kBatch), soon()).has_value());
+    }
+  });
+  measure("a retraction", [&] {
+    host.remove(0, kKeys);
+    for (int looks = 0; looks < 20 && std::stoi(server.ask({"DBSIZE"})[0]) > count + 4; ++looks) {
+      std::this_thread::sleep_for(500ms);
+    }
+  });
+}
+
+std::size_t resident() {
+  malloc_trim(0);
+  const std::string status = read_file("/proc/self/status").value();
+  return 1024 * std::stoull(std::string(field_of(status, "VmRSS:").value()));
+}
+
+void republish() {
+  constexpr std::uint64_t kKeys = 1000000;
+  Server server;
+  Host host(server.url(), 1);
+  check(host.sees(0));
+  std::uint64_t next = 2 * kKeys;
+  const auto put_one = [&] {
+    return seconds_of([&] {
+      host.put(next++, 1);
+      host.registrar->flush(soon());
+    });
+  };
+  std::vector<double> waits(1000);
+  std::ranges::generate(waits, put_one);
+  fmt::print("a put and its flush: {:.0f} us\n", quantile(waits, 0.5) * 1e6);
+
+  const std::size_t before = resident();
+  for (std::uint64_t first = 0; first < kKeys; first += 1000) host.put(first, 1000);
+  check(host.registrar->flush(soon()));
+  fmt::print("bytes per key: {} in the registrar, {} in the server\n",
+             (resident() - before) / kKeys, std::stoull(server.info("used_memory")) / kKeys);
+
+  server.kill();
+  std::this_thread::sleep_for(2s);
+  server.start();
+  waits.clear();
+  const double seconds = seconds_of([&] {
+    check(host.sees(0));
+    for (; host.registrar->stats().pending_changes > 0; std::this_thread::sleep_for(10ms)) {
+      waits.push_back(put_one());
+    }
+  });
+  check(count_listed(*server.finder(), 0, kKeys) == kKeys);
+  fmt::print("a million keys listed again after {:.2f} s; puts meanwhile: {:.1f} ms, p99 {:.1f}\n",
+             seconds, quantile(waits, 0.5) * 1e3, quantile(waits, 0.99) * 1e3);
+}
+
+void notice() {
+  const Server server;
+  std::list<Host> hosts;
+  for (int i = 1; i <= 4; ++i) check(hosts.emplace_back(server.url(), i).sees(i - 1));
+  const Host& watcher = hosts.front();
+  check(watcher.sees(3));
+  const auto time = [](std::string_view what, const std::function<bool()>& wait) {
+    fmt::print("{} is noticed after {:.0f} ms\n", what, seconds_of([&] { check(wait()); }) * 1e3);
+  };
+  time("a new host",
+       [&] { return hosts.emplace_back(server.url(), 5).sees(4) && watcher.sees(4); });
+  time("a host that leaves", [&] { return hosts.pop_back(), watcher.sees(3); });
+  time("a new epoch", [&] {
+    return hosts.back().registrar->raise_epoch(soon()) &&
+           comes_true([&] { return watcher.heard().epochs.size() == 2; });
+  });
+  check(watcher.sees(3));
+  hosts.back().stalled = true;
+  check(comes_true([&] { return server.finder()->hosts(soon()).value().size() == 3; }));
+  time("an expired lease", [&] { return watcher.sees(2); });
+  hosts.back().stalled = false;
+  server.signal(SIGSTOP);
+  time("a frozen server", [&] { return watcher.loss() != "no loss"; });
+}
+
+}  // namespace
+}  // namespace npukit::test
+
+int main(int argc, char** argv) {
+  using namespace npukit::test;
+  const Words names(argv + 1, argv + argc);
+  const auto wanted = [&](const char* name) {
+    return names.empty() || std::ranges::count(names, name) > 0;
+  };
+  if (wanted("lookup")) lookup();
+  if (wanted("traffic")) {
+    for (const int hosts : {4, 40}) traffic(hosts);
+  }
+  if (wanted("republish")) republish();
+  if (wanted("notice")) notice();
+}

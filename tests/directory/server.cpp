@@ -1,0 +1,251 @@
+#include "directory/server.h"
+
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <fstream>
+#include <set>
+#include <thread>
+
+#include "base/environment.h"
+#include "base/text.h"
+#include "store/directory/connection.h"
+
+namespace npukit::test {
+namespace {
+
+using namespace std::chrono_literals;
+namespace directory = store::directory;
+
+template <typename T>
+T need(Result<T> result) {
+  if (!result) throw std::runtime_error(result.error().message);
+  if constexpr (!std::is_void_v<T>) return std::move(*result);
+}
+
+std::string python_constant(std::string_view name) {
+  const std::string source = need(read_file(ACL_SOURCE));
+  const std::size_t start = source.find('"', source.find(fmt::format("\n{} = ", name))) + 1;
+  return source.substr(start, source.find('"', start) - start);
+}
+
+}  // namespace
+
+bool comes_true(const std::function<bool()>& condition) {
+  for (const auto deadline = soon(); !condition(); std::this_thread::sleep_for(5ms)) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+  }
+  return true;
+}
+
+Port::Port() : socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  socklen_t size = sizeof address;
+  if (bind(socket.get(), reinterpret_cast<sockaddr*>(&address), size) != 0) {
+    throw std::runtime_error("no free port");
+  }
+  const int yes = 1;
+  setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+  getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &size);
+  number = ntohs(address.sin_port);
+}
+
+std::string Server::acl() {
+  std::string rules = python_constant("ACL_KEYS");
+  const std::string commands = python_constant("ACL_COMMANDS");
+  for (const std::string_view command : split(commands, ' ')) rules += fmt::format(" +{}", command);
+  return rules;
+}
+
+Server::Server(Options options) : options_(std::move(options)) {
+  std::string folder = std::filesystem::temp_directory_path() / "npukit-directory-XXXXXX";
+  if (mkdtemp(folder.data()) == nullptr) throw std::runtime_error("no temporary folder");
+  folder_ = folder;
+  std::ofstream file(folder_ / "conf");
+  file << fmt::format("bind 127.0.0.1\nport {}\ndir {}\nlogfile log\n", port(), folder)
+       << "user admin on >admin ~* &* +@all\n";
+  if (options_.sentinel) {
+    file << fmt::format("user default on {} ~* &* +@all\n", options_.login);
+  } else {
+    file << fmt::format("save \"\"\nuser default on {} {}\n", acl(), options_.login);
+  }
+  file << options_.settings << std::endl;  // NOLINT(performance-avoid-endl)
+  start();
+}
+
+Server::~Server() {
+  kill();
+  std::filesystem::remove_all(folder_);
+}
+
+void Server::start() {
+  const std::string program = environment("NPUKIT_TEST_DIRECTORY_SERVER").value_or("redis-server");
+  const std::string settings = folder_ / "conf";
+  const char* const mode = options_.sentinel ? "--sentinel" : nullptr;
+  pid_ = fork();
+  if (pid_ == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    execlp(program.c_str(), program.c_str(), settings.c_str(), mode, nullptr);
+    _exit(127);
+  }
+  directory::Connection connection;
+  bool exited = false;
+  const bool started = comes_true([&] {
+    exited = waitpid(pid_, nullptr, WNOHANG) != 0;
+    return exited || connection.open({"127.0.0.1", port(), "admin", "admin"}, soon());
+  });
+  if (exited) pid_ = 0;
+  if (exited || !started) {
+    throw std::runtime_error(program +
+                             " did not start: " + read_file(folder_ / "log").value_or(""));
+  }
+}
+
+void Server::kill() {
+  if (pid_ <= 0) return;
+  signal(SIGKILL);
+  waitpid(std::exchange(pid_, 0), nullptr, 0);
+}
+
+void Server::signal(int number) const {
+  if (pid_ <= 0) return;
+  ::kill(pid_, number);
+  if (number == SIGSTOP) waitpid(pid_, nullptr, WUNTRACED);
+}
+
+Words Server::ask(const Words& command) const {
+  directory::Connection connection;
+  need(connection.open({"127.0.0.1", port(), "admin", "admin"}, soon()));
+  directory::Commands commands;
+  commands.begin(command[0], command.size() - 1);
+  for (const std::string& word : std::span(command).subspan(1)) commands.argument(word);
+  need(connection.run(commands, soon()));
+  Words reply;
+  for (const directory::Value& value : connection.reply(0)) {
+    if (value.kind == directory::Value::Kind::Text) reply.emplace_back(value.text);
+    if (value.kind == directory::Value::Kind::Number) reply.push_back(std::to_string(value.number));
+  }
+  return reply;
+}
+
+std::string Server::info(const std::string& field) const {
+  return std::string(field_of(ask({"INFO", "all"})[0], field + ":").value_or(""));
+}
+
+std::string Server::url(const std::string& login) const {
+  return fmt::format("redis://{}127.0.0.1:{}", login, port());
+}
+
+std::unique_ptr<store::Finder> Server::finder() const {
+  return store::Finder::make({"127.0.0.1", port()});
+}
+
+store::Digest key(std::uint64_t number) { return store::Digest::of(directory::bytes_of(number)); }
+
+std::vector<store::Digest> keys(std::uint64_t first, std::uint64_t count) {
+  std::vector<store::Digest> digests(count);
+  for (store::Digest& digest : digests) digest = key(first++);
+  return digests;
+}
+
+std::string name_of(const store::Digest& key) {
+  return std::string(directory::bytes_of(directory::KeyName(key)));
+}
+
+Host::Host(const std::string& url, std::uint64_t pool_id, store::RegistrarOptions options,
+           bool refuses)
+    : refusing(refuses) {
+  options.directory = need(store::DirectoryAddress::parse(url));
+  options.pool_id = pool_id;
+  if (options.name.empty()) options.name = fmt::format("host{}", pool_id);
+  registrar = store::Registrar::start(std::move(options), *this);
+}
+
+void Host::put(std::uint64_t first, std::uint64_t count, std::uint64_t serial) const {
+  std::vector<store::Change> changes(count);
+  for (store::Change& change : changes) {
+    change = {key(first), store::Listing{first, serial}};
+    ++first;
+  }
+  registrar->update(changes);
+}
+
+void Host::remove(std::uint64_t first, std::uint64_t count) const {
+  std::vector<store::Change> changes(count);
+  for (store::Change& change : changes) change.key = key(first++);
+  registrar->update(changes);
+}
+
+Host::Heard Host::heard() const {
+  const std::lock_guard lock(mutex_);
+  return heard_;
+}
+
+bool Host::sees(std::size_t others) const {
+  return comes_true([&] {
+    const auto view = heard().view;
+    return view && view->others.size() == others;
+  });
+}
+
+std::string Host::loss() const {
+  return comes_true([&] { return !heard().losses.empty(); }) ? heard().losses.back() : "no loss";
+}
+
+Status Host::refuse_if_asked() {
+  if (!refusing) return {};
+  const std::lock_guard lock(mutex_);
+  ++heard_.refusals;
+  return fail(ErrorCode::Busy, "not now");
+}
+
+Result<std::string> Host::peer_address(const std::string& local_host) {
+  NPUKIT_TRY(refuse_if_asked());
+  return local_host + ":1";
+}
+
+store::HostFigures Host::figures() { return {1, 2, capacity, 4, 5, 6}; }
+
+Status Host::enter_epoch(std::uint64_t epoch, bool drop) {
+  NPUKIT_TRY(refuse_if_asked());
+  const std::lock_guard lock(mutex_);
+  heard_.epochs.emplace_back(epoch, drop);
+  return {};
+}
+
+void Host::view_changed(const store::ClusterView& view) {
+  const std::lock_guard lock(mutex_);
+  heard_.view = view;
+}
+
+void Host::directory_answered() {
+  comes_true([&] { return !stalled; });
+  const std::lock_guard lock(mutex_);
+  ++heard_.answers;
+}
+
+void Host::directory_lost(const Error& cause) {
+  const std::lock_guard lock(mutex_);
+  heard_.view.reset();
+  heard_.losses.push_back(cause.message);
+}
+
+std::size_t count_listed(store::Finder& finder, std::uint64_t first, std::uint64_t count) {
+  const auto records = finder.find(keys(first, count), soon());
+  const auto hosts = finder.hosts(soon());
+  if (!records || !hosts) return 0;
+  std::set<std::uint32_t> listed;
+  for (const store::KeyRecord& record : *records) {
+    for (const store::HostCard& host : *hosts) {
+      if (host.incarnation == record.holder) listed.insert(record.key);
+    }
+  }
+  return listed.size();
+}
+
+}  // namespace npukit::test

@@ -1,0 +1,120 @@
+// Real servers on loopback, and hosts that join them.
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <chrono>
+#include <filesystem>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "store/directory/finder.h"
+#include "store/directory/registrar.h"
+
+namespace npukit::test {
+
+using Words = std::vector<std::string>;
+
+inline store::Deadline in(std::chrono::milliseconds time) {
+  return std::chrono::steady_clock::now() + time;
+}
+inline store::Deadline soon() { return in(std::chrono::seconds(20)); }
+
+// Like eventually(), but light enough for a condition that asks a server.
+bool comes_true(const std::function<bool()>& condition);
+
+struct Port {
+  Port();  // Bound on 127.0.0.1, and not listening. A server can bind it too.
+
+  FileDescriptor socket;
+  std::uint16_t number = 0;
+};
+
+// NPUKIT_TEST_DIRECTORY_SERVER, or redis-server. Its default user has the ACL of
+// python/npukit/directory.py, and ask() is another user, who may do anything.
+class Server {
+ public:
+  struct Options {
+    std::string settings;
+    std::string login = "nopass";  // More rules for the default user.
+    bool sentinel = false;
+  };
+
+  Server() : Server(Options()) {}
+  explicit Server(Options options);
+  ~Server();
+
+  void start();  // Again, on the same port and with whatever was saved.
+  void kill();
+  void signal(int number) const;
+
+  // The reply's texts and numbers, flat.
+  Words ask(const Words& command) const;
+  [[nodiscard]] std::string info(const std::string& field) const;
+  [[nodiscard]] std::uint16_t port() const { return port_.number; }
+  [[nodiscard]] std::string url(const std::string& login = "") const;
+  [[nodiscard]] std::unique_ptr<store::Finder> finder() const;
+  static std::string acl();
+
+ private:
+  Options options_;
+  Port port_;  // Held throughout, so that no other test's server gets it during an outage.
+  std::filesystem::path folder_;
+  pid_t pid_ = 0;
+};
+
+store::Digest key(std::uint64_t number);
+std::vector<store::Digest> keys(std::uint64_t first, std::uint64_t count);
+std::string name_of(const store::Digest& key);
+
+// A registrar, and all that its listener has heard.
+class Host final : public store::RegistrarListener {
+ public:
+  struct Heard {
+    std::optional<store::ClusterView> view;  // Nothing during an outage.
+    std::vector<std::pair<std::uint64_t, bool>> epochs;
+    Words losses;
+    int answers = 0;
+    int refusals = 0;
+  };
+
+  Host(const std::string& url, std::uint64_t pool_id, store::RegistrarOptions options = {},
+       bool refuses = false);
+
+  // Lists keys with their number as the size.
+  void put(std::uint64_t first, std::uint64_t count, std::uint64_t serial = 1) const;
+  void remove(std::uint64_t first, std::uint64_t count) const;
+  [[nodiscard]] Heard heard() const;
+  // These wait.
+  [[nodiscard]] bool sees(std::size_t others) const;
+  [[nodiscard]] std::string loss() const;
+
+  Result<std::string> peer_address(const std::string& local_host) override;
+  store::HostFigures figures() override;
+  Status enter_epoch(std::uint64_t epoch, bool drop) override;
+  void view_changed(const store::ClusterView& view) override;
+  void directory_answered() override;
+  void directory_lost(const Error& cause) override;
+
+  std::atomic<bool> refusing;  // To give an address or enter an epoch.
+  std::atomic<bool> stalled = false;
+  std::atomic<std::uint64_t> capacity = 1000;
+
+ private:
+  Status refuse_if_asked();
+
+  mutable std::mutex mutex_;
+  Heard heard_;
+
+ public:
+  std::unique_ptr<store::Registrar> registrar;  // Last, so that it stops first.
+};
+
+// How many of the keys have a record of a live host.
+std::size_t count_listed(store::Finder& finder, std::uint64_t first, std::uint64_t count);
+
+}  // namespace npukit::test
