@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 
+#include "base/size.h"
 #include "store/tier/digest.h"
 #include "store/tier/holder.h"
 
@@ -19,6 +20,11 @@ struct DiskOptions {
   // A key came onto the disk, with this size, or left it. It is called for every key found on
   // opening too. Calls for one key come in order. It must not call the DiskTier.
   std::function<void(const Digest& key, std::optional<std::uint64_t> size)> changed;
+  // Memory for values on their way to the disk. One above a quarter of it stays pinned instead.
+  std::uint64_t staging_bytes = 512 * kMiB;
+  // Memory for held values that the pool has no room for. Past it, hold() reports misses.
+  std::uint64_t overflow_bytes = 4 * kGiB;
+  bool direct = true;  // Bypass the page cache, where the file system can.
 };
 
 struct DiskStats {

@@ -1,0 +1,224 @@
+#include "store/disk/disk_tier.h"
+
+#include <system_error>
+
+#include "base/errors.h"
+#include "base/log.h"
+#include "store/disk/restorer.h"
+#include "store/disk/stager.h"
+#include "store/disk/writer.h"
+
+namespace npukit::store::disk {
+namespace {
+
+constexpr std::uint64_t kMinBytes = 256 * kKiB;
+constexpr auto kClosingPatience = std::chrono::seconds(4);
+
+class Tiered final : public DiskTier {
+ public:
+  Tiered(const DiskOptions& options, std::unique_ptr<Folder> folder, Holder& memory)
+      : memory_(memory),
+        folder_(std::move(folder)),
+        buffers_(options.staging_bytes + options.staging_bytes / 4),
+        catalog_(options),
+        reader_(*folder_, buffers_),
+        restorer_(catalog_, memory, reader_, buffers_, options.overflow_bytes),
+        writer_(catalog_, memory, *folder_, reader_, buffers_),
+        stager_(catalog_, memory, buffers_) {}
+  ~Tiered() override { catalog_.close(kClosingPatience); }
+
+  Status start() {
+    NPUKIT_TRY(writer_.load());
+    const std::uint64_t room = folder_->free_bytes() + stats().used_bytes;
+    if (room < catalog_.capacity()) {
+      log(LogLevel::Warning,
+          "the disk folder {} has room for {} of its {}, and writing stops there", folder_->path(),
+          format_size(room), format_size(catalog_.capacity()));
+    }
+    try {
+      reader_.start();
+      writer_.start();
+      stager_.start();
+    } catch (const std::system_error& error) {
+      return fail_errno(error.code().value(), "start the disk's threads");
+    }
+    return {};
+  }
+
+  std::vector<std::optional<Listing>> describe(Keys keys) override {
+    auto listings = memory_.describe(keys);
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      if (listings[i]) continue;
+      if (const auto entry = catalog_.find(Digest::of(keys[i]))) {
+        listings[i] = Listing{entry->size, 0, Tier::Disk};
+      }
+    }
+    return listings;
+  }
+
+  std::vector<std::optional<Held>> hold(Keys keys, Purpose purpose) override {
+    auto held = memory_.hold(keys, purpose);
+    // Asks a source for the keys that are still missing and that the disk knows.
+    const auto fill_from = [&](const auto& source) {
+      std::vector<std::size_t> positions;
+      std::vector<std::string_view> missing;
+      for (std::size_t i = 0; i < keys.size(); ++i) {
+        if (held[i] || !catalog_.knows(Digest::of(keys[i]))) continue;
+        positions.push_back(i);
+        missing.push_back(keys[i]);
+      }
+      if (missing.empty()) return false;
+      auto found = source(missing);
+      for (std::size_t i = 0; i < found.size(); ++i) held[positions[i]] = std::move(found[i]);
+      return true;
+    };
+    const bool tried = fill_from([&](Keys missing) {
+      restorer_.restore(missing, purpose);
+      return memory_.hold(missing, purpose);
+    });
+    if (tried)
+      fill_from([&](Keys missing) { return restorer_.read_into_buffers(missing, purpose); });
+    return held;
+  }
+
+  std::vector<Result<Incoming>> reserve(Keys keys, std::span<const std::uint64_t> sizes) override {
+    return memory_.reserve(keys, sizes);
+  }
+  std::vector<Status> commit(std::span<const Incoming> values) override {
+    return memory_.commit(values);
+  }
+  [[nodiscard]] std::uint64_t capacity() const override { return memory_.capacity(); }
+
+  std::vector<Status> act(Action action, Keys keys) override {
+    switch (action) {
+      case Action::Remove:
+        return remove(keys);
+      case Action::Prefetch:
+        return restorer_.restore(keys, Purpose::Read);
+      case Action::Evict:
+        return evict(keys);
+      case Action::Clear:
+        return clear();
+      default:
+        return memory_.act(action, keys);
+    }
+  }
+
+  void stored(std::string key, std::uint64_t size, std::uint64_t serial) override {
+    if (!is_valid_key(key)) return;
+    const Digest digest = Digest::of(key);
+    catalog_.want({std::move(key), digest, size, serial});
+  }
+
+  Status forget(std::span<const Digest> keys) override {
+    {
+      const auto barred = restorer_.bar_commits();
+      for (const Digest& key : keys) catalog_.remove(key);
+    }
+    return catalog_.wait_for_removals();
+  }
+
+  Status forget_all() override {
+    {
+      const auto barred = restorer_.bar_commits();
+      catalog_.clear();
+    }
+    return catalog_.wait_for_removals();
+  }
+
+  [[nodiscard]] std::uint64_t epoch() const override { return folder_->epoch(); }
+  Status set_epoch(std::uint64_t epoch) override { return folder_->set_epoch(epoch); }
+  [[nodiscard]] DiskStats stats() const override { return catalog_.stats(); }
+
+ private:
+  // Memory goes first: after that no stager can find the value, and the catalog cancels the rest.
+  std::vector<Status> remove(Keys keys) {
+    auto barred = restorer_.bar_commits();
+    std::vector<Status> statuses = memory_.act(Action::Remove, keys);
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      const bool on_disk = catalog_.remove(Digest::of(keys[i]));
+      if (on_disk && !statuses[i] && statuses[i].error().code == ErrorCode::NotFound) {
+        statuses[i] = {};
+      }
+    }
+    barred.unlock();
+    if (const Status durable = catalog_.wait_for_removals(); !durable) {
+      statuses.assign(keys.size(), durable);
+    }
+    return statuses;
+  }
+
+  std::vector<Status> clear() {
+    auto barred = restorer_.bar_commits();
+    std::vector<Status> statuses = memory_.act(Action::Clear, {});
+    catalog_.clear();
+    barred.unlock();
+    if (Status durable = catalog_.wait_for_removals(); !durable) return {std::move(durable)};
+    return statuses;
+  }
+
+  std::vector<Status> evict(Keys keys) {
+    std::vector<Status> statuses(keys.size());
+    const auto before = memory_.describe(keys);
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      const Digest digest = Digest::of(keys[i]);
+      if (before[i]) {
+        Wanted wanted{std::string(keys[i]), digest, before[i]->size, before[i]->serial};
+        if (catalog_.claim(wanted)) stager_.stage({&wanted, 1});
+      } else if (!catalog_.find(digest)) {
+        statuses[i] = no_such_key();
+      }
+    }
+    std::vector<std::uint64_t> serials(keys.size());
+    for (std::size_t i = keys.size(); i-- > 0;) {  // Later values can push earlier ones out.
+      if (!statuses[i]) continue;
+      statuses[i] = catalog_.wait_until_written(Digest::of(keys[i])).map([&](const Entry& entry) {
+        serials[i] = entry.serial;
+      });
+    }
+
+    const auto after = memory_.describe(keys);
+    std::vector<std::size_t> positions;
+    std::vector<std::string_view> written;
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      // A value that came in meanwhile stays.
+      if (!statuses[i] || !after[i] || after[i]->serial != serials[i]) continue;
+      positions.push_back(i);
+      written.push_back(keys[i]);
+    }
+    std::vector<Status> removed = memory_.act(Action::Remove, written);
+    for (std::size_t i = 0; i < removed.size(); ++i) {
+      if (removed[i] || removed[i].error().code == ErrorCode::NotFound) continue;
+      statuses[positions[i]] = std::move(removed[i]);
+    }
+    return statuses;
+  }
+
+  Holder& memory_;
+  std::unique_ptr<Folder> folder_;
+  Buffers buffers_;
+  Catalog catalog_;
+  Reader reader_;
+  Restorer restorer_;
+  Writer writer_;
+  Stager stager_;
+};
+
+}  // namespace
+}  // namespace npukit::store::disk
+
+namespace npukit::store {
+
+Result<std::unique_ptr<DiskTier>> DiskTier::open(DiskOptions options, Holder& memory) {
+  if (options.folder.empty()) return fail(ErrorCode::InvalidArgument, "the disk needs a folder");
+  if (options.bytes < disk::kMinBytes) {
+    return fail(ErrorCode::InvalidArgument, "the disk's size is at least {}, and {} was given",
+                format_size(disk::kMinBytes), format_size(options.bytes));
+  }
+  NPUKIT_ASSIGN(auto folder, disk::Folder::open(options.folder, options.direct));
+  auto tier = std::make_unique<disk::Tiered>(options, std::move(folder), memory);
+  NPUKIT_TRY(tier->start());
+  return tier;
+}
+
+}  // namespace npukit::store

@@ -1,0 +1,79 @@
+// The bytes and names of the disk tier's files, as pure functions. docs/disk-format.md has the
+// layout.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/size.h"
+#include "npukit/store.h"
+
+namespace npukit::store::disk {
+
+inline constexpr std::uint32_t kFormatVersion = 1;
+inline constexpr std::uint64_t kBlockBytes = 4 * kKiB;     // Values start at multiples of it.
+inline constexpr std::uint64_t kStripeBytes = 256 * kKiB;  // They are hashed in parts of this size.
+inline constexpr std::size_t kRecordBytes = 320;
+inline constexpr std::size_t kStateBytes = 32;
+inline constexpr std::uint32_t kMaxSlots = 65536;  // Records in one segment.
+
+constexpr std::uint64_t padded(std::uint64_t size) { return round_up(size, kBlockBytes); }
+// What a value adds to a segment.
+constexpr std::uint64_t footprint(std::uint64_t size) { return padded(size) + kRecordBytes; }
+
+enum class FileKind { Keys, Values, State };
+
+struct FileName {
+  FileKind kind = FileKind::Keys;
+  std::uint64_t number = 0;
+
+  bool operator==(const FileName&) const = default;
+};
+
+std::string to_string(FileName name);
+// Nothing unless it is exactly a name that this version gives.
+std::optional<FileName> parse_file_name(std::string_view text);
+// The format version that a name of any release carries.
+std::optional<std::uint32_t> version_in(std::string_view file_name);
+
+// Where a record is. Segments count from 1.
+struct Place {
+  std::uint64_t segment = 0;
+  std::uint32_t slot = 0;
+
+  auto operator<=>(const Place&) const = default;
+};
+
+struct Record {
+  std::string_view key;
+  std::uint64_t offset = 0;  // In the segment's values file.
+  std::uint64_t size = 0;
+  std::uint64_t checksum = 0;
+
+  bool operator==(const Record&) const = default;
+};
+
+// A record is valid only at the place that it was made for. A decoded key points into `bytes`.
+std::array<char, kRecordBytes> encode_record(const Record& record, Place place);
+std::optional<Record> decode_record(std::string_view bytes, Place place);
+
+struct State {
+  std::uint64_t sequence = 0;  // Of the two copies, the higher counts.
+  std::uint64_t epoch = 0;
+
+  bool operator==(const State&) const = default;
+};
+
+std::array<char, kStateBytes> encode_state(const State& state);
+std::optional<State> decode_state(std::string_view bytes);
+
+// The share of a value's checksum that comes from these bytes, which begin a stripe at `offset`.
+// Shares add up, so threads can check the parts of one value in any order.
+std::uint64_t checksum_of(std::span<const ConstPiece> pieces, std::uint64_t offset = 0);
+
+}  // namespace npukit::store::disk
