@@ -1,1 +1,3 @@
-# Tests of the disk library.
+npukit_test(disk
+  SOURCES damage_test.cpp fixture.cpp format_test.cpp model_test.cpp tier_test.cpp
+  LIBRARIES npukit_store_disk)

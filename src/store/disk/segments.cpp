@@ -156,7 +156,6 @@ Segments::Appended Segments::append(std::span<const StagedPtr> values) {
   // Take back what is unfinished, and never write to these files again.
   const std::uint64_t number = std::exchange(active_, 0);
   const Segment& segment = segments_.at(number);
-  std::ignore = truncate(keys_of(number), segment.keys_bytes);
   std::ignore = truncate(values_of(number), segment.values_bytes);
   if (segment.empty()) std::ignore = cut({number, 0});
   return result;
@@ -216,9 +215,13 @@ Status Segments::append_to_active(std::span<const StagedPtr> values,
   }
   // On a full disk, the room of the unfinished value is what the records need.
   if (moved.error != 0) NPUKIT_TRY(truncate(values_of(active_), end));
-  const int error = write_at(keys, {{records.data(), records.size()}}, segment.keys_bytes).error;
-  if (error != 0) return folder_.failure(error, "write to", keys_of(active_));
-  if (fdatasync(keys.get()) != 0) return folder_.failure(errno, "sync", keys_of(active_));
+  int error = write_at(keys, {{records.data(), records.size()}}, segment.keys_bytes).error;
+  if (error == 0 && fdatasync(keys.get()) != 0) error = errno;
+  if (error != 0) {
+    // Records that we do not know of could never be erased, so they go, or else the segment does.
+    if (!truncate(keys_of(active_), segment.keys_bytes)) segment.slots.clear();
+    return folder_.failure(error, "write to", keys_of(active_));
+  }
 
   for (std::size_t i = 0; i < whole.size(); ++i) {
     segment.slots.push_back({values[i]->digest, whole[i].offset, true});

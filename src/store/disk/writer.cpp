@@ -74,7 +74,8 @@ void Writer::write(std::span<const StagedPtr> values) {
       next_warning_ = now + std::chrono::minutes(1);
       log(LogLevel::Warning, "{}", appended.status.error().message);
     }
-    return catalog_.failed(values, appended.status.error());
+    catalog_.failed(group, appended.status.error());
+    values = values.subspan(group.size());
   }
 }
 

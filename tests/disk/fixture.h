@@ -1,0 +1,101 @@
+// A disk tier in a temporary folder, around a small memory that evicts its oldest values.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "store/disk/disk_tier.h"
+#include "support/process.h"
+#include "support/results.h"
+
+namespace npukit::store {
+
+// Bytes that depend on the seed throughout.
+std::string make_value(std::uint64_t seed, std::size_t size);
+std::string bytes_of(const Held& held);
+
+class Memory : public Holder {
+ public:
+  std::uint64_t limit = 0;
+  bool aligned = true;  // Or else each value lies in two pieces at odd addresses.
+  std::function<void(const std::string& key, std::uint64_t size, std::uint64_t serial)> feed;
+  // For tests that do something at the worst moment. They run without the lock.
+  std::function<void()> after_upkeep_hold;
+  std::function<void()> after_reserve;
+  std::atomic<int> reservations{0};
+
+  // Replaces the key's value.
+  bool put(const std::string& key, std::string_view bytes);
+  bool has(std::string_view key);
+
+  std::vector<std::optional<Listing>> describe(Keys keys) override;
+  std::vector<std::optional<Held>> hold(Keys keys, Purpose purpose) override;
+  std::vector<Result<Incoming>> reserve(Keys keys, std::span<const std::uint64_t> sizes) override;
+  std::vector<Status> commit(std::span<const Incoming> values) override;
+  std::vector<Status> act(Action action, Keys keys) override;
+  [[nodiscard]] std::uint64_t capacity() const override { return limit; }
+
+ private:
+  struct Value;
+  std::shared_ptr<Value> allocate(std::string_view key, std::uint64_t size);
+  void publish(const std::shared_ptr<Value>& value);
+
+  std::mutex mutex_;
+  std::atomic<std::uint64_t> used_{0};
+  std::uint64_t last_serial_ = 0;
+  std::map<std::string, std::shared_ptr<Value>, std::less<>> values_;
+};
+
+class DiskTest : public testing::Test {
+ protected:
+  // Syncs cost nothing in the default place.
+  explicit DiskTest(const std::string& parent = "/dev/shm/");
+  ~DiskTest() override;
+
+  void open();
+  // As after a reboot: the memory is empty.
+  void reopen();
+  void settle();
+  void drop_memory() { memory.act(Action::Clear, {}); }
+
+  // Numbered keys, whose bytes follow from the number.
+  static std::string key(int number) { return "key-" + std::to_string(number); }
+  void put_settled(int first, int end, std::size_t size);
+  // How many of them can be read. Wrong bytes fail the test.
+  int count_readable(int first, int end, std::size_t size);
+
+  std::optional<std::string> get(std::string_view name);
+  std::optional<Listing> describe(std::string_view name);
+  Status act(Action action, std::string_view name);
+
+  // Paths, sorted, so the oldest segment is first.
+  [[nodiscard]] std::vector<std::string> files(std::string_view suffix = {}) const;
+  [[nodiscard]] std::uint64_t folder_bytes() const;
+  // What the `changed` callback has said.
+  std::size_t announced();
+
+  std::string root;
+  DiskOptions options;
+  Memory memory;
+  std::unique_ptr<DiskTier> tier;
+
+ private:
+  std::mutex announced_mutex_;
+  std::map<std::uint64_t, std::uint64_t> announced_;
+};
+
+class RealDisk : public DiskTest {
+ protected:
+  RealDisk() : DiskTest(testing::TempDir()) {}
+};
+
+std::string contents_of(const std::string& path);
+void write_file(const std::string& path, std::string_view content);
+
+}  // namespace npukit::store
