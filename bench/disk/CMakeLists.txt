@@ -1,0 +1,2 @@
+add_executable(disk_bench disk_bench.cpp)
+target_link_libraries(disk_bench PRIVATE npukit_store_disk)
