@@ -1,4 +1,5 @@
 add_library(bench_baseline MODULE baseline.cpp)
 add_subdirectory(device)
+add_subdirectory(disk)
 add_subdirectory(profile)
 add_subdirectory(directory)
