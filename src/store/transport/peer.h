@@ -23,9 +23,12 @@ struct PeerOptions {
   // A call gives up when the agent has been silent for this long. An agent that is busy, with
   // its disk for example, says so, and is not silent.
   std::chrono::milliseconds patience{800};
+  // After this long of nothing but "busy", the unfinished items fail with Timeout.
+  std::chrono::milliseconds longest_busy{30000};
 };
 
-// A whole value, or a range of one, read into host memory.
+// A whole value, or a range of one, read into host memory. Only a whole one counts as a read. A
+// range that passes the value's end is SizeMismatch. After a failure the pieces may hold anything.
 struct Fetch {
   struct Range {
     std::uint64_t serial = 0;  // Any other value under the key is NotFound.

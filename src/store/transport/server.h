@@ -1,6 +1,7 @@
 // Serves a Holder to peers.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -18,6 +19,14 @@ struct ServerOptions {
   bool ucx = false;       // Also offer UCX. An error if it cannot be loaded.
   // A peer that expects another pool is turned away, since ports are reused.
   std::uint64_t pool_id = 0;
+  // A peer is turned away after this long in the handshake, in mid-frame, or not reading.
+  std::chrono::milliseconds stall{5000};
+  // Connections that have proved themselves, and those yet to. They get no more than 5/8 and 1/8
+  // of the process's limit on open files.
+  std::size_t max_peers = 16384;
+  std::size_t max_strangers = 1024;
+  // Requests served at once, each on a thread. Others wait their turn, except `describe`.
+  unsigned max_requests = 256;
 };
 
 struct ServerStats {
@@ -33,7 +42,8 @@ class Server {
   static Status check(const ServerOptions& options);
   // The holder must outlive the server.
   static Result<std::unique_ptr<Server>> start(const ServerOptions& options, Holder& holder);
-  // Ends every connection, and returns promptly.
+  // Ends every connection, and returns promptly, once calls to the holder have returned. In a
+  // forked child, which has none of its sockets, it does nothing.
   virtual ~Server() = default;
 
   // As bound, with the real port.

@@ -1,0 +1,76 @@
+#include "store/transport/link.h"
+
+#include "base/errors.h"
+
+namespace npukit::store::transport {
+
+void Link::begin_use() {
+  const std::scoped_lock lock(mutex_);
+  is_in_use_ = true;
+  has_heard_ = false;
+}
+
+bool Link::end_use(bool succeeded) {
+  const std::scoped_lock lock(mutex_);
+  is_in_use_ = false;
+  is_broken_ = is_broken_ || !succeeded;
+  send_releases();
+  return !is_broken_;
+}
+
+void Link::release(std::uint64_t pin) {
+  if (generation_ != fork_generation()) return;
+  const std::scoped_lock lock(mutex_);
+  releases_.push_back(pin);
+  if (!is_in_use_) send_releases();
+}
+
+// If the socket has no room the agent has stopped reading, and hanging up releases them all.
+void Link::send_releases() {
+  while (!releases_.empty() && !is_broken_) {
+    Request request{.kind = Kind::Release};
+    for (; !releases_.empty() && request.items.size() < kMaxFrameItems; releases_.pop_back()) {
+      request.items.push_back({.pin = releases_.back()});
+    }
+    is_broken_ = !channel_.write(encode_request(request));
+  }
+  releases_.clear();
+  if (is_broken_) channel_.shut_down();
+}
+
+Result<Reply> Link::ask(const Request& request, const Patience& patience) {
+  NPUKIT_TRY(channel_.write(encode_request(request), patience));
+  const bool one_answer = request.kind == Kind::Act && !takes_keys(request.action);
+  return read_reply(one_answer ? 1 : request.items.size(), patience);
+}
+
+Result<Frame> Link::read_past_busy(const Patience& patience) {
+  for (const auto limit = Clock::now() + longest_busy_;;) {
+    NPUKIT_ASSIGN(Frame frame, channel_.read_frame(kMaxFrameBytes, patience));
+    has_heard_ = true;
+    if (frame.kind != Kind::Busy) return frame;
+    if (Clock::now() >= limit || patience.is_over()) {
+      return fail(ErrorCode::Timeout, "it has been busy for over {} ms", longest_busy_.count());
+    }
+  }
+}
+
+Result<Reply> Link::read_reply(std::size_t answers, const Patience& patience) {
+  NPUKIT_ASSIGN(const Frame frame, read_past_busy(patience));
+  if (frame.kind != Kind::Reply) return fail(ErrorCode::Corrupt, "it spoke out of turn");
+  return decode_reply(frame.body, answers);
+}
+
+Status Link::read_values(const Reply& reply, Scatter& into, const Patience& patience) {
+  NPUKIT_TRY(channel_.read(into, patience));
+  if (!reply.is_lent) return {};
+  NPUKIT_TRY(channel_.write(encode_frame(Kind::Consumed), patience));
+  NPUKIT_TRY(read_reply(0, patience));
+  return {};
+}
+
+Status Link::write_values(Scatter& from, const Patience& patience) {
+  return channel_.write(from, patience);
+}
+
+}  // namespace npukit::store::transport

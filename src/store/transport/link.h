@@ -1,0 +1,49 @@
+// A peer's end of one connection.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "store/transport/channel.h"
+
+namespace npukit::store::transport {
+
+// One call has it at a time, between begin_use() and end_use().
+class Link {
+ public:
+  Link(Descriptor socket, std::chrono::milliseconds longest_busy)
+      : channel_(std::move(socket)), longest_busy_(longest_busy) {}
+
+  void begin_use();
+  // False if it cannot be used again.
+  bool end_use(bool succeeded);
+  // The agent has answered since begin_use(), so the connection was not stale.
+  [[nodiscard]] bool has_heard() const { return has_heard_; }
+  [[nodiscard]] Channel& channel() { return channel_; }
+
+  Result<Reply> ask(const Request& request, const Patience& patience);
+  Result<Reply> read_reply(std::size_t answers, const Patience& patience);
+  // The values that follow `reply`.
+  Status read_values(const Reply& reply, Scatter& into, const Patience& patience);
+  Status write_values(Scatter& from, const Patience& patience);
+
+  // From any thread, at any time. It never waits for the network.
+  void release(std::uint64_t pin);
+
+ private:
+  Result<Frame> read_past_busy(const Patience& patience);
+  void send_releases();
+
+  Channel channel_;
+  const std::chrono::milliseconds longest_busy_;
+  const std::uint32_t generation_ = fork_generation();
+  bool has_heard_ = false;
+
+  std::mutex mutex_;  // For all below, and for the channel while no call has it.
+  bool is_in_use_ = false;
+  bool is_broken_ = false;
+  std::vector<std::uint64_t> releases_;
+};
+
+}  // namespace npukit::store::transport

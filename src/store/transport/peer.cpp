@@ -1,0 +1,321 @@
+#include "store/transport/peer.h"
+
+#include "base/errors.h"
+#include "store/pool/key.h"
+#include "store/transport/batches.h"
+#include "store/transport/crew.h"
+#include "store/transport/dialer.h"
+
+namespace npukit::store {
+namespace transport {
+namespace {
+
+constexpr unsigned kMaxStreams = 64;
+// Threads and idle connections are kept for this many calls at once.
+constexpr unsigned kCallsAtOnce = 4;
+
+using Answers = std::vector<Result<Listing>>;
+// One request, from start to end. It gives an answer for each part.
+using Step =
+    std::function<Result<Answers>(const std::shared_ptr<Link>&, const Batch&, const Patience&)>;
+
+// A call's items, sorted into those that can be asked for and those that have their answer.
+struct Call {
+  std::vector<Part> parts;
+  Answers answers;
+
+  void add(std::string_view key, std::uint64_t size = 0) {
+    if (!is_valid_key(key)) {
+      answers.emplace_back(invalid_key(key));
+    } else if (size > kMaxValueBytes) {
+      answers.emplace_back(fail(ErrorCode::InvalidArgument, "a value must be within 256 TiB"));
+    } else {
+      parts.push_back({.item = answers.size(), .length = size});
+      answers.emplace_back();
+    }
+  }
+
+  [[nodiscard]] std::vector<Status> statuses() const {
+    std::vector<Status> all;
+    all.reserve(answers.size());
+    for (const auto& answer : answers) all.push_back(answer ? Status() : Failure(answer.error()));
+    return all;
+  }
+};
+
+Call call_for(Keys keys) {
+  Call call;
+  call.parts.reserve(keys.size());
+  call.answers.reserve(keys.size());
+  for (const std::string_view key : keys) call.add(key);
+  return call;
+}
+
+template <typename Pieces>
+std::uint64_t size_of(const Pieces& pieces) {
+  constexpr std::uint64_t kTooLarge = kMaxValueBytes + 1;
+  std::uint64_t size = 0;
+  for (const auto& piece : pieces) {
+    size = std::min(size + std::min<std::uint64_t>(piece.size, kTooLarge), kTooLarge);
+  }
+  return size;
+}
+
+Result<Answers> ask_about(Link& link, Request request, Keys keys, const Batch& batch,
+                          const Patience& patience) {
+  request.items.reserve(batch.size());
+  for (const Part& part : batch) request.items.push_back({.key = keys[part.item]});
+  NPUKIT_ASSIGN(Reply reply, link.ask(request, patience));
+  return std::move(reply.answers);
+}
+
+Result<Answers> fetch_batch(Link& link, std::span<const Fetch> items, const Call& call,
+                            const Batch& batch, const Patience& patience, bool counts) {
+  Request request{.kind = Kind::Fetch};
+  for (const Part& part : batch) {
+    const auto& [key, pieces, range] = items[part.item];
+    const auto whole = std::ranges::lower_bound(call.parts, part.item, {}, &Part::item);
+    request.items.push_back({.key = key,
+                             .is_range = range.has_value(),
+                             .is_read = counts && !range && part.offset == 0,
+                             .size = whole->length,
+                             .serial = range ? range->serial : 0,
+                             .offset = part.offset + (range ? range->offset : 0),
+                             .length = part.length});
+  }
+  NPUKIT_ASSIGN(Reply reply, link.ask(request, patience));
+  Scatter into;
+  for (std::size_t i = 0; i < batch.size(); ++i) {
+    const Part& part = batch[i];
+    if (reply.answers[i]) into.add_range(items[part.item].pieces, part.offset, part.length);
+  }
+  NPUKIT_TRY(link.read_values(reply, into, patience));
+  return std::move(reply.answers);
+}
+
+Result<Answers> send_batch(Link& link, std::span<const PutItem> items, const Batch& batch,
+                           const Patience& patience) {
+  Request request{.kind = Kind::Offer};
+  for (const Part& part : batch) {
+    request.items.push_back({.key = items[part.item].key, .size = part.length});
+  }
+  NPUKIT_ASSIGN(Reply reply, link.ask(request, patience));
+  Scatter from;
+  std::vector<std::size_t> wanted;
+  for (std::size_t i = 0; i < batch.size(); ++i) {
+    if (!reply.answers[i]) continue;
+    from.add_range(items[batch[i].item].pieces, 0, batch[i].length);
+    wanted.push_back(i);
+  }
+  if (!wanted.empty()) {
+    NPUKIT_TRY(link.write_values(from, patience));
+    NPUKIT_ASSIGN(Reply stored, link.read_reply(wanted.size(), patience));
+    for (std::size_t i = 0; i < wanted.size(); ++i) {
+      reply.answers[wanted[i]] = std::move(stored.answers[i]);
+    }
+  }
+  for (Result<Listing>& answer : reply.answers) {
+    if (!answer && answer.error().code == ErrorCode::AlreadyExists) answer = Listing{};
+  }
+  return std::move(reply.answers);
+}
+
+class SocketPeer final : public Peer {
+ public:
+  SocketPeer(const PeerOptions& options, Endpoint endpoint, Credentials credentials)
+      : address_(options.address),
+        streams_(options.streams),
+        patience_{options.patience},
+        dialer_(std::move(endpoint), std::move(credentials), options.longest_busy),
+        links_(dialer_, kCallsAtOnce * streams_),
+        pin_links_(dialer_, kCallsAtOnce),
+        crew_(kCallsAtOnce * (streams_ - 1)) {}
+
+  std::vector<Status> fetch(std::span<const Fetch> items) override {
+    Call call;
+    for (const auto& [key, pieces, range] : items) {
+      const std::uint64_t size = size_of(pieces);
+      const bool is_too_far =
+          range && range->offset > kMaxValueBytes - std::min(size, kMaxValueBytes);
+      call.add(key, is_too_far ? UINT64_MAX : size);
+    }
+    bool counts = true;
+    const Step step = [&](const auto& link, const Batch& batch, const Patience& patience) {
+      return fetch_batch(*link, items, call, batch, patience, counts);
+    };
+    const Outcome outcome = run(call, links_, patience_, Striping::On, step);
+    if (outcome.torn.empty()) return call.statuses();
+
+    // A value changed between its stripes. One request holds one value throughout.
+    std::erase_if(call.parts, [&](const Part& part) {
+      return !std::ranges::binary_search(outcome.torn, part.item);
+    });
+    counts = false;
+    if (outcome.status) {
+      run(call, links_, patience_, Striping::Off, step);
+    } else {
+      for (const Part& part : call.parts) call.answers[part.item] = Failure(outcome.status.error());
+    }
+    return call.statuses();
+  }
+
+  std::vector<Status> send(std::span<const PutItem> items) override {
+    Call call;
+    for (const PutItem& item : items) call.add(item.key, size_of(item.pieces));
+    run(call, links_, patience_, Striping::Off,
+        [&](const auto& link, const Batch& batch, const Patience& patience) {
+          return send_batch(*link, items, batch, patience);
+        });
+    return call.statuses();
+  }
+
+  std::vector<Result<RemotePin>> pin(Keys keys, std::chrono::milliseconds duration) override {
+    Call call = call_for(keys);
+    const std::uint64_t first = next_pin_.fetch_add(keys.size());
+    const auto duration_ms = std::clamp<std::int64_t>(duration.count(), 0, UINT32_MAX);
+    std::vector<std::shared_ptr<Link>> made_on(keys.size());
+    run(call, pin_links_, patience_, Striping::Off,
+        [&](const auto& link, const Batch& batch, const Patience& patience) -> Result<Answers> {
+          Request request{.kind = Kind::Pin,
+                          .duration_ms = static_cast<std::uint32_t>(duration_ms)};
+          for (const Part& part : batch) {
+            request.items.push_back({.key = keys[part.item], .pin = first + part.item});
+            made_on[part.item] = link;
+          }
+          NPUKIT_ASSIGN(Reply reply, link->ask(request, patience));
+          return std::move(reply.answers);
+        });
+    std::vector<Result<RemotePin>> pins;
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      const Result<Listing>& answer = call.answers[i];
+      if (!answer) {
+        pins.emplace_back(Failure(answer.error()));
+        continue;
+      }
+      const auto release = [link = made_on[i], number = first + i](Link*) {
+        link->release(number);
+      };
+      pins.emplace_back(RemotePin{{made_on[i].get(), release}, answer->size, answer->serial});
+    }
+    return pins;
+  }
+
+  Result<std::vector<std::optional<Listing>>> describe(Keys keys, Deadline deadline) override {
+    Call call = call_for(keys);
+    const Step step = [&](const auto& link, const Batch& batch, const Patience& patience) {
+      return ask_about(*link, {.kind = Kind::Describe}, keys, batch, patience);
+    };
+    const Outcome outcome = run(call, links_, {patience_.silence, deadline}, Striping::Off, step);
+    NPUKIT_TRY(outcome.status);
+    std::vector<std::optional<Listing>> listings(keys.size());
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      if (call.answers[i]) listings[i] = *call.answers[i];
+    }
+    return listings;
+  }
+
+  std::vector<Status> act(Action action, Keys keys) override {
+    const bool has_keys = takes_keys(action);
+    Call call = has_keys ? call_for(keys) : Call{.parts = {Part{}}, .answers = Answers(1)};
+    run(call, links_, patience_, Striping::Off,
+        [&](const auto& link, const Batch& batch, const Patience& patience) {
+          return ask_about(*link, {.kind = Kind::Act, .action = action}, keys,
+                           has_keys ? batch : Batch(), patience);
+        });
+    return call.statuses();
+  }
+
+ private:
+  struct Outcome {
+    Status status;                  // The failure that stopped the call.
+    std::vector<std::size_t> torn;  // Items whose stripes disagree, in order.
+  };
+
+  // Fills in the answers of the call's parts.
+  Outcome run(Call& call, Links& links, const Patience& patience, Striping striping,
+              const Step& step) {
+    const Batches batches = divide(call.parts, streams_, striping);
+    std::vector<Answers> answers(batches.list.size());
+    Outcome outcome{run_batches(batches, links, patience, step, answers)};
+    for (std::size_t b = 0; b < answers.size(); ++b) {
+      const Batch& batch = batches.list[b];
+      if (answers[b].empty()) answers[b].assign(batch.size(), Failure(outcome.status.error()));
+      for (std::size_t i = 0; i < batch.size(); ++i) {
+        Result<Listing>& known = call.answers[batch[i].item];
+        Result<Listing>& answer = answers[b][i];
+        if (batch[i].offset == 0) {
+          known = std::move(answer);
+        } else if (known ? !answer || *known != *answer : answer.has_value()) {
+          outcome.torn.push_back(batch[i].item);
+        }
+      }
+    }
+    return outcome;
+  }
+
+  // A batch that was not finished has no answers.
+  Status run_batches(const Batches& batches, Links& links, Patience patience, const Step& step,
+                     std::vector<Answers>& answers) {
+    std::atomic<std::size_t> next{0};
+    std::atomic<bool> abandoned{false};
+    Error first_error;
+    if (batches.streams > 1) patience.abandoned = &abandoned;
+    const auto run_one = [&](std::size_t b) -> Status {
+      if (patience.is_over()) return fail(ErrorCode::Unreachable, "it did not answer in time");
+      try {
+        return links.use(patience, [&](const std::shared_ptr<Link>& link) -> Status {
+          NPUKIT_ASSIGN(answers[b], step(link, batches.list[b], patience));
+          return {};
+        });
+      } catch (const std::exception& error) {
+        return Failure(Error{ErrorCode::System, error.what()});
+      }
+    };
+    const auto work = [&] {
+      for (std::size_t b = next++; b < answers.size() && !abandoned; b = next++) {
+        Status status = run_one(b);
+        if (!status && !abandoned.exchange(true)) first_error = std::move(status.error());
+      }
+    };
+    batches.streams > 1 ? crew_.run(batches.streams - 1, work) : work();
+    if (!abandoned) return {};
+    // Neither a busy agent nor a bad buffer is a reason to think the agent lost.
+    const bool is_there =
+        first_error.code == ErrorCode::Timeout || first_error.code == ErrorCode::InvalidArgument;
+    return fail(is_there ? first_error.code : ErrorCode::Unreachable, "the agent at {}: {}",
+                address_, first_error.message);
+  }
+
+  const std::string address_;
+  const unsigned streams_;
+  const Patience patience_;
+  Dialer dialer_;
+  Links links_;
+  // Pins end with their connection, so theirs carry nothing that might be cut short.
+  Links pin_links_;
+  std::atomic<std::uint64_t> next_pin_{0};
+  Crew crew_;
+};
+
+}  // namespace
+}  // namespace transport
+
+Result<std::unique_ptr<Peer>> Peer::make(const PeerOptions& options) {
+  if (options.streams == 0 || options.streams > transport::kMaxStreams) {
+    return fail(ErrorCode::InvalidArgument, "a peer has 1 to {} streams, not {}",
+                transport::kMaxStreams, options.streams);
+  }
+  for (const auto wait : {options.patience, options.longest_busy}) {
+    if (wait.count() <= 0 || wait > std::chrono::hours(24)) {
+      return fail(ErrorCode::InvalidArgument, "a peer waits from 1 ms to a day, not {} ms",
+                  wait.count());
+    }
+  }
+  NPUKIT_ASSIGN(auto endpoint, transport::Endpoint::parse(options.address));
+  NPUKIT_ASSIGN(auto credentials, transport::Credentials::load(options.security, options.pool_id));
+  if (options.ucx) return fail(ErrorCode::Unsupported, "this npukit was built without UCX");
+  return std::make_unique<transport::SocketPeer>(options, std::move(endpoint),
+                                                 std::move(credentials));
+}
+
+}  // namespace npukit::store

@@ -1,0 +1,223 @@
+#include "store/transport/service.h"
+
+#include "base/errors.h"
+#include "store/pool/key.h"
+
+namespace npukit::store::transport {
+namespace {
+
+std::vector<std::string_view> keys_of(const Request& request) {
+  std::vector<std::string_view> keys;
+  keys.reserve(request.items.size());
+  for (const Item& item : request.items) keys.push_back(item.key);
+  return keys;
+}
+
+Reply reply_of(const std::vector<Status>& statuses) {
+  Reply reply;
+  for (const Status& status : statuses) {
+    reply.answers.push_back(status ? Result<Listing>() : Failure(status.error()));
+  }
+  return reply;
+}
+
+std::vector<std::optional<Held>> hold_all(Holder& holder, const std::vector<Item>& items) {
+  std::vector<std::optional<Held>> held(items.size());
+  for (const bool is_read : {true, false}) {
+    std::vector<std::string_view> keys;
+    for (const Item& item : items) {
+      if (item.is_read == is_read) keys.push_back(item.key);
+    }
+    if (keys.empty()) continue;
+    auto found = holder.hold(keys, is_read ? Purpose::Read : Purpose::Upkeep);
+    for (std::size_t i = 0, next = 0; i < items.size(); ++i) {
+      if (items[i].is_read == is_read) held[i] = std::move(found.at(next++));
+    }
+  }
+  return held;
+}
+
+Result<Listing> match(const Item& item, const std::optional<Held>& value) {
+  if (!value || (item.is_range && value->serial != item.serial)) return no_such_key();
+  if (!item.is_range && value->size != item.size) {
+    return fail(ErrorCode::SizeMismatch, "the value has {} bytes, and the buffers have {}",
+                value->size, item.size);
+  }
+  if (item.offset + item.length > value->size) {
+    return fail(ErrorCode::SizeMismatch, "the value has {} bytes, and the range ends at {}",
+                value->size, item.offset + item.length);
+  }
+  return Listing{value->size, value->serial};
+}
+
+}  // namespace
+
+Status Service::serve(const Frame& frame) {
+  NPUKIT_ASSIGN(const Request request, decode_request(frame.kind, frame.body));
+  if (may_block(request.kind)) begin_pulse();
+  switch (request.kind) {
+    case Kind::Describe:
+      return describe(request);
+    case Kind::Fetch:
+      return fetch(request);
+    case Kind::Offer:
+      return accept(request);
+    case Kind::Pin:
+      return pin(request);
+    case Kind::Release:
+      return release(request);
+    default:
+      return act(request);
+  }
+}
+
+Status Service::describe(const Request& request) {
+  Reply found;
+  found.answers.reserve(request.items.size());
+  for (const std::optional<Listing>& listing : shared_.holder.describe(keys_of(request))) {
+    found.answers.push_back(listing ? Result<Listing>(*listing)
+                                    : Failure(Error{ErrorCode::NotFound}));
+  }
+  return reply(found);
+}
+
+Status Service::fetch(const Request& request) {
+  const auto held = hold_all(shared_.holder, request.items);
+  Reply found;
+  Scatter values;
+  for (std::size_t i = 0; i < held.size(); ++i) {
+    const Item& item = request.items[i];
+    if (found.answers.emplace_back(match(item, held[i]))) {
+      values.add_range(held[i]->pieces, item.offset, item.length);
+    }
+  }
+  const std::uint64_t bytes = values.bytes();
+  shared_.sent_bytes += bytes;
+  found.is_lent = channel_.tls() == nullptr && Splicer::pays_for(values);
+  if (found.is_lent) {
+    NPUKIT_TRY(reply(found));
+    return lend(values);
+  }
+  const std::string frame = encode_reply(found);
+  Scatter all;
+  all.add(frame.data(), frame.size());
+  values.move_to(all, bytes);
+  end_pulse();
+  return channel_.write(all, shared_.patience);
+}
+
+// The peer reads our very pages, and may do so after we have died or given up on it. So it trusts
+// them only once we have answered that they were still pinned when it had finished.
+Status Service::lend(Scatter& values) {
+  NPUKIT_TRY(shared_.splicers.send(values, channel_.socket(), shared_.patience));
+  NPUKIT_TRY(channel_.write(values, shared_.patience));
+  NPUKIT_ASSIGN(const Frame frame, channel_.read_frame(0, shared_.patience));
+  if (frame.kind != Kind::Consumed) return fail(ErrorCode::Corrupt, "it spoke out of turn");
+  return reply({});
+}
+
+Status Service::accept(const Request& request) {
+  std::vector<std::uint64_t> sizes;
+  sizes.reserve(request.items.size());
+  for (const Item& item : request.items) sizes.push_back(item.size);
+  auto rooms = shared_.holder.reserve(keys_of(request), sizes);
+
+  Reply wanted;
+  Scatter values;
+  std::vector<Incoming> incoming;
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    Result<Incoming>& room = rooms.at(i);
+    wanted.answers.push_back(room ? Result<Listing>() : Failure(room.error()));
+    if (!room) continue;
+    values.add_range(room->pieces, 0, sizes[i]);
+    incoming.push_back(std::move(*room));
+  }
+  NPUKIT_TRY(reply(wanted));
+  if (incoming.empty()) return {};
+
+  const std::uint64_t bytes = values.bytes();
+  NPUKIT_TRY(receive(values));
+  shared_.received_bytes += bytes;
+  begin_pulse();
+  const Reply stored = reply_of(shared_.holder.commit(incoming));
+  incoming.clear();
+  return reply(stored);
+}
+
+// On a slow link the peer has handed its last byte to the kernel long before we get it.
+Status Service::receive(Scatter& values) {
+  for (auto next_pulse = Clock::now() + kPulse; !values.empty();) {
+    NPUKIT_ASSIGN(const std::size_t count, channel_.try_read(values));
+    if (count == 0) {
+      NPUKIT_TRY(channel_.wait(shared_.patience));
+    } else if (const auto now = Clock::now(); now >= next_pulse) {
+      NPUKIT_TRY(channel_.write(encode_frame(Kind::Busy), shared_.patience));
+      next_pulse = now + kPulse;
+    }
+  }
+  return {};
+}
+
+Status Service::pin(const Request& request) {
+  auto held = shared_.holder.hold(keys_of(request), Purpose::Read);
+  const auto expiry = Clock::now() + std::chrono::milliseconds(request.duration_ms);
+  Reply pinned;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (std::size_t i = 0; i < request.items.size(); ++i) {
+      std::optional<Held>& value = held.at(i);
+      if (!value) {
+        pinned.answers.emplace_back(no_such_key());
+      } else if (pins_.size() >= kMaxPinsPerConnection) {
+        pinned.answers.emplace_back(fail(
+            ErrorCode::Busy, "a connection can pin no more than {} values", kMaxPinsPerConnection));
+      } else {
+        pins_[request.items[i].pin] = {std::move(value->pin), expiry};
+        pinned.answers.emplace_back(Listing{value->size, value->serial});
+      }
+    }
+    next_expiry_ = std::min(next_expiry_.load(), expiry);
+  }
+  return reply(pinned);
+}
+
+Status Service::release(const Request& request) {
+  const std::scoped_lock lock(mutex_);
+  for (const Item& item : request.items) pins_.erase(item.pin);
+  return {};
+}
+
+Status Service::act(const Request& request) {
+  return reply(reply_of(shared_.holder.act(request.action, keys_of(request))));
+}
+
+Status Service::reply(const Reply& reply) {
+  end_pulse();
+  return channel_.write(encode_reply(reply), shared_.patience);
+}
+
+void Service::begin_pulse() {
+  const std::scoped_lock lock(mutex_);
+  next_pulse_ = std::min(next_pulse_.load(), Clock::now() + kPulse);
+}
+
+void Service::end_pulse() {
+  const std::scoped_lock lock(mutex_);
+  next_pulse_ = Clock::time_point::max();
+}
+
+void Service::tick(Clock::time_point now) {
+  const std::scoped_lock lock(mutex_);
+  // A peer reads each reply before it asks again, so there is room unless it has stopped.
+  if (now >= next_pulse_.load() && !channel_.write(encode_frame(Kind::Busy))) {
+    next_pulse_ = Clock::time_point::max();
+    channel_.shut_down();
+  }
+  if (now < next_expiry_.load()) return;
+  std::erase_if(pins_, [&](const auto& entry) { return entry.second.expiry <= now; });
+  auto next = Clock::time_point::max();
+  for (const auto& [number, pin] : pins_) next = std::min(next, pin.expiry);
+  next_expiry_ = next;
+}
+
+}  // namespace npukit::store::transport

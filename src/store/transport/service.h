@@ -1,0 +1,70 @@
+// The agent's answers to the requests of one peer that has been admitted.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "store/transport/channel.h"
+#include "store/transport/splicer.h"
+
+namespace npukit::store::transport {
+
+// How often a peer that waits for the holder hears that the agent is busy.
+inline constexpr std::chrono::milliseconds kPulse{50};
+inline constexpr std::size_t kMaxPinsPerConnection = 65536;
+
+// What all of a server's connections share.
+struct Facilities {
+  Holder& holder;
+  Patience patience;
+  Splicers splicers;
+  std::atomic<std::uint64_t> sent_bytes{0};
+  std::atomic<std::uint64_t> received_bytes{0};
+};
+
+class Service {
+ public:
+  Service(Channel& channel, Facilities& facilities) : channel_(channel), shared_(facilities) {}
+
+  static bool may_block(Kind kind) { return kind != Kind::Describe && kind != Kind::Release; }
+
+  // An error ends the connection.
+  Status serve(const Frame& frame);
+  // Until the next reply, the channel belongs to tick(), which says Busy on it.
+  void begin_pulse();
+
+  // Any thread may call these, also during serve().
+  [[nodiscard]] bool is_due(Clock::time_point now) const {
+    return now >= next_pulse_.load() || now >= next_expiry_.load();
+  }
+  void tick(Clock::time_point now);
+
+ private:
+  struct Pin {
+    std::shared_ptr<const void> pin;
+    Clock::time_point expiry;
+  };
+
+  Status describe(const Request& request);
+  Status fetch(const Request& request);
+  Status lend(Scatter& values);
+  Status accept(const Request& request);
+  Status receive(Scatter& values);
+  Status pin(const Request& request);
+  Status release(const Request& request);
+  Status act(const Request& request);
+  void end_pulse();
+  Status reply(const Reply& reply);
+
+  Channel& channel_;
+  Facilities& shared_;
+
+  std::mutex mutex_;  // For all below.
+  std::atomic<Clock::time_point> next_pulse_{Clock::time_point::max()};
+  std::atomic<Clock::time_point> next_expiry_{Clock::time_point::max()};
+  std::map<std::uint64_t, Pin> pins_;
+};
+
+}  // namespace npukit::store::transport
