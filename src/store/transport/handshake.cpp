@@ -82,8 +82,12 @@ Status introduce(Channel& channel, const Credentials& credentials, const Patienc
   }
   Hello hello{.has_secret = !secret.empty()};
   NPUKIT_ASSIGN(hello.nonce, make_nonce());
-  NPUKIT_ASSIGN(const Token challenge,
-                exchange(channel, encode_hello(hello), Kind::Challenge, patience));
+  auto answer = exchange(channel, encode_hello(hello), Kind::Challenge, patience);
+  // An agent with TLS does not even refuse in clear.
+  if (!answer && answer.error().code == ErrorCode::Closed && !tls) {
+    answer.error().message += ", and may need TLS";
+  }
+  NPUKIT_ASSIGN(const Token challenge, std::move(answer));
   NPUKIT_ASSIGN(const Token ours, prove(Role::Peer, channel, secret, hello, challenge, pool_id));
   NPUKIT_ASSIGN(const Token due, prove(Role::Agent, channel, secret, hello, challenge, pool_id));
   NPUKIT_ASSIGN(const Token theirs,

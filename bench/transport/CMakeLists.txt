@@ -1,0 +1,2 @@
+add_executable(transport_bench EXCLUDE_FROM_ALL transport_bench.cpp)
+target_link_libraries(transport_bench PRIVATE npukit_store_transport)
