@@ -4,25 +4,18 @@ import logging
 import operator
 import os
 import threading
-from collections.abc import Sequence
 
 import npukit
 from npukit._core import MemcacheCalls
 
 from npukit_memcache.config import read_settings
-from npukit_memcache.records import DRAM, LOCAL_RANK, SSD, KeyInfo
 
 _OK = 0
 _ERROR = -1
 _BAD_ARGUMENT = -3000
 _OUT_OF_MEMORY = -3016
-_NOT_INITIALISED = -3019
-_NO_SSD = -3020
 
 _DEVICE_IDS = range(384)
-_NO_RANK = 2**32 - 1
-# Callers take a GVA of 0 for a failure, and serials start at 0.
-_FIRST_GVA = 1 << 48
 
 _log = logging.getLogger("npukit.memcache")
 
@@ -98,31 +91,3 @@ class DistributedObjectStore(MemcacheCalls):
     def close(self) -> int:
         _client.close()
         return _OK
-
-    def get_local_service_id(self) -> int:
-        return _NO_RANK if _client.store is None else LOCAL_RANK
-
-    def get_key_info(self, key: str, flag: int = 1) -> KeyInfo:
-        """`flag` changes nothing: every stored key is in memory and readable."""
-        found = self._describe(key)
-        return KeyInfo() if found is None else KeyInfo(found[0], _FIRST_GVA + found[1])
-
-    def batch_get_key_info(self, keys: Sequence[str], flag: int = 1) -> list[KeyInfo]:
-        return [] if _client.store is None else [self.get_key_info(key, flag) for key in keys]
-
-    def prefetch(
-        self, keys: Sequence[str], src_media: int = SSD, dst_media: int = DRAM, flags: int = 0
-    ) -> int:
-        return _refuse_move((src_media, dst_media) == (SSD, DRAM))
-
-    def evict(
-        self, keys: Sequence[str], src_media: int = DRAM, dst_media: int = SSD, flags: int = 0
-    ) -> int:
-        return _refuse_move((src_media, dst_media) == (DRAM, SSD))
-
-
-def _refuse_move(media_are_valid: bool) -> int:
-    """A pool has no disk tier, so it answers as a MemCache without one does."""
-    if _client.store is None:
-        return _NOT_INITIALISED
-    return _NO_SSD if media_are_valid else _BAD_ARGUMENT

@@ -25,8 +25,8 @@ struct TlsFiles {
 // The pool's other clients take what they need of these from the agent.
 struct AgentOptions {
   // The directory: redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], or
-  // redis+sentinel://[[USER]:PASSWORD@]HOST:PORT[,HOST:PORT...]/MASTER. Empty: $NPUKIT_CLUSTER, else
-  // no cluster. Without a password in it: $NPUKIT_CLUSTER_PASSWORD.
+  // redis+sentinel://[[USER]:PASSWORD@]HOST:PORT[,HOST:PORT...]/MASTER. Empty: $NPUKIT_CLUSTER,
+  // else no cluster. Without a password in it: $NPUKIT_CLUSTER_PASSWORD.
   std::string cluster;
   // Where peers connect. Port 0 picks one. "auto" is the interface that reaches the directory, once
   // that has answered.

@@ -138,9 +138,9 @@ struct ReadItem {
 };
 
 // One client of a pool. All calls may be made from any thread at once, and in a forked child.
-// Look-ups and reads that hit in the pool's memory never wait for another client. If the pool has an
-// agent, those that miss go on to its disk and to other hosts. No call touches a caller's memory after it has
-// returned. Batch calls give one result per item, in order.
+// Look-ups and reads that hit in the pool's memory never wait for another client. If the pool has
+// an agent, those that miss go on to its disk and to other hosts. No call touches a caller's memory
+// after it has returned. Batch calls give one result per item, in order.
 class Store {
  public:
   // Attaches to the pool, creating it if need be. The destructor detaches.
@@ -165,8 +165,8 @@ class Store {
   // unless another host failed in the middle of sending it.
   Status get(const GetItem& item);
   std::vector<Status> get_batch(std::span<const GetItem> items);
-  // Pins the value, so that it cannot be evicted, and gives access without a copy. A value that is on
-  // another host is copied into this process.
+  // Pins the value, so that it cannot be evicted, and gives access without a copy. A value that is
+  // on another host is copied into this process.
   Result<View> view(std::string_view key);
 
   // Reserves room for each value, evicting what it needs. If not all fit, the first ones do.
@@ -203,7 +203,8 @@ class Store {
   // Removes every key of the pool, its disk and its cluster, whoever stored it.
   Status clear();
 
-  // Move values from disk to memory, and back, at each host that has them. Unsupported without a disk.
+  // Move values from disk to memory, and back, at each host that has them. Unsupported without a
+  // disk.
   std::vector<Status> prefetch(std::span<const std::string_view> keys);
   std::vector<Status> evict(std::span<const std::string_view> keys);
 

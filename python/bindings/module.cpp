@@ -12,5 +12,6 @@ NB_MODULE(_core, module) {
   bind_pool(module);
   bind_view(module);
   bind_store(module);
+  bind_parts(module);
   bind_memcache(module);
 }

@@ -1,6 +1,9 @@
-// The calls of npukit.records.h. Their records are the dataclasses of npukit.pool.
+// The calls of npukit/pool.h. Their records are the dataclasses of npukit.records.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+
+#include <algorithm>
+#include <cmath>
 
 #include "base/size.h"
 #include "calls.h"
@@ -14,6 +17,12 @@ using namespace nb::literals;
 std::uint64_t size_from(nb::handle size) {
   if (!nb::isinstance<nb::str>(size)) return unsigned_from(size);
   return unwrap(parse_size(nb::cast<std::string>(size)));
+}
+
+std::chrono::milliseconds duration_from(double seconds) {
+  constexpr double kLongestSeconds = 1e9;
+  const double bounded = std::isnan(seconds) ? -1 : std::clamp(seconds, -1.0, kLongestSeconds);
+  return std::chrono::milliseconds(std::llround(bounded * 1000));
 }
 
 nb::object wrap_stats(const PoolStats& stats) {

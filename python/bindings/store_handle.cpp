@@ -6,6 +6,8 @@
 
 #include "base/errors.h"
 #include "base/size.h"
+#include "store/access.h"
+#include "store/getting.h"
 
 namespace npukit::python {
 namespace {
@@ -24,9 +26,8 @@ std::set<StoreHandle*>& handles() {
   return all;
 }
 
-// A bytes object that is still to be filled, of the size that the key's value has now.
-nb::bytes bytes_for(Store& store, std::string_view key) {
-  const std::uint64_t size = store.info(key).value_or(std::nullopt).value_or(ObjectInfo{}).size;
+// A bytes object that is still to be filled.
+nb::bytes bytes_of_size(std::uint64_t size) {
   PyObject* bytes = PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size));
   if (bytes == nullptr) throw nb::python_error();
   return nb::steal<nb::bytes>(bytes);
@@ -60,7 +61,7 @@ void StoreHandle::close() {
   });
 }
 
-const std::shared_ptr<Store>& StoreHandle::open_store() const {
+const std::shared_ptr<Store>& StoreHandle::shared() const {
   if (!store_) raise(make_exception({ErrorCode::Closed, "the store is closed"}));
   return store_;
 }
@@ -70,15 +71,36 @@ Store& StoreHandle::quick() const {
   if (forks_seen_ != forks() && call([](Store& store) { return store.exists({}); })) {
     forks_seen_ = forks();
   }
-  return *open_store();
+  return *shared();
+}
+
+Result<bool> StoreHandle::exists(std::string_view key) const {
+  return info(key).map([](const std::optional<ObjectInfo>& found) { return found.has_value(); });
+}
+
+Result<std::optional<ObjectInfo>> StoreHandle::info(std::string_view key) const {
+  Store& nearby = quick();
+  auto in_memory = nearby.info_in_memory(key);
+  if (!in_memory || *in_memory || !nearby.reaches_further()) return in_memory;
+  return call([&](Store& store) { return store.info(key); });
+}
+
+std::vector<std::uint64_t> StoreHandle::sizes_of(std::span<const std::string_view> keys) const {
+  return call([&](Store& store) {
+    const auto session = store::Access::session(store);
+    return session ? store::sizes_to_get(**session, keys) : std::vector<std::uint64_t>(keys.size());
+  });
 }
 
 Result<nb::bytes> StoreHandle::get_bytes(std::string_view key) const {
   for (;;) {
-    nb::bytes value = bytes_for(quick(), key);
+    const auto in_memory = quick().info_in_memory(key).value_or(std::nullopt);
+    const bool may_wait = !in_memory && quick().reaches_further();
+    nb::bytes value = bytes_of_size(may_wait ? sizes_of({&key, 1}).front()
+                                             : in_memory.value_or(ObjectInfo{}).size);
     const Piece piece = piece_of(value);
     const auto get = [&](Store& store) { return store.get({key, {&piece, 1}}); };
-    const Status status = piece.size <= kMostBytesWithGil ? get(quick()) : call(get);
+    const Status status = piece.size <= kMostBytesWithGil && !may_wait ? get(quick()) : call(get);
     if (status) return value;
     if (!was_replaced(status)) return Failure(status.error());
   }
@@ -87,10 +109,11 @@ Result<nb::bytes> StoreHandle::get_bytes(std::string_view key) const {
 std::vector<Result<nb::bytes>> StoreHandle::get_bytes(
     std::span<const std::string_view> keys) const {
   std::vector<Result<nb::bytes>> values;
+  const std::vector<std::uint64_t> sizes = sizes_of(keys);
   std::vector<Piece> pieces(keys.size());
   std::vector<GetItem> items(keys.size());
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    pieces[i] = piece_of(*values.emplace_back(bytes_for(quick(), keys[i])));
+    pieces[i] = piece_of(*values.emplace_back(bytes_of_size(sizes[i])));
     items[i] = {keys[i], {&pieces[i], 1}};
   }
   const auto statuses = call([&](Store& store) { return store.get_batch(items); });

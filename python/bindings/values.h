@@ -22,6 +22,9 @@ std::size_t unsigned_from(nb::handle number);
 template <typename Item>
 class Values {
  public:
+  static constexpr bool kWritable = std::is_same_v<Item, GetItem>;
+  using AnyPiece = std::conditional_t<kWritable, Piece, ConstPiece>;
+
   // A buffer, a tensor, an (address, size) pair, or a list of those. An array that is not
   // contiguous gives its elements in row-major order.
   void add(nb::handle value);
@@ -33,12 +36,16 @@ class Values {
   void end_value(Memory memory) { values_.push_back({pieces_.size(), memory}); }
 
   [[nodiscard]] std::size_t size() const { return values_.size(); }
+  [[nodiscard]] std::span<const AnyPiece> pieces(std::size_t value) const {
+    return std::span(pieces_)
+        .first(values_[value].end)
+        .subspan(value == 0 ? 0 : values_[value - 1].end);
+  }
+  [[nodiscard]] Memory memory(std::size_t value) const { return values_[value].memory; }
   // There is one key for each value.
   [[nodiscard]] std::vector<Item> items(std::span<const std::string_view> keys) const;
 
  private:
-  static constexpr bool kWritable = std::is_same_v<Item, GetItem>;
-  using AnyPiece = std::conditional_t<kWritable, Piece, ConstPiece>;
   using Tensor = std::conditional_t<kWritable, nb::ndarray<>, nb::ndarray<nb::ro>>;
 
   struct Value {

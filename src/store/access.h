@@ -6,6 +6,7 @@
 namespace npukit::store {
 
 class GvaSpace;
+class Meter;
 class Session;
 
 // The pointers are valid for as long as the Store, in this process.
@@ -13,6 +14,8 @@ class Access {
  public:
   static Result<Session*> session(Store& store);
   static Result<GvaSpace*> gvas(Store& store);
+  // Null if the store cannot be used.
+  static const Meter* meter(Store& store);
 };
 
 }  // namespace npukit::store

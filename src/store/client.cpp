@@ -61,25 +61,25 @@ Status Store::Client::serve(const AgentOptions& options) {
   return {};
 }
 
-  Status Store::Client::reattach() {
-    const std::scoped_lock lock(reattach_mutex());
-    if (!session_->inherited()) return {};
-    StoreOptions joining = options_;
-    joining.lend = 0;  // The parent has lent already.
-    auto fresh = Session::open(joining, Mode::Join);
-    if (!fresh && fresh.error().code == ErrorCode::NotFound) {
-      // The parent may have left and taken the pool with it. But a kept pool goes only on purpose.
-      if (!options_.create || store::asks_to_keep(options_)) {
-        return store::pool_destroyed(options_.pool);
-      }
-      fresh = Session::open(options_, Mode::JoinOrCreate);
+Status Store::Client::reattach() {
+  const std::scoped_lock lock(reattach_mutex());
+  if (!session_->inherited()) return {};
+  StoreOptions joining = options_;
+  joining.lend = 0;  // The parent has lent already.
+  auto fresh = Session::open(joining, Mode::Join);
+  if (!fresh && fresh.error().code == ErrorCode::NotFound) {
+    // The parent may have left and taken the pool with it. But a kept pool goes only on purpose.
+    if (!options_.create || store::asks_to_keep(options_)) {
+      return store::pool_destroyed(options_.pool);
     }
-    NPUKIT_TRY(fresh);
- abandon_inherited_extras();
- session_ = std::move(*fresh);
- extras_ = std::make_unique<Extras>(session_);
-    fork_count_.store(store::fork_count(), std::memory_order_release);
-    return {};
+    fresh = Session::open(options_, Mode::JoinOrCreate);
   }
+  NPUKIT_TRY(fresh);
+  abandon_inherited_extras();
+  session_ = std::move(*fresh);
+  extras_ = std::make_unique<Extras>(session_);
+  fork_count_.store(store::fork_count(), std::memory_order_release);
+  return {};
+}
 
 }  // namespace npukit

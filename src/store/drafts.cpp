@@ -204,7 +204,8 @@ std::vector<Status> write_ranges(Session& session, std::span<const RangeWrite> i
   return results;
 }
 
-std::vector<Status> commit_drafts(Session& session, std::span<DraftState* const> drafts, Gaps gaps) {
+std::vector<Status> commit_drafts(Session& session, std::span<DraftState* const> drafts,
+                                  Gaps gaps) {
   // By address, so that two threads that commit the same drafts never wait for each other.
   std::vector<std::uint32_t> order(drafts.size());
   std::iota(order.begin(), order.end(), 0);

@@ -108,8 +108,8 @@ std::vector<std::vector<Replica>> list_replicas(Session& session, Keys keys, Rep
     std::vector<Replica>& known = replicas[asked[at]];
     for (const Copy& copy : where.of(at)) {
       if (copy.host->is_own() && !known.empty()) continue;
-      known.push_back(
-          {copy.host->is_own() ? rank : copy.host->card.rank, copy.listing.tier, copy.listing.size});
+      known.push_back({copy.host->is_own() ? rank : copy.host->card.rank, copy.listing.tier,
+                       copy.listing.size});
     }
   }
   return replicas;

@@ -1,4 +1,5 @@
-// Reading and looking up across the tiers: the pool's memory first, and only what that lacks further.
+// Reading and looking up across the tiers: the pool's memory first, and only what that lacks
+// further.
 #pragma once
 
 #include "store/cluster/fetching.h"

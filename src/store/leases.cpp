@@ -20,7 +20,8 @@ std::vector<Result<LeaseState>> lease_in_memory(Session& session, Keys keys, Flo
   for (Result<Pinned>& pinned : pin_values(session, keys, Purpose::Read)) {
     leases.push_back(std::move(pinned).map([&](Pinned&& value) {
       hits = {hits.values + 1, hits.bytes + value.size};
-      return LeaseState{session.shared_from_this(), std::move(value.pin), value.size, value.found.id};
+      return LeaseState{session.shared_from_this(), std::move(value.pin), value.size,
+                        value.found.id};
     }));
   }
   session.meter.count(flow, hits.values, hits.bytes);
@@ -42,7 +43,8 @@ std::vector<Result<LeaseState>> lease_values(Session& session, Keys keys) {
     auto pins = pin_far(session, pick(keys, missing), kLongestFarLease);
     for (std::size_t at = 0; at < missing.size(); ++at) {
       leases[missing[at]] = std::move(pins[at]).map([&](FarPin&& far) {
-        return LeaseState{session.shared_from_this(), std::move(far.pin), far.value->size, 0, far.value};
+        return LeaseState{session.shared_from_this(), std::move(far.pin), far.value->size, 0,
+                          far.value};
       });
     }
   }
@@ -66,7 +68,8 @@ void read_ranges(Session& session, std::span<const RangeRead> items, std::span<S
       errands.add(*item.far->host, i);
       return {};
     }
-    const std::uint64_t size = session.index.entries[item.entry].size.load(std::memory_order_relaxed);
+    const std::uint64_t size =
+        session.index.entries[item.entry].size.load(std::memory_order_relaxed);
     NPUKIT_ASSIGN(const Range range, validated_range(item, size));
     NPUKIT_ASSIGN(const std::optional<int> device, session.locate(item));
     plan.add(i, item.entry, range, item.pieces, device);

@@ -10,7 +10,7 @@ struct LeaseState {
   std::shared_ptr<Session> session;
   std::shared_ptr<const void> pin;
   std::uint64_t size = 0;
-  EntryId entry = 0;  // If it is in the pool's memory,
+  EntryId entry = 0;                    // If it is in the pool's memory,
   std::shared_ptr<const FarValue> far;  // and if it is not.
 };
 

@@ -73,9 +73,10 @@ Result<std::uint64_t> validated_size(const Item& item) {
 template <typename Item>
 Result<Range> validated_range(const Item& item, std::uint64_t value_size) {
   NPUKIT_ASSIGN(const std::uint64_t size, total_size(item.pieces));
-  if (item.offset <= value_size && size <= value_size - item.offset) return Range{item.offset, size};
-  return fail(ErrorCode::SizeMismatch, "{} bytes at offset {} do not lie within a value of {}", size,
-              item.offset, value_size);
+  if (item.offset <= value_size && size <= value_size - item.offset)
+    return Range{item.offset, size};
+  return fail(ErrorCode::SizeMismatch, "{} bytes at offset {} do not lie within a value of {}",
+              size, item.offset, value_size);
 }
 
 // Add by rising item.
@@ -101,9 +102,10 @@ class Plan {
   void add(std::uint32_t item, EntryId id, Range range, std::span<const AnyPiece> pieces,
            std::optional<int> device) {
     Cursor<AnyPiece> cursor{pieces.data()};
-    for_each_run(session_.index, arenas_, id, range, [&](std::uint32_t arena, std::span<std::byte> run) {
-      add_run(item, arena, run, cursor, device);
-    });
+    for_each_run(session_.index, arenas_, id, range,
+                 [&](std::uint32_t arena, std::span<std::byte> run) {
+                   add_run(item, arena, run, cursor, device);
+                 });
   }
 
   // The same for a buffer of this process that stands in for the pool.

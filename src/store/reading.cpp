@@ -15,7 +15,8 @@ Status check_pinned(const Session& session, Found found, std::uint64_t buffer_si
   return size_mismatch(size, buffer_size);
 }
 
-void read_step(Session& session, std::span<const GetItem> items, std::span<Status> results, Flow flow) {
+void read_step(Session& session, std::span<const GetItem> items, std::span<Status> results,
+               Flow flow) {
   std::vector<std::string_view> keys(items.size());
   std::ranges::transform(items, keys.begin(), &GetItem::key);
   const std::vector<Found> found = find_all(session, keys);
@@ -63,8 +64,8 @@ void read_step(Session& session, std::span<const GetItem> items, std::span<Statu
 }  // namespace
 
 Failure size_mismatch(std::uint64_t value_size, std::uint64_t buffer_size) {
-  return fail(ErrorCode::SizeMismatch, "the value has {} bytes, but the buffers have {}", value_size,
-              buffer_size);
+  return fail(ErrorCode::SizeMismatch, "the value has {} bytes, but the buffers have {}",
+              value_size, buffer_size);
 }
 
 Failure out_of_pins(const Session& session) {
@@ -79,7 +80,8 @@ std::vector<Found> find_all(const Session& session, Keys keys) {
   return found;
 }
 
-void read_batch(Session& session, std::span<const GetItem> items, std::span<Status> results, Flow flow) {
+void read_batch(Session& session, std::span<const GetItem> items, std::span<Status> results,
+                Flow flow) {
   // Last step first, as within a step, so that the head of a prefix is the most recently read.
   for (std::size_t end = items.size(); end > 0;) {
     const std::size_t count = std::min(end, kStepKeys);

@@ -1,4 +1,5 @@
-// Reading the pool's memory: find, pin, check, copy. Nothing here takes a lock that another process can hold.
+// Reading the pool's memory: find, pin, check, copy. Nothing here takes a lock that another process
+// can hold.
 #pragma once
 
 #include "base/span.h"
@@ -6,7 +7,8 @@
 
 namespace npukit::store {
 
-// `results` starts as all successes. The hits are metered as `flow`; misses are the caller's to count.
+// `results` starts as all successes. The hits are metered as `flow`; misses are the caller's to
+// count.
 void read_batch(Session& session, std::span<const GetItem> items, std::span<Status> results,
                 Flow flow);
 

@@ -154,7 +154,8 @@ class Reserver {
           .value();
     }
     return fail(ErrorCode::NoSpace,
-                "no room for a value of {} in pool '{}': {} of its {} are pinned by readers or drafts",
+                "no room for a value of {} in pool '{}': {} of its {} are pinned by readers or "
+                "drafts",
                 format_size(put.size), pool,
                 format_size(capacity - prospects_->after_writers.bytes), format_size(capacity))
         .value();
@@ -221,28 +222,28 @@ void reserve_in_steps(Session& session, std::span<Put> puts,
   Reserver(session, take).run(puts);
 }
 
-  Status publish(Session& session, std::span<Put> puts) {
-    std::vector<Policy::Put> stored;
-    stored.reserve(puts.size());
-    Traffic::Flow published;
+Status publish(Session& session, std::span<Put> puts) {
+  std::vector<Policy::Put> stored;
+  stored.reserve(puts.size());
+  Traffic::Flow published;
   NPUKIT_ASSIGN(Writer writer, Writer::lock(*session.attachment, session.timeout));
-    for (Put& put : puts) {
-      if (put.stage == Put::Stage::Ended) continue;
-      // If two clients wrote the same key, the first to publish wins.
-      const Found existing = session.index.keys.find(put.key);
-      if (existing) stored.push_back({writer.use_of(existing.id), true});
-      if (std::exchange(put.stage, Put::Stage::Ended) != Put::Stage::Reserved) continue;
-      if (existing || !*put.result) {
-        writer.discard(put.entry);
-      } else {
-        writer.publish(put.entry);
- published = {published.values + 1, published.bytes + put.size};
-        stored.push_back({writer.use_of(put.entry), false});
-      }
+  for (Put& put : puts) {
+    if (put.stage == Put::Stage::Ended) continue;
+    // If two clients wrote the same key, the first to publish wins.
+    const Found existing = session.index.keys.find(put.key);
+    if (existing) stored.push_back({writer.use_of(existing.id), true});
+    if (std::exchange(put.stage, Put::Stage::Ended) != Put::Stage::Reserved) continue;
+    if (existing || !*put.result) {
+      writer.discard(put.entry);
+    } else {
+      writer.publish(put.entry);
+      published = {published.values + 1, published.bytes + put.size};
+      stored.push_back({writer.use_of(put.entry), false});
     }
-    session.index.policy.stored(stored);
- session.meter.count(Flow::Put, published.values, published.bytes);
-    return {};
   }
+  session.index.policy.stored(stored);
+  session.meter.count(Flow::Put, published.values, published.bytes);
+  return {};
+}
 
 }  // namespace npukit::store

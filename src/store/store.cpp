@@ -39,6 +39,11 @@ std::uint64_t Lease::size() const { return state_->size; }
 Result<Session*> store::Access::session(Store& store) { return store.client_->session(); }
 Result<store::GvaSpace*> store::Access::gvas(Store& store) { return store.client_->gvas(); }
 
+const store::Meter* store::Access::meter(Store& store) {
+  const auto session = store.client_->session();
+  return session ? &(*session)->meter : nullptr;
+}
+
 Result<Store> Store::open(const StoreOptions& options) {
   NPUKIT_ASSIGN(auto session,
                 Session::open(options, options.create ? Mode::JoinOrCreate : Mode::Join));
@@ -59,9 +64,12 @@ Status Store::put(std::string_view key, std::span<const std::byte> value) {
 
 Status Store::put(const PutItem& item) { return std::move(put_batch({&item, 1}).front()); }
 
-std::vector<Status> Store::put_batch(std::span<const PutItem> items) { return put_batch_to(items, {}); }
+std::vector<Status> Store::put_batch(std::span<const PutItem> items) {
+  return put_batch_to(items, {});
+}
 
-std::vector<Status> Store::put_batch_to(std::span<const PutItem> items, const Placement& placement) {
+std::vector<Status> Store::put_batch_to(std::span<const PutItem> items,
+                                        const Placement& placement) {
   return client_->for_statuses(items.size(), [&](Session& session, std::span<Status> results) {
     const auto timer = session.meter.time(store::Timed::Put);
     is_plain(session, placement) ? store::write_batch(session, items, results)
@@ -95,7 +103,8 @@ std::vector<Status> Store::get_batch(std::span<const GetItem> items) {
 
 Result<View> Store::view(std::string_view key) {
   NPUKIT_ASSIGN(Session * session, client_->session());
-  NPUKIT_ASSIGN(store::LeaseState lease, std::move(store::lease_values(*session, {&key, 1}).front()));
+  NPUKIT_ASSIGN(store::LeaseState lease,
+                std::move(store::lease_values(*session, {&key, 1}).front()));
   View view;
   if (lease.far) {
     NPUKIT_ASSIGN(store::Buffer copy, store::copy_of(*session, *lease.far));
@@ -112,11 +121,13 @@ std::vector<Result<Draft>> Store::draft_batch(Keys keys, std::span<const std::ui
   return client_->for_batch(keys.size(), [&](Session& session) {
     using Drafts = std::vector<Result<Draft>>;
     if (keys.size() != sizes.size()) {
-      return Drafts(keys.size(), fail(ErrorCode::InvalidArgument, "got {} keys but {} sizes", keys.size(), sizes.size()));
+      return Drafts(keys.size(), fail(ErrorCode::InvalidArgument, "got {} keys but {} sizes",
+                                      keys.size(), sizes.size()));
     }
     Drafts drafts;
     for (auto& made : store::make_drafts(session, keys, sizes)) {
-      drafts.push_back(std::move(made).map([](store::DraftPointer&& state) { return Draft(std::move(state)); }));
+      drafts.push_back(
+          std::move(made).map([](store::DraftPointer&& state) { return Draft(std::move(state)); }));
     }
     return drafts;
   });
@@ -128,7 +139,8 @@ std::vector<Status> Store::write_batch(std::span<const WriteItem> items) {
   for (const WriteItem& item : items) {
     writes.push_back({item.draft.state_.get(), item.offset, item.pieces, item.memory});
   }
-  return client_->for_batch(items.size(), [&](Session& session) { return store::write_ranges(session, writes); });
+  return client_->for_batch(items.size(),
+                            [&](Session& session) { return store::write_ranges(session, writes); });
 }
 
 std::vector<Status> Store::commit_batch(std::span<const Draft> drafts) {
@@ -158,7 +170,8 @@ std::vector<Status> Store::read_batch(std::span<const ReadItem> items) {
     for (const ReadItem& item : items) {
       const store::LeaseState& lease = *item.lease.state_;
       if (lease.session.get() != &session) {
-        results[reads.size()] = fail(ErrorCode::Closed, "the lease belongs to another store, or to the parent process");
+        results[reads.size()] =
+            fail(ErrorCode::Closed, "the lease belongs to another store, or to the parent process");
       }
       reads.push_back({lease.entry, lease.far.get(), item.offset, item.pieces, item.memory});
     }
@@ -186,7 +199,9 @@ Result<std::optional<ObjectInfo>> Store::info(std::string_view key) {
   auto in_memory = info_in_memory(key);
   if (!in_memory || *in_memory || !reaches_further()) return in_memory;
   NPUKIT_ASSIGN(Session * session, client_->session());
-  const auto copies = store::list_replicas(*session, {&key, 1}, store::Replicas::Nearest, store::Patience::LookUp).front();
+  const auto copies =
+      store::list_replicas(*session, {&key, 1}, store::Replicas::Nearest, store::Patience::LookUp)
+          .front();
   return copies.empty() ? std::nullopt : std::optional(ObjectInfo{copies.front().size});
 }
 

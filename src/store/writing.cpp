@@ -7,33 +7,33 @@
 namespace npukit::store {
 namespace {
 
-  void mark_device_writes(const Index& index, std::span<const Put> step, bool writing) {
-    for (const Put& put : step) {
-      if (put.stage != Put::Stage::Reserved || !put.device) continue;
-      index.entries[put.entry].device_writing.store(writing);
-    }
+void mark_device_writes(const Index& index, std::span<const Put> step, bool writing) {
+  for (const Put& put : step) {
+    if (put.stage != Put::Stage::Reserved || !put.device) continue;
+    index.entries[put.entry].device_writing.store(writing);
   }
+}
 
-  Status copy(Session& session, std::span<Put> step) {
-    NPUKIT_ASSIGN(const auto arenas, session.arenas.current());
-    std::size_t pieces = 0;
-    for (const Put& put : step) pieces += put.item->pieces.size();
-    Plan plan(session, arenas, pieces);
-    for (std::uint32_t i = 0; i < step.size(); ++i) {
-      if (step[i].stage != Put::Stage::Reserved) continue;
-      plan.add(i, step[i].entry, step[i].item->pieces, step[i].device);
-    }
-    mark_device_writes(session.index, step, true);
-    crash_point("put: about to copy");
-    auto faults = plan.run(Direction::ToPool);
-    for (auto& fault : faults) {
-      *step[fault.item].result = Failure(std::move(fault.error));
-      if (fault.may_be_in_flight) step[fault.item].device.reset();  // So that its mark stays.
-    }
-    mark_device_writes(session.index, step, false);
-    crash_point("put: copied");
-    return {};
+Status copy(Session& session, std::span<Put> step) {
+  NPUKIT_ASSIGN(const auto arenas, session.arenas.current());
+  std::size_t pieces = 0;
+  for (const Put& put : step) pieces += put.item->pieces.size();
+  Plan plan(session, arenas, pieces);
+  for (std::uint32_t i = 0; i < step.size(); ++i) {
+    if (step[i].stage != Put::Stage::Reserved) continue;
+    plan.add(i, step[i].entry, step[i].item->pieces, step[i].device);
   }
+  mark_device_writes(session.index, step, true);
+  crash_point("put: about to copy");
+  auto faults = plan.run(Direction::ToPool);
+  for (auto& fault : faults) {
+    *step[fault.item].result = Failure(std::move(fault.error));
+    if (fault.may_be_in_flight) step[fault.item].device.reset();  // So that its mark stays.
+  }
+  mark_device_writes(session.index, step, false);
+  crash_point("put: copied");
+  return {};
+}
 
 Result<Put> prepare(Session& session, const PutItem& item, Status& result) {
   NPUKIT_ASSIGN(const std::uint64_t size, validated_size(item));

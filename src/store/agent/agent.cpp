@@ -35,14 +35,16 @@ Result<std::unique_ptr<Agent>> Agent::start(Session& session, const AgentSetting
 
 Status Agent::open() {
   const AgentOptions& options = settings_.options;
-  board_.flags.fetch_and(Board::kMetered | Board::kHadDisk);  // The last agent may have been killed.
+  board_.flags.fetch_and(Board::kMetered |
+                         Board::kHadDisk);  // The last agent may have been killed.
   board_.settled.store(0);
   if (!options.standby) session_.meter.switch_on();
   if (!options.disk.empty()) NPUKIT_TRY(open_disk());
 
   const std::uint64_t pool_id = session_.attachment->pool_id();
-  NPUKIT_ASSIGN(client_server_,
-                Server::start({.address = "unix:" + agent_socket_path(pool_id), .pool_id = pool_id}, *this));
+  NPUKIT_ASSIGN(
+      client_server_,
+      Server::start({.address = "unix:" + agent_socket_path(pool_id), .pool_id = pool_id}, *this));
   Notice notice{.name = options.name,
                 .security = {options.secret, options.tls},
                 .ucx = options.ucx,
@@ -60,13 +62,16 @@ Status Agent::open() {
   if (settings_.directory) {
     membership_ = std::make_unique<Membership>(
         session_, settings_, std::move(notice),
-        Membership::Duties{std::bind_front(&Agent::join, this), std::bind_front(&Agent::enter_epoch, this)});
+        Membership::Duties{std::bind_front(&Agent::join, this),
+                           std::bind_front(&Agent::enter_epoch, this)});
     member_ = membership_.get();
-    chores_.push_back(repeat("npukit-probe", kProbePause, [this] { membership_->probe_suspects(); }));
+    chores_.push_back(
+        repeat("npukit-probe", kProbePause, [this] { membership_->probe_suspects(); }));
   }
   chores_.push_back(repeat("npukit-upkeep", kUpkeepPause, [this] { post_figures(); }));
   if (disk_) {
-    chores_.push_back(repeat("npukit-forget", kUpkeepPause, [this] { warn_unless(apply_removals()); }));
+    chores_.push_back(
+        repeat("npukit-forget", kUpkeepPause, [this] { warn_unless(apply_removals()); }));
   }
   return {};
 }
@@ -76,13 +81,16 @@ Status Agent::open_disk() {
   const auto changed = [this](const Digest& key, std::optional<std::uint64_t> size) {
     if (settings_.directory) catalogue_.disk_changed(key, size);
   };
-  NPUKIT_ASSIGN(disk_, DiskTier::open({settings_.options.disk, settings_.options.disk_size, changed}, memory_));
+  NPUKIT_ASSIGN(
+      disk_,
+      DiskTier::open({settings_.options.disk, settings_.options.disk_size, changed}, memory_));
   board_.flags.fetch_or(Board::kHadDisk);
   NPUKIT_TRY(apply_removals());
   const std::uint64_t pool_epoch = board_.epoch.load();
   const std::uint64_t disk_epoch = disk_->epoch();
   if (disk_epoch != 0 && disk_epoch < pool_epoch) NPUKIT_TRY(disk_->forget_all());
-  if (pool_epoch != 0 && pool_epoch < disk_epoch) NPUKIT_TRY(memory_.act(Action::Clear, {}).front());
+  if (pool_epoch != 0 && pool_epoch < disk_epoch)
+    NPUKIT_TRY(memory_.act(Action::Clear, {}).front());
   if (pool_epoch != disk_epoch) NPUKIT_TRY(enter_epoch(std::max(pool_epoch, disk_epoch), false));
   return start_feed();
 }
@@ -94,7 +102,8 @@ Status Agent::start_feed() {
   feed_ = std::make_unique<Feed>(session_.index, [this](std::span<Movement> movements) {
     if (settings_.directory) catalogue_.memory_changed(movements);
     for (Movement& value : movements) {
-      if (disk_ && !value.key.empty()) disk_->stored(std::move(value.key), value.size, value.serial);
+      if (disk_ && !value.key.empty())
+        disk_->stored(std::move(value.key), value.size, value.serial);
     }
   });
   running_feed_ = feed_.get();
@@ -107,7 +116,8 @@ Status Agent::listen_for_peers(const std::string& local_host) {
   const ServerOptions server = settings_.server(session_.attachment->pool_id(), local_host);
   NPUKIT_ASSIGN(peer_server_, Server::start(server, *this));
   const std::string address = peer_server_->address();
-  if (!is_loopback(address) && server.security.secret.empty() && server.security.tls.certificate.empty()) {
+  if (!is_loopback(address) && server.security.secret.empty() &&
+      server.security.tls.certificate.empty()) {
     log(LogLevel::Warning,
         "pool '{}' is open at {} with no secret and no TLS: whoever can connect can read its KV "
         "blocks, which reveal prompts. Set NPUKIT_SECRET_FILE on every host",
@@ -139,11 +149,12 @@ Status Agent::apply_removals() {
   const std::uint64_t end = board_.removals.end();
   if (end == board_.removals_applied.load()) return {};
   std::vector<Digest> keys;
-  const bool is_whole = board_.removals.read(board_.removals_applied.load(), end, [&](const auto& note) {
-    keys.push_back({note[0], note[1]});
-  });
+  const bool is_whole =
+      board_.removals.read(board_.removals_applied.load(), end,
+                           [&](const auto& note) { keys.push_back({note[0], note[1]}); });
   if (!is_whole) {
-    log(LogLevel::Warning, "too many keys were removed while the agent was away, so its disk is emptied");
+    log(LogLevel::Warning,
+        "too many keys were removed while the agent was away, so its disk is emptied");
   }
   const bool all = !is_whole || std::ranges::count(keys, Digest{}) != 0;
   NPUKIT_TRY(all ? disk_->forget_all() : disk_->forget(keys));
@@ -166,7 +177,9 @@ void Agent::follow_changes(const std::stop_token& stop) {
   for (int idle_polls = 0; !stop.stop_requested();) {
     const std::uint32_t bell = board_.bell.load();
     const std::uint64_t reached = running_feed_.load()->catch_up();
-    idle_polls = std::exchange(position, reached) == reached ? std::min(idle_polls + 1, kPollsBeforeDozing) : 0;
+    idle_polls = std::exchange(position, reached) == reached
+                     ? std::min(idle_polls + 1, kPollsBeforeDozing)
+                     : 0;
     Membership* const member = member_;
     if (std::exchange(answered, bell) != bell && member != nullptr) {
       // Those who wait give up by themselves, so this lets them go whatever came of it.

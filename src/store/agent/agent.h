@@ -1,5 +1,5 @@
-// A pool's agent: an ordinary client that also lists the pool's keys, serves them to peers, and keeps
-// them on disk. No other client ever waits for it on a hit in memory.
+// A pool's agent: an ordinary client that also lists the pool's keys, serves them to peers, and
+// keeps them on disk. No other client ever waits for it on a hit in memory.
 #pragma once
 
 #include <thread>

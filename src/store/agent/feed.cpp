@@ -32,7 +32,8 @@ void Feed::compare(EntryId id) {
   if (id / 2 >= reported_.size()) reported_.resize(id / 2 + 1);
   Reported& last = reported_[id / 2];
   if (last.stamp == stamp) return;
-  if (last.stamp.state() == EntryState::Live) movements_.push_back({last.digest, last.stamp.serial()});
+  if (last.stamp.state() == EntryState::Live)
+    movements_.push_back({last.digest, last.stamp.serial()});
   last = {};
 
   const std::uint64_t size = entry.size.load(std::memory_order_relaxed);

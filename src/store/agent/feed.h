@@ -18,8 +18,8 @@ struct Movement {
   std::string key;  // Empty for a value that has left.
 };
 
-// Writers only note which entries changed. The feed compares those with what it last reported, so if
-// notes are lost, to a full ring or a writer's death, comparing all entries sets it right.
+// Writers only note which entries changed. The feed compares those with what it last reported, so
+// if notes are lost, to a full ring or a writer's death, comparing all entries sets it right.
 class Feed {
  public:
   // A key's old value may be reported gone after its new one has come.

@@ -22,7 +22,8 @@ void for_each_at_once(std::span<const std::shared_ptr<Host>> hosts, Run run) {
 
 }  // namespace
 
-Membership::Membership(Session& session, const AgentSettings& settings, Notice notice, Duties duties)
+Membership::Membership(Session& session, const AgentSettings& settings, Notice notice,
+                       Duties duties)
     : session_(session),
       board_(session.index.board),
       settings_(settings),
@@ -64,7 +65,8 @@ Result<std::string> Membership::peer_address(const std::string& local_host) {
   lock.lock();
   if (is_loopback(address) && !is_loopback(local_host)) {
     log(LogLevel::Warning,
-        "the directory is on the network, but other hosts cannot read from {}: use --listen", address);
+        "the directory is on the network, but other hosts cannot read from {}: use --listen",
+        address);
   }
   notice_.address = address;
   post();
@@ -81,7 +83,8 @@ Status Membership::enter_epoch(std::uint64_t epoch, bool drop) {
 void Membership::view_changed(const ClusterView& view) {
   const std::scoped_lock lock(mutex_);
   if (!board_.has(Board::kJoined) || !notice_.problem.empty()) {
-    log(LogLevel::Info, "listed as host {} in the directory at {}", view.rank, notice_.directory_url);
+    log(LogLevel::Info, "listed as host {} in the directory at {}", view.rank,
+        notice_.directory_url);
   }
   if (!board_.has(Board::kJoined)) settles_ = Clock::now() + kTimeToBecomeKnown;
   notice_.problem.clear();
@@ -91,7 +94,8 @@ void Membership::view_changed(const ClusterView& view) {
   board_.rank.store(view.rank + 1);
   board_.directory_seen_ns.store(now_ns());
   board_.flags.fetch_or(Board::kJoined | Board::kMetered);
-  view.others.empty() ? board_.flags.fetch_and(~Board::kPeers) : board_.flags.fetch_or(Board::kPeers);
+  view.others.empty() ? board_.flags.fetch_and(~Board::kPeers)
+                      : board_.flags.fetch_or(Board::kPeers);
 }
 
 void Membership::directory_answered() {

@@ -25,7 +25,8 @@ std::vector<std::optional<Held>> PoolHolder::hold(Keys keys, Purpose purpose) {
     std::optional<Held>& held = values.emplace_back();
     if (!pinned) continue;
     if (auto pieces = pieces_of(session_, pinned->found.id)) {
-      held = {std::move(pinned->pin), std::move(*pieces), pinned->size, pinned->found.stamp.serial()};
+      held = {std::move(pinned->pin), std::move(*pieces), pinned->size,
+              pinned->found.stamp.serial()};
     }
   }
   return values;
@@ -39,13 +40,15 @@ std::vector<Result<Incoming>> PoolHolder::reserve(Keys keys, std::span<const std
     }
     NPUKIT_ASSIGN(const auto arenas, session_.arenas.current());
     Incoming incoming{draft};
-    for_each_run(session_.index, arenas, draft->entry, [&](std::uint32_t, std::span<std::byte> run) {
-      incoming.pieces.push_back({run.data(), run.size()});
-    });
+    for_each_run(session_.index, arenas, draft->entry,
+                 [&](std::uint32_t, std::span<std::byte> run) {
+                   incoming.pieces.push_back({run.data(), run.size()});
+                 });
     return incoming;
   };
   std::vector<Result<Incoming>> rooms;
-  for (const auto& draft : reserve_drafts(session_, keys, sizes)) rooms.push_back(draft.and_then(expose));
+  for (const auto& draft : reserve_drafts(session_, keys, sizes))
+    rooms.push_back(draft.and_then(expose));
   return rooms;
 }
 

@@ -26,10 +26,12 @@ Result<std::unique_ptr<AgentPost>> AgentPost::apply(std::shared_ptr<Session> ses
   NPUKIT_ASSIGN(const bool taken, post->try_to_take());
   if (!taken) {
     if (!options.standby) return fail(ErrorCode::Busy, "pool '{}' has an agent already", pool);
-    post->standby_ = repeat("npukit-standby", kStandbyPause, [self = post.get()] { self->stand_by(); });
+    post->standby_ =
+        repeat("npukit-standby", kStandbyPause, [self = post.get()] { self->stand_by(); });
   }
   const Deadline end = Deadline::clock::now() + kLongestSettling;
-  while (board.settled.load() == 0 && Deadline::clock::now() < end) std::this_thread::sleep_for(2ms);
+  while (board.settled.load() == 0 && Deadline::clock::now() < end)
+    std::this_thread::sleep_for(2ms);
   return post;
 }
 

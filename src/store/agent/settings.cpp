@@ -32,7 +32,9 @@ Result<std::string> read_secret_file(const std::string& path) {
 }
 
 Status check_options(const AgentOptions& options) {
-  const auto refuse = [](std::string_view why) { return fail(ErrorCode::InvalidArgument, "{}", why); };
+  const auto refuse = [](std::string_view why) {
+    return fail(ErrorCode::InvalidArgument, "{}", why);
+  };
   if (options.disk.empty() != (options.disk_size == 0)) {
     return refuse("a disk tier needs both a folder and a size");
   }
@@ -101,7 +103,8 @@ ServerOptions AgentSettings::server(std::uint64_t pool_id, const std::string& lo
           .pool_id = pool_id};
 }
 
-std::string AgentSettings::advertised(const std::string& bound, const std::string& local_host) const {
+std::string AgentSettings::advertised(const std::string& bound,
+                                      const std::string& local_host) const {
   if (!options.advertise.empty()) return options.advertise;
   if (!bound.starts_with("0.0.0.0:") && !bound.starts_with("[::]:")) return bound;
   return join_address(local_host, bound.substr(bound.rfind(':') + 1));

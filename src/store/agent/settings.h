@@ -16,7 +16,8 @@ struct AgentSettings {
   // `local_host` is this end of the connection to the directory.
   [[nodiscard]] ServerOptions server(std::uint64_t pool_id, const std::string& local_host) const;
   // What peers are told, given the address that the server has bound.
-  [[nodiscard]] std::string advertised(const std::string& bound, const std::string& local_host) const;
+  [[nodiscard]] std::string advertised(const std::string& bound,
+                                       const std::string& local_host) const;
 
   AgentOptions options;
   std::optional<DirectoryAddress> directory;

@@ -28,7 +28,8 @@ Result<Buffer> SpareBuffers::take(std::uint64_t size) {
 void SpareBuffers::keep(Buffer buffer) {
   constexpr std::size_t kMostKept = 4;
   const std::scoped_lock lock(mutex_);
-  if (buffer.bytes().size() == kBytes && buffers_.size() < kMostKept) buffers_.push_back(std::move(buffer));
+  if (buffer.bytes().size() == kBytes && buffers_.size() < kMostKept)
+    buffers_.push_back(std::move(buffer));
 }
 
 }  // namespace npukit::store

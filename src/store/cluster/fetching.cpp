@@ -89,7 +89,8 @@ class Fetcher {
     session_.meter.count(host.is_own() ? Flow::DiskHit : Flow::RemoteHit, hits.values, hits.bytes);
   }
 
-  // Through the pool's memory, where the value then stays. Failing that, through the agent's socket.
+  // Through the pool's memory, where the value then stays. Failing that, through the agent's
+  // socket.
   void read_own_disk(Host& agent, Places places) {
     const std::uint64_t most = std::min(kMostRestoreBytes, session_.index.capacity() / 4);
     const auto next_step = [&] {

@@ -25,6 +25,7 @@ struct FarPin {
   std::shared_ptr<const void> pin;
 };
 
-std::vector<Result<FarPin>> pin_far(Session& session, Keys keys, std::chrono::milliseconds duration);
+std::vector<Result<FarPin>> pin_far(Session& session, Keys keys,
+                                    std::chrono::milliseconds duration);
 
 }  // namespace npukit::store

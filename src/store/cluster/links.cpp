@@ -93,16 +93,17 @@ std::shared_ptr<const Surroundings> Links::surroundings() {
 
 std::shared_ptr<const Surroundings> Links::survey(Notice notice) const {
   auto fresh = std::make_shared<Surroundings>();
-  const Surroundings* const old =
-      surroundings_ && connects_alike(surroundings_->notice, notice) ? surroundings_.get() : nullptr;
+  const Surroundings* const old = surroundings_ && connects_alike(surroundings_->notice, notice)
+                                      ? surroundings_.get()
+                                      : nullptr;
   // Only this user can open the agent's socket, so it needs no secret.
-  fresh->agent = surroundings_
-                     ? surroundings_->agent
-                     : std::make_shared<Host>(
-                           HostCard{.pool_id = attachment_.pool_id()},
-                           PeerOptions{.address = "unix:" + agent_socket_path(attachment_.pool_id()),
-                                       .pool_id = attachment_.pool_id()},
-                           board_.agent_slow_ns);
+  fresh->agent =
+      surroundings_ ? surroundings_->agent
+                    : std::make_shared<Host>(
+                          HostCard{.pool_id = attachment_.pool_id()},
+                          PeerOptions{.address = "unix:" + agent_socket_path(attachment_.pool_id()),
+                                      .pool_id = attachment_.pool_id()},
+                          board_.agent_slow_ns);
   for (const HostCard& card : notice.others) {
     std::shared_ptr<Host> host;
     if (old != nullptr && old->by_incarnation.contains(card.incarnation)) {

@@ -30,9 +30,10 @@ Whereabouts::Whereabouts(Links& links, const Board& board, Keys keys, Patience p
 
 void Whereabouts::ask_agent(Keys keys, Deadline deadline) {
   Host& agent = *around_->agent;
-  const auto valid = places_where(keys.size(), [&](std::uint32_t i) { return is_valid_key(keys[i]); });
-  const auto listings =
-      agent.peer().and_then([&](Peer* peer) { return peer->describe(pick(keys, valid), deadline); });
+  const auto valid =
+      places_where(keys.size(), [&](std::uint32_t i) { return is_valid_key(keys[i]); });
+  const auto listings = agent.peer().and_then(
+      [&](Peer* peer) { return peer->describe(pick(keys, valid), deadline); });
   if (!listings) {
     agent.suspect(listings.error());
     return;
@@ -76,10 +77,11 @@ void Whereabouts::ask_directory(Links& links, Keys keys, Patience patience, Want
       last = record.holder;
       const auto found = around_->by_incarnation.find(last);
       const bool usable = found != around_->by_incarnation.end() &&
- (wanted == Wanted::Listed || !found->second->is_suspect());
+                          (wanted == Wanted::Listed || !found->second->is_suspect());
       host = usable ? found->second.get() : nullptr;
     }
-    if (host != nullptr && record.listing.size <= kMostPoolBytes) copies_.push_back({asked[record.key], host, record.listing});
+    if (host != nullptr && record.listing.size <= kMostPoolBytes)
+      copies_.push_back({asked[record.key], host, record.listing});
   }
 }
 

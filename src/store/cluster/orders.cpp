@@ -26,9 +26,9 @@ bool has_working_agent(const Session& session) {
 std::vector<Status> tell_agent(Session& session, Action action, Keys keys) {
   const std::size_t count = action == Action::Clear ? 1 : keys.size();
   if (!has_working_agent(session)) {
-    return std::vector<Status>(count, fail(ErrorCode::Unreachable,
-                                           "the agent of pool '{}' is not running",
-                                           session.attachment->name()));
+    return std::vector<Status>(count,
+                               fail(ErrorCode::Unreachable, "the agent of pool '{}' is not running",
+                                    session.attachment->name()));
   }
   return session.links.surroundings()->agent->ask(
       count, [&](Peer& peer) { return peer.act(action, keys); });
@@ -36,9 +36,9 @@ std::vector<Status> tell_agent(Session& session, Action action, Keys keys) {
 
 void tell_other_holders(Session& session, Action action, Keys keys, std::span<Status> results) {
   if (!session.index.board.has(Board::kPeers)) return;
-  const Whereabouts where(session.links, session.index.board, keys, Patience::Transfer,
-                          action == Action::Remove ? Whereabouts::Wanted::Listed
-                                                   : Whereabouts::Wanted::All);
+  const Whereabouts where(
+      session.links, session.index.board, keys, Patience::Transfer,
+      action == Action::Remove ? Whereabouts::Wanted::Listed : Whereabouts::Wanted::All);
   Errands errands;
   for (std::uint32_t i = 0; i < keys.size(); ++i) {
     if (!where.complete() && action == Action::Remove) merge(results[i], where.complete());
@@ -84,7 +84,8 @@ void remove_beyond_memory(Session& session, Keys keys, std::span<Status> results
 // Runs the action on the valid keys alone.
 template <typename Run>
 void with_valid(Keys keys, std::span<Status> results, Run run) {
-  const auto valid = places_where(keys.size(), [&](std::uint32_t i) { return is_valid_key(keys[i]); });
+  const auto valid =
+      places_where(keys.size(), [&](std::uint32_t i) { return is_valid_key(keys[i]); });
   if (valid.empty()) return;
   std::vector<Status> some = pick<Status>(results, valid);
   run(pick(keys, valid), some);
@@ -117,13 +118,14 @@ std::vector<Status> move_everywhere(Session& session, Action action, Keys keys) 
   const Board& board = session.index.board;
   std::vector<Status> results;
   for (const std::string_view key : keys) {
-    results.emplace_back(is_valid_key(key)
-                             ? fail(ErrorCode::Unsupported, "pool '{}' has no disk tier",
-                                    session.attachment->name())
-                             : invalid_key(key));
+    results.emplace_back(
+        is_valid_key(key)
+            ? fail(ErrorCode::Unsupported, "pool '{}' has no disk tier", session.attachment->name())
+            : invalid_key(key));
   }
   with_valid(keys, results, [&](Keys valid, std::span<Status> so_far) {
-    if (board.has(Board::kDisk)) std::ranges::move(tell_agent(session, action, valid), so_far.begin());
+    if (board.has(Board::kDisk))
+      std::ranges::move(tell_agent(session, action, valid), so_far.begin());
     tell_other_holders(session, action, valid, so_far);
   });
   return results;

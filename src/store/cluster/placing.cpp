@@ -54,7 +54,8 @@ Result<Candidates> candidates_for(const Session& session, const Surroundings& ar
   return hosts;
 }
 
-// Rendezvous hashing: every client ranks the hosts alike for a key, and larger hosts win more often.
+// Rendezvous hashing: every client ranks the hosts alike for a key, and larger hosts win more
+// often.
 std::vector<Host*> ranked_for(std::string_view key, const Candidates& hosts, std::size_t count) {
   std::vector<std::pair<double, Host*>> scored;
   for (Host* const host : hosts.others) {

@@ -79,7 +79,8 @@ std::vector<Status> fetch_from(Session& session, Host& host, std::span<const Fet
   const auto fetch = [&](std::span<const std::uint32_t> places, std::span<const Piece> stand_ins) {
     std::vector<Fetch> fetches;
     for (const std::uint32_t i : places) {
-      const auto pieces = stand_ins.empty() ? items[i].pieces : stand_ins.subspan(fetches.size(), 1);
+      const auto pieces =
+          stand_ins.empty() ? items[i].pieces : stand_ins.subspan(fetches.size(), 1);
       fetches.push_back({items[i].key, pieces, items[i].range});
     }
     scatter(host.ask(fetches.size(), [&](Peer& peer) { return peer.fetch(fetches); }), places,

@@ -76,7 +76,8 @@ std::vector<Result<Gva>> GvaSpace::allocate(Keys keys, std::span<const std::uint
   known_.trim();
   const auto fresh = places_where(keys.size(), [&](std::uint32_t i) {
     Allocation* const allocation = allocation_of(keys[i]);
-    if (allocation != nullptr) results[i] = join(*allocation, sizes[i], idle, Deadline::clock::now());
+    if (allocation != nullptr)
+      results[i] = join(*allocation, sizes[i], idle, Deadline::clock::now());
     return allocation == nullptr;
   });
   lock.unlock();
@@ -85,8 +86,9 @@ std::vector<Result<Gva>> GvaSpace::allocate(Keys keys, std::span<const std::uint
   lock.lock();
   const Deadline now = Deadline::clock::now();
   for (std::size_t at = 0; at < fresh.size(); ++at) {
-    results[fresh[at]] = std::move(drafts[at]).and_then(
-        [&](DraftPointer&& draft) { return open(std::move(draft), idle, now); });
+    results[fresh[at]] = std::move(drafts[at]).and_then([&](DraftPointer&& draft) {
+      return open(std::move(draft), idle, now);
+    });
   }
   return results;
 }
@@ -122,7 +124,8 @@ Status GvaSpace::write(std::span<const GvaCopy<ConstPiece>> copies, Memory memor
   }
   for (Status& written : write_ranges(*session_, writes)) {
     // Closed: another thread has finished it meanwhile.
-    if (outcome && !written && written.error().code != ErrorCode::Closed) outcome = std::move(written);
+    if (outcome && !written && written.error().code != ErrorCode::Closed)
+      outcome = std::move(written);
   }
   return outcome;
 }
@@ -132,7 +135,8 @@ void GvaSpace::note_stored(const DraftState& draft, Deadline now) {
   Known& value = known_.remember(key.hash, gva_of(draft.serial), draft.size, now);
   const Found stored = session_->index.keys.find(key);
   const bool is_ours = draft.entry != 0 && (!stored || stored.stamp.serial() == draft.serial);
-  value.found = is_ours ? Found{draft.entry, EntryStamp{draft.serial}.in(EntryState::Live)} : stored;
+  value.found =
+      is_ours ? Found{draft.entry, EntryStamp{draft.serial}.in(EntryState::Live)} : stored;
   value.role = is_ours ? Known::Role::Readable : Known::Role::Superseded;
   value.was_allocated = true;
 }

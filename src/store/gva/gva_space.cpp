@@ -12,7 +12,8 @@ Failure GvaSpace::unknown(Gva address) {
 void GvaSpace::wake_by(Deadline deadline) {
   if (deadline >= next_wake_) return;
   if (!timer_.joinable()) {
-    timer_ = start_thread("npukit-leases", [this](const std::stop_token& stop) { watch_times(stop); });
+    timer_ =
+        start_thread("npukit-leases", [this](const std::stop_token& stop) { watch_times(stop); });
   }
   next_wake_ = deadline;
   sooner_.notify_one();

@@ -24,8 +24,8 @@ struct GvaCopy {
   std::span<const AnyPiece> pieces;  // Back to back from there.
 };
 
-// One process's allocations and leases. Thread-safe. The errors mean: NotFound, no such value in this
-// process's reach; Busy, it is still being written; Timeout, its lease or allocation ran out.
+// One process's allocations and leases. Thread-safe. The errors mean: NotFound, no such value in
+// this process's reach; Busy, it is still being written; Timeout, its lease or allocation ran out.
 class GvaSpace {
  public:
   using Time = std::chrono::milliseconds;  // 0 asks for the default.
@@ -39,7 +39,8 @@ class GvaSpace {
   // An allocation lapses when it has not been written to for `idle`. A key that is stored, or open
   // in this process, gives the address that it has.
   std::vector<Result<Gva>> allocate(Keys keys, std::span<const std::uint64_t> sizes, Time idle);
-  // Both copy every valid range, and then give the first error. Writes to a stored value are skipped.
+  // Both copy every valid range, and then give the first error. Writes to a stored value are
+  // skipped.
   Status write(std::span<const GvaCopy<ConstPiece>> copies, Memory memory);
   Status read(std::span<const GvaCopy<Piece>> copies, Memory memory);
   // Stores the values whose writer succeeded, and drops the others.
@@ -58,7 +59,8 @@ class GvaSpace {
   };
   using Allocations = std::map<Gva, Allocation>;
 
-  // The address that describe() gave for a key a moment ago, which the caller will use after lease().
+  // The address that describe() gave for a key a moment ago, which the caller will use after
+  // lease().
   struct Promise {
     std::uint64_t key_hash = 0;
     Gva gva = 0;

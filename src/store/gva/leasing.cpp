@@ -9,7 +9,8 @@ namespace {
 
 constexpr std::chrono::seconds kDefaultLease{10};
 // vLLM-Ascend adds a lease for each request and removes one for each key, which leaves the rest to
-// hold a shared prefix for minutes. So after a removal they pin a value only while it is being read.
+// hold a shared prefix for minutes. So after a removal they pin a value only while it is being
+// read.
 constexpr std::chrono::seconds kPinAfterUse{2};
 constexpr std::chrono::seconds kPromiseTime{1};
 constexpr std::size_t kPromises = 1 << 14;
@@ -34,7 +35,8 @@ std::vector<KeyFacts> GvaSpace::describe(Keys keys, bool on_disk_too) {
 
 void GvaSpace::describe_far(Keys keys, bool on_disk_too, std::span<KeyFacts> facts) {
   const Board& board = session_->index.board;
-  const auto missing = places_where(keys.size(), [&](std::uint32_t i) { return facts[i].gva == 0; });
+  const auto missing =
+      places_where(keys.size(), [&](std::uint32_t i) { return facts[i].gva == 0; });
   const Whereabouts where(session_->links, board, pick(keys, missing), Patience::LookUp,
                           Whereabouts::Wanted::All);
   const std::scoped_lock lock(mutex_);
@@ -46,7 +48,8 @@ void GvaSpace::describe_far(Keys keys, bool on_disk_too, std::span<KeyFacts> fac
       if (listing.tier == Tier::Disk && !on_disk_too) continue;
       if (fact.replicas.empty()) fact.size = listing.size;
       if (listing.size != fact.size) continue;
-      fact.replicas.push_back({host->is_own() ? rank_of(board) : host->card.rank, listing.tier, fact.size});
+      fact.replicas.push_back(
+          {host->is_own() ? rank_of(board) : host->card.rank, listing.tier, fact.size});
       if (listing.tier == Tier::Memory) in_memory.push_back({host->card.pool_id, listing.serial});
     }
     if (in_memory.empty()) continue;
@@ -62,7 +65,8 @@ void GvaSpace::describe_far(Keys keys, bool on_disk_too, std::span<KeyFacts> fac
   }
 }
 
-// The address that this process has for any of the replicas, else a new one. 0 if there is none left.
+// The address that this process has for any of the replicas, else a new one. 0 if there is none
+// left.
 Gva GvaSpace::name_far(std::uint64_t key_hash, std::uint64_t size, std::vector<WriteId> replicas) {
   const Deadline now = Deadline::clock::now();
   for (Known& value : known_.of_key(key_hash)) {
@@ -119,7 +123,8 @@ void GvaSpace::lease_in_memory(Keys keys, Time duration, Flow flow, std::span<St
       results[i] = fail(ErrorCode::SizeMismatch, "the value has moved since its key info was read");
       continue;
     }
-    Known& value = known_.remember(entry.hash, gva, entry.size.load(std::memory_order_relaxed), now);
+    Known& value =
+        known_.remember(entry.hash, gva, entry.size.load(std::memory_order_relaxed), now);
     value.found = found[i];
     value.role = Known::Role::Readable;
     if (value.cell == nullptr) std::swap(value.cell, cells[i]);
@@ -221,7 +226,8 @@ Result<Known*> GvaSpace::begin_read(Gva address, Deadline now) {
     return fail(ErrorCode::Busy, "GVA {:#x} is in a value that has not been finished", address);
   }
   if (value->role == Known::Role::Lapsed || value->has_expired(now)) return no_lease();
-  const bool is_readable = value->role == Known::Role::Readable && (!value->far || value->far->value);
+  const bool is_readable =
+      value->role == Known::Role::Readable && (!value->far || value->far->value);
   if (!is_readable || !known_.begin_copy(*value)) return unknown(address);
   if (value->leases != 0) known_.keep_pinned(*value, std::min(value->expires, now + kPinAfterUse));
   return value;

@@ -98,8 +98,8 @@ struct Board {
 
   std::atomic<std::uint32_t> flags;
   std::atomic<ClientId> agent;
-  Counter notice_version;       // Odd while the notice is being written.
-  Counter epoch;                // The cluster's, as of this pool's keys. 0 if it never joined.
+  Counter notice_version;           // Odd while the notice is being written.
+  Counter epoch;                    // The cluster's, as of this pool's keys. 0 if it never joined.
   std::atomic<std::uint32_t> rank;  // Plus one. 0 if it never had one.
   std::atomic<std::uint32_t> settled;  // The agent has had its first try at the directory.
 

@@ -1,0 +1,125 @@
+// The calls of npukit.Store that concern its agent, its disk and its cluster. Their records are the
+// dataclasses of npukit.records.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include "batch.h"
+#include "keys.h"
+#include "store_handle.h"
+
+namespace npukit::python {
+namespace {
+
+using namespace nb::literals;
+
+nb::object record(const char* name) { return nb::module_::import_("npukit.records").attr(name); }
+
+std::string path_from(nb::handle path) {
+  if (path.is_none()) return {};
+  const auto bytes = nb::cast<nb::bytes>(nb::module_::import_("os").attr("fsencode")(path));
+  return {bytes.c_str(), bytes.size()};
+}
+
+TlsFiles tls_from(nb::handle tls) {
+  if (tls.is_none()) return {};
+  const auto file = [&](const char* name) { return path_from(tls.attr(name)); };
+  return {file("authority"), file("certificate"), file("key"), file("key_password"),
+          file("revocations")};
+}
+
+using Text = const std::optional<std::string>&;
+
+void serve(const StoreHandle& self, Text cluster, const std::string& listen, Text advertise,
+           Text name, Text secret, nb::handle secret_file, nb::handle tls, bool insecure, bool ucx,
+           unsigned streams, double lookup_timeout, nb::handle disk, nb::handle disk_size,
+           bool standby) {
+  const AgentOptions options{.cluster = cluster.value_or(""),
+                             .listen = listen,
+                             .advertise = advertise.value_or(""),
+                             .name = name.value_or(""),
+                             .secret = secret.value_or(""),
+                             .secret_file = path_from(secret_file),
+                             .tls = tls_from(tls),
+                             .insecure = insecure,
+                             .ucx = ucx,
+                             .streams = streams,
+                             .lookup_timeout = duration_from(lookup_timeout),
+                             .disk = path_from(disk),
+                             .disk_size = disk_size.is_none() ? 0 : size_from(disk_size),
+                             .standby = standby};
+  unwrap(self.call([&](Store& store) { return store.serve(options); }));
+}
+
+nb::object agent_status(const StoreHandle& self) {
+  const AgentStatus status = unwrap(self.call(std::mem_fn(&Store::agent_status)));
+  const AgentStats& stats = status.stats;
+  return record("AgentStatus")(
+      status.running, to_string(status.directory), key_to_str(status.directory_url),
+      key_to_str(status.problem), key_to_str(status.name), key_to_str(status.address), status.rank,
+      status.epoch,
+      record("AgentStats")(
+          stats.peers, stats.connections, stats.refused_connections, stats.sent_bytes,
+          stats.received_bytes, stats.listed_keys, stats.pending_listings, stats.republications,
+          stats.disk_objects, stats.disk_used_bytes, stats.disk_capacity_bytes, stats.disk_queued,
+          stats.disk_writes, stats.disk_written_bytes, stats.disk_reads, stats.disk_read_bytes,
+          stats.disk_missed, stats.disk_damaged, stats.disk_write_errors));
+}
+
+nb::list hosts(const StoreHandle& self) {
+  return to_list(unwrap(self.call(std::mem_fn(&Store::hosts))), [](const HostInfo& host) {
+    return record("HostInfo")(host.rank, key_to_str(host.name), key_to_str(host.address),
+                              host.local, host.reachable, host.objects, host.used_bytes,
+                              host.capacity_bytes, host.disk_objects, host.disk_used_bytes,
+                              host.disk_capacity_bytes);
+  });
+}
+
+nb::object traffic(const StoreHandle& self) {
+  const Traffic sum = unwrap(self.call(std::mem_fn(&Store::traffic)));
+  const auto flow = [](Traffic::Flow counted) {
+    return record("Flow")(counted.values, counted.bytes);
+  };
+  return record("Traffic")(flow(sum.memory_hits), flow(sum.disk_hits), flow(sum.remote_hits),
+                           flow(sum.puts), sum.misses, sum.directory_timeouts);
+}
+
+nb::list replicas(const StoreHandle& self, nb::handle key_list) {
+  const Keys keys(key_list);
+  const nb::object replica = record("Replica");
+  return to_list(unwrap(self.call([&](Store& store) { return store.replicas(keys); })),
+                 [&](const std::vector<Replica>& copies) {
+                   return to_list(copies, [&](const Replica& copy) {
+                     return replica(copy.rank, copy.tier == Tier::Disk ? "disk" : "memory",
+                                    copy.size);
+                   });
+                 });
+}
+
+template <auto kMove>
+nb::list move(const StoreHandle& self, nb::handle key_list) {
+  const Keys keys(key_list);
+  return batch_results(self.call([&](Store& store) { return (store.*kMove)(keys); }), hit);
+}
+
+}  // namespace
+
+void bind_cluster(nb::class_<StoreHandle>& type) {
+  const AgentOptions defaults;
+  const auto none = nb::none();
+  type.def("serve", serve, nb::kw_only(), "cluster"_a = none, "listen"_a = defaults.listen,
+           "advertise"_a = none, "name"_a = none, "secret"_a = none, "secret_file"_a = none,
+           "tls"_a = none, "insecure"_a = false, "ucx"_a = false, "streams"_a = defaults.streams,
+           "lookup_timeout"_a = std::chrono::duration<double>(defaults.lookup_timeout).count(),
+           "disk"_a = none, "disk_size"_a = none, "standby"_a = false,
+           "Makes this client the pool's agent, in the background, until it is closed.")
+      .def("agent_status", agent_status)
+      .def("hosts", hosts, "The cluster's live hosts by rank, or this one alone.")
+      .def("traffic", traffic, "What the pool's clients have read and written, by tier.")
+      .def("replicas", replicas, "keys"_a, "Every copy of each key, the nearest first.")
+      .def("prefetch", move<&Store::prefetch>, "keys"_a,
+           "Brings values from disk into memory. False for a miss.")
+      .def("evict", move<&Store::evict>, "keys"_a,
+           "Moves values from memory to disk. False for a miss.");
+}
+
+}  // namespace npukit::python

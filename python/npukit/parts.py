@@ -1,0 +1,106 @@
+"""Writing and reading a batch of values in parts, such as one layer of each block at a time."""
+
+from __future__ import annotations
+
+import concurrent.futures
+from collections.abc import Iterable
+from types import TracebackType
+from typing import TYPE_CHECKING
+
+from npukit._core import Drafts, Leases
+from npukit.futures import Future, submit
+
+if TYPE_CHECKING:
+    from npukit._core import _Value
+
+
+class Writer:
+    """From `Store.writer`. A `with` block commits it, or after an exception discards it."""
+
+    def __init__(self, drafts: Drafts) -> None:
+        self._drafts = drafts
+        self._pending: list[Future[list[bool]]] = []
+        self._is_open = True
+        self.wanted: list[bool] = drafts.wanted()
+        """False for a key that is stored already, or got no room. Its parts may be None."""
+
+    def write(self, values: Iterable[_Value | None], offset: int | None = None) -> list[bool]:
+        """Writes one part of each value, at `offset` or else after its last part."""
+        return self._drafts.prepare(values, offset)()
+
+    def write_async(
+        self, values: Iterable[_Value | None], offset: int | None = None
+    ) -> Future[list[bool]]:
+        self._pending.append(submit("save", self._drafts.prepare(values, offset)))
+        return self._pending[-1]
+
+    def commit(self) -> None:
+        """Stores the values that are whole. Then, as `put_batch` does, it raises for any other."""
+        concurrent.futures.wait(self._pending)
+        failures = [None if write.cancelled() else write.exception() for write in self._pending]
+        try:
+            self._drafts.commit()
+        except Exception as error:
+            raise error from next(filter(None, failures), None)
+        finally:
+            self.discard()
+
+    def discard(self) -> None:
+        """Gives the room back, once no write is under way."""
+        _settle(self._pending)
+        self._drafts.close()
+        self._is_open = False
+
+    def __enter__(self) -> Writer:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if error is None and self._is_open:
+            self.commit()
+        else:
+            self.discard()
+
+
+class Reader:
+    """From `Store.reader`. Until it is closed, the values cannot be evicted or change."""
+
+    def __init__(self, leases: Leases) -> None:
+        self._leases = leases
+        self._pending: list[Future[list[bool]]] = []
+        self.sizes: list[int | None] = leases.sizes()
+        self.found = [size is not None for size in self.sizes]
+        """False for a miss, whose buffers may be None."""
+
+    def read(self, outs: Iterable[_Value | None], offset: int | None = None) -> list[bool]:
+        """Reads one part of each value, from `offset` or else after its last part.
+
+        False for a miss, and for a value whose host has been lost.
+        """
+        return self._leases.prepare(outs, offset)()
+
+    def read_async(
+        self, outs: Iterable[_Value | None], offset: int | None = None
+    ) -> Future[list[bool]]:
+        self._pending = [read for read in self._pending if not read.done()]
+        self._pending.append(submit("load", self._leases.prepare(outs, offset)))
+        return self._pending[-1]
+
+    def close(self) -> None:
+        """Waits for the reads that were asked for, and lets the values go."""
+        concurrent.futures.wait(self._pending)
+        self._leases.close()
+
+    def __enter__(self) -> Reader:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _settle(pending: list[Future[list[bool]]]) -> None:
+    for future in pending:
+        future.cancel()
+    concurrent.futures.wait(pending)
+    pending.clear()
