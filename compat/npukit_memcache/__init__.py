@@ -1,5 +1,6 @@
 """MemCache's Python interface on the npukit store. `import memcache_hybrid` gives this module."""
 
+from npukit_memcache.config import LocalConfig, MetaConfig
 from npukit_memcache.records import BmCopyType, KeyInfo, ReplicateConfig
 from npukit_memcache.store import DistributedObjectStore
 
@@ -18,5 +19,7 @@ __all__ = [
     "BmCopyType",
     "DistributedObjectStore",
     "KeyInfo",
+    "LocalConfig",
+    "MetaConfig",
     "ReplicateConfig",
 ]

@@ -10,12 +10,17 @@ SSD = 2
 
 
 class BmCopyType(IntEnum):
-    """L is the device, H the host and G the pool."""
+    """L is the device, H the host and G the pool. No call takes the directions 4 to 8."""
 
     L2G = 0
     G2L = 1
     G2H = 2
     H2G = 3
+    L2GH = 4
+    GH2L = 5
+    GH2H = 6
+    H2GH = 7
+    G2G = 8
     AUTO = 9
 
 

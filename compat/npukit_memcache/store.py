@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import npukit
 from npukit._core import MemcacheCalls
 
-from npukit_memcache.config import read_settings
+from npukit_memcache.config import LocalConfig, load_local, pool_name
 from npukit_memcache.records import DRAM, LOCAL_RANK, SSD, KeyInfo
 
 _OK = 0
@@ -32,6 +32,8 @@ class _Client:
 
     def __init__(self) -> None:
         self.store: npukit.Store | None = None
+        self.config: LocalConfig | None = None
+        """The validated settings in force, from `setup` or else from `init`, until `close`."""
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
@@ -46,16 +48,22 @@ class _Client:
         except npukit.ClosedError:
             self.store, self._has_lent = None, False
 
+    def setup(self, config: LocalConfig) -> None:
+        with self._lock:
+            if self.config is None and self.store is None:
+                self.config = config.validated()
+
     def open(self, device: int, lend: bool) -> None:
         with self._lock:
             self._forget_destroyed_pool()
             if self.store is not None and (self._has_lent or not lend):
                 return
             path = os.environ.get("MMC_LOCAL_CONFIG_PATH")
-            settings = read_settings(path) if path else None
-            size = settings.dram_bytes if settings else None
+            config = self.config or (load_local(path) if path else None)
+            size = config.dram_bytes if config else None
             if self.store is None:
-                pool = os.environ.get("NPUKIT_POOL") or (settings.pool if settings else None)
+                named = pool_name(config.meta_service_url) if config else None
+                pool = os.environ.get("NPUKIT_POOL") or named
                 self.store = (
                     npukit.Store(pool, lend=size, device=device)
                     if lend
@@ -65,12 +73,12 @@ class _Client:
             else:
                 # A scheduler came first, and now a worker starts in the same process.
                 self.store.lend(size, device=device)
-            self._has_lent = lend
+            self.config, self._has_lent = config, lend
 
     def close(self) -> None:
         with self._lock:
             store, self.store = self.store, None
-            self._has_lent = False
+            self.config, self._has_lent = None, False
             MemcacheCalls._drop()
             if store is not None:
                 store.close()
@@ -81,6 +89,17 @@ _client = _Client()
 
 class DistributedObjectStore(MemcacheCalls):
     """MemCache's client. Failures are returned as negative codes, and their causes logged."""
+
+    def setup(self, config: LocalConfig) -> int:
+        """Gives `init` its settings, in place of the file. Until `close`, a repeat is ignored."""
+        if not isinstance(config, LocalConfig):
+            raise TypeError(f"setup takes a LocalConfig, not {type(config).__name__}")
+        try:
+            _client.setup(config)
+        except npukit.InvalidArgumentError as error:
+            _log.error("npukit: setup failed: %s", error)
+            return _BAD_ARGUMENT
+        return _OK
 
     def init(self, device_id: int, init_bm: bool = True) -> int:
         """Joins the pool. With `init_bm`, it lends the memory that the configuration names."""

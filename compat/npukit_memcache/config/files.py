@@ -1,0 +1,127 @@
+"""Reads MemCache's configuration files."""
+
+import codecs
+import difflib
+import logging
+import os
+import re
+from collections.abc import Collection, Iterator
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any
+
+import npukit
+
+from npukit_memcache.config.kinds import KEY_PREFIX, Setting, fault
+from npukit_memcache.config.settings import C, LocalConfig, MetaConfig, log_unused
+
+_MOST_FILE_BYTES = 1 << 20
+_MOST_SETTINGS = 1000
+_MOST_KEY_CHARACTERS = 200
+
+_ALL_KEYS = {setting.key for kind in (LocalConfig, MetaConfig) for setting in kind.settings()}
+
+_log = logging.getLogger("npukit.memcache")
+
+
+def load_local(path: str | os.PathLike[str]) -> LocalConfig:
+    """Raises InvalidArgumentError, with the file and the line."""
+    return _load(LocalConfig, Path(path), required=[LocalConfig.dram_size])
+
+
+def load_meta(path: str | os.PathLike[str]) -> MetaConfig:
+    """Raises InvalidArgumentError, with the file and the line."""
+    return _load(MetaConfig, Path(path), required=[])
+
+
+def _load(kind: type[C], path: Path, required: Collection[Setting[Any]]) -> C:
+    config, keys = _read(kind, path)
+    if not config.changed() and (original := _memcaches_copy(path)):
+        # A script that asked the module for its folder meant the file that its user has edited.
+        edited, its_keys = _read(kind, original)
+        if edited.changed():
+            _log.warning("npukit: reading %s, which is edited, instead of %s", original, path)
+            config, keys, path = edited, its_keys, original
+
+    for setting in required:
+        if setting.key not in keys:
+            raise npukit.InvalidArgumentError(f"{path} does not set {setting.key}")
+    used = {setting.key for setting in kind.settings() if setting.used}
+    log_unused(key for key in keys if key not in used)
+    return config
+
+
+def _read(kind: type[C], path: Path) -> tuple[C, list[str]]:
+    """The configuration, and the keys that the file sets."""
+    config = kind()
+    settings = {setting.key: setting for setting in kind.settings()}
+    lines: dict[str, int] = {}
+    for number, key, text in _assignments(path):
+        try:
+            if key in lines:
+                raise ValueError(f"is set twice, first in line {lines[key]}")
+            if len(lines) == _MOST_SETTINGS:
+                raise ValueError(f"is beyond the limit of {_MOST_SETTINGS} settings")
+            lines[key] = number
+            if setting := settings.get(key):
+                value = setting.parse(_bare(text, setting))
+                setattr(config, setting.name, setting.checked(value))
+            elif key not in _ALL_KEYS:  # One file may serve workers and the meta service.
+                _refuse_if_misspelt(key, settings)
+        except ValueError as error:
+            place = f"{path}, line {number}"
+            raise npukit.InvalidArgumentError(f"{place}: {fault(key, error)}") from None
+    try:
+        config.check_together()
+    except npukit.InvalidArgumentError as error:
+        raise npukit.InvalidArgumentError(f"{path}: {error}") from None
+    return config, list(lines)
+
+
+def _assignments(path: Path) -> Iterator[tuple[int, str, str]]:
+    """Each line's number, key, and text after the `=`."""
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", _read_text(path)), start=1):
+        key, equals, text = line.partition("=")
+        if equals and not re.search(r"#|^\s*;", key):
+            yield number, key.strip()[:_MOST_KEY_CHARACTERS], text
+        elif key.lstrip().startswith(KEY_PREFIX):
+            _log.warning("npukit: %s, line %d is skipped: it has no '='", path, number)
+
+
+def _bare(text: str, setting: Setting[Any]) -> str:
+    """A value without its spaces, quotes and trailing comment."""
+    if quoted := re.fullmatch(r"""(["'])(.*?)\1\s*(?:[#;].*)?""", text.strip()):
+        return quoted[2]
+    return setting.comment.split(text, maxsplit=1)[0].strip()
+
+
+def _refuse_if_misspelt(key: str, known: Collection[str]) -> None:
+    """MemCache leaves keys outside its prefix to its plug-ins, so those pass unless nearly ours."""
+    cutoff = 0 if key.startswith(KEY_PREFIX) else 0.8
+    if nearest := difflib.get_close_matches(key.lower(), known, n=1, cutoff=cutoff):
+        raise ValueError(f"is not a setting; the nearest is {nearest[0]}")
+
+
+def _memcaches_copy(path: Path) -> Path | None:
+    """For one of our packaged files, its namesake in MemCache's package, if that is installed."""
+    if path.resolve().parent != Path(__file__).resolve().parent:
+        return None
+    spec = PathFinder.find_spec("memcache_hybrid")
+    folders = (spec and spec.submodule_search_locations) or []
+    return next(filter(Path.is_file, (Path(each, "config", path.name) for each in folders)), None)
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MOST_FILE_BYTES + 1)
+    except OSError as error:
+        raise npukit.InvalidArgumentError(f"cannot read {path}: {error.strerror}") from error
+    if len(content) > _MOST_FILE_BYTES:
+        raise npukit.InvalidArgumentError(f"{path} is over 1 MiB, too large for a configuration")
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    # Settings are ASCII, and comments may be in any encoding.
+    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise npukit.InvalidArgumentError(f"{path} is not text: save it as UTF-8")
+    return text
