@@ -77,7 +77,7 @@ class Flag(Setting[bool]):
 
 class Number(Setting[int]):
     def __init__(
-        self, key: str, default: int, least: int, most: int = 2**32 - 1, *, used: bool = False
+        self, key: str, default: int, least: int, most: int = 2**31 - 1, *, used: bool = False
     ) -> None:
         super().__init__(key, default, used=used)
         self._least, self._most = least, most

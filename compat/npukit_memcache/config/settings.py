@@ -163,7 +163,7 @@ class MetaConfig(Config):
     ha_enable = Flag("meta.ha.enable", False)
     backup_enable = Flag("meta.backup.enable", False)
     metrics_report_interval_seconds = Number(
-        "meta_service.metrics_report_interval_seconds", 0, 0, 86_400
+        "meta_service.metrics_report_interval_seconds", 30, 0, 86_400
     )
 
     log_path = Text("log_path", "/var/log/memcache_hybrid")
