@@ -3,6 +3,7 @@ import importlib.resources
 import os
 import pickle
 import random
+import re
 from pathlib import Path
 
 import memcache_hybrid
@@ -190,3 +191,8 @@ def test_a_refused_setup_leaves_room_for_another(caplog):
         client.setup(MetaConfig())
     assert client.setup(config=local(dram_size=2 << 20)) == 0
     assert client.init(0) == 0 and capacity() == 2 << 20
+
+
+def test_the_example_in_the_manual_runs(python, root):
+    page = (root / "docs/memcache-config.md").read_text()
+    python(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
