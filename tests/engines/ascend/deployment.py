@@ -1,0 +1,181 @@
+"""vLLM's engine core in one process and its workers in others. Forking saves importing for each."""
+
+import json
+import multiprocessing
+import os
+import signal
+import traceback
+from collections import Counter
+from concurrent.futures import Future
+from contextlib import suppress
+from itertools import count
+
+from simulated_worker import SimulatedWorker
+from vllm import ModelRegistry, SamplingParams
+from vllm.config import KVTransferConfig
+from vllm.engine.arg_utils import EngineArgs
+from vllm.model_executor.models.llama import LlamaForCausalLM
+from vllm.v1.engine.core import EngineCore
+from vllm.v1.executor.abstract import Executor
+from vllm.v1.request import Request
+from vllm_ascend.distributed.kv_transfer.kv_pool.ascend_store import ascend_store_connector
+
+BLOCK_TOKENS = 32
+LAYERS = 4
+PATIENCE_SECONDS = 60
+
+MODEL = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "dtype": "float16",
+    "hidden_size": 256,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "num_hidden_layers": LAYERS,
+    "max_position_embeddings": 1024,
+}
+_engines = count()
+
+# Given the class, vLLM starts no process to look at it.
+ModelRegistry.register_model("LlamaForCausalLM", LlamaForCausalLM)
+
+
+def engine_config(folder, extra, model, options):
+    (folder / "config.json").write_text(json.dumps(MODEL | model))
+    transfer = KVTransferConfig(
+        kv_connector="AscendStoreConnector",
+        kv_connector_module_path=ascend_store_connector.__name__,
+        kv_role="kv_both",
+        kv_load_failure_policy="recompute",
+        kv_connector_extra_config={"backend": "memcache", "lookup_rpc_port": next(_engines)}
+        | extra,
+    )
+    return EngineArgs(
+        model=str(folder),
+        skip_tokenizer_init=True,
+        enforce_eager=True,
+        async_scheduling=False,
+        enable_prefix_caching=False,
+        block_size=BLOCK_TOKENS,
+        max_num_batched_tokens=8 * BLOCK_TOKENS,
+        max_num_seqs=8,
+        distributed_executor_backend="mp",
+        kv_transfer_config=transfer,
+        **options,
+    ).create_engine_config()
+
+
+class Child:
+    """An object in a process of its own. A call is a method's name, or a function of the object."""
+
+    def __init__(self, kind, *arguments):
+        self._pipe, theirs = multiprocessing.Pipe()
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                self._serve(theirs, kind(*arguments))
+            except BaseException:
+                theirs.send((traceback.format_exc(), None))
+            finally:
+                os._exit(1)
+        theirs.close()
+
+    @staticmethod
+    def _serve(pipe, target):
+        while True:
+            call, arguments = pipe.recv()
+            function = getattr(type(target), call) if isinstance(call, str) else call
+            try:
+                pipe.send((None, function(target, *arguments)))
+            except Exception:
+                pipe.send((traceback.format_exc(), None))
+
+    def start(self, call, *arguments):
+        self._pipe.send((call, arguments))
+
+    def result(self):
+        """Raises EOFError if the process has died."""
+        assert self._pipe.poll(PATIENCE_SECONDS), f"process {self.pid} hangs"
+        failure, value = self._pipe.recv()
+        if failure:
+            raise RuntimeError(f"in process {self.pid}:\n{failure}")
+        return value
+
+    def call(self, call, *arguments):
+        self.start(call, *arguments)
+        return self.result()
+
+
+class ForkingExecutor(Executor):
+    supports_pp = True
+
+    def _init_executor(self):
+        rendezvous = f"file://{self.model_config.model}/rendezvous"
+        ranks = range(self.parallel_config.world_size)
+        self.workers = [Child(SimulatedWorker, self.vllm_config, r, rendezvous) for r in ranks]
+        self.computed_tokens = Counter()
+        self.before_step = None
+
+    def collective_rpc(self, method, timeout=None, args=(), kwargs=None, non_block=False):
+        for worker in self.workers:
+            worker.start(method, *args)
+        return [worker.result() for worker in self.workers]
+
+    def execute_model(self, step, non_block=False):
+        if self.before_step:
+            self.before_step, interference = None, self.before_step
+            interference()
+        self.computed_tokens.update(step.num_scheduled_tokens)
+        outputs = self.collective_rpc("execute_model", args=(step,))
+        done = Future()
+        done.set_result(self.kv_output_aggregator.aggregate(outputs))
+        return done
+
+    def check_health(self):
+        pass
+
+
+class Engine:
+    """Lives in a Child, and leads a process group that holds its workers."""
+
+    def __init__(self, config):
+        os.setpgid(0, 0)
+        self._core = EngineCore(config, ForkingExecutor, False)
+        self._executor = self._core.model_executor
+        self._numbers = count()
+
+    def computed(self, prompts, after_look_up=None):
+        """Runs the prompts together, checks every byte read, and gives each one's tokens computed."""
+        names = [str(next(self._numbers)) for _ in prompts]
+        one_token, hasher = SamplingParams(max_tokens=1), self._core.request_block_hasher
+        for name, prompt in zip(names, prompts, strict=True):
+            self._core.add_request(Request(name, prompt, one_token, None, block_hasher=hasher))
+        self._executor.before_step = after_look_up
+        while self._core.scheduler.has_requests():
+            self._core.step()
+        wrong_blocks = self.on_workers("settle")
+        assert not any(wrong_blocks), wrong_blocks
+        return [self._executor.computed_tokens[name] for name in names]
+
+    def on_workers(self, call, *arguments):
+        return self._executor.collective_rpc(call, args=arguments)
+
+    def shutdown(self):
+        self._core.scheduler.connector.shutdown()
+        self.on_workers("shutdown")
+
+
+class Deployment(Child):
+    def __init__(self, config):
+        super().__init__(Engine, config)
+
+    def computed(self, *prompts, after_look_up=None):
+        return self.call("computed", prompts, after_look_up)
+
+    def on_workers(self, call, *arguments):
+        return self.call("on_workers", call, *arguments)
+
+    def kill(self):
+        with suppress(ProcessLookupError, ChildProcessError):
+            os.killpg(self.pid, signal.SIGKILL)
+            os.waitpid(self.pid, 0)

@@ -1,0 +1,141 @@
+"""Whatever befalls the pool, the engine gets a miss at once, and never wrong bytes.
+
+`computed` checks every byte that the model reads, and fails if a process hangs.
+"""
+
+import os
+import random
+import signal
+
+import numpy as np
+import pytest
+from deployment import BLOCK_TOKENS, Child
+from memcache_hybrid import DistributedObjectStore
+from prompts import LAYERWISE, PLAIN, TAIL, in_both_modes, in_every_mode, observer, prompt
+
+SMALL_POOL = {"lend": "2MB", "model": {"num_key_value_heads": 4}}
+POOL_BLOCKS = 16
+
+
+def lease_everything(client):
+    with observer() as store:
+        keys = store.keys()
+    assert client.init(0, init_bm=False) == 0
+    return client.batch_add_lease(keys, 300_000)
+
+
+def evict_everything():
+    with observer() as store:
+        store.put("filler", bytes(store.stats().capacity_bytes))
+        assert store.keys() == ["filler"]
+
+
+def remove_everything():
+    with observer() as store:
+        store.clear()
+
+
+def gvas_of(worker, keys):
+    infos = worker.connector.connector_worker.m_store.batch_get_key_info(keys)
+    return [info.gva_list()[0] for info in infos]
+
+
+def copy_a_piece_of_each(worker, gvas, direction):
+    """As the engine's transfer threads do. Gives the code, and whether the device is untouched."""
+    cache = next(iter(worker.caches.values()))[0]
+    before = cache.read(1)
+    addresses, sizes = (np.full(len(gvas), n) for n in (cache.address(1), cache.block_bytes))
+    thread = worker.connector.connector_worker.kv_send_thread
+    return thread._batch_copy(np.array(gvas), addresses, sizes, direction), cache.read(1) == before
+
+
+@in_every_mode
+def test_a_full_pool_makes_room(deploy, mode):
+    engine = deploy(mode, **SMALL_POOL)
+    for seed in range(5):
+        tokens = prompt(seed, blocks=6)
+        assert engine.computed(tokens) == [len(tokens)]
+        assert engine.computed(tokens) == [TAIL]
+
+    too_long = prompt(9, blocks=POOL_BLOCKS + 8)
+    assert engine.computed(too_long) == [len(too_long)]
+    assert engine.computed(too_long)[0] >= 8 * BLOCK_TOKENS
+    with observer() as store:
+        assert store.stats().pinned_objects == 0 and store.check() == []
+
+
+@in_both_modes
+def test_a_wholly_leased_pool_refuses_saves_until_the_holder_dies(deploy, mode):
+    engine, old, new = deploy(mode, **SMALL_POOL), prompt(1, POOL_BLOCKS), prompt(2, blocks=4)
+    engine.computed(old)
+    holder = Child(DistributedObjectStore)
+    try:
+        assert holder.call(lease_everything) == [0] * POOL_BLOCKS
+        for _ in range(2):
+            assert engine.computed(new, old) == [len(new), TAIL]
+    finally:
+        os.kill(holder.pid, signal.SIGKILL)
+        os.waitpid(holder.pid, 0)
+    assert engine.computed(new) == [len(new)]
+    assert engine.computed(new) == [TAIL]
+
+
+@pytest.mark.parametrize(("mode", "fatal_copy"), [(PLAIN, 1), (LAYERWISE, 3)])
+def test_a_worker_killed_in_mid_save_leaves_no_block_and_no_claim(
+    deploy, monkeypatch, mode, fatal_copy
+):
+    survivor = deploy(mode, **SMALL_POOL)
+    monkeypatch.setenv("NPUKIT_SIM_RAISE", f"aclrtMemcpyBatch:{fatal_copy}:{signal.SIGKILL:d}")
+    victim = deploy(mode, **SMALL_POOL | {"lend": "0GB"})
+    tokens = prompt(1, POOL_BLOCKS // 2)
+    with pytest.raises(RuntimeError, match=r"EOFError|ConnectionResetError|BrokenPipeError"):
+        victim.computed(tokens)
+    assert survivor.computed(tokens) == [len(tokens)]
+    assert survivor.computed(tokens) == [TAIL]
+    evict_everything()  # It needs the room that the victim had reserved.
+
+
+@pytest.mark.parametrize("mode", [PLAIN, {"load_async": True}, LAYERWISE])
+def test_blocks_evicted_between_look_up_and_load_are_recomputed(deploy, mode):
+    engine, tokens = deploy(mode, **SMALL_POOL), prompt(1, blocks=6)
+    engine.computed(tokens)
+    assert engine.computed(tokens, after_look_up=evict_everything)[0] >= len(tokens)
+
+
+def test_blocks_that_the_scheduler_has_leased_outlast_their_removal(deploy):
+    engine, tokens = deploy(LAYERWISE | {"use_scheduler_lookup": True}), prompt(1, blocks=6)
+    engine.computed(tokens)
+    assert engine.computed(tokens, after_look_up=remove_everything) == [TAIL]
+    with observer() as store:
+        assert store.stats().free_bytes == store.stats().capacity_bytes
+
+
+def test_the_gva_of_an_evicted_block_reaches_nothing(deploy):
+    """Release 0.23 keeps every GVA that it has saved to, and may write to it again."""
+    engine, old, new = deploy(LAYERWISE, **SMALL_POOL), *(prompt(n, POOL_BLOCKS) for n in (1, 2))
+    engine.computed(old)
+    with observer() as store:
+        [gvas] = engine.on_workers(gvas_of, store.keys())
+    evict_everything()
+    for tokens in (new, old):  # First other keys take the room, then the same keys again.
+        engine.computed(tokens)
+        for direction in (0, 1):
+            [(code, untouched)] = engine.on_workers(copy_a_piece_of_each, gvas, direction)
+            assert code < 0 and untouched
+        assert engine.computed(tokens) == [TAIL]
+        evict_everything()
+
+
+@in_every_mode
+def test_engines_save_load_and_evict_at_once(deploy, mode):
+    engines = [deploy(mode, lend="2MB", tensor_parallel_size=2) for _ in range(2)]
+    numbers, asked, computed = random.Random(5), 0, 0
+    for _ in range(25):
+        for engine in engines:
+            prompts = [prompt(numbers.randrange(24), numbers.randrange(4, 12)) for _ in range(3)]
+            asked += sum(map(len, prompts))
+            engine.start("computed", prompts)
+        computed += sum(sum(engine.result()) for engine in engines)
+    with observer() as store:
+        assert computed < 0.9 * asked and store.stats().evictions > 0
+        assert store.stats().pinned_objects == 0 and store.check() == []
