@@ -145,7 +145,7 @@ class Engine:
         self._numbers = count()
 
     def computed(self, prompts, after_look_up=None):
-        """Runs the prompts together, checks every byte read, and gives each one's tokens computed."""
+        """Runs the prompts together, checks every byte read, and counts the tokens computed."""
         names = [str(next(self._numbers)) for _ in prompts]
         one_token, hasher = SamplingParams(max_tokens=1), self._core.request_block_hasher
         for name, prompt in zip(names, prompts, strict=True):

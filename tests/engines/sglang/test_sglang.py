@@ -2,7 +2,6 @@
 
 import json
 import multiprocessing
-
 import socket
 import sys
 from contextlib import ExitStack

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 import torch_npu
 from vllm.config import set_current_vllm_config
-from vllm.distributed import init_distributed_environment, initialize_model_parallel
+from vllm.distributed import get_tp_group, init_distributed_environment, initialize_model_parallel
 from vllm.distributed.kv_transfer import ensure_kv_transfer_initialized, get_kv_transfer_group
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.kv_cache_interface import AttentionSpec
@@ -128,6 +128,7 @@ class SimulatedWorker(WorkerBase):
             with attention_transfer_window():
                 pass
             self.connector.save_kv_layer(name, None, None)
+            get_tp_group().barrier()  # A layer's all-reduce keeps its ranks in step.
         self._hooks.finish_forward()
         transfers = self._hooks.post_forward(step.finished_req_ids)
         self.wrong_blocks += [
