@@ -8,6 +8,7 @@ import threading
 import npukit
 from npukit._core import MemcacheCalls
 
+from npukit_memcache import cluster
 from npukit_memcache.config import LocalConfig, load_local, pool_name
 
 _OK = 0
@@ -55,6 +56,7 @@ class _Client:
             config = self.config or (load_local(path) if path else None)
             size = config.dram_bytes if config else None
             if self.store is None:
+                MemcacheCalls._set_log_level(config.log_level if config else "info")
                 named = pool_name(config.meta_service_url) if config else None
                 pool = os.environ.get("NPUKIT_POOL") or named
                 self.store = (
@@ -62,6 +64,7 @@ class _Client:
                     if lend
                     else npukit.Store(pool, lend=0)
                 )
+                cluster.join(self.store, config)
                 MemcacheCalls._use(self.store)
             else:
                 # A scheduler came first, and now a worker starts in the same process.

@@ -54,6 +54,7 @@ struct AgentOptions {
   std::uint64_t disk_size = 0;
 
   // If the pool has an agent, wait in the background to succeed it, instead of failing with Busy.
+  // Such an agent also gives way to one that does not stand by.
   bool standby = false;
 };
 

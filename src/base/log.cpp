@@ -4,16 +4,25 @@
 #include <spdlog/sinks/stdout_sinks.h>
 
 #include <array>
+#include <atomic>
 #include <memory>
 
 #include "base/environment.h"
 
 namespace npukit {
+namespace {
+
+std::atomic<const char*> default_level{"warn"};
+
+}  // namespace
+
+void set_default_log_level(const char* level) { default_level = level; }
 
 void write_log(LogLevel level, std::string_view message) {
   constexpr std::array kLevels = {spdlog::level::debug, spdlog::level::info, spdlog::level::warn};
   const auto wanted = kLevels[static_cast<std::size_t>(level)];
-  if (wanted < spdlog::level::from_str(environment("NPUKIT_LOG").value_or("warn"))) return;
+  if (wanted < spdlog::level::from_str(environment("NPUKIT_LOG").value_or(default_level.load())))
+    return;
 
   // Messages are rare. A logger per message shares no lock that a fork could leave held, and stays
   // out of the registry of an application that uses spdlog too.

@@ -36,7 +36,7 @@ std::vector<Result<LeaseState>> lease_values(Session& session, Keys keys) {
   if (!missing.empty() && session.index.board.has(Board::kDisk)) {
     const auto asked = pick(keys, missing);
     restore_from_disk(session, asked);
-    scatter(lease_in_memory(session, asked, Flow::DiskHit), missing, std::span(leases));
+    scatter(lease_in_memory(session, asked, Flow::DiskHit), missing, leases);
     missing = places_of_misses<LeaseState>(leases);
   }
   if (!missing.empty() && session.links.reach_further()) {

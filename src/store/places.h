@@ -18,7 +18,8 @@ std::vector<T> pick(std::span<const T> all, std::span<const std::uint32_t> place
 }
 
 template <typename T>
-void scatter(std::vector<T> some, std::span<const std::uint32_t> places, std::span<T> all) {
+void scatter(std::vector<T> some, std::span<const std::uint32_t> places,
+             std::type_identity_t<std::span<T>> all) {
   for (std::size_t at = 0; at < places.size(); ++at) all[places[at]] = std::move(some[at]);
 }
 

@@ -115,6 +115,21 @@ def a_failed_call_publishes_nothing():
     assert store.get("a") == values[0, 1].tobytes()
 
 
+def a_layer_that_failed_to_copy_must_be_written_again():
+    client, values, tensor = start()
+    keys = ["lost", "retried"]
+    gvas = np.array(client.batch_alloc(keys, [2048] * 2))
+    pointers = np.array([tensor.address, tensor.address + 2048])
+    assert client.batch_copy(gvas, pointers, [1024] * 2, 0) == 0
+    acl.npukit_sim_fail(b"aclrtMemcpyBatch", 1, 0, DRIVER_ERROR)
+    assert client.batch_copy(gvas + 1024, pointers + 1024, [1024] * 2, 0) == -1
+    acl.npukit_sim_reset()
+    assert client.batch_copy(gvas[1:] + 1024, pointers[1:] + 1024, [1024], 0) == 0
+    # vLLM-Ascend only logs the failure, and reports success for both.
+    assert client.batch_write_finish(keys, [0, 0]) == [-3000, 0]
+    assert client.get_batch(keys) == [b"", values[0, 2:4].tobytes()]
+
+
 def space_that_a_device_may_still_write_is_quarantined():
     _, _, tensor = start()
     store = npukit.Store()

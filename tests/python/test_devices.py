@@ -31,6 +31,10 @@ def test_a_failed_call_publishes_nothing(simulate):
     simulate("a_failed_call_publishes_nothing")
 
 
+def test_a_layer_that_failed_to_copy_must_be_written_again(simulate):
+    simulate("a_layer_that_failed_to_copy_must_be_written_again")
+
+
 def test_space_that_a_device_may_still_write_is_quarantined(simulate):
     simulate("space_that_a_device_may_still_write_is_quarantined", cann="8.1")
 

@@ -106,6 +106,17 @@ class Crash : public PoolTest {
     for (int step = 0; step < 10; ++step) EXPECT_TRUE(random_operation(store, random, 3));
     const auto view = store.view(new_keys[1]);
     store.remove_batch(views_of(new_keys));
+    put_in_parts(store, new_keys[2]);
+  }
+
+  static void put_in_parts(Store& store, std::string_view key) {
+    const Bytes value = value_for(key, kValue);
+    const Draft draft = must(store.draft_batch({&key, 1}, std::array{kValue}).front());
+    for (const std::size_t offset : {std::size_t{0}, kValue / 2}) {
+      const ConstPiece half{&value[offset], kValue / 2};
+      must(store.write_batch(std::array{WriteItem{draft, offset, {&half, 1}}}).front());
+    }
+    must(store.commit_batch({&draft, 1}).front());
   }
 
   void verify_survivor() {

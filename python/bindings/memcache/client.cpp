@@ -1,5 +1,7 @@
 #include "memcache/client.h"
 
+#include <nanobind/stl/string.h>
+
 #include <chrono>
 #include <functional>
 
@@ -45,6 +47,12 @@ void bind_memcache(nb::module_& module) {
                     client().share(store);
                     count(store.quick(), store::Call::Mount, true);
                   })
+      // MemCache's default is "info", which must not make every worker talkative.
+      .def_static(
+          "_set_log_level",
+          [](const std::string& level) {
+            set_default_log_level(level == "debug" ? "debug" : level == "error" ? "error" : "warn");
+          })
       .def_static("_drop", [] {
         if (client().is_open()) count(client().quick(), store::Call::Unmount, true);
         client().close();

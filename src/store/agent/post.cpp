@@ -10,6 +10,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kStandbyPause = 100ms;
+constexpr auto kLongestHandOver = 10s;
 constexpr auto kLongestSettling = 700ms;
 
 }  // namespace
@@ -20,14 +21,14 @@ AgentPost::AgentPost(std::shared_ptr<Session> session, AgentSettings settings)
 Result<std::unique_ptr<AgentPost>> AgentPost::apply(std::shared_ptr<Session> session,
                                                     const AgentOptions& options) {
   const Board& board = session->index.board;
-  const std::string pool = session->attachment->name();
   NPUKIT_ASSIGN(AgentSettings settings, AgentSettings::from(options));
   auto post = std::make_unique<AgentPost>(std::move(session), std::move(settings));
-  NPUKIT_ASSIGN(const bool taken, post->try_to_take());
-  if (!taken) {
-    if (!options.standby) return fail(ErrorCode::Busy, "pool '{}' has an agent already", pool);
+  if (options.standby) {
+    NPUKIT_TRY(post->try_to_take());
     post->standby_ =
         repeat("npukit-standby", kStandbyPause, [self = post.get()] { self->stand_by(); });
+  } else {
+    NPUKIT_TRY(post->claim());
   }
   const Deadline end = Deadline::clock::now() + kLongestSettling;
   while (board.settled.load() == 0 && Deadline::clock::now() < end)
@@ -37,18 +38,45 @@ Result<std::unique_ptr<AgentPost>> AgentPost::apply(std::shared_ptr<Session> ses
 
 AgentPost::~AgentPost() {
   standby_ = {};
+  resign();
+}
+
+void AgentPost::resign() {
   if (!agent_) return;
   agent_.reset();
   session_->index.board.agent.store(0);
 }
 
+Status AgentPost::claim() {
+  Board& board = session_->index.board;
+  ClientId self = session_->attachment->client();
+  const Deadline end = Deadline::clock::now() + kLongestHandOver;
+  Result<bool> taken = try_to_take();
+  while (taken == false && Deadline::clock::now() < end) {
+    const ClientId holder = board.agent.load();
+    board.claimant.store(self);
+    std::this_thread::sleep_for(10ms);
+    if (session_->attachment->is_alive(holder) && board.agent == holder && board.stand_in != holder)
+      break;
+    taken = try_to_take();
+  }
+  board.claimant.compare_exchange_strong(self, 0);
+  NPUKIT_TRY(taken);
+  if (*taken) return {};
+  return fail(ErrorCode::Busy, "pool '{}' has an agent already", session_->attachment->name());
+}
+
 Result<bool> AgentPost::try_to_take() {
-  std::atomic<ClientId>& post = session_->index.board.agent;
+  Board& board = session_->index.board;
+  const Attachment& attachment = *session_->attachment;
+  const bool gives_way = settings_.options.standby;
+  std::atomic<ClientId>& post = board.agent;
   ClientId holder = post.load();
-  if (session_->attachment->is_alive(holder) ||
-      !post.compare_exchange_strong(holder, session_->attachment->client())) {
+  if (attachment.is_alive(holder) || (gives_way && attachment.is_alive(board.claimant.load())) ||
+      !post.compare_exchange_strong(holder, attachment.client())) {
     return false;
   }
+  board.stand_in.store(gives_way ? attachment.client() : 0);
   auto started = Agent::start(*session_, settings_);
   if (!started) {
     post.store(0);
@@ -59,7 +87,12 @@ Result<bool> AgentPost::try_to_take() {
 }
 
 void AgentPost::stand_by() {
-  if (agent_ || !session_->attachment->usable()) return;
+  const Attachment& attachment = *session_->attachment;
+  if (!attachment.usable() || attachment.is_alive(session_->index.board.claimant.load())) {
+    resign();
+    return;
+  }
+  if (agent_) return;
   const Result<bool> taken = try_to_take();
   if (!taken && std::exchange(last_problem_, taken.error().message) != taken.error().message) {
     log(LogLevel::Warning, "cannot take over as the agent: {}", last_problem_);

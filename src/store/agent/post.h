@@ -22,7 +22,9 @@ class AgentPost {
  private:
   // False if a live client has the post.
   Result<bool> try_to_take();
+  Status claim();
   void stand_by();
+  void resign();
 
   const std::shared_ptr<Session> session_;
   const AgentSettings settings_;

@@ -81,7 +81,7 @@ class Fetcher {
     for (const std::uint32_t i : places) {
       fetches.push_back({items_[i].key, items_[i].pieces, items_[i].memory});
     }
-    scatter(fetch_from(session_, host, fetches), places, std::span(results_));
+    scatter(fetch_from(session_, host, fetches), places, results_);
     Traffic::Flow hits;
     for (const std::uint32_t i : places) {
       if (results_[i]) hits = {hits.values + 1, hits.bytes + sizes_[i]};
@@ -122,7 +122,7 @@ class Fetcher {
   void read_restored(Host& agent, Places places) {
     std::vector<Status> read(places.size());
     read_batch(session_, pick<GetItem>(items_, places), read, Flow::DiskHit);
-    scatter(std::move(read), places, std::span(results_));
+    scatter(std::move(read), places, results_);
     std::vector<std::uint32_t> left;
     std::ranges::copy_if(places, std::back_inserter(left),
                          [this](std::uint32_t i) { return is_miss(results_[i]); });

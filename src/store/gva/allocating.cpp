@@ -173,7 +173,7 @@ std::vector<Status> GvaSpace::finish(Keys keys, const std::vector<bool>& succeed
   }
   lock.unlock();
 
-  scatter(commit_drafts(*session_, to_commit, Gaps::Zero), places, std::span(results));
+  scatter(commit_drafts(*session_, to_commit, Gaps::Zero), places, results);
   lock.lock();
   const Deadline now = Deadline::clock::now();
   for (std::size_t at = 0; at < places.size(); ++at) {

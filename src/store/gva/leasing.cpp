@@ -175,7 +175,7 @@ std::vector<Status> GvaSpace::lease(Keys keys, Time duration) {
     if (missing.empty()) return;
     std::vector<Status> some(missing.size());
     attempt(pick(keys, missing), some);
-    scatter(std::move(some), missing, std::span(results));
+    scatter(std::move(some), missing, results);
   };
   if (session_->index.board.has(Board::kDisk)) {
     retry_misses([&](Keys missing, std::span<Status> some) {

@@ -98,6 +98,8 @@ struct Board {
 
   std::atomic<std::uint32_t> flags;
   std::atomic<ClientId> agent;
+  std::atomic<ClientId> stand_in;  // The agent, if it gives way to a claimant.
+  std::atomic<ClientId> claimant;
   Counter notice_version;           // Odd while the notice is being written.
   Counter epoch;                    // The cluster's, as of this pool's keys. 0 if it never joined.
   std::atomic<std::uint32_t> rank;  // Plus one. 0 if it never had one.
