@@ -13,6 +13,7 @@ npukit_library(profile_analysis
     analysis/entry.cpp analysis/file_name.cpp analysis/findings.cpp analysis/header.cpp
     analysis/numbers.cpp analysis/profile.cpp analysis/summary.cpp analysis/table.cpp
     analysis/text_input.cpp analysis/timeline.cpp analysis/timeline_entries.cpp analysis/trace.cpp
-    analysis/lanes.cpp analysis/trace_writer.cpp
+    analysis/grouper.cpp analysis/lanes.cpp analysis/trace_writer.cpp
   PUBLIC npukit_base
   PRIVATE nlohmann_json::nlohmann_json)
+target_include_directories(npukit_profile_analysis SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

@@ -6,11 +6,12 @@
 #include <array>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <random>
 
 #include "profile/analysis/activity.h"
-#include "profile/analysis/byte_mask.h"
 #include "profile/analysis/csv.h"
+#include "profile/analysis/grouper.h"
 #include "profile/analysis/numbers.h"
 
 namespace npukit::profile {
@@ -31,20 +32,6 @@ class Reading : public testing::Test {
 
   std::mt19937_64 random_{7};  // NOLINT(bugprone-random-generator-seed): to be repeatable.
 };
-
-TEST_F(Reading, BothByteMasksMatchALoop) {
-  for (int trial = 0; trial < 200; ++trial) {
-    const char wanted = static_cast<char>(below(256));
-    std::string block;
-    std::uint64_t expected = 0;
-    for (std::size_t i = 0; i < kBlockBytes; ++i) {
-      block += static_cast<char>(wanted + below(3));
-      expected |= std::uint64_t{block.back() == wanted} << i;
-    }
-    ASSERT_EQ(byte_mask(block.data(), wanted), expected);
-    ASSERT_EQ(portable_byte_mask(block.data(), wanted), expected);
-  }
-}
 
 TEST_F(Reading, CsvCellsSurviveQuotingAcrossBlocksAndBuffers) {
   std::vector<std::vector<std::string>> rows(1500);
@@ -75,6 +62,42 @@ TEST_F(Reading, TimestampsKeepAllNineteenDigits) {
   for (int trial = 0; trial < 1000; ++trial) {
     const auto time = static_cast<Nanoseconds>(random_() >> (1 + below(63)));
     ASSERT_EQ(parse_scaled(as_microseconds(time), 3), time);
+  }
+}
+
+TEST_F(Reading, PlainNumbersReadAsAnyOthers) {
+  constexpr std::string_view kStrays = "..,/:e \xB5\xFF";
+  int taken = 0;
+  for (int trial = 0; trial < 20'000; ++trial) {
+    std::string text(1 + below(23), '0');
+    for (char& digit : text) digit = static_cast<char>('0' + below(10));
+    for (std::size_t strays = below(3); strays > 0; --strays) {
+      text[below(text.size())] = kStrays[below(kStrays.size())];
+    }
+    const int shift = static_cast<int>(3 * below(4));
+    const char mark = below(2) == 0 ? '.' : ',';
+    const std::int64_t plain = parse_plain(text, shift, mark);
+    if (plain == kNoNumber) continue;
+    ASSERT_EQ(plain, parse_scaled(text, shift, mark)) << text;
+    ++taken;
+  }
+  EXPECT_GT(taken, 4000);
+  EXPECT_EQ(parse_plain("1764246877073569.640", 3, '.'), 1'764'246'877'073'569'640);
+}
+
+TEST_F(Reading, GroupsMatchAMap) {
+  Grouper grouper;
+  std::map<std::array<std::string, 4>, std::uint32_t> expected;
+  std::map<std::uint32_t, std::uint64_t> counts;
+  for (int row = 0; row < 20'000; ++row) {
+    // Many differ only in where one text ends and the next begins.
+    std::array<std::string, 4> texts;
+    for (std::string& text : texts) text.assign(below(8), 'x');
+    const std::uint32_t group = expected.try_emplace(texts, expected.size()).first->second;
+    const auto& [name, op_type, core, shapes] = texts;
+    ASSERT_EQ(grouper.add({.name = name, .op_type = op_type, .core = core, .shapes = shapes}),
+              group);
+    ASSERT_EQ(grouper.groups[group].totals.count, ++counts[group]);
   }
 }
 

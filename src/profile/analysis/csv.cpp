@@ -16,14 +16,6 @@ std::uint64_t running_parity(std::uint64_t bits) {
   return bits;
 }
 
-// As trim(), which is too slow for every cell.
-std::string_view without_space(std::string_view text) {
-  const auto is_space = [](char c) { return static_cast<unsigned char>(c) <= ' '; };
-  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
-  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
-  return text;
-}
-
 }  // namespace
 
 CsvReader::CsvReader(TextInput input)
@@ -38,7 +30,7 @@ Result<CsvReader> CsvReader::open(const std::string& path) {
 
 void CsvReader::configure(char separator, std::size_t cells) {
   separator_ = separator;
-  cell_ends_.resize(cells);
+  cell_starts_.resize(cells + 1);
   unescaped_.resize(cells);
 }
 
@@ -69,32 +61,46 @@ void CsvReader::skip_line() {
   end_row_at(next_ + std::min(ahead().find_first_of("\r\n"), ahead().size()));
 }
 
-bool CsvReader::scan_row() {
-  const std::size_t wanted = cell_ends_.size();
-  std::size_t* const ends = cell_ends_.data();
-  std::size_t cells = 0;
+template <typename Block>
+bool CsvReader::scan_row_by() {
+  // In locals, since a store to `starts` might change the members, for all that the compiler knows.
+  const char* const text = buffer_.data();
+  const char separator = separator_;
+  const std::size_t wanted = cell_starts_.size();
+  std::size_t* const starts = cell_starts_.data();
+  starts[0] = next_;
+  std::size_t cells = 1;
   std::size_t end = size_;
   std::uint64_t quoted = 0;
   for (std::size_t at = next_; at < end; at += kBlockBytes) {
-    const char* const block = &buffer_[at];
-    quoted = running_parity(byte_mask(block, '"')) ^ (0 - (quoted >> 63));
-    std::uint64_t separators = byte_mask(block, separator_) & ~quoted;
-    if (const auto line_ends = (byte_mask(block, '\n') | byte_mask(block, '\r')) & ~quoted) {
+    const Block block{text + at};
+    quoted = running_parity(block.mask_of('"')) ^ (0 - (quoted >> 63));
+    std::uint64_t separators = block.mask_of(separator) & ~quoted;
+    if (const auto line_ends = block.mask_of('\n', '\r') & ~quoted) {
       end = at + std::countr_zero(line_ends);
       separators &= line_ends ^ (line_ends - 1);
     }
     for (; separators != 0 && cells < wanted; separators &= separators - 1) {
-      ends[cells++] = at + std::countr_zero(separators);
+      starts[cells++] = at + std::countr_zero(separators) + 1;
     }
-    cells += std::popcount(separators);
+    cells += count_bits(separators);
   }
   // The last byte may be half of a CRLF.
   if (end + 1 >= size_ && !input_.at_end()) return false;
-  if (cells < wanted) ends[cells] = end;
-  cell_count_ = cells + 1;
+  if (cells < wanted) starts[cells] = end + 1;
+  cell_count_ = cells;
   in_quotes_ = end == size_ && (quoted >> 63) != 0;
   end_row_at(end);
   return true;
+}
+
+bool CsvReader::scan_row() {
+#if defined(__x86_64__)
+  if (Avx2Block::is_supported()) {
+    return Avx2Block::run([this] { return scan_row_by<Avx2Block>(); });
+  }
+#endif
+  return scan_row_by<PlainBlock>();
 }
 
 Result<bool> CsvReader::next_row() {
@@ -113,11 +119,8 @@ void CsvReader::preview(const std::function<void()>& visit) {
   line_ = line;
 }
 
-std::string_view CsvReader::cell(std::size_t index) {
-  if (index >= cell_count_) return {};
-  const std::size_t start = index == 0 ? row_ : cell_ends_[index - 1] + 1;
-  std::string_view text = without_space({&buffer_[start], cell_ends_[index] - start});
-  if (text.size() < 2 || text.front() != '"' || text.back() != '"') return text;
+std::string_view CsvReader::unquoted(std::string_view text, std::size_t index) {
+  if (text.size() < 2 || text.back() != '"') return text;
   text = without_space(text.substr(1, text.size() - 2));
   if (text.find('"') == std::string_view::npos) return text;
   std::string& plain = unescaped_[index];

@@ -31,7 +31,12 @@ class CsvReader {
   void preview(const std::function<void()>& visit);
 
   // Without quotes and surrounding space; empty if the row is shorter. Valid until the next row.
-  [[nodiscard]] std::string_view cell(std::size_t index);
+  [[nodiscard]] std::string_view cell(std::size_t index) {
+    if (index >= cell_count_) return {};
+    const std::size_t start = cell_starts_[index];
+    const auto text = without_space({&buffer_[start], cell_starts_[index + 1] - 1 - start});
+    return text.starts_with('"') ? unquoted(text, index) : text;
+  }
   [[nodiscard]] std::size_t cell_count() const { return cell_count_; }
   [[nodiscard]] std::string_view row() const { return {&buffer_[row_], row_end_ - row_}; }
   [[nodiscard]] std::size_t line() const { return line_; }
@@ -40,10 +45,21 @@ class CsvReader {
   [[nodiscard]] bool ends_in_quotes() const { return in_quotes_; }
 
  private:
+  // As trim(), which is too slow for every cell.
+  static std::string_view without_space(std::string_view text) {
+    const auto is_space = [](char c) { return static_cast<unsigned char>(c) <= ' '; };
+    while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
+    while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
+    return text;
+  }
+
   explicit CsvReader(TextInput input);
+  std::string_view unquoted(std::string_view text, std::size_t index);
   Status refill();
   // False if the row goes on beyond the buffer.
   bool scan_row();
+  template <typename Block>
+  bool scan_row_by();
   void end_row_at(std::size_t end);
 
   TextInput input_;
@@ -56,7 +72,7 @@ class CsvReader {
   char separator_ = ',';
   bool in_quotes_ = false;
   std::size_t cell_count_ = 0;
-  std::vector<std::size_t> cell_ends_;
+  std::vector<std::size_t> cell_starts_{0};  // Of the cells wanted, and of the one after them.
   std::vector<std::string> unescaped_;
 };
 

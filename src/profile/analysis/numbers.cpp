@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
+#include <cstring>
 
 #include "base/text.h"
 
@@ -50,7 +52,43 @@ std::optional<std::int64_t> scale(std::uint64_t digits, int shift) {
   return digits;
 }
 
+// The number that eight digits make, given their values, with the first in the lowest byte.
+std::uint64_t join_digits(std::uint64_t word) {
+  word = (word * 10 + (word >> 8)) & 0x00FF00FF00FF00FF;
+  word = (word * 100 + (word >> 16)) & 0x0000FFFF0000FFFF;
+  return (word * 10'000 + (word >> 32)) & 0xFFFFFFFF;
+}
+
+// Moves the digits that `text` begins with to the end of `digits`, and says how many there were.
+int take_digits(std::string_view& text, std::uint64_t& digits) {
+  static_assert(std::endian::native == std::endian::little);
+  constexpr std::uint64_t kEachByte = 0x0101010101010101;
+  const std::size_t size = text.size();
+  for (std::uint64_t word = 0; text.size() >= sizeof word; text.remove_prefix(sizeof word)) {
+    std::memcpy(&word, text.data(), sizeof word);
+    word ^= '0' * kEachByte;
+    if (((word | (word + 6 * kEachByte)) & 0xF0 * kEachByte) != 0) break;  // A byte is over 9.
+    digits = digits * 100'000'000 + join_digits(word);
+  }
+  for (; !text.empty() && is_digit(text.front()); text.remove_prefix(1)) {
+    digits = digits * 10 + (text.front() - '0');
+  }
+  return static_cast<int>(size - text.size());
+}
+
 }  // namespace
+
+[[gnu::flatten]] std::int64_t parse_plain(std::string_view text, int shift, char decimal_mark) {
+  std::uint64_t digits = 0;
+  const int whole = take_digits(text, digits);
+  int fraction = 0;
+  if (text.starts_with(decimal_mark)) {
+    text.remove_prefix(1);
+    fraction = take_digits(text, digits);
+  }
+  if (!text.empty() || whole == 0 || whole + fraction > kMostDigits) return kNoNumber;
+  return scale(digits, shift - fraction).value_or(kNoNumber);
+}
 
 std::optional<std::int64_t> parse_scaled(std::string_view text, int shift, char decimal_mark) {
   if (!text.empty() && !is_digit(text.front())) text = unwrapped(text);

@@ -2,9 +2,9 @@
 
 #include <array>
 #include <set>
-#include <unordered_map>
 
 #include "base/errors.h"
+#include "profile/analysis/grouper.h"
 #include "profile/analysis/table.h"
 #include "profile/analysis/text_input.h"
 #include "profile/analysis/timeline.h"
@@ -18,37 +18,6 @@ constexpr std::array kTaskSources{FileKind::Table,          FileKind::KernelDeta
                                   FileKind::MsprofTimeline, FileKind::TaskTime,
                                   FileKind::TaskTimeline};
 
-std::string clean_shapes(std::string_view text) {
-  std::string shapes(text);
-  std::erase_if(shapes, [](char c) { return c == '"' || c == ' '; });
-  return clean_text(shapes);
-}
-
-// Text is cleaned once for a group, not for every row.
-class Grouper {
- public:
-  std::uint32_t add(const Entry& entry) {
-    key_.clear();
-    for (const std::string_view text : {entry.name, entry.op_type, entry.core, entry.shapes}) {
-      key_.append(text).push_back('\0');
-    }
-    const auto [slot, is_new] = index_.try_emplace(key_, groups.size());
-    if (is_new) {
-      const std::string core = clean_text(entry.core);
-      groups.push_back({clean_text(entry.name), clean_text(entry.op_type), core,
-                        clean_shapes(entry.shapes), is_communication(core)});
-    }
-    groups[slot->second].totals += {entry.count, static_cast<double>(entry.time), entry.longest};
-    return slot->second;
-  }
-
-  std::vector<Group> groups;
-
- private:
-  std::unordered_map<std::string, std::uint32_t> index_;
-  std::string key_;
-};
-
 struct DeviceEntries {
   Grouper tasks;
   Grouper op_totals;
@@ -58,7 +27,7 @@ struct DeviceEntries {
 
   void add_task(const Entry& entry) {
     const std::uint32_t group = tasks.add(entry);
-    if (const auto start = entry.start) {
+    if (const auto& start = entry.start) {
       intervals.push_back(
           {*start, *start + entry.time, group, tasks.groups[group].is_communication});
     }

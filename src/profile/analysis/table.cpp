@@ -12,6 +12,8 @@ namespace {
 // Leaves room to add a duration to a start.
 constexpr Nanoseconds kMostTime = INT64_MAX / 2;
 
+std::int64_t or_zero(std::int64_t number) { return number == kNoNumber ? 0 : number; }
+
 // What a column's first cells show of the way that it is written.
 struct Sample {
   char proven_mark = 0;
@@ -134,19 +136,25 @@ class TableReader {
     return {};
   }
 
-  // Nothing for an empty cell, or "N/A".
-  Result<std::optional<std::int64_t>> number(Field field, int default_digits) {
+  // kNoNumber for an empty cell, or "N/A".
+  Result<std::int64_t> number(Field field, int default_digits) {
     const std::string_view text = cell(field);
-    if (text.empty()) return std::nullopt;
+    if (text.empty()) return kNoNumber;
     const Column& column = header_[field];
     const int digits = column.unit_digits.value_or(default_digits);
+    const std::int64_t plain = parse_plain(text, digits, column.decimal_mark);
+    if (plain != kNoNumber && plain <= kMostTime) return plain;
+    return unusual_number(text, column, digits);
+  }
+
+  Result<std::int64_t> unusual_number(std::string_view text, const Column& column, int digits) {
     auto value = parse_scaled(text, digits, column.decimal_mark);
     if (!value) {
       const std::string clean = clean_text(text);
-      if (clean == kUnknown) return std::nullopt;
+      if (clean == kUnknown) return kNoNumber;
       value = parse_scaled(clean, digits, column.decimal_mark);
     }
-    if (value && *value >= 0 && *value <= kMostTime) return value;
+    if (value && *value >= 0 && *value <= kMostTime) return *value;
 
     return fail(ErrorCode::Corrupt, "{}, line {}: '{}' under '{}' is {}", path_, csv_.line(),
                 excerpt(text), column.title,
@@ -204,35 +212,41 @@ class TableReader {
     return cell(Field::Time) != header_[Field::Time].title;  // Joined files repeat the header.
   }
 
+  void read_device() {
+    const std::string_view text = cell(Field::Device);
+    if (text == device_text_) return;
+    device_text_ = text;
+    entry_.device = parse_scaled(text, 0, header_[Field::Time].decimal_mark);
+  }
+
   Status read_row(const Visit& visit) {
     NPUKIT_ASSIGN(const bool is_entry, check_row());
     if (!is_entry) return {};
     ++rows_;
-    Entry entry{.content = header_.content,
-                .name = cell(Field::Name),
-                .op_type = cell(Field::OpType),
-                .core = cell(Field::Core),
-                .shapes = cell(Field::Shapes),
-                .stream = cell(Field::Stream),
-                .step = cell(Field::Step)};
+    Entry& entry = entry_;
+    entry.core = cell(Field::Core);
     if (header_.lists_every_task && !is_kernel(entry.core) && !is_communication(entry.core)) {
       return {};
     }
-    if (const auto device =
-            parse_scaled(cell(Field::Device), 0, header_[Field::Time].decimal_mark)) {
-      entry.device = static_cast<int>(*device);
-    }
-    NPUKIT_ASSIGN(const auto time, number(Field::Time, kMicrosecondDigits));
-    untimed_ += time ? 0 : 1;
-    entry.time = entry.longest = time.value_or(0);
+    entry.name = cell(Field::Name);
+    entry.op_type = cell(Field::OpType);
+    entry.shapes = cell(Field::Shapes);
+    entry.stream = cell(Field::Stream);
+    entry.step = cell(Field::Step);
+    read_device();
+    NPUKIT_ASSIGN(const std::int64_t time, number(Field::Time, kMicrosecondDigits));
+    untimed_ += time == kNoNumber ? 1 : 0;
+    entry.time = entry.longest = or_zero(time);
     if (header_.content != Content::Tasks) {
-      NPUKIT_ASSIGN(const auto count, number(Field::Count, 0));
-      NPUKIT_ASSIGN(const auto longest, number(Field::Longest, kMicrosecondDigits));
-      entry.count = count.value_or(0);
-      entry.longest = longest.value_or(0);
+      NPUKIT_ASSIGN(const std::int64_t count, number(Field::Count, 0));
+      NPUKIT_ASSIGN(const std::int64_t longest, number(Field::Longest, kMicrosecondDigits));
+      entry.count = or_zero(count);
+      entry.longest = or_zero(longest);
       add_share();
     } else if (!starts_are_rounded_) {
-      NPUKIT_ASSIGN(entry.start, number(Field::Start, kMicrosecondDigits));
+      NPUKIT_ASSIGN(const std::int64_t start, number(Field::Start, kMicrosecondDigits));
+      entry.start.reset();
+      if (start != kNoNumber) entry.start = start;
     }
     visit(entry);
     return {};
@@ -242,6 +256,8 @@ class TableReader {
   CsvReader csv_;
   Header header_;
   Notes& notes_;
+  Entry entry_{.content = header_.content};  // Kept from row to row: clearing one is slow.
+  std::string device_text_;                  // What its device was read from.
   bool starts_are_rounded_ = false;
   std::optional<double> shares_ = 0;  // In percent. Nothing once a row has none.
   bool shares_have_fractions_ = false;

@@ -1,0 +1,64 @@
+#include "profile/analysis/grouper.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <utility>
+
+namespace npukit::profile {
+namespace {
+
+std::string clean_shapes(std::string_view text) {
+  std::string shapes(text);
+  std::erase_if(shapes, [](char c) { return c == '"' || c == ' '; });
+  return clean_text(shapes);
+}
+
+}  // namespace
+
+// Flattened, so that the processor learns the usual length of each text separately.
+[[gnu::flatten]] Grouper::Digest Grouper::Digest::of(const Entry& entry) {
+  Digest digest;
+  const auto add = [&](std::string_view text) {
+    constexpr std::uint64_t kOdd = 0x9E3779B97F4A7C15;
+    const XXH128_hash_t hash =
+        text.empty() ? XXH128_hash_t{} : XXH3_128bits(text.data(), text.size());
+    digest = {digest.low * kOdd + hash.low64, digest.high * kOdd + hash.high64};
+  };
+  add(entry.name);
+  add(entry.op_type);
+  add(entry.core);
+  add(entry.shapes);
+  return digest;
+}
+
+std::uint32_t Grouper::add(const Entry& entry) {
+  const Digest digest = Digest::of(entry);
+  std::uint32_t group = slot_for(digest).group;
+  if (group == Slot::kFree) group = add_group(entry, digest);
+  groups[group].totals += {entry.count, static_cast<double>(entry.time), entry.longest};
+  return group;
+}
+
+Grouper::Slot& Grouper::slot_for(Digest digest) {
+  for (std::size_t at = digest.low;; ++at) {
+    Slot& slot = slots_[at & (slots_.size() - 1)];
+    if (slot.digest == digest || slot.group == Slot::kFree) return slot;
+  }
+}
+
+std::uint32_t Grouper::add_group(const Entry& entry, Digest digest) {
+  if (2 * groups.size() == slots_.size()) {
+    for (const Slot& old : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
+      if (old.group != Slot::kFree) slot_for(old.digest) = old;
+    }
+  }
+  const auto group = static_cast<std::uint32_t>(groups.size());
+  slot_for(digest) = {digest, group};
+  const std::string core = clean_text(entry.core);
+  groups.push_back({clean_text(entry.name), clean_text(entry.op_type), core,
+                    clean_shapes(entry.shapes), is_communication(core)});
+  return group;
+}
+
+}  // namespace npukit::profile
