@@ -260,6 +260,20 @@ def test_a_command_does_not_start_without_its_memory(npu, tmp_path):
     npu.run("hold", "--size", "1G", "--", "no-such-program", status=127)
 
 
+def test_an_empty_command_is_wrong_usage(npu):
+    done = npu.run("hold", "--size", "1G", "--for", "0", "--", status=2)
+    assert "no command follows --" in done.stderr
+
+
+def test_only_a_listed_hold_suggests_release(npu, tmp_path):
+    arguments = ["hold", "--size", "1G", "--for", "0"]
+    assert "`npukit hold release " in npu.run(*arguments).stderr
+    npu.set("NPUKIT_HOLD_DIR", str(tmp_path / "absent"))
+    said = npu.run(*arguments).stderr
+    assert "will not be listed" in said
+    assert said.endswith("Holding until the time is up or a signal.\n")
+
+
 def test_list_and_release(npu):
     first, one = start_holding(npu, "--size", "1G", "--label", "job \x1b[31m")
     second, two = start_holding(npu, "--size", "2G")

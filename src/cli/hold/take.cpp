@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -23,7 +24,7 @@
 namespace npukit::cli::hold_commands {
 namespace {
 
-using namespace std::chrono_literals;
+using namespace std::literals;
 using Clock = std::chrono::steady_clock;
 using Duration = std::optional<std::chrono::milliseconds>;
 
@@ -77,10 +78,16 @@ bool has_any(const Arguments& arguments) {
          options.strict || !options.runtime.empty() || !options.label.empty();
 }
 
+// As `-- $JOB` does when JOB is unset. The parser drops the dashes, so the kernel is asked.
+bool command_line_ends_in_dashes() {
+  return read_file("/proc/self/cmdline").value_or("").ends_with("\0--\0"sv);
+}
+
 const char* usage_fault(const Arguments& arguments) {
   if (arguments.size.has_value() == arguments.leave.has_value())
     return "give either --size or --leave";
   if (arguments.keep && arguments.command.empty()) return "--keep needs a command, after --";
+  if (arguments.command.empty() && command_line_ends_in_dashes()) return "no command follows --";
   return nullptr;
 }
 
@@ -131,6 +138,16 @@ void fill(Hold& hold, StopSignals& signals) {
   while (!hold.wait_until_settled(kPollInterval) && !signals.wait()) progress.show(hold.devices());
   if (signals.wait()) (void)hold.release();
   progress.show(hold.devices());
+}
+
+void say_what_ends(const Hold& hold, bool has_duration) {
+  const auto holds = list_holds().value_or(std::vector<HoldListing>{});
+  std::vector<std::string> ends{"a signal"};
+  if (has_duration) ends.insert(ends.begin(), "the time is up");
+  if (std::ranges::count(holds, hold.id(), &HoldListing::id) != 0) {
+    ends.push_back(fmt::format("`npukit hold release {}`", hold.id()));
+  }
+  say(fmt::format("Holding until {}.\n", fmt::join(ends, " or ")));
 }
 
 void keep_holding(const Hold& hold, Duration duration, StopSignals& signals) {
@@ -199,10 +216,7 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
   if (has_command && complete) return run_command(hold, arguments, signals);
 
   if (!gives_up && !hold.is_released()) {
-    if (!json) {
-      say(fmt::format("Holding until {}a signal or `npukit hold release {}`.\n",
-                      arguments.duration ? "the time is up, " : "", hold.id()));
-    }
+    if (!json) say_what_ends(hold, arguments.duration.has_value());
     keep_holding(hold, duration, signals);
   }
   NPUKIT_TRY(hold.release());
