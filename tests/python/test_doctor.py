@@ -43,6 +43,14 @@ def test_with_no_accelerator_it_says_so(host):
     assert checks["selftest.store"]["status"] == "ok"
 
 
+def test_the_host_has_only_device_0(host):
+    arguments = ["--runtime", "host", "--selftest", "--devices"]
+    assert examine(host, *arguments, "0")["selftest.store"]["status"] == "ok"
+    checks = examine(host, *arguments, "3", status=3)
+    assert (checks["device"]["status"], checks["device"]["details"]) == ("problem", {"device": 3})
+    assert "selftest.store" not in checks
+
+
 def test_the_selftest_passes_and_gives_everything_back(accelerator):
     accelerator.others_take(0, GIB)
     checks = examine(accelerator, "--selftest")

@@ -185,6 +185,19 @@ Finding check_device(device::Runtime& runtime, int device) {
   return finding;
 }
 
+// The host's memory stands in for device 0.
+std::vector<int> check_host_devices(const std::vector<int>& wanted, const Sink& report) {
+  for (const int device : wanted) {
+    if (device == 0) continue;
+    Finding finding{"device", "", {{"device", device}}};
+    finding.flag(Verdict::Problem, "there is no such device: the host runtime has only 0",
+                 "Leave out --devices, or name an accelerator with --runtime.");
+    report(finding);
+  }
+  if (!wanted.empty() && std::ranges::count(wanted, 0) == 0) return {};
+  return {0};
+}
+
 }  // namespace
 
 device::Runtime* check_runtime(const std::string& name, const Sink& report) {
@@ -224,7 +237,7 @@ device::Runtime* check_runtime(const std::string& name, const Sink& report) {
 
 std::vector<int> check_devices(device::Runtime& runtime, std::vector<int> wanted,
                                const Sink& report) {
-  if (!runtime.is_accelerator()) return {0};
+  if (!runtime.is_accelerator()) return check_host_devices(wanted, report);
   const Result<int> count = runtime.device_count();
   Finding visible{"devices", "", {{"count", count.value_or(0)}}};
   if (count.value_or(0) == 0) {
