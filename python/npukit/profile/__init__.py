@@ -15,14 +15,18 @@ from npukit.profile.records import (
     MsprofTaskType,
     TtkMsProfType,
 )
+from npukit.profile.result import KernelDetails, KernelInfo, ProfileResult
 
 __all__ = [
     "ACL_ERROR_DESC_DICT",
     "AclProfType",
     "AiCoreProfMetrics",
+    "KernelDetails",
+    "KernelInfo",
     "MsProfOpDfx",
     "MsProfiler",
     "MsprofTaskType",
+    "ProfileResult",
     "ProfilerError",
     "TtkMsProfType",
     "export",

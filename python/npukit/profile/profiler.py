@@ -7,6 +7,7 @@ import operator
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import TracebackType
 from typing import SupportsIndex
 
@@ -20,6 +21,7 @@ from npukit.profile.records import (
     TtkMsProfType,
     task_type_of,
 )
+from npukit.profile.result import ProfileResult, median_task, sum_of_operator_means
 
 _log = logging.getLogger("npukit.profile")
 
@@ -60,7 +62,8 @@ class MsProfiler:
     """Records from the `step()` call with index `start_step`, and exports when its block ends.
 
     Earlier results in `result_path` are renamed to `result_path.N`. It does nothing at all if
-    `is_model` is set, or if there is nothing to collect.
+    `is_model` is set, or if there is nothing to collect. `prof_type` is the name that later
+    releases of TTK give to `ttk_prof_type`.
 
     `device_id` may be several devices. `steps` stops recording that many `step()` calls after it
     started. `ranges` allows `range()`, and `store_spans` shows the store's look-ups, copies and
@@ -71,21 +74,27 @@ class MsProfiler:
         self,
         device_id: int | Iterable[int],
         result_path: _Path,
-        ttk_prof_type: TtkMsProfType,
+        ttk_prof_type: TtkMsProfType | None = None,
         extra_acl_prof_type: Iterable[AclProfType] | None = None,
         start_step: int = 1,
         is_model: bool = False,
         *,
+        prof_type: TtkMsProfType | None = None,
         steps: int | None = None,
         metrics: AiCoreProfMetrics = AiCoreProfMetrics.PIPE_UTILIZATION,
         ranges: bool = False,
         store_spans: bool = False,
         export_timeout: float = _EXPORT_TIMEOUT,
     ) -> None:
-        collect: int = getattr(ttk_prof_type, "value", ttk_prof_type)
+        kind = prof_type if ttk_prof_type is None else ttk_prof_type
+        if kind is None or (ttk_prof_type is not None and prof_type is not None):
+            raise TypeError("MsProfiler needs either ttk_prof_type or prof_type")
+        collect: int = getattr(kind, "value", kind)
+        self._times_one_kernel = collect == TtkMsProfType.OP
         for extra in extra_acl_prof_type or ():
             collect |= getattr(extra, "value", extra)
         self._session: _profile.Session | None = None
+        self._folder: Path | None = None
         if is_model or not collect:
             return
         if ranges:
@@ -102,6 +111,7 @@ class MsProfiler:
                 bool(store_spans),
                 _milliseconds(export_timeout),
             )
+        self._folder = Path(os.fsdecode(result_path)).resolve()
 
     def __enter__(self) -> "MsProfiler":
         return self
@@ -150,6 +160,17 @@ class MsProfiler:
             block_dim = _whole("block_dim", op_dfx.block_dim)
             with _as_profiler_error():
                 session.report(op_dfx.kernel_name, task_type_of(op_dfx).value, block_dim)
+
+    def result(self, repeat_count: int = 1) -> ProfileResult:
+        """The device time of one round of the work, once the profiler is closed.
+
+        For `OP` that is the median AI Core task. Otherwise it is the sum of each operator's mean.
+        """
+        if self._folder is None:
+            return ProfileResult(source="disabled")
+        if self._times_one_kernel:
+            return median_task(self._folder)
+        return sum_of_operator_means(self._folder, repeat_count)
 
     @contextmanager
     def range(self, name: str) -> Iterator[None]:
