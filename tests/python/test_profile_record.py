@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -111,6 +112,30 @@ with MsProfiler(1, "out", TtkMsProfType.API) as p:
     assert "".join(types) == "0024024"
 
 
+def test_later_ttk_callers_name_prof_type_and_ask_for_a_result(cann):
+    cann.run("""
+with MsProfiler(0, result_path="op", prof_type=OP, start_step=0) as p:
+    p.step()
+    for _ in range(3):
+        p.report_op_dfx(MsProfOpDfx("add", 8, "AiCore"))
+assert p.result() == ProfileResult(10.0, source="msprof")
+
+with MsProfiler(0, result_path="api", prof_type=TtkMsProfType.API, start_step=0) as p:
+    p.step()
+assert p.result(2) == ProfileResult(0.0, source="msprof")
+with open("api/op_statistic_1.csv", "w") as table:
+    print("OP Type,Count,Total Time(us),Min Time(us),Avg Time(us),Max Time(us)", file=table)
+    print("Add,2,5,2,2.5,3", "Mul,2,2,1,1,1", "Gone,N/A,N/A,N/A,N/A,N/A", sep="\\n", file=table)
+kernels = [KernelInfo("Add", 5, 2, 2.5, 3, 2), KernelInfo("Mul", 2, 2, 1, 1, 1)]
+assert p.result(2) == ProfileResult(3.5, KernelDetails(kernels, 7), source="msprof")
+
+for names in ({}, {"prof_type": OP, "ttk_prof_type": OP}):
+    with pytest.raises(TypeError, match="either"):
+        MsProfiler(0, "out", **names)
+""")
+    assert "aclprofCreateConfig devices=0 metrics=1 types=0x7" in cann.log()
+
+
 @pytest.mark.parametrize("kind, is_model", [(TtkMsProfType.NONE, False), (TtkMsProfType.OP, True)])
 def test_an_inert_profiler_needs_no_cann_and_touches_nothing(tmp_path, kind, is_model):
     (tmp_path / "old").touch()
@@ -119,6 +144,7 @@ def test_an_inert_profiler_needs_no_cann_and_touches_nothing(tmp_path, kind, is_
         with profiler.range("ignored"):
             assert not profiler.recording
     assert (tmp_path / "old").exists()
+    assert profiler.result().source == "disabled"
 
 
 def test_parse_error_reads_32_bits():
@@ -202,6 +228,13 @@ def test_a_failed_export_is_logged_and_can_be_retried(cann, mode, cause):
     assert cann.summary()["tasks"] == 1
 
 
+def wait_for_exporter(process):
+    while not (pid := "".join(f.read_text() for f in Path().glob("out/*/exporter"))):
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.01)
+    return pid.strip()
+
+
 @pytest.mark.parametrize("caller, number", [("python", signal.SIGINT), ("shell", signal.SIGTERM)])
 def test_a_signal_ends_the_export_and_msprof(cann, monkeypatch, caller, number):
     handler = "import signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
@@ -211,13 +244,31 @@ def test_a_signal_ends_the_export_and_msprof(cann, monkeypatch, caller, number):
         command = [Path(sys.executable).with_name("npukit"), "profile", "export", "out"]
     monkeypatch.setenv("NPUKIT_SIM_MSPROF", "hang")
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        while not (pid := "".join(f.read_text() for f in Path().glob("out/*/exporter"))):
-            assert process.poll() is None, process.stderr.read()
-            time.sleep(0.01)
+        pid = wait_for_exporter(process)
         process.send_signal(number)
         assert "interrupted; the raw data is kept" in process.stderr.read()
     assert process.returncode == -number
-    assert not Path("/proc", pid.strip()).exists()
+    assert not Path("/proc", pid).exists()
+
+
+@pytest.mark.parametrize("msprof, status", [("hang", 0), ("stubborn", 0), ("stubborn", 130)])
+def test_one_signal_ends_the_export_of_a_record(cann, monkeypatch, msprof, status):
+    monkeypatch.setenv("NPUKIT_SIM_MSPROF", msprof)
+    command = [Path(sys.executable).with_name("npukit"), "profile", "record", "-o", "out", "--"]
+    with subprocess.Popen(
+        [*command, "sh", "-c", f"exit {status}"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        wait_for_exporter(process)
+        os.killpg(process.pid, signal.SIGINT)  # As Ctrl-C does.
+        # The pipes close only when the last of msprof's processes has gone.
+        assert "interrupted; the raw data is kept" in process.communicate(timeout=20)[1]
+    assert process.returncode == (status or 1)
+    assert cann.calls() == ["msprof"]
 
 
 def test_missing_pieces_are_named(cann):

@@ -1,8 +1,6 @@
 #include "profile/record/exporter.h"
 
 #include <algorithm>
-#include <array>
-#include <csignal>
 
 #include "base/errors.h"
 #include "base/log.h"
@@ -120,21 +118,25 @@ Status export_profile(const fs::path& folder, std::chrono::milliseconds timeout,
   });
 }
 
-Status export_until_signal(const fs::path& folder, std::chrono::milliseconds timeout) {
-  constexpr std::array kSignals{SIGINT, SIGTERM, SIGHUP};
-  sigset_t watched;
-  sigemptyset(&watched);
-  for (const int number : kSignals) {
+sigset_t stop_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : kStopSignals) {
     struct sigaction action{};
     sigaction(number, nullptr, &action);
-    if (action.sa_handler != SIG_IGN) sigaddset(&watched, number);  // Keeps nohup working.
+    if (action.sa_handler != SIG_IGN) sigaddset(&signals, number);
   }
+  return signals;
+}
+
+Status export_until_signal(const fs::path& folder, std::chrono::milliseconds timeout) {
+  const sigset_t watched = stop_signals();
   sigset_t previous;
   pthread_sigmask(SIG_BLOCK, &watched, &previous);
   Status exported = export_profile(folder, timeout, [&] {
     sigset_t pending;
     sigpending(&pending);
-    return std::ranges::any_of(kSignals, [&](int n) { return sigismember(&pending, n) == 1; });
+    return std::ranges::any_of(kStopSignals, [&](int n) { return sigismember(&pending, n) == 1; });
   });
   if (!exported && exported.error().code == ErrorCode::Closed) {
     write_log(LogLevel::Warning, exported.error().message);

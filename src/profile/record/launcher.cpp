@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 #include <strings.h>
+#include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -21,6 +23,8 @@ namespace {
 
 namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::milliseconds kPollInterval(50);
 
 // In the order of Metrics.
 constexpr std::array kMetricsNames{
@@ -61,6 +65,42 @@ std::optional<int> read_number(const fs::path& file) {
   return parse_integer<int>(trim(read_file(file).value_or("")));
 }
 
+// msprof leaves its export to a child, and its process group is also the caller's.
+void kill_with_descendants(pid_t pid) {
+  const auto children = read_file(fmt::format("/proc/{0}/task/{0}/children", pid)).value_or("");
+  kill(pid, SIGKILL);
+  for (const std::string_view word : split(children, ' ')) {
+    if (const auto child = parse_integer<pid_t>(word)) kill_with_descendants(*child);
+  }
+}
+
+// Leaves the status to be collected.
+bool has_ended(pid_t child) {
+  siginfo_t ended{};
+  return waitid(P_PID, child, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid != 0;
+}
+
+Failure interrupted_export() { return fail(ErrorCode::Closed, "the export was interrupted"); }
+
+// Waits for the export that msprof makes once the command has ended, and ends it on a stop signal
+// or when the time is up. Those signals must be blocked.
+Status await_export(pid_t msprof, std::chrono::milliseconds timeout) {
+  const sigset_t signals = stop_signals();
+  const auto deadline = Clock::now() + timeout;
+  Status outcome;
+  for (bool ended = false; outcome && !ended;) {
+    ended = has_ended(msprof);
+    const timespec pause{.tv_nsec = ended ? 0 : std::chrono::nanoseconds(kPollInterval).count()};
+    if (sigtimedwait(&signals, nullptr, &pause) > 0) {
+      outcome = interrupted_export();
+    } else if (!ended && Clock::now() > deadline) {
+      outcome = fail(ErrorCode::Timeout, "msprof did not finish its export in time");
+    }
+  }
+  if (!outcome) kill_with_descendants(msprof);
+  return outcome;
+}
+
 }  // namespace
 
 Result<Metrics> parse_metrics(const std::string& name) {
@@ -87,18 +127,13 @@ Result<Launched> launch(const LaunchOptions& options) {
   NPUKIT_TRY(write_script(script, options, pid_file, status_file));
   NPUKIT_ASSIGN(ResultFolder folder, ResultFolder::claim(options.path));
 
-  // msprof exports by itself once the command has ended.
-  auto deadline = Clock::time_point::max();
-  bool timed_out = false;
+  Status awaited;
   const auto watch_export = [&](pid_t pid) {
-    if (read_number(status_file)) {
-      deadline = std::min(deadline, Clock::now() + options.export_timeout);
-    }
-    if (Clock::now() > deadline) timed_out = kill(pid, SIGKILL) == 0;
+    if (awaited && read_number(status_file)) awaited = await_export(pid, options.export_timeout);
   };
   const auto ran =
       run_attached(msprof.program(msprof_arguments(folder.path(), script, options.metrics)),
-                   watch_export, std::chrono::milliseconds(200));
+                   watch_export, kPollInterval);
   const bool last = folder.leave();
   NPUKIT_TRY(ran);
   const auto status = read_number(status_file);
@@ -114,10 +149,13 @@ Result<Launched> launch(const LaunchOptions& options) {
 
   // It may have left some of the files. A status that is the command's own says nothing of that.
   const bool msprof_failed = *ran != 0 && *ran != *status;
+  // A signal that came just after the command's end was passed on, and not seen here.
+  if (awaited && msprof_failed && std::ranges::count(kStopSignals, *ran - 128) != 0) {
+    awaited = interrupted_export();
+  }
   Launched launched{*status, folder.path()};
-  if (timed_out) {
-    launched.exported = Failure(with_retry_advice(
-        {ErrorCode::Timeout, "msprof did not finish its export in time"}, folder.path()));
+  if (!awaited) {
+    launched.exported = Failure(with_retry_advice(awaited.error(), folder.path()));
   } else if (!folder.has_results()) {
     launched.exported = fail(ErrorCode::NotFound, "nothing was recorded: the command used no NPU");
   } else if (last && (msprof_failed || !is_exported(folder.path()))) {

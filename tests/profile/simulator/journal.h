@@ -3,7 +3,7 @@
 //   NPUKIT_SIM_VERSION     "7.0" and "8.1" refuse the newer metrics; "7.0" exports the old layout
 //   NPUKIT_SIM_PROF_FAIL   calls that fail, as "aclprofStop,aclprofFinalize"
 //   NPUKIT_SIM_PROF_LOG    a file that gets a line for each call and each misuse
-//   NPUKIT_SIM_MSPROF      makes msprof "fail", "hang" or do "nothing"
+//   NPUKIT_SIM_MSPROF      makes msprof "fail", "hang", be "stubborn", or do "nothing"
 //
 // The raw data is host/journal in the PROF_ folder: a line of tab-separated fields per event.
 #pragma once

@@ -7,6 +7,7 @@ Every kernel that was reported takes 10 us, on the first device.
 import csv
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -32,6 +33,11 @@ def export(profile, kinds):
     if mode == "hang":
         (profile / "exporter").write_text(f"{os.getpid()}\n")
         time.sleep(600)
+    if mode == "stubborn":  # It catches signals, and a child does the work.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
+        work = "sleep 0.3; echo $$ >exporter; exec sleep 600"
+        subprocess.run(["sh", "-c", work], cwd=profile, check=False)
     if mode == "fail":
         sys.exit("[ERROR] the test asked for this failure")
     if mode == "nothing":
