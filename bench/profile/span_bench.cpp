@@ -82,7 +82,7 @@ int main() {
       measure<1>("look-up of one key", [&] { return store->longest_prefix(keys) == 1; });
   const std::string exists = measure<0, 1>("exists", [&] { return store->exists(key) == true; });
   const std::string get =
-      measure<1, 1>("get of 4 KiB", [&] { return store->get({key, {&piece, 1}}).has_value(); });
+      measure<0, 1>("get of 4 KiB", [&] { return store->get({key, {&piece, 1}}).has_value(); });
   const std::string put = measure<2>("put of 4 KiB that evicts", [&] {
     return store->put(std::to_string(++serial), value).has_value();
   });

@@ -166,8 +166,9 @@ class Hold::Holder {
 
   Status fill(hold::Filler& filler, DeviceHold& one) {
     if (one.device >= device_count_) {
-      return fail(ErrorCode::InvalidArgument, "there is no such device: the {} runtime shows {}",
-                  runtime_name, device_count_);
+      return fail(ErrorCode::InvalidArgument,
+                  "there is no such device: the {} runtime shows {} device{}", runtime_name,
+                  device_count_, device_count_ == 1 ? "" : "s");
     }
     const auto deadline =
         options_.timeout ? Clock::now() + *options_.timeout : Clock::time_point::max();

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <bitset>
 #include <random>
 
 namespace npukit::profile {
@@ -24,9 +25,9 @@ void expect_same_as_a_loop() {
     }
     ASSERT_EQ(Block{block.data()}.mask_of(first), firsts);
     ASSERT_EQ(Block{block.data()}.mask_of(first, second), firsts | seconds);
-    ASSERT_EQ(count_bits(firsts), std::popcount(firsts));
+    ASSERT_EQ(count_bits(firsts), std::bitset<64>(firsts).count());
   }
-  EXPECT_EQ(count_bits(UINT64_MAX), 64);
+  EXPECT_EQ(count_bits(UINT64_MAX), 64U);
 }
 
 TEST(ByteMask, Plain) { expect_same_as_a_loop<PlainBlock>(); }

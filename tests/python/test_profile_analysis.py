@@ -265,6 +265,17 @@ def test_the_slowest_rank(slow):
         save(f"w{rank}_ascend_pt/profiler_info_{rank + 4}.json", "{}")
     result = summary()
     assert (result["tasks"], result["slowest_rank"]["rank"]) == (12, 5)
+    assert result["warnings"] == []
+
+
+@pytest.mark.parametrize("first, second", [("prof.1/PROF_1", "prof/PROF_2"), ("a_0", "b_0")])
+def test_two_recordings_in_one_folder_are_pointed_out(first, second):
+    for folder in (first, second):
+        save(f"{folder}/kernel_details.csv", table())
+        if folder.endswith("_0"):
+            save(f"{folder}/profiler_info_0.json", "{}")
+    (warning,) = summary()["warnings"]
+    assert f"{first} and {second} seem to be separate recordings" in warning
 
 
 def test_diff_by_operator_and_shape():

@@ -153,6 +153,28 @@ std::vector<File> choose(const std::vector<Candidate>& candidates, Notes& notes)
   return files;
 }
 
+// Whether the paths part ways as "prof.1" and "prof" do.
+bool one_was_set_aside(const fs::path& run, const fs::path& other) {
+  const auto [ours, theirs] = std::ranges::mismatch(run, other);
+  if (ours == run.end() || theirs == other.end()) return false;
+  return number_after(theirs->native() + '.', *ours) || number_after(ours->native() + '.', *theirs);
+}
+
+// Their totals are added up, which is seldom what was meant.
+void warn_of_repeated_recordings(const std::vector<Run>& runs, Notes& notes) {
+  for (auto run = runs.begin(); run != runs.end(); ++run) {
+    const auto earlier = std::find_if(runs.begin(), run, [&](const Run& other) {
+      return (run->rank && run->rank == other.rank) || one_was_set_aside(run->name, other.name);
+    });
+    if (earlier == run) continue;
+    notes.warn(
+        fmt::format("{} and {} seem to be separate recordings, but count as two ranks: name one of "
+                    "them, or use `npukit profile diff`",
+                    earlier->name, run->name));
+    return;
+  }
+}
+
 // A single file may have any name.
 Result<Run> run_of_file(const fs::path& path) {
   std::error_code ignored;
@@ -205,6 +227,7 @@ Result<std::vector<Run>> discover(const fs::path& path, Notes& notes) {
       notes.missing(folder.native() + " has no tables: torch_npu's analysis did not finish");
     }
   }
+  warn_of_repeated_recordings(runs, notes);
   if (!runs.empty()) return runs;
   std::string causes;
   for (const std::string& warning : notes.warnings) causes += "; " + warning;
