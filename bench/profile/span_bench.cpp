@@ -19,7 +19,7 @@ constexpr int kRounds = 2001;
 constexpr int kCallsPerRound = 512;
 constexpr std::size_t kValueBytes = 4 * kKiB;
 
-// `Spans` counts Span objects, and `Short` calls of in_span().
+// `Spans` counts Span objects, and `Short` single tests, as in in_span() and the small get.
 template <int Spans, int Short, typename Call>
 bool within_spans(Call& call) {
   if constexpr (Short > 0) {
