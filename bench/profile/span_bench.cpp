@@ -80,11 +80,10 @@ int main() {
 
   const std::string look_up =
       measure<1>("look-up of one key", [&] { return store->longest_prefix(keys) == 1; });
-  const std::string exists = measure<0, 1>("exists", [&] { return store->exists(key) == true; });
   const std::string get =
       measure<0, 1>("get of 4 KiB", [&] { return store->get({key, {&piece, 1}}).has_value(); });
   const std::string put = measure<2>("put of 4 KiB that evicts", [&] {
     return store->put(std::to_string(++serial), value).has_value();
   });
-  fmt::print("{{\"runs\":[{},{},{},{}]}}\n", look_up, exists, get, put);
+  fmt::print("{{\"runs\":[{},{},{}]}}\n", look_up, get, put);
 }

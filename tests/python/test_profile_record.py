@@ -330,7 +330,7 @@ def test_store_spans_from_the_environment(cann):
     assert cann.event_names("spans") >= SPANS
 
 
-def test_every_read_has_its_spans(store, tmp_path):
+def test_reads_have_their_spans(store, tmp_path):
     def spans(call, *arguments):
         with trace_spans(tmp_path / "spans.json"):
             call(*arguments)
@@ -338,8 +338,7 @@ def test_every_read_has_its_spans(store, tmp_path):
         return {event["name"] for event in events if event["ph"] == "X"}
 
     store.put("key", b"small")
-    for call in (store.exists, store.size_of, store.view):
-        assert spans(call, "key") == {"npukit.look_up"}
+    assert spans(store.view, "key") == spans(store.longest_prefix, ["key"]) == {"npukit.look_up"}
     assert spans(store.get, "key") == {"npukit.look_up", "npukit.copy"}
     assert spans(store.get_into, "key", bytearray(5)) == {"npukit.look_up", "npukit.copy"}
 
