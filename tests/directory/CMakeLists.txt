@@ -7,4 +7,4 @@ target_compile_definitions(npukit_directory_test_server
 
 npukit_test(directory
   SOURCES cluster_test.cpp fault_test.cpp parts_test.cpp
-  LIBRARIES npukit_directory_test_server)
+  LIBRARIES npukit_directory_test_server ${CMAKE_DL_LIBS})

@@ -1,5 +1,7 @@
 // Servers that die, freeze, forget, refuse, or are something else.
+#include <dlfcn.h>
 #include <gmock/gmock.h>
+#include <netdb.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -9,6 +11,17 @@
 #include "directory/server.h"
 #include "support/process.h"
 #include "support/results.h"
+
+// Stands in for a name server that knows nothing of one name, and never answers for another.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" int getaddrinfo(const char* host, const char* service, const addrinfo* hints,
+                           addrinfo** found) {
+  const std::string_view name = host;
+  if (name == "slow.invalid" && (hints->ai_flags & AI_NUMERICHOST) == 0) sleep(3600);
+  if (name.ends_with(".invalid")) return EAI_NONAME;
+  const auto real = reinterpret_cast<decltype(&getaddrinfo)>(dlsym(RTLD_NEXT, "getaddrinfo"));
+  return real(host, service, hints, found);
+}
 
 namespace npukit::test {
 namespace {
@@ -150,6 +163,11 @@ TEST(Login, ResolvesANameForClients) {
   EXPECT_EQ(host.heard().view->server.host, "127.0.0.1");
   EXPECT_TRUE(failed_with(store::Finder::make({"localhost", server.port()})->hosts(soon()),
                           ErrorCode::Unreachable, "numeric"));
+}
+
+TEST(Login, ANameServerCannotHoldUpTheDestructor) {
+  EXPECT_THAT(Host("redis://unknown.invalid", 1).loss(), HasSubstr("cannot resolve"));
+  RUN_IN_CHILD({ EXPECT_THAT(Host("redis://slow.invalid", 1).loss(), HasSubstr("too long")); });
 }
 
 TEST(Login, ReachesIpv6) {

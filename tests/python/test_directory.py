@@ -11,9 +11,8 @@ import threading
 import time
 from pathlib import Path
 
-import pytest
-
 import npukit
+import pytest
 from npukit import directory as module
 from npukit.directory import Directory
 
