@@ -201,7 +201,7 @@ def _resolve(host: str) -> str:
     except (OSError, UnicodeError) as error:
         raise InvalidArgumentError(f"cannot resolve the host {host!r}: {error}") from None
     address = min(found, key=lambda entry: entry[0] != socket.AF_INET)[4]
-    return socket.getnameinfo(address, socket.NI_NUMERICHOST)[0]  # type: ignore[arg-type]
+    return socket.getnameinfo(address, socket.NI_NUMERICHOST)[0]
 
 
 def _endpoint(host: str, port: int) -> str:
