@@ -22,7 +22,7 @@ using namespace npukit::store;
 using Clock = std::chrono::steady_clock;
 
 constexpr std::uint64_t kMemoryBytes = 128 * kMiB;
-constexpr std::uint64_t kDataBytes = 512 * kMiB;
+constexpr std::uint64_t kDataBytes = 256 * kMiB;
 constexpr int kRounds = 5;
 
 template <typename T>
@@ -95,12 +95,13 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-// Bytes per second.
-double run_fio(const std::string& folder, std::uint64_t block, std::size_t depth) {
+// Bytes per second. Huge pages for its buffers make fio several times faster on some virtual disks.
+double run_fio(const std::string& folder, std::uint64_t block, std::size_t depth, bool huge_pages) {
   const Captured fio = must(run_captured(
       {{"fio", "--name=fio", "--directory=" + folder, "--rw=read", "--direct=1",
         "--ioengine=libaio", "--minimal", fmt::format("--size={}", kDataBytes),
-        fmt::format("--bs={}", round_up(block, 4 * kKiB)), fmt::format("--iodepth={}", depth)}},
+        fmt::format("--bs={}", round_up(block, 4 * kKiB)), fmt::format("--iodepth={}", depth)},
+       {{"GLIBC_TUNABLES", fmt::format("glibc.malloc.hugetlb={:d}", huge_pages)}}},
       std::chrono::minutes(5)));
   if (fio.status != 0) throw std::runtime_error("fio failed: " + fio.errors);
   std::istringstream fields(fio.output);
@@ -145,29 +146,28 @@ void measure(const std::string& folder, std::uint64_t size, std::span<const std:
 
   std::vector<char> client(size);
   for (const std::size_t batch : batches) {
-    std::vector<double> fio;
-    std::vector<double> prefetch;
-    std::vector<double> get;
+    const auto prefetch = [&](Keys some) {
+      for (const Status& status : tier->act(Action::Prefetch, some)) must(status);
+      memory.act(Action::Remove, some);
+    };
+    const auto get = [&](Keys some) {
+      for (const auto& held : tier->hold(some, Purpose::Read)) {
+        std::memcpy(client.data(), held.value().pieces[0].data, size);
+      }
+      memory.act(Action::Remove, some);
+    };
+    std::array<std::vector<double>, 4> speeds;
     for (int round = 0; round < kRounds; ++round) {
-      fio.push_back(run_fio(folder, size, batch));
-      prefetch.push_back(in_batches(batch,
-                                    [&](Keys some) {
-                                      for (const auto& status : tier->act(Action::Prefetch, some))
-                                        must(status);
-                                      memory.act(Action::Remove, some);
-                                    }) /
-                         fio.back());
-      get.push_back(in_batches(batch,
-                               [&](Keys some) {
-                                 for (const auto& held : tier->hold(some, Purpose::Read)) {
-                                   std::memcpy(client.data(), held.value().pieces[0].data, size);
-                                 }
-                                 memory.act(Action::Remove, some);
-                               }) /
-                    fio.back());
+      speeds[0].push_back(run_fio(folder, size, batch, false));
+      speeds[1].push_back(run_fio(folder, size, batch, true));
+      speeds[2].push_back(in_batches(batch, prefetch));
+      speeds[3].push_back(in_batches(batch, get));
     }
-    fmt::print("  batches of {:2}: fio {:.2f} GB/s, prefetch {:.2f} x, hold and copy {:.2f} x\n",
-               batch, median(fio) / 1e9, median(prefetch), median(get));
+    fmt::print(
+        "  batches of {:2}, GB/s: fio {:.2f}, fio with huge pages {:.2f}, prefetch {:.2f}, hold "
+        "and copy {:.2f}\n",
+        batch, median(speeds[0]) / 1e9, median(speeds[1]) / 1e9, median(speeds[2]) / 1e9,
+        median(speeds[3]) / 1e9);
   }
 }
 

@@ -50,6 +50,19 @@ TEST_F(Damage, FoundOnReadingCostsOnlyTheValuesConcerned) {
   EXPECT_EQ(count_readable(0, 20, kSize), 15);
 }
 
+TEST_F(Damage, SparesTheNeighboursInABatch) {
+  flip(files(".values")[0], 2 * kSize);
+  ASSERT_EQ(truncate(files(".values")[0].c_str(), 7 * kSize + 512), 0);
+  std::vector<std::string> names(16);
+  for (int i = 0; i < 16; ++i) names[i] = key(i);
+  const auto held =
+      tier->hold(std::vector<std::string_view>(names.begin(), names.end()), Purpose::Read);
+  for (int i = 0; i < 16; ++i) {
+    EXPECT_TRUE(i == 2 || i == 7 ? !held[i] : held[i] && bytes_of(*held[i]) == make_value(i, kSize))
+        << i;
+  }
+}
+
 TEST_F(Damage, ShortFilesKeepTheirWholeValues) {
   tier.reset();
   ASSERT_EQ(truncate(files(".values")[0].c_str(), 3 * kSize + 1), 0);

@@ -84,6 +84,7 @@ bool Memory::put(const std::string& key, std::string_view bytes) {
 bool Memory::has(std::string_view key) { return describe({&key, 1})[0].has_value(); }
 
 std::vector<std::optional<Listing>> Memory::describe(Keys keys) {
+  if (before_describe) before_describe();
   const std::scoped_lock lock(mutex_);
   std::vector<std::optional<Listing>> listings(keys.size());
   for (std::size_t i = 0; i < keys.size(); ++i) {

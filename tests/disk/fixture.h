@@ -28,6 +28,7 @@ class Memory : public Holder {
   // For tests that do something at the worst moment. They run without the lock.
   std::function<void()> after_upkeep_hold;
   std::function<void()> after_reserve;
+  std::function<void()> before_describe;
   std::atomic<int> reservations{0};
 
   // Replaces the key's value.

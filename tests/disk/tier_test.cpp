@@ -178,6 +178,29 @@ TEST_F(Disk, ARemovalWinsOverAReadUnderWay) {
   }
 }
 
+TEST_F(Disk, AStalledWriterHoldsNoPinAndStagedValuesCanBeRead) {
+  options.bytes = kMiB;
+  memory.limit = 4 * kSize;
+  std::atomic<bool> stalled{false};
+  std::latch resume(1);
+  // The writer asks about the oldest segment's keys before it drops them.
+  memory.before_describe = [&, tester = std::this_thread::get_id()] {
+    if (std::this_thread::get_id() == tester) return;
+    stalled = true;
+    resume.wait();
+  };
+  open();
+  for (int i = 0; i < 40; ++i) {
+    EXPECT_TRUE(memory.put(key(i), make_value(i, kSize)));
+    EXPECT_TRUE(eventually([&] { return announced() == i + 1U; }));
+  }
+  EXPECT_TRUE(eventually([&] { return stalled.load(); }));
+  EXPECT_LT(tier->stats().writes, 16U);
+  EXPECT_EQ(count_readable(0, 40, kSize), 40);
+  resume.count_down();
+  tier.reset();
+}
+
 TEST_F(Disk, TheOldestGoFirstUnlessTheyAreReadOrInMemory) {
   options.bytes = 4 * kMiB;
   memory.limit = 8 * kSize;

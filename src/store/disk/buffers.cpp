@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <map>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "store/disk/format.h"
@@ -17,7 +18,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr std::uint64_t kSmallestMapping = 64 * kKiB;
+constexpr std::uint64_t kSlabBytes = 16 * kMiB;
 constexpr auto kIdleTime = std::chrono::seconds(5);
 
 struct Unmap {
@@ -26,13 +27,20 @@ struct Unmap {
 };
 using Mapping = std::unique_ptr<char, Unmap>;
 
+// Older kernels do not align a mapping for huge pages by themselves.
 Mapping map(std::uint64_t size) {
-  void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (data == MAP_FAILED) return nullptr;
+  void* start = mmap(nullptr, size + kHugePageBytes, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) return nullptr;
+  const auto address = reinterpret_cast<std::uintptr_t>(start);
+  const std::uint64_t lead = round_up(address, kHugePageBytes) - address;
+  char* data = static_cast<char*>(start) + lead;
+  if (lead > 0) munmap(start, lead);
+  munmap(data + size, kHugePageBytes - lead);
   madvise(data, size, MADV_HUGEPAGE);
   // A fork would make the pages copy-on-write under a direct read.
   madvise(data, size, MADV_DONTFORK);
-  return {static_cast<char*>(data), Unmap{size}};
+  return {data, Unmap{size}};
 }
 
 }  // namespace
@@ -61,11 +69,12 @@ Buffers::Buffers(std::uint64_t keep_bytes) : shelf_(std::make_shared<Shelf>()) {
 }
 
 std::shared_ptr<char> Buffers::take(std::uint64_t size) {
-  if (size < kSmallestMapping) {
+  if (size < kHugePageBytes) {
     void* data = std::aligned_alloc(kBlockBytes, std::max(padded(size), kBlockBytes));
     return {static_cast<char*>(data), [](char* small) { std::free(small); }};
   }
-  size = round_up(size, std::bit_floor(size) / 8);  // Similar sizes share buffers.
+  // Similar sizes share buffers.
+  size = round_up(size, std::max(std::bit_floor(size) / 8, kHugePageBytes));
   Mapping mapping;
   std::vector<Mapping> surplus;
   {
@@ -83,11 +92,25 @@ std::shared_ptr<char> Buffers::take(std::uint64_t size) {
             Mapping returned(data, Unmap{size});
             const std::scoped_lock lock(shelf->mutex);
             if (returned && shelf->total_bytes <= shelf->keep_bytes) {
-              shelf->spare.emplace(size, std::move(returned));
+              // At the front, to be taken again while it is in the cache.
+              shelf->spare.emplace_hint(shelf->spare.lower_bound(size), size, std::move(returned));
             } else {
               shelf->total_bytes -= size;
             }
           }};
+}
+
+std::shared_ptr<char> Buffers::take_in_turn(std::uint64_t size) {
+  if (size > kSlabBytes / 4) return take(size);
+  const std::scoped_lock lock(slab_mutex_);
+  std::shared_ptr<char> slab = slab_.lock();
+  if (!slab || slab_used_ + padded(size) > kSlabBytes) {
+    slab = take(kSlabBytes);
+    if (!slab) return nullptr;
+    slab_ = slab;
+    slab_used_ = 0;
+  }
+  return {slab, slab.get() + std::exchange(slab_used_, slab_used_ + padded(size))};
 }
 
 void Buffers::trim() {

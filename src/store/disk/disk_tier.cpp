@@ -12,6 +12,7 @@ namespace npukit::store::disk {
 namespace {
 
 constexpr std::uint64_t kMinBytes = 256 * kKiB;
+constexpr std::uint64_t kReadingBytes = 128 * kMiB;  // Kept for reuse, beside the staged values.
 constexpr auto kClosingPatience = std::chrono::seconds(4);
 
 class Tiered final : public DiskTier {
@@ -19,7 +20,7 @@ class Tiered final : public DiskTier {
   Tiered(const DiskOptions& options, std::unique_ptr<Folder> folder, Holder& memory)
       : memory_(memory),
         folder_(std::move(folder)),
-        buffers_(options.staging_bytes + options.staging_bytes / 4),
+        buffers_(options.staging_bytes + kReadingBytes),
         catalog_(options),
         reader_(*folder_, buffers_),
         restorer_(catalog_, memory, reader_, buffers_, options.overflow_bytes),

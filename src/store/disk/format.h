@@ -35,6 +35,9 @@ struct FileName {
   bool operator==(const FileName&) const = default;
 };
 
+constexpr FileName keys_of(std::uint64_t segment) { return {FileKind::Keys, segment}; }
+constexpr FileName values_of(std::uint64_t segment) { return {FileKind::Values, segment}; }
+
 std::string to_string(FileName name);
 // Nothing unless it is exactly a name that this version gives.
 std::optional<FileName> parse_file_name(std::string_view text);

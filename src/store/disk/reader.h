@@ -24,7 +24,8 @@ struct Read {
   Status status;
 };
 
-// Thread-safe. Each thread reads a part and then checks it while the others wait for the disk.
+// Thread-safe. Each thread makes one request and then checks its bytes, while the others wait for
+// the disk.
 class Reader {
  public:
   Reader(const Folder& folder, Buffers& buffers) : folder_(folder), buffers_(buffers) {}
@@ -36,18 +37,18 @@ class Reader {
   struct Part;
   struct Job;
 
-  // Takes the job's next part, and does it without the lock.
+  // Takes the job's next request, and does it without the lock.
   void work_on(Job& job, std::unique_lock<std::mutex>& lock);
-  // Its share of the checksum.
-  Result<std::uint64_t> read_part(const Read& read, const Part& part);
-  [[nodiscard]] Status check_record(const Read& read) const;
+  // The parts follow one another in one file.
+  void read_parts(std::span<Part> parts);
+  [[nodiscard]] Status check_record(const FileDescriptor& file, const Read& read) const;
   [[nodiscard]] tl::unexpected<Error> failure(int error, FileName name) const;
 
   const Folder& folder_;
   Buffers& buffers_;
   std::mutex mutex_;
   std::condition_variable_any work_;
-  std::deque<Job*> jobs_;  // Those with parts that nobody has taken.
+  std::deque<Job*> jobs_;  // Those with requests that nobody has taken.
   std::vector<std::jthread> threads_;
 };
 

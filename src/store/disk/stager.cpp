@@ -46,7 +46,7 @@ void Stager::stage_one(const Wanted& wanted, Held held) {
     value.pieces = std::move(held.pieces);
     value.pin = std::move(held.pin);
   } else {
-    value.buffer = buffers_.take(held.size);
+    value.buffer = buffers_.take_in_turn(held.size);
     if (!value.buffer) return catalog_.missed(wanted);
     gather(value.buffer.get(), slice(held.pieces, 0, held.size));
     held.pin.reset();

@@ -108,7 +108,7 @@ void Writer::retire(const std::vector<Segments::Resident>& residents, std::uint6
       if (spend(entry->size))
         rewrite = {key, digest, in_memory[i]->size, in_memory[i]->serial, true};
     } else if (entry->read && footprint(entry->size) <= copy_budget && spend(entry->size)) {
-      if (auto copy = buffers_.take(entry->size)) {
+      if (auto copy = buffers_.take_in_turn(entry->size)) {
         copy_budget -= footprint(entry->size);
         reads.push_back({key, digest, *entry, {{copy.get(), entry->size}}});
         copies.push_back(std::move(copy));
