@@ -1,6 +1,8 @@
 // Who is let in, and who is turned away.
+#include <dlfcn.h>
 #include <sys/stat.h>
 
+#include <cstring>
 #include <fstream>
 
 #include "store/transport/handshake.h"
@@ -194,6 +196,64 @@ TEST_F(Access, AUnixSocketIsPrivateAndReplacesOnlyAStaleOne) {
   EXPECT_TRUE(failed_with(Server::start(options, holder), ErrorCode::AlreadyExists, "no socket"));
   EXPECT_EQ(must(read_file(path)), "precious");
 }
+
+TEST_F(Access, UcxDoesNotGoWithTls) {
+  EXPECT_TRUE(failed_with(
+      Server::check({.address = kAnyPort, .security = {.tls = tls_of("member")}, .ucx = true}),
+      ErrorCode::InvalidArgument, "in clear"));
+}
+
+#ifdef NPUKIT_HAS_UCX
+TEST_F(Access, UcxIsUsedOnlyIfBothEndsAskForIt) {
+  const std::string value = pattern(kLarge, 1);
+  holder.put("large", value);
+  for (const bool agent_asks : {false, true}) {
+    start({.ucx = agent_asks});
+    const auto peer =
+        must(Peer::make({.address = server->address(), .ucx = !agent_asks, .patience = 20s}));
+    EXPECT_TRUE(must(fetch_one(*peer, "large", kLarge)) == value);
+    EXPECT_EQ(server->stats().ucx_bytes, 0);
+  }
+}
+
+TEST_F(Access, UcxStaysOnLoopbackAndLeavesTheProcessAlone) {
+  const auto traits = [] {
+    std::vector<std::uintptr_t> found;
+    for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGHUP, SIGPIPE}) {
+      struct sigaction action{};
+      sigaction(signal, nullptr, &action);
+      found.push_back(reinterpret_cast<std::uintptr_t>(action.sa_handler));
+    }
+    // UCX's memory hooks overwrite the start of the function.
+    std::memcpy(&found.emplace_back(), dlsym(RTLD_DEFAULT, "munmap"), sizeof found[0]);
+    return found;
+  };
+  const auto before = traits();
+  unsetenv("UCX_TLS");
+  holder.put("key", "value");
+  start({.ucx = true});
+  const auto peer = must(Peer::make({.address = server->address(), .ucx = true, .patience = 20s}));
+  EXPECT_EQ(must(fetch_one(*peer, "key", 5)), "value");
+  EXPECT_EQ(server->stats().ucx_bytes, 5);
+  EXPECT_EQ(traits(), before);
+  int listeners = 0;
+  for (int descriptor = 0; descriptor < 1024; ++descriptor) {
+    int is_listening = 0;
+    socklen_t size = sizeof is_listening;
+    getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &is_listening, &size);
+    if (is_listening == 0) continue;
+    ++listeners;
+    EXPECT_TRUE(SocketAddress::local_end_of(descriptor).is_loopback());
+  }
+  EXPECT_EQ(listeners, 3) << "the server's, and one for each end's UCX";
+}
+#else
+TEST_F(Access, UcxIsRefusedInABuildWithoutIt) {
+  EXPECT_TRUE(failed_with(Server::check({.address = kAnyPort, .ucx = true}), ErrorCode::Unsupported,
+                          "without UCX"));
+  EXPECT_TRUE(failed_with(Peer::make({.address = kAnyPort, .ucx = true}), ErrorCode::Unsupported));
+}
+#endif
 
 }  // namespace
 }  // namespace npukit::test

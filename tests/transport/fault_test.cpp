@@ -83,6 +83,10 @@ TEST_P(LostAgent, RestartedBetweenCalls) {
 
 INSTANTIATE_TEST_SUITE_P(Sockets, LostAgent, testing::Values("tcp", "tls"),
                          [](const auto& which) { return which.param; });
+#ifdef NPUKIT_HAS_UCX
+INSTANTIATE_TEST_SUITE_P(Ucx, LostAgent, testing::Values("ucx_tcp", "ucx_shm"),
+                         [](const auto& which) { return which.param; });
+#endif
 
 TEST(Fault, AFrozenAgentDoesNotOutlastADeadline) {
   const AgentProcess agent({kAnyPort});

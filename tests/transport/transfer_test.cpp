@@ -78,6 +78,7 @@ TEST_P(Transfer, ValuesOfAnySizeAndShapeGoAndComeBack) {
   }
   EXPECT_EQ(server->stats().received_bytes, total) << "a key that is there is not sent again";
   EXPECT_EQ(server->stats().sent_bytes, total);
+  EXPECT_EQ(server->stats().ucx_bytes, GetParam().starts_with("ucx") ? 2 * total : 0);
   EXPECT_EQ(holder.reads, std::ssize(values)) << "a striped value counts once";
   EXPECT_EQ(holder.reservations, 0);
   EXPECT_TRUE(eventually([&] { return holder.pins == 0; }));
@@ -174,6 +175,10 @@ TEST_P(Transfer, ConcurrentCallsShareOnePeer) {
 
 INSTANTIATE_TEST_SUITE_P(Sockets, Transfer, testing::Values("tcp", "unix", "tls"),
                          [](const auto& which) { return which.param; });
+#ifdef NPUKIT_HAS_UCX
+INSTANTIATE_TEST_SUITE_P(Ucx, Transfer, testing::Values("ucx_tcp", "ucx_shm"),
+                         [](const auto& which) { return which.param; });
+#endif
 
 }  // namespace
 }  // namespace npukit::test

@@ -5,3 +5,13 @@ npukit_library(store_transport
           server.cpp service.cpp socket.cpp splicer.cpp tls.cpp wire.cpp
   PUBLIC npukit_store_tier
   PRIVATE OpenSSL::SSL ${CMAKE_DL_LIBS})
+
+# Only the headers: the library is loaded at run time.
+option(NPUKIT_UCX "Support UCX, if its headers are installed" ON)
+find_path(UCX_INCLUDE_DIR ucp/api/ucp.h)
+if(NPUKIT_UCX AND UCX_INCLUDE_DIR)
+  target_sources(npukit_store_transport PRIVATE ucx_lane.cpp ucx_library.cpp)
+  target_include_directories(npukit_store_transport SYSTEM PRIVATE ${UCX_INCLUDE_DIR})
+else()
+  target_sources(npukit_store_transport PRIVATE ucx_absent.cpp)
+endif()

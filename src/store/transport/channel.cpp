@@ -84,6 +84,11 @@ Result<std::optional<Frame>> Channel::try_read_frame(std::size_t limit) {
   return std::exchange(frame_, std::nullopt);
 }
 
+Status Channel::wait(const Patience& patience) const {
+  return lane_ ? lane_->wait_for_control(awaited_, patience)
+               : wait_for(socket(), awaited_, patience);
+}
+
 Result<Frame> Channel::read_frame(std::size_t limit, const Patience& patience) {
   for (;;) {
     NPUKIT_ASSIGN(std::optional<Frame> frame, try_read_frame(limit));

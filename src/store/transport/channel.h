@@ -9,6 +9,7 @@
 #include "store/transport/scatter.h"
 #include "store/transport/socket.h"
 #include "store/transport/tls.h"
+#include "store/transport/ucx.h"
 #include "store/transport/wire.h"
 
 namespace npukit::store::transport {
@@ -24,11 +25,15 @@ class Channel {
   Result<std::optional<Frame>> try_read_frame(std::size_t limit);
   Result<std::size_t> try_read(Scatter& into);
 
-  Status wait(const Patience& patience) const { return wait_for(socket(), awaited_, patience); }
+  Status wait(const Patience& patience) const;
   Result<Frame> read_frame(std::size_t limit, const Patience& patience);
   Status read(Scatter& into, const Patience& patience);
   Status write(Scatter& from, const Patience& patience);
   Status write(std::string_view frame, const Patience& patience = {});
+
+  // Values go over the lane, once both ends have one.
+  void set_lane(std::unique_ptr<UcxLane> lane) { lane_ = std::move(lane); }
+  [[nodiscard]] UcxLane* lane() const { return lane_.get(); }
 
   void await_input() { awaited_ = POLLIN; }
   // Wakes whoever waits on it, at both ends.
@@ -52,6 +57,7 @@ class Channel {
 
   Descriptor socket_;
   std::unique_ptr<TlsSession> tls_;
+  std::unique_ptr<UcxLane> lane_;
   short awaited_ = POLLIN;
 
   // One system call brings a small frame's header and body.

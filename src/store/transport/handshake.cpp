@@ -66,7 +66,11 @@ Failure turn_away(Channel& channel, Refusal refusal, std::string why) {
 
 }  // namespace
 
-Result<Credentials> Credentials::load(const Security& security, std::uint64_t pool_id) {
+Result<Credentials> Credentials::load(const Security& security, std::uint64_t pool_id, bool ucx) {
+  if (ucx && !security.tls.certificate.empty()) {
+    return fail(ErrorCode::InvalidArgument, "UCX sends values in clear, so it cannot go with TLS");
+  }
+  if (ucx) NPUKIT_TRY(load_ucx());
   // An agent's threads may still run while the process exits.
   OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   NPUKIT_ASSIGN(TlsContext tls, load_tls(security.tls));

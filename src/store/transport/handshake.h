@@ -15,7 +15,8 @@ struct Credentials {
   TlsContext tls;
   std::uint64_t pool_id = 0;
 
-  static Result<Credentials> load(const Security& security, std::uint64_t pool_id);
+  // It also checks that UCX can be used, if that is wanted.
+  static Result<Credentials> load(const Security& security, std::uint64_t pool_id, bool ucx);
   [[nodiscard]] bool prove_anything() const { return !secret.empty() || tls; }
 };
 

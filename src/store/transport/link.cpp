@@ -1,5 +1,7 @@
 #include "store/transport/link.h"
 
+#include <random>
+
 #include "base/errors.h"
 
 namespace npukit::store::transport {
@@ -38,6 +40,34 @@ void Link::send_releases() {
   if (is_broken_) channel_.shut_down();
 }
 
+Result<UcxOffer> Link::exchange(const UcxOffer& offer, const Patience& patience) {
+  NPUKIT_TRY(channel_.write(encode_ucx(offer), patience));
+  NPUKIT_ASSIGN(const Frame frame, read_past_busy(patience));
+  if (frame.kind != Kind::Ucx) return fail(ErrorCode::Corrupt, "it spoke out of turn");
+  return decode_ucx(frame.body);
+}
+
+Status Link::prefer_ucx(const Patience& patience) {
+  if (std::exchange(has_tried_ucx_, true)) return {};
+  auto lane = UcxLane::open(channel_.socket(), Role::Peer);
+  if (!lane) {
+    warn_of_no_ucx(lane.error());
+    return {};
+  }
+  // UCX lets anyone connect. A stranger who cannot guess the tag cannot pass bytes off as a value.
+  std::random_device entropy;
+  const std::uint64_t tag = std::uniform_int_distribution<std::uint64_t>()(entropy);
+  NPUKIT_ASSIGN(const UcxOffer answer, exchange({tag, (*lane)->address()}, patience));
+  if (answer.address.empty()) return {};
+  if (const Status connected = (*lane)->connect(answer.address, tag); !connected) {
+    warn_of_no_ucx(connected.error());
+    NPUKIT_TRY(exchange({}, patience));
+    return {};
+  }
+  channel_.set_lane(std::move(*lane));
+  return {};
+}
+
 Result<Reply> Link::ask(const Request& request, const Patience& patience) {
   NPUKIT_TRY(channel_.write(encode_request(request), patience));
   const bool one_answer = request.kind == Kind::Act && !takes_keys(request.action);
@@ -62,7 +92,8 @@ Result<Reply> Link::read_reply(std::size_t answers, const Patience& patience) {
 }
 
 Status Link::read_values(const Reply& reply, Scatter& into, const Patience& patience) {
-  NPUKIT_TRY(channel_.read(into, patience));
+  UcxLane* const lane = channel_.lane();
+  NPUKIT_TRY(lane != nullptr ? lane->receive(into, patience) : channel_.read(into, patience));
   if (!reply.is_lent) return {};
   NPUKIT_TRY(channel_.write(encode_frame(Kind::Consumed), patience));
   NPUKIT_TRY(read_reply(0, patience));
@@ -70,7 +101,8 @@ Status Link::read_values(const Reply& reply, Scatter& into, const Patience& pati
 }
 
 Status Link::write_values(Scatter& from, const Patience& patience) {
-  return channel_.write(from, patience);
+  UcxLane* const lane = channel_.lane();
+  return lane != nullptr ? lane->send(from, patience) : channel_.write(from, patience);
 }
 
 }  // namespace npukit::store::transport

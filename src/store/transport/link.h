@@ -22,6 +22,8 @@ class Link {
   [[nodiscard]] bool has_heard() const { return has_heard_; }
   [[nodiscard]] Channel& channel() { return channel_; }
 
+  // The first time, sets UCX up if both ends can.
+  Status prefer_ucx(const Patience& patience);
   Result<Reply> ask(const Request& request, const Patience& patience);
   Result<Reply> read_reply(std::size_t answers, const Patience& patience);
   // The values that follow `reply`.
@@ -33,12 +35,14 @@ class Link {
 
  private:
   Result<Frame> read_past_busy(const Patience& patience);
+  Result<UcxOffer> exchange(const UcxOffer& offer, const Patience& patience);
   void send_releases();
 
   Channel channel_;
   const std::chrono::milliseconds longest_busy_;
   const std::uint32_t generation_ = fork_generation();
   bool has_heard_ = false;
+  bool has_tried_ucx_ = false;
 
   std::mutex mutex_;  // For all below, and for the channel while no call has it.
   bool is_in_use_ = false;

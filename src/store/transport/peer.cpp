@@ -125,6 +125,7 @@ class SocketPeer final : public Peer {
   SocketPeer(const PeerOptions& options, Endpoint endpoint, Credentials credentials)
       : address_(options.address),
         streams_(options.streams),
+        ucx_(options.ucx),
         patience_{options.patience},
         dialer_(std::move(endpoint), std::move(credentials), options.longest_busy),
         links_(dialer_, kCallsAtOnce * streams_),
@@ -140,7 +141,9 @@ class SocketPeer final : public Peer {
       call.add(key, is_too_far ? UINT64_MAX : size);
     }
     bool counts = true;
-    const Step step = [&](const auto& link, const Batch& batch, const Patience& patience) {
+    const Step step = [&](const auto& link, const Batch& batch,
+                          const Patience& patience) -> Result<Answers> {
+      if (ucx_) NPUKIT_TRY(link->prefer_ucx(patience));
       return fetch_batch(*link, items, call, batch, patience, counts);
     };
     const Outcome outcome = run(call, links_, patience_, Striping::On, step);
@@ -163,7 +166,8 @@ class SocketPeer final : public Peer {
     Call call;
     for (const PutItem& item : items) call.add(item.key, size_of(item.pieces));
     run(call, links_, patience_, Striping::Off,
-        [&](const auto& link, const Batch& batch, const Patience& patience) {
+        [&](const auto& link, const Batch& batch, const Patience& patience) -> Result<Answers> {
+          if (ucx_) NPUKIT_TRY(link->prefer_ucx(patience));
           return send_batch(*link, items, batch, patience);
         });
     return call.statuses();
@@ -288,6 +292,7 @@ class SocketPeer final : public Peer {
 
   const std::string address_;
   const unsigned streams_;
+  const bool ucx_;
   const Patience patience_;
   Dialer dialer_;
   Links links_;
@@ -312,8 +317,8 @@ Result<std::unique_ptr<Peer>> Peer::make(const PeerOptions& options) {
     }
   }
   NPUKIT_ASSIGN(auto endpoint, transport::Endpoint::parse(options.address));
-  NPUKIT_ASSIGN(auto credentials, transport::Credentials::load(options.security, options.pool_id));
-  if (options.ucx) return fail(ErrorCode::Unsupported, "this npukit was built without UCX");
+  NPUKIT_ASSIGN(auto credentials,
+                transport::Credentials::load(options.security, options.pool_id, options.ucx));
   return std::make_unique<transport::SocketPeer>(options, std::move(endpoint),
                                                  std::move(credentials));
 }

@@ -26,7 +26,7 @@ Reactor::Reactor(const ServerOptions& options, Credentials credentials,
     : credentials_(std::move(credentials)),
       max_requests_(options.max_requests),
       listener_(std::move(listener)),
-      facilities_{.holder = holder, .patience = {options.stall}},
+      facilities_{.holder = holder, .patience = {options.stall}, .offers_ucx = options.ucx},
       roster_(options.max_peers, options.max_strangers) {}
 
 Reactor::~Reactor() {
@@ -51,7 +51,8 @@ Status Reactor::start() {
 }
 
 ServerStats Reactor::stats() const {
-  return {roster_.size(), refused_, facilities_.sent_bytes, facilities_.received_bytes};
+  return {roster_.size(), refused_, facilities_.sent_bytes, facilities_.received_bytes,
+          facilities_.ucx_bytes};
 }
 
 Status Reactor::watch(int operation, int descriptor, std::uint64_t id, short events) const {

@@ -21,7 +21,8 @@ Result<Checked> check_options(const ServerOptions& options) {
   Checked checked;
   NPUKIT_ASSIGN(const Endpoint endpoint, Endpoint::parse(options.address));
   NPUKIT_ASSIGN(checked.addresses, endpoint.resolve());
-  NPUKIT_ASSIGN(checked.credentials, Credentials::load(options.security, options.pool_id));
+  NPUKIT_ASSIGN(checked.credentials,
+                Credentials::load(options.security, options.pool_id, options.ucx));
   if (!options.insecure && !checked.credentials.prove_anything() &&
       !std::ranges::all_of(checked.addresses, &SocketAddress::is_loopback)) {
     return fail(ErrorCode::InvalidArgument,
@@ -29,7 +30,6 @@ Result<Checked> check_options(const ServerOptions& options) {
                 "secret or TLS, or pass --insecure",
                 options.address);
   }
-  if (options.ucx) return fail(ErrorCode::Unsupported, "this npukit was built without UCX");
   return checked;
 }
 

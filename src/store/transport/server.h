@@ -34,6 +34,7 @@ struct ServerStats {
   std::uint64_t refused = 0;      // Turned away: a wrong secret or version, garbage, a stall.
   std::uint64_t sent_bytes = 0;   // Of values.
   std::uint64_t received_bytes = 0;
+  std::uint64_t ucx_bytes = 0;  // Those of both that went over UCX.
 };
 
 class Server {

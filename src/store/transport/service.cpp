@@ -53,6 +53,10 @@ Result<Listing> match(const Item& item, const std::optional<Held>& value) {
 }  // namespace
 
 Status Service::serve(const Frame& frame) {
+  if (frame.kind == Kind::Ucx) {
+    NPUKIT_ASSIGN(const UcxOffer offer, decode_ucx(frame.body));
+    return answer_ucx(offer);
+  }
   NPUKIT_ASSIGN(const Request request, decode_request(frame.kind, frame.body));
   if (may_block(request.kind)) begin_pulse();
   switch (request.kind) {
@@ -93,7 +97,9 @@ Status Service::fetch(const Request& request) {
   }
   const std::uint64_t bytes = values.bytes();
   shared_.sent_bytes += bytes;
-  found.is_lent = channel_.tls() == nullptr && Splicer::pays_for(values);
+  found.is_lent = channel_.lane() != nullptr
+                      ? !values.empty()
+                      : channel_.tls() == nullptr && Splicer::pays_for(values);
   if (found.is_lent) {
     NPUKIT_TRY(reply(found));
     return lend(values);
@@ -109,8 +115,13 @@ Status Service::fetch(const Request& request) {
 // The peer reads our very pages, and may do so after we have died or given up on it. So it trusts
 // them only once we have answered that they were still pinned when it had finished.
 Status Service::lend(Scatter& values) {
-  NPUKIT_TRY(shared_.splicers.send(values, channel_.socket(), shared_.patience));
-  NPUKIT_TRY(channel_.write(values, shared_.patience));
+  if (UcxLane* const lane = channel_.lane()) {
+    shared_.ucx_bytes += values.bytes();
+    NPUKIT_TRY(lane->send(values, shared_.patience));
+  } else {
+    NPUKIT_TRY(shared_.splicers.send(values, channel_.socket(), shared_.patience));
+    NPUKIT_TRY(channel_.write(values, shared_.patience));
+  }
   NPUKIT_ASSIGN(const Frame frame, channel_.read_frame(0, shared_.patience));
   if (frame.kind != Kind::Consumed) return fail(ErrorCode::Corrupt, "it spoke out of turn");
   return reply({});
@@ -146,6 +157,11 @@ Status Service::accept(const Request& request) {
 
 // On a slow link the peer has handed its last byte to the kernel long before we get it.
 Status Service::receive(Scatter& values) {
+  if (UcxLane* const lane = channel_.lane()) {
+    shared_.ucx_bytes += values.bytes();
+    begin_pulse();
+    return lane->receive(values, shared_.patience);
+  }
   for (auto next_pulse = Clock::now() + kPulse; !values.empty();) {
     NPUKIT_ASSIGN(const std::size_t count, channel_.try_read(values));
     if (count == 0) {
@@ -189,6 +205,36 @@ Status Service::release(const Request& request) {
 
 Status Service::act(const Request& request) {
   return reply(reply_of(shared_.holder.act(request.action, keys_of(request))));
+}
+
+Status Service::answer_ucx(const UcxOffer& offer) {
+  begin_pulse();
+  close_lane();
+  Result<std::string> address;
+  if (shared_.offers_ucx && !offer.address.empty()) address = open_lane(offer);
+  if (!address) warn_of_no_ucx(address.error());
+  end_pulse();
+  return channel_.write(encode_ucx({offer.tag, address.value_or("")}), shared_.patience);
+}
+
+Result<std::string> Service::open_lane(const UcxOffer& offer) {
+  const auto open = [&]() -> Result<std::string> {
+    if (++shared_.ucx_lanes > kMaxUcxLanes) {
+      return fail(ErrorCode::Busy, "{} connections use UCX already", kMaxUcxLanes);
+    }
+    NPUKIT_ASSIGN(auto lane, UcxLane::open(channel_.socket(), Role::Agent));
+    NPUKIT_TRY(lane->connect(offer.address, offer.tag));
+    channel_.set_lane(std::move(lane));
+    return channel_.lane()->address();
+  };
+  auto address = open();
+  if (!address) --shared_.ucx_lanes;
+  return address;
+}
+
+void Service::close_lane() {
+  if (channel_.lane() != nullptr) --shared_.ucx_lanes;
+  channel_.set_lane(nullptr);
 }
 
 Status Service::reply(const Reply& reply) {

@@ -14,12 +14,17 @@ namespace npukit::store::transport {
 // How often a peer that waits for the holder hears that the agent is busy.
 inline constexpr std::chrono::milliseconds kPulse{50};
 inline constexpr std::size_t kMaxPinsPerConnection = 65536;
+// Each has a UCX worker, with buffers and descriptors. Other connections carry their own values.
+inline constexpr unsigned kMaxUcxLanes = 256;
 
 // What all of a server's connections share.
 struct Facilities {
   Holder& holder;
   Patience patience;
+  bool offers_ucx = false;
   Splicers splicers;
+  std::atomic<unsigned> ucx_lanes{0};
+  std::atomic<std::uint64_t> ucx_bytes{0};
   std::atomic<std::uint64_t> sent_bytes{0};
   std::atomic<std::uint64_t> received_bytes{0};
 };
@@ -27,6 +32,7 @@ struct Facilities {
 class Service {
  public:
   Service(Channel& channel, Facilities& facilities) : channel_(channel), shared_(facilities) {}
+  ~Service() { close_lane(); }
 
   static bool may_block(Kind kind) { return kind != Kind::Describe && kind != Kind::Release; }
 
@@ -55,6 +61,9 @@ class Service {
   Status pin(const Request& request);
   Status release(const Request& request);
   Status act(const Request& request);
+  Status answer_ucx(const UcxOffer& offer);
+  Result<std::string> open_lane(const UcxOffer& offer);
+  void close_lane();
   void end_pulse();
   Status reply(const Reply& reply);
 

@@ -268,6 +268,20 @@ Result<Request> decode_request(Kind kind, std::string_view body) {
   return in.finish(std::move(request), "request");
 }
 
+std::string encode_ucx(const UcxOffer& offer) {
+  Writer out(Kind::Ucx);
+  out.number<8>(offer.tag);
+  out.number<4>(offer.address.size());
+  out.bytes(offer.address);
+  return out.finish();
+}
+
+Result<UcxOffer> decode_ucx(std::string_view body) {
+  Reader in(body);
+  UcxOffer offer{.tag = in.number<8>(), .address = std::string(in.bytes(in.number<4>()))};
+  return in.finish(std::move(offer), "UCX address");
+}
+
 std::string encode_reply(const Reply& reply) {
   Writer out(Kind::Reply);
   out.number<1>(reply.is_lent ? 1 : 0);

@@ -118,6 +118,15 @@ std::string encode_request(const Request& request);
 // The keys point into `body`.
 Result<Request> decode_request(Kind kind, std::string_view body);
 
+// With no address, it declines or withdraws.
+struct UcxOffer {
+  std::uint64_t tag = 0;
+  std::string address;
+};
+
+std::string encode_ucx(const UcxOffer& offer);
+Result<UcxOffer> decode_ucx(std::string_view body);
+
 struct Reply {
   // The values that follow are not copies: they are good only once Consumed has been answered.
   bool is_lent = false;
