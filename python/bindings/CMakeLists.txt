@@ -27,7 +27,9 @@ function(npukit_extension name)
 endfunction()
 
 npukit_extension(core LIBRARIES npukit_store SOURCES
-  keys.cpp memcache.cpp module.cpp pool.cpp store.cpp store_handle.cpp values.cpp view.cpp)
+  cluster.cpp keys.cpp module.cpp parts.cpp pool.cpp store.cpp store_handle.cpp values.cpp view.cpp
+  memcache/client.cpp memcache/data.cpp memcache/gva_calls.cpp memcache/key_calls.cpp
+  memcache/key_info.cpp)
 
 add_subdirectory(snapshot)
 add_subdirectory(bind)

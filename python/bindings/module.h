@@ -6,9 +6,13 @@
 
 namespace npukit::python {
 
+class StoreHandle;
+
 void bind_pool(nb::module_& module);
 void bind_view(nb::module_& module);
 void bind_store(nb::module_& module);
+void bind_parts(nb::module_& module);
+void bind_cluster(nb::class_<StoreHandle>& type);
 void bind_memcache(nb::module_& module);
 
 nb::object wrap_view(View view);
@@ -16,5 +20,7 @@ nb::object wrap_stats(const PoolStats& stats);
 
 // From a number of bytes, or text such as "2.5G".
 std::uint64_t size_from(nb::handle size);
+// Negative for a number of seconds that is, or is NaN.
+std::chrono::milliseconds duration_from(double seconds);
 
 }  // namespace npukit::python

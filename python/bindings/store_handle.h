@@ -29,20 +29,27 @@ class StoreHandle {
   // Runs action(store) without the GIL. Raises if closed.
   template <typename Action>
   auto call(Action action) const {
-    std::shared_ptr<Store> store = open_store();
+    std::shared_ptr<Store> store = shared();
     return without_gil([&] {
       const std::shared_ptr<Store> held = std::move(store);
       return action(*held);
     });
   }
 
+  // Raises if closed.
+  [[nodiscard]] const std::shared_ptr<Store>& shared() const;
+
+  // These keep the GIL for a small hit in the pool's memory, and let go of it for whatever may
+  // wait.
+  [[nodiscard]] Result<bool> exists(std::string_view key) const;
+  [[nodiscard]] Result<std::optional<ObjectInfo>> info(std::string_view key) const;
   // Values as new bytes objects.
   [[nodiscard]] Result<nb::bytes> get_bytes(std::string_view key) const;
   [[nodiscard]] std::vector<Result<nb::bytes>> get_bytes(
       std::span<const std::string_view> keys) const;
 
  private:
-  [[nodiscard]] const std::shared_ptr<Store>& open_store() const;
+  [[nodiscard]] std::vector<std::uint64_t> sizes_of(std::span<const std::string_view> keys) const;
 
   std::shared_ptr<Store> store_;
   mutable unsigned forks_seen_;

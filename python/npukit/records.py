@@ -1,7 +1,10 @@
-"""What npukit tells about pools."""
+"""What npukit tells about pools and clusters."""
 
 from dataclasses import dataclass
-from typing import Literal
+from os import PathLike
+from typing import Literal, TypeAlias
+
+StrPath: TypeAlias = str | PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -44,3 +47,97 @@ class PoolListing:
     capacity_bytes: int
     problem: str
     """Why the pool is unusable."""
+
+
+@dataclass(frozen=True)
+class TlsFiles:
+    """Paths of PEM files. Both ends must show a certificate that the authority signed."""
+
+    authority: StrPath
+    certificate: StrPath
+    key: StrPath
+    key_password: StrPath | None = None
+    """A file that holds it."""
+    revocations: StrPath | None = None
+
+
+@dataclass(frozen=True)
+class Replica:
+    rank: int
+    tier: Literal["memory", "disk"]
+    size: int
+
+
+@dataclass(frozen=True)
+class HostInfo:
+    rank: int
+    name: str
+    address: str
+    local: bool
+    reachable: bool
+    """False from a failed transfer until it answers again."""
+    objects: int
+    used_bytes: int
+    capacity_bytes: int
+    disk_objects: int
+    disk_used_bytes: int
+    disk_capacity_bytes: int
+
+
+@dataclass(frozen=True)
+class AgentStats:
+    """As of a moment ago. Totals count from the agent's start."""
+
+    peers: int
+    connections: int
+    refused_connections: int
+    sent_bytes: int
+    received_bytes: int
+    listed_keys: int
+    pending_listings: int
+    republications: int
+    disk_objects: int
+    disk_used_bytes: int
+    disk_capacity_bytes: int
+    disk_queued: int
+    disk_writes: int
+    disk_written_bytes: int
+    disk_reads: int
+    disk_read_bytes: int
+    disk_missed: int
+    """Values that left memory before the disk could take them."""
+    disk_damaged: int
+    disk_write_errors: int
+
+
+@dataclass(frozen=True)
+class AgentStatus:
+    running: bool
+    directory: Literal["none", "waiting", "up", "down"]
+    """While "waiting" it has never answered, and the pool behaves as a single host."""
+    directory_url: str
+    problem: str
+    """Why the directory is not up."""
+    name: str
+    address: str
+    rank: int
+    epoch: int
+    stats: AgentStats
+
+
+@dataclass(frozen=True)
+class Flow:
+    values: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Counted since the pool first had an agent, or was first asked for this."""
+
+    memory_hits: Flow
+    disk_hits: Flow
+    remote_hits: Flow
+    puts: Flow
+    misses: int
+    directory_timeouts: int
