@@ -5,8 +5,8 @@ bench() {
     *" --help "* | *" -h "*) make_venv ;;
     *)
       setup
-      # Redis and pandas are baselines. Mooncake's wheel links to the two libraries.
-      install_packages redis-server libcurl4 libibverbs1 time
+      # Redis, iperf3, fio and pandas are baselines. Mooncake's wheel links to the two libraries.
+      install_packages fio iperf3 libcurl4 libibverbs1 time
       .venv/bin/pip install --quiet pandas >&2
       build release bench_baseline device_bench span_bench
       ;;

@@ -1,0 +1,147 @@
+"""MemCache's layer-wise calls: copies against whole-block ones, and leases against peers' look-ups."""
+
+import importlib
+import random
+import time
+from collections.abc import Iterator
+from itertools import count
+from statistics import median
+from typing import Any
+
+from bench.harness.client import Client, memcache_client, populate, require_success
+from bench.harness.keys import block_key
+from bench.harness.options import KIB, MIB, BenchError, Options
+from bench.harness.pool import our_store
+from bench.harness.report import Figure, Row, Target, or_error
+from bench.harness.worker import Worker
+from bench.peers.memcache import MEMCACHE_METADATA_ONLY
+from bench.peers.mooncake import MOONCAKE
+from bench.peers.peer import Peer
+from bench.suite.kv_cache import Copier, Shape
+from bench.suite.prober import BATCH_KEYS, CALLS_PER_PASS, VALUE_BYTES, Prober
+
+SHAPE = Shape("16 x (61 x 128K)", 16, (128 * KIB,) * 61)
+COPY_TARGET = Target("comparison", ">=", 0.8)
+LEASE_TARGET = Target("comparison", ">=", 10)
+LEASE_MS = 300_000  # As vLLM-Ascend asks.
+TO_POOL, FROM_POOL = 3, 2
+
+
+def _open() -> Any:  # noqa: ANN401
+    return importlib.import_module("memcache_hybrid").DistributedObjectStore()
+
+
+def connect_by_layer() -> Client:
+    """Whole blocks as vLLM-Ascend moves them layer by layer. Working out addresses is timed too."""
+    store = _open()
+
+    def copy(
+        gvas: list[int], addresses: list[list[int]], sizes: list[list[int]], way: int
+    ) -> list[int]:
+        codes, offset = [], 0
+        for pointers, size in zip(zip(*addresses, strict=True), sizes[0], strict=True):
+            places = [gva + offset for gva in gvas]
+            codes.append(store.batch_copy(places, pointers, [size] * len(gvas), way))
+            offset += size
+        return codes
+
+    def save(keys: list[str], addresses: list[list[int]], sizes: list[list[int]]) -> list[int]:
+        codes = copy(store.batch_alloc(keys, list(map(sum, sizes))), addresses, sizes, TO_POOL)
+        return [*codes, *store.batch_write_finish(keys, [0] * len(keys))]
+
+    def load(keys: list[str], addresses: list[list[int]], sizes: list[list[int]]) -> list[int]:
+        gvas = [info.gva_list()[0] for info in store.batch_get_key_info(keys)]
+        codes = store.batch_add_lease(keys, LEASE_MS)
+        return [*codes, *copy(gvas, addresses, sizes, FROM_POOL), store.batch_remove_lease(keys)]
+
+    return Client(**{**vars(memcache_client(store)), "put_pieces": save, "get_pieces": load})
+
+
+class Leaser:
+    def __init__(self, population: int) -> None:
+        self._store = _open()
+        require_success("init", [self._store.init(0)])
+        self._population = population
+        self._random = random.Random(1)
+
+    def time_leases(self) -> float:
+        """The median seconds of key info and leases for random keys, newly made."""
+        store, times = self._store, []
+        for _ in range(CALLS_PER_PASS):
+            keys = list(map(block_key, self._random.sample(range(self._population), BATCH_KEYS)))
+            start = time.perf_counter()
+            infos = store.batch_get_key_info(keys)
+            codes = store.batch_add_lease(keys, LEASE_MS)
+            times.append(time.perf_counter() - start)
+            if any(codes) or any(info.size() != VALUE_BYTES for info in infos):
+                raise BenchError("a key was not found, or not leased")
+            require_success("remove_lease", [store.batch_remove_lease(keys)])
+            del infos, codes  # Or the next call would be timed freeing them.
+        return median(times)
+
+
+def _copies(options: Options) -> Iterator[Row]:
+    generations = count()
+    with (
+        our_store(2 * SHAPE.cache_bytes(options.working_set)) as pool,
+        pool.launcher.start(Copier, pool.as_owner, SHAPE, options, seed=1) as whole,
+        pool.launcher.start(Copier, connect_by_layer, SHAPE, options, seed=2) as by_layer,
+    ):
+
+        def round_trip(copier: Worker[Copier]) -> tuple[float, float]:
+            generation = next(generations)
+            return copier.call(Copier.put, generation).store, copier.call(
+                Copier.get, generation
+            ).store
+
+        # The first rounds fill the pool, so that every save that counts has to evict.
+        rounds = [(round_trip(by_layer), round_trip(whole)) for _ in range(options.passes + 1)][1:]
+    for way, name in enumerate(("save", "load")):
+        yield Row(
+            f"{SHAPE.name}: {name}, one batch_copy for each layer",
+            Figure(median(ours[way] for ours, _ in rounds) / 1e9, "GB/s"),
+            Figure(median(theirs[way] for _, theirs in rounds) / 1e9, "GB/s", "whole blocks"),
+            Figure(median(ours[way] / theirs[way] for ours, theirs in rounds), "x"),
+            COPY_TARGET,
+        )
+
+
+def _leases(peer: Peer | None, hit_share: float, options: Options) -> Iterator[Row]:
+    population = options.scaled(100_000)
+    work = f"key info and leases, {BATCH_KEYS} keys of {population:,}"
+    with (
+        our_store(64 * MIB) as pool,
+        pool.launcher.start(populate, pool.as_owner, population, VALUE_BYTES),
+        pool.launcher.start(Leaser, population) as leaser,
+    ):
+        if peer is None:
+            times = [leaser.call(Leaser.time_leases) for _ in range(options.passes)]
+            yield Row(work, Figure(median(times) * 1e6, "us"))
+            return
+        stored = round(population * hit_share)
+        with (
+            peer.store(64 * MIB + stored * 6 * KIB) as store,
+            store.launcher.start(populate, store.as_owner, stored, VALUE_BYTES),
+            store.launcher.start(Prober, store.as_guest, stored) as prober,
+        ):
+            passes = [
+                (leaser.call(Leaser.time_leases), prober.call(Prober.time_store, hit_share))
+                for _ in range(options.passes)
+            ]
+    yield Row(
+        work,
+        Figure(median(ours for ours, _ in passes) * 1e6, "us"),
+        Figure(median(theirs for _, theirs in passes) * 1e6, "us", f"look-up in {peer.name}"),
+        Figure(median(theirs / ours for ours, theirs in passes), "x", "as fast"),
+        LEASE_TARGET if hit_share else None,
+    )
+
+
+def run(options: Options) -> Iterator[Row]:
+    yield from or_error(_copies(options), SHAPE.name)
+    if not options.peers:
+        yield from _leases(None, 1.0, options)
+        return
+    yield from or_error(_leases(MOONCAKE, 1.0, options), "leases against Mooncake")
+    # Without an Ascend driver MemCache can store nothing, so its figure is for misses alone.
+    yield from or_error(_leases(MEMCACHE_METADATA_ONLY, 0.0, options), "leases against MemCache")

@@ -1,0 +1,66 @@
+"""Hits in a pool's memory while it has an agent, a disk and a peer, against the same with none."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from statistics import median
+
+from npukit.directory import Directory
+
+from bench.harness.client import Service, populate
+from bench.harness.cluster import Agent, host
+from bench.harness.options import MIB, ROOT, Options
+from bench.harness.pool import our_store
+from bench.harness.report import Figure, Row, Target
+from bench.suite.copies import SHAPES
+from bench.suite.kv_cache import Copier
+from bench.suite.prober import Prober
+from bench.suite.small_get import VALUE_BYTES, Reader
+
+TARGET = Target("comparison", "<=", 1.1)
+BLOCKS_GENERATION = 1 << 20  # Its keys come after the small values'.
+
+
+def _timers(pool: Service, stack: ExitStack, options: Options) -> dict[str, Callable[[], float]]:
+    """Fills the pool. Each function gives microseconds."""
+    population = options.scaled(50_000)
+    start = pool.launcher.start
+    stack.enter_context(start(populate, pool.as_owner, population, VALUE_BYTES))
+    copier = stack.enter_context(start(Copier, pool.as_owner, SHAPES[0], options, seed=1))
+    copier.call(Copier.put, BLOCKS_GENERATION)
+    reader = stack.enter_context(start(Reader, pool.as_guest, population))
+    prober = stack.enter_context(start(Prober, pool.as_guest, population))
+    batch_bytes = SHAPES[0].batch_keys * sum(SHAPES[0].pieces)
+    return {
+        "get of 4 KiB": lambda: reader.call(Reader.time_gets),
+        "look-up of 256 keys": lambda: prober.call(Prober.time_store, 1.0) * 1e6,
+        f"get of {SHAPES[0].name}": lambda: (
+            batch_bytes / copier.call(Copier.get, BLOCKS_GENERATION).store * 1e6
+        ),
+    }
+
+
+def run(options: Options) -> Iterator[Row]:
+    room = 3 * SHAPES[0].cache_bytes(options.working_set) // 2
+    with ExitStack() as stack:
+        url = stack.enter_context(Directory("127.0.0.1", 0)).url
+        folder = stack.enter_context(tempfile.TemporaryDirectory(dir=ROOT / "build"))
+        stack.enter_context(host(8 * MIB, cluster=url))
+        pool = stack.enter_context(our_store(room))
+        timers = _timers(pool, stack, options)
+        # One pool and the same processes for both, so that nothing differs but the agent.
+        passes: dict[str, list[tuple[float, float]]] = {work: [] for work in timers}
+        for _ in range(options.passes):
+            alone = {work: timer() for work, timer in timers.items()}
+            with pool.launcher.start(Agent, cluster=url, disk=folder, disk_size=3 * room) as agent:
+                agent.call(Agent.wait_until_quiet, peers=1)
+                for work, timer in timers.items():
+                    passes[work].append((timer(), alone[work]))
+    for work, times in passes.items():
+        yield Row(
+            work,
+            Figure(median(served for served, _ in times), "us"),
+            Figure(median(alone for _, alone in times), "us", "with no agent"),
+            Figure(median(served / alone for served, alone in times), "x", "the time"),
+            TARGET,
+        )
