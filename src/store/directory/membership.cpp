@@ -110,7 +110,7 @@ Status Membership::round(const Errand& errand) {
 Status Membership::connect() {
   NPUKIT_TRY(locator_.connect(connection_));
   std::string identity;
-  if (const Status asked = connection_.run({{"INFO"}}, patiently())) {
+  if (Status asked = connection_.run({{"INFO"}}, patiently())) {
     const std::string_view info = connection_.reply(0)[0].text;
     identity = std::string(field_of(info, "run_id:").value_or(""));
     if (!identity.empty()) identity += field_of(info, "master_replid:").value_or("");
