@@ -1,7 +1,11 @@
 // Ends that are killed, frozen, stalled or slow.
+#include <sched.h>
+
+#include <cstring>
 #include <filesystem>
 #include <latch>
 
+#include "base/process.h"
 #include "transport/fixture.h"
 
 namespace npukit::test {
@@ -37,36 +41,75 @@ class LostAgent : public testing::TestWithParam<std::string> {
                             .ucx = options.ucx,
                             .patience = kPatience}));
   }
-  void lose_in_mid_transfer(int signal) const {
+  using Fault = std::function<void(const AgentProcess&)>;
+  void lose_in_mid_read(const Fault& fault, const Fault& repair = {}) const {
     const auto holds = share_with_children<std::atomic<int>>();
     const AgentProcess agent(
         options, [&](MemoryHolder& holder) { holder.before_hold = [&](Keys) { ++*holds; }; });
     const auto peer = peer_of(agent);
     LongRead read;
     Clock::time_point lost;
-    std::jthread fault([&] {
-      eventually([&] { return *holds >= 10; });
+    std::jthread saboteur([&] {
+      eventually([&] { return *holds >= 6; });
+      fault(agent);
       lost = Clock::now();
-      kill(agent.child->pid(), signal);
     });
     const auto statuses = peer->fetch(read.items);
-    fault.join();
+    saboteur.join();
     EXPECT_LT(Clock::now() - lost, 2 * kPatience);
     EXPECT_TRUE(std::ranges::any_of(statuses, &Status::has_value));
     EXPECT_TRUE(failed_with(statuses.back(), ErrorCode::Unreachable, agent.address));
-    if (signal != SIGSTOP) return;
+    if (!repair) return;
 
-    std::ranges::fill(read.buffer, '.');
-    agent.child->resume();
+    std::memset(read.buffer.data(), '.', kLarge);
+    repair(agent);
     EXPECT_TRUE(must(fetch_one(*peer, "large", kLarge)) == pattern(kLarge, 1));
-    EXPECT_EQ(read.buffer.find_first_not_of('.'), std::string::npos) << "written after the call";
+    EXPECT_TRUE(read.buffer == std::string(kLarge, '.')) << "written after the call";
   }
 
   ServerOptions options{.address = kAnyPort};
 };
 
-TEST_P(LostAgent, KilledInMidTransfer) { lose_in_mid_transfer(SIGKILL); }
-TEST_P(LostAgent, FrozenInMidTransfer) { lose_in_mid_transfer(SIGSTOP); }
+TEST_P(LostAgent, KilledInMidRead) {
+  lose_in_mid_read([](const AgentProcess& agent) { kill(agent.child->pid(), SIGKILL); });
+}
+
+TEST_P(LostAgent, FrozenInMidRead) {
+  lose_in_mid_read(&AgentProcess::freeze, [](const AgentProcess& agent) { agent.child->resume(); });
+}
+
+TEST_P(LostAgent, CutOffInMidRead) {
+  const auto ip = [](const std::string& words) {
+    const auto ran = run_captured({{"sh", "-c", "ip " + words}}, 20s);
+    return ran && ran->status == 0;
+  };
+  RUN_IN_CHILD({
+    if (unshare(CLONE_NEWNET) != 0 || !ip("link set lo up")) _exit(Child::kSkipped);
+    lose_in_mid_read([&](const AgentProcess&) { EXPECT_TRUE(ip("link set lo down")); });
+  });
+}
+
+TEST_P(LostAgent, FrozenInMidWriteStoresNoWrongBytes) {
+  const AgentProcess agent(options, [](MemoryHolder& holder) {
+    holder.before_reserve = [](Keys keys) {
+      if (keys[0] != "doomed") return;
+      std::thread([] {
+        std::this_thread::sleep_for(1ms);
+        kill(getpid(), SIGSTOP);
+      }).detach();
+    };
+    holder.before_commit = [] { std::this_thread::sleep_for(100ms); };
+  });
+  const auto peer = peer_of(agent);
+  std::string value = pattern(kLarge, 2);
+  EXPECT_TRUE(failed_with(send_one(*peer, "doomed", value), ErrorCode::Unreachable));
+  std::memset(value.data(), '.', kLarge);
+  ASSERT_TRUE(agent.child->wait_until_stopped());
+  agent.child->resume();
+  ASSERT_TRUE(succeeded(send_one(*peer, "later", value)));
+  const auto stored = fetch_one(*peer, "doomed", kLarge);
+  EXPECT_TRUE(stored ? *stored == pattern(kLarge, 2) : stored.error().code == ErrorCode::NotFound);
+}
 
 TEST_P(LostAgent, RestartedBetweenCalls) {
   auto agent = std::make_unique<AgentProcess>(options);

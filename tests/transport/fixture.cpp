@@ -80,6 +80,7 @@ std::vector<std::optional<Held>> MemoryHolder::hold(Keys keys, Purpose purpose) 
 
 std::vector<Result<Incoming>> MemoryHolder::reserve(Keys keys,
                                                     std::span<const std::uint64_t> sizes) {
+  if (before_reserve) before_reserve(keys);
   const std::scoped_lock lock(mutex_);
   std::vector<Result<Incoming>> rooms;
   for (std::size_t i = 0; i < keys.size(); ++i) {

@@ -29,7 +29,9 @@ class MemoryHolder final : public store::Holder {
   std::vector<Status> act(store::Action action, store::Keys keys) override;
   [[nodiscard]] std::uint64_t capacity() const override { return kCapacity; }
 
-  std::function<void(store::Keys)> before_hold;  // Set it before the server starts.
+  // Set these before the server starts.
+  std::function<void(store::Keys)> before_hold;
+  std::function<void(store::Keys)> before_reserve;
   std::function<void()> before_commit;
   std::atomic<int> pins{0};
   std::atomic<int> reservations{0};
