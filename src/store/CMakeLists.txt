@@ -14,7 +14,8 @@ npukit_library(store
           cluster/buffer.cpp cluster/fetching.cpp cluster/links.cpp cluster/locating.cpp
           cluster/notice.cpp cluster/orders.cpp cluster/placing.cpp cluster/status.cpp
           cluster/transfers.cpp
-          gva/allocating.cpp gva/gva_space.cpp gva/known_values.cpp gva/leasing.cpp
+          gva/allocating.cpp gva/borrowing.cpp gva/gva_space.cpp gva/known_values.cpp
+          gva/leasing.cpp gva/shards.cpp
   PUBLIC npukit_base npukit_store_tier
   PRIVATE npukit_device npukit_store_copy npukit_store_directory npukit_store_disk npukit_store_pool
           npukit_store_transport npukit_topology)

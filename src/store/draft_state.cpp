@@ -3,6 +3,11 @@
 #include <cstring>
 
 namespace npukit::store {
+namespace {
+
+void zero(std::span<std::byte> run) { std::memset(run.data(), 0, run.size()); }
+
+}  // namespace
 
 DraftState::DraftState(Session& owner, std::string_view value_key, EntryId reserved)
     : session(owner.shared_from_this()),
@@ -61,6 +66,38 @@ void DraftState::note_refused_write() {
   has_failed_ = true;
 }
 
+template <typename Visit>
+void DraftState::visit_runs(std::span<const MappedArena> arenas, Range range, Visit visit) const {
+  if (entry == 0) {
+    visit(buffer.bytes().subspan(range.offset, range.size));
+    return;
+  }
+  for_each_run(session->index, arenas, entry, range,
+               [&](std::uint32_t, std::span<std::byte> run) { visit(run); });
+}
+
+Range DraftState::written_span() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return writes_ == 0 && phase_ != Phase::Committing; });
+  return has_failed_ || phase_ == Phase::Stored ? Range{} : written_.span();
+}
+
+Result<std::vector<ConstPiece>> DraftState::bytes_of(Range range) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return writes_ == 0 && phase_ != Phase::Committing; });
+  if (phase_ != Phase::Open) return fail(ErrorCode::Closed, "the draft has been committed");
+  NPUKIT_ASSIGN(const auto arenas, session->arenas.current());
+  for (const Range gap : written_.gaps(size)) {
+    const std::uint64_t start = std::max(gap.offset, range.offset);
+    const std::uint64_t end = std::min(gap.offset + gap.size, range.offset + range.size);
+    if (start < end) visit_runs(arenas, {start, end - start}, zero);
+  }
+  std::vector<ConstPiece> pieces;
+  visit_runs(arenas, range,
+             [&](std::span<std::byte> run) { pieces.push_back({run.data(), run.size()}); });
+  return pieces;
+}
+
 Result<bool> DraftState::begin_commit(Gaps gaps) {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [this] { return writes_ == 0 && phase_ != Phase::Committing; });
@@ -76,17 +113,13 @@ Result<bool> DraftState::begin_commit(Gaps gaps) {
 Status DraftState::fill_gaps(Gaps gaps) {
   if (gaps == Gaps::None) return {};
   NPUKIT_ASSIGN(const auto arenas, session->arenas.current());
-  const auto zero = [](std::uint32_t, std::span<std::byte> run) {
-    std::memset(run.data(), 0, run.size());
-  };
   for (const Range gap : written_.gaps(size)) {
     if (gaps == Gaps::Refuse || has_failed_) {
       return fail(ErrorCode::InvalidArgument,
                   "the value is not whole: {} bytes at offset {} of its {} were not written",
                   gap.size, gap.offset, size);
     }
-    entry != 0 ? for_each_run(session->index, arenas, entry, gap, zero)
-               : zero(0, buffer.bytes().subspan(gap.offset, gap.size));
+    visit_runs(arenas, gap, zero);
   }
   return {};
 }

@@ -35,6 +35,11 @@ class DraftState {
   void end_write(Range range, bool from_device, const DeviceCopier::Fault* fault);
   void note_refused_write();
 
+  // From the first byte written to the last, after the writes under way. Empty if one has failed.
+  [[nodiscard]] Range written_span();
+  // Where a range of an open draft lies. It gets zeros wherever nobody has written.
+  Result<std::vector<ConstPiece>> bytes_of(Range range);
+
   // Waits for the writes under way. If it gives true, end_commit must follow. False: it is stored.
   Result<bool> begin_commit(Gaps gaps);
   // `spent`: its room has been published or freed. Otherwise it is open again.
@@ -54,6 +59,8 @@ class DraftState {
   enum class Phase { Open, Committing, Stored };
 
   Status fill_gaps(Gaps gaps);
+  template <typename Visit>
+  void visit_runs(std::span<const MappedArena> arenas, Range range, Visit visit) const;
 
   std::mutex mutex_;
   std::condition_variable changed_;

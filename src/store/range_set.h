@@ -34,6 +34,12 @@ class RangeSet {
     if (whole->first == whole->second) ends_.erase(whole);
   }
 
+  // From the first byte to the last.
+  [[nodiscard]] Range span() const {
+    if (ends_.empty()) return {};
+    return {ends_.begin()->first, ends_.rbegin()->second - ends_.begin()->first};
+  }
+
   // What is missing of the first `size` bytes, in order. No range may reach beyond them.
   [[nodiscard]] std::vector<Range> gaps(std::uint64_t size) const {
     std::vector<Range> missing;

@@ -10,6 +10,9 @@ using namespace nb::literals;
 using store::Call;
 using store::GvaSpace;
 
+// A flag of the copy calls: another process holds the leases.
+constexpr int kLeasedElsewhere = 1;
+
 // Runs action(store, gvas) without the GIL. If the store cannot be used, fallback(error) stands in.
 template <typename Action, typename Fallback>
 auto with_gvas(Action action, Fallback fallback) {
@@ -70,9 +73,9 @@ store::Gva address_from(nb::handle number) {
   return std::max<std::int64_t>(PyLong_AsLongLongAndOverflow(index.ptr(), &overflow), 0);
 }
 
-template <typename Item, bool kLayered, auto kCopy>
-int copy(const nb::tuple& addresses, const nb::tuple& pointers, const nb::tuple& sizes,
-         Memory memory) {
+template <typename Item, bool kLayered, typename Method>
+int copy(Method method, const nb::tuple& addresses, const nb::tuple& pointers,
+         const nb::tuple& sizes, Memory memory) {
   Values<Item> values;
   for (std::size_t i = 0; i < addresses.size(); ++i) {
     const nb::handle pointer = PyTuple_GET_ITEM(pointers.ptr(), i);
@@ -90,7 +93,7 @@ int copy(const nb::tuple& addresses, const nb::tuple& pointers, const nb::tuple&
     copies.push_back({address_from(address), values.pieces(copies.size())});
   }
   const Status copied =
-      with_gvas([&](Store&, GvaSpace& gvas) { return (gvas.*kCopy)(copies, memory); }, alone);
+      with_gvas([&](Store&, GvaSpace& gvas) { return (gvas.*method)(copies, memory); }, alone);
   // A miss is no news, but a copy to or from nowhere is.
   if (!copied) report({ErrorCode::InvalidArgument, copied.error().message});
   return gva_code(copied);
@@ -98,7 +101,7 @@ int copy(const nb::tuple& addresses, const nb::tuple& pointers, const nb::tuple&
 
 template <bool kLayered>
 int batch_copy(MemcacheCalls&, nb::handle address_list, nb::handle pointer_list,
-               nb::handle size_list, int direction, int /*flag*/) {
+               nb::handle size_list, int direction, int flag) {
   const nb::tuple addresses = snapshot(address_list, "gva_ptrs");
   const nb::tuple pointers = snapshot(pointer_list, "buffer_ptrs");
   const nb::tuple sizes = snapshot(size_list, "sizes");
@@ -107,10 +110,11 @@ int batch_copy(MemcacheCalls&, nb::handle address_list, nb::handle pointer_list,
   const bool on_host = direction == kHostToPool || direction == kPoolToHost;
   const Memory memory = on_host ? Memory::Host : Memory::Device;
   if (direction == kDeviceToPool || direction == kHostToPool) {
-    return copy<PutItem, kLayered, &GvaSpace::write>(addresses, pointers, sizes, memory);
+    return copy<PutItem, kLayered>(&GvaSpace::write, addresses, pointers, sizes, memory);
   }
   if (direction == kPoolToDevice || direction == kPoolToHost) {
-    return copy<GetItem, kLayered, &GvaSpace::read>(addresses, pointers, sizes, memory);
+    const auto read = (flag & kLeasedElsewhere) != 0 ? &GvaSpace::read_borrowed : &GvaSpace::read;
+    return copy<GetItem, kLayered>(read, addresses, pointers, sizes, memory);
   }
   return kError;
 }

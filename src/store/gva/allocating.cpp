@@ -1,5 +1,6 @@
 // The writing half of GvaSpace.
 #include "store/gva/gva_space.h"
+#include "store/gva/shards.h"
 #include "store/places.h"
 #include "store/reading.h"
 
@@ -173,7 +174,7 @@ std::vector<Status> GvaSpace::finish(Keys keys, const std::vector<bool>& succeed
   }
   lock.unlock();
 
-  scatter(commit_drafts(*session_, to_commit, Gaps::Zero), places, std::span(results));
+  scatter(commit_joining_shards(*session_, to_commit), places, std::span(results));
   lock.lock();
   const Deadline now = Deadline::clock::now();
   for (std::size_t at = 0; at < places.size(); ++at) {

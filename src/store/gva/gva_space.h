@@ -43,6 +43,8 @@ class GvaSpace {
   // skipped.
   Status write(std::span<const GvaCopy<ConstPiece>> copies, Memory memory);
   Status read(std::span<const GvaCopy<Piece>> copies, Memory memory);
+  // The same, but any process of the pool may hold the leases.
+  Status read_borrowed(std::span<const GvaCopy<Piece>> copies, Memory memory);
   // Stores the values whose writer succeeded, and drops the others.
   std::vector<Status> finish(Keys keys, const std::vector<bool>& succeeded);
 
@@ -86,6 +88,9 @@ class GvaSpace {
   bool breaks_promise(std::uint64_t key_hash, Gva gva, bool was_in_memory, Deadline now);
   void grant(Known& value, Time duration, Deadline now);
   Result<Known*> begin_read(Gva address, Deadline now);
+
+  // In borrowing.cpp. It takes the mutex.
+  Status borrow(std::span<const GvaCopy<Piece>> copies);
 
   // In gva_space.cpp.
   static Failure unknown(Gva address);

@@ -30,6 +30,12 @@ def evict_everything():
         assert store.keys() == ["filler"]
 
 
+def churn():
+    with observer() as store:
+        for number in range(8):
+            store.put(f"filler {number}", bytes(1 << 20))
+
+
 def remove_everything():
     with observer() as store:
         store.clear()
@@ -102,12 +108,12 @@ def test_blocks_evicted_between_look_up_and_load_are_recomputed(deploy, mode):
     assert engine.computed(tokens, after_look_up=evict_everything)[0] >= len(tokens)
 
 
-def test_blocks_that_the_scheduler_has_leased_outlast_their_removal(deploy):
-    engine, tokens = deploy(LAYERWISE | {"use_scheduler_lookup": True}), prompt(1, blocks=6)
+def test_blocks_that_the_scheduler_has_leased_outlast_eviction_but_not_removal(deploy):
+    engine = deploy(LAYERWISE | {"use_scheduler_lookup": True}, **SMALL_POOL)
+    tokens = prompt(1, blocks=6)
     engine.computed(tokens)
-    assert engine.computed(tokens, after_look_up=remove_everything) == [TAIL]
-    with observer() as store:
-        assert store.stats().free_bytes == store.stats().capacity_bytes
+    assert engine.computed(tokens, after_look_up=churn) == [TAIL]
+    assert engine.computed(tokens, after_look_up=remove_everything)[0] >= len(tokens)
 
 
 def test_the_gva_of_an_evicted_block_reaches_nothing(deploy):
