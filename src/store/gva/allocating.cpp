@@ -174,7 +174,7 @@ std::vector<Status> GvaSpace::finish(Keys keys, const std::vector<bool>& succeed
   }
   lock.unlock();
 
-  scatter(commit_joining_shards(*session_, to_commit), places, std::span(results));
+  scatter(commit_joining_shards(*session_, to_commit), places, results);
   lock.lock();
   const Deadline now = Deadline::clock::now();
   for (std::size_t at = 0; at < places.size(); ++at) {

@@ -135,7 +135,7 @@ std::vector<Status> commit_joining_shards(Session& session, std::span<DraftState
     joined.push_back(std::move(joining));
     return true;
   });
-  scatter(commit_drafts(session, pick(drafts, whole), Gaps::Zero), whole, std::span(results));
+  scatter(commit_drafts(session, pick(drafts, whole), Gaps::Zero), whole, results);
   for (Joining& joining : joined) joining.remove_shards();
   return results;
 }
