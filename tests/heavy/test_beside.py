@@ -129,9 +129,11 @@ def test_every_name_default_and_parameter_is_memcaches(both):
     ours, theirs = (json.loads(both.run(script, NPUKIT_MEMCACHE=switch)) for switch in "10")
 
     def suits(our, their):
-        if not (isinstance(our, list) and isinstance(their, list) and len(our) == len(their)):
+        """Ours may name a parameter that theirs does not, and add some that have defaults."""
+        if not (isinstance(our, list) and isinstance(their, list) and len(our) >= len(their)):
             return our == their
-        return all(t in (o, [None, o[1]]) for o, t in zip(our, their, strict=True))
+        shared = all(t in (o, [None, o[1]]) for o, t in zip(our, their, strict=False))
+        return shared and all(default is not None for _, default in our[len(their) :])
 
     differences = {
         f"{part}.{name}": (ours[part].get(name, "missing"), their)
@@ -139,4 +141,4 @@ def test_every_name_default_and_parameter_is_memcaches(both):
         for name, their in members.items()
         if not suits(ours[part].get(name, "missing"), their)
     }
-    assert differences == {}
+    assert not differences, json.dumps(differences)
