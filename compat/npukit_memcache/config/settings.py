@@ -159,7 +159,7 @@ class MetaConfig(Config):
 
     config_store_url = Address("meta_service.config_store_url", "tcp://127.0.0.1:6000", used=True)
     metrics_url = Address("meta_service.metrics_url", "http://127.0.0.1:8000", used=True)
-    lease_ttl_ms = Number("meta.lease_ttl_ms", 10_000, 1, used=True)
+    lease_ttl_ms = Number("meta.lease_ttl_ms", 10_000, 1)
     ha_enable = Flag("meta.ha.enable", False)
     backup_enable = Flag("meta.backup.enable", False)
     metrics_report_interval_seconds = Number(
