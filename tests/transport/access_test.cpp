@@ -216,26 +216,34 @@ TEST_F(Access, UcxIsUsedOnlyIfBothEndsAskForIt) {
   }
 }
 
+using Traits = std::array<std::uintptr_t, 8>;
+
+Traits traits_of_process() noexcept {
+  Traits found{};
+  std::size_t next = 0;
+  for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGHUP, SIGPIPE}) {
+    struct sigaction action{};
+    sigaction(signal, nullptr, &action);
+    found[next++] = reinterpret_cast<std::uintptr_t>(action.sa_handler);
+  }
+  // UCX's memory hooks overwrite the start of each function.
+  for (const char* function : {"munmap", "madvise"}) {
+    std::memcpy(&found[next++], dlsym(RTLD_DEFAULT, function), sizeof found[0]);
+  }
+  return found;
+}
+
+// Another test may be the one that loads UCX.
+const Traits kTraitsAtStart = traits_of_process();
+
 TEST_F(Access, UcxStaysOnLoopbackAndLeavesTheProcessAlone) {
-  const auto traits = [] {
-    std::vector<std::uintptr_t> found;
-    for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGHUP, SIGPIPE}) {
-      struct sigaction action{};
-      sigaction(signal, nullptr, &action);
-      found.push_back(reinterpret_cast<std::uintptr_t>(action.sa_handler));
-    }
-    // UCX's memory hooks overwrite the start of the function.
-    std::memcpy(&found.emplace_back(), dlsym(RTLD_DEFAULT, "munmap"), sizeof found[0]);
-    return found;
-  };
-  const auto before = traits();
   unsetenv("UCX_TLS");
   holder.put("key", "value");
   start({.ucx = true});
   const auto peer = must(Peer::make({.address = server->address(), .ucx = true, .patience = 20s}));
   EXPECT_EQ(must(fetch_one(*peer, "key", 5)), "value");
   EXPECT_EQ(server->stats().ucx_bytes, 5);
-  EXPECT_EQ(traits(), before);
+  EXPECT_EQ(traits_of_process(), kTraitsAtStart);
   int listeners = 0;
   for (int descriptor = 0; descriptor < 1024; ++descriptor) {
     int is_listening = 0;

@@ -21,26 +21,44 @@
 namespace npukit::store::transport {
 namespace {
 
-// Loading UCX takes over the fault signals and SIGHUP, and using it patches mmap and munmap.
-void undo_intrusions(void* library) {
-  if (!environment("UCX_HANDLE_ERRORS") && !environment("UCX_ERROR_SIGNALS") &&
-      !environment("UCX_DEBUG_SIGNO")) {
-    if (void* restore = dlsym(library, "ucs_debug_disable_signals")) {
-      reinterpret_cast<void (*)()>(restore)();
-    }
-    const stack_t none{.ss_flags = SS_DISABLE};
-    sigaltstack(&none, nullptr);
+// libucs takes over the fault signals and SIGHUP as it loads.
+void remove_signal_handlers(void* library) {
+  if (environment("UCX_HANDLE_ERRORS") || environment("UCX_ERROR_SIGNALS") ||
+      environment("UCX_DEBUG_SIGNO")) {
+    return;
   }
-  auto* const hooks = static_cast<ucm_global_config_t*>(dlsym(library, "ucm_global_opts"));
-  if (hooks != nullptr && !environment("UCX_MEM_EVENTS")) hooks->enable_events = 0;
+  if (void* restore = dlsym(library, "ucs_debug_disable_signals")) {
+    reinterpret_cast<void (*)()>(restore)();
+  }
+  const stack_t none{.ss_flags = SS_DISABLE};
+  sigaltstack(&none, nullptr);
+}
+
+// libucm overwrites the code of mmap and its kin when it first gets its options, which libucs gives
+// it as it loads. So this runs before that, and again after. (setenv would race with the
+// application's threads.)
+void forbid_memory_hooks() {
+  if (environment("UCX_MEM_EVENTS") || environment("UCX_MEM_MMAP_HOOK_MODE")) return;
+  void* const library = dlopen("libucm.so.0", RTLD_LAZY | RTLD_LOCAL);
+  if (library == nullptr) return;
+  auto* const options = static_cast<ucm_global_config_t*>(dlsym(library, "ucm_global_opts"));
+  void* const apply = dlsym(library, "ucm_set_global_opts");
+  if (options == nullptr || apply == nullptr) return;
+  options->enable_events = 0;
+  options->mmap_hook_mode = UCM_MMAP_HOOK_NONE;
+  reinterpret_cast<void (*)(const ucm_global_config_t*)>(apply)(options);
 }
 
 Status load_into(UcxLibrary& ucx) {
   // If the application has loaded it, its settings are the application's business.
   const bool is_ours = dlopen("libucs.so.0", RTLD_LAZY | RTLD_NOLOAD) == nullptr;
+  if (is_ours) forbid_memory_hooks();
   void* const library = dlopen("libucp.so.0", RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) return fail(ErrorCode::Unsupported, "cannot load UCX: {}", dlerror());
-  if (is_ours) undo_intrusions(library);
+  if (is_ours) {
+    remove_signal_handlers(library);
+    forbid_memory_hooks();
+  }
 #define NPUKIT_UCX_FIND(name)                                             \
   ucx.name = reinterpret_cast<decltype(ucx.name)>(dlsym(library, #name)); \
   if (ucx.name == nullptr) return fail(ErrorCode::Unsupported, "this UCX lacks {}", #name);
