@@ -46,7 +46,7 @@ class Host(Agent):
 
     def look_up(self, first: int) -> None:
         if not all(self.store.exists_batch(map(block_key, range(first, first + BATCH)))):
-            raise BenchError("a key on another host was not found")
+            raise BenchError(f"a key on another host was not found: {self.store.agent_status()}")
 
 
 @contextmanager
@@ -56,7 +56,8 @@ def _namespace(name: str, hub: str | None = None, number: int = 0) -> Iterator[L
     try:
         commands = [f"-n {name} link set lo up"]
         if hub is None:
-            commands += [f"-n {name} link add net type bridge"]
+            # Without an address of its own, a bridge takes another as links are added.
+            commands += [f"-n {name} link add net address 02:00:00:00:00:fe type bridge"]
         else:
             commands += [
                 f"-n {name} link add net type veth peer name to{number} netns {hub}",

@@ -130,7 +130,16 @@ void bind_lifetime(nb::class_<StoreHandle>& type) {
           "Adds memory to a pool of no fixed size.");
 }
 
+void prepare(const StoreHandle& self, nb::handle memory) {
+  Values<PutItem> values;
+  values.add(memory);
+  if (values.pieces(0).empty()) return;
+  unwrap(self.call([&](Store& store) { return store.prepare(values.pieces(0).front()); }));
+}
+
 void bind_transfers(nb::class_<StoreHandle>& type) {
+  type.def("prepare", prepare, "memory"_a,
+           "Does the one-time set-up for copies to and from this memory's device now.");
   type.def(
           "put",
           [](const StoreHandle& self, nb::handle key, nb::handle value) {

@@ -97,6 +97,15 @@ def one_call_per_4096_pieces():
         assert acl.npukit_sim_calls(call) == 0
 
 
+def prepare_registers_the_arena_early():
+    _, _, tensor = start()
+    npukit.Store().prepare(b"host memory needs nothing")
+    assert acl.npukit_sim_count(b"registrations") == 0
+    with npukit.Store() as store:
+        store.prepare((tensor.address, 1))
+        assert acl.npukit_sim_count(b"registrations") == 1
+
+
 def a_failed_call_publishes_nothing():
     client, values, tensor = start()
     store = npukit.Store()

@@ -27,6 +27,10 @@ def test_one_call_per_4096_pieces(simulate):
     simulate("one_call_per_4096_pieces")
 
 
+def test_prepare_registers_the_arena_early(simulate):
+    simulate("prepare_registers_the_arena_early")
+
+
 def test_a_failed_call_publishes_nothing(simulate):
     simulate("a_failed_call_publishes_nothing")
 

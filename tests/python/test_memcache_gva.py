@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 
+import npukit
 import numpy as np
 import pytest
 from memcache_hybrid import G2H, H2G, DistributedObjectStore
@@ -144,6 +145,19 @@ def test_leases_left_over_from_a_shared_prefix_stop_pinning_it(client, store):
     eventually(lambda: store.stats().pinned_objects == 0)
     assert read(client, gva_of(client, "key"), 5) == b"value"
     assert store.stats().pinned_objects == 1
+
+
+def test_a_process_forgets_idle_values_but_never_leased_ones(pool):
+    with npukit.Store(size="32M") as store:
+        client, keys = DistributedObjectStore(), [str(number) for number in range(200_000)]
+        store.put_batch(keys, [b"value"] * len(keys))
+        assert client.init(0) == 0 and client.batch_add_lease(keys[:1], 300_000) == [0]
+        for first in range(1, len(keys), 1000):
+            client.batch_add_lease(keys[first : first + 1000])
+            assert client.batch_remove_lease(keys[first : first + 1000]) == 0
+        leased, old, recent = (read(client, gva_of(client, keys[at]), 5) for at in (0, 1, -65_536))
+        client.close()
+    assert (leased, old, recent) == (b"value", NOT_FOUND, b"value")
 
 
 def test_an_allocation_that_is_left_alone_lapses(client, store):

@@ -84,6 +84,20 @@ TEST_P(Transfer, ValuesOfAnySizeAndShapeGoAndComeBack) {
   EXPECT_TRUE(eventually([&] { return holder.pins == 0; }));
 }
 
+TEST_P(Transfer, APinnedValueStaysReadableAfterItsKeyIsRemoved) {
+  start();
+  const std::uint64_t serial = holder.put("key", "first");
+  const std::array<std::string_view, 1> keys{"key"};
+  auto pins = peer->pin(keys, std::chrono::minutes(1));
+  must(peer->act(Action::Remove, keys).at(0));
+  holder.put("key", "other");
+  EXPECT_EQ(must(fetch_one(*peer, "key", 4, Fetch::Range{serial, 1})), "irst");
+  pins.clear();
+  EXPECT_TRUE(eventually([&] { return holder.pins == 0; }));
+  EXPECT_TRUE(
+      failed_with(fetch_one(*peer, "key", 4, Fetch::Range{serial, 1}), ErrorCode::NotFound));
+}
+
 TEST_P(Transfer, EachItemHasItsOwnResult) {
   start();
   const std::string large = pattern(kLarge, 1);

@@ -146,10 +146,11 @@ void GvaSpace::note_stored(const DraftState& draft, Deadline now) {
 Status GvaSpace::check_finished(std::string_view key) {
   Status status = no_such_key();
   Deadline latest;
-  for (const Known& value : known_.of_key(Key::of(key).hash)) {
-    if (!value.was_allocated || value.expires < latest) continue;
-    latest = value.expires;
-    status = value.role == Known::Role::Lapsed ? lapsed() : Status{};
+  for (const Known* value = known_.first_of(Key::of(key).hash); value != nullptr;
+       value = value->same_key) {
+    if (!value->was_allocated || value->expires < latest) continue;
+    latest = value->expires;
+    status = value->role == Known::Role::Lapsed ? lapsed() : Status{};
   }
   return status;
 }

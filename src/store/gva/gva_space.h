@@ -6,6 +6,7 @@
 
 #include <condition_variable>
 #include <thread>
+#include <unordered_map>
 
 #include "store/drafts.h"
 #include "store/gva/known_values.h"

@@ -4,14 +4,42 @@
 
 namespace npukit::store {
 
-Known& KnownValues::remember(std::uint64_t key_hash, Gva gva, std::uint64_t size, Deadline now) {
-  // Not of_key(), whose end costs a visit to another key's node.
-  for (auto at = by_key_.find(key_hash); at != by_key_.end() && at->first == key_hash; ++at) {
-    if (at->second.gva == gva) return at->second;
+void KnownValues::prefetch(std::span<const std::uint64_t> key_hashes) {
+  for (const std::uint64_t hash : key_hashes)
+    __builtin_prefetch(&slots_[hash & (slots_.size() - 1)]);
+  for (const std::uint64_t hash : key_hashes) {
+    if (const Known* const value = first_of(hash)) {
+      __builtin_prefetch(&value->key_hash, 1);
+      __builtin_prefetch(&value->leases, 1);
+      __builtin_prefetch(&value->place, 1);
+    }
   }
-  Known& value = by_key_.emplace(key_hash, Known{.gva = gva, .size = size, .expires = now})->second;
-  unordered_.push_back(&value);
+}
+
+Known& KnownValues::remember(std::uint64_t key_hash, Gva gva, std::uint64_t size, Deadline now) {
+  for (Known* value = first_of(key_hash); value != nullptr; value = value->same_key) {
+    if (value->gva == gva) return *value;
+  }
+  if (2 * (count() + 1) >= slots_.size()) rebuild_slots();
+  if (spare_.empty()) spare_.push_back(&records_.emplace_back());
+  Known& value = *unordered_.emplace_back(spare_.back());
+  spare_.pop_back();
+  value = {.key_hash = key_hash, .gva = gva, .size = size, .expires = now};
+  link(value);
   return value;
+}
+
+void KnownValues::link(Known& value) {
+  Slot& slot = slot_of(value.key_hash);
+  slot.key_hash = value.key_hash;
+  value.same_key = std::exchange(slot.first, &value);
+}
+
+void KnownValues::rebuild_slots() {
+  slots_ = std::vector<Slot>(std::bit_ceil(3 * (count() + 64)));
+  for (Known& value : records_) {
+    if (value.gva != 0) link(value);
+  }
 }
 
 Known* KnownValues::at(Gva address) {
@@ -77,10 +105,10 @@ Deadline KnownValues::expire(Deadline now) {
 
 // The older half of the idle values goes. Their addresses then fail like any unknown one.
 void KnownValues::trim() {
-  if (by_key_.size() <= limit_) return;
+  if (count() <= limit_) return;
   std::vector<Deadline> ages;
-  for (const Known& value : by_key_ | std::views::values) {
-    if (value.is_idle()) ages.push_back(value.expires);
+  for (const Known& value : records_) {
+    if (value.gva != 0 && value.is_idle()) ages.push_back(value.expires);
   }
   if (!ages.empty()) {
     const auto middle = ages.begin() + std::ssize(ages) / 2;
@@ -90,9 +118,12 @@ void KnownValues::trim() {
     };
     std::erase_if(unordered_, is_old);
     std::erase_if(by_address_, [&](const auto& pair) { return is_old(pair.second); });
-    std::erase_if(by_key_, [&](const auto& pair) { return is_old(&pair.second); });
+    for (Known& value : records_) {
+      if (value.gva != 0 && is_old(&value)) *spare_.emplace_back(&value) = {};
+    }
+    rebuild_slots();
   }
-  limit_ = std::max(kLeastLimit, 2 * by_key_.size());
+  limit_ = std::max(kLeastLimit, 2 * count());
 }
 
 }  // namespace npukit::store

@@ -2,9 +2,8 @@
 #pragma once
 
 #include <chrono>
+#include <deque>
 #include <map>
-#include <ranges>
-#include <unordered_map>
 #include <vector>
 
 #include "store/cluster/fetching.h"
@@ -41,7 +40,9 @@ struct Known {
   [[nodiscard]] bool is_idle() const { return place == kUnpinned && copies == 0; }
   [[nodiscard]] bool has_expired(Deadline now) const { return leases != 0 && now > expires; }
 
-  Gva gva = 0;
+  std::uint64_t key_hash = 0;
+  Known* same_key = nullptr;  // The next of those with that hash.
+  Gva gva = 0;                // 0 while the record is spare.
   std::uint64_t size = 0;
   Found found;
   std::unique_ptr<Far> far;
@@ -62,11 +63,11 @@ class KnownValues {
   explicit KnownValues(Session& session)
       : cells(session.index.pins, session.attachment->client()), session_(session) {}
 
-  // Two keys with one hash share a list. That can end a lease early, but mixes up no bytes.
-  [[nodiscard]] auto of_key(std::uint64_t key_hash) {
-    const auto [first, last] = by_key_.equal_range(key_hash);
-    return std::ranges::subrange(first, last) | std::views::values;
-  }
+  // The first of the key's values, or null. Two keys with one hash share a list. That can end a
+  // lease early, but mixes up no bytes.
+  [[nodiscard]] Known* first_of(std::uint64_t key_hash) { return slot_of(key_hash).first; }
+  // Overlaps the cache misses that a batch of first_of() or remember() would take one by one.
+  void prefetch(std::span<const std::uint64_t> key_hashes);
   // The record of that address, made if need be.
   Known& remember(std::uint64_t key_hash, Gva gva, std::uint64_t size, Deadline now);
   // The value that holds this byte, or null.
@@ -88,12 +89,29 @@ class KnownValues {
   PinCells cells;
 
  private:
+  struct Slot {
+    std::uint64_t key_hash = 0;
+    Known* first = nullptr;
+  };
+
+  // The key's slot, or the empty one where it would go.
+  Slot& slot_of(std::uint64_t key_hash) {
+    for (std::size_t at = key_hash;; ++at) {
+      Slot& slot = slots_[at & (slots_.size() - 1)];
+      if (slot.first == nullptr || slot.key_hash == key_hash) return slot;
+    }
+  }
+  [[nodiscard]] std::size_t count() const { return records_.size() - spare_.size(); }
+  void link(Known& value);
+  void rebuild_slots();
   void drop_pin_if_unused(Known& value);
 
   static constexpr std::size_t kLeastLimit = 1 << 17;
 
   Session& session_;
-  std::unordered_multimap<std::uint64_t, Known> by_key_;
+  std::deque<Known> records_;
+  std::vector<Known*> spare_;
+  std::vector<Slot> slots_{1};  // Under half full.
   // Most leases come in batches that are read at once, so the order is made on the first copy.
   std::map<Gva, Known*> by_address_;
   std::vector<Known*> unordered_;

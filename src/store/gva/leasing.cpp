@@ -69,10 +69,10 @@ void GvaSpace::describe_far(Keys keys, bool on_disk_too, std::span<KeyFacts> fac
 // left.
 Gva GvaSpace::name_far(std::uint64_t key_hash, std::uint64_t size, std::vector<WriteId> replicas) {
   const Deadline now = Deadline::clock::now();
-  for (Known& value : known_.of_key(key_hash)) {
-    if (!value.far || std::ranges::count(value.far->replicas, replicas.front()) == 0) continue;
-    if (value.leases == 0) value.expires = now;
-    return value.gva;
+  for (Known* value = known_.first_of(key_hash); value != nullptr; value = value->same_key) {
+    if (!value->far || std::ranges::count(value->far->replicas, replicas.front()) == 0) continue;
+    if (value->leases == 0) value->expires = now;
+    return value->gva;
   }
   const Result<std::uint64_t> serial = session_->foreign_serial(size);
   if (!serial) return 0;
@@ -111,12 +111,19 @@ void GvaSpace::lease_in_memory(Keys keys, Time duration, Flow flow, std::span<St
   }
   fence_pins();
 
+  std::vector<std::uint64_t> hashes(keys.size());
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (cells[i] != nullptr && survived(*session_, found[i])) {
+      hashes[i] = session_->index.entries[found[i].id].hash;
+    } else {
+      results[i] = found[i] && cells[i] == nullptr ? out_of_pins(*session_) : no_such_key();
+    }
+  }
+  known_.prefetch(hashes);
+
   Traffic::Flow hits;
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (cells[i] == nullptr || !survived(*session_, found[i])) {
-      results[i] = found[i] && cells[i] == nullptr ? out_of_pins(*session_) : no_such_key();
-      continue;
-    }
+    if (!results[i]) continue;
     const Entry& entry = session_->index.entries[found[i].id];
     const Gva gva = gva_of(found[i].stamp.serial());
     if (breaks_promise(entry.hash, gva, flow == Flow::MemoryHit, now)) {
@@ -197,16 +204,20 @@ std::vector<Status> GvaSpace::lease(Keys keys, Time duration) {
 }
 
 Status GvaSpace::release(Keys keys) {
+  std::vector<std::uint64_t> hashes(keys.size());
+  std::ranges::transform(keys, hashes.begin(),
+                         [](std::string_view key) { return Key::of(key).hash; });
   Status outcome;
   const std::scoped_lock lock(mutex_);
   const Deadline now = Deadline::clock::now();
-  for (const std::string_view key : keys) {
+  known_.prefetch(hashes);
+  for (const std::uint64_t hash : hashes) {
     // If the key has had several values, each one's pin is cut short, and the oldest loses a lease.
     Known* oldest = nullptr;
-    for (Known& value : known_.of_key(Key::of(key).hash)) {
-      if (value.leases == 0 || value.has_expired(now)) continue;
-      value.pinned_until = std::min(value.pinned_until, now + kPinAfterUse);
-      if (oldest == nullptr || value.expires < oldest->expires) oldest = &value;
+    for (Known* value = known_.first_of(hash); value != nullptr; value = value->same_key) {
+      if (value->leases == 0 || value->has_expired(now)) continue;
+      value->pinned_until = std::min(value->pinned_until, now + kPinAfterUse);
+      if (oldest == nullptr || value->expires < oldest->expires) oldest = value;
     }
     if (oldest == nullptr) {
       if (outcome) outcome = no_lease();

@@ -1,7 +1,7 @@
 #include "store/transport/service.h"
 
 #include "base/errors.h"
-#include "store/pool/key.h"
+#include "store/places.h"
 
 namespace npukit::store::transport {
 namespace {
@@ -21,18 +21,18 @@ Reply reply_of(const std::vector<Status>& statuses) {
   return reply;
 }
 
-std::vector<std::optional<Held>> hold_all(Holder& holder, const std::vector<Item>& items) {
+std::vector<std::optional<Held>> hold_all(Facilities& shared, const std::vector<Item>& items) {
   std::vector<std::optional<Held>> held(items.size());
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (items[i].is_range) held[i] = shared.pinned.find(items[i].key, items[i].serial);
+  }
   for (const bool is_read : {true, false}) {
+    const auto places = places_where(
+        items.size(), [&](std::uint32_t i) { return !held[i] && items[i].is_read == is_read; });
+    if (places.empty()) continue;
     std::vector<std::string_view> keys;
-    for (const Item& item : items) {
-      if (item.is_read == is_read) keys.push_back(item.key);
-    }
-    if (keys.empty()) continue;
-    auto found = holder.hold(keys, is_read ? Purpose::Read : Purpose::Upkeep);
-    for (std::size_t i = 0, next = 0; i < items.size(); ++i) {
-      if (items[i].is_read == is_read) held[i] = std::move(found.at(next++));
-    }
+    for (const std::uint32_t i : places) keys.push_back(items[i].key);
+    scatter(shared.holder.hold(keys, is_read ? Purpose::Read : Purpose::Upkeep), places, held);
   }
   return held;
 }
@@ -86,7 +86,7 @@ Status Service::describe(const Request& request) {
 }
 
 Status Service::fetch(const Request& request) {
-  const auto held = hold_all(shared_.holder, request.items);
+  const auto held = hold_all(shared_, request.items);
   Reply found;
   Scatter values;
   for (std::size_t i = 0; i < held.size(); ++i) {
@@ -188,8 +188,9 @@ Status Service::pin(const Request& request) {
         pinned.answers.emplace_back(fail(
             ErrorCode::Busy, "a connection can pin no more than {} values", kMaxPinsPerConnection));
       } else {
-        pins_[request.items[i].pin] = {std::move(value->pin), expiry};
         pinned.answers.emplace_back(Listing{value->size, value->serial});
+        const Item& item = request.items[i];
+        pins_[item.pin] = {shared_.pinned.add(item.key, std::move(*value)), expiry};
       }
     }
     next_expiry_ = std::min(next_expiry_.load(), expiry);

@@ -92,6 +92,9 @@ class WorkerSide:
         self._failed_blocks: set[int] = set()
         self._paused_until = 0.0
         self._quiet_until: dict[object, float] = {}
+        if self._device.type != "cpu":
+            # Registering a large pool takes seconds. If it fails, so will the first copy, and say why.
+            self._saver.submit(self._store.prepare, (tensors[0].data_ptr(), 1))
 
     def give_up_blocks(self, step: Step) -> None:
         """Returns once no save reads the blocks of the requests that were preempted."""
