@@ -46,21 +46,18 @@ def run(options: Options) -> Iterator[Row]:
         url = stack.enter_context(Directory("127.0.0.1", 0)).url
         folder = stack.enter_context(tempfile.TemporaryDirectory(dir=ROOT / "build"))
         stack.enter_context(host(8 * MIB, cluster=url))
-        pool = stack.enter_context(our_store(room))
-        timers = _timers(pool, stack, options)
-        # One pool and the same processes for both, so that nothing differs but the agent.
-        passes: dict[str, list[tuple[float, float]]] = {work: [] for work in timers}
-        for _ in range(options.passes):
-            alone = {work: timer() for work, timer in timers.items()}
-            with pool.launcher.start(Agent, cluster=url, disk=folder, disk_size=3 * room) as agent:
-                agent.call(Agent.wait_until_quiet, peers=1)
-                for work, timer in timers.items():
-                    passes[work].append((timer(), alone[work]))
+        pool, agent = stack.enter_context(host(room, cluster=url, disk=folder, disk_size=3 * room))
+        served = _timers(pool, stack, options)
+        alone = _timers(stack.enter_context(our_store(room)), stack, options)
+        agent.call(Agent.wait_until_quiet, peers=1)
+        passes = {
+            work: [(served[work](), alone[work]()) for _ in range(options.passes)] for work in served
+        }
     for work, times in passes.items():
         yield Row(
             work,
-            Figure(median(served for served, _ in times), "us"),
-            Figure(median(alone for _, alone in times), "us", "with no agent"),
-            Figure(median(served / alone for served, alone in times), "x", "the time"),
+            Figure(median(ours for ours, _ in times), "us"),
+            Figure(median(other for _, other in times), "us", "with no agent"),
+            Figure(median(ours / other for ours, other in times), "x", "the time"),
             TARGET,
         )
