@@ -10,6 +10,7 @@ target_compile_options(npukit_command PRIVATE $<$<CONFIG:Release>:-O1>)
 set_target_properties(npukit_command PROPERTIES
   OUTPUT_NAME npukit RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+add_subdirectory(serve)
 add_subdirectory(snapshot)
 add_subdirectory(bind)
 add_subdirectory(hold)

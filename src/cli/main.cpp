@@ -7,6 +7,7 @@ namespace {
 
 void declare(Command program) {
   declare_store(program);
+  declare_serve(program);
   declare_snapshot(program);
   declare_bind(program);
   declare_hold(program);

@@ -20,3 +20,4 @@ npukit_library(store
           npukit_store_transport npukit_topology)
 
 add_subdirectory(replay)
+add_subdirectory(http)

@@ -1,0 +1,201 @@
+// `npukit serve`: a pool's agent, as a process of its own.
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "base/duration.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/size.h"
+#include "cli/into.h"
+#include "cli/output.h"
+#include "cli/parts.h"
+#include "cli/serve/service.h"
+#include "cli/store/commands.h"
+#include "store/access.h"
+#include "store/agent/settings.h"
+#include "store/http/server.h"
+#include "store/session.h"
+
+namespace npukit::cli {
+namespace {
+
+using store::HttpServer;
+
+constexpr std::chrono::milliseconds kPoolCheckInterval{200};
+
+struct Arguments {
+  std::string pool;
+  std::uint64_t size = 0;
+  std::uint64_t max_objects = 0;
+  AgentOptions agent;
+  std::uint64_t streams = AgentOptions{}.streams;
+  std::string http;
+  bool https = false;
+};
+
+struct Plan {
+  AgentOptions agent;
+  std::optional<store::HttpOptions> http;
+};
+
+// Finds what it can before any memory is taken.
+Result<Plan> make_plan(const Arguments& arguments) {
+  Plan plan{arguments.agent};
+  plan.agent.streams = std::min<std::uint64_t>(arguments.streams, UINT_MAX);
+  NPUKIT_TRY(resolve_pool_name(arguments.pool));
+  NPUKIT_ASSIGN(const auto settings, store::AgentSettings::from(plan.agent));
+  if (!settings.directory) {
+    NPUKIT_TRY(store::Server::check(settings.server(0, "127.0.0.1")));
+    if (plan.agent.listen != AgentOptions{}.listen || !plan.agent.advertise.empty()) {
+      log(LogLevel::Warning, "without --cluster, nothing listens for other hosts");
+    }
+  }
+  if (arguments.https && (arguments.http.empty() || plan.agent.tls.certificate.empty())) {
+    return fail(ErrorCode::InvalidArgument, "--https needs --http and the TLS files");
+  }
+  if (arguments.http.empty()) return plan;
+  plan.http = {.address = arguments.http,
+               .secret = settings.options.secret,
+               .tls = arguments.https ? plan.agent.tls : TlsFiles{},
+               .insecure = plan.agent.insecure};
+  NPUKIT_TRY(HttpServer::check(*plan.http));
+  return plan;
+}
+
+Result<std::shared_ptr<Store>> open_pool(const Arguments& arguments) {
+  // The pool is kept only once all has started, so that a refused start leaves none behind.
+  unsetenv("NPUKIT_KEEP");  // NOLINT(concurrency-mt-unsafe): there is no other thread yet.
+  StoreOptions options{.pool = arguments.pool, .lend = 0, .max_objects = arguments.max_objects};
+  if (arguments.size != 0) options.size = arguments.size;
+  NPUKIT_ASSIGN(Store store, Store::open(options));
+  return std::make_shared<Store>(std::move(store));
+}
+
+// For a pool that was there already.
+Status apply_size(Store& store, std::uint64_t size) {
+  NPUKIT_ASSIGN(const PoolStats stats, store.stats());
+  if (size == 0 || stats.capacity_bytes == round_up(size, kPoolGranuleBytes)) return {};
+  if (stats.capacity_bytes == 0) return store.lend(size);
+  log(LogLevel::Warning, "pool '{}' exists with {}, so --size {} has no effect", store.pool_name(),
+      format_size(stats.capacity_bytes), format_size(size));
+  return {};
+}
+
+Status keep_pool(Store& store) {
+  NPUKIT_ASSIGN(store::Session* const session, store::Access::session(store));
+  return session->attachment->keep();
+}
+
+Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+Result<std::string> ready_line(Store& store, const Plan& plan, const std::string& http, bool json) {
+  NPUKIT_ASSIGN(const PoolStats stats, store.stats());
+  NPUKIT_ASSIGN(const AgentStatus agent, store.agent_status());
+  const bool has_rank = agent.directory != DirectoryState::Waiting;
+  if (json) {
+    const Json report = {{"pool", store.pool_name()},
+                         {"pid", getpid()},
+                         {"capacity_bytes", stats.capacity_bytes},
+                         {"objects", stats.objects},
+                         {"name", agent.name},
+                         {"rank", has_rank ? Json(agent.rank) : Json()},
+                         {"directory", to_string(agent.directory)},
+                         {"cluster", or_null(agent.directory_url)},
+                         {"listen", or_null(agent.address)},
+                         {"http", or_null(http)},
+                         {"disk", or_null(plan.agent.disk)}};
+    return report.dump(-1, ' ', false, Json::error_handler_t::replace);
+  }
+  std::string line = fmt::format("Serving pool '{}' with {}", store.pool_name(),
+                                 stats.capacity_bytes == 0 ? "no memory of its own"
+                                                           : format_size(stats.capacity_bytes));
+  if (!plan.agent.disk.empty()) {
+    line += fmt::format(", and {} on disk in {}", format_size(plan.agent.disk_size), plan.agent.disk);
+  }
+  if (!agent.directory_url.empty()) {
+    line += has_rank ? fmt::format(", as rank {} of {}", agent.rank, agent.directory_url)
+                     : fmt::format(", waiting for {}", agent.directory_url);
+  }
+  if (!agent.address.empty()) line += ", to peers at " + agent.address;
+  if (plan.http) {
+    line += fmt::format(", at http{}://{}", plan.http->tls.certificate.empty() ? "" : "s", http);
+  }
+  return printable(line);
+}
+
+Status serve(const Arguments& arguments, const Plan& plan, bool json) {
+  ExitSignals signals;
+  raise_open_file_limit();
+  std::optional<HttpServer> http;
+  if (plan.http) {
+    NPUKIT_ASSIGN(HttpServer listening, HttpServer::listen(*plan.http));
+    http.emplace(std::move(listening));
+  }
+  NPUKIT_ASSIGN(const std::shared_ptr<Store> store, open_pool(arguments));
+  NPUKIT_TRY(store->serve(plan.agent));
+  NPUKIT_TRY(apply_size(*store, arguments.size));
+  NPUKIT_TRY(keep_pool(*store));
+  if (http) NPUKIT_TRY(http->show(store));
+
+  NPUKIT_ASSIGN(const std::string line, ready_line(*store, plan, http ? http->address() : "", json));
+  // A service may have no standard output, and serves all the same.
+  std::ignore = write_all(STDOUT_FILENO, "standard output", line + '\n');
+  notify_systemd("READY=1");
+  while (!signals.wait(kPoolCheckInterval)) NPUKIT_TRY(store->info_in_memory({}));
+  notify_systemd("STOPPING=1");
+  return {};
+}
+
+Result<ExitStatus> run(const Arguments& arguments, bool json) {
+  const Result<Plan> plan = make_plan(arguments);
+  if (!plan && plan.error().code == ErrorCode::InvalidArgument) {
+    fmt::print(stderr, "npukit: {}\n", plan.error().message);
+    return ExitStatus::WrongUsage;
+  }
+  NPUKIT_TRY(plan);
+  NPUKIT_TRY(serve(arguments, *plan, json));
+  return ExitStatus::Done;
+}
+
+}  // namespace
+
+void declare_serve(Command program) {
+  const auto arguments = std::make_shared<Arguments>();
+  AgentOptions& agent = arguments->agent;
+  program
+      .command("serve", "Join a pool to a cluster and a disk, and export its metrics",
+               "npukit serve --size 64G --cluster redis://10.0.0.1:6379 --listen 10.0.0.2:7400 "
+               "--secret-file secret")
+      .text("--pool", arguments->pool, kPoolHelp)
+      .parsed("--size", "SIZE", into(arguments->size, parse_size),
+              "The capacity of a new pool (default: 0, which lends no memory)")
+      .count("--max-objects", arguments->max_objects,
+             "The most keys that a new pool can hold (default: 16,777,216)")
+      .text("--cluster", agent.cluster,
+            "The directory, as redis://HOST:PORT (default: $NPUKIT_CLUSTER, else none)")
+      .text("--listen", agent.listen,
+            "HOST:PORT for other hosts, or auto for the interface that reaches the directory "
+            "(default: a free port on loopback)")
+      .text("--advertise", agent.advertise, "The HOST:PORT that other hosts are told instead")
+      .text("--name", agent.name, "What lists of hosts show (default: the host's name)")
+      .text("--http", arguments->http, "HOST:PORT for health, metrics and MemCache's routes")
+      .text("--disk", agent.disk, "A folder for values that leave memory")
+      .size("--disk-size", agent.disk_size, "The most that the folder may hold")
+      .text("--secret-file", agent.secret_file,
+            "What other hosts must know (default: $NPUKIT_SECRET_FILE, else $NPUKIT_SECRET)")
+      .text("--tls-ca", agent.tls.authority, "The authority that signs every host's certificate")
+      .text("--tls-cert", agent.tls.certificate, "This host's certificate, which turns TLS on")
+      .text("--tls-key", agent.tls.key, "Its private key")
+      .text("--tls-key-password-file", agent.tls.key_password, "A file with the key's password")
+      .text("--tls-crl", agent.tls.revocations, "A list of revoked certificates")
+      .flag("--https", arguments->https, "Use the TLS files for --http too")
+      .flag("--insecure", agent.insecure, "Allow listening beyond loopback with no secret or TLS")
+      .flag("--ucx", agent.ucx, "Send values by UCX, which neither authenticates nor encrypts")
+      .count("--streams", arguments->streams, "Connections that a call uses to a host (default: 4)")
+      .parsed("--lookup-timeout", "TIME", into(agent.lookup_timeout, parse_duration),
+              "How long a look-up waits for the directory (default: 20ms)")
+      .runs(with(arguments, run));
+}
+
+}  // namespace npukit::cli

@@ -1,0 +1,17 @@
+find_package(prometheus-cpp CONFIG REQUIRED)
+
+# Debian builds cpp-httplib as a library that only pkg-config knows. Elsewhere it is a header.
+find_package(httplib CONFIG QUIET)
+if(NOT TARGET httplib::httplib)
+  find_package(PkgConfig REQUIRED)
+  pkg_check_modules(HTTPLIB REQUIRED IMPORTED_TARGET GLOBAL cpp-httplib)
+  add_library(httplib::httplib ALIAS PkgConfig::HTTPLIB)
+endif()
+
+npukit_library(store_http
+  SOURCES connection.cpp figures.cpp message.cpp metrics.cpp protocol.cpp routes.cpp server.cpp
+          side_table.cpp
+  PUBLIC npukit_store
+  PRIVATE npukit_store_transport httplib::httplib nlohmann_json::nlohmann_json prometheus-cpp::core)
+# Nothing here is on a path that matters for speed, and these libraries are slow to compile.
+target_compile_options(npukit_store_http PRIVATE $<$<CONFIG:Release>:-O1>)
