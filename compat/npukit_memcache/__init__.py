@@ -1,6 +1,7 @@
 """MemCache's Python interface on the npukit store. `import memcache_hybrid` gives this module."""
 
 from npukit_memcache.config import LocalConfig, MetaConfig
+from npukit_memcache.meta_service import MetaService
 from npukit_memcache.records import BmCopyType, KeyInfo, ReplicateConfig
 from npukit_memcache.store import DistributedObjectStore
 
@@ -21,5 +22,6 @@ __all__ = [
     "KeyInfo",
     "LocalConfig",
     "MetaConfig",
+    "MetaService",
     "ReplicateConfig",
 ]

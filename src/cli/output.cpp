@@ -30,16 +30,24 @@ std::string printable(std::string_view text) {
   return shown;
 }
 
-void print_table(const std::vector<std::vector<std::string>>& rows) {
+std::string format_table(const std::vector<std::vector<std::string>>& rows) {
   std::vector<std::size_t> widths;
   for (const auto& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
     for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
   }
+  std::string table;
   for (const auto& row : rows) {
-    for (std::size_t i = 0; i + 1 < row.size(); ++i) fmt::print("{:{}}  ", row[i], widths[i]);
-    fmt::print("{}\n", row.back());
+    for (std::size_t i = 0; i + 1 < row.size(); ++i) {
+      table += fmt::format("{:{}}  ", row[i], widths[i]);
+    }
+    (table += row.back()) += '\n';
   }
+  return table;
+}
+
+void print_table(const std::vector<std::vector<std::string>>& rows) {
+  fmt::print("{}", format_table(rows));
 }
 
 Progress::Progress(std::string label, std::size_t total)

@@ -18,6 +18,7 @@ void print_json(const Json& object);
 std::string printable(std::string_view text);
 
 // Columns as wide as their longest cell.
+std::string format_table(const std::vector<std::vector<std::string>>& rows);
 void print_table(const std::vector<std::vector<std::string>>& rows);
 
 // A line on stderr, only if that is a terminal. The destructor erases it.

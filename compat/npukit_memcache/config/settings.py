@@ -202,12 +202,12 @@ class MetaConfig(Config):
     zmq_public_key = Text("zmq.public_key")
     zmq_private_key = Secret("zmq.private_key")
 
-    metrics_tls_enable = Flag("metrics.tls.enable", False)
-    metrics_tls_ca_path = Text("metrics.tls.ca.path")
-    metrics_tls_ca_crl_path = Text("metrics.tls.ca.crl.path")
-    metrics_tls_cert_path = Text("metrics.tls.cert.path")
-    metrics_tls_key_path = Text("metrics.tls.key.path")
-    metrics_tls_key_pass_path = Text("metrics.tls.key.pass.path")
+    metrics_tls_enable = Flag("metrics.tls.enable", False, used=True)
+    metrics_tls_ca_path = Text("metrics.tls.ca.path", used=True)
+    metrics_tls_ca_crl_path = Text("metrics.tls.ca.crl.path", used=True)
+    metrics_tls_cert_path = Text("metrics.tls.cert.path", used=True)
+    metrics_tls_key_path = Text("metrics.tls.key.path", used=True)
+    metrics_tls_key_pass_path = Text("metrics.tls.key.pass.path", used=True)
     metrics_tls_package_path = Text("metrics.tls.package.path")
     metrics_tls_decrypter_path = Text("metrics.tls.decrypter.path")
 

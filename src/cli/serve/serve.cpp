@@ -107,11 +107,12 @@ Result<std::string> ready_line(Store& store, const Plan& plan, const std::string
                          {"disk", or_null(plan.agent.disk)}};
     return report.dump(-1, ' ', false, Json::error_handler_t::replace);
   }
-  std::string line = fmt::format("Serving pool '{}' with {}", store.pool_name(),
-                                 stats.capacity_bytes == 0 ? "no memory of its own"
-                                                           : format_size(stats.capacity_bytes));
+  std::string line = fmt::format(
+      "Serving pool '{}' with {}", store.pool_name(),
+      stats.capacity_bytes == 0 ? "no memory of its own" : format_size(stats.capacity_bytes));
   if (!plan.agent.disk.empty()) {
-    line += fmt::format(", and {} on disk in {}", format_size(plan.agent.disk_size), plan.agent.disk);
+    line +=
+        fmt::format(", and {} on disk in {}", format_size(plan.agent.disk_size), plan.agent.disk);
   }
   if (!agent.directory_url.empty()) {
     line += has_rank ? fmt::format(", as rank {} of {}", agent.rank, agent.directory_url)
@@ -138,7 +139,8 @@ Status serve(const Arguments& arguments, const Plan& plan, bool json) {
   NPUKIT_TRY(keep_pool(*store));
   if (http) NPUKIT_TRY(http->show(store));
 
-  NPUKIT_ASSIGN(const std::string line, ready_line(*store, plan, http ? http->address() : "", json));
+  NPUKIT_ASSIGN(const std::string line,
+                ready_line(*store, plan, http ? http->address() : "", json));
   // A service may have no standard output, and serves all the same.
   std::ignore = write_all(STDOUT_FILENO, "standard output", line + '\n');
   notify_systemd("READY=1");

@@ -13,13 +13,17 @@ void add_bench(Command store);
 void add_check(Command store);
 void add_create(Command store);
 void add_destroy(Command store);
+void add_evict(Command store);
 void add_get(Command store);
+void add_hosts(Command store);
 void add_keys(Command store);
 void add_list(Command store);
+void add_prefetch(Command store);
 void add_put(Command store);
 void add_remove(Command store);
 void add_replay(Command store);
 void add_stats(Command store);
+void add_top(Command store);
 
 inline constexpr const char* kPoolHelp = "The pool's name (default: $NPUKIT_POOL, else your own)";
 

@@ -1,5 +1,7 @@
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "base/file.h"
 #include "base/size.h"
 #include "cli/output.h"
@@ -14,20 +16,34 @@ struct Arguments {
   std::string file = "-";
 };
 
+// A pool with no memory puts its values on other hosts.
+Result<std::uint64_t> most_room(Store& store) {
+  NPUKIT_ASSIGN(const PoolStats stats, store.stats());
+  if (stats.capacity_bytes != 0) return stats.capacity_bytes;
+  NPUKIT_ASSIGN(const auto hosts, store.hosts());
+  return std::ranges::max(hosts, {}, &HostInfo::capacity_bytes).capacity_bytes;
+}
+
 Result<ExitStatus> run(const Arguments& arguments, bool json) {
   NPUKIT_ASSIGN(Store store, join(arguments.pool));
-  NPUKIT_ASSIGN(const PoolStats stats, store.stats());
   // No larger value can fit, and the input may have no end.
-  NPUKIT_ASSIGN(const std::string value,
-                arguments.file == "-"
-                    ? read_all(STDIN_FILENO, "standard input", stats.capacity_bytes)
-                    : read_file(arguments.file, stats.capacity_bytes));
-  if (value.size() > stats.capacity_bytes) {
+  NPUKIT_ASSIGN(const std::uint64_t room, most_room(store));
+  NPUKIT_ASSIGN(const std::string value, arguments.file == "-"
+                                             ? read_all(STDIN_FILENO, "standard input", room)
+                                             : read_file(arguments.file, room));
+  if (value.size() > room) {
     return fail(ErrorCode::NoSpace, "the value is larger than pool '{}', which has {}",
-                store.pool_name(), format_size(stats.capacity_bytes));
+                store.pool_name(), format_size(room));
   }
-  NPUKIT_ASSIGN(const bool existed, store.exists(arguments.key));
-  NPUKIT_TRY(store.put(arguments.key, std::as_bytes(std::span(value))));
+  const std::string_view key = arguments.key;
+  NPUKIT_ASSIGN(const auto copies, store.replicas({&key, 1}));
+  const bool existed = !copies.front().empty();
+  if (!existed) {
+    const ConstPiece piece{value.data(), value.size()};
+    const PutItem item{key, {&piece, 1}};
+    const auto results = store.put_batch_to({&item, 1}, {.wait_until_listed = true});
+    NPUKIT_TRY(results.front());
+  }
   if (json) {
     print_json({{"key", arguments.key}, {"size", value.size()}, {"existed", existed}});
   } else if (existed) {

@@ -10,14 +10,23 @@ struct Arguments {
   bool all = false;
 };
 
+// Each host's copy counts. Most values in memory are on its disk too.
+Result<std::uint64_t> count_values(Store& store) {
+  NPUKIT_ASSIGN(const PoolStats stats, store.stats());
+  const auto hosts = store.hosts();
+  if (!hosts) return stats.objects;
+  std::uint64_t count = 0;
+  for (const HostInfo& host : *hosts) count += std::max(host.objects, host.disk_objects);
+  return count;
+}
+
 Result<ExitStatus> run(const Arguments& arguments, bool json) {
   NPUKIT_ASSIGN(Store store, join(arguments.pool));
   std::uint64_t removed = 0;
   std::vector<std::string> missing;
   if (arguments.all) {
-    NPUKIT_ASSIGN(const PoolStats stats, store.stats());
+    NPUKIT_ASSIGN(removed, count_values(store));
     NPUKIT_TRY(store.clear());
-    removed = stats.objects;
   }
   for (const std::string& key : arguments.keys) {
     const Status status = store.remove(key);
@@ -41,7 +50,7 @@ void add_remove(Command store) {
   store.command("remove", "Remove keys", "npukit store remove block-0 block-1")
       .text("--pool", arguments->pool, kPoolHelp)
       .texts("KEY", arguments->keys, "The keys to remove")
-      .flag("--all", arguments->all, "Remove every key")
+      .flag("--all", arguments->all, "Remove every key, also from its disk and its cluster")
       .either("KEY", "--all")
       .runs(with(arguments, run));
 }

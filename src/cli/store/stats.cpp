@@ -1,5 +1,5 @@
 #include "base/size.h"
-#include "cli/output.h"
+#include "cli/store/cluster_report.h"
 #include "cli/store/commands.h"
 
 namespace npukit::cli {
@@ -9,7 +9,7 @@ struct Arguments {
   std::string pool;
 };
 
-Json to_json(const std::string& pool, const PoolStats& stats) {
+Json to_json(const std::string& pool, const PoolStats& stats, const AgentStatus& agent) {
   Json arenas = Json::array();
   for (const ArenaStats& arena : stats.arenas) {
     arenas.push_back({{"capacity_bytes", arena.capacity_bytes},
@@ -17,41 +17,43 @@ Json to_json(const std::string& pool, const PoolStats& stats) {
                       {"numa_node", arena.numa_node},
                       {"reserved_huge_pages", arena.reserved_huge_pages}});
   }
-  return {{"pool", pool},
-          {"objects", stats.objects},
-          {"used_bytes", stats.used_bytes},
-          {"capacity_bytes", stats.capacity_bytes},
-          {"free_bytes", stats.free_bytes},
-          {"index_bytes", stats.index_bytes},
-          {"max_objects", stats.max_objects},
-          {"clients", stats.clients},
-          {"pinned_objects", stats.pinned_objects},
-          {"puts", stats.puts},
-          {"hits", stats.hits},
-          {"misses", stats.misses},
-          {"evictions", stats.evictions},
-          {"recoveries", stats.recoveries},
-          {"kept", stats.kept},
-          {"arenas", arenas}};
+  Json report = {{"pool", pool},
+                 {"objects", stats.objects},
+                 {"used_bytes", stats.used_bytes},
+                 {"capacity_bytes", stats.capacity_bytes},
+                 {"free_bytes", stats.free_bytes},
+                 {"index_bytes", stats.index_bytes},
+                 {"max_objects", stats.max_objects},
+                 {"clients", stats.clients},
+                 {"pinned_objects", stats.pinned_objects},
+                 {"puts", stats.puts},
+                 {"hits", stats.hits},
+                 {"misses", stats.misses},
+                 {"evictions", stats.evictions},
+                 {"recoveries", stats.recoveries},
+                 {"kept", stats.kept},
+                 {"arenas", arenas}};
+  add_agent_fields(report, agent);
+  return report;
 }
 
-void print(const std::string& pool, const PoolStats& stats) {
-  std::vector<std::vector<std::string>> rows = {
-      {"Pool", pool + (stats.kept ? " (kept)" : " (goes with its last client)")},
-      {"Clients", std::to_string(stats.clients)},
-      {"Objects", fmt::format("{} ({} pinned)", stats.objects, stats.pinned_objects)},
-      {"Used",
-       fmt::format("{} of {}", format_size(stats.used_bytes), format_size(stats.capacity_bytes))},
-      {"Index", format_size(stats.index_bytes)},
-      {"Reads", fmt::format("{} hits, {} misses", stats.hits, stats.misses)},
-      {"Writes", fmt::format("{} puts, {} evictions", stats.puts, stats.evictions)},
-      {"Recoveries", std::to_string(stats.recoveries)}};
+void print(const std::string& pool, const PoolStats& stats, const AgentStatus& agent) {
+  Rows rows = {{"Pool", pool + (stats.kept ? " (kept)" : " (goes with its last client)")},
+               {"Clients", std::to_string(stats.clients)},
+               {"Objects", fmt::format("{} ({} pinned)", stats.objects, stats.pinned_objects)},
+               {"Used", fmt::format("{} of {}", format_size(stats.used_bytes),
+                                    format_size(stats.capacity_bytes))},
+               {"Index", format_size(stats.index_bytes)},
+               {"Reads", fmt::format("{} hits, {} misses", stats.hits, stats.misses)},
+               {"Writes", fmt::format("{} puts, {} evictions", stats.puts, stats.evictions)},
+               {"Recoveries", std::to_string(stats.recoveries)}};
   for (const ArenaStats& arena : stats.arenas) {
     rows.push_back(
         {"Arena", fmt::format("{} on NUMA node {}, {} free{}", format_size(arena.capacity_bytes),
                               arena.numa_node, format_size(arena.free_bytes),
                               arena.reserved_huge_pages ? ", reserved huge pages" : "")});
   }
+  add_agent_rows(rows, agent);
   print_table(rows);
 }
 
@@ -59,7 +61,9 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
   NPUKIT_ASSIGN(Store store, join(arguments.pool));
   NPUKIT_ASSIGN(PoolStats stats, store.stats());
   --stats.clients;  // This command.
-  json ? print_json(to_json(store.pool_name(), stats)) : print(store.pool_name(), stats);
+  NPUKIT_ASSIGN(const AgentStatus agent, store.agent_status());
+  const std::string& pool = store.pool_name();
+  json ? print_json(to_json(pool, stats, agent)) : print(pool, stats, agent);
   return ExitStatus::Done;
 }
 

@@ -65,15 +65,16 @@ bool is_loopback(std::string_view host_or_address) {
          host_or_address.starts_with("[::1]");
 }
 
+Result<std::string> find_secret(const std::string& secret, const std::string& file) {
+  if (!file.empty()) return read_secret_file(file);
+  if (!secret.empty()) return secret;
+  if (const auto named = environment("NPUKIT_SECRET_FILE")) return read_secret_file(*named);
+  return std::string(trim(environment("NPUKIT_SECRET").value_or("")));
+}
+
 Result<AgentSettings> AgentSettings::from(AgentOptions options) {
   if (options.cluster.empty()) options.cluster = environment("NPUKIT_CLUSTER").value_or("");
-  if (options.secret_file.empty() && options.secret.empty()) {
-    options.secret_file = environment("NPUKIT_SECRET_FILE").value_or("");
-    options.secret = trim(environment("NPUKIT_SECRET").value_or(""));
-  }
-  if (!options.secret_file.empty()) {
-    NPUKIT_ASSIGN(options.secret, read_secret_file(options.secret_file));
-  }
+  NPUKIT_ASSIGN(options.secret, find_secret(options.secret, options.secret_file));
   if (options.name.empty()) options.name = host_name();
   options.ucx = options.ucx || environment_flag("NPUKIT_UCX");
   // The pool's other clients open these too, from folders of their own.

@@ -133,10 +133,11 @@ class Protocol::Engine : public httplib::Server {
     const Handler route = [handler = std::move(handler)](const httplib::Request& request,
                                                          httplib::Response& response) {
       std::optional<Reply> refusal = refusal_of(request);
-      fill(response, refusal ? std::move(*refusal)
-                             : handler({request.method == "HEAD" ? "GET" : std::string_view(request.method),
-                                        request.target, request.get_header_value("Authorization"),
-                                        request.body}));
+      fill(response,
+           refusal ? std::move(*refusal)
+                   : handler({request.method == "HEAD" ? "GET" : std::string_view(request.method),
+                              request.target, request.get_header_value("Authorization"),
+                              request.body}));
     };
     Get("/", route).Put("/", route).Post("/", route).Delete("/", route);
   }

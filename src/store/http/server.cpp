@@ -109,8 +109,8 @@ class HttpServer::Acceptor {
     }
     Visit& visit = visits_.emplace_back(std::move(socket));
     try {
-      visit.thread = start_thread("npukit-request",
-                                  [this, &visit](const std::stop_token&) { attend(visit); });
+      visit.thread =
+          start_thread("npukit-request", [this, &visit](const std::stop_token&) { attend(visit); });
     } catch (const std::system_error& error) {
       log(LogLevel::Warning, "an HTTP client is turned away: {}", error.what());
       visits_.pop_back();
@@ -151,7 +151,8 @@ Result<HttpServer> HttpServer::listen(const HttpOptions& options) {
   const SocketAddress& address = listener->address();
   if (!address.is_loopback() && options.secret.empty() && !checked.tls) {
     log(LogLevel::Warning,
-        "HTTP is open at {} with no secret and no TLS: whoever can connect can list and remove keys",
+        "HTTP is open at {} with no secret and no TLS: whoever can connect can list and remove "
+        "keys",
         address.text());
   }
   std::string token = address.is_loopback() ? "" : options.secret;

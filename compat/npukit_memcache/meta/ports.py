@@ -1,0 +1,107 @@
+"""What listens on the meta service's ports: a cluster's directory, or only a sign of life."""
+
+import contextlib
+import ipaddress
+import logging
+import os
+import socket
+import time
+from dataclasses import dataclass
+
+import npukit
+from npukit.directory import Directory
+
+_RESTART_SECONDS = 1.0
+
+_log = logging.getLogger("npukit.memcache")
+
+
+@dataclass(frozen=True)
+class Place:
+    host: str
+    port: int
+
+    @staticmethod
+    def of(url: str) -> "Place":
+        """`url` is a checked setting, with or without a scheme and a path."""
+        host, _, port = url.split("://", 1)[-1].partition("/")[0].rpartition(":")
+        return Place(host.strip("[]"), int(port))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    def addresses(self) -> list[str]:
+        """IPv4 first."""
+        try:
+            found = socket.getaddrinfo(self.host, None, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError) as error:
+            raise npukit.InvalidArgumentError(f"cannot resolve {self.host!r}: {error}") from None
+        return sorted((str(entry[4][0]) for entry in found), key=lambda address: ":" in address)
+
+    def is_loopback(self) -> bool:
+        return ipaddress.ip_address(self.addresses()[0]).is_loopback
+
+
+class Doorbell:
+    """Accepts connections and closes them at once, for scripts that wait for the port."""
+
+    def __init__(self, place: Place) -> None:
+        address = place.addresses()[0]
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        try:
+            self._socket = socket.create_server((address, place.port), family=family)
+        except OSError as error:
+            cause = os.strerror(error.errno or 0)
+            raise npukit.Error(f"cannot listen on {place}: {cause}") from None
+        self._socket.setblocking(False)
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def answer(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.accept()[0].close()
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+class KeptDirectory:
+    """A directory that is started again if it dies. Agents then list their keys afresh."""
+
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self._password = os.environ.get("NPUKIT_CLUSTER_PASSWORD")
+        self._last_problem = ""
+        self._directory: Directory | None = self._start()
+        if not self._password and not place.is_loopback():
+            _log.warning(
+                "npukit: the directory at %s is open to its network, as MemCache is with TLS off. "
+                "Set NPUKIT_CLUSTER_PASSWORD and NPUKIT_SECRET_FILE on every host",
+                place,
+            )
+
+    def _start(self) -> Directory:
+        self._next_start = time.monotonic() + _RESTART_SECONDS
+        return Directory(self._place.host, self._place.port, self._password, insecure=True)
+
+    def tend(self) -> None:
+        if self._directory is not None:
+            try:
+                status = self._directory.wait(0)
+            except npukit.TimedOutError:
+                return
+            _log.warning("npukit: the directory ended with status %d, and is restarted", status)
+            self._directory = None
+        if time.monotonic() < self._next_start:
+            return
+        try:
+            self._directory, self._last_problem = self._start(), ""
+        except npukit.Error as error:
+            if str(error) != self._last_problem:
+                _log.warning("npukit: still trying to restart the directory: %s", error)
+            self._last_problem = str(error)
+
+    def close(self) -> None:
+        if self._directory is not None:
+            self._directory.stop()

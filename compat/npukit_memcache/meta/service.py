@@ -1,0 +1,102 @@
+"""Starts the parts of a meta service, and keeps them going."""
+
+import logging
+import os
+import secrets
+import selectors
+from contextlib import ExitStack, closing
+
+import npukit
+from npukit.http import HttpServer
+
+from npukit_memcache.config import MetaConfig
+from npukit_memcache.meta.pools import HeldPools
+from npukit_memcache.meta.ports import Doorbell, KeptDirectory, Place
+
+_log = logging.getLogger("npukit.memcache")
+
+
+class Service:
+    """Closing `stack` ends it. The pool comes first, since workers start once a port answers."""
+
+    def __init__(self, config: MetaConfig, stack: ExitStack) -> None:
+        self._config = config
+        self._stack = stack
+        self._wants_tls = config.tls_enable or config.config_store_tls_enable
+        self._doorbells = stack.enter_context(selectors.DefaultSelector())
+        self._pools = stack.enter_context(closing(HeldPools(config)))
+        self._directory = self._start_directory(Place.of(config.meta_service_url))
+        self._pools.join_cluster()
+        self._http = self._start_http(Place.of(config.metrics_url))
+        self._add_doorbell(Place.of(config.config_store_url))
+        stack.callback(self._pools.close)  # Its agent leaves while there is a directory to tell.
+        _log.info("npukit: the meta service holds pool '%s'", self._pools.current.pool)
+
+    def attend(self, seconds: float) -> None:
+        """One round, which waits for that long unless someone connects."""
+        for key, _ in self._doorbells.select(seconds):
+            key.data.answer()
+        if self._directory is not None:
+            self._directory.tend()
+        if self._pools.follow_workers() and self._http is not None:
+            self._http.show(self._pools.current)
+
+    def _add_doorbell(self, place: Place) -> None:
+        doorbell = self._stack.enter_context(closing(Doorbell(place)))
+        self._doorbells.register(doorbell, selectors.EVENT_READ, doorbell)
+
+    def _start_directory(self, place: Place) -> KeptDirectory | None:
+        if os.environ.get("NPUKIT_CLUSTER"):
+            self._add_doorbell(place)
+            return None
+        if self._wants_tls:
+            why = (
+                "the configuration has TLS on, and a directory that we start would speak in clear. "
+                "For a cluster, name one of your own in NPUKIT_CLUSTER on every host"
+            )
+        else:
+            try:
+                return self._stack.enter_context(closing(KeptDirectory(place)))
+            except npukit.Error as error:
+                why = str(error)
+        self._add_doorbell(place)  # If the port is at fault, this ends the start.
+        _log.warning("npukit: no directory is started, so each host keeps to its own keys: %s", why)
+        return None
+
+    def _start_http(self, place: Place) -> HttpServer | None:
+        store = self._pools.current
+        if self._config.metrics_tls_enable:
+            try:
+                server = HttpServer(store, str(place), tls=self._metrics_tls())
+            except (
+                npukit.InvalidArgumentError,
+                npukit.NotFoundError,
+                npukit.PermissionDeniedError,
+            ) as error:
+                _log.error("npukit: HTTPS cannot start, so %s is not served: %s", place, error)
+                return None
+        elif self._wants_tls and not place.is_loopback():
+            _log.warning(
+                "npukit: the configuration has TLS on, but not metrics.tls.enable, so %s serves "
+                "health and metrics only",
+                place,
+            )
+            server = HttpServer(store, str(place), secret=secrets.token_hex())
+        else:
+            server = HttpServer(store, str(place), insecure=True)
+        return self._stack.enter_context(server)
+
+    def _metrics_tls(self) -> npukit.TlsFiles:
+        config = self._config
+        needed = (
+            config.metrics_tls_ca_path,
+            config.metrics_tls_cert_path,
+            config.metrics_tls_key_path,
+        )
+        if not all(needed):
+            raise npukit.InvalidArgumentError(
+                "metrics_tls_enable is set, but not all of its ca, cert and key paths are"
+            )
+        return npukit.TlsFiles(
+            *needed, config.metrics_tls_key_pass_path or None, config.metrics_tls_ca_crl_path or None
+        )

@@ -1,0 +1,111 @@
+#include "cli/store/cluster_report.h"
+
+#include <fmt/core.h>
+
+#include "base/size.h"
+
+namespace npukit::cli {
+namespace {
+
+bool has_cluster(const AgentStatus& agent) { return agent.directory != DirectoryState::None; }
+bool has_disk(const AgentStatus& agent) { return agent.stats.disk_capacity_bytes != 0; }
+
+std::string use_of(std::uint64_t used, std::uint64_t capacity) {
+  return capacity == 0 ? "-" : fmt::format("{} of {}", format_size(used), format_size(capacity));
+}
+
+}  // namespace
+
+void add_agent_fields(Json& report, const AgentStatus& agent) {
+  const AgentStats& stats = agent.stats;
+  if (agent.running || has_cluster(agent) || has_disk(agent)) {
+    report["agent"] = {{"running", agent.running}, {"name", agent.name}};
+  }
+  if (has_cluster(agent)) {
+    report["cluster"] = {{"directory", to_string(agent.directory)},
+                         {"directory_url", agent.directory_url},
+                         {"problem", agent.problem},
+                         {"rank", agent.rank},
+                         {"address", agent.address},
+                         {"epoch", agent.epoch},
+                         {"peers", stats.peers},
+                         {"connections", stats.connections},
+                         {"refused_connections", stats.refused_connections},
+                         {"sent_bytes", stats.sent_bytes},
+                         {"received_bytes", stats.received_bytes},
+                         {"listed_keys", stats.listed_keys},
+                         {"pending_listings", stats.pending_listings},
+                         {"republications", stats.republications}};
+  }
+  if (has_disk(agent)) {
+    report["disk"] = {{"objects", stats.disk_objects},
+                      {"used_bytes", stats.disk_used_bytes},
+                      {"capacity_bytes", stats.disk_capacity_bytes},
+                      {"queued", stats.disk_queued},
+                      {"writes", stats.disk_writes},
+                      {"written_bytes", stats.disk_written_bytes},
+                      {"reads", stats.disk_reads},
+                      {"read_bytes", stats.disk_read_bytes},
+                      {"missed", stats.disk_missed},
+                      {"damaged", stats.disk_damaged},
+                      {"write_errors", stats.disk_write_errors}};
+  }
+}
+
+void add_agent_rows(Rows& rows, const AgentStatus& agent) {
+  const AgentStats& stats = agent.stats;
+  if (agent.running || has_cluster(agent) || has_disk(agent)) {
+    rows.push_back({"Agent", printable(agent.name) + (agent.running ? "" : " (it has died)")});
+  }
+  if (has_cluster(agent)) {
+    const bool is_explained = agent.directory != DirectoryState::Up && !agent.problem.empty();
+    rows.push_back({"Directory", printable(fmt::format("{} is {}{}", agent.directory_url,
+                                                       to_string(agent.directory),
+                                                       is_explained ? ": " + agent.problem : ""))});
+  }
+  if (has_cluster(agent) && agent.directory != DirectoryState::Waiting) {
+    rows.push_back(
+        {"Cluster", fmt::format("rank {} at {}, {} other {}, {} keys listed", agent.rank,
+                                printable(agent.address), stats.peers,
+                                stats.peers == 1 ? "host" : "hosts", stats.listed_keys)});
+  }
+  if (has_disk(agent)) {
+    rows.push_back(
+        {"Disk", fmt::format("{}, {} objects, {} queued, {} missed, {} damaged, {} write errors",
+                             use_of(stats.disk_used_bytes, stats.disk_capacity_bytes),
+                             stats.disk_objects, stats.disk_queued, stats.disk_missed,
+                             stats.disk_damaged, stats.disk_write_errors)});
+  }
+}
+
+Json hosts_json(const std::vector<HostInfo>& hosts) {
+  Json list = Json::array();
+  for (const HostInfo& host : hosts) {
+    list.push_back({{"rank", host.rank},
+                    {"name", host.name},
+                    {"address", host.address},
+                    {"local", host.local},
+                    {"reachable", host.reachable},
+                    {"objects", host.objects},
+                    {"used_bytes", host.used_bytes},
+                    {"capacity_bytes", host.capacity_bytes},
+                    {"disk_objects", host.disk_objects},
+                    {"disk_used_bytes", host.disk_used_bytes},
+                    {"disk_capacity_bytes", host.disk_capacity_bytes}});
+  }
+  return list;
+}
+
+Rows host_rows(const std::vector<HostInfo>& hosts) {
+  Rows rows = {{"RANK", "NAME", "ADDRESS", "STATE", "OBJECTS", "MEMORY", "DISK"}};
+  for (const HostInfo& host : hosts) {
+    rows.push_back({std::to_string(host.rank), printable(host.name),
+                    host.address.empty() ? "-" : printable(host.address),
+                    host.local ? "this host" : (host.reachable ? "up" : "unreachable"),
+                    std::to_string(host.objects), use_of(host.used_bytes, host.capacity_bytes),
+                    use_of(host.disk_used_bytes, host.disk_capacity_bytes)});
+  }
+  return rows;
+}
+
+}  // namespace npukit::cli

@@ -1,0 +1,35 @@
+#include "cli/store/cluster_report.h"
+#include "cli/store/commands.h"
+
+namespace npukit::cli {
+namespace {
+
+struct Arguments {
+  std::string pool;
+};
+
+Result<ExitStatus> run(const Arguments& arguments, bool json) {
+  NPUKIT_ASSIGN(Store store, join(arguments.pool));
+  NPUKIT_ASSIGN(const auto hosts, store.hosts());
+  NPUKIT_ASSIGN(const AgentStatus agent, store.agent_status());
+  if (agent.directory == DirectoryState::Waiting) {
+    fmt::print(stderr, "npukit: {} has not answered yet, so only this host is known\n",
+               printable(agent.directory_url));
+  }
+  json ? print_json({{"pool", store.pool_name()},
+                     {"directory", to_string(agent.directory)},
+                     {"hosts", hosts_json(hosts)}})
+       : print_table(host_rows(hosts));
+  return ExitStatus::Done;
+}
+
+}  // namespace
+
+void add_hosts(Command store) {
+  const auto arguments = std::make_shared<Arguments>();
+  store.command("hosts", "List the hosts of a pool's cluster", "npukit store hosts --json")
+      .text("--pool", arguments->pool, kPoolHelp)
+      .runs(with(arguments, run));
+}
+
+}  // namespace npukit::cli
