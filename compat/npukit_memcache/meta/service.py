@@ -98,5 +98,7 @@ class Service:
                 "metrics_tls_enable is set, but not all of its ca, cert and key paths are"
             )
         return npukit.TlsFiles(
-            *needed, config.metrics_tls_key_pass_path or None, config.metrics_tls_ca_crl_path or None
+            *needed,
+            config.metrics_tls_key_pass_path or None,
+            config.metrics_tls_ca_crl_path or None,
         )
