@@ -73,12 +73,11 @@ def pool_names():
 def make_tls_files(folder):
     """A certificate for 127.0.0.1 that is its own authority."""
     certificate, key = folder / "cert.pem", folder / "key.pem"
-    subprocess.run(
-        ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1", "-out", "cert.pem", "-keyout", "key.pem"],
-        cwd=folder,
-        capture_output=True,
-        check=True,
+    command = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test "
+        "-addext subjectAltName=IP:127.0.0.1 -out cert.pem -keyout key.pem"
     )
+    subprocess.run(command.split(), cwd=folder, capture_output=True, check=True)
     return npukit.TlsFiles(certificate, certificate, key)
 
 
