@@ -190,6 +190,7 @@ def test_the_store_commands_see_the_cluster(serve, cli, pool, directory, monkeyp
     eventually(lambda: ask(holder.ready["http"], "/health").json()["directory"] == "down")
     usage = ask(holder.ready["http"], "/api/v1/capacity/usage").json()
     assert usage["degraded"] and usage["cpu"]["total_bytes"] == 2 * MIB
+    assert b"directory is down" in ask(holder.ready["http"], "/query_key?key=a").body
     assert b"directory" in cli("hosts", status=1).stderr
     holder.terminate()
     assert "hunter2" not in str(holder.ready) + "".join(holder.communicate())

@@ -64,7 +64,7 @@ class HeldPools:
 
     def follow_workers(self) -> bool:
         """True if another pool is now the current one. Raises ClosedError once it is destroyed."""
-        self.current.exists("")
+        self.current.agent_status()
         if self._is_settled or (store := self._in_use()) is None:
             return False
         self._is_settled = True

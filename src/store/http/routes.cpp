@@ -106,8 +106,10 @@ Result<Reply> query_key(const Context& context) {
   NPUKIT_ASSIGN(const std::string key, context.required("key"));
   NPUKIT_ASSIGN(const auto replicas, context.store.replicas(std::array{std::string_view(key)}));
   context.count(Call::Query, replicas.front().empty() ? Outcome::NotFound : Outcome::Success);
-  if (replicas.front().empty()) return key_not_found();
-  return json_reply(describe(key, replicas.front()));
+  if (!replicas.front().empty()) return json_reply(describe(key, replicas.front()));
+  NPUKIT_ASSIGN(const AgentStatus agent, context.store.agent_status());
+  if (agent.directory != DirectoryState::Down) return key_not_found();
+  return fail(ErrorCode::Unreachable, "Key not found on this host, and the directory is down");
 }
 
 // A key with a comma in it goes in a `key` parameter of its own.
