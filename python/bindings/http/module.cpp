@@ -42,7 +42,8 @@ Handle start(const std::string& address, const std::string& secret, nb::handle s
 }
 
 void show(const Handle& handle, const std::string& pool) {
-  unwrap(without_gil([&, server = handle.server]() -> Status {
+  const std::shared_ptr<HttpServer> server = handle.server;
+  unwrap(without_gil([&]() -> Status {
     if (!server) return fail(ErrorCode::Closed, "the HTTP server is closed");
     NPUKIT_ASSIGN(Store store, Store::open({.pool = pool, .create = false, .lend = 0}));
     return server->show(std::make_shared<Store>(std::move(store)));
