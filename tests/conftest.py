@@ -7,6 +7,7 @@ from pathlib import Path
 
 import npukit
 import pytest
+from support.cluster import Cluster
 
 ROOT = Path(__file__).parent.parent
 COMMAND = str(Path(sys.executable).parent / "npukit")
@@ -29,6 +30,13 @@ def pool(monkeypatch):
 def store():
     with npukit.Store(size="8M") as opened:
         yield opened
+
+
+@pytest.fixture
+def cluster(pool, tmp_path):
+    with Cluster(pool, tmp_path) as made:
+        yield made
+        print(made.logs)  # It is shown if the test has failed.
 
 
 @pytest.fixture

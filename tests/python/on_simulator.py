@@ -32,11 +32,11 @@ class DeviceArray:
         return values
 
 
-def start():
+def start(init_bm=True):
     """As a framework would, before the store is there."""
     assert acl.aclInit(None) == 0 and acl.aclrtSetDevice(1) == 0
     client = DistributedObjectStore()
-    assert client.init(1) == 0
+    assert client.init(1, init_bm) == 0
     values = np.random.default_rng(1).integers(0, 256, (10, 10, 1024), dtype=np.uint8)
     return client, values, DeviceArray(values)
 
@@ -83,6 +83,27 @@ def blocks_round_trip():
 def staged_round_trip():
     acl.npukit_sim_refuse_registration(1)
     blocks_round_trip()
+
+
+def blocks_cross_hosts():
+    """In a pool that has no memory, so that every byte goes to another host and back."""
+    client, values, tensor = start(init_bm=False)
+    keys = ["sim-0", "sim-1", "sim-2"]
+    assert client.batch_put_from_layers(keys[:2], *layers(tensor, 0, 1), 0) == [0, 0]
+    (pointers,), (sizes,) = layers(tensor, 2)
+    offsets = 1024 * np.arange(10)
+    (gva,) = client.batch_alloc(keys[2:], [10 * 1024])
+    assert client.batch_copy(gva + offsets, pointers, sizes, 0) == 0
+    assert client.batch_write_finish(keys[2:], [0]) == [0]
+
+    assert client.batch_get_into_layers(keys[1:], *layers(tensor, 5, 6), 1) == [0, 0]
+    (gva,) = client.get_key_info(keys[0]).gva_list()
+    assert client.batch_add_lease(keys[:1]) == [0]
+    assert client.batch_copy(gva + offsets, layers(tensor, 4)[0][0], sizes, 1) == 0
+    values[:, 4:7] = values[:, 0:3]
+    assert (tensor.read() == values).all()
+    client.close()
+    assert acl.npukit_sim_count(b"violations") == 0
 
 
 def one_call_per_4096_pieces():

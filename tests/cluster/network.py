@@ -1,0 +1,90 @@
+"""Network namespaces on one bridge. None has a name, or a route to this machine's own network."""
+
+import subprocess
+
+import pytest
+from npukit.directory import Directory
+from support.processes import wait_for
+
+HUB = "10.77.0.254"
+SECRET = {"NPUKIT_SECRET": "known to every host"}
+
+
+def _start_directory(here):
+    here.directory = Directory(HUB, 6379, "the-password")
+    return here.directory.url
+
+
+def _stop_directory(here):
+    here.directory.stop()
+
+
+class Namespace:
+    def __init__(self, cluster, address):
+        self.address = address
+        keeper = cluster.process(["unshare", "--net", "sh", "-c", "echo; exec cat"])
+        if not keeper.popen.stdout.readline():
+            pytest.skip(f"there are no network namespaces: {keeper.log}")
+        self.pid = keeper.pid
+        self.inside = ["nsenter", f"--net=/proc/{self.pid}/ns/net"]
+        self.run("ip link set lo up")
+
+    def run(self, command):
+        subprocess.run([*self.inside, *command.split()], check=True)
+
+    def bring_up(self):
+        self.run(f"ip address add {self.address}/24 dev net")
+        self.run("ip link set net up")
+
+
+class Network:
+    def __init__(self, cluster):
+        self._cluster = cluster
+        self._ports = 0
+        self.hub = Namespace(cluster, HUB)
+        self.hub.run("ip link add net type bridge")
+        self.hub.bring_up()
+        self._directory = cluster.worker(self.hub.inside)
+
+    def start_directory(self):
+        self._cluster.url = self._directory.run(_start_directory)
+
+    def stop_directory(self):
+        self._directory.run(_stop_directory)
+
+    def namespace(self):
+        self._ports += 1
+        space = Namespace(self._cluster, f"10.77.0.{self._ports}")
+        space.port = f"to{self._ports}"
+        space.run(f"ip link add net type veth peer name {space.port} netns {self.hub.pid}")
+        self.hub.run(f"ip link set {space.port} master net up")
+        space.bring_up()
+        wait_for(lambda: "LOWER_UP" in self._describe(space.port))
+        return space
+
+    def _describe(self, port):
+        return subprocess.check_output([*self.hub.inside, "ip", "link", "show", port], text=True)
+
+    def hosts(self, names, size="8M", **flags):
+        """Each has a `client` inside its namespace. Its `store` cannot reach other hosts."""
+        if self._cluster.url is None:
+            self.start_directory()
+        hosts = []
+        for name in names:
+            space = self.namespace()
+            host = self._cluster.host(
+                name, size, inside=space.inside, environment=SECRET, listen="auto", **flags
+            )
+            host.space, host.client = space, host.worker()
+            hosts.append(host)
+        return self._cluster.start(*hosts)
+
+    def cut_off(self, host):
+        """Its packets vanish, and neither end is told."""
+        self.hub.run(f"ip link set {host.space.port} nomaster")
+
+    def reconnect(self, host):
+        self.hub.run(f"ip link set {host.space.port} master net")
+
+    def throttle(self, host, rate):
+        host.space.run(f"tc qdisc add dev net root tbf rate {rate} burst 128k latency 100ms")

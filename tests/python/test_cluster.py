@@ -1,0 +1,217 @@
+"""Every call of a Store across hosts. Faults that take time are in tests/cluster."""
+
+import os
+import secrets
+
+import npukit
+import numpy as np
+import pytest
+from support.cluster import Cluster, fill, numbered, value_of, wait_to_find
+from support.processes import wait_for
+
+MIB = 1 << 20
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    with Cluster(f"pytest-{secrets.token_hex(6)}", tmp_path_factory.mktemp("hosts")) as cluster:
+        cluster.start_directory()
+        disk = {"disk": cluster.folder / "disk", "disk_size": "64M"}
+        a, b, c = cluster.host("a", **disk), cluster.host("b"), cluster.host("c")
+        a.store.put("early", b"before the agent")
+        yield cluster.start(a, b, c, cluster.host("bare", size=0))
+
+
+@pytest.fixture
+def stores(running):
+    """Of a host with a disk, two without, and one with no memory."""
+    return [host.store for host in running]
+
+
+def holders(store, key):
+    return sorted(replica.rank for replica in store.replicas([key])[0])
+
+
+def test_keys_from_before_the_agent_are_published(stores):
+    wait_to_find(stores[1], ["early"])
+    assert stores[1].get("early") == b"before the agent"
+
+
+def test_each_host_lists_all(running):
+    for host in running:
+        listed = {other.name: other for other in host.store.hosts()}
+        assert [name for name, other in listed.items() if other.local] == [host.name]
+        assert {name: (other.rank, other.capacity_bytes) for name, other in listed.items()} == {
+            other.name: (other.rank, 8 * MIB if other.size else 0) for other in running
+        }
+    assert sorted(host.rank for host in running) == [0, 1, 2, 3]
+
+
+def test_a_prefix_spread_over_hosts_is_found_and_read_from_each(stores):
+    keys = numbered("spread", 9)
+    values = [value for at in range(3) for value in fill(stores[at], keys[3 * at : 3 * at + 3])]
+    asked = [*keys[:7], "absent", *keys[7:], ""]
+    for store in stores:
+        wait_to_find(store, keys)
+        assert store.exists_batch(asked) == [key in keys for key in asked]
+        assert store.longest_prefix(asked) == 7 and keys[0] in store and "absent" not in store
+        assert store.get_batch(asked[:-1]) == [*values[:7], None, *values[7:]]
+        outs = np.zeros((9, 4096), np.uint8)
+        assert store.get_into_batch_async(keys, outs).result() == [True] * 9
+        assert outs.tobytes() == b"".join(values)
+    assert stores[3].keys() == [] and stores[3].traffic().remote_hits.values >= 18
+
+
+@pytest.mark.parametrize("size", [0, 1, 3 * MIB + 5])
+def test_a_remote_value_is_read_whole_split_and_by_view(stores, size):
+    _, holder, reader, _ = stores
+    key = f"sized{size}"
+    (value,) = fill(holder, [key], size)
+    wait_to_find(reader, [key])
+    assert reader.size_of(key) == size and reader.get(key) == value
+    assert reader.view(key).tobytes() == value
+    parts = [bytearray(size // 3), bytearray(size - size // 3)]
+    assert reader.get_into(key, parts) and b"".join(parts) == value
+    too_long = bytearray(size + 1)
+    with pytest.raises(npukit.SizeMismatchError):
+        reader.get_into(key, too_long)
+    assert not any(too_long)
+    holder.remove(key)
+
+
+def test_a_reader_keeps_its_value_while_the_key_gets_another(stores):
+    _, holder, reader, _ = stores
+    (value,) = fill(holder, ["layered"])
+    wait_to_find(reader, ["layered"])
+    out = bytearray(1024)
+    with reader.reader(["layered", "absent"]) as layers:
+        assert layers.read([out, None]) == [True, False] and out == value[:1024]
+        assert holder.remove("layered")
+        holder.put("layered", bytes(4096))
+        assert layers.read([out, None], offset=3072) == [True, False] and out == value[3072:]
+    wait_for(lambda: holder.stats().pinned_objects == 0)
+
+
+def test_different_bytes_under_one_key_are_never_mixed(stores):
+    a, b, c, bare = stores
+    values = [os.urandom(2 * MIB) for _ in range(2)]
+    b.put("two", values[0])
+    c.put("two", values[1])
+    wait_for(lambda: len(holders(a, "two")) == 2)
+    assert [b.get("two"), c.get("two")] == values
+    for reader in (a, bare):
+        assert reader.get("two") in values
+        halves = [bytearray(MIB), bytearray(MIB)]
+        with reader.reader(["two"]) as parts:
+            assert [parts.read([half]) for half in halves] == [[True], [True]]
+        assert b"".join(halves) in values
+    a.remove("two")
+
+
+def test_a_host_with_no_memory_puts_whole_and_in_parts(stores):
+    bare = stores[3]
+    keys = numbered("lodged", 60)
+    values = fill(bare, keys)
+    with bare.writer(["in parts"], 4) as writer:
+        writer.write([b"ab"])
+        writer.write([b"cd"])
+    for store in stores:
+        assert store.get_batch([*keys, "in parts"]) == [*values, b"abcd"]
+    shares = [len(store.keys("lodged")) for store in stores]
+    assert sum(shares) == 60 and all(shares[:3])
+
+
+def test_replicas_go_to_distinct_and_preferred_hosts(running, stores):
+    a, b, c, bare = (host.rank for host in running)
+    writer, judge = stores[1], stores[3]
+    for key, replicas, preferred, expected in [
+        ("everywhere", 3, [], [a, b, c]),
+        ("there", 1, [c], [c]),
+        ("here and there", 2, [a], [a, b]),
+        ("not here", 2, [a, c], [a, c]),
+    ]:
+        writer.put_batch([key], [value_of(key)], replicas=replicas, preferred_ranks=preferred)
+        assert sorted(host.rank for host in running if host.store.keys(key)) == sorted(expected)
+        wait_for(lambda key=key, expected=expected: holders(judge, key) == sorted(expected))
+        assert judge.get(key) == value_of(key)
+    for placement in ({"replicas": 4}, {"preferred_ranks": [bare]}, {"preferred_ranks": [99]}):
+        with pytest.raises(npukit.NoSpaceError):
+            writer.put_batch(["nowhere"], [b"x"], **placement)
+    assert not any(store.keys("nowhere") for store in stores)
+
+
+def test_remove_drops_every_copy_in_memory_and_on_disk(stores):
+    a, b, _, bare = stores
+    b.put_batch(["doomed"], [b"x"], replicas=3)
+    assert a.evict(["doomed"]) == [True]
+    wait_for(lambda: len(holders(bare, "doomed")) == 3)
+    assert bare.remove_batch(["doomed", "absent"]) == [True, False]
+    assert not any(store.exists("doomed") or store.get("doomed") for store in stores)
+
+
+def test_evict_and_prefetch_act_at_the_holder(running, stores):
+    a, b, _, _ = stores
+    (value,) = fill(a, ["cold"])
+    wait_to_find(b, ["cold"])
+    assert b.evict(["cold", "absent"])[0] and a.keys("cold") == []
+    assert b.replicas(["cold"]) == [[npukit.Replica(running[0].rank, "disk", 4096)]]
+    assert b.prefetch(["cold"]) == [True] and a.keys("cold") == ["cold"]
+    for reader in (a, b):
+        assert a.evict(["cold"]) == [True] and reader.get("cold") == value
+        assert a.evict(["cold"]) == [True] and reader.view("cold").tobytes() == value
+    assert a.traffic().disk_hits.values >= 2
+
+
+def test_a_second_agent_is_refused_the_pool_and_the_folder(running, cluster):
+    assert "has an agent already" in running[1].refusal()
+    folder = running[0].flags["disk"]
+    assert str(folder) in cluster.host("other", disk=folder, disk_size="64M").refusal()
+
+
+def test_clear_empties_every_host_and_the_cluster_carries_on(running, stores):
+    keys = numbered("old", 3)
+    for store, key in zip(stores, keys, strict=False):
+        store.put(key, b"x")
+    assert stores[0].evict(keys[:1]) == [True]
+    stores[3].clear()
+    assert all(store.keys() == [] and not any(store.exists_batch(keys)) for store in stores)
+    stores[1].put("new", b"y")
+    for store in stores:
+        wait_to_find(store, ["new"])
+    assert len({host.status.epoch for host in running}) == 1
+
+
+def test_a_restarted_agent_serves_its_old_pool(running, stores):
+    (value,) = fill(stores[1], ["survivor"])
+    rank = running[1].rank
+    running[1].agent.kill()
+    assert stores[2].get("survivor") is None and stores[1].get("survivor") == value
+    running[1].start()
+    wait_for(lambda: stores[2].get("survivor") == value)
+    assert running[1].rank == rank
+
+
+def test_a_disk_outlives_a_reboot_and_a_removed_key_stays_removed(cluster):
+    host = cluster.host("a", "1M", disk=cluster.folder / "disk", disk_size="16M")
+    host.start()
+    keys = numbered("block", 32)
+    values = []
+    for key in keys:
+        values += fill(host.store, [key], 128 << 10)
+        wait_for(lambda: host.stats.disk_writes == len(values) or len(values) % 4)
+    assert len(host.store.keys()) <= 8 and host.store.remove(keys[0])
+    assert host.agent.stop() == 0
+    host.lose_memory()
+    host.start()
+    assert host.store.keys() == [] and host.store.get_batch(keys) == [None, *values[1:]]
+
+
+def test_an_empty_directory_learns_every_key_again(cluster):
+    a, b = cluster.hosts("ab")
+    keys = numbered("key", 100)
+    values = fill(a.store, keys[:50])
+    cluster.kill_directory()
+    values += fill(a.store, keys[50:])
+    assert a.store.get_batch(keys) == values and not b.store.exists(keys[0])
+    cluster.start_directory()
+    wait_for(lambda: b.store.get_batch(keys) == values)
