@@ -21,18 +21,22 @@ Reply reply_of(const std::vector<Status>& statuses) {
   return reply;
 }
 
-std::vector<std::optional<Held>> hold_all(Holder& holder, const std::vector<Item>& items) {
+std::vector<std::optional<Held>> hold_all(Facilities& shared, const std::vector<Item>& items) {
   std::vector<std::optional<Held>> held(items.size());
   for (const bool is_read : {true, false}) {
+    std::vector<std::size_t> places;
     std::vector<std::string_view> keys;
-    for (const Item& item : items) {
-      if (item.is_read == is_read) keys.push_back(item.key);
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      if (items[i].is_read != is_read) continue;
+      if (items[i].is_range && !is_read)
+        held[i] = shared.pinned.find(items[i].key, items[i].serial);
+      if (held[i]) continue;
+      places.push_back(i);
+      keys.push_back(items[i].key);
     }
     if (keys.empty()) continue;
-    auto found = holder.hold(keys, is_read ? Purpose::Read : Purpose::Upkeep);
-    for (std::size_t i = 0, next = 0; i < items.size(); ++i) {
-      if (items[i].is_read == is_read) held[i] = std::move(found.at(next++));
-    }
+    auto found = shared.holder.hold(keys, is_read ? Purpose::Read : Purpose::Upkeep);
+    for (std::size_t at = 0; at < places.size(); ++at) held[places[at]] = std::move(found.at(at));
   }
   return held;
 }
@@ -86,7 +90,7 @@ Status Service::describe(const Request& request) {
 }
 
 Status Service::fetch(const Request& request) {
-  const auto held = hold_all(shared_.holder, request.items);
+  const auto held = hold_all(shared_, request.items);
   Reply found;
   Scatter values;
   for (std::size_t i = 0; i < held.size(); ++i) {
@@ -188,8 +192,9 @@ Status Service::pin(const Request& request) {
         pinned.answers.emplace_back(fail(
             ErrorCode::Busy, "a connection can pin no more than {} values", kMaxPinsPerConnection));
       } else {
-        pins_[request.items[i].pin] = {std::move(value->pin), expiry};
+        const Item& item = request.items[i];
         pinned.answers.emplace_back(Listing{value->size, value->serial});
+        pins_[item.pin] = {shared_.pinned.add(item.key, std::move(*value)), expiry};
       }
     }
     next_expiry_ = std::min(next_expiry_.load(), expiry);

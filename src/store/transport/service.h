@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "store/transport/channel.h"
+#include "store/transport/pinned_values.h"
 #include "store/transport/splicer.h"
 
 namespace npukit::store::transport {
@@ -23,6 +24,7 @@ struct Facilities {
   Patience patience;
   bool offers_ucx = false;
   Splicers splicers;
+  PinnedValues pinned;
   std::atomic<unsigned> ucx_lanes{0};
   std::atomic<std::uint64_t> ucx_bytes{0};
   std::atomic<std::uint64_t> sent_bytes{0};
