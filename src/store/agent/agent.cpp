@@ -277,7 +277,7 @@ std::vector<Status> Agent::act(Action action, Keys keys) {
   if (action == Action::Clear && member != nullptr && results.front()) {
     return {member->clear_cluster()};
   }
-  if (action == Action::Remove || action == Action::Evict) list_changes();
+  if (action == Action::Remove || action == Action::Evict || action == Action::Ping) list_changes();
   return results;
 }
 

@@ -50,6 +50,9 @@ void tell_other_holders(Session& session, Action action, Keys keys, std::span<St
   errands.run([&](Host& host, std::span<const std::uint32_t> places) {
     const auto asked = pick(keys, places);
     auto answers = host.ask(asked.size(), [&](Peer& peer) { return peer.act(action, asked); });
+    // Key info must show the values in memory when a prefetch returns. Reads need no such wait.
+    if (action == Action::Prefetch)
+      host.ask(1, [](Peer& peer) { return peer.act(Action::Ping, {}); });
     const std::scoped_lock lock(mutex);
     for (std::size_t at = 0; at < places.size(); ++at) {
       merge(results[places[at]], std::move(answers[at]));
@@ -118,14 +121,20 @@ std::vector<Status> move_everywhere(Session& session, Action action, Keys keys) 
   const Board& board = session.index.board;
   std::vector<Status> results;
   for (const std::string_view key : keys) {
-    results.emplace_back(
-        is_valid_key(key)
-            ? fail(ErrorCode::Unsupported, "pool '{}' has no disk tier", session.attachment->name())
-            : invalid_key(key));
+    if (!is_valid_key(key)) {
+      results.emplace_back(invalid_key(key));
+    } else if (board.has(Board::kPeers) && !session.index.keys.find(Key::of(key))) {
+      results.emplace_back(no_such_key());  // Unless a holder says otherwise.
+    } else {
+      results.emplace_back(
+          fail(ErrorCode::Unsupported, "pool '{}' has no disk tier", session.attachment->name()));
+    }
   }
   with_valid(keys, results, [&](Keys valid, std::span<Status> so_far) {
-    if (board.has(Board::kDisk))
+    if (board.has(Board::kDisk)) {
       std::ranges::move(tell_agent(session, action, valid), so_far.begin());
+      session.links.wait_until_listed();
+    }
     tell_other_holders(session, action, valid, so_far);
   });
   return results;
