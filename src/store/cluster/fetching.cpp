@@ -13,6 +13,8 @@ using Places = std::span<const std::uint32_t>;
 
 // Each costs the transport's patience, and a read must end within two seconds.
 constexpr int kMostSilentRounds = 2;
+// A host that refuses the connection costs no such time.
+constexpr std::chrono::milliseconds kShortestSilence{100};
 // A get reads its own disk in steps of at most this, and copies one while the next is being read.
 constexpr std::uint64_t kMostRestoreBytes = 64 * kMiB;
 
@@ -39,6 +41,7 @@ void try_copies(const Whereabouts& where, std::span<Result<T>> results, Suits su
       }
     }
     if (errands.empty()) return;
+    const Deadline quick_until = Deadline::clock::now() + kShortestSilence;
     errands.run(attempt);
     bool silent = false;
     for (Result<T>& result : results) {
@@ -46,7 +49,7 @@ void try_copies(const Whereabouts& where, std::span<Result<T>> results, Suits su
       silent = true;
       result = no_such_key();
     }
-    silent_rounds += silent ? 1 : 0;
+    silent_rounds += silent && Deadline::clock::now() > quick_until ? 1 : 0;
   }
 }
 
