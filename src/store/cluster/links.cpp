@@ -178,6 +178,7 @@ Failure Links::directory_down(const Surroundings& around) {
 
 void Links::wait_until_listed() {
   if (!board_.has(Board::kPeers) || !directory_is_up(Patience::Transfer)) return;
+  if (!is_up(board_.directory_seen_ns, listing_slow_ns_.load(kRelaxed))) return;
   const auto wanted = static_cast<std::uint32_t>(board_.changes.end());
   const Deadline end = deadline(*surroundings(), Patience::LookUp);
   for (bool rung = false;; rung = true) {
@@ -188,6 +189,7 @@ void Links::wait_until_listed() {
     if (!rung) board_.ring_bell();
     futex_wait(board_.listed, listed, left);
   }
+  listing_slow_ns_.store(now_ns(), kRelaxed);
   meter_.count_directory_timeout();
 }
 

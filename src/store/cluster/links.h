@@ -99,7 +99,8 @@ class Links {
   Result<std::vector<HostCard>> hosts(const Surroundings& around);
   [[nodiscard]] static Failure directory_down(const Surroundings& around);
 
-  // Returns when the directory lists what the pool holds now, or after a look-up's timeout.
+  // Returns when the directory lists what the pool holds now, or after a look-up's timeout. After
+  // that it does not wait again until the agent has heard from the directory.
   void wait_until_listed();
 
  private:
@@ -110,6 +111,7 @@ class Links {
   Attachment& attachment_;
   Board& board_;
   Meter meter_;
+  Counter listing_slow_ns_{0};
 
   std::mutex mutex_;
   std::uint64_t version_ = 0;
