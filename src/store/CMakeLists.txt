@@ -13,7 +13,7 @@ npukit_library(store
           agent/pool_holder.cpp agent/post.cpp agent/settings.cpp
           cluster/buffer.cpp cluster/fetching.cpp cluster/links.cpp cluster/locating.cpp
           cluster/notice.cpp cluster/orders.cpp cluster/placing.cpp cluster/status.cpp
-          cluster/transfers.cpp
+          cluster/removals.cpp cluster/transfers.cpp
           gva/allocating.cpp gva/borrowing.cpp gva/gva_space.cpp gva/known_values.cpp
           gva/leasing.cpp gva/shards.cpp
   PUBLIC npukit_base npukit_store_tier

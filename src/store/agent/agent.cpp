@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "store/agent/repeat.h"
+#include "store/cluster/removals.h"
 #include "store/cluster/status.h"
 #include "store/pool/writer.h"
 
@@ -25,7 +26,11 @@ void warn_unless(const Status& status) {
 }  // namespace
 
 Agent::Agent(Session& session, const AgentSettings& settings)
-    : session_(session), board_(session.index.board), settings_(settings), memory_(session) {}
+    : session_(session),
+      board_(session.index.board),
+      settings_(settings),
+      memory_(session),
+      disk_folder_(session.links.surroundings()->notice.disk_folder) {}
 
 Result<std::unique_ptr<Agent>> Agent::start(Session& session, const AgentSettings& settings) {
   auto agent = std::make_unique<Agent>(session, settings);
@@ -50,6 +55,7 @@ Status Agent::open() {
                 .ucx = options.ucx,
                 .streams = options.streams,
                 .lookup_timeout_ms = static_cast<std::uint64_t>(options.lookup_timeout.count()),
+                .disk_folder = disk_folder_,
                 .directory_url = settings_.directory ? settings_.directory->shown() : ""};
   if (settings_.directory && !settings_.follows_directory()) {
     NPUKIT_TRY(listen_for_peers({}));
@@ -84,7 +90,9 @@ Status Agent::open_disk() {
   NPUKIT_ASSIGN(
       disk_,
       DiskTier::open({settings_.options.disk, settings_.options.disk_size, changed}, memory_));
+  disk_folder_ = settings_.options.disk;
   board_.flags.fetch_or(Board::kHadDisk);
+  NPUKIT_TRY(forget({}));
   NPUKIT_TRY(apply_removals());
   const std::uint64_t pool_epoch = board_.epoch.load();
   const std::uint64_t disk_epoch = disk_->epoch();
@@ -145,20 +153,31 @@ Status Agent::enter_epoch(std::uint64_t epoch, bool drop) {
   return {};
 }
 
+bool Agent::has_removals() const {
+  return disk_ && board_.removals.end() != board_.removals_applied.load();
+}
+
 Status Agent::apply_removals() {
+  if (!has_removals()) return {};
+  const std::scoped_lock lock(removals_mutex_);
   const std::uint64_t end = board_.removals.end();
-  if (end == board_.removals_applied.load()) return {};
   std::vector<Digest> keys;
-  const bool is_whole =
-      board_.removals.read(board_.removals_applied.load(), end,
-                           [&](const auto& note) { keys.push_back({note[0], note[1]}); });
-  if (!is_whole) {
+  if (!board_.removals.read(board_.removals_applied.load(), end,
+                            [&](const auto& note) { keys.push_back({note[0], note[1]}); })) {
     log(LogLevel::Warning,
         "too many keys were removed while the agent was away, so its disk is emptied");
+    keys = {kAllKeys};
   }
-  const bool all = !is_whole || std::ranges::count(keys, Digest{}) != 0;
-  NPUKIT_TRY(all ? disk_->forget_all() : disk_->forget(keys));
+  NPUKIT_TRY(forget(std::move(keys)));
   board_.removals_applied.store(end);
+  return {};
+}
+
+Status Agent::forget(std::vector<Digest> keys) {
+  std::ranges::copy(read_word_of_removal(disk_folder_), std::back_inserter(keys));
+  if (keys.empty()) return {};
+  NPUKIT_TRY(std::ranges::count(keys, kAllKeys) != 0 ? disk_->forget_all() : disk_->forget(keys));
+  discard_word_of_removal(disk_folder_);
   return {};
 }
 
@@ -246,16 +265,19 @@ Agent::~Agent() {
   }
   feed_.reset();
   disk_.reset();
-  warn_unless(post_notice(board_, {}));
+  warn_unless(post_notice(board_, {.disk_folder = disk_folder_}));
   post_stats(board_, {});
   board_.agent_seen_ns.store(0);
   board_.settled.store(0);
 }
 
-std::vector<std::optional<Listing>> Agent::describe(Keys keys) { return tiers().describe(keys); }
+// An agent that was frozen must not serve, or restore, what was removed meanwhile.
+std::vector<std::optional<Listing>> Agent::describe(Keys keys) {
+  return has_removals() ? memory_.describe(keys) : tiers().describe(keys);
+}
 
 std::vector<std::optional<Held>> Agent::hold(Keys keys, Purpose purpose) {
-  return tiers().hold(keys, purpose);
+  return apply_removals() ? tiers().hold(keys, purpose) : memory_.hold(keys, purpose);
 }
 
 std::vector<Result<Incoming>> Agent::reserve(Keys keys, std::span<const std::uint64_t> sizes) {
@@ -272,6 +294,9 @@ std::vector<Status> Agent::act(Action action, Keys keys) {
   Membership* const member = board_.has(Board::kJoined) ? member_.load() : nullptr;
   if (action == Action::Refresh && member != nullptr) {
     return {member->registrar().refresh(Deadline::clock::now() + 30s)};
+  }
+  if (action == Action::Prefetch || action == Action::Evict) {
+    if (const Status applied = apply_removals(); !applied) return {keys.size(), applied};
   }
   std::vector<Status> results = tiers().act(action, keys);
   if (action == Action::Clear && member != nullptr && results.front()) {

@@ -34,7 +34,10 @@ class Agent final : Holder {
   Status listen_for_peers(const std::string& local_host);
   Result<std::string> join(Registrar& registrar, const std::string& local_host);
   Status enter_epoch(std::uint64_t epoch, bool drop);
+  [[nodiscard]] bool has_removals() const;
   Status apply_removals();
+  // Drops from the disk these keys, and those that clients have named in its folder.
+  Status forget(std::vector<Digest> keys);
   // Returns when the directory lists what the host has now, or after a look-up's timeout.
   void list_changes();
   void follow_changes(const std::stop_token& stop);
@@ -46,6 +49,8 @@ class Agent final : Holder {
   PoolHolder memory_;
   Catalogue catalogue_;
   std::unique_ptr<DiskTier> disk_;
+  std::string disk_folder_;
+  std::mutex removals_mutex_;
 
   std::mutex mutex_;  // Guards the next four, which the directory's first answer may start.
   bool is_stopping_ = false;

@@ -51,7 +51,7 @@ void visit_fields(Archive& archive, Notice& notice) {
   DirectoryServer& server = notice.directory;
   fields(notice.name, notice.address, notice.security.secret);
   fields(tls.authority, tls.certificate, tls.key, tls.key_password, tls.revocations);
-  fields(notice.ucx, notice.streams, notice.lookup_timeout_ms);
+  fields(notice.ucx, notice.streams, notice.lookup_timeout_ms, notice.disk_folder);
   fields(notice.directory_url, notice.problem);
   fields(server.host, server.port, server.user, server.password, server.database);
   std::size_t hosts = notice.others.size();

@@ -19,6 +19,7 @@ struct Notice {
   bool ucx = false;
   std::uint32_t streams = 1;
   std::uint64_t lookup_timeout_ms = 0;
+  std::string disk_folder;  // The last that the pool had. It stays when the agent goes.
 
   std::string directory_url;  // Without its password. Empty if there is no cluster.
   std::string problem;

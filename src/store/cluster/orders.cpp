@@ -2,8 +2,8 @@
 
 #include "store/cluster/errands.h"
 #include "store/cluster/locating.h"
+#include "store/cluster/removals.h"
 #include "store/maintenance.h"
-#include "store/pool/writer.h"
 
 namespace npukit::store {
 namespace {
@@ -60,15 +60,6 @@ void tell_other_holders(Session& session, Action action, Keys keys, std::span<St
   });
 }
 
-// For the next agent that has the disk. Without it, the keys would come back.
-Status leave_word_of_removal(Session& session, std::span<const Digest> keys) {
-  Board& board = session.index.board;
-  if (!board.has(Board::kHadDisk) || keys.empty()) return {};
-  NPUKIT_ASSIGN(const Writer writer, Writer::lock(*session.attachment, session.timeout));
-  for (const Digest& key : keys) board.removals.append({key.low, key.high});
-  return {};
-}
-
 void remove_beyond_memory(Session& session, Keys keys, std::span<Status> results) {
   const bool has_disk = session.index.board.has(Board::kDisk);
   std::vector<Status> answers = tell_agent(session, Action::Remove, keys);
@@ -111,8 +102,7 @@ Status clear_everywhere(Session& session) {
   if (!board.has(Board::kHadDisk | Board::kJoined)) return {};
   Status told = tell_agent(session, Action::Clear, {}).front();
   if (!told || !board.has(Board::kDisk)) {
-    const Digest all_keys;
-    NPUKIT_TRY(leave_word_of_removal(session, {&all_keys, 1}));
+    NPUKIT_TRY(leave_word_of_removal(session, {&kAllKeys, 1}));
   }
   return board.has(Board::kPeers) ? told : Status{};
 }
