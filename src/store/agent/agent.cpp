@@ -40,8 +40,8 @@ Result<std::unique_ptr<Agent>> Agent::start(Session& session, const AgentSetting
 
 Status Agent::open() {
   const AgentOptions& options = settings_.options;
-  board_.flags.fetch_and(Board::kMetered |
-                         Board::kHadDisk);  // The last agent may have been killed.
+  // The last agent may have been killed.
+  board_.flags.fetch_and(~(Board::kWatched | Board::kDisk | Board::kJoined | Board::kPeers));
   board_.settled.store(0);
   if (!options.standby) session_.meter.switch_on();
   if (!options.disk.empty()) NPUKIT_TRY(open_disk());

@@ -13,6 +13,32 @@ constexpr auto kStandbyPause = 100ms;
 constexpr auto kLongestHandOver = 10s;
 constexpr auto kLongestSettling = 700ms;
 
+// Among the board's flags, for the pool's life: a client has stood by with TLS, so none may
+// without.
+constexpr std::uint32_t kTlsOnly = 1U << 31;
+
+bool has_tls(const TlsFiles& files) { return !files.certificate.empty(); }
+
+// Waits for an agent without TLS to give way, if it is one that does.
+void rule_out_clear_text(Session& session) {
+  Board& board = session.index.board;
+  board.flags.fetch_or(kTlsOnly);
+  const auto is_served_in_clear = [&] {
+    const std::shared_ptr<const Surroundings> around = session.links.surroundings();
+    return session.attachment->is_alive(board.agent.load()) &&
+           !around->notice.directory_url.empty() && !has_tls(around->notice.security.tls);
+  };
+  const Deadline end = Deadline::clock::now() + kLongestHandOver;
+  while (is_served_in_clear()) {
+    if (board.stand_in != board.agent || Deadline::clock::now() >= end) {
+      log(LogLevel::Warning, "TLS was asked for, but the agent of pool '{}' runs without it",
+          session.attachment->name());
+      return;
+    }
+    std::this_thread::sleep_for(10ms);
+  }
+}
+
 }  // namespace
 
 AgentPost::AgentPost(std::shared_ptr<Session> session, AgentSettings settings)
@@ -21,6 +47,8 @@ AgentPost::AgentPost(std::shared_ptr<Session> session, AgentSettings settings)
 Result<std::unique_ptr<AgentPost>> AgentPost::apply(std::shared_ptr<Session> session,
                                                     const AgentOptions& options) {
   const Board& board = session->index.board;
+  // Also if the files turn out to be bad.
+  if (options.standby && has_tls(options.tls)) rule_out_clear_text(*session);
   NPUKIT_ASSIGN(AgentSettings settings, AgentSettings::from(options));
   auto post = std::make_unique<AgentPost>(std::move(session), std::move(settings));
   if (options.standby) {
@@ -31,8 +59,9 @@ Result<std::unique_ptr<AgentPost>> AgentPost::apply(std::shared_ptr<Session> ses
     NPUKIT_TRY(post->claim());
   }
   const Deadline end = Deadline::clock::now() + kLongestSettling;
-  while (board.settled.load() == 0 && Deadline::clock::now() < end)
+  while (board.settled.load() == 0 && Deadline::clock::now() < end) {
     std::this_thread::sleep_for(2ms);
+  }
   return post;
 }
 
@@ -72,7 +101,7 @@ Result<bool> AgentPost::try_to_take() {
   const bool gives_way = settings_.options.standby;
   std::atomic<ClientId>& post = board.agent;
   ClientId holder = post.load();
-  if (attachment.is_alive(holder) || (gives_way && attachment.is_alive(board.claimant.load())) ||
+  if (attachment.is_alive(holder) || must_give_way() ||
       !post.compare_exchange_strong(holder, attachment.client())) {
     return false;
   }
@@ -86,9 +115,15 @@ Result<bool> AgentPost::try_to_take() {
   return true;
 }
 
+bool AgentPost::must_give_way() const {
+  const Board& board = session_->index.board;
+  const AgentOptions& options = settings_.options;
+  return options.standby && (session_->attachment->is_alive(board.claimant.load()) ||
+                             (board.has(kTlsOnly) && !has_tls(options.tls)));
+}
+
 void AgentPost::stand_by() {
-  const Attachment& attachment = *session_->attachment;
-  if (!attachment.usable() || attachment.is_alive(session_->index.board.claimant.load())) {
+  if (!session_->attachment->usable() || must_give_way()) {
     resign();
     return;
   }

@@ -23,6 +23,7 @@ class AgentPost {
   // False if a live client has the post.
   Result<bool> try_to_take();
   Status claim();
+  [[nodiscard]] bool must_give_way() const;
   void stand_by();
   void resign();
 
