@@ -51,7 +51,8 @@ def run(options: Options) -> Iterator[Row]:
         alone = _timers(stack.enter_context(our_store(room)), stack, options)
         agent.call(Agent.wait_until_quiet, peers=1)
         passes = {
-            work: [(served[work](), alone[work]()) for _ in range(options.passes)] for work in served
+            work: [(served[work](), alone[work]()) for _ in range(options.passes)]
+            for work in served
         }
     for work, times in passes.items():
         yield Row(

@@ -4,7 +4,7 @@ import ipaddress
 import logging
 import os
 import socket
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import npukit
 
@@ -45,8 +45,13 @@ def _stand_by(store: npukit.Store, config: LocalConfig | MetaConfig) -> None:
     )
 
 
+def _split(url: str) -> SplitResult:
+    """MemCache lets a URL go without its scheme."""
+    return urlsplit(url if "://" in url else f"//{url}")
+
+
 def _endpoint(url: str) -> str:
-    address = urlsplit(url)
+    address = _split(url)
     own_host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(address.hostname or "")
     return f"{own_host}:{address.port}" if own_host else address.netloc
 
@@ -70,7 +75,7 @@ def _tls_files(config: LocalConfig | MetaConfig) -> npukit.TlsFiles | None:
 
 def _listen_address(config: LocalConfig | MetaConfig) -> str:
     """`hcom_url` names the data network, if it is an address of this host beyond loopback."""
-    host = urlsplit(config.hcom_url).hostname if isinstance(config, LocalConfig) else None
+    host = _split(config.hcom_url).hostname if isinstance(config, LocalConfig) else None
     try:
         address = ipaddress.ip_address(host or "")
         if address.is_loopback or address.is_unspecified:

@@ -14,7 +14,8 @@ def test_the_demo_checks_every_byte_and_leaves_nothing(python, root):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/store.md", "docs/operations.md", "docs/memcache.md"]
+    "page",
+    ["README.md", "docs/store.md", "docs/operations.md", "docs/memcache.md", "docs/cluster.md"],
 )
 def test_the_python_in_the_docs_runs(python, root, page):
     examples = re.findall(r"```python\n(.*?)```", (root / page).read_text(), re.DOTALL)
