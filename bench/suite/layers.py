@@ -1,4 +1,4 @@
-"""MemCache's layer-wise calls: copies against whole-block ones, and leases against peers' look-ups."""
+"""MemCache's layer-wise calls: copies against whole-block ones, and leases against the peers."""
 
 import importlib
 import random

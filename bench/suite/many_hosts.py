@@ -51,7 +51,7 @@ class Host(Agent):
 
 @contextmanager
 def _namespace(name: str, hub: str | None = None, number: int = 0) -> Iterator[Launcher]:
-    """The hub has a bridge, and each other namespace a link to it. None reaches the machine's own."""
+    """The hub has a bridge, and each other namespace a link to it. None reaches any further."""
     run_program(["ip", "netns", "add", name])
     try:
         commands = [f"-n {name} link set lo up"]
@@ -75,7 +75,7 @@ def _namespace(name: str, hub: str | None = None, number: int = 0) -> Iterator[L
 
 
 def _costs(count: int, blocks: int) -> dict[str, list[float]]:
-    """Commands, bytes and CPU seconds for each unit of work, less what idle hosts cost meanwhile."""
+    """Commands, bytes and CPU seconds for each unit of work, less the idle hosts' share."""
     prefix = f"npukit-bench-{os.getpid()}"
     with ExitStack() as stack:
         hub = stack.enter_context(stack.enter_context(_namespace(prefix)).start(Hub))

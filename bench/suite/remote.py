@@ -1,4 +1,4 @@
-"""Two hosts on loopback: gets against iperf3 and Mooncake, look-ups against MGET, and visibility."""
+"""Two hosts on loopback: gets against iperf3 and Mooncake, look-ups against MGET, and puts."""
 
 import random
 import socket

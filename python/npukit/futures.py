@@ -10,7 +10,7 @@ Lane = Literal["load", "save"]
 
 
 class Future(concurrent.futures.Future[T], Generic[T]):
-    """Poll it with `done()`, block on `result()`, or await it. Leave its buffers alone till then."""
+    """Poll it with `done()`, block on `result()`, or await it. Until then it owns its buffers."""
 
     def __await__(self) -> Generator[Any, None, T]:
         import asyncio  # It is slow to import, and whoever awaits has it already.

@@ -93,7 +93,7 @@ class WorkerSide:
         self._paused_until = 0.0
         self._quiet_until: dict[object, float] = {}
         if self._device.type != "cpu":
-            # Registering a large pool takes seconds. If it fails, so will the first copy, and say why.
+            # Registering a large pool takes seconds. If it fails, the first copy will say why.
             self._saver.submit(self._store.prepare, (tensors[0].data_ptr(), 1))
 
     def give_up_blocks(self, step: Step) -> None:
