@@ -22,11 +22,12 @@ def _stop_directory(here):
 class Namespace:
     def __init__(self, cluster, address):
         self.address = address
-        keeper = cluster.process(["unshare", "--net", "sh", "-c", "echo; exec cat"])
+        start = "mount -t sysfs sysfs /sys && echo && exec cat"  # UCX looks for interfaces there.
+        keeper = cluster.process(["unshare", "--net", "--mount", "sh", "-c", start])
         if not keeper.popen.stdout.readline():
             pytest.skip(f"there are no network namespaces: {keeper.log}")
         self.pid = keeper.pid
-        self.inside = ["nsenter", f"--net=/proc/{self.pid}/ns/net"]
+        self.inside = ["nsenter", f"--target={self.pid}", "--net", "--mount"]
         self.run("ip link set lo up")
 
     def run(self, command):
@@ -65,19 +66,18 @@ class Network:
     def _describe(self, port):
         return subprocess.check_output([*self.hub.inside, "ip", "link", "show", port], text=True)
 
+    def host(self, name, size, **flags):
+        """It has a `client` inside its namespace. Its `store` cannot reach other hosts."""
+        space = self.namespace()
+        host = self._cluster.host(
+            name, size, inside=space.inside, environment=SECRET, listen="auto", **flags
+        )
+        host.space, host.client = space, host.worker()
+        return host
+
     def hosts(self, names, size="8M", **flags):
-        """Each has a `client` inside its namespace. Its `store` cannot reach other hosts."""
-        if self._cluster.url is None:
-            self.start_directory()
-        hosts = []
-        for name in names:
-            space = self.namespace()
-            host = self._cluster.host(
-                name, size, inside=space.inside, environment=SECRET, listen="auto", **flags
-            )
-            host.space, host.client = space, host.worker()
-            hosts.append(host)
-        return self._cluster.start(*hosts)
+        self.start_directory()
+        return self._cluster.start(*(self.host(name, size, **flags) for name in names))
 
     def cut_off(self, host):
         """Its packets vanish, and neither end is told."""

@@ -36,8 +36,8 @@ def wait_to_find(store, keys):
     return wait_for(lambda: all(store.exists_batch(keys)))
 
 
-def open_store(here, **options):
-    here.client = npukit.Store(**options)
+def open_store(here):
+    here.client = npukit.Store(lend=0)
 
 
 def open_memcache(here, init_bm=True):
@@ -90,9 +90,9 @@ class Host:
         npukit.destroy_pool(self.pool, force=True)
         self._create_pool()
 
-    def worker(self, opener=open_store, environment=None, **options):
+    def worker(self, opener=open_store, **options):
         """A client in a process of its own, in the host's network."""
-        worker = self._cluster.worker(self.inside, NPUKIT_POOL=self.pool, **(environment or {}))
+        worker = self._cluster.worker(self.inside, NPUKIT_POOL=self.pool)
         worker.run(opener, **options)
         return worker
 
