@@ -1,7 +1,7 @@
 #include "store/transport/service.h"
 
 #include "base/errors.h"
-#include "store/pool/key.h"
+#include "store/places.h"
 
 namespace npukit::store::transport {
 namespace {
@@ -23,20 +23,16 @@ Reply reply_of(const std::vector<Status>& statuses) {
 
 std::vector<std::optional<Held>> hold_all(Facilities& shared, const std::vector<Item>& items) {
   std::vector<std::optional<Held>> held(items.size());
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (items[i].is_range) held[i] = shared.pinned.find(items[i].key, items[i].serial);
+  }
   for (const bool is_read : {true, false}) {
-    std::vector<std::size_t> places;
+    const auto places = places_where(
+        items.size(), [&](std::uint32_t i) { return !held[i] && items[i].is_read == is_read; });
+    if (places.empty()) continue;
     std::vector<std::string_view> keys;
-    for (std::size_t i = 0; i < items.size(); ++i) {
-      if (items[i].is_read != is_read) continue;
-      if (items[i].is_range && !is_read)
-        held[i] = shared.pinned.find(items[i].key, items[i].serial);
-      if (held[i]) continue;
-      places.push_back(i);
-      keys.push_back(items[i].key);
-    }
-    if (keys.empty()) continue;
-    auto found = shared.holder.hold(keys, is_read ? Purpose::Read : Purpose::Upkeep);
-    for (std::size_t at = 0; at < places.size(); ++at) held[places[at]] = std::move(found.at(at));
+    for (const std::uint32_t i : places) keys.push_back(items[i].key);
+    scatter(shared.holder.hold(keys, is_read ? Purpose::Read : Purpose::Upkeep), places, held);
   }
   return held;
 }
@@ -192,8 +188,8 @@ Status Service::pin(const Request& request) {
         pinned.answers.emplace_back(fail(
             ErrorCode::Busy, "a connection can pin no more than {} values", kMaxPinsPerConnection));
       } else {
-        const Item& item = request.items[i];
         pinned.answers.emplace_back(Listing{value->size, value->serial});
+        const Item& item = request.items[i];
         pins_[item.pin] = {shared_.pinned.add(item.key, std::move(*value)), expiry};
       }
     }
