@@ -34,6 +34,7 @@ class _Client:
     def _reset(self) -> None:
         self._lock = threading.Lock()
         self._has_lent = False
+        self._stands_by = False  # An agent's threads stay in the parent.
 
     def _forget_destroyed_pool(self) -> None:
         try:
@@ -41,6 +42,10 @@ class _Client:
                 self.store.exists("")
         except npukit.ClosedError:
             self.store, self._has_lent = None, False
+
+    def _stand_by(self, store: npukit.Store, config: LocalConfig | None) -> None:
+        cluster.join(store, config)
+        self._stands_by = True
 
     def setup(self, config: LocalConfig) -> None:
         with self._lock:
@@ -50,6 +55,8 @@ class _Client:
     def open(self, device: int, lend: bool) -> None:
         with self._lock:
             self._forget_destroyed_pool()
+            if self.store is not None and not self._stands_by:
+                self._stand_by(self.store, self.config)
             if self.store is not None and (self._has_lent or not lend):
                 return
             path = os.environ.get("MMC_LOCAL_CONFIG_PATH")
@@ -64,7 +71,7 @@ class _Client:
                     if lend
                     else npukit.Store(pool, lend=0)
                 )
-                cluster.join(self.store, config)
+                self._stand_by(self.store, config)
                 MemcacheCalls._use(self.store)
             else:
                 # A scheduler came first, and now a worker starts in the same process.
