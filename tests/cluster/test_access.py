@@ -47,7 +47,9 @@ def assert_kept_out(holder, stranger):
     fill(holder.store, ["private"])
     refused = holder.stats.refused_connections
     assert stranger.store.get("private") is None
-    wait_for(lambda: not stranger.store.get("private") and holder.stats.refused_connections > refused)
+    wait_for(
+        lambda: not stranger.store.get("private") and holder.stats.refused_connections > refused
+    )
     with suppress(npukit.UnreachableError):
         stranger.store.remove("private")
     assert holder.store.get("private") == value_of("private")

@@ -1,6 +1,5 @@
 """A pool's own agent is frozen, killed or outrun, and its writers are killed."""
 
-import itertools
 import random
 import time
 
@@ -74,8 +73,7 @@ CHURNED = numbered("churned", 3000)
 
 def churn(here, seed):
     rng = random.Random(seed)
-    here.client.put(f"writer {seed}", b"")
-    for _ in itertools.count():
+    while True:
         keys = rng.sample(CHURNED, 200)
         here.client.put_batch(keys, [key.encode().ljust(256) for key in keys])
 

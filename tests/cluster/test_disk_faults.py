@@ -69,6 +69,7 @@ def test_another_host_reads_the_disk_after_a_reboot(cluster):
     with b.store.reader(KEYS) as parts:
         assert all(parts.read(outs, offset=BLOCK - 100))
     assert outs == [value_of(key, BLOCK)[-100:] for key in KEYS]
+    wait_for(lambda: b.stats.peers == 1)  # The old pool is listed until its lease ends.
     assert b.store.remove(KEYS[0])
     reboot(a)
     wait_to_find(b.store, KEYS[1:])
@@ -121,12 +122,13 @@ def write_for_ever(here, keys):
 
 def test_a_kill_in_mid_write_costs_only_the_newest_blocks(host):
     spill(host)
+    reboot(host)
     rng = random.Random(5)
     for attempt in range(6):
         fresh = numbered(f"attempt{attempt}-", 120)
         writer = host.worker()
         writer.begin(write_for_ever, fresh)
-        wait_for(lambda: host.stats.disk_writes > (0 if host.stats.disk_reads else len(KEYS)), 60)
+        wait_for(lambda: host.stats.disk_writes > 0)
         time.sleep(rng.random() / 50)
         host.agent.kill()
         writer.kill()
@@ -135,11 +137,17 @@ def test_a_kill_in_mid_write_costs_only_the_newest_blocks(host):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "damage", "most_lost"),
-    [("values", "altered", 1), ("keys", "altered", 1), ("state", "altered", 0)]
-    + [("values", "truncated", 2), ("keys", "truncated", 2), ("state", "truncated", 0)],
+    ("suffix", "damage", "lost"),
+    [
+        ("values", "altered", 1),
+        ("keys", "altered", 1),
+        ("state", "altered", 0),
+        ("values", "truncated", 2),
+        ("keys", "truncated", 2),
+        ("state", "truncated", 0),
+    ],
 )
-def test_damage_costs_only_the_blocks_concerned(host, suffix, damage, most_lost):
+def test_damage_costs_only_the_blocks_concerned(host, suffix, damage, lost):
     spill(host)
     assert host.agent.stop() == 0
     path = files(host, suffix)[0]
@@ -151,7 +159,7 @@ def test_damage_costs_only_the_blocks_concerned(host, suffix, damage, most_lost)
     path.write_bytes(content)
     reboot(host)
     hits = readable(host.store)
-    assert len(KEYS) - len(hits) == most_lost
+    assert len(KEYS) - len(hits) == lost
     assert host.store.exists_batch(KEYS) == [key in hits for key in KEYS]
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import npukit
 from npukit.directory import Directory
-
 from support.processes import Process, Worker, wait_for
 
 COMMAND = str(Path(sys.executable).parent / "npukit")

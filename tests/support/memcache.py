@@ -1,7 +1,6 @@
 """Hosts that are only MemCache workers with a configuration file, and what tests have them do."""
 
 import numpy as np
-
 from support.cluster import open_memcache
 
 G2H, H2G = 2, 3
