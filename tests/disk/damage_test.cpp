@@ -30,7 +30,8 @@ class Damage : public DiskTest {
   void SetUp() override {
     for (const int first : {0, 8}) {
       reopen();
-      put_settled(first, first + 8, kSize);
+      // One at a time, since two stagers could swap their places.
+      for (int i = first; i < first + 8; ++i) put_settled(i, i + 1, kSize);
     }
     ASSERT_TRUE(succeeded(tier->set_epoch(7)));
     drop_memory();
