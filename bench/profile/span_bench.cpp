@@ -19,7 +19,7 @@ constexpr int kRounds = 2001;
 constexpr int kCallsPerRound = 512;
 constexpr std::size_t kValueBytes = 4 * kKiB;
 
-// `Spans` counts Span objects, and `Short` calls of in_span().
+// `Spans` counts Span objects, and `Short` single tests, as in in_span() and the small get.
 template <int Spans, int Short, typename Call>
 bool within_spans(Call& call) {
   if constexpr (Short > 0) {
@@ -80,11 +80,10 @@ int main() {
 
   const std::string look_up =
       measure<1>("look-up of one key", [&] { return store->longest_prefix(keys) == 1; });
-  const std::string exists = measure<0, 1>("exists", [&] { return store->exists(key) == true; });
   const std::string get =
-      measure<1, 1>("get of 4 KiB", [&] { return store->get({key, {&piece, 1}}).has_value(); });
+      measure<0, 1>("get of 4 KiB", [&] { return store->get({key, {&piece, 1}}).has_value(); });
   const std::string put = measure<2>("put of 4 KiB that evicts", [&] {
     return store->put(std::to_string(++serial), value).has_value();
   });
-  fmt::print("{{\"runs\":[{},{},{},{}]}}\n", look_up, exists, get, put);
+  fmt::print("{{\"runs\":[{},{},{}]}}\n", look_up, get, put);
 }

@@ -4,25 +4,19 @@ import logging
 import operator
 import os
 import threading
-from collections.abc import Sequence
 
 import npukit
 from npukit._core import MemcacheCalls
 
-from npukit_memcache.config import read_settings
-from npukit_memcache.records import DRAM, LOCAL_RANK, SSD, KeyInfo
+from npukit_memcache import cluster
+from npukit_memcache.config import LocalConfig, load_local, pool_name
 
 _OK = 0
 _ERROR = -1
 _BAD_ARGUMENT = -3000
 _OUT_OF_MEMORY = -3016
-_NOT_INITIALISED = -3019
-_NO_SSD = -3020
 
 _DEVICE_IDS = range(384)
-_NO_RANK = 2**32 - 1
-# Callers take a GVA of 0 for a failure, and serials start at 0.
-_FIRST_GVA = 1 << 48
 
 _log = logging.getLogger("npukit.memcache")
 
@@ -32,6 +26,8 @@ class _Client:
 
     def __init__(self) -> None:
         self.store: npukit.Store | None = None
+        self.config: LocalConfig | None = None
+        """The validated settings in force, from `setup` or else from `init`, until `close`."""
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
@@ -46,31 +42,39 @@ class _Client:
         except npukit.ClosedError:
             self.store, self._has_lent = None, False
 
+    def setup(self, config: LocalConfig) -> None:
+        with self._lock:
+            if self.config is None and self.store is None:
+                self.config = config.validated()
+
     def open(self, device: int, lend: bool) -> None:
         with self._lock:
             self._forget_destroyed_pool()
             if self.store is not None and (self._has_lent or not lend):
                 return
             path = os.environ.get("MMC_LOCAL_CONFIG_PATH")
-            settings = read_settings(path) if path else None
-            size = settings.dram_bytes if settings else None
+            config = self.config or (load_local(path) if path else None)
+            size = config.dram_bytes if config else None
             if self.store is None:
-                pool = os.environ.get("NPUKIT_POOL") or (settings.pool if settings else None)
+                MemcacheCalls._set_log_level(config.log_level if config else "info")
+                named = pool_name(config.meta_service_url) if config else None
+                pool = os.environ.get("NPUKIT_POOL") or named
                 self.store = (
                     npukit.Store(pool, lend=size, device=device)
                     if lend
                     else npukit.Store(pool, lend=0)
                 )
+                cluster.join(self.store, config)
                 MemcacheCalls._use(self.store)
             else:
                 # A scheduler came first, and now a worker starts in the same process.
                 self.store.lend(size, device=device)
-            self._has_lent = lend
+            self.config, self._has_lent = config, lend
 
     def close(self) -> None:
         with self._lock:
             store, self.store = self.store, None
-            self._has_lent = False
+            self.config, self._has_lent = None, False
             MemcacheCalls._drop()
             if store is not None:
                 store.close()
@@ -81,6 +85,17 @@ _client = _Client()
 
 class DistributedObjectStore(MemcacheCalls):
     """MemCache's client. Failures are returned as negative codes, and their causes logged."""
+
+    def setup(self, config: LocalConfig) -> int:
+        """Gives `init` its settings, in place of the file. Until `close`, a repeat is ignored."""
+        if not isinstance(config, LocalConfig):
+            raise TypeError(f"setup takes a LocalConfig, not {type(config).__name__}")
+        try:
+            _client.setup(config)
+        except npukit.InvalidArgumentError as error:
+            _log.error("npukit: setup failed: %s", error)
+            return _BAD_ARGUMENT
+        return _OK
 
     def init(self, device_id: int, init_bm: bool = True) -> int:
         """Joins the pool. With `init_bm`, it lends the memory that the configuration names."""
@@ -98,31 +113,3 @@ class DistributedObjectStore(MemcacheCalls):
     def close(self) -> int:
         _client.close()
         return _OK
-
-    def get_local_service_id(self) -> int:
-        return _NO_RANK if _client.store is None else LOCAL_RANK
-
-    def get_key_info(self, key: str, flag: int = 1) -> KeyInfo:
-        """`flag` changes nothing: every stored key is in memory and readable."""
-        found = self._describe(key)
-        return KeyInfo() if found is None else KeyInfo(found[0], _FIRST_GVA + found[1])
-
-    def batch_get_key_info(self, keys: Sequence[str], flag: int = 1) -> list[KeyInfo]:
-        return [] if _client.store is None else [self.get_key_info(key, flag) for key in keys]
-
-    def prefetch(
-        self, keys: Sequence[str], src_media: int = SSD, dst_media: int = DRAM, flags: int = 0
-    ) -> int:
-        return _refuse_move((src_media, dst_media) == (SSD, DRAM))
-
-    def evict(
-        self, keys: Sequence[str], src_media: int = DRAM, dst_media: int = SSD, flags: int = 0
-    ) -> int:
-        return _refuse_move((src_media, dst_media) == (DRAM, SSD))
-
-
-def _refuse_move(media_are_valid: bool) -> int:
-    """A pool has no disk tier, so it answers as a MemCache without one does."""
-    if _client.store is None:
-        return _NOT_INITIALISED
-    return _NO_SSD if media_are_valid else _BAD_ARGUMENT

@@ -2,11 +2,11 @@
 #include <fmt/core.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
-#include <algorithm>
-#include <cmath>
 #include <functional>
 
+#include "batch.h"
 #include "keys.h"
 #include "store_handle.h"
 #include "values.h"
@@ -16,35 +16,8 @@ namespace {
 
 using namespace nb::literals;
 
-template <typename T>
-bool is_miss(const Result<T>& result) {
-  return !result && result.error().code == ErrorCode::NotFound;
-}
-
-// True, or False for a miss.
-bool hit(const Status& status) {
-  if (!is_miss(status)) unwrap(status);
-  return status.has_value();
-}
-
 nb::object bytes_or_none(const Result<nb::bytes>& value) {
   return is_miss(value) ? nb::none() : nb::object(unwrap(value));
-}
-
-// A list of convert(result). If any item failed, its exception takes its place, and the first of
-// them is raised with the list as its `results`.
-template <typename T, typename Convert>
-nb::list batch_results(const std::vector<Result<T>>& results, Convert convert) {
-  nb::object first_failure;
-  nb::list list = to_list(results, [&](const Result<T>& result) {
-    if (result || is_miss(result)) return nb::cast(convert(result));
-    nb::object failure = make_exception(result.error());
-    if (!first_failure.is_valid()) first_failure = make_exception(result.error());
-    return failure;
-  });
-  if (!first_failure.is_valid()) return list;
-  first_failure.attr("results") = list;
-  raise(first_failure);
 }
 
 template <typename Item>
@@ -58,19 +31,58 @@ Status transfer_one(const StoreHandle& self, Status (Store::*call)(const Item&),
   return self.call([&](Store& store) { return (store.*call)(items.front()); });
 }
 
+// The arguments of a batch, which stay valid without the GIL.
 template <typename Item>
-nb::list transfer_batch(const StoreHandle& self,
-                        std::vector<Status> (Store::*call)(std::span<const Item>),
-                        nb::handle key_list, nb::handle value_list) {
-  const Keys keys(key_list);
-  Values<Item> values;
-  for (const nb::handle value : snapshot(value_list, "values")) values.add(value);
-  if (values.size() != keys.size()) {
-    raise(make_exception({ErrorCode::InvalidArgument,
-                          fmt::format("got {} keys but {} values", keys.size(), values.size())}));
+struct Batch {
+  Batch(nb::handle key_list, nb::handle value_list) : keys(key_list) {
+    for (const nb::handle value : snapshot(value_list, "values")) values.add(value);
+    require_one_each(keys.size(), values.size(), "values");
+    items = values.items(keys);
   }
-  const auto items = values.items(keys);
-  return batch_results(self.call([&](Store& store) { return (store.*call)(items); }), hit);
+
+  Keys keys;
+  Values<Item> values;
+  std::vector<Item> items;
+};
+
+// run(store, items) gives the items' results. The job keeps the store open until it has run.
+template <typename Item, typename Run>
+Job batch_job(const StoreHandle& self, nb::handle keys, nb::handle values, Run run) {
+  const auto batch = std::make_shared<Batch<Item>>(keys, values);
+  return {[batch, run, store = self.shared()]() mutable -> nb::object {
+    const nb::list results = batch_results(without_gil([&] {
+                                             const std::shared_ptr<Store> held = std::move(store);
+                                             return run(*held, batch->items);
+                                           }),
+                                           hit);
+    return Values<Item>::kWritable ? nb::object(results) : nb::none();
+  }};
+}
+
+Job put_job(const StoreHandle& self, nb::handle keys, nb::handle values, std::uint32_t replicas,
+            std::vector<std::uint32_t> preferred_ranks) {
+  return batch_job<PutItem>(
+      self, keys, values,
+      [placement = Placement{replicas, std::move(preferred_ranks)}](
+          Store& store, const auto& items) { return store.put_batch_to(items, placement); });
+}
+
+Job get_job(const StoreHandle& self, nb::handle keys, nb::handle outs) {
+  return batch_job<GetItem>(self, keys, outs, std::mem_fn(&Store::get_batch));
+}
+
+template <typename... Arguments>
+auto at_once(Job (*make)(Arguments...)) {
+  return
+      [make](Arguments... arguments) { return make(std::forward<Arguments>(arguments)...).run(); };
+}
+
+template <typename... Arguments>
+auto in_background(const char* lane, Job (*make)(Arguments...)) {
+  return [lane, make](Arguments... arguments) {
+    Job job = make(std::forward<Arguments>(arguments)...);
+    return nb::module_::import_("npukit.futures").attr("submit")(lane, std::move(job));
+  };
 }
 
 std::optional<std::uint64_t> optional_size(nb::handle size) {
@@ -80,8 +92,6 @@ std::optional<std::uint64_t> optional_size(nb::handle size) {
 void open(StoreHandle* self, const std::optional<std::string>& pool, nb::handle size,
           nb::handle lend, bool keep, bool create, std::optional<int> device,
           std::uint64_t max_objects, double timeout) {
-  constexpr double kLongestSeconds = 1e9;
-  const double seconds = std::isnan(timeout) ? -1 : std::clamp(timeout, -1.0, kLongestSeconds);
   const StoreOptions options{.pool = pool.value_or(""),
                              .create = create,
                              .size = optional_size(size),
@@ -89,7 +99,7 @@ void open(StoreHandle* self, const std::optional<std::string>& pool, nb::handle 
                              .keep = keep,
                              .device = device,
                              .max_objects = max_objects,
-                             .timeout = std::chrono::milliseconds(std::llround(seconds * 1000))};
+                             .timeout = duration_from(timeout)};
   Store store = unwrap(without_gil([&] { return Store::open(options); }));
   std::construct_at(self, std::make_shared<Store>(std::move(store)));
 }
@@ -120,19 +130,27 @@ void bind_lifetime(nb::class_<StoreHandle>& type) {
           "Adds memory to a pool of no fixed size.");
 }
 
+void prepare(const StoreHandle& self, nb::handle memory) {
+  Values<PutItem> values;
+  values.add(memory);
+  if (values.pieces(0).empty()) return;
+  unwrap(self.call([&](Store& store) { return store.prepare(values.pieces(0).front()); }));
+}
+
 void bind_transfers(nb::class_<StoreHandle>& type) {
+  type.def("prepare", prepare, "memory"_a,
+           "Does the one-time set-up for copies to and from this memory's device now.");
   type.def(
           "put",
           [](const StoreHandle& self, nb::handle key, nb::handle value) {
             unwrap(transfer_one<PutItem>(self, &Store::put, key, value));
           },
           "key"_a, "value"_a, "Stores the value. If the key is there already, its value stays.")
-      .def(
-          "put_batch",
-          [](const StoreHandle& self, nb::handle keys, nb::handle values) {
-            transfer_batch(self, &Store::put_batch, keys, values);
-          },
-          "keys"_a, "values"_a, "List a prefix first to last: later keys are evicted first.")
+      .def("put_batch", at_once(put_job), "keys"_a, "values"_a, nb::kw_only(), "replicas"_a = 1,
+           "preferred_ranks"_a = nb::tuple(),
+           "List a prefix first to last: later keys are evicted first.")
+      .def("put_batch_async", in_background("save", put_job), "keys"_a, "values"_a, nb::kw_only(),
+           "replicas"_a = 1, "preferred_ranks"_a = nb::tuple(), "put_batch in the background.")
       .def(
           "get",
           [](const StoreHandle& self, nb::handle key) {
@@ -151,16 +169,32 @@ void bind_transfers(nb::class_<StoreHandle>& type) {
             return hit(transfer_one<GetItem>(self, &Store::get, key, out));
           },
           "key"_a, "out"_a, "Copies the value into `out`, which has its size. False for a miss.")
+      .def("get_into_batch", at_once(get_job), "keys"_a, "outs"_a, "get_into for each key.")
+      .def("get_into_batch_async", in_background("load", get_job), "keys"_a, "outs"_a,
+           "get_into_batch in the background.")
       .def(
-          "get_into_batch",
-          [](const StoreHandle& self, nb::handle keys, nb::handle outs) {
-            return transfer_batch(self, &Store::get_batch, keys, outs);
+          "writer",
+          [](nb::handle self, nb::handle keys, nb::handle sizes) {
+            const auto parts = nb::module_::import_("npukit.parts");
+            return parts.attr("Writer")(parts.attr("Drafts")(self, keys, sizes));
           },
-          "keys"_a, "outs"_a, "get_into for each key.")
+          "keys"_a, "sizes"_a,
+          "Reserves room for values that are written in parts. One size may stand for all.")
+      .def(
+          "reader",
+          [](nb::handle self, nb::handle keys) {
+            const auto parts = nb::module_::import_("npukit.parts");
+            return parts.attr("Reader")(parts.attr("Leases")(self, keys));
+          },
+          "keys"_a, "Pins values that are read in parts.")
       .def(
           "view",
           [](const StoreHandle& self, nb::handle key) {
-            auto view = self.quick().view(Key(key));
+            const Key text(key);
+            const auto pin = [&](Store& store) { return store.view(text); };
+            const bool in_memory =
+                self.quick().info_in_memory(text).value_or(std::nullopt).has_value();
+            auto view = in_memory ? pin(self.quick()) : self.call(pin);
             return is_miss(view) ? nb::none() : wrap_view(unwrap(std::move(view)));
           },
           "key"_a, "Pins the value and gives access without a copy. None for a miss.");
@@ -168,7 +202,7 @@ void bind_transfers(nb::class_<StoreHandle>& type) {
 
 void bind_lookups(nb::class_<StoreHandle>& type) {
   const auto exists = [](const StoreHandle& self, nb::handle key) {
-    return unwrap(self.quick().exists(Key(key)));
+    return unwrap(self.exists(Key(key)));
   };
   type.def("exists", exists, "key"_a)
       .def("__contains__", exists)
@@ -191,7 +225,7 @@ void bind_lookups(nb::class_<StoreHandle>& type) {
       .def(
           "size_of",
           [](const StoreHandle& self, nb::handle key) {
-            const auto info = unwrap(self.quick().info(Key(key)));
+            const auto info = unwrap(self.info(Key(key)));
             return info ? std::optional(info->size) : std::nullopt;
           },
           "key"_a, "The value's length in bytes, or None.")
@@ -202,7 +236,8 @@ void bind_lookups(nb::class_<StoreHandle>& type) {
             return to_list(unwrap(self.call([&](Store& store) { return store.keys(start); })),
                            key_to_str);
           },
-          "prefix"_a = "", "The stored keys that begin with `prefix`, in no particular order.");
+          "prefix"_a = "",
+          "The keys in the pool's memory that begin with `prefix`, in no particular order.");
 }
 
 void bind_maintenance(nb::class_<StoreHandle>& type) {
@@ -223,7 +258,7 @@ void bind_maintenance(nb::class_<StoreHandle>& type) {
           "keys"_a)
       .def(
           "clear", [](const StoreHandle& self) { unwrap(self.call(std::mem_fn(&Store::clear))); },
-          "Removes every key of the pool, whoever stored it.")
+          "Removes every key of the pool, its disk and its cluster, whoever stored it.")
       .def("stats",
            [](const StoreHandle& self) {
              return wrap_stats(unwrap(self.call(std::mem_fn(&Store::stats))));
@@ -245,6 +280,7 @@ void bind_store(nb::module_& module) {
   bind_transfers(type);
   bind_lookups(type);
   bind_maintenance(type);
+  bind_cluster(type);
 }
 
 }  // namespace npukit::python

@@ -180,12 +180,7 @@ template <typename Item>
 std::vector<Item> Values<Item>::items(std::span<const std::string_view> keys) const {
   std::vector<Item> result;
   result.reserve(keys.size());
-  std::size_t begin = 0;
-  for (const Value& value : values_) {
-    result.push_back(
-        {keys[result.size()], std::span(pieces_).subspan(begin, value.end - begin), value.memory});
-    begin = value.end;
-  }
+  for (std::size_t i = 0; i < size(); ++i) result.push_back({keys[i], pieces(i), memory(i)});
   return result;
 }
 

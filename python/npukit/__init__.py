@@ -34,9 +34,24 @@ from npukit.errors import (
     UnreachableError,
     UnsupportedError,
 )
-from npukit.records import ArenaStats, PoolListing, PoolStats
+from npukit.futures import Future
+from npukit.parts import Reader, Writer
+from npukit.records import (
+    AgentStats,
+    AgentStatus,
+    ArenaStats,
+    Flow,
+    HostInfo,
+    PoolListing,
+    PoolStats,
+    Replica,
+    TlsFiles,
+    Traffic,
+)
 
 __all__ = [
+    "AgentStats",
+    "AgentStatus",
     "AlreadyExistsError",
     "ArenaStats",
     "BusyError",
@@ -44,6 +59,9 @@ __all__ = [
     "CorruptError",
     "DeviceError",
     "Error",
+    "Flow",
+    "Future",
+    "HostInfo",
     "IncompatibleError",
     "InvalidArgumentError",
     "NoSpaceError",
@@ -52,12 +70,17 @@ __all__ = [
     "PermissionDeniedError",
     "PoolListing",
     "PoolStats",
+    "Reader",
+    "Replica",
     "SizeMismatchError",
     "Store",
     "TimedOutError",
+    "TlsFiles",
+    "Traffic",
     "UnreachableError",
     "UnsupportedError",
     "View",
+    "Writer",
     "__version__",
     "create_pool",
     "destroy_pool",

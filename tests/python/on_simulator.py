@@ -32,11 +32,11 @@ class DeviceArray:
         return values
 
 
-def start():
+def start(init_bm=True):
     """As a framework would, before the store is there."""
     assert acl.aclInit(None) == 0 and acl.aclrtSetDevice(1) == 0
     client = DistributedObjectStore()
-    assert client.init(1) == 0
+    assert client.init(1, init_bm) == 0
     values = np.random.default_rng(1).integers(0, 256, (10, 10, 1024), dtype=np.uint8)
     return client, values, DeviceArray(values)
 
@@ -85,6 +85,27 @@ def staged_round_trip():
     blocks_round_trip()
 
 
+def blocks_cross_hosts():
+    """In a pool that has no memory, so that every byte goes to another host and back."""
+    client, values, tensor = start(init_bm=False)
+    keys = ["sim-0", "sim-1", "sim-2"]
+    assert client.batch_put_from_layers(keys[:2], *layers(tensor, 0, 1), 0) == [0, 0]
+    (pointers,), (sizes,) = layers(tensor, 2)
+    offsets = 1024 * np.arange(10)
+    (gva,) = client.batch_alloc(keys[2:], [10 * 1024])
+    assert client.batch_copy(gva + offsets, pointers, sizes, 0) == 0
+    assert client.batch_write_finish(keys[2:], [0]) == [0]
+
+    assert client.batch_get_into_layers(keys[1:], *layers(tensor, 5, 6), 1) == [0, 0]
+    (gva,) = client.get_key_info(keys[0]).gva_list()
+    assert client.batch_add_lease(keys[:1]) == [0]
+    assert client.batch_copy(gva + offsets, layers(tensor, 4)[0][0], sizes, 1) == 0
+    values[:, 4:7] = values[:, 0:3]
+    assert (tensor.read() == values).all()
+    client.close()
+    assert acl.npukit_sim_count(b"violations") == 0
+
+
 def one_call_per_4096_pieces():
     client, _, tensor = start()
     assert client.register_buffer(tensor.address, tensor.size) == 0
@@ -95,6 +116,15 @@ def one_call_per_4096_pieces():
     assert acl.npukit_sim_calls(b"aclrtMemcpyBatch") == 3
     for call in (b"aclrtMalloc", b"aclrtMallocHost", b"aclrtHostRegister", b"aclrtHostRegisterV2"):
         assert acl.npukit_sim_calls(call) == 0
+
+
+def prepare_registers_the_arena_early():
+    _, _, tensor = start()
+    npukit.Store().prepare(b"host memory needs nothing")
+    assert acl.npukit_sim_count(b"registrations") == 0
+    with npukit.Store() as store:
+        store.prepare((tensor.address, 1))
+        assert acl.npukit_sim_count(b"registrations") == 1
 
 
 def a_failed_call_publishes_nothing():
@@ -113,6 +143,21 @@ def a_failed_call_publishes_nothing():
     assert store.stats().free_bytes == store.stats().capacity_bytes
     store.put("a", (tensor.address + 1024, 1024))
     assert store.get("a") == values[0, 1].tobytes()
+
+
+def a_layer_that_failed_to_copy_must_be_written_again():
+    client, values, tensor = start()
+    keys = ["lost", "retried"]
+    gvas = np.array(client.batch_alloc(keys, [2048] * 2))
+    pointers = np.array([tensor.address, tensor.address + 2048])
+    assert client.batch_copy(gvas, pointers, [1024] * 2, 0) == 0
+    acl.npukit_sim_fail(b"aclrtMemcpyBatch", 1, 0, DRIVER_ERROR)
+    assert client.batch_copy(gvas + 1024, pointers + 1024, [1024] * 2, 0) == -1
+    acl.npukit_sim_reset()
+    assert client.batch_copy(gvas[1:] + 1024, pointers[1:] + 1024, [1024], 0) == 0
+    # vLLM-Ascend only logs the failure, and reports success for both.
+    assert client.batch_write_finish(keys, [0, 0]) == [-3000, 0]
+    assert client.get_batch(keys) == [b"", values[0, 2:4].tobytes()]
 
 
 def space_that_a_device_may_still_write_is_quarantined():

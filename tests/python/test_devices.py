@@ -27,8 +27,16 @@ def test_one_call_per_4096_pieces(simulate):
     simulate("one_call_per_4096_pieces")
 
 
+def test_prepare_registers_the_arena_early(simulate):
+    simulate("prepare_registers_the_arena_early")
+
+
 def test_a_failed_call_publishes_nothing(simulate):
     simulate("a_failed_call_publishes_nothing")
+
+
+def test_a_layer_that_failed_to_copy_must_be_written_again(simulate):
+    simulate("a_layer_that_failed_to_copy_must_be_written_again")
 
 
 def test_space_that_a_device_may_still_write_is_quarantined(simulate):
