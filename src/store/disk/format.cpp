@@ -50,7 +50,7 @@ template <typename Stored>
 std::optional<Stored> unseal(std::string_view bytes) {
   if (bytes.size() < sizeof(Stored)) return std::nullopt;
   Stored stored;
-  std::memcpy(&stored, bytes.data(), sizeof(Stored));
+  std::memcpy(&stored, bytes.data(), std::min(bytes.size(), sizeof(Stored)));
   if (stored.version != kFormatVersion ||
       stored.checksum != XXH3_64bits(&stored, offsetof(Stored, checksum))) {
     return std::nullopt;
