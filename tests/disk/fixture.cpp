@@ -76,7 +76,7 @@ bool Memory::put(const std::string& key, std::string_view bytes) {
   const std::scoped_lock lock(mutex_);
   const auto value = allocate(key, bytes.size());
   if (!value) return false;
-  disk::scatter(value->pieces, bytes.data());
+  disk::scatter(value->pieces, std::span(bytes).data());
   publish(value);
   return true;
 }

@@ -54,10 +54,12 @@ class Memory : public Holder {
 };
 
 class DiskTest : public testing::Test {
+ public:
+  ~DiskTest() override;
+
  protected:
   // Syncs cost nothing in the default place.
   explicit DiskTest(const std::string& parent = "/dev/shm/");
-  ~DiskTest() override;
 
   void open();
   // As after a reboot: the memory is empty.

@@ -50,6 +50,7 @@ class Catalog {
 
   [[nodiscard]] std::uint64_t capacity() const { return options_.bytes; }
   [[nodiscard]] std::uint64_t largest_copy() const { return options_.staging_bytes / 4; }
+  [[nodiscard]] std::uint64_t overflow_bytes() const { return options_.overflow_bytes; }
   [[nodiscard]] DiskStats stats() const;
 
   // Reading. A doubted entry is not found.

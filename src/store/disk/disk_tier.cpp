@@ -17,13 +17,13 @@ constexpr auto kClosingPatience = std::chrono::seconds(4);
 
 class Tiered final : public DiskTier {
  public:
-  Tiered(const DiskOptions& options, std::unique_ptr<Folder> folder, Holder& memory)
+  Tiered(DiskOptions options, std::unique_ptr<Folder> folder, Holder& memory)
       : memory_(memory),
         folder_(std::move(folder)),
         buffers_(options.staging_bytes + kReadingBytes),
-        catalog_(options),
+        catalog_(std::move(options)),
         reader_(*folder_, buffers_),
-        restorer_(catalog_, memory, reader_, buffers_, options.overflow_bytes),
+        restorer_(catalog_, memory, reader_, buffers_, catalog_.overflow_bytes()),
         writer_(catalog_, memory, *folder_, reader_, buffers_),
         stager_(catalog_, memory, buffers_) {}
   ~Tiered() override { catalog_.close(kClosingPatience); }
@@ -217,7 +217,7 @@ Result<std::unique_ptr<DiskTier>> DiskTier::open(DiskOptions options, Holder& me
                 format_size(disk::kMinBytes), format_size(options.bytes));
   }
   NPUKIT_ASSIGN(auto folder, disk::Folder::open(options.folder, options.direct));
-  auto tier = std::make_unique<disk::Tiered>(options, std::move(folder), memory);
+  auto tier = std::make_unique<disk::Tiered>(std::move(options), std::move(folder), memory);
   NPUKIT_TRY(tier->start());
   return tier;
 }

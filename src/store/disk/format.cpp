@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <charconv>
-#include <cstring>
 
 #include "store/pool/key.h"
 
@@ -50,7 +49,7 @@ template <typename Stored>
 std::optional<Stored> unseal(std::string_view bytes) {
   if (bytes.size() < sizeof(Stored)) return std::nullopt;
   Stored stored;
-  std::memcpy(&stored, bytes.data(), sizeof(Stored));
+  bytes.copy(reinterpret_cast<char*>(&stored), sizeof(Stored));
   if (stored.version != kFormatVersion ||
       stored.checksum != XXH3_64bits(&stored, offsetof(Stored, checksum))) {
     return std::nullopt;
