@@ -75,6 +75,20 @@ def test_agents_wait_for_a_directory_that_starts_late(cluster):
     wait_to_find(b.store, ["kept"])
 
 
+def test_a_new_agent_does_not_claim_to_have_removed_what_it_cannot_reach(cluster):
+    a, b = cluster.hosts("ab")
+    fill(b.store, ["key"])
+    cluster.kill_directory()
+    a.agent.stop()
+    a.start()
+    for call in (a.store.clear, lambda: a.store.remove("key")):
+        with pytest.raises(npukit.UnreachableError, match="directory"):
+            call()
+    cluster.start_directory()
+    wait_to_find(a.store, ["key"])
+    assert a.store.remove("key") and b.store.keys() == []
+
+
 def test_an_acl_user_needs_only_the_documented_rules(cluster):
     rules = " ".join(f"+{command}" for command in npukit.directory.ACL_COMMANDS.split())
     users = f"user default off\nuser kv on >p@ss/word {npukit.directory.ACL_KEYS} {rules}"

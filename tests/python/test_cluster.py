@@ -196,9 +196,9 @@ def test_a_disk_outlives_a_reboot_and_a_removed_key_stays_removed(cluster):
     host.start()
     keys = numbered("block", 32)
     values = []
-    for key in keys:
-        values += fill(host.store, [key], 128 << 10)
-        wait_for(lambda: host.stats.disk_writes == len(values) or len(values) % 4)
+    for end in range(4, 33, 4):
+        values += fill(host.store, keys[end - 4 : end], 128 << 10)
+        wait_for(lambda end=end: host.stats.disk_writes == end)
     assert len(host.store.keys()) <= 8 and host.store.remove(keys[0])
     assert host.agent.stop() == 0
     host.lose_memory()

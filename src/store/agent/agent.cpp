@@ -1,6 +1,7 @@
 #include "store/agent/agent.h"
 
 #include "base/log.h"
+#include "store/agent/flags.h"
 #include "store/agent/repeat.h"
 #include "store/cluster/removals.h"
 #include "store/cluster/status.h"
@@ -42,6 +43,9 @@ Status Agent::open() {
   const AgentOptions& options = settings_.options;
   // The last agent may have been killed.
   board_.flags.fetch_and(~(Board::kWatched | Board::kDisk | Board::kJoined | Board::kPeers));
+  board_.directory_seen_ns.store(0);
+  // Other hosts may still have copies, so removals must fail until the directory answers.
+  if (settings_.directory && board_.has(kHadPeers)) board_.flags.fetch_or(Board::kPeers);
   board_.settled.store(0);
   if (!options.standby) session_.meter.switch_on();
   if (!options.disk.empty()) NPUKIT_TRY(open_disk());
@@ -259,6 +263,7 @@ Agent::~Agent() {
   follower_ = {};
   catalogue_.report_to(nullptr);
   membership_.reset();
+  board_.flags.fetch_and(~(Board::kJoined | Board::kPeers));
   if (disk_ && feed_) {
     feed_->catch_up();
     warn_unless(apply_removals());

@@ -1,6 +1,7 @@
 #include "store/agent/membership.h"
 
 #include "base/log.h"
+#include "store/agent/flags.h"
 #include "store/cluster/errands.h"
 #include "store/cluster/status.h"
 
@@ -41,10 +42,7 @@ Membership::Membership(Session& session, const AgentSettings& settings, Notice n
   reporting_to_ = registrar_.get();
 }
 
-Membership::~Membership() {
-  registrar_.reset();
-  board_.flags.fetch_and(~(Board::kJoined | Board::kPeers));
-}
+Membership::~Membership() { registrar_.reset(); }
 
 bool Membership::has_settled() {
   const std::scoped_lock lock(mutex_);
@@ -94,8 +92,8 @@ void Membership::view_changed(const ClusterView& view) {
   board_.rank.store(view.rank + 1);
   board_.directory_seen_ns.store(now_ns());
   board_.flags.fetch_or(Board::kJoined | Board::kMetered);
-  view.others.empty() ? board_.flags.fetch_and(~Board::kPeers)
-                      : board_.flags.fetch_or(Board::kPeers);
+  constexpr std::uint32_t kWithOthers = Board::kPeers | kHadPeers;
+  view.others.empty() ? board_.flags.fetch_and(~kWithOthers) : board_.flags.fetch_or(kWithOthers);
 }
 
 void Membership::directory_answered() {

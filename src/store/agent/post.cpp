@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "store/agent/agent.h"
+#include "store/agent/flags.h"
 #include "store/agent/repeat.h"
 
 namespace npukit::store {
@@ -12,10 +13,6 @@ using namespace std::chrono_literals;
 constexpr auto kStandbyPause = 100ms;
 constexpr auto kLongestHandOver = 10s;
 constexpr auto kLongestSettling = 700ms;
-
-// Among the board's flags, for the pool's life: a client has stood by with TLS, so none may
-// without.
-constexpr std::uint32_t kTlsOnly = 1U << 31;
 
 bool has_tls(const TlsFiles& files) { return !files.certificate.empty(); }
 

@@ -8,6 +8,8 @@
 namespace npukit::store {
 namespace {
 
+constexpr std::uint32_t kCopiesElsewhere = Board::kHadDisk | Board::kJoined | Board::kPeers;
+
 // What several holders said of one key comes to: a failure, else a success, else that there is no
 // disk, else a miss.
 void merge(Status& result, Status another) {
@@ -19,7 +21,7 @@ void merge(Status& result, Status another) {
 }
 
 bool has_working_agent(const Session& session) {
-  return session.index.board.has(Board::kDisk | Board::kJoined) &&
+  return session.index.board.has(Board::kDisk | Board::kJoined | Board::kPeers) &&
          session.links.agent_is_up(Patience::Transfer);
 }
 
@@ -90,7 +92,7 @@ void with_valid(Keys keys, std::span<Status> results, Run run) {
 
 void remove_everywhere(Session& session, Keys keys, std::span<Status> results) {
   remove_keys(session, keys, results);
-  if (!session.index.board.has(Board::kHadDisk | Board::kJoined)) return;
+  if (!session.index.board.has(kCopiesElsewhere)) return;
   with_valid(keys, results, [&](Keys valid, std::span<Status> so_far) {
     remove_beyond_memory(session, valid, so_far);
   });
@@ -99,12 +101,14 @@ void remove_everywhere(Session& session, Keys keys, std::span<Status> results) {
 Status clear_everywhere(Session& session) {
   NPUKIT_TRY(remove_all_keys(session));
   const Board& board = session.index.board;
-  if (!board.has(Board::kHadDisk | Board::kJoined)) return {};
+  if (!board.has(kCopiesElsewhere)) return {};
+  const bool had_joined = board.has(Board::kJoined);
   Status told = tell_agent(session, Action::Clear, {}).front();
   if (!told || !board.has(Board::kDisk)) {
     NPUKIT_TRY(leave_word_of_removal(session, {&kAllKeys, 1}));
   }
-  return board.has(Board::kPeers) ? told : Status{};
+  if (!board.has(Board::kPeers)) return {};
+  return had_joined ? told : Links::directory_down(*session.links.surroundings());
 }
 
 std::vector<Status> move_everywhere(Session& session, Action action, Keys keys) {
