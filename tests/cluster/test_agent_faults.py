@@ -72,10 +72,13 @@ CHURNED = numbered("churned", 3000)
 
 
 def churn(here, seed):
+    """It spends most of its time holding the pool's lock."""
     rng = random.Random(seed)
+    batches = [rng.sample(CHURNED, 200) for _ in range(50)]
+    puts = [(keys, [key.encode().ljust(256) for key in keys]) for keys in batches]
     while True:
-        keys = rng.sample(CHURNED, 200)
-        here.client.put_batch(keys, [key.encode().ljust(256) for key in keys])
+        for keys, values in puts:
+            here.client.put_batch(keys, values)
 
 
 @pytest.mark.parametrize("victim", ["writer", "agent"])
