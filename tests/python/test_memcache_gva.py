@@ -81,6 +81,22 @@ def test_allocating_a_key_again_gives_its_address(client):
     assert client.get("key") == b"good"
 
 
+@pytest.mark.parametrize("is_stored_first", [True, False])
+def test_a_second_writer_outlasts_the_eviction_of_its_key(client, is_stored_first):
+    client.batch_alloc(["key"], [4])
+    if is_stored_first:
+        client.batch_write_finish(["key"], [0])
+    (gva,) = client.batch_alloc(["key"], [4])
+    if not is_stored_first:
+        client.batch_write_finish(["key"], [0])
+    assert client.put("other", b"o" * 8 * MIB) == 0 and client.is_exist("key") == 0
+
+    assert write(client, gva, b"late") == 0 and read(client, gva, 4) == NOT_FOUND
+    assert client.batch_write_finish(["key"], [0]) == [0]
+    assert write(client, gva, b"late") == NOT_FOUND
+    assert client.get_batch(["key", "other"]) == [b"", b"o" * 8 * MIB]
+
+
 def test_a_failed_finish_frees_the_room(client, store):
     (gva,) = client.batch_alloc(["key"], [8 * MIB])
     assert client.put("other", b"x") == -1 and client.batch_alloc(["other"], [1]) == [0]

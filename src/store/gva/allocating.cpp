@@ -45,13 +45,13 @@ Result<Gva> GvaSpace::join(Allocation& allocation, std::uint64_t size, Time idle
 Result<Gva> GvaSpace::open(DraftPointer draft, Time idle, Deadline now) {
   const Gva gva = gva_of(draft->serial);
   if (!draft->wanted()) {
-    // If the value has just gone, the writes will say so.
     const auto stored = store::describe(*session_, draft->existing_value);
-    if (!stored) return gva;
+    if (!stored) return no_such_key();  // It has just gone.
     NPUKIT_TRY(check_fits(draft->size, stored->size));
     Known& value = known_.remember(Key::of(draft->key).hash, gva, stored->size, now);
     value.found = draft->existing_value;
-    value.was_allocated = true;
+    value.was_allocated = value.awaits_finish = true;
+    if (value.leases == 0) value.expires = now;
     return gva;
   }
   Allocation* allocation = allocation_of(draft->key);
@@ -98,7 +98,10 @@ Status GvaSpace::check_skippable(Gva address, std::span<const ConstPiece> pieces
   const Known* const value = known_.at(address);
   if (value == nullptr) return unknown(address);
   if (value->role == Known::Role::Lapsed) return lapsed();
-  if (value->found && value->cell == nullptr && !survived(*session_, value->found)) {
+  // Its writer did nothing wrong if it is evicted meanwhile, and after one failed copy vLLM-Ascend
+  // never saves again.
+  if (!value->awaits_finish && value->found && value->cell == nullptr &&
+      !survived(*session_, value->found)) {
     return unknown(address);
   }
   NPUKIT_TRY(validated_range(RangeWrite{nullptr, address - value->gva, pieces}, value->size));
@@ -140,14 +143,17 @@ void GvaSpace::note_stored(const DraftState& draft, Deadline now) {
       is_ours ? Found{draft.entry, EntryStamp{draft.serial}.in(EntryState::Live)} : stored;
   value.role = is_ours ? Known::Role::Readable : Known::Role::Superseded;
   value.was_allocated = true;
+  const Allocation* const allocation = allocation_of(draft.key);
+  value.awaits_finish = allocation != nullptr && allocation->writers > 1;
 }
 
 // For a key that is not open: its writer may be the second to finish.
 Status GvaSpace::check_finished(std::string_view key) {
   Status status = no_such_key();
   Deadline latest;
-  for (const Known* value = known_.first_of(Key::of(key).hash); value != nullptr;
+  for (Known* value = known_.first_of(Key::of(key).hash); value != nullptr;
        value = value->same_key) {
+    value->awaits_finish = false;
     if (!value->was_allocated || value->expires < latest) continue;
     latest = value->expires;
     status = value->role == Known::Role::Lapsed ? lapsed() : Status{};

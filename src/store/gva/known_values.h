@@ -48,6 +48,7 @@ struct Known {
   std::unique_ptr<Far> far;
   Role role = Role::Readable;
   bool was_allocated = false;
+  bool awaits_finish = false;  // A writer has it allocated, though it is stored.
 
   std::uint32_t leases = 0;
   std::uint32_t copies = 0;  // Under way.
