@@ -126,6 +126,17 @@ def test_an_old_gva_never_reaches_another_value(client):
     assert client.get("key") == b"n" * 8 * MIB
 
 
+def test_a_gva_of_a_pool_that_has_gone_reaches_nothing_in_the_next():
+    client, gvas = DistributedObjectStore(), []
+    for _ in range(2):
+        with npukit.Store(size="8M"):
+            assert client.init(0) == 0
+            gvas += client.batch_alloc(["key"], [3])
+            codes = [write(client, gva, b"new") for gva in gvas]
+            client.close()
+    assert codes == [NOT_FOUND, 0] and all(0 < gva < 2**62 for gva in gvas)
+
+
 def test_every_valid_range_is_copied_before_the_error(client):
     client.put_batch(["a", "b", "unleased"], [b"a" * 64, b"b" * 64, b"u" * 64])
     a, b, unleased = (gva_of(client, key) for key in ("a", "b", "unleased"))

@@ -1,7 +1,8 @@
 // MemCache's view of the store: values have global virtual addresses, and leases have times.
 //
 // A GVA names a value, not a place. It comes from a serial that the pool never repeats, so an old
-// one can fail but never reaches another value's bytes.
+// one can fail but never reaches another value's bytes. Each pool's start somewhere else, since a
+// caller can keep one for longer than its pool lives.
 #pragma once
 
 #include <condition_variable>
@@ -70,6 +71,12 @@ class GvaSpace {
     Deadline until;
   };
 
+  // Callers take 0 for a failure, and serials start there. The sum stays below 2^63.
+  [[nodiscard]] Gva gva_of(std::uint64_t serial) const {
+    const bool is_foreign = serial >= Session::kFirstForeignSerial;
+    return (std::uint64_t{1} << 48) + (start_ << (is_foreign ? 21 : 27)) + serial;
+  }
+
   // In allocating.cpp. Those that follow need the mutex.
   Allocation* allocation_at(Gva address);
   Allocation* allocation_of(std::string_view key);
@@ -99,6 +106,7 @@ class GvaSpace {
   void watch_times(const std::stop_token& stop);
 
   const std::shared_ptr<Session> session_;
+  const std::uint64_t start_ = session_->attachment->pool_id() >> 30;  // 34 random bits.
   std::mutex mutex_;
   KnownValues known_;
   Allocations allocations_;

@@ -12,9 +12,6 @@ namespace npukit::store {
 
 using Gva = std::uint64_t;
 
-// Callers take 0 for a failure, and serials start there.
-constexpr Gva gva_of(std::uint64_t serial) { return (std::uint64_t{1} << 48) + serial; }
-
 // Names one value in the whole cluster.
 struct WriteId {
   std::uint64_t pool_id = 0;
