@@ -114,6 +114,12 @@ def test_bytes_that_nobody_wrote_are_zeros_unless_a_copy_failed(client):
     assert client.get_batch(["padded", "spoiled"]) == [b"\0\0ab\0\0", b""]
 
 
+def test_a_value_that_is_half_written_is_not_taken_for_a_shard(client):
+    (gva,) = client.batch_alloc(["key"], [4 * MIB])
+    assert write(client, gva, b"head") == 0 and client.batch_write_finish(["key"], [0]) == [0]
+    assert client.get("key") == b"head".ljust(4 * MIB, b"\0")
+
+
 def test_an_old_gva_never_reaches_another_value(client):
     (old,) = client.batch_alloc(["key"], [8 * MIB])
     write(client, old, b"o" * 8 * MIB)

@@ -9,7 +9,7 @@ import pytest
 from memcache_hybrid import G2H, H2G, DistributedObjectStore
 
 MIB = 1 << 20
-KEY = "k" * 256
+KEY = "model@" + "f" * 248 + "@0"
 LEASED_ELSEWHERE = 1
 
 forking = multiprocessing.get_context("fork")

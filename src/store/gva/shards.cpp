@@ -19,8 +19,12 @@ struct Shard {
   std::uint64_t stride;
 };
 
+// MODEL@HASH@RANK, with more fields for some models. Other programs may just leave a gap.
+bool has_engines_form(std::string_view key) { return std::ranges::count(key, '@') >= 2; }
+
 // Nothing unless the draft's writes fill just one of several equal shards.
 std::optional<Shard> shard_in(DraftState& draft) {
+  if (!has_engines_form(draft.key)) return std::nullopt;
   if (draft.size <= kShardStep || draft.size % kShardStep != 0) return std::nullopt;
   const Range written = draft.written_span();
   if (written.size == 0) return std::nullopt;
