@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from transformers import DynamicCache, PreTrainedModel
+from transformers import DynamicCache, GenerationConfig, PreTrainedModel
 
 import npukit
 from npukit.connectors.keys import Bypass, KeyChain
@@ -86,6 +86,7 @@ class PrefixCache:
     def generate(
         self,
         inputs: torch.Tensor | None = None,
+        generation_config: GenerationConfig | None = None,
         *,
         cache_salt: str | None = None,
         **arguments: Any,  # noqa: ANN401
@@ -93,6 +94,8 @@ class PrefixCache:
         """As `model.generate`. Calls share blocks only if they have the same `cache_salt`."""
         if inputs is not None:
             arguments["inputs"] = inputs
+        if generation_config is not None:
+            arguments["generation_config"] = generation_config
         try:
             prompt = _plain_prompt(self._model, arguments)
             model = self._loaded_model.describe()
@@ -105,6 +108,8 @@ class PrefixCache:
         # The last token is always computed, for its logits.
         cache = self._load(model, chain.keys(prompt[0, :-1].tolist()))
         loaded = cache.get_seq_length()
+        if loaded:
+            _forget_last_prompt(self._model)
         # `generate` skips the cached tokens only if it has a mask as long as the prompt.
         if arguments.get("attention_mask") is None:
             arguments["attention_mask"] = torch.ones_like(prompt)
@@ -186,6 +191,13 @@ class PrefixCache:
         if kind not in self._warned:
             self._warned.add(kind)
             _logger.warning(message)
+
+
+def _forget_last_prompt(model: PreTrainedModel) -> None:
+    """Qwen2-VL and its kin take any cache for their last call's, whose images shift positions."""
+    for module in model.modules():
+        if "rope_deltas" in vars(module):
+            module.rope_deltas = None
 
 
 def _plain_prompt(model: PreTrainedModel, arguments: Mapping[str, Any]) -> torch.Tensor:

@@ -8,7 +8,13 @@ import peft
 import pytest
 import torch
 from npukit.connectors.transformers import PrefixCache, Usage
-from transformers import AutoConfig, AutoModelForCausalLM, DynamicCache, GenerationConfig
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    DynamicCache,
+    GenerationConfig,
+)
 
 GREEDY = {"max_new_tokens": 6, "do_sample": False}
 SMALL = {
@@ -221,3 +227,31 @@ def test_a_pinned_or_destroyed_pool_gives_misses(store, caplog):
 def test_a_wrong_block_size_is_refused(block_size):
     with pytest.raises(npukit.InvalidArgumentError, match="block_size"):
         PrefixCache(make_model(), block_size=block_size)
+
+
+def test_text_after_an_image_does_not_take_the_images_positions():
+    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [1, 1, 2]}
+    config = AutoConfig.for_model(
+        "qwen2_vl",
+        text_config=SMALL | {"vocab_size": 204, "rope_parameters": rope},
+        vision_config={"depth": 1, "embed_dim": 16, "hidden_size": 32, "num_heads": 2},
+        image_token_id=200,
+    )
+    model = AutoModelForImageTextToText.from_config(config).eval()
+    cache = PrefixCache(model)
+    assert loads(model, prompt(40), cache) == 0
+    tokens = torch.cat([torch.full((1, 16), 200), prompt(4)], 1)
+    cache.generate(
+        tokens,
+        pixel_values=torch.zeros(64, 3 * 2 * 14 * 14),
+        image_grid_thw=torch.tensor([[1, 8, 8]]),
+        mm_token_type_ids=(tokens == 200).int(),
+        **GREEDY,
+    )
+    assert cache.last.bypassed and loads(model, prompt(60), cache) == 32
+
+
+def test_a_generation_config_may_be_the_second_argument():
+    cache = PrefixCache(make_model())
+    assert cache.generate(prompt(40), GenerationConfig(max_new_tokens=3)).shape == (1, 43)
+    assert cache.last == Usage(saved_tokens=32)
