@@ -48,6 +48,16 @@ def test_weights_that_cannot_be_read_need_a_model_id(start, model, log):
     assert start_without_weights(model_id="v2").computes(TOKENS) == MISS
 
 
+def test_weights_from_tensorizer_need_a_model_id(start, log):
+    def start_with(uri, **options):
+        loader = {"load_format": "tensorizer", "model_loader_extra_config": {"tensorizer_uri": uri}}
+        return start(options={"size": "8M", **options}, **loader)
+
+    assert [start_with(uri).computes(TOKENS) for uri in ("a.tensors", "b.tensors")] == [MISS] * 2
+    assert "tensorizer can load any weights" in log.text
+    assert [start_with("a.tensors", model_id="a").computes(TOKENS) for _ in "12"] == [MISS, HIT]
+
+
 def test_a_hub_model_counts_by_commit_and_not_by_branch(start):
     from huggingface_hub import ResolvedRevision
 

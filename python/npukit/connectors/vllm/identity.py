@@ -20,6 +20,7 @@ from npukit.connectors.keys import (
 )
 from npukit.connectors.weights import fingerprint
 
+_ADVICE = "Give the weights a model_id in kv_connector_extra_config"
 _CONTENT_HASH = re.compile(r"[0-9a-f]{64}\Z")
 _MEDIA_SETTINGS = (
     "media_io_kwargs",
@@ -65,17 +66,16 @@ def check_engine(config: VllmConfig, cache: KVCacheConfig) -> None:
 
 
 def _weights(model: ModelConfig) -> object:
-    advice = "Give the weights a model_id in kv_connector_extra_config"
     source = model.model_weights or model.model
     if Path(source).exists():
         try:
             return fingerprint(source)
         except OSError as error:
-            raise Bypass(f"{error}. {advice}") from error
+            raise Bypass(f"{error}. {_ADVICE}") from error
     commit = getattr(model.revision, "resolved", None)
     commit = commit or getattr(model.hf_config, "_commit_hash", None)
     if not commit or model.model_weights:
-        raise Bypass(f"the revision of {source} is not known. {advice}")
+        raise Bypass(f"the revision of {source} is not known. {_ADVICE}")
     return source, commit
 
 
@@ -99,6 +99,8 @@ class Identity:
 
     def __init__(self, config: VllmConfig, cache: KVCacheConfig, model_id: str | None) -> None:
         self.block_size: int = layer_specs(cache)[0].block_size
+        if config.load_config.load_format == "tensorizer" and not model_id:
+            raise Bypass(f"tensorizer can load any weights under a model's name. {_ADVICE}")
         speculation = config.speculative_config
         draft = speculation and speculation.draft_model_config
         # A draft model's layers are in the same blocks, and have seen the tokens that follow.
