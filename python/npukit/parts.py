@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
+import os
 from collections.abc import Iterable
 from types import TracebackType
 from typing import TYPE_CHECKING
@@ -14,12 +15,33 @@ if TYPE_CHECKING:
     from npukit._core import _Value
 
 
+class _Pending:
+    """The parts that were asked for. A forked child has none: no thread there would do them."""
+
+    def __init__(self) -> None:
+        self._pid = os.getpid()
+        self._futures: list[Future[list[bool]]] = []
+
+    @property
+    def futures(self) -> list[Future[list[bool]]]:
+        if self._pid != os.getpid():
+            self._pid, self._futures = os.getpid(), []
+        return self._futures
+
+    def add(self, future: Future[list[bool]]) -> Future[list[bool]]:
+        self.futures.append(future)
+        return future
+
+    def wait(self) -> None:
+        concurrent.futures.wait(self.futures)
+
+
 class Writer:
     """From `Store.writer`. A `with` block commits it, or after an exception discards it."""
 
     def __init__(self, drafts: Drafts) -> None:
         self._drafts = drafts
-        self._pending: list[Future[list[bool]]] = []
+        self._pending = _Pending()
         self._is_open = True
         self.wanted: list[bool] = drafts.wanted()
         """False for a key that is stored already, or got no room. Its parts may be None."""
@@ -31,13 +53,12 @@ class Writer:
     def write_async(
         self, values: Iterable[_Value | None], offset: int | None = None
     ) -> Future[list[bool]]:
-        self._pending.append(submit("save", self._drafts.prepare(values, offset)))
-        return self._pending[-1]
+        return self._pending.add(submit("save", self._drafts.prepare(values, offset)))
 
     def commit(self) -> None:
         """Stores the values that are whole. Then, as `put_batch` does, it raises for any other."""
-        concurrent.futures.wait(self._pending)
-        failures = [None if write.cancelled() else write.exception() for write in self._pending]
+        self._pending.wait()
+        failures = [write.exception() for write in self._pending.futures if not write.cancelled()]
         try:
             self._drafts.commit()
         except Exception as error:
@@ -47,7 +68,10 @@ class Writer:
 
     def discard(self) -> None:
         """Gives the room back, once no write is under way."""
-        _settle(self._pending)
+        for write in self._pending.futures:
+            write.cancel()
+        self._pending.wait()
+        self._pending.futures.clear()
         self._drafts.close()
         self._is_open = False
 
@@ -68,7 +92,7 @@ class Reader:
 
     def __init__(self, leases: Leases) -> None:
         self._leases = leases
-        self._pending: list[Future[list[bool]]] = []
+        self._pending = _Pending()
         self.sizes: list[int | None] = leases.sizes()
         self.found = [size is not None for size in self.sizes]
         """False for a miss, whose buffers may be None."""
@@ -83,13 +107,12 @@ class Reader:
     def read_async(
         self, outs: Iterable[_Value | None], offset: int | None = None
     ) -> Future[list[bool]]:
-        self._pending = [read for read in self._pending if not read.done()]
-        self._pending.append(submit("load", self._leases.prepare(outs, offset)))
-        return self._pending[-1]
+        self._pending.futures[:] = [read for read in self._pending.futures if not read.done()]
+        return self._pending.add(submit("load", self._leases.prepare(outs, offset)))
 
     def close(self) -> None:
         """Waits for the reads that were asked for, and lets the values go."""
-        concurrent.futures.wait(self._pending)
+        self._pending.wait()
         self._leases.close()
 
     def __enter__(self) -> Reader:
@@ -97,10 +120,3 @@ class Reader:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def _settle(pending: list[Future[list[bool]]]) -> None:
-    for future in pending:
-        future.cancel()
-    concurrent.futures.wait(pending)
-    pending.clear()

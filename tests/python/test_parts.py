@@ -100,3 +100,21 @@ def test_a_forked_child_has_futures_but_not_its_parents_writer(store):
         assert os.waitpid(child, 0)[1] == 0
         writer.write([b"parent"])
     assert store.get_batch(["key", "child"]) == [b"parent", b"x"]
+
+
+def test_a_forked_child_does_not_wait_for_its_parents_parts(python):
+    python("""
+import os, signal, sys, threading, npukit, npukit.futures
+store, gate, out = npukit.Store(size="8M"), threading.Event(), bytearray(3)
+store.put("old", b"old")
+for lane in ("save", "load"):
+    npukit.futures.submit(lane, gate.wait)
+with store.writer(["new"], 3) as writer, store.reader(["old"]) as reader:
+    writer.write_async([b"new"])
+    reader.read_async([out])
+    if (child := os.fork()) == 0:
+        signal.alarm(20)
+        sys.exit()
+    gate.set()
+assert os.waitpid(child, 0)[1] == 0 and store.get("new") == b"new" and out == b"old"
+""")
