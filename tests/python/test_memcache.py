@@ -1,5 +1,7 @@
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import memcache_hybrid
 import npukit
@@ -320,3 +322,23 @@ def test_a_bad_config_fails_init_with_its_cause(configure, caplog, content, caus
     configure(content)
     assert DistributedObjectStore().init(0) == -3000
     assert cause in caplog.text
+
+
+def test_a_get_that_another_thread_closes_on_is_a_miss(store):
+    client, stop = DistributedObjectStore(), threading.Event()
+    store.put("key", b"value")
+
+    def read():
+        seen = set()
+        while not stop.is_set():
+            seen.update(client.get_batch(["key"] * 2000), [client.get("key")])
+        return seen
+
+    with ThreadPoolExecutor(1) as threads:
+        reading = threads.submit(read)
+        for _ in range(30):
+            assert client.init(0) == 0
+            time.sleep(0.002)
+            client.close()
+        stop.set()
+    assert reading.result() <= {b"value", b""}

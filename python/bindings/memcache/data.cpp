@@ -185,19 +185,30 @@ nb::bytes bytes_or_empty(const Result<nb::bytes>& value) {
   return nb::bytes("");
 }
 
+// A get lets go of the GIL between its steps, and another thread may then close the client.
+template <typename Get, typename Miss>
+auto unless_closed(Get get, Miss miss) {
+  try {
+    return get();
+  } catch (const nb::python_error& error) {
+    if (!error.matches(make_exception({ErrorCode::Closed, ""}).type())) throw;
+    return miss();
+  }
+}
+
 nb::bytes get(MemcacheCalls&, nb::handle key) {
   const Key text(key);
-  if (!client().is_open()) return nb::bytes("");
-  const Result<nb::bytes> value = client().get_bytes(text);
+  const Result<nb::bytes> value = unless_closed([&] { return client().get_bytes(text); },
+                                                [] { return Result<nb::bytes>(nb::bytes("")); });
   if (client().is_open()) count(client().quick(), Call::Get, value.has_value());
   return bytes_or_empty(value);
 }
 
 nb::list get_batch(MemcacheCalls&, nb::handle key_list) {
   const Keys keys(key_list);
-  if (!client().is_open())
-    return to_list(keys.views(), [](std::string_view) { return nb::bytes(""); });
-  auto values = client().get_bytes(keys);
+  auto values =
+      unless_closed([&] { return client().get_bytes(keys); },
+                    [&] { return std::vector<Result<nb::bytes>>(keys.size(), nb::bytes("")); });
   if (client().is_open()) values = counted(client().quick(), Call::BatchGet, std::move(values));
   return to_list(values, bytes_or_empty);
 }
