@@ -81,6 +81,22 @@ def test_allocating_a_key_again_gives_its_address(client):
     assert client.get("key") == b"good"
 
 
+@pytest.mark.parametrize("is_stored_first", [True, False])
+def test_a_second_writer_outlasts_the_eviction_of_its_key(client, is_stored_first):
+    client.batch_alloc(["key"], [4])
+    if is_stored_first:
+        client.batch_write_finish(["key"], [0])
+    (gva,) = client.batch_alloc(["key"], [4])
+    if not is_stored_first:
+        client.batch_write_finish(["key"], [0])
+    assert client.put("other", b"o" * 8 * MIB) == 0 and client.is_exist("key") == 0
+
+    assert write(client, gva, b"late") == 0 and read(client, gva, 4) == NOT_FOUND
+    assert client.batch_write_finish(["key"], [0]) == [0]
+    assert write(client, gva, b"late") == NOT_FOUND
+    assert client.get_batch(["key", "other"]) == [b"", b"o" * 8 * MIB]
+
+
 def test_a_failed_finish_frees_the_room(client, store):
     (gva,) = client.batch_alloc(["key"], [8 * MIB])
     assert client.put("other", b"x") == -1 and client.batch_alloc(["other"], [1]) == [0]
@@ -98,6 +114,12 @@ def test_bytes_that_nobody_wrote_are_zeros_unless_a_copy_failed(client):
     assert client.get_batch(["padded", "spoiled"]) == [b"\0\0ab\0\0", b""]
 
 
+def test_a_value_that_is_half_written_is_not_taken_for_a_shard(client):
+    (gva,) = client.batch_alloc(["key"], [4 * MIB])
+    assert write(client, gva, b"head") == 0 and client.batch_write_finish(["key"], [0]) == [0]
+    assert client.get("key") == b"head".ljust(4 * MIB, b"\0")
+
+
 def test_an_old_gva_never_reaches_another_value(client):
     (old,) = client.batch_alloc(["key"], [8 * MIB])
     write(client, old, b"o" * 8 * MIB)
@@ -108,6 +130,17 @@ def test_an_old_gva_never_reaches_another_value(client):
     assert client.batch_add_lease(["key"]) == [0] and gva_of(client, "key") != old
     assert read(client, old, 3) == write(client, old, b"bad") == NOT_FOUND
     assert client.get("key") == b"n" * 8 * MIB
+
+
+def test_a_gva_of_a_pool_that_has_gone_reaches_nothing_in_the_next():
+    client, gvas = DistributedObjectStore(), []
+    for _ in range(2):
+        with npukit.Store(size="8M"):
+            assert client.init(0) == 0
+            gvas += client.batch_alloc(["key"], [3])
+            codes = [write(client, gva, b"new") for gva in gvas]
+            client.close()
+    assert codes == [NOT_FOUND, 0] and all(0 < gva < 2**62 for gva in gvas)
 
 
 def test_every_valid_range_is_copied_before_the_error(client):
