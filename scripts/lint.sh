@@ -9,7 +9,8 @@ lint() {
     .venv/bin/ruff check --quiet --fix-only
     .venv/bin/ruff format --quiet
   fi
-  say "clang-format, ruff and mypy"
+  say "Includes, clang-format, ruff and mypy"
+  .venv/bin/python scripts/check_includes.py
   .venv/bin/clang-format --dry-run --Werror "${sources[@]}"
   .venv/bin/ruff format --check --quiet
   .venv/bin/ruff check --quiet
