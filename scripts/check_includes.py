@@ -75,8 +75,8 @@ def includes(root: Path, file: Path) -> Iterator[tuple[int, Path]]:
     """The line and the path of each header of ours, however it is spelt."""
     for number, line in enumerate((root / file).read_text().splitlines(), 1):
         if match := re.match(r'\s*#\s*include\s*(["<])(.+?)[">]', line):
-            folders = [file.parent, *SOURCE_FOLDERS] if match[1] == '"' else SOURCE_FOLDERS
-            paths = (root / folder / match[2] for folder in folders)
+            beside = [str(file.parent)] if match[1] == '"' else []
+            paths = (root / folder / match[2] for folder in (*beside, *SOURCE_FOLDERS))
             if header := next(filter(Path.is_file, paths), None):
                 yield number, header.resolve().relative_to(root)
 
