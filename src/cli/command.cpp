@@ -58,6 +58,71 @@ bool wants_json(const CLI::App* app) {
   return false;
 }
 
+// It follows the words before the cursor down the tree. Where it offers nothing, as for an option's
+// value, the shell offers file names.
+constexpr const char* kCompletionScript = R"sh(_npukit() {{
+  local at=npukit names flags valued word i
+  for ((i = 1; ; i++)); do
+    case $at in
+{}    esac
+    ((i < COMP_CWORD)) || break
+    word=${{COMP_WORDS[i]}}
+    if [[ $word == -- ]]; then
+      return 0
+    elif [[ " $valued " == *" $word "* ]]; then
+      [[ ${{COMP_WORDS[i + 1]}} != = ]] || ((++i))
+      ((++i < COMP_CWORD)) || return 0
+    elif [[ " $names " == *" $word "* ]]; then
+      at+=" $word"
+    fi
+  done
+  word=${{COMP_WORDS[COMP_CWORD]}}
+  [[ $word != -* ]] || names=$flags
+  COMPREPLY=($(compgen -W "$names" -- "$word"))
+}}
+complete -o default -F _npukit npukit
+)sh";
+
+// One line of that script's `case` for this command, and one for each below it.
+std::string completion_cases(const CLI::App& app, const std::string& path) {
+  std::string names;
+  std::string below;
+  for (const CLI::App* command : app.get_subcommands({})) {
+    names += " " + command->get_name();
+    below += completion_cases(*command, path + " " + command->get_name());
+  }
+  std::string flags;
+  std::string valued;
+  for (const CLI::Option* option : app.get_options()) {
+    std::string spellings;
+    for (const std::string& name : option->get_snames()) spellings += " -" + name;
+    for (const std::string& name : option->get_lnames()) spellings += " --" + name;
+    flags += spellings;
+    if (option->get_expected_min() > 0) valued += spellings;
+  }
+  return fmt::format("      '{}') names='{}' flags='{}' valued='{}' ;;\n{}", path, trim(names),
+                     trim(flags), trim(valued), below);
+}
+
+void declare_completion(CLI::App& app, std::function<Result<ExitStatus>()>& chosen) {
+  CLI::App* command = app.add_subcommand("completion", "Print a shell's completion script");
+  command->footer("Example:\n  source <(npukit completion bash)");
+  const CLI::Option* shell = command->add_option("shell")
+                                 ->description("The shell")
+                                 ->check(CLI::IsMember({"bash", "zsh"}))
+                                 ->required();
+  command->final_callback([&app, &chosen, shell] {
+    chosen = [&app, shell] {
+      if (shell->results().front() == "zsh") {
+        fmt::print("(($+functions[compdef])) || {{ autoload -U compinit && compinit; }}\n");
+        fmt::print("autoload -U bashcompinit && bashcompinit\n");
+      }
+      fmt::print(kCompletionScript, completion_cases(app, "npukit"));
+      return ExitStatus::Done;
+    };
+  });
+}
+
 }  // namespace
 
 int Command::run_program(int argc, char** argv, void (*declare)(Command)) {
@@ -66,6 +131,7 @@ int Command::run_program(int argc, char** argv, void (*declare)(Command)) {
   app.require_subcommand(0, 1);
   std::function<Result<ExitStatus>()> chosen;
   declare(Command(app, chosen));
+  declare_completion(app, chosen);
   try {
     app.parse(guarded_arguments(argc, argv));
   } catch (const CLI::ParseError& error) {

@@ -1,0 +1,54 @@
+"""`npukit completion`, in the shells themselves."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+COMMAND = Path(sys.executable).parent / "npukit"
+
+# Each is given the command, and then the words so far, as that shell would split them.
+ASK = {
+    "bash": """
+        source <("$0" completion bash) && complete -p npukit >/dev/null || exit
+        COMP_WORDS=(npukit "$@") COMP_CWORD=$#
+        _npukit; echo "${COMPREPLY[*]}"
+    """,
+    "zsh": """
+        compdef() { :; }
+        source <("$0" completion zsh) || exit
+        COMP_WORDS=(npukit "$@") COMP_CWORD=$#
+        emulate sh
+        _npukit; echo "${COMPREPLY[*]}"
+    """,
+}
+
+
+@pytest.mark.parametrize("shell", ASK)
+@pytest.mark.parametrize(
+    ("line", "offers"),
+    [
+        ("s", "store serve snapshot"),
+        ("--v", "--version"),
+        ("store re", "remove replay"),
+        ("store create --m", "--max-objects"),
+        ("store destroy --force --p", "--pool"),
+        ("snapshot top job.pickle -n 5 --b", "--by"),
+        ("hold --label list re", "release"),
+        ("hold --label = list re", "release"),
+        ("hold --label l", ""),
+        ("store put --pool p ", ""),
+        ("bind run -- python --de", ""),
+    ],
+)
+def test_what_is_offered(shell, line, offers):
+    if not shutil.which(shell):
+        pytest.skip(f"needs {shell}")
+    command = [shell, "-c", ASK[shell], COMMAND, *line.split(" ")]
+    word = line.rpartition(" ")[2]
+    offered = subprocess.check_output(command, text=True).split()
+    if shell == "zsh":  # Its compgen leaves the matching to the shell.
+        offered = [each for each in offered if each.startswith(word)]
+    assert offered == offers.split()
