@@ -16,7 +16,8 @@ lint() {
   .venv/bin/ruff check --quiet
   .venv/bin/mypy
   say clang-tidy
-  printf '%s\n' "${sources[@]}" | grep '\.cpp$' |
-    xargs -P "$(nproc)" -n 1 .venv/bin/clang-tidy --quiet -p build/release \
+  # What the build compiles, which is mostly batches of files: each header is then parsed once a batch.
+  sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' build/release/compile_commands.json | grep -v 'nanobind' | sort -u |
+    xargs -d '\n' -P "$(nproc)" -n 1 .venv/bin/clang-tidy --quiet -p build/release --config-file=.clang-tidy \
       --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
 }

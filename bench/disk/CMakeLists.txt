@@ -1,2 +1,2 @@
-add_executable(disk_bench disk_bench.cpp)
+add_executable(disk_bench EXCLUDE_FROM_ALL disk_bench.cpp)
 target_link_libraries(disk_bench PRIVATE npukit_store_disk)

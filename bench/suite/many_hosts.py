@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import npukit
 from npukit.directory import Directory
@@ -72,6 +72,8 @@ def _namespace(name: str, hub: str | None = None, number: int = 0) -> Iterator[L
         )
     finally:
         run_program(["ip", "netns", "delete", name])
+        with suppress(npukit.NotFoundError):  # It is there only if its host was killed.
+            npukit.destroy_pool(name, force=True)
 
 
 def _costs(count: int, blocks: int) -> dict[str, list[float]]:

@@ -18,6 +18,15 @@ add_subdirectory(hold)
 add_subdirectory(profile)
 add_subdirectory(doctor)
 
+# In a unity build, each folder's commands are compiled together.
+set_target_properties(npukit_command PROPERTIES UNITY_BUILD_MODE GROUP)
+get_target_property(sources npukit_command SOURCES)
+foreach(source IN LISTS sources)
+  if(source MATCHES "([a-z]+)/[a-z_]+\\.cpp$")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${CMAKE_MATCH_1})
+  endif()
+endforeach()
+
 if(SKBUILD)
   install(TARGETS npukit_command DESTINATION ${SKBUILD_SCRIPTS_DIR})
 endif()

@@ -2,13 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include "base/ordering.h"
 
 namespace npukit::store {
-namespace {
-
-constexpr auto kRelaxed = std::memory_order_relaxed;
-
-}  // namespace
 
 void Meter::Timer::record() const {
   const std::uint64_t elapsed_ns = std::max<std::uint64_t>(now_ns() - start_ns_, 1);

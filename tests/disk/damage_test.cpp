@@ -16,7 +16,7 @@ using test::eventually;
 using test::failed_with;
 using test::succeeded;
 
-constexpr std::size_t kSize = 8 * kKiB;
+constexpr std::size_t kRecordedSize = 8 * kKiB;
 
 void flip(const std::string& path, std::size_t offset) {
   std::string bytes = contents_of(path);
@@ -31,7 +31,7 @@ class Damage : public DiskTest {
     for (const int first : {0, 8}) {
       reopen();
       // One at a time, since two stagers could swap their places.
-      for (int i = first; i < first + 8; ++i) put_settled(i, i + 1, kSize);
+      for (int i = first; i < first + 8; ++i) put_settled(i, i + 1, kRecordedSize);
     }
     ASSERT_TRUE(succeeded(tier->set_epoch(7)));
     drop_memory();
@@ -39,45 +39,46 @@ class Damage : public DiskTest {
 };
 
 TEST_F(Damage, FoundOnReadingCostsOnlyTheValuesConcerned) {
-  flip(files(".values")[0], kSize + 5);
+  flip(files(".values")[0], kRecordedSize + 5);
   flip(files(".keys")[0], 4 * disk::kRecordBytes + 60);
-  ASSERT_EQ(truncate(files(".values")[1].c_str(), 6 * kSize - 1), 0);
-  EXPECT_EQ(count_readable(0, 16, kSize), 11);
+  ASSERT_EQ(truncate(files(".values")[1].c_str(), 6 * kRecordedSize - 1), 0);
+  EXPECT_EQ(count_readable(0, 16, kRecordedSize), 11);
   EXPECT_EQ(tier->stats().damaged, 5U);
   EXPECT_EQ(announced(), 11U);
-  put_settled(16, 20, kSize);
+  put_settled(16, 20, kRecordedSize);
   reopen();
   EXPECT_EQ(tier->stats().objects, 15U);
-  EXPECT_EQ(count_readable(0, 20, kSize), 15);
+  EXPECT_EQ(count_readable(0, 20, kRecordedSize), 15);
 }
 
 TEST_F(Damage, SparesTheNeighboursInABatch) {
-  flip(files(".values")[0], 2 * kSize);
-  ASSERT_EQ(truncate(files(".values")[0].c_str(), 7 * kSize + 512), 0);
+  flip(files(".values")[0], 2 * kRecordedSize);
+  ASSERT_EQ(truncate(files(".values")[0].c_str(), 7 * kRecordedSize + 512), 0);
   std::vector<std::string> names(16);
   for (int i = 0; i < 16; ++i) names[i] = key(i);
   const auto held =
       tier->hold(std::vector<std::string_view>(names.begin(), names.end()), Purpose::Read);
   for (int i = 0; i < 16; ++i) {
-    EXPECT_TRUE(i == 2 || i == 7 ? !held[i] : held[i] && bytes_of(*held[i]) == make_value(i, kSize))
+    EXPECT_TRUE(i == 2 || i == 7 ? !held[i]
+                                 : held[i] && bytes_of(*held[i]) == make_value(i, kRecordedSize))
         << i;
   }
 }
 
 TEST_F(Damage, ShortFilesKeepTheirWholeValues) {
   tier.reset();
-  ASSERT_EQ(truncate(files(".values")[0].c_str(), 3 * kSize + 1), 0);
+  ASSERT_EQ(truncate(files(".values")[0].c_str(), 3 * kRecordedSize + 1), 0);
   ASSERT_EQ(truncate(files(".keys")[1].c_str(), 5 * disk::kRecordBytes + 9), 0);
   reopen();
   EXPECT_EQ(tier->stats().objects, 8U);
-  EXPECT_EQ(count_readable(0, 16, kSize), 8);
+  EXPECT_EQ(count_readable(0, 16, kRecordedSize), 8);
 }
 
 TEST_F(Damage, WritingGoesOnWhenTheCurrentSegmentIsDeleted) {
   unlink(files(".values")[1].c_str());
-  put_settled(16, 20, kSize);
+  put_settled(16, 20, kRecordedSize);
   drop_memory();
-  EXPECT_EQ(count_readable(0, 20, kSize), 12);
+  EXPECT_EQ(count_readable(0, 20, kRecordedSize), 12);
 }
 
 TEST_F(Damage, ToAnyOnePlaceBringsNothingBackAndKeepsTheEpoch) {
@@ -98,7 +99,7 @@ TEST_F(Damage, ToAnyOnePlaceBringsNothingBackAndKeepsTheEpoch) {
       EXPECT_EQ(tier->epoch(), 7U);
       EXPECT_FALSE(describe(key(0)));
       EXPECT_EQ(get(key(1)).value_or("replaced"), "replaced");
-      EXPECT_GE(count_readable(2, 16, kSize), way > 2 ? 13 : 6);
+      EXPECT_GE(count_readable(2, 16, kRecordedSize), way > 2 ? 13 : 6);
       tier.reset();
       for (const auto& [name, original] : saved) write_file(name, original);
     }
@@ -131,9 +132,9 @@ class Full : public DiskTest {
  protected:
   void ride_out(const std::function<void()>& fill, const std::function<void()>& relieve) {
     open();
-    put_settled(0, 8, kSize);
+    put_settled(0, 8, kRecordedSize);
     fill();
-    for (int i = 8; i < 12; ++i) memory.put(key(i), make_value(i, kSize));
+    for (int i = 8; i < 12; ++i) memory.put(key(i), make_value(i, kRecordedSize));
     EXPECT_TRUE(failed_with(act(Action::Evict, key(8)), ErrorCode::NoSpace, options.folder));
     EXPECT_TRUE(memory.has(key(8)));
     EXPECT_GT(tier->stats().write_errors, 0U);
@@ -143,7 +144,7 @@ class Full : public DiskTest {
     settle();
     reopen();
     EXPECT_FALSE(describe(key(0)));
-    EXPECT_EQ(count_readable(1, 12, kSize), 11);
+    EXPECT_EQ(count_readable(1, 12, kRecordedSize), 11);
     EXPECT_EQ(tier->epoch(), 3U);
     tier.reset();
   }
@@ -166,7 +167,7 @@ TEST_F(Full, FileSizeLimitLosesNothingAndWritingResumes) {
   RUN_IN_CHILD({
     rlimit usual{};
     getrlimit(RLIMIT_FSIZE, &usual);
-    const rlimit tight{kSize / 2, usual.rlim_max};
+    const rlimit tight{kRecordedSize / 2, usual.rlim_max};
     ride_out([&] { setrlimit(RLIMIT_FSIZE, &tight); }, [&] { setrlimit(RLIMIT_FSIZE, &usual); });
   });
 }

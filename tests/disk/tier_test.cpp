@@ -11,7 +11,7 @@ using test::eventually;
 using test::failed_with;
 using test::succeeded;
 
-constexpr std::size_t kSize = 64 * kKiB;
+constexpr std::size_t kValueSize = 64 * kKiB;
 
 using Disk = DiskTest;
 
@@ -72,10 +72,10 @@ TEST_F(Disk, AValueLargerThanTheDiskStaysInMemory) {
 }
 
 TEST_F(Disk, ABatchLargerThanMemoryIsHeldInBuffers) {
-  memory.limit = 4 * kSize;
-  options.overflow_bytes = 10 * kSize;
+  memory.limit = 4 * kValueSize;
+  options.overflow_bytes = 10 * kValueSize;
   open();
-  put_settled(0, 16, kSize);
+  put_settled(0, 16, kValueSize);
   reopen();
   std::vector<std::string> names;
   for (int i = 0; i <= 16; ++i) names.push_back(key(i % 16));
@@ -84,7 +84,7 @@ TEST_F(Disk, ABatchLargerThanMemoryIsHeldInBuffers) {
     drop_memory();
     const auto held = tier->hold(keys, Purpose::Read);
     for (int i = 0; i < 14; ++i) {
-      ASSERT_TRUE(held[i] && bytes_of(*held[i]) == make_value(i, kSize)) << i;
+      ASSERT_TRUE(held[i] && bytes_of(*held[i]) == make_value(i, kValueSize)) << i;
       EXPECT_EQ(held[i]->serial >> 63, i < 4 ? 0U : 1U);
     }
     EXPECT_NE(held[4]->serial, held[5]->serial);
@@ -135,15 +135,15 @@ TEST_F(Disk, ARestoredValueThatIsReportedLateKeepsItsCopy) {
 
 TEST_F(Disk, RemovalsOutlastARestart) {
   open();
-  put_settled(0, 4, kSize);
+  put_settled(0, 4, kValueSize);
   EXPECT_TRUE(succeeded(act(Action::Remove, key(0))));
   EXPECT_TRUE(succeeded(tier->forget({{Digest::of(key(1))}})));
   EXPECT_FALSE(memory.has(key(0)));
   EXPECT_TRUE(memory.has(key(1)));
   reopen();
-  EXPECT_EQ(count_readable(0, 2, kSize), 0);
+  EXPECT_EQ(count_readable(0, 2, kValueSize), 0);
   EXPECT_TRUE(succeeded(act(Action::Remove, key(2))));
-  EXPECT_EQ(count_readable(0, 4, kSize), 1);
+  EXPECT_EQ(count_readable(0, 4, kValueSize), 1);
   EXPECT_TRUE(succeeded(tier->forget_all()));
   EXPECT_TRUE(memory.has(key(3)));
   EXPECT_TRUE(files(".values").empty());
@@ -180,7 +180,7 @@ TEST_F(Disk, ARemovalWinsOverAReadUnderWay) {
 
 TEST_F(Disk, AStalledWriterHoldsNoPinAndStagedValuesCanBeRead) {
   options.bytes = kMiB;
-  memory.limit = 4 * kSize;
+  memory.limit = 4 * kValueSize;
   std::atomic<bool> stalled{false};
   std::latch resume(1);
   // The writer asks about the oldest segment's keys before it drops them.
@@ -191,35 +191,35 @@ TEST_F(Disk, AStalledWriterHoldsNoPinAndStagedValuesCanBeRead) {
   };
   open();
   for (int i = 0; i < 40; ++i) {
-    EXPECT_TRUE(memory.put(key(i), make_value(i, kSize)));
+    EXPECT_TRUE(memory.put(key(i), make_value(i, kValueSize)));
     EXPECT_TRUE(eventually([&] { return announced() == i + 1U; }));
   }
   EXPECT_TRUE(eventually([&] { return stalled.load(); }));
   EXPECT_LT(tier->stats().writes, 16U);
-  EXPECT_EQ(count_readable(0, 40, kSize), 40);
+  EXPECT_EQ(count_readable(0, 40, kValueSize), 40);
   resume.count_down();
   tier.reset();
 }
 
 TEST_F(Disk, TheOldestGoFirstUnlessTheyAreReadOrInMemory) {
   options.bytes = 4 * kMiB;
-  memory.limit = 8 * kSize;
+  memory.limit = 8 * kValueSize;
   open();
-  put_settled(0, 16, kSize);
+  put_settled(0, 16, kValueSize);
   const std::string pinned = key(15);
   auto pin = memory.hold({{pinned}}, Purpose::Read);
   for (int i = 16; i < 160; i += 16) {
-    ASSERT_EQ(count_readable(1, 2, kSize), 1) << i;
-    put_settled(i, i + 16, kSize);
+    ASSERT_EQ(count_readable(1, 2, kValueSize), 1) << i;
+    put_settled(i, i + 16, kValueSize);
     EXPECT_LE(folder_bytes(), options.bytes);
   }
   EXPECT_EQ(announced(), tier->stats().objects);
   pin.clear();
   reopen();
-  EXPECT_EQ(count_readable(1, 2, kSize), 1);
-  EXPECT_EQ(count_readable(15, 16, kSize), 1);
-  EXPECT_EQ(count_readable(0, 96, kSize), 2);
-  EXPECT_EQ(count_readable(110, 160, kSize), 50);
+  EXPECT_EQ(count_readable(1, 2, kValueSize), 1);
+  EXPECT_EQ(count_readable(15, 16, kValueSize), 1);
+  EXPECT_EQ(count_readable(0, 96, kValueSize), 2);
+  EXPECT_EQ(count_readable(110, 160, kValueSize), 50);
 }
 
 TEST_F(Disk, RewritingEndsWhenMemoryHoldsMoreValuesThanTheDiskCan) {
@@ -232,10 +232,10 @@ TEST_F(Disk, RewritingEndsWhenMemoryHoldsMoreValuesThanTheDiskCan) {
 }
 
 TEST_F(Disk, ASmallDiskAddsToWhatMemoryHolds) {
-  options.bytes = memory.limit = 64 * kSize;
+  options.bytes = memory.limit = 64 * kValueSize;
   open();
   for (int i = 0; i < 128; ++i) {
-    memory.put(key(i), make_value(i, kSize));
+    memory.put(key(i), make_value(i, kValueSize));
     ASSERT_TRUE(eventually([&] { return tier->stats().queued <= 36; }));
   }
   int found = 0;
@@ -243,22 +243,22 @@ TEST_F(Disk, ASmallDiskAddsToWhatMemoryHolds) {
   EXPECT_GE(found, 88);
   EXPECT_EQ(tier->stats().missed, 0U);
   reopen();  // A clean stop saves the young ones too.
-  EXPECT_EQ(count_readable(100, 128, kSize), 28);
+  EXPECT_EQ(count_readable(100, 128, kValueSize), 28);
 }
 
 TEST_F(Disk, ItReopensWithAnotherSize) {
   open();
-  put_settled(0, 100, kSize);
+  put_settled(0, 100, kValueSize);
   options.bytes = 128 * kMiB;
   reopen();
-  EXPECT_EQ(count_readable(0, 100, kSize), 100);
+  EXPECT_EQ(count_readable(0, 100, kValueSize), 100);
   options.bytes = kMiB;  // Less than one of its segments.
-  memory.limit = 2 * kSize;
+  memory.limit = 2 * kValueSize;
   reopen();
   EXPECT_LE(folder_bytes(), options.bytes);
-  EXPECT_GE(count_readable(0, 100, kSize), 14);
+  EXPECT_GE(count_readable(0, 100, kValueSize), 14);
   EXPECT_EQ(announced(), tier->stats().objects);
-  put_settled(100, 104, kSize);
+  put_settled(100, 104, kValueSize);
   EXPECT_LE(folder_bytes(), options.bytes);
   EXPECT_GE(tier->stats().objects, 12U);
 }
@@ -295,7 +295,7 @@ TEST_F(Disk, ANewerFormatIsRefusedAndLeftAlone) {
 
 TEST_F(Disk, ItsFilesArePrivateAndOthersAreLeftAlone) {
   open();
-  put_settled(0, 1, kSize);
+  put_settled(0, 1, kValueSize);
   struct stat status{};
   for (const std::string& path : files()) {
     stat(path.c_str(), &status);

@@ -5,13 +5,13 @@
 namespace npukit::cli {
 namespace {
 
-struct Arguments {
+struct ApplyArguments {
   std::optional<pid_t> pid;
   bind::Options options;
   bind::ApplyOptions how;
 };
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_apply(const ApplyArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const auto binding, bind::apply(*arguments.pid, arguments.options, arguments.how));
   print_warnings(binding.warnings);
   print_report(Applied{binding, arguments.how}, json);
@@ -21,7 +21,7 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_bind_apply(Command group) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<ApplyArguments>();
   Command command = group.command("apply", "Bind a running worker",
                                   "npukit bind apply --pid 4242 --device 0 --migrate");
   add_pid_option(command, arguments->pid, "The worker's process", Need::Required);
@@ -29,7 +29,7 @@ void add_bind_apply(Command group) {
   command.either("--device", "--rank")
       .flag("--migrate", arguments->how.migrate, "Also move its private pages to the plan's node")
       .flag("--dry-run", arguments->how.dry_run, "Show what would change, and change nothing")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_apply));
 }
 
 }  // namespace npukit::cli

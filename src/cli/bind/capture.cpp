@@ -6,12 +6,12 @@
 namespace npukit::cli {
 namespace {
 
-struct Arguments {
+struct CaptureArguments {
   std::string folder;
   bind::Options options;
 };
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_capture(const CaptureArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const auto query, bind::host_query(arguments.options));
   NPUKIT_ASSIGN(const auto report, topology::capture(query, arguments.folder));
   print_warnings(report.warnings);
@@ -22,13 +22,13 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_bind_capture(Command group) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<CaptureArguments>();
   Command command = group.command(
       "capture", "Record this host for --host and for bug reports, without serial numbers",
       "npukit bind capture my-host");
   add_host_options(command, arguments->options);
   command.text("folder", arguments->folder, "A new or empty folder", Need::Required)
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_capture));
 }
 
 }  // namespace npukit::cli

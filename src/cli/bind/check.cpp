@@ -5,12 +5,12 @@
 namespace npukit::cli {
 namespace {
 
-struct Arguments {
+struct CheckArguments {
   std::optional<pid_t> pid;
   bind::Options options;
 };
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_check(const CheckArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const bind::CheckReport report, bind::check(arguments.pid, arguments.options));
   print_warnings(report.warnings);
   print_report(report, json);
@@ -20,14 +20,14 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_bind_check(Command group) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<CheckArguments>();
   Command command =
       group.command("check", "Compare bound workers with their plans; exit with 3 if they differ",
                     "npukit bind check");
   add_pid_option(command, arguments->pid,
                  "Only this process; with --device or --rank, against a fresh plan");
   add_plan_options(command, arguments->options);
-  command.runs(with(arguments, run));
+  command.runs(with(arguments, run_check));
 }
 
 }  // namespace npukit::cli

@@ -5,7 +5,7 @@
 namespace npukit::cli {
 namespace {
 
-Result<ExitStatus> run(const bind::Options& options, bool json) {
+Result<ExitStatus> run_plan(const bind::Options& options, bool json) {
   NPUKIT_ASSIGN(const bind::Plan plan, bind::plan(options));
   print_warnings(plan.warnings);
   print_report(plan, json);
@@ -20,7 +20,7 @@ void add_bind_plan(Command group) {
       group.command("plan", "Show which CPUs each device gets, and why; change nothing",
                     "ASCEND_RT_VISIBLE_DEVICES=0,1 npukit bind plan");
   add_plan_options(command, *options);
-  command.runs(with(options, run));
+  command.runs(with(options, run_plan));
 }
 
 }  // namespace npukit::cli

@@ -9,7 +9,7 @@
 namespace npukit::cli {
 namespace {
 
-struct Arguments {
+struct RunArguments {
   bind::Options options;
   std::vector<std::string> command;
 };
@@ -22,7 +22,7 @@ void announce(const bind::Binding& binding) {
   print_warnings(warnings);
 }
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_bound(const RunArguments& arguments, bool json) {
   if (arguments.command.empty()) {
     fmt::print(stderr,
                "npukit: name the program after --, as in: bind run --device 0 -- COMMAND\n");
@@ -41,13 +41,13 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_bind_run(Command group) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<RunArguments>();
   Command command = group.command(
       "run", "Start a worker already bound; without --device or --rank, for LOCAL_RANK",
       "npukit bind run --device 0 -- python worker.py");
   add_plan_options(command, arguments->options);
   command.texts("command", arguments->command, "The program and its arguments, after --")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_bound));
 }
 
 }  // namespace npukit::cli

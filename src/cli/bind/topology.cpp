@@ -6,7 +6,7 @@
 namespace npukit::cli {
 namespace {
 
-Result<ExitStatus> run(const bind::Options& options, bool json) {
+Result<ExitStatus> run_topology(const bind::Options& options, bool json) {
   NPUKIT_ASSIGN(const auto query, bind::host_query(options));
   NPUKIT_ASSIGN(topology::Host host, topology::discover(query));
   if (host.affinity_problem) host.warnings.push_back(host.affinity_problem->message);
@@ -25,7 +25,7 @@ void add_bind_topology(Command group) {
   Command command =
       group.command("topology", "Draw the host's nodes, CPUs and devices", "npukit bind topology");
   add_host_options(command, *options);
-  command.runs(with(options, run));
+  command.runs(with(options, run_topology));
 }
 
 }  // namespace npukit::cli

@@ -5,7 +5,7 @@
 namespace npukit::cli {
 namespace {
 
-Result<ExitStatus> run(const std::optional<pid_t>& pid, bool json) {
+Result<ExitStatus> run_undo(const std::optional<pid_t>& pid, bool json) {
   NPUKIT_ASSIGN(const bind::UndoReport report, bind::undo(pid));
   print_report(report, json);
   for (const std::string& failure : report.failures) fmt::print(stderr, "npukit: {}\n", failure);
@@ -19,7 +19,7 @@ void add_bind_undo(Command group) {
   Command command =
       group.command("undo", "Restore the masks from before binding", "npukit bind undo --pid 4242");
   add_pid_option(command, *pid, "Only this worker (default: all that this user has bound)");
-  command.runs(with(pid, run));
+  command.runs(with(pid, run_undo));
 }
 
 }  // namespace npukit::cli

@@ -56,7 +56,7 @@ void print(const std::vector<HoldListing>& holds) {
   print_table(rows);
 }
 
-Result<ExitStatus> run(bool json) {
+Result<ExitStatus> run_list(bool json) {
   NPUKIT_ASSIGN(const auto holds, list_holds());
   json ? print_json(to_json(holds)) : print(holds);
   return ExitStatus::Done;
@@ -66,7 +66,7 @@ Result<ExitStatus> run(bool json) {
 
 void add_list(const Parent& hold) {
   hold.command.command("list", "Show who holds what on this host", "npukit hold list")
-      .runs(hold.alone(run));
+      .runs(hold.alone(run_list));
 }
 
 }  // namespace npukit::cli::hold_commands

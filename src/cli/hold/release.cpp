@@ -10,7 +10,7 @@
 namespace npukit::cli::hold_commands {
 namespace {
 
-struct Arguments {
+struct ReleaseArguments {
   std::vector<std::string> holds;
 };
 
@@ -37,7 +37,7 @@ Result<std::vector<std::string>> choose(const std::vector<std::string>& names) {
   return ids;
 }
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_release(const ReleaseArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const auto ids, choose(arguments.holds));
   // All are asked first, so that they release side by side.
   for (const std::string& id : ids) (void)release_hold(id, {});
@@ -59,10 +59,10 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_release(const Parent& hold) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<ReleaseArguments>();
   hold.command.command("release", "End your own holds", "npukit hold release c41f09ab")
       .texts("holds", arguments->holds, "Ids or pids from `hold list` (default: all of yours)")
-      .runs(hold.alone(with(arguments, run)));
+      .runs(hold.alone(with(arguments, run_release)));
 }
 
 }  // namespace npukit::cli::hold_commands

@@ -33,7 +33,7 @@ constexpr std::chrono::milliseconds kPollInterval = 50ms;
 constexpr auto kCannotRun = static_cast<ExitStatus>(126);
 constexpr auto kNoSuchCommand = static_cast<ExitStatus>(127);
 
-struct Arguments {
+struct TakeArguments {
   HoldOptions options{.strict = false, .finalise_runtime = true};
   std::optional<HoldAmount> size;
   std::optional<std::uint64_t> leave;
@@ -70,7 +70,7 @@ class StopSignals {
   bool received_ = false;
 };
 
-bool has_any(const Arguments& arguments) {
+bool has_any(const TakeArguments& arguments) {
   const HoldOptions& options = arguments.options;
   return arguments.size || arguments.leave || arguments.duration || arguments.keep ||
          !arguments.command.empty() || !options.devices.empty() ||
@@ -83,7 +83,7 @@ bool command_line_ends_in_dashes() {
   return read_file("/proc/self/cmdline").value_or("").ends_with("\0--\0"sv);
 }
 
-const char* usage_fault(const Arguments& arguments) {
+const char* usage_fault(const TakeArguments& arguments) {
   if (arguments.size.has_value() == arguments.leave.has_value())
     return "give either --size or --leave";
   if (arguments.keep && arguments.command.empty()) return "--keep needs a command, after --";
@@ -91,7 +91,7 @@ const char* usage_fault(const Arguments& arguments) {
   return nullptr;
 }
 
-HoldOptions options_of(const Arguments& arguments) {
+HoldOptions options_of(const TakeArguments& arguments) {
   HoldOptions options = arguments.options;
   options.amount = arguments.size ? *arguments.size : HoldAmount::all_but(*arguments.leave);
   if (!arguments.command.empty()) options.wait = options.strict = true;
@@ -156,7 +156,7 @@ void keep_holding(const Hold& hold, Duration duration, StopSignals& signals) {
   }
 }
 
-Result<ExitStatus> run_command(Hold& hold, const Arguments& arguments, StopSignals& signals) {
+Result<ExitStatus> run_command(Hold& hold, const TakeArguments& arguments, StopSignals& signals) {
   std::vector<int> devices;
   for (const DeviceHold& one : hold.devices()) devices.push_back(one.device);
   const Program program{arguments.command, hold::environment_showing(hold.runtime(), devices)};
@@ -180,7 +180,7 @@ Result<ExitStatus> run_command(Hold& hold, const Arguments& arguments, StopSigna
   return status.error().code == ErrorCode::NotFound ? kNoSuchCommand : kCannotRun;
 }
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_take(const TakeArguments& arguments, bool json) {
   const auto refuse = [](std::string_view why, ExitStatus status) {
     say(fmt::format("npukit: {}\n", why));
     return status;
@@ -232,7 +232,7 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 Parent add_take(Command program) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<TakeArguments>();
   HoldOptions& options = arguments->options;
   Command take = program.command("hold", "Reserve device memory",
                                  "npukit hold --devices 0-3 --size 90% --for 2h\n"
@@ -256,7 +256,7 @@ Parent add_take(Command program) {
               "ascend, cuda or host (default: $NPUKIT_RUNTIME, else this machine's accelerator)")
       .texts("command", arguments->command,
              "After --: wait for the memory, release it, and run this on those devices")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_take));
   return {take, [arguments] { return has_any(*arguments); }};
 }
 

@@ -10,7 +10,7 @@ namespace {
 
 using namespace profile;
 
-struct Arguments {
+struct DiffArguments {
   std::string before;
   std::string after;
   std::optional<double> limit;
@@ -75,7 +75,7 @@ void print(const Diff& diff, std::uint64_t top) {
   print_section(std::move(faster), top);
 }
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_diff(const DiffArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const Profile before, load_profile(arguments.before, Shapes::Read));
   NPUKIT_ASSIGN(const Profile after, load_profile(arguments.after, Shapes::Read));
   const Result<Diff> diff = compare(before, after);
@@ -111,7 +111,7 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_diff(Command group) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<DiffArguments>();
   const auto parse_limit = [&limit = arguments->limit](const std::string& text) -> Status {
     const auto millionths =
         parse_scaled(trim(text.substr(0, text.size() - (text.ends_with('%') ? 1 : 0))), 6);
@@ -129,7 +129,7 @@ void add_diff(Command group) {
       .parsed("--fail-over", "PERCENT", parse_limit,
               "Exit with 3 if compute time, or an operator with 1% of it, is this much slower")
       .count("--top", arguments->top, "Rows in each table (default: 10); JSON has all")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_diff));
 }
 
 }  // namespace npukit::cli::profiling

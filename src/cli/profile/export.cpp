@@ -5,12 +5,12 @@
 namespace npukit::cli::profiling {
 namespace {
 
-struct Arguments {
+struct ExportArguments {
   std::string folder;
   std::chrono::milliseconds timeout = profile::kDefaultExportTimeout;
 };
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_export(const ExportArguments& arguments, bool json) {
   NPUKIT_TRY(profile::export_until_signal(arguments.folder, arguments.timeout));
   if (json) {
     print_json({{"path", arguments.folder}, {"exported", true}});
@@ -23,12 +23,12 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_export(Command group) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<ExportArguments>();
   Command command = group.command("export", "Turn raw data into CSV files and a timeline",
                                   "npukit profile export prof --timeout 1h");
   command.text("DIR", arguments->folder, "A PROF_ folder, or one that holds some", Need::Required);
   add_timeout(command, arguments->timeout);
-  command.runs(with(arguments, run));
+  command.runs(with(arguments, run_export));
 }
 
 }  // namespace npukit::cli::profiling

@@ -8,7 +8,7 @@
 namespace npukit::cli::profiling {
 namespace {
 
-struct Arguments {
+struct RecordArguments {
   std::string output = "npukit_profile";
   profile::LaunchOptions options;
 };
@@ -22,7 +22,7 @@ Result<profile::Launched> launch_to_stderr(const profile::LaunchOptions& options
   return launched;
 }
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_record(const RecordArguments& arguments, bool json) {
   profile::LaunchOptions options = arguments.options;
   options.path = arguments.output;
   if (options.command.empty()) {
@@ -45,7 +45,7 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_record(Command group) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<RecordArguments>();
   profile::LaunchOptions& options = arguments->options;
   const auto parse_metrics = [&options](const std::string& name) -> Status {
     NPUKIT_ASSIGN(options.metrics, profile::parse_metrics(name));
@@ -61,7 +61,7 @@ void add_record(Command group) {
       .flag("--store-spans", options.store_spans,
             "Show the store's look-ups, copies and evictions");
   add_timeout(command, options.export_timeout);
-  command.runs(with(arguments, run));
+  command.runs(with(arguments, run_record));
 }
 
 }  // namespace npukit::cli::profiling

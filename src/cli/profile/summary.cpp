@@ -9,7 +9,7 @@ using namespace profile;
 
 constexpr std::uint64_t kDefaultRows = 10;
 
-struct Arguments {
+struct SummaryArguments {
   std::string path;
   std::uint64_t top = 0;
 };
@@ -155,7 +155,7 @@ void print(const Summary& summary, std::uint64_t top) {
   print_lines("Host call", summary.host_calls, 0, top);
 }
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_summary(const SummaryArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const Profile profile, load_profile(arguments.path, Shapes::Skip));
   const Summary summary = summarise(profile);
   const Json notes = report(profile.notes);
@@ -173,13 +173,13 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_summary(Command group) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<SummaryArguments>();
   group
       .command("summary", "Show where the time went, and what to look at first",
                "npukit profile summary prof")
       .text("PATH", arguments->path, "A file, or a folder with profiles below it", Need::Required)
       .count("--top", arguments->top, "Rows in each table (default: 10, and all in JSON)")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_summary));
 }
 
 }  // namespace npukit::cli::profiling

@@ -5,12 +5,12 @@
 namespace npukit::cli::profiling {
 namespace {
 
-struct Arguments {
+struct TraceArguments {
   std::vector<std::string> paths;
   std::string output = "npukit_trace.json";
 };
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_trace(const TraceArguments& arguments, bool json) {
   if (arguments.paths.empty()) {
     fmt::print(stderr, "npukit: name a profile: npukit profile trace PATH\n");
     return ExitStatus::WrongUsage;
@@ -33,13 +33,13 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_trace(Command group) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<TraceArguments>();
   group
       .command("trace", "Join all ranks and the store's spans into one timeline for Perfetto",
                "npukit profile trace prof -o trace.json")
       .texts("PATH", arguments->paths, "Files, or folders with profiles below them")
       .text("-o,--output", arguments->output, "The file to write (default: npukit_trace.json)")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_trace));
 }
 
 }  // namespace npukit::cli::profiling

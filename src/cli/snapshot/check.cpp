@@ -3,7 +3,7 @@
 namespace npukit::cli::snapshots {
 namespace {
 
-struct Arguments {
+struct CheckArguments {
   Source source;
   std::uint64_t max_peak = 0;
   std::uint64_t max_peak_allocated = 0;
@@ -15,7 +15,7 @@ struct Arguments {
 
 constexpr std::size_t kShownAsText = 10;
 
-Json problems_of(const History& history, const OwnFrames& own, const Arguments& arguments) {
+Json problems_of(const History& history, const OwnFrames& own, const CheckArguments& arguments) {
   Json problems = Json::array();
   const auto add = [&](std::string_view check, const std::string& message) {
     problems.push_back({{"check", check}, {"message", message}});
@@ -51,7 +51,7 @@ Json problems_of(const History& history, const OwnFrames& own, const Arguments& 
   return problems;
 }
 
-void print(const Json& device) {
+void print_check(const Json& device) {
   const Json& problems = device["problems"];
   fmt::print("Device {}: {}\n", device["device"].dump(), problems.empty() ? "ok" : "FAILED");
   for (std::size_t i = 0; i < std::min(problems.size(), kShownAsText); ++i) {
@@ -60,7 +60,7 @@ void print(const Json& device) {
   if (problems.size() > kShownAsText) fmt::print("  and more (see --json)\n");
 }
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_check(const CheckArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const auto opened, open(arguments.source));
   Json devices = Json::array();
   bool ok = true;
@@ -73,14 +73,15 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
                        {"problems", problems},
                        {"notes", notes_on(history)}});
   }
-  json ? print_json({{"ok", ok}, {"devices", devices}}) : print_devices(devices, false, print);
+  json ? print_json({{"ok", ok}, {"devices", devices}})
+       : print_devices(devices, false, print_check);
   return ok ? ExitStatus::Done : ExitStatus::CheckFailed;
 }
 
 }  // namespace
 
 void add_check(Command group) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<CheckArguments>();
   const auto parse_percent = [arguments](std::string_view text) -> Status {
     const std::string number(text.substr(0, text.size() - text.ends_with('%')));
     const Json percent = Json::parse(number, nullptr, false);
@@ -99,7 +100,7 @@ void add_check(Command group) {
       .parsed("--max-fragmentation", "PERCENT", parse_percent, "The most fragmentation at the end")
       .flag("--no-oom", arguments->no_oom, "No request may have failed")
       .flag("--no-leaks", arguments->no_leaks, "No stack may keep growing")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_check));
 }
 
 }  // namespace npukit::cli::snapshots

@@ -4,7 +4,7 @@
 namespace npukit::cli::snapshots {
 namespace {
 
-struct Arguments {
+struct DiffArguments {
   Source before;
   std::string after_path;
   Moment moment;
@@ -26,7 +26,7 @@ void print_innermost(std::string_view callstack) {
   }
 }
 
-void print(const Json& device, Grouping grouping) {
+void print_diff(const Json& device, Grouping grouping) {
   fmt::print("Device {}: reserved {}, allocated {}\n", device["device"].dump(),
              signed_bytes(device, "reserved_delta_bytes"),
              signed_bytes(device, "allocated_delta_bytes"));
@@ -62,7 +62,7 @@ Json to_json(const Change& change) {
           {"callstack", change.callstack}};
 }
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_diff(const DiffArguments& arguments, bool json) {
   const auto& [path, only_device, own_path] = arguments.before;
   NPUKIT_ASSIGN(const auto before, open({.path = path, .own_path = own_path}));
   NPUKIT_ASSIGN(const auto after, open({.path = arguments.after_path, .own_path = own_path}));
@@ -88,14 +88,14 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
          {"change_count", all.size()},
          {"changes", std::move(list)}});
   }
-  print_devices(devices, json, [&](const Json& device) { print(device, arguments.grouping); });
+  print_devices(devices, json, [&](const Json& device) { print_diff(device, arguments.grouping); });
   return ExitStatus::Done;
 }
 
 }  // namespace
 
 void add_diff(Command group) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<DiffArguments>();
   Command command = reading(group, "diff", "Show what grew and shrank between two snapshots",
                             "step10.pickle step500.pickle", arguments->before);
   command.text("LATER", arguments->after_path, "The snapshot to compare it with", Need::Required);
@@ -103,7 +103,7 @@ void add_diff(Command group) {
   add_grouping_option(command, arguments->grouping, "stack");
   add_own_option(command, arguments->before);
   command.count("--limit,-n", arguments->limit, "Show the N largest changes (default: 10)")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_diff));
 }
 
 }  // namespace npukit::cli::snapshots

@@ -20,7 +20,7 @@ constexpr std::array kFormats = {Format{"sqlite", ".db"},
                                  Format{"folded", ".folded"}};
 constexpr std::string_view kFormatNames = "sqlite, csv, blocks-csv, perfetto or folded";
 
-struct Arguments {
+struct ExportArguments {
   Source source;
   std::optional<Format> format;
   std::string output;
@@ -29,7 +29,7 @@ struct Arguments {
   bool force = false;
 };
 
-Result<Format> format_of(const Arguments& arguments) {
+Result<Format> format_of(const ExportArguments& arguments) {
   if (arguments.format || arguments.output.empty()) return arguments.format.value_or(kFormats[0]);
   std::optional<Format> best;
   for (const Format& format : kFormats) {
@@ -44,7 +44,7 @@ Result<Format> format_of(const Arguments& arguments) {
 }
 
 Status write(OutputFile& output, std::string_view format, const Opened& opened,
-             const Arguments& arguments) {
+             const ExportArguments& arguments) {
   const Subject subject{opened.file, opened.histories, opened.own, when_slow("Writing")};
   if (format == "sqlite") return write_sqlite(output, subject, arguments.inline_stacks);
   if (format == "csv") write_events_csv(output, subject, arguments.inline_stacks);
@@ -60,7 +60,7 @@ Status write(OutputFile& output, std::string_view format, const Opened& opened,
   return {};
 }
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_export(const ExportArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const Format format, format_of(arguments));
   const std::string path = arguments.output.empty()
                                ? arguments.source.path + std::string(format.suffix)
@@ -77,7 +77,7 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_export(Command group) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<ExportArguments>();
   const auto parse_format = [arguments](const std::string& text) -> Status {
     const auto found = std::ranges::find(kFormats, text, &Format::name);
     if (found == kFormats.end())
@@ -98,7 +98,7 @@ void add_export(Command group) {
       .flag("--inline-stacks", arguments->inline_stacks,
             "Repeat the whole call stack in every row, however large that gets")
       .flag("--force", arguments->force, "Replace an existing file")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_export));
 }
 
 }  // namespace npukit::cli::snapshots

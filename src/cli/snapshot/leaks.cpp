@@ -3,13 +3,13 @@
 namespace npukit::cli::snapshots {
 namespace {
 
-struct Arguments {
+struct LeaksArguments {
   Source source;
   std::uint64_t min_growth = 0;
   std::uint64_t limit = 10;
 };
 
-void print(const Json& device) {
+void print_leaks(const Json& device) {
   const std::size_t count = device["leak_count"];
   fmt::print("Device {}: {} growing over {} events\n", device["device"].dump(),
              count == 0   ? "no stack keeps"
@@ -26,7 +26,7 @@ void print(const Json& device) {
     fmt::print("and {} more (see --limit)\n", count - device["leaks"].size());
 }
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_leaks(const LeaksArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const auto opened, open(arguments.source));
   Json devices = Json::array();
   for (const History& history : opened->histories) {
@@ -40,20 +40,20 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
                        {"leaks", json_list(first_of(leaks, arguments.limit), opened->own)},
                        {"notes", notes_on(history)}});
   }
-  print_devices(devices, json, print);
+  print_devices(devices, json, print_leaks);
   return ExitStatus::Done;
 }
 
 }  // namespace
 
 void add_leaks(Command group) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<LeaksArguments>();
   Command command = reading(group, "leaks", "Find stacks whose live bytes keep growing",
                             "job.pickle --min-growth 1M", arguments->source);
   add_own_option(command, arguments->source);
   command.size("--min-growth", arguments->min_growth, "Leave out stacks that grew by less")
       .count("--limit,-n", arguments->limit, "Show the N largest (default: 10)")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_leaks));
 }
 
 }  // namespace npukit::cli::snapshots

@@ -3,14 +3,14 @@
 namespace npukit::cli::snapshots {
 namespace {
 
-struct Arguments {
+struct OomArguments {
   Source source;
   std::optional<std::int64_t> capacity;
   std::uint64_t request = 0;
   std::uint64_t limit = 0;
 };
 
-constexpr std::uint64_t kShownAsText = 3;
+constexpr std::uint64_t kFailuresShownAsText = 3;
 
 std::string_view headline(const Json& verdict) {
   if (verdict == "full") return "really full";
@@ -44,7 +44,7 @@ void print_oom(const Json& oom) {
   print_table(rows);
 }
 
-void print(const Json& device) {
+void print_oom(const Json& device) {
   const std::size_t count = device["oom_count"];
   if (device["ooms"].empty()) {
     fmt::print(
@@ -72,11 +72,11 @@ std::vector<std::string> notes_with_leak(const History& history, const OwnFrames
   return notes;
 }
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_oom(const OomArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const auto opened, open(arguments.source));
   const std::uint64_t limit = arguments.limit > 0 ? arguments.limit
                               : json              ? UINT64_MAX
-                                                  : kShownAsText;
+                                                  : kFailuresShownAsText;
   Json devices = Json::array();
   for (const History& history : opened->histories) {
     std::vector<OutOfMemory> ooms = diagnose_ooms(history, opened->own, arguments.capacity);
@@ -107,14 +107,14 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
   const auto is_quiet = [](const Json& device) { return device["ooms"].empty(); };
   if (!json && !std::ranges::all_of(devices, is_quiet))
     std::erase_if(devices.get_ref<Json::array_t&>(), is_quiet);
-  print_devices(devices, json, print);
+  print_devices(devices, json, print_oom);
   return ExitStatus::Done;
 }
 
 }  // namespace
 
 void add_oom(Command group) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<OomArguments>();
   Command command = reading(group, "oom", "Say why each failed request failed, and what to try",
                             "job.pickle --capacity 64G", arguments->source);
   add_capacity_option(command, arguments->capacity);
@@ -123,7 +123,7 @@ void add_oom(Command group) {
       .size("--request", arguments->request,
             "Also judge a request of this size that failed at the end, unrecorded")
       .count("--limit,-n", arguments->limit, "Show the last N (default: 3, or all with --json)")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_oom));
 }
 
 }  // namespace npukit::cli::snapshots

@@ -6,14 +6,14 @@
 namespace npukit::cli::snapshots {
 namespace {
 
-struct Arguments {
+struct ReportArguments {
   Source source;
   std::string output;
   std::optional<std::int64_t> capacity;
   bool force = false;
 };
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_report(const ReportArguments& arguments, bool json) {
   const std::string path =
       arguments.output.empty() ? arguments.source.path + ".html" : arguments.output;
   NPUKIT_TRY(check_output(arguments.source, path, arguments.force));
@@ -30,13 +30,14 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_report(Command group) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<ReportArguments>();
   Command command = reading(group, "report", "Write one HTML page that works offline",
                             "job.pickle -o job.html", arguments->source);
   command.text("--output,-o", arguments->output, "The file to write (default: FILE.html)");
   add_capacity_option(command, arguments->capacity);
   add_own_option(command, arguments->source);
-  command.flag("--force", arguments->force, "Replace an existing file").runs(with(arguments, run));
+  command.flag("--force", arguments->force, "Replace an existing file")
+      .runs(with(arguments, run_report));
 }
 
 }  // namespace npukit::cli::snapshots

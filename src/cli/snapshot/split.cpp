@@ -8,7 +8,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct Arguments {
+struct SplitArguments {
   Source source;
   std::string folder;
   std::uint64_t slices = 4;
@@ -24,7 +24,7 @@ struct Slice {
   fs::path path;
 };
 
-std::vector<Slice> plan(const Opened& opened, const Arguments& arguments) {
+std::vector<Slice> plan(const Opened& opened, const SplitArguments& arguments) {
   const fs::path top =
       arguments.folder.empty() ? arguments.source.path + ".slices" : arguments.folder;
   std::vector<Slice> slices;
@@ -48,7 +48,7 @@ std::vector<Slice> plan(const Opened& opened, const Arguments& arguments) {
 }
 
 // No slice gets its name until all are written.
-Status write(const std::vector<Slice>& slices, const Arguments& arguments) {
+Status write(const std::vector<Slice>& slices, const SplitArguments& arguments) {
   const OnProgress progress = when_slow("Writing");
   std::vector<std::unique_ptr<OutputFile>> outputs;
   std::optional<Replay> replay;
@@ -69,7 +69,7 @@ Status write(const std::vector<Slice>& slices, const Arguments& arguments) {
   return {};
 }
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_split(const SplitArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const auto opened, open(arguments.source));
   const std::vector<Slice> slices = plan(*opened, arguments);
   if (slices.empty())
@@ -92,7 +92,7 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_split(Command group) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<SplitArguments>();
   const auto parse_format = [arguments](const std::string& text) -> Status {
     if (text != "pkl" && text != "json")
       return fail(ErrorCode::InvalidArgument, "'{}' is not pkl or json", text);
@@ -107,7 +107,7 @@ void add_split(Command group) {
              "At most this many events in each (default: 15000)")
       .parsed("--format", "FORMAT", parse_format, "pkl (default) or json")
       .flag("--force", arguments->force, "Replace existing slices")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_split));
 }
 
 }  // namespace npukit::cli::snapshots

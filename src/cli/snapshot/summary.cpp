@@ -8,7 +8,7 @@ std::string with_peak(const Json& device, const char* now, const char* peak, con
                      event.is_null() ? "" : " at event " + event.dump());
 }
 
-void print(const Json& device) {
+void print_summary(const Json& device) {
   fmt::print("Device {}: {} segments, {} events\n", device["device"].dump(),
              device["segments"].dump(), device["events"].dump());
   std::vector<std::vector<std::string>> rows = {
@@ -29,11 +29,11 @@ void print(const Json& device) {
   print_table(rows);
 }
 
-Result<ExitStatus> run(const Source& source, bool json) {
+Result<ExitStatus> run_summary(const Source& source, bool json) {
   NPUKIT_ASSIGN(const auto opened, open(source));
   Json devices = Json::array();
   for (const History& history : opened->histories) devices.push_back(summary_json(history));
-  print_devices(devices, json, print);
+  print_devices(devices, json, print_summary);
   return ExitStatus::Done;
 }
 
@@ -43,7 +43,7 @@ void add_summary(Command group) {
   const auto source = std::make_shared<Source>();
   reading(group, "summary", "Show each device's totals, peaks and fragmentation", "job.pickle",
           *source)
-      .runs(with(source, run));
+      .runs(with(source, run_summary));
 }
 
 }  // namespace npukit::cli::snapshots

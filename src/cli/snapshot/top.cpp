@@ -3,14 +3,14 @@
 namespace npukit::cli::snapshots {
 namespace {
 
-struct Arguments {
+struct TopArguments {
   Source source;
   Moment moment;
   Grouping grouping{};
   std::uint64_t limit = 10;
 };
 
-void print(const Json& device, Grouping grouping) {
+void print_top(const Json& device, Grouping grouping) {
   fmt::print("Device {}{}: {} active, {} reserved\n", device["device"].dump(),
              device["event"].is_null() ? "" : ", after event " + device["event"].dump(),
              bytes_at(device, "active_bytes"), bytes_at(device, "reserved_bytes"));
@@ -29,7 +29,7 @@ void print(const Json& device, Grouping grouping) {
   if (more > 0) fmt::print("and {} more (see --limit)\n", more);
 }
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_top(const TopArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const auto opened, open(arguments.source));
   Json devices = Json::array();
   Status missing;
@@ -54,21 +54,21 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
   }
   // A moment need only exist on one device: the others had no oom, or have shorter traces.
   if (devices.empty()) NPUKIT_TRY(missing);
-  print_devices(devices, json, [&](const Json& device) { print(device, arguments.grouping); });
+  print_devices(devices, json, [&](const Json& device) { print_top(device, arguments.grouping); });
   return ExitStatus::Done;
 }
 
 }  // namespace
 
 void add_top(Command group) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<TopArguments>();
   Command command = reading(group, "top", "Show who holds the memory",
                             "job.pickle --at peak --by stack", arguments->source);
   add_moment_option(command, arguments->moment, "The moment");
   add_grouping_option(command, arguments->grouping, "frame");
   add_own_option(command, arguments->source);
   command.count("--limit,-n", arguments->limit, "Show the N largest (default: 10)")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_top));
 }
 
 }  // namespace npukit::cli::snapshots

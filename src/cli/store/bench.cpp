@@ -7,9 +7,9 @@
 namespace npukit::cli {
 namespace {
 
-using Arguments = store::BenchmarkOptions;
+using BenchArguments = store::BenchmarkOptions;
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_bench(const BenchArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const store::BenchmarkResult result, store::benchmark(arguments));
   if (json) {
     print_json({{"kernel", result.kernel},
@@ -37,7 +37,7 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_bench(Command store) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<BenchArguments>();
   store
       .command("bench", "Measure this host's copy and look-up speed, in a private pool",
                "npukit store bench --size 1G --pieces 61 --piece-size 128K")
@@ -45,7 +45,7 @@ void add_bench(Command store) {
       .count("--pieces", arguments->pieces, "Pieces in a block (default: 28)")
       .size("--piece-size", arguments->piece_size, "Bytes in a piece (default: 32K)")
       .count("--batch", arguments->batch, "Blocks in a call (default: 16)")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_bench));
 }
 
 }  // namespace npukit::cli

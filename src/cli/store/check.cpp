@@ -4,11 +4,11 @@
 namespace npukit::cli {
 namespace {
 
-struct Arguments {
+struct CheckArguments {
   std::string pool;
 };
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_check(const CheckArguments& arguments, bool json) {
   NPUKIT_ASSIGN(Store store, join(arguments.pool));
   NPUKIT_ASSIGN(const auto problems, store.check());
   if (json) {
@@ -24,12 +24,12 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_check(Command store) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<CheckArguments>();
   store
       .command("check", "Verify a pool's invariants; exit status 3 if one does not hold",
                "npukit store check")
       .text("--pool", arguments->pool, kPoolHelp)
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_check));
 }
 
 }  // namespace npukit::cli

@@ -5,13 +5,13 @@
 namespace npukit::cli {
 namespace {
 
-struct Arguments {
+struct CreateArguments {
   std::string pool;
   std::uint64_t size = 0;
   std::uint64_t max_objects = 0;
 };
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_create(const CreateArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const std::string name, resolve_pool_name(arguments.pool));
   NPUKIT_TRY(create_pool(name, arguments.size, arguments.max_objects));
   const std::uint64_t capacity = round_up(arguments.size, kPoolGranuleBytes);
@@ -23,7 +23,7 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_create(Command store) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<CreateArguments>();
   store
       .command("create", "Make a pool that stays until it is destroyed",
                "npukit store create --size 28G")
@@ -31,7 +31,7 @@ void add_create(Command store) {
       .size("--size", arguments->size, "Its capacity, such as 512M or 28G", Need::Required)
       .count("--max-objects", arguments->max_objects,
              "The most keys that it can hold (default: 16,777,216)")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_create));
 }
 
 }  // namespace npukit::cli

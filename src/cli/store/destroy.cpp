@@ -4,12 +4,12 @@
 namespace npukit::cli {
 namespace {
 
-struct Arguments {
+struct DestroyArguments {
   std::string pool;
   bool force = false;
 };
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_destroy(const DestroyArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const std::string name, resolve_pool_name(arguments.pool));
   NPUKIT_TRY(destroy_pool(name, arguments.force));
   json ? print_json({{"pool", name}}) : fmt::print("Destroyed pool '{}'.\n", name);
@@ -19,11 +19,11 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_destroy(Command store) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<DestroyArguments>();
   store.command("destroy", "Free a pool and all that it holds", "npukit store destroy --pool llama")
       .text("--pool", arguments->pool, kPoolHelp)
       .flag("--force", arguments->force, "Even if it has clients or is damaged")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_destroy));
 }
 
 }  // namespace npukit::cli

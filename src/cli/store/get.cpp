@@ -10,7 +10,7 @@
 namespace npukit::cli {
 namespace {
 
-struct Arguments {
+struct GetArguments {
   std::string pool;
   std::string key;
   std::string file;
@@ -34,7 +34,7 @@ std::string to_hex(const View& value) {
   return hex;
 }
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_get(const GetArguments& arguments, bool json) {
   NPUKIT_ASSIGN(Store store, join(arguments.pool));
   const auto value = store.view(arguments.key);
   if (!value && value.error().code == ErrorCode::NotFound) {
@@ -62,12 +62,12 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_get(Command store) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<GetArguments>();
   store.command("get", "Write out a key's value", "npukit store get block-0 block.bin")
       .text("--pool", arguments->pool, kPoolHelp)
       .text("KEY", arguments->key, "A stored key", Need::Required)
       .text("FILE", arguments->file, "Where to write it (default: standard output)")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_get));
 }
 
 }  // namespace npukit::cli

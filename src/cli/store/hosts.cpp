@@ -4,11 +4,11 @@
 namespace npukit::cli {
 namespace {
 
-struct Arguments {
+struct HostsArguments {
   std::string pool;
 };
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_hosts(const HostsArguments& arguments, bool json) {
   NPUKIT_ASSIGN(Store store, join(arguments.pool));
   NPUKIT_ASSIGN(const auto hosts, store.hosts());
   NPUKIT_ASSIGN(const AgentStatus agent, store.agent_status());
@@ -26,10 +26,10 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_hosts(Command store) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<HostsArguments>();
   store.command("hosts", "List the hosts of a pool's cluster", "npukit store hosts --json")
       .text("--pool", arguments->pool, kPoolHelp)
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_hosts));
 }
 
 }  // namespace npukit::cli

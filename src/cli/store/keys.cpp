@@ -6,12 +6,12 @@
 namespace npukit::cli {
 namespace {
 
-struct Arguments {
+struct KeysArguments {
   std::string pool;
   std::string prefix;
 };
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_keys(const KeysArguments& arguments, bool json) {
   NPUKIT_ASSIGN(Store store, join(arguments.pool));
   NPUKIT_ASSIGN(auto keys, store.keys(arguments.prefix));
   std::ranges::sort(keys);
@@ -26,11 +26,11 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_keys(Command store) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<KeysArguments>();
   store.command("keys", "List a pool's keys, sorted", "npukit store keys --prefix llama/")
       .text("--pool", arguments->pool, kPoolHelp)
       .text("--prefix", arguments->prefix, "Only the keys that begin with this")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_keys));
 }
 
 }  // namespace npukit::cli

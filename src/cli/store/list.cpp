@@ -34,7 +34,7 @@ void print(const std::vector<PoolListing>& pools) {
   }
 }
 
-Result<ExitStatus> run(bool json) {
+Result<ExitStatus> run_list(bool json) {
   NPUKIT_ASSIGN(const auto pools, list_pools());
   json ? print_json(to_json(pools)) : print(pools);
   return ExitStatus::Done;
@@ -43,7 +43,7 @@ Result<ExitStatus> run(bool json) {
 }  // namespace
 
 void add_list(Command store) {
-  store.command("list", "List this host's pools", "npukit store list").runs(run);
+  store.command("list", "List this host's pools", "npukit store list").runs(run_list);
 }
 
 }  // namespace npukit::cli

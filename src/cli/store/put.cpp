@@ -10,7 +10,7 @@
 namespace npukit::cli {
 namespace {
 
-struct Arguments {
+struct PutArguments {
   std::string pool;
   std::string key;
   std::string file = "-";
@@ -24,7 +24,7 @@ Result<std::uint64_t> most_room(Store& store) {
   return std::ranges::max(hosts, {}, &HostInfo::capacity_bytes).capacity_bytes;
 }
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_put(const PutArguments& arguments, bool json) {
   NPUKIT_ASSIGN(Store store, join(arguments.pool));
   // No larger value can fit, and the input may have no end.
   NPUKIT_ASSIGN(const std::uint64_t room, most_room(store));
@@ -57,12 +57,12 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_put(Command store) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<PutArguments>();
   store.command("put", "Store a file's bytes under a key", "npukit store put block-0 block.bin")
       .text("--pool", arguments->pool, kPoolHelp)
       .text("KEY", arguments->key, "1 to 256 bytes", Need::Required)
       .text("FILE", arguments->file, "The value (default: standard input)")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_put));
 }
 
 }  // namespace npukit::cli

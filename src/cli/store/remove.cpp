@@ -4,7 +4,7 @@
 namespace npukit::cli {
 namespace {
 
-struct Arguments {
+struct RemoveArguments {
   std::string pool;
   std::vector<std::string> keys;
   bool all = false;
@@ -20,7 +20,7 @@ Result<std::uint64_t> count_values(Store& store) {
   return count;
 }
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_remove(const RemoveArguments& arguments, bool json) {
   NPUKIT_ASSIGN(Store store, join(arguments.pool));
   std::uint64_t removed = 0;
   std::vector<std::string> missing;
@@ -46,13 +46,13 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_remove(Command store) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<RemoveArguments>();
   store.command("remove", "Remove keys", "npukit store remove block-0 block-1")
       .text("--pool", arguments->pool, kPoolHelp)
       .texts("KEY", arguments->keys, "The keys to remove")
       .flag("--all", arguments->all, "Remove every key, also from its disk and its cluster")
       .either("KEY", "--all")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_remove));
 }
 
 }  // namespace npukit::cli

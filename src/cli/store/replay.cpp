@@ -8,7 +8,7 @@
 namespace npukit::cli {
 namespace {
 
-struct Arguments {
+struct ReplayArguments {
   std::string trace;
   std::vector<std::uint64_t> blocks;
   std::uint64_t block_size = 4 * kKiB;
@@ -18,7 +18,7 @@ double share(std::uint64_t part, std::uint64_t whole) {
   return whole == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
 }
 
-Json to_json(const Arguments& arguments, const std::vector<store::ReplayResult>& results) {
+Json to_json(const ReplayArguments& arguments, const std::vector<store::ReplayResult>& results) {
   Json runs = Json::array();
   for (const store::ReplayResult& result : results) {
     runs.push_back({{"capacity_blocks", arguments.blocks[runs.size()]},
@@ -35,7 +35,7 @@ Json to_json(const Arguments& arguments, const std::vector<store::ReplayResult>&
   return runs.size() == 1 ? runs.front() : Json{{"runs", runs}};
 }
 
-void print(const Arguments& arguments, const std::vector<store::ReplayResult>& results) {
+void print(const ReplayArguments& arguments, const std::vector<store::ReplayResult>& results) {
   fmt::print("{} requests, {} block references\n\n", results[0].requests, results[0].blocks);
   std::vector<std::vector<std::string>> rows = {{"BLOCKS", "MEMORY", "HIT RATE", "LRU", "CORRUPT"}};
   for (const store::ReplayResult& result : results) {
@@ -48,7 +48,7 @@ void print(const Arguments& arguments, const std::vector<store::ReplayResult>& r
   print_table(rows);
 }
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_replay(const ReplayArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const store::Trace trace, store::read_trace(arguments.trace));
   std::vector<store::ReplayResult> results;
   bool corrupt = false;
@@ -67,14 +67,14 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_replay(Command store) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<ReplayArguments>();
   store
       .command("replay", "Find the hit rate of a request trace at several cache sizes",
                "npukit store replay trace.jsonl --blocks 2000 10000 --block-size 4K")
       .text("TRACE", arguments->trace, "Mooncake's JSONL, or - for standard input", Need::Required)
       .counts("--blocks", arguments->blocks, "Room, in blocks; one run for each", Need::Required)
       .size("--block-size", arguments->block_size, "Bytes in a block (default: 4K)")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_replay));
 }
 
 }  // namespace npukit::cli

@@ -5,7 +5,7 @@
 namespace npukit::cli {
 namespace {
 
-struct Arguments {
+struct StatsArguments {
   std::string pool;
 };
 
@@ -57,7 +57,7 @@ void print(const std::string& pool, const PoolStats& stats, const AgentStatus& a
   print_table(rows);
 }
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_stats(const StatsArguments& arguments, bool json) {
   NPUKIT_ASSIGN(Store store, join(arguments.pool));
   NPUKIT_ASSIGN(PoolStats stats, store.stats());
   --stats.clients;  // This command.
@@ -70,10 +70,10 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_stats(Command store) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<StatsArguments>();
   store.command("stats", "Show what a pool holds and how it is used", "npukit store stats --json")
       .text("--pool", arguments->pool, kPoolHelp)
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_stats));
 }
 
 }  // namespace npukit::cli

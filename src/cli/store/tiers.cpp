@@ -5,7 +5,7 @@
 namespace npukit::cli {
 namespace {
 
-struct Arguments {
+struct TiersArguments {
   std::vector<Status> (Store::*move)(std::span<const std::string_view>) = nullptr;
   const char* place = "";
   std::string pool;
@@ -13,7 +13,7 @@ struct Arguments {
   bool all = false;
 };
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_tiers(const TiersArguments& arguments, bool json) {
   if (arguments.keys.empty() && !arguments.all) {
     fmt::print(stderr, "npukit: name at least one KEY\n");
     return ExitStatus::WrongUsage;
@@ -43,23 +43,24 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_prefetch(Command store) {
-  const auto arguments = std::make_shared<Arguments>(Arguments{&Store::prefetch, "in memory"});
+  const auto arguments =
+      std::make_shared<TiersArguments>(TiersArguments{&Store::prefetch, "in memory"});
   store
       .command("prefetch", "Bring values from disk into memory",
                "npukit store prefetch block-0 block-1")
       .text("--pool", arguments->pool, kPoolHelp)
       .texts("KEY", arguments->keys, "The keys to bring back")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_tiers));
 }
 
 void add_evict(Command store) {
-  const auto arguments = std::make_shared<Arguments>(Arguments{&Store::evict, "on disk"});
+  const auto arguments = std::make_shared<TiersArguments>(TiersArguments{&Store::evict, "on disk"});
   store.command("evict", "Move values from memory to disk", "npukit store evict block-0 block-1")
       .text("--pool", arguments->pool, kPoolHelp)
       .texts("KEY", arguments->keys, "The keys to move")
       .flag("--all", arguments->all, "Move every key in this host's memory")
       .either("KEY", "--all")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_tiers));
 }
 
 }  // namespace npukit::cli

@@ -15,7 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-struct Arguments {
+struct TopArguments {
   std::string pool;
   std::chrono::milliseconds interval = 1s;
 };
@@ -211,7 +211,7 @@ Status watch(Store& store, Sample before, std::chrono::milliseconds interval) {
   return {};
 }
 
-Result<ExitStatus> run(const Arguments& arguments, bool json) {
+Result<ExitStatus> run_top(const TopArguments& arguments, bool json) {
   NPUKIT_ASSIGN(Store store, join(arguments.pool));
   NPUKIT_ASSIGN(const Sample before, take_sample(store));
   if (!json && Screen::is_available()) {
@@ -228,12 +228,12 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_top(Command store) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<TopArguments>();
   store.command("top", "Watch a pool's traffic, until q is pressed", "npukit store top")
       .text("--pool", arguments->pool, kPoolHelp)
       .parsed("--interval", "TIME", into(arguments->interval, parse_interval),
               "The time that each frame's rates cover (default: 1s)")
-      .runs(with(arguments, run));
+      .runs(with(arguments, run_top));
 }
 
 }  // namespace npukit::cli

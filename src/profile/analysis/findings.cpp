@@ -11,7 +11,7 @@ constexpr double kNotableWait = 0.10;
 constexpr double kNotableConversion = 0.02;
 constexpr double kNotableImbalance = 0.05;
 
-using Found = std::optional<Finding>;
+using MaybeFinding = std::optional<Finding>;
 
 std::string share(double part, double whole) {
   return fmt::format("{} ({:.1f}%)", format_time(part), whole > 0 ? 100 * part / whole : 0);
@@ -34,7 +34,7 @@ std::pair<double, std::string> time_of(const Summary& summary, Matches matches) 
           std::ranges::max_element(times, {}, [](auto& pair) { return pair.second; })->first};
 }
 
-Found host_bound(const Summary& summary) {
+MaybeFinding host_bound(const Summary& summary) {
   if (!summary.activity) return {};
   const auto idle = static_cast<double>(summary.activity->idle);
   const auto span = static_cast<double>(summary.activity->span);
@@ -55,7 +55,7 @@ Found host_bound(const Summary& summary) {
                   share(idle, span), format_time(static_cast<double>(longest.length)), next)};
 }
 
-Found exposed_communication(const Summary& summary) {
+MaybeFinding exposed_communication(const Summary& summary) {
   if (!summary.activity) return {};
   const auto exposed = static_cast<double>(summary.activity->exposed_communication);
   const auto span = static_cast<double>(summary.activity->span);
@@ -66,7 +66,7 @@ Found exposed_communication(const Summary& summary) {
                              share(exposed, span))};
 }
 
-Found ai_cpu(const Summary& summary) {
+MaybeFinding ai_cpu(const Summary& summary) {
   const auto [time, worst] = time_of(summary, [](const Group& group) {
     const std::string core = lower_case(group.core);
     return core.ends_with("ai_cpu") || core.ends_with("aicpu");
@@ -79,7 +79,7 @@ Found ai_cpu(const Summary& summary) {
                   share(time, summary.compute.time), worst)};
 }
 
-Found format_conversion(const Summary& summary) {
+MaybeFinding format_conversion(const Summary& summary) {
   const auto [time, worst] = time_of(summary, [](const Group& group) {
     if (group.op_type == kUnknown) {
       const auto has = [&](const char* word) { return group.name.find(word) != std::string::npos; };
@@ -96,7 +96,7 @@ Found format_conversion(const Summary& summary) {
                   share(time, summary.compute.time), worst)};
 }
 
-Found slow_rank(const Summary& summary) {
+MaybeFinding slow_rank(const Summary& summary) {
   if (!summary.slowest_rank) return {};
   const RankSummary& slowest = summary.ranks[*summary.slowest_rank];
   const double least = std::ranges::min(summary.ranks, {}, [](auto& rank) {
@@ -112,7 +112,7 @@ Found slow_rank(const Summary& summary) {
                   slowest.rank->name, share(excess, least))};
 }
 
-Found top_operator(const Summary& summary) {
+MaybeFinding top_operator(const Summary& summary) {
   const std::vector<Line>& lines = summary.op_types.empty() ? summary.kernels : summary.op_types;
   if (lines.empty()) return {};
   const Line& top = lines.front();
@@ -127,7 +127,7 @@ std::vector<Finding> find_problems(const Summary& summary) {
   std::vector<Finding> findings;
   for (const auto look :
        {host_bound, exposed_communication, slow_rank, ai_cpu, format_conversion, top_operator}) {
-    if (Found found = look(summary)) findings.push_back(std::move(*found));
+    if (MaybeFinding found = look(summary)) findings.push_back(std::move(*found));
   }
   std::ranges::stable_sort(findings, std::greater(), &Finding::time);
   return findings;

@@ -11,7 +11,7 @@
 namespace npukit::profile {
 namespace {
 
-constexpr int kMostDepth = 64;
+constexpr int kMostJsonDepth = 64;
 
 class InputBuffer final : public std::streambuf {
  public:
@@ -129,7 +129,7 @@ class EventBuilder final : public nlohmann::json::json_sax_t {
       list_depth_ = depth_ + 1;
       found_list = true;
     }
-    if (++depth_ > kMostDepth) problem = fmt::format("is nested over {} deep", kMostDepth);
+    if (++depth_ > kMostJsonDepth) problem = fmt::format("is nested over {} deep", kMostJsonDepth);
     return problem.empty();
   }
 

@@ -1,12 +1,12 @@
 #include "store/cluster/links.h"
 
 #include "base/log.h"
+#include "base/ordering.h"
 
 namespace npukit::store {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-constexpr auto kRelaxed = std::memory_order_relaxed;
 
 // The agent vouches for itself and for the directory several times a second.
 constexpr std::chrono::milliseconds kLongestSilence{1500};

@@ -4,11 +4,11 @@
 #include <type_traits>
 
 #include "base/errors.h"
+#include "base/ordering.h"
 
 namespace npukit::store {
 namespace {
 
-constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr std::size_t kWordBytes = sizeof(std::uint64_t);
 
 // A number takes a word. A text takes one for its length, and then whole words.

@@ -27,7 +27,7 @@ constexpr CopyKernel kPlain{"memcpy", copy_plain};
 constexpr std::size_t kStepBytes = 64;
 // Hardware prefetchers stop at each page and know nothing of the next piece.
 constexpr std::size_t kPrefetchBytes = 4096;
-constexpr std::size_t kLeastStreamedBytes = 256;
+constexpr std::size_t kLeastStreamedPieceBytes = 256;
 
 // For bytes that are read once, and should not push the engine's data out of the cache.
 inline void prefetch_once(const std::byte* address) { __builtin_prefetch(address, 0, 0); }
@@ -59,7 +59,7 @@ inline void stream_step(std::byte* to, const std::byte* from) {
 
 NPUKIT_VECTOR_TARGET void copy_streaming(std::byte* to, const std::byte* from, std::size_t size,
                                          std::span<const std::byte> upcoming) {
-  if (size < kLeastStreamedBytes) {
+  if (size < kLeastStreamedPieceBytes) {
     __builtin_prefetch(upcoming.data());
     std::memcpy(to, from, size);
     return;

@@ -13,7 +13,8 @@ constexpr auto kGathering = 100ms;  // For fuller batches.
 constexpr auto kSweepDelay = 1s;    // Hosts that are listing their keys again go first.
 constexpr int kSweepRest = 3;  // Times the work: a sweep takes a quarter of the server at most.
 constexpr std::size_t kMaxUntidy = 1 << 18;
-constexpr std::size_t kBatch = 64;  // The server's cost of WATCH grows with the square of this.
+constexpr std::size_t kWatchedKeys =
+    64;  // The server's cost of WATCH grows with the square of this.
 
 }  // namespace
 
@@ -124,7 +125,7 @@ Status Janitor::sweep_on() {
 
 Status Janitor::tidy(std::span<const Digest> keys) {
   // A busy key spoils its whole batch, so batches shrink until it is alone. Then it can wait.
-  for (std::size_t size = kBatch; !keys.empty();) {
+  for (std::size_t size = kWatchedKeys; !keys.empty();) {
     const auto batch = keys.first(std::min(size, keys.size()));
     NPUKIT_ASSIGN(const bool done, try_to_tidy(batch));
     if (!done && batch.size() > 1) {
@@ -133,7 +134,7 @@ Status Janitor::tidy(std::span<const Digest> keys) {
     }
     if (!done) tidy_later(batch);
     keys = keys.subspan(batch.size());
-    size = std::min(2 * size, kBatch);
+    size = std::min(2 * size, kWatchedKeys);
   }
   return {};
 }

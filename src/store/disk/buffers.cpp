@@ -14,18 +14,19 @@
 #include "store/disk/format.h"
 
 namespace npukit::store::disk {
-namespace {
-
-using Clock = std::chrono::steady_clock;
-
-constexpr std::uint64_t kSlabBytes = 16 * kMiB;
-constexpr auto kIdleTime = std::chrono::seconds(5);
 
 struct Unmap {
   std::uint64_t size = 0;
   void operator()(char* data) const { munmap(data, size); }
 };
 using Mapping = std::unique_ptr<char, Unmap>;
+
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::uint64_t kSlabBytes = 16 * kMiB;
+constexpr auto kIdleTime = std::chrono::seconds(5);
 
 // Older kernels do not align a mapping for huge pages by themselves.
 Mapping map(std::uint64_t size) {

@@ -12,7 +12,7 @@
 namespace npukit::store::disk {
 namespace {
 
-constexpr std::size_t kThreads = 15;  // And the caller.
+constexpr std::size_t kReadThreads = 15;  // And the caller.
 constexpr std::uint64_t kMaxRequestBytes = kMiB;
 static_assert(kMaxRequestBytes <= kHugePageBytes);
 
@@ -78,7 +78,7 @@ struct Reader::Job {
 };
 
 void Reader::start() {
-  for (std::size_t i = 0; i < kThreads; ++i) {
+  for (std::size_t i = 0; i < kReadThreads; ++i) {
     threads_.push_back(start_thread("npukit-read", [this](const std::stop_token& stop) {
       std::unique_lock lock(mutex_);
       while (work_.wait(lock, stop, [&] { return !jobs_.empty(); })) work_on(*jobs_.front(), lock);
@@ -97,7 +97,8 @@ void Reader::read(std::span<Read> reads) {
   }
   std::unique_lock lock(mutex_);
   jobs_.push_back(&job);
-  for (std::size_t i = std::min(job.requests.size() - 1, kThreads); i > 0; --i) work_.notify_one();
+  for (std::size_t i = std::min(job.requests.size() - 1, kReadThreads); i > 0; --i)
+    work_.notify_one();
   while (job.taken < job.requests.size()) work_on(job, lock);
   job.finished.wait(lock, [&] { return job.done == job.requests.size(); });
   lock.unlock();

@@ -7,12 +7,12 @@
 namespace npukit::store::disk {
 namespace {
 
-constexpr int kThreads = 2;
+constexpr int kStagingThreads = 2;
 
 }  // namespace
 
 void Stager::start() {
-  for (int i = 0; i < kThreads; ++i) {
+  for (int i = 0; i < kStagingThreads; ++i) {
     threads_.push_back(start_thread("npukit-stage", [this](const std::stop_token&) {
       while (true) {
         const std::vector<Wanted> batch = catalog_.next(memory_.capacity());

@@ -5,14 +5,11 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/ordering.h"
 #include "store/pool/crash_point.h"
 
 namespace npukit::store {
 namespace {
-
-constexpr auto kRelaxed = std::memory_order_relaxed;
-constexpr auto kAcquire = std::memory_order_acquire;
-constexpr auto kRelease = std::memory_order_release;
 
 // Keys looked up together: enough to hide memory latency, few enough to stay in the first cache.
 constexpr std::size_t kGroupKeys = 32;

@@ -3,15 +3,13 @@
 #include <span>
 #include <utility>
 
+#include "base/ordering.h"
 #include "store/pool/crash_point.h"
 
 namespace npukit::store {
 namespace {
 
-constexpr auto kRelaxed = std::memory_order_relaxed;
-constexpr auto kAcquire = std::memory_order_acquire;
 // Every store to a block releases, so whichever one the evictor sees, earlier reads have ended.
-constexpr auto kRelease = std::memory_order_release;
 
 constexpr std::uint32_t kIdsPerBlock = std::tuple_size_v<decltype(PinBlock::ids)>;
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "base/ordering.h"
 #include "store/pool/clock.h"
 #include "store/pool/crash_point.h"
 #include "store/pool/writer_lock.h"
@@ -12,7 +13,6 @@
 namespace npukit::store {
 namespace {
 
-constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr std::chrono::milliseconds kSweepInterval{1};
 // A value in more extents than this is a sign that free space has crumbled.
 constexpr std::uint64_t kManyExtents = 16;

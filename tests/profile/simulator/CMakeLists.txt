@@ -1,3 +1,5 @@
+set(CMAKE_UNITY_BUILD OFF)  # Each library's files have a mutex of their own.
+
 # CANN's profiler, added to the simulated installation. journal.h lists the controls.
 
 set(root ../../simulator/cann)
