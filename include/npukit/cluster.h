@@ -149,7 +149,7 @@ struct Traffic {
   Flow memory_hits;
   Flow disk_hits;
   Flow remote_hits;
-  Flow puts;
+  Flow puts;  // Into memory, those from peers and from the disk included.
   std::uint64_t misses = 0;
   std::uint64_t directory_timeouts = 0;
   // Of whole calls. Single look-ups and small single gets that hit in memory are too quick to time.

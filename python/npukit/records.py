@@ -139,5 +139,6 @@ class Traffic:
     disk_hits: Flow
     remote_hits: Flow
     puts: Flow
+    """Into memory, those from peers and from the disk included."""
     misses: int
     directory_timeouts: int

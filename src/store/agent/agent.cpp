@@ -303,6 +303,9 @@ std::vector<Status> Agent::act(Action action, Keys keys) {
   if (action == Action::Prefetch || action == Action::Evict) {
     if (const Status applied = apply_removals(); !applied) return {keys.size(), applied};
   }
+  // The disk would take late word of an evicted value for a newer one that it has missed.
+  if (Feed* const feed = running_feed_; feed != nullptr && action == Action::Evict)
+    feed->catch_up();
   std::vector<Status> results = tiers().act(action, keys);
   if (action == Action::Clear && member != nullptr && results.front()) {
     return {member->clear_cluster()};
