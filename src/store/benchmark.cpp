@@ -45,9 +45,9 @@ Status in_batches(const std::vector<Item>& items, std::uint64_t batch, Call call
 }
 
 // Page-aligned, with a different word at every place.
-class Buffer {
+class TouchedBuffer {
  public:
-  explicit Buffer(std::uint64_t bytes) : words_((bytes + kAlignment) / 8 + 1) {
+  explicit TouchedBuffer(std::uint64_t bytes) : words_((bytes + kAlignment) / 8 + 1) {
     std::iota(words_.begin(), words_.end(), std::uint64_t{1});
   }
 
@@ -77,8 +77,8 @@ Result<BenchmarkResult> benchmark(const BenchmarkOptions& options) {
                                           .max_objects = blocks}));
   NPUKIT_TRY(topology::require_memory(2 * bytes +
                                       blocks * (kBytesPerBlock + options.pieces * kBytesPerPiece)));
-  Buffer cache(bytes);
-  Buffer gathered(bytes);
+  TouchedBuffer cache(bytes);
+  TouchedBuffer gathered(bytes);
 
   std::vector<std::uint64_t> order(blocks);
   std::iota(order.begin(), order.end(), 0);

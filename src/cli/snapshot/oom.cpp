@@ -44,7 +44,7 @@ void print_oom(const Json& oom) {
   print_table(rows);
 }
 
-void print_oom(const Json& device) {
+void print_failures(const Json& device) {
   const std::size_t count = device["oom_count"];
   if (device["ooms"].empty()) {
     fmt::print(
@@ -107,7 +107,7 @@ Result<ExitStatus> run_oom(const OomArguments& arguments, bool json) {
   const auto is_quiet = [](const Json& device) { return device["ooms"].empty(); };
   if (!json && !std::ranges::all_of(devices, is_quiet))
     std::erase_if(devices.get_ref<Json::array_t&>(), is_quiet);
-  print_devices(devices, json, print_oom);
+  print_devices(devices, json, print_failures);
   return ExitStatus::Done;
 }
 
