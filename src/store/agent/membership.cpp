@@ -53,7 +53,7 @@ Result<std::string> Membership::peer_address(const std::string& local_host) {
   std::unique_lock lock(mutex_);
   Registrar& registrar = *reporting_to_;
   lock.unlock();
-  const Result<std::string> bound = duties_.join(registrar, local_host);
+  Result<std::string> bound = duties_.join(registrar, local_host);
   if (!bound) {
     report_problem(bound.error().message);
     return bound;
