@@ -24,6 +24,8 @@ void warn_unless(const Status& status) {
   if (!status) log(LogLevel::Warning, "{}", status.error().message);
 }
 
+Status clear(Holder& holder) { return holder.act(Action::Clear, {}).front(); }
+
 }  // namespace
 
 Agent::Agent(Session& session, const AgentSettings& settings)
@@ -101,8 +103,7 @@ Status Agent::open_disk() {
   const std::uint64_t pool_epoch = board_.epoch.load();
   const std::uint64_t disk_epoch = disk_->epoch();
   if (disk_epoch != 0 && disk_epoch < pool_epoch) NPUKIT_TRY(disk_->forget_all());
-  if (pool_epoch != 0 && pool_epoch < disk_epoch)
-    NPUKIT_TRY(memory_.act(Action::Clear, {}).front());
+  if (pool_epoch != 0 && pool_epoch < disk_epoch) NPUKIT_TRY(clear(memory_));
   if (pool_epoch != disk_epoch) NPUKIT_TRY(enter_epoch(std::max(pool_epoch, disk_epoch), false));
   return start_feed();
 }
@@ -149,7 +150,7 @@ Result<std::string> Agent::join(Registrar& registrar, const std::string& local_h
 
 Status Agent::enter_epoch(std::uint64_t epoch, bool drop) {
   if (drop) {
-    NPUKIT_TRY(tiers().act(Action::Clear, {}).front());
+    NPUKIT_TRY(clear(tiers()));
     if (Feed* const feed = running_feed_) feed->catch_up();
   }
   if (disk_) NPUKIT_TRY(disk_->set_epoch(epoch));
