@@ -1,4 +1,4 @@
-# The inference engines, each driving the store with its own code. They take about 10 GB.
+# The inference engines, each driving the store with its own code. They take about 20 GB.
 
 engine_envs=${NPUKIT_ENGINE_ENVS:-build/engines}
 

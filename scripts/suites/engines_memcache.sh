@@ -7,12 +7,19 @@ engine_alone() {
   UV_SYSTEM_CERTS=1 "$env/bin/uv" pip install --quiet --no-deps --python "$env/bin/python" "$2" >&2
 }
 
+# The stable release and the newest differ in how they use the store, and each needs its own vLLM.
 engine_vllm_ascend() {
+  engine_env ascend-0.23 vllm==0.23.0 transformers==5.5.4 torch==2.11.0 \
+    pytest==9.2.0 pytest-timeout==2.4.0
+  engine_alone ascend-0.23 vllm-ascend==0.23.0
   engine_env ascend vllm==0.35.0 transformers==5.19.0 torch==2.14.0 \
     pytest==9.2.0 pytest-timeout==2.4.0
   engine_alone ascend vllm-ascend==0.35.0rc1
   build release ascend_simulator
-  "$engine_envs/ascend/bin/python" -m pytest -q tests/engines/ascend "$@"
+  local name
+  for name in ascend-0.23 ascend; do
+    "$engine_envs/$name/bin/python" -m pytest -q tests/engines/ascend "$@"
+  done
 }
 
 # The list is what SGLang's storage back ends and memory pools import.

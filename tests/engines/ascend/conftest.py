@@ -15,6 +15,7 @@ os.environ.update(
     VLLM_HOST_IP="127.0.0.1",
     GLOO_SOCKET_IFNAME="lo",
     VLLM_PLUGINS="",
+    PYTHONHASHSEED="0",  # Or release 0.23 seeds each engine's block hashes at random.
     OMP_NUM_THREADS="1",
     ASCEND_HOME_PATH=str(HERE.parents[2] / "build/release/tests/simulator/cann"),
 )

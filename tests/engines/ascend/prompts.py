@@ -1,10 +1,12 @@
 """What the tests have in common."""
 
 import random
+import time
 
 import npukit
 import pytest
 from deployment import BLOCK_TOKENS
+from releases import IS_STABLE
 
 PLAIN = {}
 LAYERWISE = {"use_layerwise": True}
@@ -12,8 +14,9 @@ MODES = {
     "plain": PLAIN,
     "plain_async": {"load_async": True},
     "layerwise": LAYERWISE,
-    "layerwise_leased_by_scheduler": LAYERWISE | {"use_scheduler_lookup": True},
 }
+if not IS_STABLE:
+    MODES["layerwise_leased_by_scheduler"] = LAYERWISE | {"use_scheduler_lookup": True}
 TAIL = 5
 """The tokens after a prompt's last full block, which are always computed."""
 
@@ -29,3 +32,11 @@ def prompt(seed, blocks):
 
 def observer():
     return npukit.Store(create=False, lend=0)
+
+
+def is_at_rest(store):
+    """Sound, and without pins. Those of a prefix that one batch has leased twice last 2 s more."""
+    deadline = time.monotonic() + 10
+    while store.stats().pinned_objects and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return store.stats().pinned_objects == 0 and store.check() == []

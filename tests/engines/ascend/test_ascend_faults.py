@@ -11,7 +11,17 @@ import numpy as np
 import pytest
 from deployment import BLOCK_TOKENS, Child
 from memcache_hybrid import DistributedObjectStore
-from prompts import LAYERWISE, PLAIN, TAIL, in_both_modes, in_every_mode, observer, prompt
+from prompts import (
+    LAYERWISE,
+    PLAIN,
+    TAIL,
+    in_both_modes,
+    in_every_mode,
+    is_at_rest,
+    observer,
+    prompt,
+)
+from releases import IS_STABLE
 
 SMALL_POOL = {"lend": "2MB", "model": {"num_key_value_heads": 4}}
 POOL_BLOCKS = 16
@@ -46,13 +56,29 @@ def gvas_of(worker, keys):
     return [info.gva_list()[0] for info in infos]
 
 
+def lose_a_block_before_its_lease(worker):
+    """Once, between the engine's two calls, as an eviction by another process could."""
+    backend = worker.connector.connector_worker.m_store
+
+    def add_lease(keys, *arguments):
+        del backend.batch_add_lease
+        assert backend.store.remove(keys[2]) == 0
+        return backend.batch_add_lease(keys, *arguments)
+
+    backend.batch_add_lease = add_lease
+
+
 def copy_a_piece_of_each(worker, gvas, direction):
     """As the engine's transfer threads do. Gives the code, and whether the device is untouched."""
     cache = next(iter(worker.caches.values()))[0]
     before = cache.read(1)
     addresses, sizes = (np.full(len(gvas), n) for n in (cache.address(1), cache.block_bytes))
     thread = worker.connector.connector_worker.kv_send_thread
-    return thread._batch_copy(np.array(gvas), addresses, sizes, direction), cache.read(1) == before
+    pieces = np.array(gvas), addresses, sizes, direction
+    code = (
+        thread._batch_copy_with_limits(*pieces, 0, 0) if IS_STABLE else thread._batch_copy(*pieces)
+    )
+    return code, cache.read(1) == before
 
 
 @in_every_mode
@@ -67,7 +93,7 @@ def test_a_full_pool_makes_room(deploy, mode):
     assert engine.computed(too_long) == [len(too_long)]
     assert engine.computed(too_long)[0] >= 8 * BLOCK_TOKENS
     with observer() as store:
-        assert store.stats().pinned_objects == 0 and store.check() == []
+        assert is_at_rest(store)
 
 
 @in_both_modes
@@ -108,12 +134,37 @@ def test_blocks_evicted_between_look_up_and_load_are_recomputed(deploy, mode):
     assert engine.computed(tokens, after_look_up=evict_everything)[0] >= len(tokens)
 
 
+@pytest.mark.skipif(IS_STABLE, reason="it has no use_scheduler_lookup")
 def test_blocks_that_the_scheduler_has_leased_outlast_eviction_but_not_removal(deploy):
     engine = deploy(LAYERWISE | {"use_scheduler_lookup": True}, **SMALL_POOL)
     tokens = prompt(1, blocks=6)
     engine.computed(tokens)
     assert engine.computed(tokens, after_look_up=churn) == [TAIL]
     assert engine.computed(tokens, after_look_up=remove_everything)[0] >= len(tokens)
+
+
+@pytest.mark.skipif(not IS_STABLE, reason="later releases leave that block out")
+def test_a_block_that_gets_no_lease_spoils_no_other_in_its_batch(deploy):
+    """Release 0.23 copies it all the same, and only logs that the batch has failed."""
+    engine, first, second = deploy(LAYERWISE, **SMALL_POOL), *(prompt(n, 4) for n in (1, 2))
+    engine.computed(first, second)
+    engine.on_workers(lose_a_block_before_its_lease)
+    assert engine.computed(first, second) == [2 * BLOCK_TOKENS + 2 * TAIL, TAIL]
+    with observer() as store:
+        assert store.stats().pinned_objects == 0
+
+
+def test_an_engine_saves_a_head_whose_tail_it_has_saved_before(deploy):
+    """Release 0.23 then writes the tail to its old GVAs, where other keys have the room now."""
+    engine, other = (deploy(LAYERWISE, **SMALL_POOL | {"lend": size}) for size in ("2MB", "0GB"))
+    head, whole, rival = prompt(1, blocks=2), prompt(1, blocks=5), prompt(2, POOL_BLOCKS // 2)
+    other.computed(head)
+    assert engine.computed(whole) == [3 * BLOCK_TOKENS + TAIL]
+    evict_everything()
+    other.computed(rival)
+    assert engine.computed(whole) == [len(whole)]
+    assert engine.computed(rival, whole) == [TAIL, len(whole) if IS_STABLE else TAIL]
+    evict_everything()  # No allocation is left open.
 
 
 def test_the_gva_of_an_evicted_block_reaches_nothing(deploy):
@@ -128,7 +179,8 @@ def test_the_gva_of_an_evicted_block_reaches_nothing(deploy):
         for direction in (0, 1):
             [(code, untouched)] = engine.on_workers(copy_a_piece_of_each, gvas, direction)
             assert code < 0 and untouched
-        assert engine.computed(tokens) == [TAIL]
+        is_saved = tokens is new or not IS_STABLE  # Release 0.23 saves each key only once.
+        assert engine.computed(tokens) == [TAIL if is_saved else len(tokens)]
         evict_everything()
 
 
@@ -144,4 +196,4 @@ def test_engines_save_load_and_evict_at_once(deploy, mode):
         computed += sum(sum(engine.result()) for engine in engines)
     with observer() as store:
         assert computed < 0.9 * asked and store.stats().evictions > 0
-        assert store.stats().pinned_objects == 0 and store.check() == []
+        assert is_at_rest(store)

@@ -4,7 +4,17 @@ import npukit
 import pytest
 import torch_npu
 from deployment import BLOCK_TOKENS
-from prompts import LAYERWISE, PLAIN, TAIL, in_both_modes, in_every_mode, observer, prompt
+from prompts import (
+    LAYERWISE,
+    PLAIN,
+    TAIL,
+    in_both_modes,
+    in_every_mode,
+    is_at_rest,
+    observer,
+    prompt,
+)
+from releases import IS_STABLE
 
 ONE_KV_HEAD = {"num_key_value_heads": 1}
 
@@ -32,9 +42,22 @@ def test_a_second_engine_loads_what_the_first_has_saved(deploy, mode):
     assert second.computed(long, longer, short) == [TAIL, 3 * BLOCK_TOKENS + TAIL, TAIL]
     if mode != PLAIN:  # There the engine saves nothing in a step that loads.
         assert second.computed(longer) == [TAIL]
-    assert 0 < second.computed(whole_blocks)[0] <= BLOCK_TOKENS
+    if not (IS_STABLE and mode == LAYERWISE):  # See the next test.
+        assert 0 < second.computed(whole_blocks)[0] <= BLOCK_TOKENS
     with observer() as store:
-        assert store.stats().pinned_objects == 0 and store.check() == []
+        assert is_at_rest(store)
+
+
+@pytest.mark.skipif(not IS_STABLE, reason="later releases have mended it")
+def test_release_0_23_never_asks_for_the_last_block_of_a_whole_prompt(deploy):
+    """The engine's own fault, whatever the store, which the set-up page warns of."""
+    engine, tokens = deploy(LAYERWISE), prompt(1, blocks=3)[:-TAIL]
+    engine.computed(tokens)
+    with observer() as store:
+        with pytest.raises(RuntimeError, match="wrong_blocks"):
+            engine.computed(tokens)
+        stats = store.stats()
+        assert (stats.objects, stats.hits, stats.misses) == (3, 2, 0)
 
 
 @in_every_mode

@@ -11,17 +11,14 @@ import math
 import numpy as np
 import torch
 import torch_npu
+from releases import IS_STABLE, AttentionSpec, attention_transfer_window
 from vllm.config import set_current_vllm_config
 from vllm.distributed import get_tp_group, init_distributed_environment, initialize_model_parallel
 from vllm.distributed.kv_transfer import ensure_kv_transfer_initialized, get_kv_transfer_group
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
-from vllm.v1.kv_cache_interface import AttentionSpec
 from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.worker.gpu.kv_connector import ActiveKVConnector
 from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
-from vllm_ascend.distributed.kv_transfer.kv_pool.ascend_store.attention_fence import (
-    attention_transfer_window,
-)
 
 TO_DEVICE, TO_HOST = 1, 2
 RELAXED = 2
@@ -92,6 +89,9 @@ class SimulatedWorker(WorkerBase):
     def get_kv_cache_layer_configs(self):
         return dict.fromkeys(self._layers, FullAttentionManager.layer_config(self._spec))
 
+    def get_kv_cache_spec(self):
+        return dict.fromkeys(self._layers, self._spec)
+
     def get_supported_kv_cache_layouts(self):
         return ["LBNHC"]
 
@@ -129,22 +129,28 @@ class SimulatedWorker(WorkerBase):
                 pass
             self.connector.save_kv_layer(name, None, None)
             get_tp_group().barrier()  # A layer's all-reduce keeps its ranks in step.
-        self._hooks.finish_forward()
+        if not IS_STABLE:
+            self._hooks.finish_forward()
         transfers = self._hooks.post_forward(step.finished_req_ids)
+        failed = () if IS_STABLE else transfers.failed_recving
         self.wrong_blocks += [
             (self.rank, request, name, block)
             for request, name, block in wrong
-            if block not in transfers.invalid_block_ids and request not in transfers.failed_recving
+            if block not in transfers.invalid_block_ids and request not in failed
         ]
+        requests = [request for request, _, _ in work]
+        places = {"req_id_to_index": {r: i for i, r in enumerate(requests)}} if IS_STABLE else {}
         return ModelRunnerOutput(
-            req_ids=[request for request, _, _ in work],
+            req_ids=requests,
             sampled_token_ids=[[0] * (end >= len(self._requests[r][0])) for r, _, end in work],
             kv_connector_output=transfers,
+            **places,
         )
 
     def settle(self):
         """Waits for the last step's saves, then spoils the cache, so that only a load can hit."""
-        self.connector.connector_worker.wait_for_previous_save()
+        if not IS_STABLE:  # There each step waits for its own.
+            self.connector.connector_worker.wait_for_previous_save()
         for pair in self.caches.values():
             for cache in pair:
                 cache.write(0, b"\xee" * cache.size)

@@ -22,7 +22,7 @@ def acl():
 
 
 def set_device(device):
-    assert acl().aclrtSetDevice(int(device)) == 0
+    assert acl().aclrtSetDevice(getattr(device, "index", device)) == 0
 
 
 def current_device():
@@ -40,6 +40,20 @@ class Done:
         pass
 
 
+class NoHardware(torch._C._acc.PrivateUse1Hooks):
+    def is_available(self):
+        return False
+
+    def is_built(self):
+        return False
+
+    def has_primary_context(self, device):
+        return False
+
+
+# Release 0.23 makes a `torch.device("npu:0")`.
+torch.utils.rename_privateuse1_backend("npu")
+torch._C._acc.register_python_privateuseone_hook(NoHardware())
 torch.npu = types.SimpleNamespace(
     is_available=lambda: False,  # Or Transformers looks for the NPU's kernels.
     set_device=set_device,
