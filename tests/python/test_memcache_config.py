@@ -117,6 +117,7 @@ def test_any_layout_of_every_key_reads_the_same(file, kind, load):
         ("ock.mmc.tls.enable = yes", "is 'yes', not true or false"),
         ("ock.mmc.meta_service_url = tcp://10.0.0.1", "not an address such as"),
         ("ock.mmc.meta_service_url = tcp://10.0.0.1:70000", "not an address such as"),
+        ("ock.mmc.local_service.hcom_url = tcp://[::1:7000", "not an address such as"),
         ("ock.mmc.local_service.hbm.size = 1,5GB", "'1,5GB' is not a size"),
         (f"{DRAM} = 2MB", "is set twice, first in line 1"),
     ],

@@ -8,6 +8,7 @@ from __future__ import annotations
 import operator
 import re
 from typing import Any, Generic, TypeVar, overload
+from urllib.parse import urlsplit
 
 import npukit
 
@@ -150,7 +151,7 @@ class Choice(_String):
 class Address(_String):
     def checked(self, value: str) -> str:
         found = re.fullmatch(r"(?:\w+://)?[^\s/]+:(\d{1,5})(?:/\S*)?", value, re.ASCII)
-        if found is None or int(found[1]) > 65535:
+        if found is None or int(found[1]) > 65535 or not _splits(value):
             raise ValueError(f"is {value!r}, not an address such as {self.default}")
         return value
 
@@ -170,6 +171,15 @@ class Size(_String):
 def fault(name: str, error: ValueError) -> str:
     """The sentence for what `parse` or `checked` raised. npukit's own errors are whole ones."""
     return f"{error} (in {name})" if isinstance(error, npukit.Error) else f"{name} {error}"
+
+
+def _splits(url: str) -> bool:
+    """False if its brackets hold no IPv6 address."""
+    try:
+        urlsplit("//" + url.split("://", 1)[-1])
+    except ValueError:
+        return False
+    return True
 
 
 def _one_of(words: list[str], text: str) -> str:
