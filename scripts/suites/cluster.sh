@@ -1,6 +1,6 @@
 # Clusters and disks under faults, with real processes. Network namespaces need root.
 test_cluster() {
-  build release directory_test acl_simulator
+  build release directory_test ascend_simulator
   NPUKIT_SLOW_TESTS=1 build/release/tests/directory/directory_test --gtest_brief=1
   .venv/bin/python -m pytest -q tests/python/test_{cluster*,directory}.py tests/cluster "$@"
 }

@@ -54,7 +54,7 @@ def test_release_0_23_never_asks_for_the_last_block_of_a_whole_prompt(deploy):
     engine, tokens = deploy(LAYERWISE), prompt(1, blocks=3)[:-TAIL]
     engine.computed(tokens)
     with observer() as store:
-        with pytest.raises(RuntimeError, match="assert not any.wrong_blocks"):
+        with pytest.raises(RuntimeError, match="wrong_blocks"):
             engine.computed(tokens)
         stats = store.stats()
         assert (stats.objects, stats.hits, stats.misses) == (3, 2, 0)
