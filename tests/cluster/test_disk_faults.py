@@ -198,3 +198,12 @@ def test_a_full_disk_slows_no_put_and_recovers(cluster, report):
     spill(host)
     assert readable(host.store) == KEYS
     report(f"the longest put took {longest * 1e3:.2f} ms")
+
+
+def test_values_that_come_and_go_unseen_are_counted_as_missed(host):
+    freeze(host.agent.pid)
+    fill(host.store, KEYS, BLOCK)
+    in_memory = len(host.store.keys())
+    thaw(host.agent.pid)
+    wait_for(lambda: host.stats.disk_objects == in_memory)
+    assert host.stats.disk_missed == len(KEYS) - in_memory > 0

@@ -243,7 +243,7 @@ void Agent::post_figures() {
                       .disk_written_bytes = disk.written_bytes,
                       .disk_reads = disk.reads,
                       .disk_read_bytes = disk.read_bytes,
-                      .disk_missed = disk.missed,
+                      .disk_missed = disk.missed + (disk_ ? feed_->overlooked() : 0),
                       .disk_damaged = disk.damaged,
                       .disk_write_errors = disk.write_errors});
   board_.settled.store(!membership_ || membership_->has_settled() ? 1 : 0);

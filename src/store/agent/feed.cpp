@@ -1,5 +1,7 @@
 #include "store/agent/feed.h"
 
+#include <algorithm>
+
 namespace npukit::store {
 namespace {
 
@@ -7,7 +9,11 @@ constexpr std::size_t kMovementsPerReport = 4096;
 
 }  // namespace
 
-Feed::Feed(Index& index, Report report) : index_(index), report_(std::move(report)) {
+Feed::Feed(Index& index, Report report)
+    : index_(index),
+      report_(std::move(report)),
+      known_puts_(index.header.ledger.puts.get() - index.header.ledger.objects.get()),
+      evictions_(index.header.ledger.evictions.get()) {
   index_.board.flags.fetch_or(Board::kWatched);
 }
 
@@ -16,12 +22,17 @@ Feed::~Feed() { index_.board.flags.fetch_and(~Board::kWatched); }
 std::uint64_t Feed::catch_up() {
   const std::scoped_lock lock(mutex_);
   const std::uint64_t recoveries = index_.header.ledger.recoveries.get();
+  const std::uint64_t evictions = index_.header.ledger.evictions.get();
+  const std::uint64_t puts = index_.header.ledger.puts.get();
+  std::atomic_thread_fence(std::memory_order_acquire);  // A put is noted before it is counted.
   const std::uint64_t end = index_.board.changes.end();
   const bool is_whole =
       recoveries == recoveries_ &&
       index_.board.changes.read(position_, end, [this](const auto& note) { compare(note[0]); });
   if (!is_whole) index_.entries.for_each([this](EntryId id) { compare(id); });
   flush();
+  count_overlooked(puts);
+  evictions_ = evictions;
   recoveries_ = recoveries;
   return position_ = end;
 }
@@ -41,9 +52,18 @@ void Feed::compare(EntryId id) {
   // If it has changed again, another note is on its way.
   if (key && index_.entries.unchanged(id, stamp)) {
     last = {Digest::of(*key), stamp};
+    ++known_puts_;
     movements_.push_back({last.digest, stamp.serial(), size, std::move(*key)});
   }
   if (movements_.size() >= kMovementsPerReport) flush();
+}
+
+// No more than were evicted meanwhile: the rest were removed, which is no loss.
+void Feed::count_overlooked(std::uint64_t puts) {
+  const auto unseen = static_cast<std::int64_t>(puts - known_puts_);
+  if (unseen <= 0) return;
+  known_puts_ = puts;
+  overlooked_ += std::min<std::uint64_t>(unseen, index_.header.ledger.evictions.get() - evictions_);
 }
 
 void Feed::flush() {

@@ -1,6 +1,7 @@
 // Tells an agent which values have come into the pool's memory, and which have left it.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <mutex>
 #include <string>
@@ -25,7 +26,7 @@ class Feed {
   // A key's old value may be reported gone after its new one has come.
   using Report = std::function<void(std::span<Movement>)>;
 
-  // The first catch_up() reports everything that the pool holds.
+  // Needs the writer lock. The first catch_up() reports everything that the pool holds.
   Feed(Index& index, Report report);
   Feed(const Feed&) = delete;
   Feed& operator=(const Feed&) = delete;
@@ -33,6 +34,8 @@ class Feed {
 
   // Thread-safe. Gives the number of the pool's changes that have now been reported.
   std::uint64_t catch_up();
+  // Values that were put and evicted between two looks, and so were never reported.
+  [[nodiscard]] std::uint64_t overlooked() const { return overlooked_.load(); }
 
  private:
   struct Reported {
@@ -42,6 +45,7 @@ class Feed {
 
   void compare(EntryId id);
   void flush();
+  void count_overlooked(std::uint64_t puts);
 
   Index& index_;
   const Report report_;
@@ -50,6 +54,9 @@ class Feed {
   std::uint64_t position_ = 0;
   std::vector<Reported> reported_;  // By half the entry's id, since each takes two lines or more.
   std::vector<Movement> movements_;
+  std::uint64_t known_puts_;  // How many of the pool's puts are reported, or known to be gone.
+  std::uint64_t evictions_;   // The pool's count before the last look.
+  std::atomic<std::uint64_t> overlooked_{0};
 };
 
 }  // namespace npukit::store
