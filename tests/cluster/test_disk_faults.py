@@ -1,9 +1,11 @@
 """The disk tier behind `npukit serve`: restarts, reboots, kills, damage and a full disk."""
 
 import random
+import shutil
 import subprocess
 import time
 
+import npukit
 import pytest
 from support.cluster import fill, numbered, value_of, wait_to_find
 from support.processes import freeze, thaw, timed, wait_for
@@ -207,3 +209,11 @@ def test_values_that_come_and_go_unseen_are_counted_as_missed(host):
     thaw(host.agent.pid)
     wait_for(lambda: host.stats.disk_objects == in_memory)
     assert host.stats.disk_missed == len(KEYS) - in_memory > 0
+
+
+def test_a_deleted_folder_is_not_taken_for_a_missing_key(host):
+    shutil.rmtree(host.flags["disk"])
+    fill(host.store, KEYS[:1], BLOCK)
+    with pytest.raises(npukit.Error, match=r"cannot create .*No such file"):
+        host.store.evict(KEYS[:1])
+    assert readable(host.store) == KEYS[:1]

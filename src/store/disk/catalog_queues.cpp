@@ -144,6 +144,8 @@ void Catalog::written(const StagedPtr& value, Place place, std::uint64_t offset)
 void Catalog::failed(std::span<const StagedPtr> values, const Error& error) {
   const std::scoped_lock lock(mutex_);
   write_error_ = error;
+  // A folder that has been deleted must not pass for a missing key.
+  if (error.code == ErrorCode::NotFound) write_error_->code = ErrorCode::System;
   retry_at_ = Clock::now() + kRetryPause;
   ++stats_.write_errors;
   for (const StagedPtr& value : values) {
