@@ -217,3 +217,10 @@ def test_a_deleted_folder_is_not_taken_for_a_missing_key(host):
     with pytest.raises(npukit.Error, match=r"cannot create .*No such file"):
         host.store.evict(KEYS[:1])
     assert readable(host.store) == KEYS[:1]
+
+
+def test_a_prefetch_of_more_than_memory_holds_says_so(host):
+    spill(host)
+    with pytest.raises(npukit.Error, match="96 values do not fit in memory together"):
+        host.store.prefetch(KEYS)
+    assert host.store.keys() and readable(host.store) == KEYS

@@ -88,6 +88,10 @@ std::vector<Status> Restorer::restore_claimed(Keys keys, Purpose purpose) {
       candidates[i].into = reserved[i]->pieces;
       reads.push_back(std::move(candidates[i]));
       rooms.push_back(std::move(*reserved[i]));
+    } else if (reserved[i].error().code == ErrorCode::NoSpace && !rooms.empty()) {
+      statuses[on_disk[i]] =
+          fail(ErrorCode::NoSpace, "the {} values do not fit in memory together: {}",
+               candidates.size(), reserved[i].error().message);
     } else if (reserved[i].error().code != ErrorCode::AlreadyExists) {
       statuses[on_disk[i]] = Failure(std::move(reserved[i].error()));
     }
