@@ -196,6 +196,11 @@ def test_the_store_commands_see_the_cluster(serve, cli, pool, directory, monkeyp
     assert "hunter2" not in str(holder.ready) + "".join(holder.communicate())
 
 
+def test_hosts_says_why_the_directory_has_not_answered(serve, cli, directory):
+    serve("--cluster", directory.url.replace("hunter2", "wrong"))
+    assert b"turned down the user or the password" in cli("hosts").stderr
+
+
 def test_values_are_moved_to_disk_and_back(serve, cli, tmp_path):
     cli("create", "--size", "2M")
     cli("put", "a", stdin=b"value")

@@ -13,8 +13,9 @@ Result<ExitStatus> run_hosts(const HostsArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const auto hosts, store.hosts());
   NPUKIT_ASSIGN(const AgentStatus agent, store.agent_status());
   if (agent.directory == DirectoryState::Waiting) {
-    fmt::print(stderr, "npukit: {} has not answered yet, so only this host is known\n",
-               printable(agent.directory_url));
+    fmt::print(stderr, "npukit: {} has not answered yet, so only this host is known{}\n",
+               printable(agent.directory_url),
+               agent.problem.empty() ? "" : ": " + printable(agent.problem));
   }
   json ? print_json({{"pool", store.pool_name()},
                      {"directory", to_string(agent.directory)},
