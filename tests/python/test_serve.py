@@ -201,6 +201,12 @@ def test_hosts_says_why_the_directory_has_not_answered(serve, cli, directory):
     assert b"turned down the user or the password" in cli("hosts").stderr
 
 
+def test_a_lookup_timeout_with_no_unit_gets_a_warning(serve):
+    agent = serve("--lookup-timeout", "50")
+    agent.terminate()
+    assert "is in seconds: for milliseconds, write 50ms" in agent.communicate()[1]
+
+
 def test_values_are_moved_to_disk_and_back(serve, cli, tmp_path):
     cli("create", "--size", "2M")
     cli("put", "a", stdin=b"value")

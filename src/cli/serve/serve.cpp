@@ -39,6 +39,15 @@ struct Plan {
   std::optional<store::HttpOptions> http;
 };
 
+// Whoever writes "50" beside a default of "20ms" may not mean seconds.
+Result<std::chrono::milliseconds> parse_lookup_timeout(std::string_view text) {
+  if (parse_decimal(text).value_or(0) >= 1) {
+    log(LogLevel::Warning, "--lookup-timeout {0} is in seconds: for milliseconds, write {0}ms",
+        text);
+  }
+  return parse_duration(text);
+}
+
 // Finds what it can before any memory is taken.
 Result<Plan> make_plan(const Arguments& arguments) {
   Plan plan{arguments.agent};
@@ -195,7 +204,7 @@ void declare_serve(Command program) {
       .flag("--insecure", agent.insecure, "Allow listening beyond loopback with no secret or TLS")
       .flag("--ucx", agent.ucx, "Send values by UCX, which neither authenticates nor encrypts")
       .count("--streams", arguments->streams, "Connections that a call uses to a host (default: 4)")
-      .parsed("--lookup-timeout", "TIME", into(agent.lookup_timeout, parse_duration),
+      .parsed("--lookup-timeout", "TIME", into(agent.lookup_timeout, parse_lookup_timeout),
               "How long a look-up waits for the directory (default: 20ms)")
       .runs(with(arguments, run));
 }
