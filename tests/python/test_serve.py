@@ -207,6 +207,17 @@ def test_a_lookup_timeout_with_no_unit_gets_a_warning(serve):
     assert "is in seconds: for milliseconds, write 50ms" in agent.communicate()[1]
 
 
+def test_an_agent_that_takes_a_pool_out_of_its_cluster_says_so(serve, cli, pool, directory):
+    serve("--pool", f"{pool}-other", "--cluster", directory.url)
+    first = serve("--cluster", directory.url)
+    eventually(lambda: as_json(cli("stats", "--json"))["cluster"]["peers"] == 1)
+    first.terminate()
+    assert "was part of a cluster" not in first.communicate()[1]
+    second = serve()
+    second.terminate()
+    assert "was part of a cluster" in second.communicate()[1]
+
+
 def test_values_are_moved_to_disk_and_back(serve, cli, tmp_path):
     cli("create", "--size", "2M")
     cli("put", "a", stdin=b"value")

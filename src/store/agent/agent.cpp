@@ -48,6 +48,12 @@ Status Agent::open() {
   board_.directory_seen_ns.store(0);
   // Other hosts may still have copies, so removals must fail until the directory answers.
   if (settings_.directory && board_.has(kHadPeers)) board_.flags.fetch_or(Board::kPeers);
+  if (!settings_.directory && !options.standby && board_.has(kHadPeers)) {
+    log(LogLevel::Warning,
+        "pool '{}' was part of a cluster, and this agent has none: without --cluster, it shares "
+        "no keys with other hosts",
+        session_.attachment->name());
+  }
   board_.settled.store(0);
   if (!options.standby) session_.meter.switch_on();
   if (!options.disk.empty()) NPUKIT_TRY(open_disk());
