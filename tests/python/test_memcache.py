@@ -1,3 +1,4 @@
+import pickle
 import sys
 import threading
 import time
@@ -342,3 +343,10 @@ def test_a_get_that_another_thread_closes_on_is_a_miss(store):
             client.close()
         stop.set()
     assert reading.result() <= {b"value", b""}
+
+
+def test_key_info_can_be_sent_to_another_process(client):
+    client.put("key", b"value")
+    for info in client.batch_get_key_info(["key", "absent"]):
+        sent = pickle.loads(pickle.dumps(info))
+        assert (repr(sent), sent.gva_list()) == (repr(info), info.gva_list())

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "memcache/client.h"
 #include "store/access.h"
@@ -33,6 +34,19 @@ class KeyInfo {
     return to_list(known_replicas(), [this](const Replica& replica) {
       return replica.tier == Tier::Disk ? 0 : facts_.gva;
     });
+  }
+
+  // For pickle and copy.
+  nb::tuple state() { return nb::make_tuple(facts_.size, facts_.gva, ranks(), media()); }
+  static void restore(KeyInfo* self, const nb::tuple& state) {
+    store::KeyFacts facts{nb::cast<std::uint64_t>(state[0]), nb::cast<store::Gva>(state[1])};
+    const auto ranks = nb::cast<std::vector<std::uint32_t>>(state[2]);
+    const auto media = nb::cast<std::vector<int>>(state[3]);
+    for (std::size_t i = 0; i < ranks.size(); ++i) {
+      const Tier tier = media.at(i) == kSsd ? Tier::Disk : Tier::Memory;
+      facts.replicas.push_back({ranks[i], tier, facts.size});
+    }
+    std::construct_at(self, std::move(facts), 0);
   }
 
  private:
@@ -127,6 +141,8 @@ void bind_key_info(nb::module_& module, MemcacheClass& type) {
       .def("loc_list", &KeyInfo::ranks)
       .def("type_list", &KeyInfo::media)
       .def("gva_list", &KeyInfo::gvas)
+      .def("__getstate__", &KeyInfo::state)
+      .def("__setstate__", &KeyInfo::restore)
       .def("__repr__", [](KeyInfo& self) {
         return fmt::format("KeyInfo(size={}, loc={}, type={})", self.size(),
                            nb::repr(self.ranks()).c_str(), nb::repr(self.media()).c_str());
