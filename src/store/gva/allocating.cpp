@@ -42,7 +42,7 @@ Result<Gva> GvaSpace::join(Allocation& allocation, std::uint64_t size, Time idle
   return gva_of(allocation.draft->serial);
 }
 
-Result<Gva> GvaSpace::open(DraftPointer draft, Time idle, Deadline now) {
+Result<Gva> GvaSpace::open(const DraftPointer& draft, Time idle, Deadline now) {
   const Gva gva = gva_of(draft->serial);
   if (!draft->wanted()) {
     const auto stored = store::describe(*session_, draft->existing_value);
@@ -87,9 +87,8 @@ std::vector<Result<Gva>> GvaSpace::allocate(Keys keys, std::span<const std::uint
   lock.lock();
   const Deadline now = Deadline::clock::now();
   for (std::size_t at = 0; at < fresh.size(); ++at) {
-    results[fresh[at]] = std::move(drafts[at]).and_then([&](DraftPointer&& draft) {
-      return open(std::move(draft), idle, now);
-    });
+    results[fresh[at]] =
+        drafts[at].and_then([&](const DraftPointer& draft) { return open(draft, idle, now); });
   }
   return results;
 }

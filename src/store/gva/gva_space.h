@@ -81,7 +81,7 @@ class GvaSpace {
   Allocation* allocation_at(Gva address);
   Allocation* allocation_of(std::string_view key);
   Result<Gva> join(Allocation& allocation, std::uint64_t size, Time idle, Deadline now);
-  Result<Gva> open(DraftPointer draft, Time idle, Deadline now);
+  Result<Gva> open(const DraftPointer& draft, Time idle, Deadline now);
   void close(const DraftState& draft);
   void note_stored(const DraftState& draft, Deadline now);
   Status check_finished(std::string_view key);
