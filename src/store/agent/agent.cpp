@@ -1,6 +1,7 @@
 #include "store/agent/agent.h"
 
 #include "base/log.h"
+#include "store/agent/flags.h"
 #include "store/agent/repeat.h"
 #include "store/cluster/removals.h"
 #include "store/cluster/status.h"
@@ -23,6 +24,8 @@ void warn_unless(const Status& status) {
   if (!status) log(LogLevel::Warning, "{}", status.error().message);
 }
 
+Status clear(Holder& holder) { return holder.act(Action::Clear, {}).front(); }
+
 }  // namespace
 
 Agent::Agent(Session& session, const AgentSettings& settings)
@@ -42,6 +45,9 @@ Status Agent::open() {
   const AgentOptions& options = settings_.options;
   // The last agent may have been killed.
   board_.flags.fetch_and(~(Board::kWatched | Board::kDisk | Board::kJoined | Board::kPeers));
+  board_.directory_seen_ns.store(0);
+  // Other hosts may still have copies, so removals must fail until the directory answers.
+  if (settings_.directory && board_.has(kHadPeers)) board_.flags.fetch_or(Board::kPeers);
   board_.settled.store(0);
   if (!options.standby) session_.meter.switch_on();
   if (!options.disk.empty()) NPUKIT_TRY(open_disk());
@@ -97,8 +103,7 @@ Status Agent::open_disk() {
   const std::uint64_t pool_epoch = board_.epoch.load();
   const std::uint64_t disk_epoch = disk_->epoch();
   if (disk_epoch != 0 && disk_epoch < pool_epoch) NPUKIT_TRY(disk_->forget_all());
-  if (pool_epoch != 0 && pool_epoch < disk_epoch)
-    NPUKIT_TRY(memory_.act(Action::Clear, {}).front());
+  if (pool_epoch != 0 && pool_epoch < disk_epoch) NPUKIT_TRY(clear(memory_));
   if (pool_epoch != disk_epoch) NPUKIT_TRY(enter_epoch(std::max(pool_epoch, disk_epoch), false));
   return start_feed();
 }
@@ -145,7 +150,7 @@ Result<std::string> Agent::join(Registrar& registrar, const std::string& local_h
 
 Status Agent::enter_epoch(std::uint64_t epoch, bool drop) {
   if (drop) {
-    NPUKIT_TRY(tiers().act(Action::Clear, {}).front());
+    NPUKIT_TRY(clear(tiers()));
     if (Feed* const feed = running_feed_) feed->catch_up();
   }
   if (disk_) NPUKIT_TRY(disk_->set_epoch(epoch));
@@ -259,6 +264,7 @@ Agent::~Agent() {
   follower_ = {};
   catalogue_.report_to(nullptr);
   membership_.reset();
+  board_.flags.fetch_and(~(Board::kJoined | Board::kPeers));
   if (disk_ && feed_) {
     feed_->catch_up();
     warn_unless(apply_removals());
@@ -298,6 +304,9 @@ std::vector<Status> Agent::act(Action action, Keys keys) {
   if (action == Action::Prefetch || action == Action::Evict) {
     if (const Status applied = apply_removals(); !applied) return {keys.size(), applied};
   }
+  // The disk would take late word of an evicted value for a newer one that it has missed.
+  if (Feed* const feed = running_feed_; feed != nullptr && action == Action::Evict)
+    feed->catch_up();
   std::vector<Status> results = tiers().act(action, keys);
   if (action == Action::Clear && member != nullptr && results.front()) {
     return {member->clear_cluster()};
