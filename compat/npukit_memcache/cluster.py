@@ -16,13 +16,16 @@ _log = logging.getLogger("npukit.memcache")
 def join(store: npukit.Store, config: LocalConfig | MetaConfig | None) -> None:
     """Has the client stand by as its pool's agent. If it cannot, the pool works as a single host.
 
-    The directory is NPUKIT_CLUSTER, or else whatever answers at `meta_service_url`.
+    The directory is NPUKIT_CLUSTER, or else whatever answers at `meta_service_url`. Raises
+    IncompatibleError if the configuration wants TLS, and the pool is being served in clear.
     """
     try:
         if config is not None:
             _stand_by(store, config)
         elif os.environ.get("NPUKIT_CLUSTER"):
             store.serve(listen="auto", standby=True)
+    except npukit.IncompatibleError:
+        raise
     except npukit.Error as error:
         _log.warning("npukit: this host will not share keys with others: %s", error)
 
@@ -31,6 +34,7 @@ def _stand_by(store: npukit.Store, config: LocalConfig | MetaConfig) -> None:
     named = os.environ.get("NPUKIT_CLUSTER")
     tls = _tls_files(config)
     if not named and (config.tls_enable or config.config_store_tls_enable):
+        store.serve(tls=tls, standby=True)  # With no cluster. It keeps agents without TLS away.
         raise npukit.UnsupportedError(
             "the configuration wants TLS to the meta service, and the directory has none. Name one "
             "in NPUKIT_CLUSTER: it sees only hashes of keys, and values still travel by TLS"

@@ -4,6 +4,7 @@ import logging
 import operator
 import os
 import threading
+from contextlib import ExitStack
 
 import npukit
 from npukit._core import MemcacheCalls
@@ -66,13 +67,16 @@ class _Client:
                 MemcacheCalls._set_log_level(config.log_level if config else "info")
                 named = pool_name(config.meta_service_url) if config else None
                 pool = os.environ.get("NPUKIT_POOL") or named
-                self.store = (
-                    npukit.Store(pool, lend=size, device=device)
-                    if lend
-                    else npukit.Store(pool, lend=0)
-                )
-                self._stand_by(self.store, config)
-                MemcacheCalls._use(self.store)
+                with ExitStack() as unless_joined:
+                    store = unless_joined.enter_context(
+                        npukit.Store(pool, lend=size, device=device)
+                        if lend
+                        else npukit.Store(pool, lend=0)
+                    )
+                    self._stand_by(store, config)
+                    unless_joined.pop_all()
+                self.store = store
+                MemcacheCalls._use(store)
             else:
                 # A scheduler came first, and now a worker starts in the same process.
                 self.store.lend(size, device=device)

@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -21,14 +22,22 @@ template <typename... Args>
 // "cannot ACTION: strerror(error_number)", with the closest ErrorCode.
 [[nodiscard]] Failure fail_errno(int error_number, std::string_view action);
 
+template <typename T>
+std::optional<Error> error_of(const Result<T>& result) {
+  if (result) [[likely]]
+    return std::nullopt;
+  return result.error();
+}
+
 }  // namespace npukit
 
-// Returns the error of a failed Result from the calling function.
-#define NPUKIT_TRY(expression)                               \
-  do {                                                       \
-    if (auto&& npukit_tried = (expression); !npukit_tried) { \
-      return ::npukit::Failure(npukit_tried.error());        \
-    }                                                        \
+// Returns the error of a failed Result from the calling function. The expression may refer into a
+// temporary, as `batch().front()` does.
+#define NPUKIT_TRY(expression)                                \
+  do {                                                        \
+    if (auto npukit_error = ::npukit::error_of(expression)) { \
+      return ::npukit::Failure(std::move(*npukit_error));     \
+    }                                                         \
   } while (false)
 
 // The same, and otherwise moves the value out: NPUKIT_ASSIGN(const auto size, parse_size(text));

@@ -199,5 +199,5 @@ def test_a_config_with_tls_to_the_service_stays_on_its_own(cluster, config, read
     pool = cluster.pool_name("a")
     worker = start_worker(cluster, pool, secure)
     assert worker.put("key", b"value") == 0 and worker.get("key") == b"value"
-    assert not status_of(pool).running and reader.get("key") == b""
+    assert status_of(pool).directory == "none" and reader.get("key") == b""
     assert "NPUKIT_CLUSTER" in worker.log

@@ -1,7 +1,6 @@
 #include "store/agent/agent.h"
 
 #include "base/log.h"
-#include "store/agent/flags.h"
 #include "store/agent/repeat.h"
 #include "store/cluster/removals.h"
 #include "store/cluster/status.h"
@@ -47,7 +46,7 @@ Status Agent::open() {
   board_.flags.fetch_and(~(Board::kWatched | Board::kDisk | Board::kJoined | Board::kPeers));
   board_.directory_seen_ns.store(0);
   // Other hosts may still have copies, so removals must fail until the directory answers.
-  if (settings_.directory && board_.has(kHadPeers)) board_.flags.fetch_or(Board::kPeers);
+  if (settings_.directory && board_.has(Board::kHadPeers)) board_.flags.fetch_or(Board::kPeers);
   board_.settled.store(0);
   if (!options.standby) session_.meter.switch_on();
   if (!options.disk.empty()) NPUKIT_TRY(open_disk());

@@ -1,7 +1,6 @@
 #include "store/agent/membership.h"
 
 #include "base/log.h"
-#include "store/agent/flags.h"
 #include "store/cluster/errands.h"
 #include "store/cluster/status.h"
 
@@ -92,7 +91,7 @@ void Membership::view_changed(const ClusterView& view) {
   board_.rank.store(view.rank + 1);
   board_.directory_seen_ns.store(now_ns());
   board_.flags.fetch_or(Board::kJoined | Board::kMetered);
-  constexpr std::uint32_t kWithOthers = Board::kPeers | kHadPeers;
+  constexpr std::uint32_t kWithOthers = Board::kPeers | Board::kHadPeers;
   view.others.empty() ? board_.flags.fetch_and(~kWithOthers) : board_.flags.fetch_or(kWithOthers);
 }
 

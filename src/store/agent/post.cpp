@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "store/agent/agent.h"
-#include "store/agent/flags.h"
 #include "store/agent/repeat.h"
 
 namespace npukit::store {
@@ -17,9 +16,9 @@ constexpr auto kLongestSettling = 700ms;
 bool has_tls(const TlsFiles& files) { return !files.certificate.empty(); }
 
 // Waits for an agent without TLS to give way, if it is one that does.
-void rule_out_clear_text(Session& session) {
+Status rule_out_clear_text(Session& session) {
   Board& board = session.index.board;
-  board.flags.fetch_or(kTlsOnly);
+  board.flags.fetch_or(Board::kTlsOnly);
   const auto is_served_in_clear = [&] {
     const std::shared_ptr<const Surroundings> around = session.links.surroundings();
     return session.attachment->is_alive(board.agent.load()) &&
@@ -28,12 +27,13 @@ void rule_out_clear_text(Session& session) {
   const Deadline end = Deadline::clock::now() + kLongestHandOver;
   while (is_served_in_clear()) {
     if (board.stand_in != board.agent || Deadline::clock::now() >= end) {
-      log(LogLevel::Warning, "TLS was asked for, but the agent of pool '{}' runs without it",
-          session.attachment->name());
-      return;
+      return fail(ErrorCode::Incompatible,
+                  "TLS was asked for, but the agent of pool '{}' serves it without",
+                  session.attachment->name());
     }
     std::this_thread::sleep_for(10ms);
   }
+  return {};
 }
 
 }  // namespace
@@ -45,8 +45,14 @@ Result<std::unique_ptr<AgentPost>> AgentPost::apply(std::shared_ptr<Session> ses
                                                     const AgentOptions& options) {
   const Board& board = session->index.board;
   // Also if the files turn out to be bad.
-  if (options.standby && has_tls(options.tls)) rule_out_clear_text(*session);
+  if (options.standby && has_tls(options.tls)) NPUKIT_TRY(rule_out_clear_text(*session));
   NPUKIT_ASSIGN(AgentSettings settings, AgentSettings::from(options));
+  if (!options.standby && settings.directory && !has_tls(options.tls) &&
+      board.has(Board::kTlsOnly)) {
+    return fail(ErrorCode::Incompatible,
+                "a client of pool '{}' has asked for TLS, so its agent needs TLS too",
+                session->attachment->name());
+  }
   auto post = std::make_unique<AgentPost>(std::move(session), std::move(settings));
   if (options.standby) {
     NPUKIT_TRY(post->try_to_take());
@@ -116,7 +122,7 @@ bool AgentPost::must_give_way() const {
   const Board& board = session_->index.board;
   const AgentOptions& options = settings_.options;
   return options.standby && (session_->attachment->is_alive(board.claimant.load()) ||
-                             (board.has(kTlsOnly) && !has_tls(options.tls)));
+                             (board.has(Board::kTlsOnly) && !has_tls(options.tls)));
 }
 
 void AgentPost::stand_by() {

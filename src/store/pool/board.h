@@ -79,6 +79,9 @@ struct Board {
     kHadDisk = 1 << 3,  // It stays when the agent goes, since the disk's files do.
     kJoined = 1 << 4,   // A directory has answered.
     kPeers = 1 << 5,    // It lists other hosts.
+    // These stay too.
+    kHadPeers = 1 << 6,  // It did when it was last read.
+    kTlsOnly = 1 << 7,   // A client has stood by with TLS, so no agent may join a cluster without.
   };
 
   [[nodiscard]] bool has(std::uint32_t any) const {

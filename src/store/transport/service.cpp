@@ -31,6 +31,7 @@ std::vector<std::optional<Held>> hold_all(Facilities& shared, const std::vector<
         items.size(), [&](std::uint32_t i) { return !held[i] && items[i].is_read == is_read; });
     if (places.empty()) continue;
     std::vector<std::string_view> keys;
+    keys.reserve(places.size());
     for (const std::uint32_t i : places) keys.push_back(items[i].key);
     scatter(shared.holder.hold(keys, is_read ? Purpose::Read : Purpose::Upkeep), places, held);
   }
