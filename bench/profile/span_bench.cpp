@@ -79,7 +79,7 @@ int main() {
   std::uint64_t serial = 0;
 
   const std::string look_up =
-      measure<1>("look-up of one key", [&] { return store->longest_prefix(keys) == 1; });
+      measure<0, 1>("look-up of one key", [&] { return store->longest_prefix(keys) == 1; });
   const std::string get =
       measure<0, 1>("get of 4 KiB", [&] { return store->get({key, {&piece, 1}}).has_value(); });
   const std::string put = measure<2>("put of 4 KiB that evicts", [&] {

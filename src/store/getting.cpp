@@ -8,15 +8,16 @@ namespace {
 // Calls visit(index, found) for each key until it returns false.
 template <typename Visit>
 void look_up(const Session& session, Keys keys, Visit visit) {
-  const Span span("npukit.look_up");
-  std::array<Found, 64> found;
-  for (std::size_t start = 0; start < keys.size(); start += found.size()) {
-    const std::size_t count = std::min(found.size(), keys.size() - start);
-    session.index.keys.find(keys.subspan(start, count), found);
-    for (std::size_t i = 0; i < count; ++i) {
-      if (!visit(start + i, static_cast<bool>(found[i]))) return;
+  in_span("npukit.look_up", [&] {
+    std::array<Found, 64> found;
+    for (std::size_t start = 0; start < keys.size(); start += found.size()) {
+      const std::size_t count = std::min(found.size(), keys.size() - start);
+      session.index.keys.find(keys.subspan(start, count), found);
+      for (std::size_t i = 0; i < count; ++i) {
+        if (!visit(start + i, static_cast<bool>(found[i]))) return;
+      }
     }
-  }
+  });
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/prefetch.h"
 #include "base/size.h"
 
 namespace npukit::store {
@@ -27,7 +28,7 @@ GhostTable::Bucket& GhostTable::bucket_of(std::uint64_t hash) const {
 
 Stamp GhostTable::age_of(Slot slot) const { return (now_ - slot.used_at) & kStampMask; }
 
-void GhostTable::prefetch(std::uint64_t hash) const { __builtin_prefetch(&bucket_of(hash)); }
+void GhostTable::prefetch(std::uint64_t hash) const { prefetch_line(&bucket_of(hash)); }
 
 void GhostTable::remember(std::uint64_t hash, const Ghost& ghost) {
   // Free slots go first, then the oldest ghost.

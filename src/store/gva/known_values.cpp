@@ -1,17 +1,17 @@
 #include "store/gva/known_values.h"
 
+#include "base/prefetch.h"
 #include "store/reading.h"
 
 namespace npukit::store {
 
 void KnownValues::prefetch(std::span<const std::uint64_t> key_hashes) {
-  for (const std::uint64_t hash : key_hashes)
-    __builtin_prefetch(&slots_[hash & (slots_.size() - 1)]);
+  for (const std::uint64_t hash : key_hashes) prefetch_line(&slots_[hash & (slots_.size() - 1)]);
   for (const std::uint64_t hash : key_hashes) {
     if (const Known* const value = first_of(hash)) {
-      __builtin_prefetch(&value->key_hash, 1);
-      __builtin_prefetch(&value->leases, 1);
-      __builtin_prefetch(&value->place, 1);
+      prefetch_line(&value->key_hash);
+      prefetch_line(&value->leases);
+      prefetch_line(&value->place);
     }
   }
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/prefetch.h"
 #include "store/pool/layout.h"
 
 namespace npukit::store {
@@ -70,7 +71,7 @@ class EntryTable {
 
   void prefetch(EntryId id, std::size_t key_length) const {
     for (std::size_t line = 0; line <= key_lines(key_length); ++line) {
-      __builtin_prefetch(&entries_[id + line]);
+      prefetch_line(&entries_[id + line]);
     }
   }
 

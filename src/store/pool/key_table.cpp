@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/ordering.h"
+#include "base/prefetch.h"
 #include "store/pool/crash_point.h"
 
 namespace npukit::store {
@@ -85,7 +86,7 @@ void KeyTable::find(std::span<const std::string_view> keys, std::span<Found> fou
     for (std::size_t i = 0; i < group.size(); ++i) {
       hashes[i] = Key::of(group[i]).hash;
       homes[i] = &buckets_[bucket_for(hashes[i], buckets)];
-      __builtin_prefetch(homes[i]);
+      prefetch_line(homes[i]);
     }
 
     // A key with no slot in a bucket with no overflow is absent, unless a split has moved it.

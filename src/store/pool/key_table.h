@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "base/prefetch.h"
 #include "store/pool/entry_table.h"
 #include "store/pool/key.h"
 
@@ -26,7 +27,7 @@ class KeyTable {
   [[nodiscard]] Found find(const Key& key) const;
   // The same for many keys, with their cache misses overlapped.
   void find(std::span<const std::string_view> keys, std::span<Found> found) const;
-  void prefetch(std::uint64_t hash) const { __builtin_prefetch(&home(hash)); }
+  void prefetch(std::uint64_t hash) const { prefetch_line(&home(hash)); }
 
   [[nodiscard]] std::uint64_t bucket_bytes() const { return bucket_count() * sizeof(Bucket); }
   [[nodiscard]] std::uint64_t overflow_bytes() const;

@@ -5,6 +5,7 @@
 #include <ranges>
 #include <span>
 
+#include "base/prefetch.h"
 #include "store/pool/entry_table.h"
 
 namespace npukit::store {
@@ -40,7 +41,7 @@ class ReadLog {
     for (std::uint64_t at = std::max(header_->reads_drained, end - std::min(end, kNotes)); at < end;
          ++at) {
       const EntryId upcoming = notes_[(at + kLookAhead) % kNotes].load(std::memory_order_relaxed);
-      __builtin_prefetch(&entries_[upcoming]);
+      prefetch_line(&entries_[upcoming]);
       const std::uint64_t note = notes_[at % kNotes].load(std::memory_order_acquire);
       if (note == 0) continue;
       notes_[at % kNotes].store(0, std::memory_order_relaxed);
