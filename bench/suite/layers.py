@@ -64,7 +64,7 @@ class Leaser:
         self._population = population
         self._random = random.Random(1)
 
-    def time_leases(self) -> float:
+    def time_leases(self, and_removal: bool = False) -> float:
         """The median seconds of key info and leases for random keys, newly made."""
         store, times = self._store, []
         for _ in range(CALLS_PER_PASS):
@@ -72,10 +72,12 @@ class Leaser:
             start = time.perf_counter()
             infos = store.batch_get_key_info(keys)
             codes = store.batch_add_lease(keys, LEASE_MS)
-            times.append(time.perf_counter() - start)
+            leased = time.perf_counter()
+            removal = store.batch_remove_lease(keys)
+            times.append((time.perf_counter() if and_removal else leased) - start)
             if any(codes) or any(info.size() != VALUE_BYTES for info in infos):
                 raise BenchError("a key was not found, or not leased")
-            require_success("remove_lease", [store.batch_remove_lease(keys)])
+            require_success("remove_lease", [removal])
             del infos, codes  # Or the next call would be timed freeing them.
         return median(times)
 
@@ -117,6 +119,8 @@ def _leases(peer: Peer | None, hit_share: float, options: Options) -> Iterator[R
         if peer is None:
             times = [leaser.call(Leaser.time_leases) for _ in range(options.passes)]
             yield Row(work, Figure(median(times) * 1e6, "us"))
+            times = [leaser.call(Leaser.time_leases, True) for _ in range(options.passes)]
+            yield Row("the same, and removing the leases", Figure(median(times) * 1e6, "us"))
             return
         stored = round(population * hit_share)
         with (
@@ -139,8 +143,8 @@ def _leases(peer: Peer | None, hit_share: float, options: Options) -> Iterator[R
 
 def run(options: Options) -> Iterator[Row]:
     yield from or_error(_copies(options), SHAPE.name)
+    yield from _leases(None, 1.0, options)
     if not options.peers:
-        yield from _leases(None, 1.0, options)
         return
     yield from or_error(_leases(MOONCAKE, 1.0, options), "leases against Mooncake")
     # Without an Ascend driver MemCache can store nothing, so its figure is for misses alone.

@@ -94,7 +94,6 @@ class GvaSpace {
   void lease_far(Keys keys, Time duration, std::span<Status> results);
   Gva name_far(std::uint64_t key_hash, std::uint64_t size, std::vector<WriteId> replicas);
   bool breaks_promise(std::uint64_t key_hash, Gva gva, bool was_in_memory, Deadline now);
-  void grant(Known& value, Time duration, Deadline now);
   Result<Known*> begin_read(Gva address, Deadline now);
 
   // In borrowing.cpp. It takes the mutex.

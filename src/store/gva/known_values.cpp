@@ -29,6 +29,30 @@ Known& KnownValues::remember(std::uint64_t key_hash, Gva gva, std::uint64_t size
   return value;
 }
 
+void KnownValues::file_leases() {
+  if (unfiled_.empty()) return;
+  const std::vector<NewLease> leases = std::exchange(unfiled_, {});
+  std::vector<std::uint64_t> hashes(leases.size());
+  std::ranges::transform(leases, hashes.begin(), &NewLease::key_hash);
+  prefetch(hashes);
+  for (const NewLease& lease : leases) {
+    Known& value =
+        remember(lease.key_hash, gva_of(lease.found.stamp.serial()), lease.size, lease.start);
+    value.found = lease.found;
+    value.role = Known::Role::Readable;
+    // A pin never moves between cells, where an evictor's scan could miss it.
+    value.cell == nullptr ? void(value.cell = lease.cell) : cells.unpin(lease.cell);
+    grant(value, lease.start, lease.end);
+  }
+}
+
+void KnownValues::grant(Known& value, Deadline start, Deadline end) {
+  if (value.has_expired(start)) value.leases = 0;
+  ++value.leases;
+  value.expires = std::max(value.expires, end);
+  keep_pinned(value, value.expires);
+}
+
 void KnownValues::link(Known& value) {
   Slot& slot = slot_of(value.key_hash);
   slot.key_hash = value.key_hash;
@@ -43,6 +67,7 @@ void KnownValues::rebuild_slots() {
 }
 
 Known* KnownValues::at(Gva address) {
+  file_leases();
   for (Known* const value : unordered_) by_address_.emplace(value->gva, value);
   unordered_.clear();
   const auto after = by_address_.upper_bound(address);
@@ -95,6 +120,7 @@ void KnownValues::end_copy(Known& value) {
 }
 
 Deadline KnownValues::expire(Deadline now) {
+  file_leases();
   Deadline next = Deadline::max();
   for (std::size_t place = pinned_.size(); place-- > 0;) {
     Known& value = *pinned_[place];
@@ -105,6 +131,8 @@ Deadline KnownValues::expire(Deadline now) {
 
 // The older half of the idle values goes. Their addresses then fail like any unknown one.
 void KnownValues::trim() {
+  constexpr std::size_t kMostUnfiled = 4096;
+  if (unfiled_.size() > kMostUnfiled) file_leases();
   if (count() <= limit_) return;
   std::vector<Deadline> ages;
   for (const Known& value : records_) {

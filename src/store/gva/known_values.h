@@ -55,6 +55,16 @@ struct Known {
   std::uint32_t place = kUnpinned;  // In the list of those with a pin that is still to be ended.
 };
 
+// A lease of a value in the pool's memory, which `cell` pins.
+struct NewLease {
+  std::uint64_t key_hash;
+  Found found;
+  std::uint64_t size;
+  PinCells::Cell* cell;
+  Deadline start;
+  Deadline end;
+};
+
 // For one thread at a time. A value is forgotten only by trim(), and never while it is in use.
 class KnownValues {
  public:
@@ -63,7 +73,10 @@ class KnownValues {
 
   // The first of the key's values, or null. Two keys with one hash share a list. That can end a
   // lease early, but mixes up no bytes.
-  [[nodiscard]] Known* first_of(std::uint64_t key_hash) { return slot_of(key_hash).first; }
+  [[nodiscard]] Known* first_of(std::uint64_t key_hash) {
+    file_leases();
+    return slot_of(key_hash).first;
+  }
   // Overlaps the cache misses that a batch of first_of() or remember() would take one by one.
   void prefetch(std::span<const std::uint64_t> key_hashes);
   // The record of that address, made if need be.
@@ -71,6 +84,11 @@ class KnownValues {
   // The value that holds this byte, or null.
   [[nodiscard]] Known* at(Gva address);
 
+  // An engine leases on the thread that runs the model, and copies on another. So the pin is all
+  // that is done now, and the next call that needs the table files the lease.
+  void add_lease(const NewLease& lease) { unfiled_.push_back(lease); }
+  // For a value that has its `cell` or far pin.
+  void grant(Known& value, Deadline start, Deadline end);
   // Its `cell` or far pin stays until `until` at least.
   void keep_pinned(Known& value, Deadline until);
   // Ends its pin now, or once the copies under way have called end_copy().
@@ -100,6 +118,7 @@ class KnownValues {
     }
   }
   [[nodiscard]] std::size_t count() const { return records_.size() - spare_.size(); }
+  void file_leases();
   void link(Known& value);
   void rebuild_slots();
   void drop_pin_if_unused(Known& value);
@@ -107,6 +126,7 @@ class KnownValues {
   static constexpr std::size_t kLeastLimit = 1 << 17;
 
   Session& session_;
+  std::vector<NewLease> unfiled_;
   std::deque<Known> records_;
   std::vector<Known*> spare_;
   std::vector<Slot> slots_{1};  // Under half full.

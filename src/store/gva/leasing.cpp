@@ -92,13 +92,6 @@ bool GvaSpace::breaks_promise(std::uint64_t key_hash, Gva gva, bool was_in_memor
   return !was_in_memory || promised >= gva_of(Session::kFirstForeignSerial);
 }
 
-void GvaSpace::grant(Known& value, Time duration, Deadline now) {
-  if (value.has_expired(now)) value.leases = 0;
-  ++value.leases;
-  value.expires = std::max(value.expires, now + duration);
-  known_.keep_pinned(value, value.expires);
-}
-
 void GvaSpace::lease_in_memory(Keys keys, Time duration, Flow flow, std::span<Status> results) {
   std::vector<Found> found = find_all(*session_, keys);
   std::vector<PinCells::Cell*> cells(keys.size());
@@ -111,33 +104,23 @@ void GvaSpace::lease_in_memory(Keys keys, Time duration, Flow flow, std::span<St
   }
   fence_pins();
 
-  std::vector<std::uint64_t> hashes(keys.size());
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (cells[i] != nullptr && survived(*session_, found[i])) {
-      hashes[i] = session_->index.entries[found[i].id].hash;
-    } else {
-      results[i] = found[i] && cells[i] == nullptr ? out_of_pins(*session_) : no_such_key();
-    }
-  }
-  known_.prefetch(hashes);
-
   Traffic::Flow hits;
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (!results[i]) continue;
+    if (cells[i] == nullptr || !survived(*session_, found[i])) {
+      results[i] = found[i] && cells[i] == nullptr ? out_of_pins(*session_) : no_such_key();
+      continue;
+    }
     const Entry& entry = session_->index.entries[found[i].id];
     const Gva gva = gva_of(found[i].stamp.serial());
     if (breaks_promise(entry.hash, gva, flow == Flow::MemoryHit, now)) {
       results[i] = fail(ErrorCode::SizeMismatch, "the value has moved since its key info was read");
       continue;
     }
-    Known& value =
-        known_.remember(entry.hash, gva, entry.size.load(std::memory_order_relaxed), now);
-    value.found = found[i];
-    value.role = Known::Role::Readable;
-    if (value.cell == nullptr) std::swap(value.cell, cells[i]);
-    grant(value, duration, now);
+    const std::uint64_t size = entry.size.load(std::memory_order_relaxed);
+    known_.add_lease(
+        {entry.hash, found[i], size, std::exchange(cells[i], nullptr), now, now + duration});
     found[hits.values++] = found[i];
-    hits.bytes += value.size;
+    hits.bytes += size;
   }
   session_->index.reads.append(std::span(found).first(hits.values));
   session_->meter.count(flow, hits.values, hits.bytes);
@@ -168,7 +151,7 @@ void GvaSpace::lease_far(Keys keys, Time duration, std::span<Status> results) {
     if (outlasts) value.far->pin = std::move(pins[i]->pin);
     value.far->replicas = {id};
     value.far->value = far;
-    grant(value, duration, now);
+    known_.grant(value, now, now + duration);
   }
   wake_by(now + duration);
 }
