@@ -24,7 +24,6 @@ std::uint64_t Feed::catch_up() {
   const std::uint64_t recoveries = index_.header.ledger.recoveries.get();
   const std::uint64_t evictions = index_.header.ledger.evictions.get();
   const std::uint64_t puts = index_.header.ledger.puts.get();
-  std::atomic_thread_fence(std::memory_order_acquire);  // A put is noted before it is counted.
   const std::uint64_t end = index_.board.changes.end();
   const bool is_whole =
       recoveries == recoveries_ &&

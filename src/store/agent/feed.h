@@ -34,7 +34,7 @@ class Feed {
 
   // Thread-safe. Gives the number of the pool's changes that have now been reported.
   std::uint64_t catch_up();
-  // Values that were put and evicted between two looks, and so were never reported.
+  // Values that were put and evicted between two looks, and so were never reported. An estimate.
   [[nodiscard]] std::uint64_t overlooked() const { return overlooked_.load(); }
 
  private:

@@ -36,8 +36,7 @@ void KnownValues::file_leases() {
   std::ranges::transform(leases, hashes.begin(), &NewLease::key_hash);
   prefetch(hashes);
   for (const NewLease& lease : leases) {
-    Known& value =
-        remember(lease.key_hash, gva_of(lease.found.stamp.serial()), lease.size, lease.start);
+    Known& value = remember(lease.key_hash, lease.gva, lease.size, lease.start);
     value.found = lease.found;
     value.role = Known::Role::Readable;
     // A pin never moves between cells, where an evictor's scan could miss it.

@@ -58,6 +58,7 @@ struct Known {
 // A lease of a value in the pool's memory, which `cell` pins.
 struct NewLease {
   std::uint64_t key_hash;
+  Gva gva;
   Found found;
   std::uint64_t size;
   PinCells::Cell* cell;

@@ -118,7 +118,7 @@ void GvaSpace::lease_in_memory(Keys keys, Time duration, Flow flow, std::span<St
     }
     const std::uint64_t size = entry.size.load(std::memory_order_relaxed);
     known_.add_lease(
-        {entry.hash, found[i], size, std::exchange(cells[i], nullptr), now, now + duration});
+        {entry.hash, gva, found[i], size, std::exchange(cells[i], nullptr), now, now + duration});
     found[hits.values++] = found[i];
     hits.bytes += size;
   }
