@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from statistics import median
+from unittest.mock import patch
 
 from bench.harness.options import MIB, ROOT, BenchError, Options
 from bench.harness.pool import our_store
@@ -53,6 +54,19 @@ class Chat:
         output = generate(prompt, max_new_tokens=new_tokens, do_sample=False)
         seconds = time.perf_counter() - start
         return seconds, output[0].tolist(), self._cache.last.loaded_tokens if store else 0
+
+    def share_outside_model(self, document: int) -> float:
+        """Of one call with the store, the time that is not the model's own, as a share of that."""
+        plain, inside = self._model.generate, []
+
+        def timed(*arguments: object, **keywords: object) -> object:
+            start = time.perf_counter()
+            output = plain(*arguments, **keywords)
+            inside.append(time.perf_counter() - start)
+            return output
+
+        with patch.object(self._model, "generate", timed):
+            return self.ask(document, document, store=True)[0] / sum(inside) - 1
 
     def kv_hash(self, document: int, tokens: int, *, store: bool) -> str:
         """Of the document's first tokens: as loaded, or else as computed and saved."""
@@ -100,7 +114,9 @@ def run(options: Options) -> Iterator[Row]:
                 return seconds[True], seconds[False]
 
             hits = [pair(0, question) for question in range(2, 2 + passes)]
-            misses = [pair(document, document) for document in range(1, 1 + passes)]
+            # A prefill's own time varies by more than the target, so this needs more pairs.
+            misses = [pair(document, document) for document in range(1, 1 + 3 * passes)]
+            shares = [chat.call(Chat.share_outside_model, -1 - at) for at in range(passes)]
 
     sooner = Figure(median(plain / ours for ours, plain in hits), "x", "sooner")
     yield _row(hit, hits, sooner, Target("comparison", ">=", 10))
@@ -111,6 +127,8 @@ def run(options: Options) -> Iterator[Row]:
         longer,
         Target("comparison", "<=", 5),
     )
+    share = Figure(100 * median(shares), "%", "of the model's time")
+    yield Row("its look-up and saving, timed directly", share, target=Target("figure", "<=", 5))
 
 
 def _row(work: str, pairs: list[tuple[float, float]], comparison: Figure, target: Target) -> Row:
