@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import sys
 import tempfile
 import time
@@ -55,6 +56,7 @@ def _summary(options: Options) -> Iterator[Row]:
         large, small = scratch / "kernel_details.csv", scratch / "tenth.csv"
         kernel_details.write(large, rows)
         kernel_details.write(small, rows // 10)
+        os.sync()  # Or the kernel would write the files out during the first passes.
         summary = [BUILD / "npukit", "profile", "summary", "--json"]
         commands = ([*summary, large], [sys.executable, "-c", PANDAS, large], [*summary, small])
         passes = [[_measure(c, scratch) for c in commands] for _ in range(options.passes)]
@@ -69,7 +71,7 @@ def _summary(options: Options) -> Iterator[Row]:
         f"summary of {rows:,} rows",
         Figure(seconds[0], "s"),
         Figure(seconds[1], "s", "pandas"),
-        Figure(seconds[1] / seconds[0], "x", "as fast"),
+        Figure(median(theirs.seconds / own.seconds for own, theirs, _ in passes), "x", "as fast"),
         Target("comparison", ">=", 3),
     )
     yield Row(
@@ -88,16 +90,21 @@ def _summary(options: Options) -> Iterator[Row]:
     )
 
 
-def _spans() -> Iterator[Row]:
-    for trial in run_json([BUILD / "bench" / "profile" / "span_bench"])["runs"]:
+def _spans(options: Options) -> Iterator[Row]:
+    # Where a process's code and stack land moves a call's time by more than a span does.
+    runs = [
+        run_json([BUILD / "bench" / "profile" / "span_bench"])["runs"]
+        for _ in range(options.passes)
+    ]
+    for trials in zip(*runs, strict=True):
         yield Row(
-            f"spans off: {trial['work']}",
-            Figure(trial["ns"], "ns"),
-            comparison=Figure(trial["added_percent"], "%", "is spans"),
+            f"spans off: {trials[0]['work']}",
+            Figure(median(trial["ns"] for trial in trials), "ns"),
+            comparison=Figure(median(trial["added_percent"] for trial in trials), "%", "is spans"),
             target=Target("comparison", "<=", 1),
         )
 
 
 def run(options: Options) -> Iterator[Row]:
     yield from _summary(options)
-    yield from _spans()
+    yield from _spans(options)
