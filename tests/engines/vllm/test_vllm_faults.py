@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import npukit
 import pytest
+import torch
 from npukit.connectors.vllm import worker as worker_module
 from rig import BLOCK_BYTES, prompt
 from vllm.v1.request import RequestStatus
@@ -113,6 +114,7 @@ def test_engines_killed_while_they_save_leave_nothing_wrong(start, store):
     for round_number in range(10):
         store.clear()
         if (child := os.fork()) == 0:
+            torch.set_num_threads(1)  # OpenMP would wait for its parent's threads.
             try:
                 for tokens in prompts:
                     victim.computes(tokens)
