@@ -13,6 +13,7 @@
 #include "base/process.h"
 #include "base/size.h"
 #include "base/text.h"
+#include "cli/exit_signals.h"
 #include "cli/hold/commands.h"
 #include "cli/hold/display.h"
 #include "cli/into.h"
@@ -40,34 +41,6 @@ struct TakeArguments {
   Duration duration;
   bool keep = false;
   std::vector<std::string> command;
-};
-
-// They stay blocked in every thread until the process ends, so no call is ever interrupted, and a
-// second one cannot cut the clean-up short.
-class StopSignals {
- public:
-  StopSignals() {
-    sigemptyset(&watched_);
-    sigaddset(&watched_, SIGINT);
-    sigaddset(&watched_, SIGTERM);
-    struct sigaction on_hangup{};
-    sigaction(SIGHUP, nullptr, &on_hangup);
-    if (on_hangup.sa_handler != SIG_IGN) sigaddset(&watched_, SIGHUP);  // Not under nohup.
-    sigset_t blocked = watched_;
-    sigaddset(&blocked, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
-  }
-
-  // True if one has come, now or before.
-  bool wait(std::chrono::milliseconds time = 0ms) {
-    const timespec pause{.tv_nsec = std::chrono::nanoseconds(time).count()};
-    received_ = received_ || sigtimedwait(&watched_, nullptr, &pause) > 0;
-    return received_;
-  }
-
- private:
-  sigset_t watched_{};
-  bool received_ = false;
 };
 
 bool has_any(const TakeArguments& arguments) {
@@ -133,7 +106,7 @@ FileDescriptor report_stream(bool json, bool has_command) {
   return report;
 }
 
-void fill(Hold& hold, StopSignals& signals) {
+void fill(Hold& hold, ExitSignals& signals) {
   FillProgress progress;
   while (!hold.wait_until_settled(kPollInterval) && !signals.wait()) progress.show(hold.devices());
   if (signals.wait()) (void)hold.release();
@@ -150,13 +123,13 @@ void say_what_ends(const Hold& hold, bool has_duration) {
   say(fmt::format("Holding until {}.\n", fmt::join(ends, " or ")));
 }
 
-void keep_holding(const Hold& hold, Duration duration, StopSignals& signals) {
+void keep_holding(const Hold& hold, Duration duration, ExitSignals& signals) {
   const auto deadline = duration ? Clock::now() + *duration : Clock::time_point::max();
   while (Clock::now() < deadline && !hold.is_released() && !signals.wait(kPollInterval)) {
   }
 }
 
-Result<ExitStatus> run_command(Hold& hold, const TakeArguments& arguments, StopSignals& signals) {
+Result<ExitStatus> run_command(Hold& hold, const TakeArguments& arguments, ExitSignals& signals) {
   std::vector<int> devices;
   for (const DeviceHold& one : hold.devices()) devices.push_back(one.device);
   const Program program{arguments.command, hold::environment_showing(hold.runtime(), devices)};
@@ -197,7 +170,7 @@ Result<ExitStatus> run_take(const TakeArguments& arguments, bool json) {
   }
   if (options.runtime.empty()) NPUKIT_TRY(require_accelerator());
 
-  StopSignals signals;
+  ExitSignals signals;
   const FileDescriptor report = report_stream(json, has_command);
   const auto started = Clock::now();
   NPUKIT_ASSIGN(Hold hold, Hold::start(options));

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/size.h"
+#include "cli/exit_signals.h"
 #include "cli/into.h"
 #include "cli/output.h"
 #include "cli/parts.h"

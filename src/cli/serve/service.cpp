@@ -31,23 +31,6 @@ Status send_datagram(std::string path, std::string_view message) {
 
 }  // namespace
 
-ExitSignals::ExitSignals() {
-  sigemptyset(&watched_);
-  sigaddset(&watched_, SIGINT);
-  sigaddset(&watched_, SIGTERM);
-  struct sigaction on_hangup{};
-  sigaction(SIGHUP, nullptr, &on_hangup);
-  if (on_hangup.sa_handler != SIG_IGN) sigaddset(&watched_, SIGHUP);
-  sigset_t blocked = watched_;
-  sigaddset(&blocked, SIGPIPE);  // Whoever read the first line may have gone.
-  pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
-}
-
-bool ExitSignals::wait(std::chrono::milliseconds time) {
-  const timespec pause{.tv_nsec = std::chrono::nanoseconds(time).count()};
-  return sigtimedwait(&watched_, nullptr, &pause) > 0;
-}
-
 void raise_open_file_limit() {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
