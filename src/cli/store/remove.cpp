@@ -1,5 +1,6 @@
 #include "cli/output.h"
 #include "cli/store/commands.h"
+#include "cli/store/key_tally.h"
 
 namespace npukit::cli {
 namespace {
@@ -22,25 +23,16 @@ Result<std::uint64_t> count_values(Store& store) {
 
 Result<ExitStatus> run_remove(const RemoveArguments& arguments, bool json) {
   NPUKIT_ASSIGN(Store store, join(arguments.pool));
-  std::uint64_t removed = 0;
-  std::vector<std::string> missing;
+  KeyTally tally;
   if (arguments.all) {
-    NPUKIT_ASSIGN(removed, count_values(store));
+    NPUKIT_ASSIGN(tally.done, count_values(store));
     NPUKIT_TRY(store.clear());
   }
-  for (const std::string& key : arguments.keys) {
-    const Status status = store.remove(key);
-    if (status) {
-      ++removed;
-      continue;
-    }
-    if (status.error().code != ErrorCode::NotFound) NPUKIT_TRY(status);
-    fmt::print(stderr, "npukit: pool '{}' has no key '{}'\n", store.pool_name(), printable(key));
-    missing.push_back(key);
-  }
-  json ? print_json({{"removed", removed}, {"missing", missing}})
-       : fmt::print("Removed {} {}.\n", removed, removed == 1 ? "key" : "keys");
-  return missing.empty() ? ExitStatus::Done : ExitStatus::Failed;
+  for (const std::string& key : arguments.keys)
+    NPUKIT_TRY(tally.add(store, key, store.remove(key)));
+  json ? print_json({{"removed", tally.done}, {"missing", tally.missing}})
+       : fmt::print("Removed {} {}.\n", tally.done, tally.done == 1 ? "key" : "keys");
+  return tally.exit_status();
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // `store prefetch` and `store evict`, which move values between memory and disk.
 #include "cli/output.h"
 #include "cli/store/commands.h"
+#include "cli/store/key_tally.h"
 
 namespace npukit::cli {
 namespace {
@@ -22,22 +23,16 @@ Result<ExitStatus> run_tiers(const TiersArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const auto keys, arguments.all ? store.keys() : arguments.keys);
   const std::vector<std::string_view> views(keys.begin(), keys.end());
   const std::vector<Status> results = (store.*arguments.move)(views);
-  std::uint64_t moved = 0;
-  std::vector<std::string> missing;
+  KeyTally tally;
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (results[i]) {
-      ++moved;
-    } else if (results[i].error().code != ErrorCode::NotFound) {
-      NPUKIT_TRY(results[i]);
-    } else if (!arguments.all) {
-      fmt::print(stderr, "npukit: pool '{}' has no key '{}'\n", store.pool_name(),
-                 printable(keys[i]));
-      missing.push_back(keys[i]);
-    }
+    // With --all, a key that has gone since it was listed is no fault.
+    if (arguments.all && !results[i] && results[i].error().code == ErrorCode::NotFound) continue;
+    NPUKIT_TRY(tally.add(store, keys[i], results[i]));
   }
-  json ? print_json({{"moved", moved}, {"missing", missing}})
-       : fmt::print("{} {} {}.\n", moved, moved == 1 ? "key is" : "keys are", arguments.place);
-  return missing.empty() ? ExitStatus::Done : ExitStatus::Failed;
+  json ? print_json({{"moved", tally.done}, {"missing", tally.missing}})
+       : fmt::print("{} {} {}.\n", tally.done, tally.done == 1 ? "key is" : "keys are",
+                    arguments.place);
+  return tally.exit_status();
 }
 
 }  // namespace
