@@ -50,9 +50,19 @@ Status get_value(Session& session, const GetItem& item) {
 }
 
 std::vector<std::uint64_t> sizes_to_get(Session& session, Keys keys) {
-  std::vector<std::uint64_t> sizes;
-  for (const auto& copies : list_replicas(session, keys, Replicas::Nearest, Patience::Transfer)) {
-    sizes.push_back(copies.empty() ? 0 : copies.front().size);
+  const std::vector<Found> found = find_all(session, keys);
+  std::vector<std::uint64_t> sizes(keys.size());
+  const auto missing = places_where(keys.size(), [&](std::uint32_t i) {
+    const std::optional<ObjectInfo> info = describe(session, found[i]);
+    if (info) sizes[i] = info->size;
+    return !info;
+  });
+  if (missing.empty() || !session.links.reach_further()) return sizes;
+
+  const auto replicas =
+      list_replicas(session, pick(keys, missing), Replicas::Nearest, Patience::Transfer);
+  for (std::size_t at = 0; at < missing.size(); ++at) {
+    if (!replicas[at].empty()) sizes[missing[at]] = replicas[at].front().size;
   }
   return sizes;
 }
