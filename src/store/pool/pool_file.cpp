@@ -1,7 +1,6 @@
 #include "store/pool/pool_file.h"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,10 +8,10 @@
 #include <filesystem>
 #include <mutex>
 #include <optional>
-#include <set>
 #include <thread>
 
 #include "base/errors.h"
+#include "base/parent_only.h"
 #include "store/pool/crash_point.h"
 #include "store/pool/key.h"
 
@@ -26,28 +25,6 @@ constexpr std::string_view kSuffix = ".pool";
 // The bytes that are locked. They need not exist.
 constexpr off_t kLifeCycleByte = 0;
 constexpr off_t kFirstSlotByte = 1024;
-
-std::atomic<std::uint32_t> forks{0};
-
-// A child shares its parent's locks for as long as it keeps the descriptors, so it closes them.
-struct OpenFiles {
-  std::mutex mutex;
-  std::set<FileDescriptor*> files;
-
-  static OpenFiles& get() {
-    // Never destroyed: a Store may be closed by another static's destructor.
-    static OpenFiles& instance = *[] {
-      pthread_atfork([] { get().mutex.lock(); }, [] { get().mutex.unlock(); }, in_child);
-      return std::make_unique<OpenFiles>().release();
-    }();
-    return instance;
-  }
-  static void in_child() {
-    for (FileDescriptor* file : get().files) file->close();
-    forks.fetch_add(1, std::memory_order_relaxed);
-    get().mutex.unlock();
-  }
-};
 
 std::string path_of(const std::string& name) {
   return fmt::format("{}/{}{}{}", kDirectory, kPrefix, name, kSuffix);
@@ -96,10 +73,10 @@ Status check_owner(const std::string& name, const struct stat& status) {
 
 }  // namespace
 
-std::uint32_t fork_count() { return forks.load(std::memory_order_relaxed); }
+std::uint32_t fork_count() { return ParentOnly::forks.load(std::memory_order_relaxed); }
 
 Result<PoolFile::Descriptor> PoolFile::open_descriptor(const std::string& path, int flags) {
-  OpenFiles& open_files = OpenFiles::get();
+  ParentOnly& open_files = ParentOnly::get();
   const std::scoped_lock lock(open_files.mutex);
   FileDescriptor opened(::open(path.c_str(), flags | O_RDWR | O_CLOEXEC, 0600));
   if (const int error = errno; !opened) return fail_errno(error, "open " + path);
@@ -113,8 +90,8 @@ Result<PoolFile::Descriptor> PoolFile::open_descriptor(const std::string& path, 
 }
 
 void PoolFile::Close::operator()(FileDescriptor* file) const {
-  const std::scoped_lock lock(OpenFiles::get().mutex);
-  OpenFiles::get().files.erase(file);
+  const std::scoped_lock lock(ParentOnly::get().mutex);
+  ParentOnly::get().files.erase(file);
   // A child between fork and exec may still share the descriptor, so closing it is not enough.
   struct flock everything{.l_type = F_UNLCK, .l_whence = SEEK_SET};
   fcntl(file->get(), F_OFD_SETLK, &everything);

@@ -4,7 +4,6 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <pthread.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -13,36 +12,15 @@
 #include <cerrno>
 #include <cstring>
 #include <mutex>
-#include <set>
 
 #include "base/errors.h"
+#include "base/parent_only.h"
 #include "base/text.h"
 
 namespace npukit::store::transport {
 namespace {
 
 constexpr std::string_view kUnixPrefix = "unix:";
-
-std::atomic<std::uint32_t> forks{0};
-
-struct OpenDescriptors {
-  std::mutex mutex;
-  std::set<FileDescriptor*> files;
-
-  static OpenDescriptors& get() {
-    // Never destroyed: a connection may be closed by another static's destructor.
-    static OpenDescriptors& instance = *[] {
-      pthread_atfork([] { get().mutex.lock(); }, [] { get().mutex.unlock(); }, in_child);
-      return std::make_unique<OpenDescriptors>().release();
-    }();
-    return instance;
-  }
-  static void in_child() {
-    for (FileDescriptor* file : get().files) file->close();
-    forks.fetch_add(1, std::memory_order_relaxed);
-    get().mutex.unlock();
-  }
-};
 
 template <typename Address>
 Address view_as(const SocketAddress& address) {
@@ -129,7 +107,7 @@ Status wait_for(int descriptor, short events, const Patience& patience) {
 }
 
 Descriptor Descriptor::from(const std::function<int()>& open) {
-  OpenDescriptors& all = OpenDescriptors::get();
+  ParentOnly& all = ParentOnly::get();
   auto file = std::make_unique<FileDescriptor>();
   Descriptor made;
   std::unique_lock lock(all.mutex);
@@ -149,12 +127,12 @@ Descriptor Descriptor::from(const std::function<int()>& open) {
 }
 
 void Descriptor::Close::operator()(FileDescriptor* file) const {
-  const std::scoped_lock lock(OpenDescriptors::get().mutex);
-  OpenDescriptors::get().files.erase(file);
+  const std::scoped_lock lock(ParentOnly::get().mutex);
+  ParentOnly::get().files.erase(file);
   std::default_delete<FileDescriptor>()(file);
 }
 
-std::uint32_t fork_generation() { return forks.load(std::memory_order_relaxed); }
+std::uint32_t fork_generation() { return ParentOnly::forks.load(std::memory_order_relaxed); }
 
 SocketAddress SocketAddress::local_end_of(int socket) {
   SocketAddress address;
