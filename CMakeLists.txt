@@ -15,7 +15,6 @@ find_package(tl-expected REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
-find_library(NUMA_LIBRARY numa REQUIRED)
 
 add_subdirectory(src/base)
 add_subdirectory(src/topology)

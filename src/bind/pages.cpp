@@ -1,7 +1,8 @@
 #include "bind/pages.h"
 
 #include <fcntl.h>
-#include <numaif.h>
+#include <linux/mempolicy.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,6 +19,12 @@ namespace npukit::bind {
 namespace {
 
 constexpr std::size_t kBatchPages = 4096;
+
+// Without `targets` it only tells where the pages are. glibc has no wrapper.
+long move_pages(pid_t pid, std::vector<void*>& pages, const int* targets, int* results) {
+  return syscall(SYS_move_pages, long{pid}, pages.size(), pages.data(), targets, results,
+                 long{targets != nullptr ? MPOL_MF_MOVE : 0});
+}
 
 // Bits of an entry in /proc/PID/pagemap.
 constexpr std::uint64_t kPresent = 1ULL << 63;
@@ -114,9 +121,8 @@ class PageWalk {
     if (moves_ && remote != 0) {
       const std::vector<int> targets(remote, node_);
       std::vector<int> results(remote);
-      if (move_pages(pid_, remote, pages.data(), targets.data(), results.data(), MPOL_MF_MOVE) <
-              0 &&
-          errno != ENOENT && errno != ENOMEM) {
+      if (move_pages(pid_, pages, targets.data(), results.data()) < 0 && errno != ENOENT &&
+          errno != ENOMEM) {
         return fail_errno(errno, fmt::format("move pages to node {}", node_));
       }
       NPUKIT_TRY(keep_remote(pages));  // Older kernels do not fill in every result.
@@ -129,7 +135,7 @@ class PageWalk {
   Status keep_remote(std::vector<void*>& pages) const {
     if (pages.empty()) return {};
     std::vector<int> nodes(pages.size());
-    if (move_pages(pid_, pages.size(), pages.data(), nullptr, nodes.data(), 0) < 0) {
+    if (move_pages(pid_, pages, nullptr, nodes.data()) < 0) {
       return fail_errno(errno, "call move_pages");
     }
     std::size_t kept = 0;

@@ -2,4 +2,4 @@ npukit_library(topology
   SOURCES capture.cpp cgroup.cpp cpus.cpp dcmi.cpp devices.cpp files.cpp host.cpp interrupts.cpp
           memory.cpp npu_smi.cpp npu_smi_tables.cpp numa.cpp
   PUBLIC npukit_base
-  PRIVATE ${NUMA_LIBRARY} ${CMAKE_DL_LIBS})
+  PRIVATE ${CMAKE_DL_LIBS})

@@ -1,6 +1,6 @@
 #include "topology/numa.h"
 
-#include <numaif.h>
+#include <linux/mempolicy.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -59,14 +59,15 @@ int current_node() {
 
 void prefer_node(std::span<std::byte> pages, int node) {
   const NodeMask mask(node);
-  if (mbind(pages.data(), pages.size(), MPOL_PREFERRED, mask.words.data(), mask.bits(), 0) != 0) {
+  if (syscall(SYS_mbind, pages.data(), pages.size(), long{MPOL_PREFERRED}, mask.words.data(),
+              mask.bits(), 0UL) != 0) {
     log(LogLevel::Debug, "{}", fail_errno(errno, "prefer a NUMA node").value().message);
   }
 }
 
 Status prefer_node_from_now(int node) {
   const NodeMask mask(node);
-  if (set_mempolicy(MPOL_PREFERRED, mask.words.data(), mask.bits()) != 0) {
+  if (syscall(SYS_set_mempolicy, long{MPOL_PREFERRED}, mask.words.data(), mask.bits()) != 0) {
     return fail_errno(errno, "prefer a NUMA node");
   }
   return {};
