@@ -26,6 +26,10 @@ add_subdirectory(src/hold)
 add_subdirectory(src/profile)
 add_subdirectory(src/cli)
 
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()
+
 if(NPUKIT_PYTHON)
   add_subdirectory(python/bindings)
 endif()

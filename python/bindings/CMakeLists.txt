@@ -1,7 +1,11 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
-find_package(nanobind CONFIG REQUIRED)
+find_package(nanobind CONFIG REQUIRED NO_CMAKE_FIND_ROOT_PATH)
+
+if(SKBUILD)
+  include(${PROJECT_SOURCE_DIR}/cmake/wheel_licenses.cmake)
+endif()
 
 add_custom_target(npukit_python ALL)
 # nanobind's own sources are compiled here too, and they shadow names.
@@ -11,11 +15,14 @@ add_compile_options(-Wno-shadow)
 function(npukit_extension name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
   set(target npukit_python_${name})
-  nanobind_add_module(${target} NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS
+  # In a domain of its own, it shares no C++ state with other modules, whose C++ library may differ.
+  nanobind_add_module(${target} NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMAIN npukit_${name}
                       ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/calls.cpp ${ARG_SOURCES})
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
   target_link_libraries(${target} PRIVATE ${ARG_LIBRARIES})
-  set_target_properties(${target} PROPERTIES OUTPUT_NAME _${name})
+  set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${exports})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME _${name} LINK_DEPENDS ${exports})
   add_dependencies(npukit_python ${target})
   if(SKBUILD)
     install(TARGETS ${target} DESTINATION npukit)

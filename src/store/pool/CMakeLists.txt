@@ -4,4 +4,4 @@ npukit_library(store_pool
           writer.cpp writer_lock.cpp
   PUBLIC npukit_base npukit_store_eviction
   PRIVATE npukit_topology)
-target_include_directories(npukit_store_pool SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
+target_include_directories(npukit_store_pool SYSTEM PUBLIC $<BUILD_INTERFACE:${XXHASH_INCLUDE_DIR}>)

@@ -1,0 +1,50 @@
+"""`cmake --install`, and what the extensions show of themselves. tests/packaging has the wheels."""
+
+import subprocess
+from pathlib import Path
+
+import npukit
+from support.symbols import EXPORTS, exported_symbols
+
+
+def output_of(*command):
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_extensions_export_only_our_own_symbols():
+    extensions = list(Path(npukit.__file__).parent.glob("*.so"))
+    assert extensions
+    for file in extensions:
+        assert exported_symbols(file) == EXPORTS | {"PyInit_" + file.name.split(".")[0]: "GLOBAL"}
+
+
+def test_an_outside_project_builds_on_an_installed_npukit(root, tmp_path):
+    output_of("cmake", "--install", root / "build/release", "--prefix", tmp_path / "first")
+    prefix = (tmp_path / "first").rename(tmp_path / "moved")
+    assert npukit.__version__ in output_of(prefix / "bin/npukit", "--version")
+    for file in prefix.glob("lib*/**/*.cmake"):
+        assert str(root) not in file.read_text()
+
+    # Every header compiles with no help from src/, and every library links whole.
+    project, build = tmp_path / "project", tmp_path / "build"
+    project.mkdir()
+    includes = [f"#include <npukit/{file.name}>\n" for file in root.glob("include/npukit/*.h")]
+    (project / "all.cpp").write_text("".join(includes) + "int main() {}\n")
+    (project / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.22)
+        project(outside LANGUAGES CXX)
+        add_subdirectory("{root}/examples" examples)
+        find_package(npukit REQUIRED)
+        add_executable(all_parts all.cpp)
+        foreach(part store snapshot bind hold profile)
+          target_link_libraries(all_parts PRIVATE -Wl,--whole-archive
+                                $<TARGET_FILE:npukit::${{part}}> -Wl,--no-whole-archive)
+        endforeach()
+        target_link_libraries(all_parts PRIVATE npukit::store npukit::snapshot npukit::bind
+                                                npukit::hold npukit::profile)
+    """)
+    output_of("cmake", "-S", project, "-B", build, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    output_of("cmake", "--build", build)
+    assert output_of(build / "examples/prefix_cache_example") == "1 of 2 blocks are stored\n"
