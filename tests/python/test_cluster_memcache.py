@@ -116,3 +116,19 @@ def test_workers_with_only_a_config_share_keys_and_take_over(cluster):
     wait_for(lambda: reader.get_batch(["key", "later"]) == [b"value", b"too"])
     with npukit.Store(pools[1], lend=0) as store:
         wait_for(lambda: store.agent_status().stats.peers == 1)
+
+
+def test_an_old_gva_keeps_no_connection_to_a_host_that_has_joined_again(cluster):
+    holder, other = cluster.hosts("ab")
+    reader = other.worker(open_memcache)
+    descriptors = []
+    for key in numbered("block", 3):
+        holder.store.put(key, BLOCKS[0])
+        wait_for(lambda: reader.is_exist(key) == 1)  # noqa: B023
+        assert (reader.run(memcache.load_by_gva, [key], BLOCKS[:1].shape) == BLOCKS[:1]).all()
+        descriptors.append(len(list(Path(f"/proc/{reader.pid}/fd").iterdir())))
+        assert holder.agent.stop() == 0
+        wait_for(lambda: other.stats.peers == 0)
+        holder.start()
+        cluster.wait_until_joined(holder, other)
+    assert len(set(descriptors)) == 1

@@ -29,7 +29,7 @@ bool connects_alike(const Notice& a, const Notice& b) {
 
 }  // namespace
 
-Result<Peer*> Host::peer() {
+Result<std::shared_ptr<Peer>> Host::peer() {
   const std::scoped_lock lock(mutex_);
   if (!peer_) {
     auto made = Peer::make(options_);
@@ -38,9 +38,17 @@ Result<Peer*> Host::peer() {
       suspect(failure.value());
       return failure;
     }
+    if (is_retired_) return std::move(*made);
     peer_ = std::move(*made);
   }
-  return peer_.get();
+  return peer_;
+}
+
+void Host::retire() {
+  std::shared_ptr<Peer> closing;  // After the lock has gone.
+  const std::scoped_lock lock(mutex_);
+  is_retired_ = true;
+  closing.swap(peer_);
 }
 
 void Host::suspect(const Error& cause) {
@@ -79,16 +87,21 @@ bool Links::directory_is_up(Patience patience) const {
 }
 
 std::shared_ptr<const Surroundings> Links::surroundings() {
-  std::shared_ptr<const Surroundings> outdated;  // Its connections close after the lock has gone.
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   const std::uint64_t version = board_.notice_version.load(std::memory_order_acquire);
   if (surroundings_ && version == version_) return surroundings_;
   std::optional<Notice> notice = read_notice(board_, version);
   if (notice) version_ = version;
-  if (notice || !surroundings_) {
-    outdated = std::exchange(surroundings_, survey(std::move(notice).value_or(Notice{})));
+  if (!notice && surroundings_) return surroundings_;
+  auto fresh = survey(std::move(notice).value_or(Notice{}));
+  const auto outdated = std::exchange(surroundings_, fresh);
+  lock.unlock();
+  if (!outdated) return fresh;
+  for (const auto& [incarnation, host] : outdated->by_incarnation) {
+    const auto kept = fresh->by_incarnation.find(incarnation);
+    if (kept == fresh->by_incarnation.end() || kept->second != host) host->retire();
   }
-  return surroundings_;
+  return fresh;
 }
 
 std::shared_ptr<const Surroundings> Links::survey(Notice notice) const {

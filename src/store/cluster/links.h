@@ -32,7 +32,7 @@ class Host : public std::enable_shared_from_this<Host> {
   template <typename Ask>
   auto ask(std::size_t count, Ask call) -> decltype(call(std::declval<Peer&>())) {
     using Results = decltype(call(std::declval<Peer&>()));
-    const Result<Peer*> connected = is_suspect() ? still_silent() : peer();
+    const Result<std::shared_ptr<Peer>> connected = is_suspect() ? still_silent() : peer();
     if (!connected) return Results(count, Failure(connected.error()));
     Results results = call(**connected);
     for (const auto& result : results) {
@@ -43,7 +43,10 @@ class Host : public std::enable_shared_from_this<Host> {
     return results;
   }
 
-  Result<Peer*> peer();
+  Result<std::shared_ptr<Peer>> peer();
+  // For one that is no longer listed, which a value's GVA can keep for hours. It can still be
+  // asked, but keeps no connection between calls.
+  void retire();
   void suspect(const Error& cause);
   // Clears the suspicion if the host answers.
   void probe();
@@ -56,10 +59,11 @@ class Host : public std::enable_shared_from_this<Host> {
   const PeerOptions options_;
   Counter& suspicion_;
   std::mutex mutex_;
-  std::unique_ptr<Peer> peer_;
+  std::shared_ptr<Peer> peer_;
+  bool is_retired_ = false;
 };
 
-// The notice as it stood at one moment. Whoever holds it keeps its connections open.
+// The notice as it stood at one moment.
 struct Surroundings {
   Notice notice;
   std::shared_ptr<Host> agent;

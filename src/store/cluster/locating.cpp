@@ -33,7 +33,7 @@ void Whereabouts::ask_agent(Keys keys, Deadline deadline) {
   const auto valid =
       places_where(keys.size(), [&](std::uint32_t i) { return is_valid_key(keys[i]); });
   const auto listings = agent.peer().and_then(
-      [&](Peer* peer) { return peer->describe(pick(keys, valid), deadline); });
+      [&](const auto& peer) { return peer->describe(pick(keys, valid), deadline); });
   if (!listings) {
     agent.suspect(listings.error());
     return;
