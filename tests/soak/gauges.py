@@ -1,0 +1,84 @@
+"""What must not grow, and by how much it may."""
+
+import os
+import re
+import socket
+from collections import Counter, defaultdict
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+
+# How far the median of the run's last fifth may be above that of its second. The first is warm-up.
+ALLOWANCES = {
+    "private KiB": 4096,
+    "descriptors": 8,
+    "threads": 4,
+    "mappings": 40,
+    "pins": 50,
+    "clients": 1,
+    "disk KiB": 4096,
+    "disk files": 8,
+    "directory keys": 1000,
+}
+
+
+def of_memory(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return {"private KiB": int(re.search(r"RssAnon:\s*(\d+)", status)[1])}
+
+
+def of_process(pid):
+    return {
+        "descriptors": len(os.listdir(f"/proc/{pid}/fd")),
+        "threads": len(os.listdir(f"/proc/{pid}/task")),
+        "mappings": Path(f"/proc/{pid}/maps").read_text().count("\n"),
+    }
+
+
+def of_host(host):
+    stats, sizes = host.store.stats(), []
+    for file in Path(host.flags["disk"]).iterdir():
+        with suppress(FileNotFoundError):
+            sizes.append(file.stat().st_size)
+    return {
+        "pins": stats.pinned_objects,
+        "clients": stats.clients,
+        "disk KiB": sum(sizes) >> 10,
+        "disk files": len(sizes),
+    }
+
+
+def of_directory(directory):
+    with socket.create_connection(("127.0.0.1", directory.port), 10) as connection:
+        connection.sendall(b"INFO keyspace\r\n")
+        with connection.makefile("rb") as replies:
+            keys = re.search(rb"keys=(\d+)", replies.read(int(replies.readline()[1:])))
+    return {"directory keys": int(keys[1]) if keys else 0}
+
+
+class Gauges:
+    def __init__(self):
+        self._series = defaultdict(list)
+        self.extra_allowances = Counter()
+
+    def record(self, subject, readings):
+        for gauge, reading in readings.items():
+            self._series[subject, gauge].append(reading)
+
+    def _by_fifths(self):
+        for (subject, gauge), series in self._series.items():
+            edges = [len(series) * fifth // 5 for fifth in range(6)]
+            yield subject, gauge, [median(series[edges[i] : edges[i + 1]]) for i in range(5)]
+
+    def growth(self):
+        return [
+            f"{subject}: {gauge} grew from {fifths[1]:.0f} to {fifths[4]:.0f}"
+            for subject, gauge, fifths in self._by_fifths()
+            if fifths[4] - fifths[1] > ALLOWANCES[gauge] + self.extra_allowances[subject, gauge]
+        ]
+
+    def table(self):
+        return "\n".join(
+            f"{subject:<20}{gauge:<16}" + "".join(f"{level:>9.0f}" for level in fifths)
+            for subject, gauge, fifths in self._by_fifths()
+        )
