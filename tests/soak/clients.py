@@ -1,5 +1,6 @@
 """The load: a thread in a Worker that makes random calls, and checks all that it reads."""
 
+import ctypes
 import random
 import sys
 import threading
@@ -278,6 +279,11 @@ def hurry(here, seconds):
 
 def rest(here, seconds):
     here.load.rests_until = time.monotonic() + seconds
+
+
+def give_back_free_memory(here):
+    """What malloc keeps of the load's own buffers varies by several MiB."""
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 def tally(here):

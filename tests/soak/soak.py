@@ -94,6 +94,7 @@ class Soak:
             NPUKIT_POOL=seat.host.pool,
             MMC_LOCAL_CONFIG_PATH=str(self._config),
             OPENBLAS_NUM_THREADS="1",
+            MALLOC_ARENA_MAX="1",  # malloc_trim leaves the top of any other arena.
         )
         seat.worker.run(open_store if seat.kind is clients.NativeClient else open_memcache)
         seat.worker.run(clients.begin, seat.kind, self._random.random(), self.began)
@@ -117,6 +118,7 @@ class Soak:
         time.sleep(seconds * 0.95)
         self.gauges.record("Agent a", gauges.of_memory(self.hosts[0].agent.pid))
         for seat in self.lasting:
+            seat.worker.run(clients.give_back_free_memory)
             self.gauges.record(str(seat), gauges.of_memory(seat.worker.pid))
             gvas = seat.worker.run(clients.tally)["GVAs"]
             if is_warm:
