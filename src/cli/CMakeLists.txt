@@ -1,6 +1,7 @@
 add_executable(npukit_command
-  command.cpp main.cpp output.cpp
-  store/bench.cpp store/check.cpp store/cluster_report.cpp store/commands.cpp
+  command.cpp main.cpp messages.cpp output.cpp streams.cpp terminal.cpp
+  program/completion.cpp program/help.cpp program/hints.cpp program/parser.cpp program/tree.cpp
+  store/activity.cpp store/bench.cpp store/check.cpp store/cluster_report.cpp store/commands.cpp
   store/create.cpp store/destroy.cpp store/get.cpp store/hosts.cpp store/keys.cpp
   store/list.cpp store/put.cpp store/remove.cpp store/replay.cpp store/screen.cpp
   store/stats.cpp store/tiers.cpp store/top.cpp)

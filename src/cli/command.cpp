@@ -1,237 +1,182 @@
 #include "cli/command.h"
 
-#include <CLI/CLI.hpp>
-#include <cerrno>
-#include <cstdio>
-
-#include "base/errors.h"
+#include "base/duration.h"
 #include "base/size.h"
 #include "base/text.h"
+#include "cli/messages.h"
+#include "cli/program/tree.h"
+#include "cli/streams.h"
+#include "profile/analysis/numbers.h"
 
 namespace npukit::cli {
 namespace {
 
-// CLI11 would read "-1" as a huge number, and "010" as 8.
-CLI::Validator positive_count() {
-  const auto convert = [](std::string& text) -> std::string {
-    const auto count = parse_integer<std::uint64_t>(text);
-    if (count.value_or(0) == 0) return fmt::format("'{}' is not a whole number above 0", text);
-    text = std::to_string(*count);
-    return {};
-  };
-  return {convert, ""};
+Result<std::uint64_t> parse_count(std::string_view text) {
+  const auto count = parse_integer<std::uint64_t>(text);
+  if (count.value_or(0) != 0) return *count;
+  return fail(ErrorCode::InvalidArgument, "'{}' is not a whole number above 0", text);
 }
 
-CLI::Validator positive_size() {
-  const auto convert = [](std::string& text) -> std::string {
-    const auto bytes = parse_size(text);
-    if (!bytes) return bytes.error().message;
-    if (*bytes == 0) return "the size must be above 0";
-    text = std::to_string(*bytes);
-    return {};
-  };
-  return {convert, ""};
+Result<std::uint64_t> parse_positive_size(std::string_view text) {
+  auto bytes = parse_size(text);
+  if (bytes && *bytes == 0) return fail(ErrorCode::InvalidArgument, "the size must be above 0");
+  return bytes;
 }
 
-// CLI11 would take the key "[a,b]" for a list of two. A final NUL, which no argument can have,
-// stops that. It also wants the arguments last first.
-std::vector<std::string> guarded_arguments(int argc, char** argv) {
-  std::vector<std::string> arguments;
-  for (int i = argc - 1; i > 0; --i) {
-    std::string& argument = arguments.emplace_back(argv[i]);
-    if (argument.starts_with('[') && argument.ends_with(']')) argument += '\0';
+Result<std::chrono::milliseconds> parse_positive_time(std::string_view text) {
+  auto time = parse_duration(text);
+  if (time && time->count() == 0) {
+    return fail(ErrorCode::InvalidArgument, "the time must be above 0");
   }
-  return arguments;
-}
-
-std::string unguard(std::string argument) {
-  if (argument.ends_with('\0')) argument.pop_back();
-  return argument;
-}
-
-// The flag may also stand before the command's name, if its group takes it.
-bool wants_json(const CLI::App* app) {
-  for (; app != nullptr; app = app->get_parent()) {
-    const CLI::Option* json = app->get_option_no_throw("--json");
-    if (json != nullptr && !json->empty()) return true;
-  }
-  return false;
-}
-
-// It follows the words before the cursor down the tree. Where it offers nothing, as for an option's
-// value, the shell offers file names.
-constexpr const char* kCompletionScript = R"sh(_npukit() {{
-  local at=npukit names flags valued word i
-  for ((i = 1; ; i++)); do
-    case $at in
-{}    esac
-    ((i < COMP_CWORD)) || break
-    word=${{COMP_WORDS[i]}}
-    if [[ $word == -- ]]; then
-      return 0
-    elif [[ " $valued " == *" $word "* ]]; then
-      [[ ${{COMP_WORDS[i + 1]}} != = ]] || ((++i))
-      ((++i < COMP_CWORD)) || return 0
-    elif [[ " $names " == *" $word "* ]]; then
-      at+=" $word"
-    fi
-  done
-  word=${{COMP_WORDS[COMP_CWORD]}}
-  [[ $word != -* ]] || names=$flags
-  COMPREPLY=($(compgen -W "$names" -- "$word"))
-}}
-complete -o default -F _npukit npukit
-)sh";
-
-// One line of that script's `case` for this command, and one for each below it.
-std::string completion_cases(const CLI::App& app, const std::string& path) {
-  std::string names;
-  std::string below;
-  for (const CLI::App* command : app.get_subcommands({})) {
-    names += " " + command->get_name();
-    below += completion_cases(*command, path + " " + command->get_name());
-  }
-  std::string flags;
-  std::string valued;
-  for (const CLI::Option* option : app.get_options()) {
-    std::string spellings;
-    for (const std::string& name : option->get_snames()) spellings += " -" + name;
-    for (const std::string& name : option->get_lnames()) spellings += " --" + name;
-    flags += spellings;
-    if (option->get_expected_min() > 0) valued += spellings;
-  }
-  return fmt::format("      '{}') names='{}' flags='{}' valued='{}' ;;\n{}", path, trim(names),
-                     trim(flags), trim(valued), below);
-}
-
-void declare_completion(CLI::App& app, std::function<Result<ExitStatus>()>& chosen) {
-  CLI::App* command = app.add_subcommand("completion", "Print a shell's completion script");
-  command->footer("Example:\n  source <(npukit completion bash)");
-  const CLI::Option* shell = command->add_option("shell")
-                                 ->description("The shell")
-                                 ->check(CLI::IsMember({"bash", "zsh"}))
-                                 ->required();
-  command->final_callback([&app, &chosen, shell] {
-    chosen = [&app, shell] {
-      if (shell->results().front() == "zsh") {
-        fmt::print("(($+functions[compdef])) || {{ autoload -U compinit && compinit; }}\n");
-        fmt::print("autoload -U bashcompinit && bashcompinit\n");
-      }
-      fmt::print(kCompletionScript, completion_cases(app, "npukit"));
-      return ExitStatus::Done;
-    };
-  });
+  return time;
 }
 
 }  // namespace
 
-int Command::run_program(int argc, char** argv, void (*declare)(Command)) {
-  CLI::App app("The host-side toolkit of an NPU inference node.", "npukit");
-  app.set_version_flag("--version", "npukit " NPUKIT_VERSION);
-  app.require_subcommand(0, 1);
-  std::function<Result<ExitStatus>()> chosen;
-  declare(Command(app, chosen));
-  declare_completion(app, chosen);
-  try {
-    app.parse(guarded_arguments(argc, argv));
-  } catch (const CLI::ParseError& error) {
-    return static_cast<int>(app.exit(error) == 0 ? ExitStatus::Done : ExitStatus::WrongUsage);
-  }
-  if (!chosen) {
-    fmt::print(stderr, "{}", app.help());
-    return static_cast<int>(ExitStatus::WrongUsage);
-  }
-
-  Result<ExitStatus> status;
-  try {
-    status = chosen();
-  } catch (const std::bad_alloc&) {
-    status = fail(ErrorCode::OutOfMemory, "out of memory");
-  } catch (const std::exception& error) {
-    status = fail(ErrorCode::System, "{}", error.what());
-  }
-  if (status && std::fflush(stdout) != 0) status = fail_errno(errno, "write to standard output");
-  if (!status) fmt::print(stderr, "npukit: {}\n", status.error().message);
-  return static_cast<int>(status.value_or(ExitStatus::Failed));
-}
-
-Command Command::group(const std::string& name, const std::string& help) const {
-  return {*app_->add_subcommand(name, help)->require_subcommand(0, 1), *chosen_};
-}
-
 Command Command::command(const std::string& name, const std::string& help,
-                         const std::string& example) const {
-  return {*app_->add_subcommand(name, help)->footer("Example:\n  " + example), *chosen_};
+                         const std::string& examples) const {
+  return Command(node_->commands.emplace_back(
+      Node{.name = name, .path = node_->path + ' ' + name, .help = help, .examples = examples}));
 }
 
-Command& Command::flag(const std::string& name, bool& value, const std::string& help) {
-  app_->add_flag(name, value, help);
+Command& Command::flag(std::string_view name, bool& value, const std::string& help) {
+  node_->arguments.emplace_back(name, help).flag = &value;
   return *this;
 }
 
-Command& Command::text(const std::string& name, std::string& value, const std::string& help,
+Command& Command::parsed(std::string_view form, Reader read, const std::string& help, Need need) {
+  Argument& argument = node_->arguments.emplace_back(form, help);
+  argument.read = std::move(read);
+  argument.required = need == Need::Required;
+  return *this;
+}
+
+Command& Command::text(std::string_view form, std::string& value, const std::string& help,
                        Need need) {
-  app_->add_option(name, value, help)->transform(unguard)->required(need == Need::Required);
-  return *this;
+  const auto read = [&value](const std::string& word) -> Status {
+    value = word;
+    return {};
+  };
+  return parsed(form, read, help, need);
 }
 
-Command& Command::texts(const std::string& name, std::vector<std::string>& values,
-                        const std::string& help) {
-  app_->add_option(name, values, help)->transform(unguard);
-  return *this;
+Command& Command::texts(std::string_view form, std::vector<std::string>& values,
+                        const std::string& help, Need need) {
+  const auto read = [&values](const std::string& word) -> Status {
+    values.push_back(word);
+    return {};
+  };
+  return parsed(form, read, help, need);
 }
 
 Command& Command::count(const std::string& name, std::uint64_t& value, const std::string& help) {
-  app_->add_option(name, value, help)->transform(positive_count())->type_name("N");
-  return *this;
+  return parsed(name + " N", into(value, parse_count), help);
 }
 
 Command& Command::counts(const std::string& name, std::vector<std::uint64_t>& values,
                          const std::string& help, Need need) {
-  app_->add_option(name, values, help)
-      ->transform(positive_count())
-      ->type_name("N")
-      ->required(need == Need::Required);
-  return *this;
+  const auto read = [&values](const std::string& list) -> Status {
+    const std::vector<std::string_view> items = split(list, ',');
+    if (items.empty()) NPUKIT_TRY(parse_count(list));
+    for (const std::string_view item : items) {
+      // Read as a list, 10,000 or 1,024 would silently become two small numbers.
+      if (items.size() > 1 && item.size() == 3 && item.starts_with('0')) {
+        return fail(ErrorCode::InvalidArgument,
+                    "commas part the numbers in '{}', and group no digits", list);
+      }
+      NPUKIT_ASSIGN(values.emplace_back(), parse_count(trim(item)));
+    }
+    return {};
+  };
+  return parsed(name + " N...", read, help, need);
 }
 
 Command& Command::size(const std::string& name, std::uint64_t& bytes, const std::string& help,
                        Need need) {
-  app_->add_option(name, bytes, help)
-      ->transform(positive_size())
-      ->type_name("SIZE")
-      ->required(need == Need::Required);
+  return parsed(name + " SIZE", into(bytes, parse_positive_size), help, need);
+}
+
+Command& Command::time(const std::string& name, std::chrono::milliseconds& value,
+                       const std::string& help) {
+  return parsed(name + " TIME", into(value, parse_positive_time), help);
+}
+
+Command& Command::limit(std::uint64_t& rows, const std::string& help) {
+  return count("-n,--limit,--top", rows, help);
+}
+
+Command& Command::devices(Reader read_list, const std::string& help) {
+  return parsed("-d,--devices,--device LIST", std::move(read_list), help);
+}
+
+Command& Command::program(std::vector<std::string>& words, const std::string& help, Need need) {
+  texts("COMMAND...", words, help, need);
+  node_->arguments.back().follows_dashes = true;
   return *this;
 }
 
-Command& Command::parsed(const std::string& name, const std::string& placeholder,
-                         std::function<Status(const std::string&)> parse, const std::string& help,
-                         Need need) {
-  const auto read = [name, parse = std::move(parse)](const std::string& text) {
-    const Status status = parse(unguard(text));
-    if (!status) throw CLI::ValidationError(name, status.error().message);
-  };
-  app_->add_option_function<std::string>(name, read, help)
-      ->type_name(placeholder)
-      ->required(need == Need::Required);
+Command& Command::output(std::string& path, const std::string& by_default) {
+  node_->rules.emplace_back([&path](const Given& given) -> Status {
+    if (!is_stdout(path) || !given.contains("--json")) return {};
+    return fail(ErrorCode::InvalidArgument, "--json and --output {} cannot share standard output",
+                path);
+  });
+  return text("-o,--output FILE", path,
+              fmt::format("The file to write, or - for standard output (default: {})", by_default));
+}
+
+Command& Command::force(bool& replace) {
+  return flag("--force", replace, "Replace an output that exists");
+}
+
+Command& Command::implied_force() {
+  node_->arguments.emplace_back("--force", "Not needed: an output that exists is always replaced");
+  return *this;
+}
+
+Command& Command::rule(std::function<Status()> holds) {
+  node_->rules.emplace_back([holds = std::move(holds)](const Given&) { return holds(); });
+  return *this;
+}
+
+Command& Command::not_both(const std::string& first, const std::string& second) {
+  node_->rules.emplace_back([first, second](const Given& given) -> Status {
+    if (!given.contains(first) || !given.contains(second)) return {};
+    return fail(ErrorCode::InvalidArgument, "{} excludes {}: give only one", first, second);
+  });
   return *this;
 }
 
 Command& Command::either(const std::string& first, const std::string& second) {
-  CLI::Option* one = app_->get_option(first);
-  CLI::Option* other = app_->get_option(second);
-  one->excludes(other);
-  app_->parse_complete_callback([=] {
-    if (one->empty() && other->empty()) throw CLI::RequiredError(first + " or " + second);
+  node_->rules.emplace_back([first, second](const Given& given) -> Status {
+    if (given.contains(first) || given.contains(second)) return {};
+    return fail(ErrorCode::InvalidArgument, "{} or {} is required", first, second);
   });
+  return not_both(first, second);
+}
+
+Command& Command::blames_arguments() {
+  node_->blames_arguments = true;
   return *this;
 }
 
-void Command::runs(Action action) {
-  app_->add_flag("--json")->description("Print one JSON object");
-  app_->final_callback([chosen = chosen_, app = app_, action = std::move(action)] {
-    if (!*chosen) *chosen = [&action, app] { return action(wants_json(app)); };
-  });
+Command& Command::has_no_json() {
+  node_->has_json = false;
+  return *this;
+}
+
+void Command::runs(Action action) { node_->action = std::move(action); }
+
+Result<double> parse_percent(std::string_view text) {
+  const std::string_view number = text.substr(0, text.size() - (text.ends_with('%') ? 1 : 0));
+  const auto millionths = profile::parse_scaled(trim(number), 6);
+  if (millionths.value_or(-1) >= 0) return static_cast<double>(*millionths) / 1e6;
+  return fail(ErrorCode::InvalidArgument, "'{}' is not a percentage such as 5%", text);
+}
+
+ExitStatus report_not_started(const Error& error) {
+  print_error(error.message);
+  return error.code == ErrorCode::NotFound ? ExitStatus::NoSuchProgram : ExitStatus::CannotRun;
 }
 
 }  // namespace npukit::cli

@@ -1,41 +1,31 @@
-// Printing for people and for programs.
+// A command's result, as JSON or as tables.
 #pragma once
 
-#include <chrono>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
+
+#include "cli/messages.h"
 
 namespace npukit::cli {
 
 using Json = nlohmann::ordered_json;
+using Table = std::vector<std::vector<std::string>>;
+
+template <typename T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
 
 // Bytes that are not UTF-8 become U+FFFD.
+std::string json_line(const Json& object);
 void print_json(const Json& object);
 
-// Control characters and backslashes as \xNN, so that a key cannot drive the terminal.
-std::string printable(std::string_view text);
-
 // Columns as wide as their longest cell.
-std::string format_table(const std::vector<std::vector<std::string>>& rows);
-void print_table(const std::vector<std::vector<std::string>>& rows);
-
-// A line on stderr, only if that is a terminal. The destructor erases it.
-class Progress {
- public:
-  Progress(std::string label, std::size_t total);
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress();
-
-  void update(std::size_t done);
-
- private:
-  std::string label_;
-  std::size_t total_;
-  bool on_terminal_;
-  std::chrono::steady_clock::time_point next_draw_;
-};
+std::string format_table(const Table& rows);
+void print_table(const Table& rows);
+// Ends a list from which --limit cut that many rows, if it cut any.
+void print_left_out(std::size_t rows);
 
 }  // namespace npukit::cli

@@ -59,7 +59,7 @@ def test_keys_stay_text(cli, store):
     store.put_batch(keys, [b""] * 4)
     assert as_json(cli("keys", "--json"))["keys"] == sorted(keys)
     assert cli("keys", "--prefix", "line").stdout == b"line\\x0abreak\\x1b[2J\\xc2\\x9b\n"
-    cli("remove", "--", *keys[:3])
+    cli("remove", keys[0], "--", *keys[1:3])
     assert store.keys() == keys[3:]
 
 
@@ -78,6 +78,15 @@ def test_an_endless_value_is_refused(cli, store):
         (("remove",), "KEY or --all"),
         (("remove", "key", "--all"), "excludes"),
         (("replay", "trace", "--blocks", "1.5"), "'1.5' is not a whole number"),
+        (("replay", "trace", "--blocks", "1,024"), "group no digits"),
+        (("replay", "trace", "--blocks", ","), "',' is not a whole number"),
+        (("stats", "--pool", "a/b"), "cannot name a pool"),
+        (("get", ""), "a key has 1 to 256 bytes"),
+        (("remove", "key", "k" * 257), "this one has 257"),
+        (("create", "--size", "1000T"), "too large"),
+        (("create", "--size", "1M", "--max-objects", 1 << 40), "can be at most"),
+        (("bench", "--size", "1K"), "cannot hold one block"),
+        (("get", "key", "a", "-o", "b"), "excludes"),
     ],
 )
 def test_wrong_usage_exits_2(cli, arguments, cause):
@@ -85,9 +94,18 @@ def test_wrong_usage_exits_2(cli, arguments, cause):
     assert done.stdout == b"" and cause in done.stderr.decode()
 
 
-def test_json_may_come_before_a_subcommand(cli):
-    done = subprocess.run([cli.program, "hold", "--json", "list"], capture_output=True, check=True)
-    assert isinstance(as_json(done), dict)
+def test_get_takes_the_usual_output_options(cli, store, tmp_path):
+    store.put("++", b"value")
+    for force in ((), ("--force",)):
+        (tmp_path / "out").write_text("an older value")
+        cli("get", "++", "-o", tmp_path / "out", *force)
+        assert (tmp_path / "out").read_bytes() == cli("get", "++", "-o", "-").stdout == b"value"
+
+
+def test_one_of_a_thing_is_singular(cli, store):
+    store.put("key", b"value")
+    assert b", 1 object\n" in cli("top", "--interval", "100ms").stdout
+    assert b"1 put, 0 evictions" in cli("stats").stdout
 
 
 def test_a_programs_status_is_passed_on_even_if_sigchld_was_ignored(cli):
@@ -110,6 +128,8 @@ def test_replay_counts_leading_hits(cli, tmp_path, form):
     assert counts == [4, 11, 5, 0]
     runs = as_json(cli("replay", trace, "--blocks", 1, 10, "--block-size", 100, "--json"))["runs"]
     assert [(run["hit_blocks"], run["lru_hit_blocks"]) for run in runs] == [(1, 0), (5, 5)]
+    runs = as_json(cli("replay", trace, "--blocks", "1,10", 3, "--json"))["runs"]
+    assert [run["capacity_blocks"] for run in runs] == [1, 10, 3]
 
 
 def test_replay_names_a_bad_line(cli, tmp_path):
@@ -117,7 +137,8 @@ def test_replay_names_a_bad_line(cli, tmp_path):
     assert b"line 3" in cli("replay", trace, "--blocks", 10, status=1).stderr
 
 
-def test_replay_shows_progress_only_on_a_terminal(cli, tmp_path):
+def test_replay_shows_progress_only_on_a_terminal(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
     arguments = ["replay", write_trace(tmp_path / "trace.jsonl", TRACE), "--blocks", "10"]
     assert cli(*arguments).stderr == b""
     screen, terminal = pty.openpty()

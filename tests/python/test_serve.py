@@ -96,15 +96,19 @@ def test_a_pool_with_no_memory_gets_the_size_of_a_later_start(serve):
         ("--streams 4294967297", 2, "streams must be"),
         ("--lookup-timeout 0", 2, "look-up timeout"),
         ("--pool a/b", 2, "cannot name a pool"),
-        ("--cluster ftp://:hunter2@127.0.0.1", 2, "redis://"),
+        ("--cluster ftp://:hunter2@{own}", 2, "redis://"),
+        ("--cluster rediss://:hunter2@{own}", 2, "asks for TLS"),
+        ("--disk {folder} --disk-size 1K", 2, "at least 256 KiB"),
         ("--secret-file /no/such/file", 1, "/no/such/file"),
         # No host has this address, so nothing could listen even if the check were gone.
         ("--http 192.0.2.1:0", 2, "--insecure"),
         ("--listen 192.0.2.1:0", 2, "--insecure"),
     ],
 )
-def test_bad_flags_are_refused_before_there_is_a_pool(pool, flags, status, cause):
-    errors = refused(*flags.split(), status=status)
+def test_bad_flags_are_refused_before_there_is_a_pool(pool, tmp_path, flags, status, cause):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        own = f"127.0.0.1:{server.getsockname()[1]}"
+        errors = refused(*flags.format(own=own, folder=tmp_path).split(), status=status)
     assert cause in errors and "hunter2" not in errors
     assert pool not in pool_names()
 

@@ -27,7 +27,11 @@ void add_bind_check(Command group) {
   add_pid_option(command, arguments->pid,
                  "Only this process; with --device or --rank, against a fresh plan");
   add_plan_options(command, arguments->options);
-  command.runs(with(arguments, run_check));
+  const auto has_pid_if_needed = [arguments]() -> Status {
+    if (arguments->pid || (!arguments->options.device && !arguments->options.rank)) return {};
+    return fail(ErrorCode::InvalidArgument, "--device and --rank need --pid as well");
+  };
+  command.rule(has_pid_if_needed).runs(with(arguments, run_check));
 }
 
 }  // namespace npukit::cli

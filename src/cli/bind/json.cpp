@@ -4,8 +4,6 @@
 namespace npukit::cli {
 namespace {
 
-Json or_null(std::optional<int> number) { return number ? Json(*number) : Json(); }
-
 std::string as_list(std::optional<int> cpu) { return cpu ? std::to_string(*cpu) : ""; }
 
 Json json_of(const bind::DevicePlan& plan) {

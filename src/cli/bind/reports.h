@@ -1,6 +1,7 @@
 // What the bind commands print: json.cpp has the form for programs, and text.cpp that for people.
 #pragma once
 
+#include "cli/messages.h"
 #include "npukit/bind.h"
 #include "topology/capture.h"
 #include "topology/host.h"
@@ -26,9 +27,6 @@ void print_as_text(const Applied& applied);
 void print_as_text(const bind::CheckReport& report);
 void print_as_text(const bind::UndoReport& report);
 void print_as_text(const topology::CaptureReport& report);
-
-// On stderr.
-void print_warnings(const std::vector<std::string>& warnings);
 
 template <typename Report>
 void print_report(const Report& report, bool json) {

@@ -1,10 +1,7 @@
-#include <fcntl.h>
-#include <unistd.h>
-
 #include "base/errors.h"
-#include "base/file.h"
 #include "cli/bind/commands.h"
 #include "cli/bind/reports.h"
+#include "cli/streams.h"
 
 namespace npukit::cli {
 namespace {
@@ -15,24 +12,20 @@ struct RunArguments {
 };
 
 void announce(const bind::Binding& binding) {
-  std::vector<std::string> warnings = binding.warnings;
-  for (const auto& [what, why] : binding.skipped) {
-    warnings.push_back(fmt::format("skipped {}: {}", what, why));
-  }
-  print_warnings(warnings);
+  print_warnings(binding.warnings);
+  for (const auto& [what, why] : binding.skipped)
+    print_warning(fmt::format("skipped {}: {}", what, why));
 }
 
 Result<ExitStatus> run_bound(const RunArguments& arguments, bool json) {
-  if (arguments.command.empty()) {
-    fmt::print(stderr,
-               "npukit: name the program after --, as in: bind run --device 0 -- COMMAND\n");
-    return ExitStatus::WrongUsage;
-  }
-  // With --json, stdout is for the one object, so the program's output goes to stderr.
-  const FileDescriptor own_output(json ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3) : -1);
-  if (own_output) dup2(STDERR_FILENO, STDOUT_FILENO);
-  const auto finished = bind::run(arguments.command, arguments.options, announce);
-  if (own_output) dup2(own_output.get(), STDOUT_FILENO);
+  bool is_bound = false;
+  const auto before_start = [&](const bind::Binding& binding) {
+    announce(binding);
+    is_bound = true;
+  };
+  const auto finished = apart_from_json(
+      json, [&] { return bind::run(arguments.command, arguments.options, before_start); });
+  if (!finished && is_bound) return report_not_started(finished.error());
   NPUKIT_TRY(finished);
   if (json) print_as_json(*finished);
   return static_cast<ExitStatus>(finished->exit_status);
@@ -46,7 +39,7 @@ void add_bind_run(Command group) {
       "run", "Start a worker already bound; without --device or --rank, for LOCAL_RANK",
       "npukit bind run --device 0 -- python worker.py");
   add_plan_options(command, arguments->options);
-  command.texts("command", arguments->command, "The program and its arguments, after --")
+  command.program(arguments->command, "The program and its arguments", Need::Required)
       .runs(with(arguments, run_bound));
 }
 

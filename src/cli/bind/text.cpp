@@ -7,8 +7,6 @@
 namespace npukit::cli {
 namespace {
 
-using Rows = std::vector<std::vector<std::string>>;
-
 constexpr std::size_t kCpusPerLine = 64;
 constexpr std::size_t kCpusPerGroup = 8;
 
@@ -17,7 +15,7 @@ std::string shown(std::optional<int> number) { return number ? std::to_string(*n
 std::string shown(const CpuSet& cpus) { return cpus.empty() ? "-" : format_cpu_list(cpus); }
 
 void print_plans(const std::vector<bind::DevicePlan>& plans) {
-  Rows rows = {{"Device", "IRQ CPUs", "Main", "ACL", "Release", "Node", "SQ IRQ", "CQ IRQ"}};
+  Table rows = {{"Device", "IRQ CPUs", "Main", "ACL", "Release", "Node", "SQ IRQ", "CQ IRQ"}};
   for (const bind::DevicePlan& plan : plans) {
     rows.push_back({shown(plan.device), shown(plan.irq_cpus()), shown(plan.main),
                     shown(plan.acl_cpu), shown(plan.release_cpu), shown(plan.numa_node),
@@ -36,12 +34,12 @@ void print_changes(const std::vector<bind::Change>& changes) {
   for (const bind::Change& change : changes) {
     alike[{change.role, shown(change.before), shown(change.after)}].push_back(change.id);
   }
-  Rows rows = {{"Role", "From CPUs", "To CPUs", "What"}};
+  Table rows = {{"Role", "From CPUs", "To CPUs", "What"}};
   for (const auto& [cells, ids] : alike) {
     const bool is_irq = cells[0] == "sq" || cells[0] == "cq";
     const char* noun = is_irq ? "interrupt" : "thread";
     rows.emplace_back(cells).push_back(ids.size() == 1 ? fmt::format("{} {}", noun, ids[0])
-                                                       : fmt::format("{} {}s", ids.size(), noun));
+                                                       : counted(ids.size(), noun));
   }
   if (!changes.empty()) print_table(rows);
 }
@@ -58,7 +56,7 @@ void draw_cpus(const CpuSet& cpus, const CpuSet& allowed) {
 }
 
 void draw_devices(const topology::Host& host, std::optional<int> node) {
-  Rows rows;
+  Table rows;
   for (const topology::Device& device : host.devices) {
     const auto home =
         device.affinity.empty() ? std::nullopt : host.node_of(*device.affinity.begin());
@@ -75,15 +73,9 @@ void draw_devices(const topology::Host& host, std::optional<int> node) {
 
 }  // namespace
 
-void print_warnings(const std::vector<std::string>& warnings) {
-  for (const std::string& warning : warnings) {
-    fmt::print(stderr, "npukit: warning: {}\n", printable(warning));
-  }
-}
-
 void print_as_text(const topology::Host& host) {
-  fmt::print("{}, {} thread{} per core, allowed CPUs {} (drawn as #)\n", printable(host.machine),
-             host.threads_per_core, host.threads_per_core == 1 ? "" : "s", shown(host.allowed));
+  fmt::print("{}, {} per core, allowed CPUs {} (drawn as #)\n", printable(host.machine),
+             counted(host.threads_per_core, "thread"), shown(host.allowed));
   for (const auto& [node, cpus] : host.nodes) {
     fmt::print("+- node {}: {}\n", node, cpus.empty() ? "no CPUs" : "CPUs " + shown(cpus));
     draw_cpus(cpus, host.allowed);
@@ -121,7 +113,7 @@ void print_as_text(const Applied& applied) {
 
 void print_as_text(const bind::CheckReport& report) {
   if (report.workers.empty()) return fmt::print("This user has no bound worker.\n");
-  Rows rows = {{"Process", "Device", "CPUs", "Threads", "Node", "Private memory", "Remote"}};
+  Table rows = {{"Process", "Device", "CPUs", "Threads", "Node", "Private memory", "Remote"}};
   for (const bind::CheckedWorker& worker : report.workers) {
     rows.push_back({shown(worker.pid), shown(worker.plan.device), shown(worker.plan.pool()),
                     std::to_string(worker.threads), shown(worker.plan.numa_node),
@@ -144,7 +136,7 @@ void print_as_text(const bind::UndoReport& report) {
 }
 
 void print_as_text(const topology::CaptureReport& report) {
-  fmt::print("Recorded {} files; read them with --host.\n", report.files);
+  fmt::print("Recorded {}; read them with --host.\n", counted(report.files, "file"));
 }
 
 }  // namespace npukit::cli

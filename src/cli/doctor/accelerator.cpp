@@ -41,11 +41,6 @@ constexpr std::array kFeatures = {
             "CANN 8.5"},
     Feature{"cuMemcpyBatchAsync", "each piece is copied by a call of its own", "CUDA 12.8"}};
 
-template <typename T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
-
 const char* status_tool(const device::Runtime& runtime) {
   return runtime.name() == "ascend" ? "npu-smi info" : "nvidia-smi";
 }

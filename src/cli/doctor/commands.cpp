@@ -1,11 +1,9 @@
 #include <cstdlib>
 #include <optional>
 
-#include "base/duration.h"
 #include "base/errors.h"
 #include "cli/doctor/checks.h"
 #include "cli/doctor/report.h"
-#include "cli/into.h"
 #include "cli/parts.h"
 #include "hold/options.h"
 
@@ -19,12 +17,6 @@ struct Arguments {
   std::string runtime;
   std::chrono::milliseconds timeout = std::chrono::minutes(2);
 };
-
-Result<std::chrono::milliseconds> parse_timeout(std::string_view text) {
-  NPUKIT_ASSIGN(const auto timeout, parse_duration(text));
-  if (timeout.count() == 0) return fail(ErrorCode::InvalidArgument, "the time must be above 0");
-  return timeout;
-}
 
 void check_accelerator(const Arguments& arguments, const std::string& name, const Sink& report) {
   device::Runtime* const runtime = check_runtime(name, report);
@@ -67,12 +59,11 @@ void declare_doctor(Command program) {
                "npukit doctor --selftest --json > report.json")
       .flag("--selftest", arguments->selftest,
             "Also allocate, copy, use a store and record a profile")
-      .parsed("--devices", "LIST", into(arguments->devices, hold::parse_devices),
-              "Open only these, such as 0,2-3 (default: all that are visible)")
-      .parsed("--runtime", "NAME", into(arguments->runtime, hold::parse_runtime),
+      .devices(into(arguments->devices, hold::parse_devices),
+               "Open only these, such as 0,2-3 (default: all that are visible)")
+      .parsed("--runtime NAME", into(arguments->runtime, hold::parse_runtime),
               "ascend, cuda or host (default: $NPUKIT_RUNTIME, else detected)")
-      .parsed("--timeout", "TIME", into(arguments->timeout, doctor::parse_timeout),
-              "Give up on a check that takes longer (default: 2m)")
+      .time("--timeout", arguments->timeout, "Give up on a check that takes longer (default: 2m)")
       .runs(with(arguments, doctor::run));
 }
 

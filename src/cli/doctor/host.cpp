@@ -66,8 +66,8 @@ Finding check_memory() {
   const std::uint64_t room = std::min(available.bytes, total);
   const std::size_t nodes = topology::memory_nodes().size();
   Finding finding{"memory",
-                  fmt::format("{} of {} available, on {} NUMA node{}", format_size(room),
-                              format_size(total), nodes, nodes == 1 ? "" : "s"),
+                  fmt::format("{} of {} available, on {}", format_size(room), format_size(total),
+                              counted(nodes, "NUMA node")),
                   {{"available_bytes", room},
                    {"total_bytes", total},
                    {"limited_by", available.limited_by},
@@ -200,14 +200,14 @@ Finding check_binding() {
   const bool binds_interrupts =
       faccessat(AT_FDCWD, "/proc/irq/default_smp_affinity", W_OK, AT_EACCESS) == 0;
   const auto word = [](bool allowed) { return allowed ? "yes" : "no"; };
-  Finding finding{
-      "binding",
-      fmt::format("{} CPUs allowed; may bind CPUs: {}, memory: {}, interrupts: {}", cpus.size(),
-                  word(binds_cpus), word(binds_memory), word(binds_interrupts)),
-      {{"allowed_cpus", cpus.size()},
-       {"cpus", binds_cpus},
-       {"memory", binds_memory},
-       {"interrupts", binds_interrupts}}};
+  Finding finding{"binding",
+                  fmt::format("{} allowed; may bind CPUs: {}, memory: {}, interrupts: {}",
+                              counted(cpus.size(), "CPU"), word(binds_cpus), word(binds_memory),
+                              word(binds_interrupts)),
+                  {{"allowed_cpus", cpus.size()},
+                   {"cpus", binds_cpus},
+                   {"memory", binds_memory},
+                   {"interrupts", binds_interrupts}}};
   if (!binds_cpus) {
     finding.flag(Verdict::Warning, "threads cannot be pinned",
                  "Allow sched_setaffinity in the sandbox.");

@@ -26,8 +26,7 @@ constexpr int kPollMilliseconds = 20;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   dup2(STDERR_FILENO, STDOUT_FILENO);  // CANN can log there.
   const Sink send = [&](const Finding& finding) {
-    const std::string line = to_json(finding).dump(-1, ' ', false, Json::error_handler_t::replace);
-    (void)write_all(pipe, "the doctor", line + "\n");
+    (void)write_all(pipe, "the doctor", json_line(to_json(finding)));
   };
   try {
     checks(send);
@@ -64,7 +63,6 @@ Status supervise(const std::function<void(const Sink&)>& checks, std::chrono::mi
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return fail_errno(errno, "make a pipe");
   FileDescriptor reader(ends[0]);
   FileDescriptor writer(ends[1]);
-  std::signal(SIGCHLD, SIG_DFL);  // Were it ignored, the status would be lost.
   std::fflush(nullptr);
   const pid_t child = fork();
   if (child < 0) return fail_errno(errno, "start a process");

@@ -9,13 +9,14 @@
 #include <cstdio>
 
 #include "base/environment.h"
+#include "cli/terminal.h"
 
 namespace npukit::cli::doctor {
 namespace {
 
 // Both by Verdict.
 constexpr std::array<std::string_view, 4> kVerdictNames = {"ok", "skipped", "warning", "problem"};
-constexpr std::array kColours = {32, 39, 33, 31};
+constexpr std::array kColours = {Colour::Green, Colour::Plain, Colour::Yellow, Colour::Red};
 
 // Only these are reported: others may hold secrets.
 constexpr std::array kVariables = {
@@ -39,10 +40,8 @@ void hide_home(Json& value, const std::string& home) {
 
 void print(const Finding& finding) {
   const auto index = static_cast<std::size_t>(finding.verdict);
-  std::string verdict = fmt::format("{:8}", kVerdictNames.at(index));
-  if (isatty(STDOUT_FILENO) != 0 && !environment("NO_COLOR") && environment("TERM") != "dumb") {
-    verdict = fmt::format("\x1b[{}m{}\x1b[0m", kColours.at(index), verdict);
-  }
+  const std::string verdict =
+      coloured(fmt::format("{:8}", kVerdictNames.at(index)), kColours.at(index), STDOUT_FILENO);
   std::string subject = finding.name;
   if (finding.details.contains("device"))
     subject += fmt::format(" {}", finding.details["device"].dump());
@@ -80,11 +79,8 @@ void Report::add(const Finding& finding) {
 
 void Report::finish(const std::string& runtime) const {
   if (!json_) {
-    const auto counted = [&](Verdict verdict, const char* noun) {
-      return fmt::format("{} {}{}", count(verdict), noun, count(verdict) == 1 ? "" : "s");
-    };
-    fmt::print("\n{}, {}.\n", counted(Verdict::Problem, "problem"),
-               counted(Verdict::Warning, "warning"));
+    fmt::print("\n{}, {}.\n", counted(count(Verdict::Problem), "problem"),
+               counted(count(Verdict::Warning), "warning"));
     return;
   }
   Json variables = Json::object();

@@ -1,12 +1,11 @@
 #include <algorithm>
-#include <cerrno>
-#include <cstdlib>
 #include <filesystem>
 
 #include "base/environment.h"
 #include "base/errors.h"
 #include "base/size.h"
 #include "cli/doctor/checks.h"
+#include "cli/streams.h"
 #include "device/buffer.h"
 #include "npukit/profile.h"
 
@@ -14,14 +13,6 @@ namespace npukit::cli::doctor {
 namespace {
 
 namespace fs = std::filesystem;
-
-Result<fs::path> make_scratch_folder() {
-  const std::string parent = environment("TMPDIR").value_or("/tmp");
-  std::string path = parent + "/npukit-doctor-XXXXXX";
-  if (mkdtemp(path.data()) != nullptr) return path;
-  const int error = errno;
-  return fail_errno(error, "make a folder in " + parent);
-}
 
 Status record_a_copy(device::Runtime& runtime, int device, const fs::path& folder) {
   NPUKIT_ASSIGN(const auto there, device::Buffer::on_device(runtime, device, kMiB));
@@ -55,7 +46,7 @@ Finding test_profiling(device::Runtime& runtime, int device,
     finding.flag(Verdict::Skipped, "profiles are recorded only on Ascend", "");
     return finding;
   }
-  const auto scratch = make_scratch_folder();
+  const auto scratch = make_scratch_folder("npukit-doctor-");
   if (!scratch) {
     finding.flag(Verdict::Problem, scratch.error().message, "Set TMPDIR to a writable folder.");
     return finding;

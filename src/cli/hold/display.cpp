@@ -3,34 +3,22 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "base/environment.h"
-#include "base/file.h"
 #include "base/size.h"
 #include "cli/output.h"
+#include "cli/terminal.h"
 #include "hold/visible_devices.h"
 
 namespace npukit::cli::hold_commands {
 namespace {
 
-constexpr const char* kEraseLine = "\r\x1b[K";
-
-bool takes_escapes(int descriptor) {
-  return isatty(descriptor) != 0 && environment("TERM") != "dumb";
-}
-
-std::string coloured(HoldState state) {
-  constexpr int kRed = 31, kGreen = 32, kYellow = 33;
-  const int colour = state == HoldState::Held     ? kGreen
-                     : state == HoldState::Failed ? kRed
-                                                  : kYellow;
-  return fmt::format("\x1b[{}m{}\x1b[0m", colour, to_string(state));
+Colour colour_of(HoldState state) {
+  if (state == HoldState::Held) return Colour::Green;
+  return state == HoldState::Failed ? Colour::Red : Colour::Yellow;
 }
 
 }  // namespace
 
-void say(const std::string& text) { (void)write_all(STDERR_FILENO, "standard error", text); }
-
-FillProgress::FillProgress() : on_terminal_(takes_escapes(STDERR_FILENO)) {}
+FillProgress::FillProgress() : on_terminal_(is_terminal(STDERR_FILENO)) {}
 
 FillProgress::~FillProgress() {
   if (on_terminal_) say(kEraseLine);
@@ -54,18 +42,14 @@ void FillProgress::show(const std::vector<DeviceHold>& devices) {
     }
   }
   if (on_terminal_) {
-    constexpr std::size_t kWidth = 24;
-    const std::size_t done =
-        std::min(kWidth, kWidth * held / std::max<std::uint64_t>(requested, 1));
-    text += fmt::format("[{:{}}] {} of {}, {}/{} devices full", std::string(done, '#'), kWidth,
-                        format_size(held), format_size(requested), full, devices.size());
+    text += fmt::format("{} {} of {}, {}/{} devices full", bar(held, requested), format_size(held),
+                        format_size(requested), full, devices.size());
   }
   say(text);
 }
 
 std::string table_of(const std::vector<DeviceHold>& devices, int descriptor) {
   static constexpr const char* kRow = "{:>6}  {:>10}  {:>10}  {:>10}  {:>10}  {}\n";
-  const bool in_colour = takes_escapes(descriptor) && !environment("NO_COLOR");
   std::string table = fmt::format(kRow, "DEVICE", "HELD", "ASKED", "FREE", "TOTAL", "STATE");
   for (const DeviceHold& one : devices) {
     const auto if_known = [&](std::uint64_t bytes) {
@@ -74,7 +58,7 @@ std::string table_of(const std::vector<DeviceHold>& devices, int descriptor) {
     table +=
         fmt::format(kRow, one.device, format_size(one.held_bytes), if_known(one.requested_bytes),
                     if_known(one.free_bytes), if_known(one.total_bytes),
-                    in_colour ? coloured(one.state) : to_string(one.state));
+                    coloured(to_string(one.state), colour_of(one.state), descriptor));
   }
   return table;
 }
@@ -96,7 +80,7 @@ std::string json_of(const Hold& hold) {
                        {"runtime", hold.runtime()},
                        {"complete", hold.status().has_value()},
                        {"devices", devices}};
-  return report.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  return json_line(report);
 }
 
 }  // namespace npukit::cli::hold_commands

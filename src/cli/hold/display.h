@@ -10,9 +10,6 @@
 
 namespace npukit::cli::hold_commands {
 
-// Writes to stderr. A terminal may have hung up by now, so a failure is ignored.
-void say(const std::string& text);
-
 // On stderr: a line for each device that starts to wait or gives up, and on a terminal a bar, which
 // the destructor erases.
 class FillProgress {

@@ -43,8 +43,7 @@ void print(const std::vector<HoldListing>& holds) {
     fmt::print("There are no holds.\n");
     return;
   }
-  std::vector<std::vector<std::string>> rows = {
-      {"ID", "USER", "PID", "AGE", "DEVICE", "HELD", "ASKED", "STATE", "LABEL"}};
+  Table rows = {{"ID", "USER", "PID", "AGE", "DEVICE", "HELD", "ASKED", "STATE", "LABEL"}};
   for (const HoldListing& hold : holds) {
     for (const HoldListing::Device& one : hold.devices) {
       rows.push_back({hold.id, printable(hold.user), std::to_string(hold.pid), age_of(hold),
@@ -64,9 +63,8 @@ Result<ExitStatus> run_list(bool json) {
 
 }  // namespace
 
-void add_list(const Parent& hold) {
-  hold.command.command("list", "Show who holds what on this host", "npukit hold list")
-      .runs(hold.alone(run_list));
+void add_list(Command hold) {
+  hold.command("list", "Show who holds what on this host", "npukit hold list").runs(run_list);
 }
 
 }  // namespace npukit::cli::hold_commands

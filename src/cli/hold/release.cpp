@@ -48,7 +48,7 @@ Result<ExitStatus> run_release(const ReleaseArguments& arguments, bool json) {
       released.push_back(id);
       if (!json) fmt::print("Released {}.\n", id);
     } else {
-      fmt::print(stderr, "npukit: {}\n", outcome.error().message);
+      print_error(outcome.error().message);
     }
   }
   if (json) print_json({{"released", released}});
@@ -58,11 +58,11 @@ Result<ExitStatus> run_release(const ReleaseArguments& arguments, bool json) {
 
 }  // namespace
 
-void add_release(const Parent& hold) {
+void add_release(Command hold) {
   const auto arguments = std::make_shared<ReleaseArguments>();
-  hold.command.command("release", "End your own holds", "npukit hold release c41f09ab")
-      .texts("holds", arguments->holds, "Ids or pids from `hold list` (default: all of yours)")
-      .runs(hold.alone(with(arguments, run_release)));
+  hold.command("release", "End your own holds", "npukit hold release c41f09ab")
+      .texts("HOLD...", arguments->holds, "Ids or pids from `hold list` (default: all of yours)")
+      .runs(with(arguments, run_release));
 }
 
 }  // namespace npukit::cli::hold_commands

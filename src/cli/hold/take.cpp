@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 #include <filesystem>
 
 #include "base/duration.h"
@@ -16,7 +15,8 @@
 #include "cli/exit_signals.h"
 #include "cli/hold/commands.h"
 #include "cli/hold/display.h"
-#include "cli/into.h"
+#include "cli/messages.h"
+#include "cli/streams.h"
 #include "device/ascend/installation.h"
 #include "device/runtime.h"
 #include "hold/options.h"
@@ -30,9 +30,6 @@ using Clock = std::chrono::steady_clock;
 using Duration = std::optional<std::chrono::milliseconds>;
 
 constexpr std::chrono::milliseconds kPollInterval = 50ms;
-// As a shell gives them.
-constexpr auto kCannotRun = static_cast<ExitStatus>(126);
-constexpr auto kNoSuchCommand = static_cast<ExitStatus>(127);
 
 struct TakeArguments {
   HoldOptions options{.strict = false, .finalise_runtime = true};
@@ -43,27 +40,6 @@ struct TakeArguments {
   std::vector<std::string> command;
 };
 
-bool has_any(const TakeArguments& arguments) {
-  const HoldOptions& options = arguments.options;
-  return arguments.size || arguments.leave || arguments.duration || arguments.keep ||
-         !arguments.command.empty() || !options.devices.empty() ||
-         options.chunk_bytes != HoldOptions{}.chunk_bytes || options.wait || options.timeout ||
-         options.strict || !options.runtime.empty() || !options.label.empty();
-}
-
-// As `-- $JOB` does when JOB is unset. The parser drops the dashes, so the kernel is asked.
-bool command_line_ends_in_dashes() {
-  return read_file("/proc/self/cmdline").value_or("").ends_with("\0--\0"sv);
-}
-
-const char* usage_fault(const TakeArguments& arguments) {
-  if (arguments.size.has_value() == arguments.leave.has_value())
-    return "give either --size or --leave";
-  if (arguments.keep && arguments.command.empty()) return "--keep needs a command, after --";
-  if (arguments.command.empty() && command_line_ends_in_dashes()) return "no command follows --";
-  return nullptr;
-}
-
 HoldOptions options_of(const TakeArguments& arguments) {
   HoldOptions options = arguments.options;
   options.amount = arguments.size ? *arguments.size : HoldAmount::all_but(*arguments.leave);
@@ -71,6 +47,13 @@ HoldOptions options_of(const TakeArguments& arguments) {
   if (options.timeout) options.wait = true;
   if (options.wait && !options.timeout) options.timeout = arguments.duration;
   return options;
+}
+
+Status check_arguments(const TakeArguments& arguments) {
+  if (arguments.keep && arguments.command.empty()) {
+    return fail(ErrorCode::InvalidArgument, "--keep needs a command, after --");
+  }
+  return hold::check(options_of(arguments));
 }
 
 // Asked first, since the wait for memory can take hours.
@@ -90,7 +73,7 @@ bool exists_as_program(const std::string& name) {
 Status require_accelerator() {
   if (environment("NPUKIT_RUNTIME") || device::detect_runtime() != "host") return {};
   if (const auto cann = device::ascend::find_installed(); !cann) {
-    say(fmt::format("npukit: {}\n", cann.error().message));
+    print_error(cann.error().message);
   }
   return fail(ErrorCode::Device,
               "there is no accelerator here (no /dev/davinciN or /dev/nvidiaN): "
@@ -100,10 +83,9 @@ Status require_accelerator() {
 // Where the table or the JSON goes. CANN can log to stdout, and a command does write there, so with
 // --json stdout is kept for the report, and all else goes to stderr.
 FileDescriptor report_stream(bool json, bool has_command) {
-  const int stream = has_command && !json ? STDERR_FILENO : STDOUT_FILENO;
-  FileDescriptor report(fcntl(stream, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
-  if (json) dup2(STDERR_FILENO, STDOUT_FILENO);
-  return report;
+  if (json) return divert_stdout();
+  return FileDescriptor(
+      fcntl(has_command ? STDERR_FILENO : STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
 }
 
 void fill(Hold& hold, ExitSignals& signals) {
@@ -139,34 +121,21 @@ Result<ExitStatus> run_command(Hold& hold, const TakeArguments& arguments, ExitS
     return fail(ErrorCode::Closed, "stopped before {} was started", arguments.command.front());
   }
 
-  std::signal(SIGCHLD, SIG_DFL);  // Were it ignored, the status would be lost.
   const auto started = Clock::now();
   const auto release_in_time = [&](pid_t) {
     if (arguments.duration && Clock::now() - started >= *arguments.duration) (void)hold.release();
   };
   const Result<int> status = run_attached(program, release_in_time, kPollInterval);
-  if (const Status released = hold.release(); !released) {
-    say(fmt::format("npukit: {}\n", released.error().message));
-  }
-  if (status) return static_cast<ExitStatus>(*status);
-  say(fmt::format("npukit: {}\n", status.error().message));
-  return status.error().code == ErrorCode::NotFound ? kNoSuchCommand : kCannotRun;
+  if (const Status released = hold.release(); !released) print_error(released.error().message);
+  return status ? static_cast<ExitStatus>(*status) : report_not_started(status.error());
 }
 
 Result<ExitStatus> run_take(const TakeArguments& arguments, bool json) {
-  const auto refuse = [](std::string_view why, ExitStatus status) {
-    say(fmt::format("npukit: {}\n", why));
-    return status;
-  };
-  if (const char* fault = usage_fault(arguments)) return refuse(fault, ExitStatus::WrongUsage);
-  HoldOptions options = options_of(arguments);
-  if (const Status valid = hold::check(options); !valid) {
-    return refuse(valid.error().message, ExitStatus::WrongUsage);
-  }
+  const HoldOptions options = options_of(arguments);
   const bool has_command = !arguments.command.empty();
   if (has_command && !exists_as_program(arguments.command.front())) {
-    return refuse(fmt::format("there is no program '{}'", arguments.command.front()),
-                  kNoSuchCommand);
+    return report_not_started(
+        {ErrorCode::NotFound, fmt::format("there is no program '{}'", arguments.command.front())});
   }
   if (options.runtime.empty()) NPUKIT_TRY(require_accelerator());
 
@@ -197,40 +166,41 @@ Result<ExitStatus> run_take(const TakeArguments& arguments, bool json) {
   if (complete) return ExitStatus::Done;
   const auto lacking =
       std::ranges::count_if(devices, [](const auto& one) { return !one.problem.empty(); });
-  return refuse(fmt::format("{} of {} devices did not get the memory asked for{}", lacking,
-                            devices.size(), has_command ? ", so the command was not started" : ""),
-                ExitStatus::Failed);
+  return fail(ErrorCode::OutOfMemory, "{} of {} did not get the memory asked for{}", lacking,
+              counted(devices.size(), "device"),
+              has_command ? ", so the command was not started" : "");
 }
 
 }  // namespace
 
-Parent add_take(Command program) {
+Command add_take(Command program) {
   const auto arguments = std::make_shared<TakeArguments>();
   HoldOptions& options = arguments->options;
   Command take = program.command("hold", "Reserve device memory",
                                  "npukit hold --devices 0-3 --size 90% --for 2h\n"
-                                 "  npukit hold --leave 16G --keep -- python model.py");
-  take.parsed("--devices", "LIST", into(options.devices, hold::parse_devices),
-              "Such as 0,2-3 (default: all that are visible)")
-      .parsed("--size", "SIZE", into(arguments->size, HoldAmount::parse),
+                                 "npukit hold --leave 16G --keep -- python model.py");
+  take.devices(into(options.devices, hold::parse_devices),
+               "Such as 0,2-3 (default: all that are visible)")
+      .parsed("--size SIZE", into(arguments->size, HoldAmount::parse),
               "How much to hold on each: 28G, or 90% of its total")
-      .parsed("--leave", "SIZE", into(arguments->leave, parse_size),
-              "Hold all that is free but this")
+      .parsed("--leave SIZE", into(arguments->leave, parse_size), "Hold all that is free but this")
       .size("--chunk", options.chunk_bytes, "The size of one allocation (default: 512M)")
-      .parsed("--for", "TIME", into(arguments->duration, parse_duration),
+      .parsed("--for TIME", into(arguments->duration, parse_duration),
               "Release after this long, such as 30s or 2h (default: on a signal)")
       .flag("--wait", options.wait, "Take memory as it comes free")
-      .parsed("--timeout", "TIME", into(options.timeout, parse_duration),
+      .parsed("--timeout TIME", into(options.timeout, parse_duration),
               "Wait, but only this long (default: as long as --for)")
       .flag("--strict", options.strict, "Release everything as soon as one device falls short")
       .flag("--keep", arguments->keep, "Go on holding while the command runs")
-      .text("--label", options.label, "A note that `hold list` shows to everyone")
-      .parsed("--runtime", "NAME", into(options.runtime, hold::parse_runtime),
+      .text("--label TEXT", options.label, "A note that `hold list` shows to everyone")
+      .parsed("--runtime NAME", into(options.runtime, hold::parse_runtime),
               "ascend, cuda or host (default: $NPUKIT_RUNTIME, else this machine's accelerator)")
-      .texts("command", arguments->command,
-             "After --: wait for the memory, release it, and run this on those devices")
+      .program(arguments->command, "Wait for the memory, release it, and run this on those devices",
+               Need::Optional)
+      .either("--size", "--leave")
+      .rule([arguments] { return check_arguments(*arguments); })
       .runs(with(arguments, run_take));
-  return {take, [arguments] { return has_any(*arguments); }};
+  return take;
 }
 
 }  // namespace npukit::cli::hold_commands

@@ -2,37 +2,32 @@
 
 #include <cmath>
 
-#include "base/duration.h"
-#include "base/text.h"
 #include "cli/parts.h"
 
 namespace npukit::cli {
 
 void declare_profile(Command program) {
   using namespace profiling;
-  const Command group = program.group("profile", "Record Ascend profiles, and explain them");
+  const Command group = program.command(
+      "profile", "Record Ascend profiles, and explain them",
+      "npukit profile record -o prof -- python infer.py\nnpukit profile summary prof");
   for (const auto add : {add_record, add_export, add_summary, add_diff, add_trace}) add(group);
 }
 
 namespace profiling {
 
 void add_timeout(Command& command, std::chrono::milliseconds& timeout) {
-  const auto parse = [&timeout](const std::string& text) -> Status {
-    NPUKIT_ASSIGN(timeout, parse_duration(text));
-    if (timeout.count() == 0)
-      return fail(ErrorCode::InvalidArgument, "the timeout must be above 0");
-    return {};
-  };
-  command.parsed("--timeout", "TIME", parse,
-                 "Give up on the export after this long (default: 30m)");
+  command.time("--timeout", timeout, "Give up on the export after this long (default: 30m)");
+}
+
+Result<profile::Profile> load(const std::string& path, profile::Shapes shapes) {
+  return while_showing("Reading", [&] { return profile::load_profile(path, shapes); });
 }
 
 double in_microseconds(double nanoseconds) { return std::round(nanoseconds) / 1000; }
 
 Json report(const profile::Notes& notes) {
-  for (const std::string& warning : notes.warnings) {
-    fmt::print(stderr, "npukit: warning: {}\n", printable(warning));
-  }
+  print_warnings(notes.warnings);
   return {{"complete", notes.complete}, {"warnings", notes.warnings}};
 }
 
@@ -47,13 +42,13 @@ std::string cell(std::string_view text) {
          printable(text.substr(character_at(text.size() - kHalf)));
 }
 
-void print_section(Table table, std::uint64_t top) {
+void print_section(Table table, std::uint64_t limit) {
   const std::size_t rows = table.size() - 1;
   if (rows == 0) return;
-  if (rows > top) table.resize(top + 1);
+  if (rows > limit) table.resize(limit + 1);
   fmt::print("\n");
   print_table(table);
-  if (rows > top) fmt::print("... and {} more\n", rows - top);
+  print_left_out(rows + 1 - table.size());
 }
 
 }  // namespace profiling

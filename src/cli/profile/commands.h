@@ -6,7 +6,8 @@
 #include "base/errors.h"
 #include "cli/command.h"
 #include "cli/output.h"
-#include "profile/analysis/entry.h"
+#include "cli/terminal.h"
+#include "profile/analysis/profile.h"
 
 namespace npukit::cli::profiling {
 
@@ -16,10 +17,10 @@ void add_summary(Command group);
 void add_diff(Command group);
 void add_trace(Command group);
 
-using Table = std::vector<std::vector<std::string>>;
-
 // Declares --timeout, for the export.
 void add_timeout(Command& command, std::chrono::milliseconds& timeout);
+
+Result<profile::Profile> load(const std::string& path, profile::Shapes shapes);
 
 // Rounded to whole nanoseconds.
 double in_microseconds(double nanoseconds);
@@ -30,7 +31,7 @@ Json report(const profile::Notes& notes);
 // Printable, and shortened in the middle to fit a table.
 std::string cell(std::string_view text);
 
-// `table` has a header row. Prints nothing if that is all, and at most `top` rows.
-void print_section(Table table, std::uint64_t top);
+// `table` has a header row. Prints nothing if that is all, and at most `limit` rows.
+void print_section(Table table, std::uint64_t limit);
 
 }  // namespace npukit::cli::profiling

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "base/text.h"
 #include "cli/profile/commands.h"
 
 namespace npukit::cli::profiling {
@@ -13,8 +12,8 @@ using namespace profile;
 struct DiffArguments {
   std::string before;
   std::string after;
-  std::optional<double> limit;
-  std::uint64_t top = 10;
+  std::optional<double> fail_over;
+  std::uint64_t limit = 10;
 };
 
 double rounded_percent(double percent) { return std::round(percent * 1000) / 1000; }
@@ -58,7 +57,7 @@ std::vector<std::string> row_of(const Change& change) {
           (change.added_time > 0 ? "+" : "") + format_time(change.added_time)};
 }
 
-void print(const Diff& diff, std::uint64_t top) {
+void print(const Diff& diff, std::uint64_t limit) {
   fmt::print("Compute time: {} -> {} ({:+.1f}%)\n", format_time(diff.before.time),
              format_time(diff.after.time * diff.scale), diff.percent());
   Table slower = {{"Slower", "Input shapes", "Before", "After", "Each", "Total"}};
@@ -71,13 +70,13 @@ void print(const Diff& diff, std::uint64_t top) {
     if (diff.changes[i].added_time <= -1) faster.push_back(row_of(diff.changes[i]));
   }
   if (slower.size() == 1 && faster.size() == 1) fmt::print("No operator changed.\n");
-  print_section(std::move(slower), top);
-  print_section(std::move(faster), top);
+  print_section(std::move(slower), limit);
+  print_section(std::move(faster), limit);
 }
 
 Result<ExitStatus> run_diff(const DiffArguments& arguments, bool json) {
-  NPUKIT_ASSIGN(const Profile before, load_profile(arguments.before, Shapes::Read));
-  NPUKIT_ASSIGN(const Profile after, load_profile(arguments.after, Shapes::Read));
+  NPUKIT_ASSIGN(const Profile before, load(arguments.before, Shapes::Read));
+  NPUKIT_ASSIGN(const Profile after, load(arguments.after, Shapes::Read));
   const Result<Diff> diff = compare(before, after);
   Notes notes = before.notes;
   notes.complete &= after.notes.complete;
@@ -89,20 +88,20 @@ Result<ExitStatus> run_diff(const DiffArguments& arguments, bool json) {
   NPUKIT_TRY(diff);
 
   const auto regressions =
-      arguments.limit ? diff->regressions(*arguments.limit) : std::vector<std::string>();
+      arguments.fail_over ? diff->regressions(*arguments.fail_over) : std::vector<std::string>();
   if (json) {
     Json object = to_json(*diff);
     object["regressions"] = regressions;
     object.update(noted);
     print_json(object);
   } else {
-    print(*diff, arguments.top);
-    Table table = {{fmt::format("Over the limit of {:g}%", arguments.limit.value_or(0))}};
+    print(*diff, arguments.limit);
+    Table table = {{fmt::format("Over the limit of {:g}%", arguments.fail_over.value_or(0))}};
     for (const std::string& regression : regressions) table.push_back({printable(regression)});
-    print_section(std::move(table), arguments.top);
+    print_section(std::move(table), arguments.limit);
   }
   if (!regressions.empty()) return ExitStatus::CheckFailed;
-  if (arguments.limit && !notes.complete) {
+  if (arguments.fail_over && !notes.complete) {
     return fail(ErrorCode::Corrupt, "--fail-over cannot pass a profile that is not complete");
   }
   return ExitStatus::Done;
@@ -112,23 +111,14 @@ Result<ExitStatus> run_diff(const DiffArguments& arguments, bool json) {
 
 void add_diff(Command group) {
   const auto arguments = std::make_shared<DiffArguments>();
-  const auto parse_limit = [&limit = arguments->limit](const std::string& text) -> Status {
-    const auto millionths =
-        parse_scaled(trim(text.substr(0, text.size() - (text.ends_with('%') ? 1 : 0))), 6);
-    if (millionths.value_or(-1) < 0) {
-      return fail(ErrorCode::InvalidArgument, "'{}' is not a percentage such as 5%", text);
-    }
-    limit = static_cast<double>(*millionths) / 1e6;
-    return {};
-  };
   group
       .command("diff", "Show what got slower or faster, by operator and shape",
                "npukit profile diff prof.1 prof --fail-over 5%")
-      .text("A", arguments->before, "The earlier profile: a file or a folder", Need::Required)
-      .text("B", arguments->after, "The later profile", Need::Required)
-      .parsed("--fail-over", "PERCENT", parse_limit,
+      .text("BEFORE", arguments->before, "The earlier profile: a file or a folder", Need::Required)
+      .text("AFTER", arguments->after, "The later profile", Need::Required)
+      .parsed("--fail-over PERCENT", into(arguments->fail_over, parse_percent),
               "Exit with 3 if compute time, or an operator with 1% of it, is this much slower")
-      .count("--top", arguments->top, "Rows in each table (default: 10); JSON has all")
+      .limit(arguments->limit, "Rows in each table (default: 10); --json has all")
       .runs(with(arguments, run_diff));
 }
 

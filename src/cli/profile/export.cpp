@@ -11,7 +11,9 @@ struct ExportArguments {
 };
 
 Result<ExitStatus> run_export(const ExportArguments& arguments, bool json) {
-  NPUKIT_TRY(profile::export_until_signal(arguments.folder, arguments.timeout));
+  NPUKIT_TRY(while_showing("Exporting", [&] {
+    return profile::export_until_signal(arguments.folder, arguments.timeout);
+  }));
   if (json) {
     print_json({{"path", arguments.folder}, {"exported", true}});
   } else {

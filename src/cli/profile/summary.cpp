@@ -11,21 +11,16 @@ constexpr std::uint64_t kDefaultRows = 10;
 
 struct SummaryArguments {
   std::string path;
-  std::uint64_t top = 0;
+  std::uint64_t limit = 0;
 };
 
 double us(Nanoseconds time) { return in_microseconds(static_cast<double>(time)); }
 
-template <typename T>
-Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
-
-Json to_json(const std::vector<Line>& lines, std::uint64_t top, const char* name_key,
+Json to_json(const std::vector<Line>& lines, std::uint64_t limit, const char* name_key,
              const char* detail_key = nullptr) {
   Json list = Json::array();
   for (const Line& line : lines) {
-    if (top != 0 && list.size() == top) break;
+    if (limit != 0 && list.size() == limit) break;
     Json& object = list.emplace_back();
     object[name_key] = line.name;
     if (detail_key != nullptr) object[detail_key] = line.detail;
@@ -68,7 +63,7 @@ Json to_json(const RankSummary& summary) {
   return object;
 }
 
-Json to_json(const Summary& summary, std::uint64_t top) {
+Json to_json(const Summary& summary, std::uint64_t limit) {
   Json object;
   add_totals(object, summary.compute, summary.communication);
   object["timeline"] = to_json(summary.activity);
@@ -78,11 +73,11 @@ Json to_json(const Summary& summary, std::uint64_t top) {
                         {"time_us", in_microseconds(finding.time)},
                         {"message", finding.message}});
   }
-  object["op_types"] = to_json(summary.op_types, top, "op_type");
-  object["kernels"] = to_json(summary.kernels, top, "name", "op_type");
-  object["core_types"] = to_json(summary.core_types, top, "core_type");
-  object["collectives"] = to_json(summary.collectives, top, "name");
-  object["host_calls"] = to_json(summary.host_calls, top, "name", "level");
+  object["op_types"] = to_json(summary.op_types, limit, "op_type");
+  object["kernels"] = to_json(summary.kernels, limit, "name", "op_type");
+  object["core_types"] = to_json(summary.core_types, limit, "core_type");
+  object["collectives"] = to_json(summary.collectives, limit, "name");
+  object["host_calls"] = to_json(summary.host_calls, limit, "name", "level");
   Json& ranks = object["ranks"] = Json::array();
   for (const RankSummary& rank : summary.ranks) ranks.push_back(to_json(rank));
   object["slowest_rank"] =
@@ -94,7 +89,7 @@ std::string time_text(Nanoseconds time) { return format_time(static_cast<double>
 
 // Without `whole`, there is no column of shares.
 void print_lines(const char* title, const std::vector<Line>& lines, double whole,
-                 std::uint64_t top) {
+                 std::uint64_t limit) {
   Table table = {{title, "Count", "Total", "Mean", "Longest"}};
   if (whole > 0) table.front().emplace_back("Share");
   for (const auto& [name, detail, totals] : lines) {
@@ -102,7 +97,7 @@ void print_lines(const char* title, const std::vector<Line>& lines, double whole
                      format_time(totals.mean()), time_text(totals.longest)});
     if (whole > 0) table.back().push_back(fmt::format("{:.1f}%", 100 * totals.time / whole));
   }
-  print_section(std::move(table), top);
+  print_section(std::move(table), limit);
 }
 
 void print_overview(const Summary& summary) {
@@ -141,31 +136,31 @@ void print_ranks(const Summary& summary) {
   print_section(std::move(table), summary.ranks.size());
 }
 
-void print(const Summary& summary, std::uint64_t top) {
+void print(const Summary& summary, std::uint64_t limit) {
   print_overview(summary);
   if (!summary.findings.empty()) fmt::print("\nLook first at\n");
   for (std::size_t i = 0; i < summary.findings.size(); ++i) {
     fmt::print("{}. {}\n", i + 1, printable(summary.findings[i].message));
   }
   if (summary.ranks.size() > 1) print_ranks(summary);
-  print_lines("Operator type", summary.op_types, summary.compute.time, top);
-  print_lines("Kernel", summary.kernels, summary.compute.time, top);
-  print_lines("Core type", summary.core_types, summary.compute.time, top);
-  print_lines("Collective", summary.collectives, summary.communication.time, top);
-  print_lines("Host call", summary.host_calls, 0, top);
+  print_lines("Operator type", summary.op_types, summary.compute.time, limit);
+  print_lines("Kernel", summary.kernels, summary.compute.time, limit);
+  print_lines("Core type", summary.core_types, summary.compute.time, limit);
+  print_lines("Collective", summary.collectives, summary.communication.time, limit);
+  print_lines("Host call", summary.host_calls, 0, limit);
 }
 
 Result<ExitStatus> run_summary(const SummaryArguments& arguments, bool json) {
-  NPUKIT_ASSIGN(const Profile profile, load_profile(arguments.path, Shapes::Skip));
+  NPUKIT_ASSIGN(const Profile profile, load(arguments.path, Shapes::Skip));
   const Summary summary = summarise(profile);
   const Json notes = report(profile.notes);
   if (json) {
-    Json object = to_json(summary, arguments.top);
+    Json object = to_json(summary, arguments.limit);
     object["files"] = profile.files;
     object.update(notes);
     print_json(object);
   } else {
-    print(summary, arguments.top != 0 ? arguments.top : kDefaultRows);
+    print(summary, arguments.limit != 0 ? arguments.limit : kDefaultRows);
   }
   return ExitStatus::Done;
 }
@@ -178,7 +173,7 @@ void add_summary(Command group) {
       .command("summary", "Show where the time went, and what to look at first",
                "npukit profile summary prof")
       .text("PATH", arguments->path, "A file, or a folder with profiles below it", Need::Required)
-      .count("--top", arguments->top, "Rows in each table (default: 10, and all in JSON)")
+      .limit(arguments->limit, "Rows in each table (default: 10, or all with --json)")
       .runs(with(arguments, run_summary));
 }
 

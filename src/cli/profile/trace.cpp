@@ -1,6 +1,7 @@
 #include "profile/analysis/trace.h"
 
 #include "cli/profile/commands.h"
+#include "cli/streams.h"
 
 namespace npukit::cli::profiling {
 namespace {
@@ -11,21 +12,23 @@ struct TraceArguments {
 };
 
 Result<ExitStatus> run_trace(const TraceArguments& arguments, bool json) {
-  if (arguments.paths.empty()) {
-    fmt::print(stderr, "npukit: name a profile: npukit profile trace PATH\n");
-    return ExitStatus::WrongUsage;
-  }
-  NPUKIT_ASSIGN(const auto trace, profile::write_trace(arguments.paths, arguments.output));
+  profile::WrittenTrace trace;
+  NPUKIT_TRY(write_output(arguments.output, [&](const std::string& path) -> Status {
+    const Progress progress("Writing");
+    NPUKIT_ASSIGN(trace, profile::write_trace(arguments.paths, path));
+    return {};
+  }));
   Json object = {{"output", arguments.output},
+                 {"path", arguments.output},
                  {"events", trace.events},
                  {"origin_ns", trace.origin},
                  {"files", trace.files}};
   object.update(report(trace.notes));
   if (json) {
     print_json(object);
-  } else {
-    fmt::print("Wrote {} events to {}. Open it in Perfetto (ui.perfetto.dev).\n", trace.events,
-               printable(arguments.output));
+  } else if (!is_stdout(arguments.output)) {
+    fmt::print("Wrote {} to {}. Open it in Perfetto (ui.perfetto.dev).\n",
+               counted(trace.events, "event"), printable(arguments.output));
   }
   return ExitStatus::Done;
 }
@@ -37,8 +40,10 @@ void add_trace(Command group) {
   group
       .command("trace", "Join all ranks and the store's spans into one timeline for Perfetto",
                "npukit profile trace prof -o trace.json")
-      .texts("PATH", arguments->paths, "Files, or folders with profiles below them")
-      .text("-o,--output", arguments->output, "The file to write (default: npukit_trace.json)")
+      .texts("PATH...", arguments->paths, "Files, or folders with profiles below them",
+             Need::Required)
+      .output(arguments->output, arguments->output)
+      .implied_force()
       .runs(with(arguments, run_trace));
 }
 

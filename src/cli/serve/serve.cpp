@@ -5,10 +5,8 @@
 
 #include "base/duration.h"
 #include "base/file.h"
-#include "base/log.h"
 #include "base/size.h"
 #include "cli/exit_signals.h"
-#include "cli/into.h"
 #include "cli/output.h"
 #include "cli/parts.h"
 #include "cli/serve/service.h"
@@ -43,10 +41,15 @@ struct Plan {
 // Whoever writes "50" beside a default of "20ms" may not mean seconds.
 Result<std::chrono::milliseconds> parse_lookup_timeout(std::string_view text) {
   if (parse_decimal(text).value_or(0) >= 1) {
-    log(LogLevel::Warning, "--lookup-timeout {0} is in seconds: for milliseconds, write {0}ms",
-        text);
+    print_warning(
+        fmt::format("--lookup-timeout {0} is in seconds: for milliseconds, write {0}ms", text));
   }
   return parse_duration(text);
+}
+
+Result<std::string> parse_cluster(const std::string& url) {
+  if (!url.empty()) NPUKIT_TRY(store::DirectoryAddress::parse(url));
+  return url;
 }
 
 // Finds what it can before any memory is taken.
@@ -58,7 +61,7 @@ Result<Plan> make_plan(const Arguments& arguments) {
   if (!settings.directory) {
     NPUKIT_TRY(store::Server::check(settings.server(0, "127.0.0.1")));
     if (plan.agent.listen != AgentOptions{}.listen || !plan.agent.advertise.empty()) {
-      log(LogLevel::Warning, "without --cluster, nothing listens for other hosts");
+      print_warning("without --cluster, nothing listens for other hosts");
     }
   }
   if (arguments.https && (arguments.http.empty() || plan.agent.tls.certificate.empty())) {
@@ -87,8 +90,9 @@ Status apply_size(Store& store, std::uint64_t size) {
   NPUKIT_ASSIGN(const PoolStats stats, store.stats());
   if (size == 0 || stats.capacity_bytes == round_up(size, kPoolGranuleBytes)) return {};
   if (stats.capacity_bytes == 0) return store.lend(size);
-  log(LogLevel::Warning, "pool '{}' exists with {}, so --size {} has no effect", store.pool_name(),
-      format_size(stats.capacity_bytes), format_size(size));
+  print_warning(fmt::format("pool '{}' exists with {}, so --size {} has no effect",
+                            store.pool_name(), format_size(stats.capacity_bytes),
+                            format_size(size)));
   return {};
 }
 
@@ -97,7 +101,7 @@ Status keep_pool(Store& store) {
   return session->attachment->keep();
 }
 
-Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+Json null_if_empty(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
 Result<std::string> ready_line(Store& store, const Plan& plan, const std::string& http, bool json) {
   NPUKIT_ASSIGN(const PoolStats stats, store.stats());
@@ -111,11 +115,11 @@ Result<std::string> ready_line(Store& store, const Plan& plan, const std::string
                          {"name", agent.name},
                          {"rank", has_rank ? Json(agent.rank) : Json()},
                          {"directory", to_string(agent.directory)},
-                         {"cluster", or_null(agent.directory_url)},
-                         {"listen", or_null(agent.address)},
-                         {"http", or_null(http)},
-                         {"disk", or_null(plan.agent.disk)}};
-    return report.dump(-1, ' ', false, Json::error_handler_t::replace);
+                         {"cluster", null_if_empty(agent.directory_url)},
+                         {"listen", null_if_empty(agent.address)},
+                         {"http", null_if_empty(http)},
+                         {"disk", null_if_empty(plan.agent.disk)}};
+    return json_line(report);
   }
   std::string line = fmt::format(
       "Serving pool '{}' with {}", store.pool_name(),
@@ -132,7 +136,7 @@ Result<std::string> ready_line(Store& store, const Plan& plan, const std::string
   if (plan.http) {
     line += fmt::format(", at http{}://{}", plan.http->tls.certificate.empty() ? "" : "s", http);
   }
-  return printable(line);
+  return printable(line) + '\n';
 }
 
 Status serve(const Arguments& arguments, const Plan& plan, bool json) {
@@ -152,7 +156,7 @@ Status serve(const Arguments& arguments, const Plan& plan, bool json) {
   NPUKIT_ASSIGN(const std::string line,
                 ready_line(*store, plan, http ? http->address() : "", json));
   // A service may have no standard output, and serves all the same.
-  std::ignore = write_all(STDOUT_FILENO, "standard output", line + '\n');
+  std::ignore = write_all(STDOUT_FILENO, "standard output", line);
   notify_systemd("READY=1");
   while (!signals.wait(kPoolCheckInterval)) NPUKIT_TRY(store->info_in_memory({}));
   notify_systemd("STOPPING=1");
@@ -160,13 +164,8 @@ Status serve(const Arguments& arguments, const Plan& plan, bool json) {
 }
 
 Result<ExitStatus> run(const Arguments& arguments, bool json) {
-  const Result<Plan> plan = make_plan(arguments);
-  if (!plan && plan.error().code == ErrorCode::InvalidArgument) {
-    fmt::print(stderr, "npukit: {}\n", plan.error().message);
-    return ExitStatus::WrongUsage;
-  }
-  NPUKIT_TRY(plan);
-  NPUKIT_TRY(serve(arguments, *plan, json));
+  NPUKIT_ASSIGN(const Plan plan, make_plan(arguments));
+  NPUKIT_TRY(serve(arguments, plan, json));
   return ExitStatus::Done;
 }
 
@@ -175,37 +174,41 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
 void declare_serve(Command program) {
   const auto arguments = std::make_shared<Arguments>();
   AgentOptions& agent = arguments->agent;
-  program
-      .command("serve", "Join a pool to a cluster and a disk, and export its metrics",
-               "npukit serve --size 64G --cluster redis://10.0.0.1:6379 --listen 10.0.0.2:7400 "
-               "--secret-file secret")
-      .text("--pool", arguments->pool, kPoolHelp)
-      .parsed("--size", "SIZE", into(arguments->size, parse_size),
+  const Command command = program.command(
+      "serve", "Join a pool to a cluster and a disk, and export its metrics",
+      "npukit serve --size 64G --disk kv-cache --disk-size 1T --http 127.0.0.1:8000\n"
+      "npukit serve --size 64G --cluster redis://10.0.0.1:6379 --listen 10.0.0.2:7400 "
+      "--secret-file secret");
+  on_pool(command, arguments->pool)
+      .parsed("--size SIZE", into(arguments->size, parse_size),
               "The capacity of a new pool (default: 0, which lends no memory)")
       .count("--max-objects", arguments->max_objects,
              "The most keys that a new pool can hold (default: 16,777,216)")
-      .text("--cluster", agent.cluster,
-            "The directory, as redis://HOST:PORT (default: $NPUKIT_CLUSTER, else none)")
-      .text("--listen", agent.listen,
-            "HOST:PORT for other hosts, or auto for the interface that reaches the directory "
+      .parsed("--cluster URL", into(agent.cluster, parse_cluster),
+              "The directory, as redis://HOST:PORT (default: $NPUKIT_CLUSTER, else none)")
+      .text("--listen HOST:PORT", agent.listen,
+            "Where other hosts connect, or auto for the interface that reaches the directory "
             "(default: a free port on loopback)")
-      .text("--advertise", agent.advertise, "The HOST:PORT that other hosts are told instead")
-      .text("--name", agent.name, "What lists of hosts show (default: the host's name)")
-      .text("--http", arguments->http, "HOST:PORT for health, metrics and MemCache's routes")
-      .text("--disk", agent.disk, "A folder for values that leave memory")
+      .text("--advertise HOST:PORT", agent.advertise, "What other hosts are told instead")
+      .text("--name NAME", agent.name, "What lists of hosts show (default: the host's name)")
+      .text("--http HOST:PORT", arguments->http,
+            "Where to serve health, metrics and MemCache's routes")
+      .text("--disk DIR", agent.disk, "A folder for values that leave memory")
       .size("--disk-size", agent.disk_size, "The most that the folder may hold")
-      .text("--secret-file", agent.secret_file,
+      .text("--secret-file FILE", agent.secret_file,
             "What other hosts must know (default: $NPUKIT_SECRET_FILE, else $NPUKIT_SECRET)")
-      .text("--tls-ca", agent.tls.authority, "The authority that signs every host's certificate")
-      .text("--tls-cert", agent.tls.certificate, "This host's certificate, which turns TLS on")
-      .text("--tls-key", agent.tls.key, "Its private key")
-      .text("--tls-key-password-file", agent.tls.key_password, "A file with the key's password")
-      .text("--tls-crl", agent.tls.revocations, "A list of revoked certificates")
+      .text("--tls-ca FILE", agent.tls.authority,
+            "The authority that signs every host's certificate")
+      .text("--tls-cert FILE", agent.tls.certificate, "This host's certificate, which turns TLS on")
+      .text("--tls-key FILE", agent.tls.key, "Its private key")
+      .text("--tls-key-password-file FILE", agent.tls.key_password,
+            "A file with the key's password")
+      .text("--tls-crl FILE", agent.tls.revocations, "A list of revoked certificates")
       .flag("--https", arguments->https, "Use the TLS files for --http too")
       .flag("--insecure", agent.insecure, "Allow listening beyond loopback with no secret or TLS")
       .flag("--ucx", agent.ucx, "Send values by UCX, which neither authenticates nor encrypts")
       .count("--streams", arguments->streams, "Connections that a call uses to a host (default: 4)")
-      .parsed("--lookup-timeout", "TIME", into(agent.lookup_timeout, parse_lookup_timeout),
+      .parsed("--lookup-timeout TIME", into(agent.lookup_timeout, parse_lookup_timeout),
               "How long a look-up waits for the directory (default: 20ms)")
       .runs(with(arguments, run));
 }

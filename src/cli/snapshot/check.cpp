@@ -51,6 +51,20 @@ Json problems_of(const History& history, const OwnFrames& own, const CheckArgume
   return problems;
 }
 
+// A check with nothing to look at holds, which its user must not take for a pass.
+std::vector<std::string> untested(const Opened& opened, const CheckArguments& arguments) {
+  if (opened.histories.empty()) return {"the snapshot is empty, so nothing was checked"};
+  std::vector<std::string> warnings;
+  const bool asks_of_the_past = arguments.max_peak != 0 || arguments.max_peak_allocated != 0 ||
+                                arguments.no_oom || arguments.no_leaks;
+  for (const History& history : opened.histories) {
+    if (!asks_of_the_past || history.end() != 0) continue;
+    warnings.push_back(fmt::format("device {} has no history, so only its final state was checked",
+                                   history.device->device));
+  }
+  return warnings;
+}
+
 void print_check(const Json& device) {
   const Json& problems = device["problems"];
   fmt::print("Device {}: {}\n", device["device"].dump(), problems.empty() ? "ok" : "FAILED");
@@ -73,7 +87,9 @@ Result<ExitStatus> run_check(const CheckArguments& arguments, bool json) {
                        {"problems", problems},
                        {"notes", notes_on(history)}});
   }
-  json ? print_json({{"ok", ok}, {"devices", devices}})
+  const std::vector<std::string> warnings = untested(*opened, arguments);
+  print_warnings(warnings);
+  json ? print_json({{"ok", ok}, {"devices", devices}, {"warnings", warnings}})
        : print_devices(devices, false, print_check);
   return ok ? ExitStatus::Done : ExitStatus::CheckFailed;
 }
@@ -82,13 +98,10 @@ Result<ExitStatus> run_check(const CheckArguments& arguments, bool json) {
 
 void add_check(Command group) {
   const auto arguments = std::make_shared<CheckArguments>();
-  const auto parse_percent = [arguments](std::string_view text) -> Status {
-    const std::string number(text.substr(0, text.size() - text.ends_with('%')));
-    const Json percent = Json::parse(number, nullptr, false);
-    if (!percent.is_number() || percent < 0 || percent > 100)
-      return fail(ErrorCode::InvalidArgument, "'{}' is not a percentage from 0 to 100", text);
-    arguments->max_fragmentation = percent.get<double>();
-    return {};
+  const auto parse_share = [](std::string_view text) -> Result<double> {
+    auto percent = parse_percent(text);
+    if (percent.value_or(0) <= 100) return percent;
+    return fail(ErrorCode::InvalidArgument, "'{}' is not a percentage from 0 to 100", text);
   };
   reading(group, "check", "Check consistency and budgets; exit with 3 if one does not hold",
           "job.pickle --max-peak 60G --no-leaks", arguments->source)
@@ -97,7 +110,8 @@ void add_check(Command group) {
             "The most that it may ever have allocated")
       .size("--max-allocated", arguments->max_allocated,
             "The most that it may have allocated at the end")
-      .parsed("--max-fragmentation", "PERCENT", parse_percent, "The most fragmentation at the end")
+      .parsed("--max-fragmentation PERCENT", into(arguments->max_fragmentation, parse_share),
+              "The most fragmentation at the end")
       .flag("--no-oom", arguments->no_oom, "No request may have failed")
       .flag("--no-leaks", arguments->no_leaks, "No stack may keep growing")
       .runs(with(arguments, run_check));

@@ -38,8 +38,7 @@ void print_diff(const Json& device, Grouping grouping) {
                bytes_at(change, "after_bytes"), shown(change["label"]));
     if (grouping == Grouping::Stack) print_innermost(change["callstack"].get<std::string>());
   }
-  const std::size_t more = device["change_count"].get<std::size_t>() - device["changes"].size();
-  if (more > 0) fmt::print("and {} more (see --limit)\n", more);
+  print_left_out(device["change_count"].get<std::size_t>() - device["changes"].size());
 }
 
 // A device that only the other file has is empty in this one.
@@ -63,16 +62,18 @@ Json to_json(const Change& change) {
 }
 
 Result<ExitStatus> run_diff(const DiffArguments& arguments, bool json) {
-  const auto& [path, only_device, own_path] = arguments.before;
+  const auto& [path, wanted, own_path] = arguments.before;
   NPUKIT_ASSIGN(const auto before, open({.path = path, .own_path = own_path}));
   NPUKIT_ASSIGN(const auto after, open({.path = arguments.after_path, .own_path = own_path}));
   std::set<int> numbers;
   for (const Opened* opened : {before.get(), after.get()}) {
     for (const DeviceSnapshot& device : opened->file.devices) numbers.insert(device.device);
   }
-  if (only_device && !numbers.contains(*only_device))
-    return fail(ErrorCode::NotFound, "neither file has anything for device {}", *only_device);
-  if (only_device) numbers = {*only_device};
+  for (const int number : wanted) {
+    if (!numbers.contains(number))
+      return fail(ErrorCode::NotFound, "neither file has anything for device {}", number);
+  }
+  if (!wanted.empty()) numbers = wanted;
   Json devices = Json::array();
   for (const int number : numbers) {
     NPUKIT_ASSIGN(const DeviceSnapshot old_state, state_of(*before, number, arguments.moment));
@@ -97,12 +98,12 @@ Result<ExitStatus> run_diff(const DiffArguments& arguments, bool json) {
 void add_diff(Command group) {
   const auto arguments = std::make_shared<DiffArguments>();
   Command command = reading(group, "diff", "Show what grew and shrank between two snapshots",
-                            "step10.pickle step500.pickle", arguments->before);
-  command.text("LATER", arguments->after_path, "The snapshot to compare it with", Need::Required);
+                            "step10.pickle step500.pickle", arguments->before, "BEFORE");
+  command.text("AFTER", arguments->after_path, "The snapshot to compare it with", Need::Required);
   add_moment_option(command, arguments->moment, "The moment in each file");
   add_grouping_option(command, arguments->grouping, "stack");
   add_own_option(command, arguments->before);
-  command.count("--limit,-n", arguments->limit, "Show the N largest changes (default: 10)")
+  command.limit(arguments->limit, "Show the N largest changes (default: 10)")
       .runs(with(arguments, run_diff));
 }
 

@@ -45,7 +45,7 @@ Result<Format> format_of(const ExportArguments& arguments) {
 
 Status write(OutputFile& output, std::string_view format, const Opened& opened,
              const ExportArguments& arguments) {
-  const Subject subject{opened.file, opened.histories, opened.own, when_slow("Writing")};
+  const Subject subject{opened.file, opened.histories, opened.own, showing("Writing")};
   if (format == "sqlite") return write_sqlite(output, subject, arguments.inline_stacks);
   if (format == "csv") write_events_csv(output, subject, arguments.inline_stacks);
   if (format == "blocks-csv") write_blocks_csv(output, subject, arguments.inline_stacks);
@@ -63,14 +63,12 @@ Status write(OutputFile& output, std::string_view format, const Opened& opened,
 Result<ExitStatus> run_export(const ExportArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const Format format, format_of(arguments));
   const std::string path = arguments.output.empty()
-                               ? arguments.source.path + std::string(format.suffix)
+                               ? arguments.source.name() + std::string(format.suffix)
                                : arguments.output;
-  NPUKIT_TRY(check_output(arguments.source, path, arguments.force));
-  NPUKIT_ASSIGN(const auto opened, open(arguments.source));
-  NPUKIT_ASSIGN(const auto output, OutputFile::create(path, arguments.force));
-  NPUKIT_TRY(write(*output, format.name, *opened, arguments));
-  NPUKIT_TRY(output->commit());
-  print_written(path, format.name, json);
+  const auto fill = [&](const Opened& opened, OutputFile& output) {
+    return write(output, format.name, opened, arguments);
+  };
+  NPUKIT_TRY(convert(arguments.source, {path, format.name, arguments.force}, json, fill));
   return ExitStatus::Done;
 }
 
@@ -87,17 +85,16 @@ void add_export(Command group) {
   };
   Command command = reading(group, "export", "Write SQLite, CSV, a Perfetto trace or folded stacks",
                             "job.pickle -o job.db", arguments->source);
-  command
-      .text("--output,-o", arguments->output,
-            "The file to write (default: FILE with the format's suffix added)")
-      .parsed("--format", "FORMAT", parse_format,
+  command.output(arguments->output, "FILE with the format's suffix added")
+      .parsed("--format NAME", parse_format,
               fmt::format("{} (default: by the output's suffix, else sqlite)", kFormatNames));
   add_moment_option(command, arguments->moment, "The moment of the folded stacks");
   add_own_option(command, arguments->source);
   command
       .flag("--inline-stacks", arguments->inline_stacks,
             "Repeat the whole call stack in every row, however large that gets")
-      .flag("--force", arguments->force, "Replace an existing file")
+      .force(arguments->force)
+      .rule([arguments] { return format_of(*arguments).map([](const Format&) {}); })
       .runs(with(arguments, run_export));
 }
 

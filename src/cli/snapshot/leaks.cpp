@@ -11,19 +11,18 @@ struct LeaksArguments {
 
 void print_leaks(const Json& device) {
   const std::size_t count = device["leak_count"];
-  fmt::print("Device {}: {} growing over {} events\n", device["device"].dump(),
+  fmt::print("Device {}: {} growing over {}\n", device["device"].dump(),
              count == 0   ? "no stack keeps"
              : count == 1 ? "1 stack keeps"
                           : fmt::format("{} stacks keep", count),
-             device["events"].dump());
+             counted(device["events"], "event"));
   for (const Json& leak : device["leaks"]) {
     fmt::print("\n  +{}  {}\n    {} rises, from event {} to {}\n", bytes_at(leak, "growth_bytes"),
                shown(leak["label"]), leak["rises"].dump(), leak["first_event"].dump(),
                leak["last_event"].dump());
     print_frames(leak["frames"]);
   }
-  if (count > device["leaks"].size())
-    fmt::print("and {} more (see --limit)\n", count - device["leaks"].size());
+  print_left_out(count - device["leaks"].size());
 }
 
 Result<ExitStatus> run_leaks(const LeaksArguments& arguments, bool json) {
@@ -52,7 +51,7 @@ void add_leaks(Command group) {
                             "job.pickle --min-growth 1M", arguments->source);
   add_own_option(command, arguments->source);
   command.size("--min-growth", arguments->min_growth, "Leave out stacks that grew by less")
-      .count("--limit,-n", arguments->limit, "Show the N largest (default: 10)")
+      .limit(arguments->limit, "Show the N largest (default: 10)")
       .runs(with(arguments, run_leaks));
 }
 

@@ -23,7 +23,7 @@ void print_oom(const Json& oom) {
   fmt::print("\n{}: {}\n  {}\n",
              oom["event"].is_null() ? "At the end" : "Event " + oom["event"].dump(),
              headline(oom["verdict"]), shown(oom["explanation"]));
-  std::vector<std::vector<std::string>> rows = {
+  Table rows = {
       {"  Request",
        fmt::format("{} on stream {}", bytes_at(oom, "requested_bytes"), oom["stream"].dump())},
       {"  Made at", shown(oom["label"])},
@@ -53,8 +53,7 @@ void print_failures(const Json& device) {
         device["device"].dump());
     return;
   }
-  fmt::print("Device {}: {} recorded failure{}", device["device"].dump(), count,
-             count == 1 ? "" : "s");
+  fmt::print("Device {}: {}", device["device"].dump(), counted(count, "recorded failure"));
   for (const auto& verdict : device["verdicts"].items())
     fmt::print(", {} {}", verdict.value().dump(), headline(verdict.key()));
   fmt::print("{}\n", count > device["ooms"].size() ? ". The last ones follow (see --limit)." : "");
@@ -122,7 +121,7 @@ void add_oom(Command group) {
   command
       .size("--request", arguments->request,
             "Also judge a request of this size that failed at the end, unrecorded")
-      .count("--limit,-n", arguments->limit, "Show the last N (default: 3, or all with --json)")
+      .limit(arguments->limit, "Show the last N (default: 3, or all with --json)")
       .runs(with(arguments, run_oom));
 }
 

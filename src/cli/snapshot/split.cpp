@@ -1,6 +1,7 @@
 #include <filesystem>
 
 #include "cli/snapshot/commands.h"
+#include "cli/terminal.h"
 #include "snapshot/write/formats.h"
 
 namespace npukit::cli::snapshots {
@@ -26,7 +27,7 @@ struct Slice {
 
 std::vector<Slice> plan(const Opened& opened, const SplitArguments& arguments) {
   const fs::path top =
-      arguments.folder.empty() ? arguments.source.path + ".slices" : arguments.folder;
+      arguments.folder.empty() ? arguments.source.name() + ".slices" : arguments.folder;
   std::vector<Slice> slices;
   for (const History& history : opened.histories) {
     const auto events = static_cast<std::uint64_t>(history.end());
@@ -49,7 +50,7 @@ std::vector<Slice> plan(const Opened& opened, const SplitArguments& arguments) {
 
 // No slice gets its name until all are written.
 Status write(const std::vector<Slice>& slices, const SplitArguments& arguments) {
-  const OnProgress progress = when_slow("Writing");
+  Progress progress("Writing");
   std::vector<std::unique_ptr<OutputFile>> outputs;
   std::optional<Replay> replay;
   for (auto slice = slices.rbegin(); slice != slices.rend(); ++slice) {
@@ -63,7 +64,7 @@ Status write(const std::vector<Slice>& slices, const SplitArguments& arguments) 
                 slice->end);
     NPUKIT_TRY(output->finish());
     outputs.push_back(std::move(output));
-    progress(outputs.size(), slices.size());
+    progress.update(outputs.size(), slices.size());
   }
   for (const auto& output : outputs) NPUKIT_TRY(output->commit());
   return {};
@@ -73,7 +74,7 @@ Result<ExitStatus> run_split(const SplitArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const auto opened, open(arguments.source));
   const std::vector<Slice> slices = plan(*opened, arguments);
   if (slices.empty())
-    return fail(ErrorCode::InvalidArgument, "{} has no events to split", arguments.source.path);
+    return fail(ErrorCode::InvalidArgument, "{} has no events to split", arguments.source.name());
   for (const Slice& slice : slices)
     NPUKIT_TRY(check_output(arguments.source, slice.path, arguments.force));
   NPUKIT_TRY(write(slices, arguments));
@@ -101,12 +102,12 @@ void add_split(Command group) {
   };
   reading(group, "split", "Cut the trace into snapshots that PyTorch's tools can open",
           "job.pickle --slices 8 -o slices", arguments->source)
-      .text("--output,-o", arguments->folder, "The folder to write to (default: FILE.slices)")
-      .count("--slices,-s", arguments->slices, "At least this many slices (default: 4)")
-      .count("--max-entries,-m", arguments->max_entries,
+      .text("-o,--output DIR", arguments->folder, "The folder to write to (default: FILE.slices)")
+      .count("-s,--slices", arguments->slices, "At least this many slices (default: 4)")
+      .count("-m,--max-entries", arguments->max_entries,
              "At most this many events in each (default: 15000)")
-      .parsed("--format", "FORMAT", parse_format, "pkl (default) or json")
-      .flag("--force", arguments->force, "Replace existing slices")
+      .parsed("--format NAME", parse_format, "pkl (default) or json")
+      .force(arguments->force)
       .runs(with(arguments, run_split));
 }
 

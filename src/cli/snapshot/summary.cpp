@@ -9,9 +9,9 @@ std::string with_peak(const Json& device, const char* now, const char* peak, con
 }
 
 void print_summary(const Json& device) {
-  fmt::print("Device {}: {} segments, {} events\n", device["device"].dump(),
-             device["segments"].dump(), device["events"].dump());
-  std::vector<std::vector<std::string>> rows = {
+  fmt::print("Device {}: {}, {}\n", device["device"].dump(), counted(device["segments"], "segment"),
+             counted(device["events"], "event"));
+  Table rows = {
       {"  Reserved",
        with_peak(device, "reserved_bytes", "peak_reserved_bytes", device["peak_reserved_event"])},
       {"  Allocated", with_peak(device, "allocated_bytes", "peak_allocated_bytes",

@@ -25,8 +25,7 @@ void print_top(const Json& device, Grouping grouping) {
                    : "");
     if (grouping == Grouping::Stack) print_frames(holder["frames"]);
   }
-  const std::size_t more = device["holder_count"].get<std::size_t>() - device["holders"].size();
-  if (more > 0) fmt::print("and {} more (see --limit)\n", more);
+  print_left_out(device["holder_count"].get<std::size_t>() - device["holders"].size());
 }
 
 Result<ExitStatus> run_top(const TopArguments& arguments, bool json) {
@@ -67,7 +66,7 @@ void add_top(Command group) {
   add_moment_option(command, arguments->moment, "The moment");
   add_grouping_option(command, arguments->grouping, "frame");
   add_own_option(command, arguments->source);
-  command.count("--limit,-n", arguments->limit, "Show the N largest (default: 10)")
+  command.limit(arguments->limit, "Show the N largest (default: 10)")
       .runs(with(arguments, run_top));
 }
 

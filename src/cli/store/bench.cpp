@@ -3,14 +3,20 @@
 #include "base/size.h"
 #include "cli/output.h"
 #include "cli/store/commands.h"
+#include "cli/terminal.h"
 
 namespace npukit::cli {
 namespace {
 
 using BenchArguments = store::BenchmarkOptions;
 
+std::string per_second(double bytes) {
+  return format_size(static_cast<std::uint64_t>(bytes)) + "/s";
+}
+
 Result<ExitStatus> run_bench(const BenchArguments& arguments, bool json) {
-  NPUKIT_ASSIGN(const store::BenchmarkResult result, store::benchmark(arguments));
+  NPUKIT_ASSIGN(const store::BenchmarkResult result,
+                while_showing("Measuring", [&] { return store::benchmark(arguments); }));
   if (json) {
     print_json({{"kernel", result.kernel},
                 {"blocks", result.blocks},
@@ -21,11 +27,11 @@ Result<ExitStatus> run_bench(const BenchArguments& arguments, bool json) {
                 {"corrupt_blocks", result.corrupt_blocks}});
   } else {
     const auto speed = [&](double rate) {
-      return fmt::format("{:.1f} GB/s ({:.2f} x memcpy)", rate / 1e9, rate / result.memcpy_rate);
+      return fmt::format("{} ({:.2f} x memcpy)", per_second(rate), rate / result.memcpy_rate);
     };
-    fmt::print("{} blocks of {} x {}, {} a batch, copied with {}\n\n", result.blocks,
+    fmt::print("{} of {} x {}, {} a batch, copied with {}\n\n", counted(result.blocks, "block"),
                arguments.pieces, format_size(arguments.piece_size), arguments.batch, result.kernel);
-    print_table({{"memcpy", fmt::format("{:.1f} GB/s (one thread)", result.memcpy_rate / 1e9)},
+    print_table({{"memcpy", per_second(result.memcpy_rate) + " (one thread)"},
                  {"put", speed(result.put_rate)},
                  {"get", speed(result.get_rate)},
                  {"look-up", fmt::format("{:.0f} ns a key", 1e9 / result.lookup_rate)},
@@ -45,6 +51,7 @@ void add_bench(Command store) {
       .count("--pieces", arguments->pieces, "Pieces in a block (default: 28)")
       .size("--piece-size", arguments->piece_size, "Bytes in a piece (default: 32K)")
       .count("--batch", arguments->batch, "Blocks in a call (default: 16)")
+      .blames_arguments()
       .runs(with(arguments, run_bench));
 }
 

@@ -25,10 +25,9 @@ Result<ExitStatus> run_check(const CheckArguments& arguments, bool json) {
 
 void add_check(Command store) {
   const auto arguments = std::make_shared<CheckArguments>();
-  store
-      .command("check", "Verify a pool's invariants; exit status 3 if one does not hold",
-               "npukit store check")
-      .text("--pool", arguments->pool, kPoolHelp)
+  on_pool(store.command("check", "Verify a pool's invariants; exit with 3 if one does not hold",
+                        "npukit store check"),
+          arguments->pool)
       .runs(with(arguments, run_check));
 }
 

@@ -52,7 +52,7 @@ void add_agent_fields(Json& report, const AgentStatus& agent) {
   }
 }
 
-void add_agent_rows(Rows& rows, const AgentStatus& agent) {
+void add_agent_rows(Table& rows, const AgentStatus& agent) {
   const AgentStats& stats = agent.stats;
   if (agent.running || has_cluster(agent) || has_disk(agent)) {
     rows.push_back({"Agent", printable(agent.name) + (agent.running ? "" : " (it has died)")});
@@ -65,16 +65,16 @@ void add_agent_rows(Rows& rows, const AgentStatus& agent) {
   }
   if (has_cluster(agent) && agent.directory != DirectoryState::Waiting) {
     rows.push_back(
-        {"Cluster", fmt::format("rank {} at {}, {} other {}, {} keys listed", agent.rank,
-                                printable(agent.address), stats.peers,
-                                stats.peers == 1 ? "host" : "hosts", stats.listed_keys)});
+        {"Cluster",
+         fmt::format("rank {} at {}, {}, {} listed", agent.rank, printable(agent.address),
+                     counted(stats.peers, "other host"), counted(stats.listed_keys, "key"))});
   }
   if (has_disk(agent)) {
-    rows.push_back(
-        {"Disk", fmt::format("{}, {} objects, {} queued, {} missed, {} damaged, {} write errors",
-                             use_of(stats.disk_used_bytes, stats.disk_capacity_bytes),
-                             stats.disk_objects, stats.disk_queued, stats.disk_missed,
-                             stats.disk_damaged, stats.disk_write_errors)});
+    rows.push_back({"Disk", fmt::format("{}, {}, {} queued, {} missed, {} damaged, {}",
+                                        use_of(stats.disk_used_bytes, stats.disk_capacity_bytes),
+                                        counted(stats.disk_objects, "object"), stats.disk_queued,
+                                        stats.disk_missed, stats.disk_damaged,
+                                        counted(stats.disk_write_errors, "write error"))});
   }
 }
 
@@ -96,8 +96,8 @@ Json hosts_json(const std::vector<HostInfo>& hosts) {
   return list;
 }
 
-Rows host_rows(const std::vector<HostInfo>& hosts) {
-  Rows rows = {{"RANK", "NAME", "ADDRESS", "STATE", "OBJECTS", "MEMORY", "DISK"}};
+Table host_rows(const std::vector<HostInfo>& hosts) {
+  Table rows = {{"RANK", "NAME", "ADDRESS", "STATE", "OBJECTS", "MEMORY", "DISK"}};
   for (const HostInfo& host : hosts) {
     rows.push_back({std::to_string(host.rank), printable(host.name),
                     host.address.empty() ? "-" : printable(host.address),

@@ -9,14 +9,12 @@
 
 namespace npukit::cli {
 
-using Rows = std::vector<std::vector<std::string>>;
-
 // Adds "agent", "cluster" and "disk", each only if the pool has one.
 void add_agent_fields(Json& report, const AgentStatus& agent);
-void add_agent_rows(Rows& rows, const AgentStatus& agent);
+void add_agent_rows(Table& rows, const AgentStatus& agent);
 
 Json hosts_json(const std::vector<HostInfo>& hosts);
 // With a heading.
-Rows host_rows(const std::vector<HostInfo>& hosts);
+Table host_rows(const std::vector<HostInfo>& hosts);
 
 }  // namespace npukit::cli

@@ -25,15 +25,14 @@ void add_replay(Command store);
 void add_stats(Command store);
 void add_top(Command store);
 
-inline constexpr const char* kPoolHelp = "The pool's name (default: $NPUKIT_POOL, else your own)";
+// Gives the command --pool. It takes no file that could be invalid, so it blames its arguments.
+Command on_pool(Command command, std::string& pool);
+Result<std::string> parse_key(const std::string& text);
+// For "KEY...".
+Command::Reader keys_into(std::vector<std::string>& keys);
 
 // Commands neither create a pool in passing nor lend it memory.
-inline Result<Store> join(const std::string& pool) {
-  auto store = Store::open({.pool = pool, .create = false, .lend = 0});
-  if (!store && store.error().code == ErrorCode::NotFound) {
-    store.error().message += " (see `npukit store list` and `npukit store create`)";
-  }
-  return store;
-}
+Result<Store> join(const std::string& pool);
+Error missing_key(const Store& store, std::string_view key);
 
 }  // namespace npukit::cli

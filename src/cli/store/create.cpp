@@ -1,6 +1,7 @@
 #include "base/size.h"
 #include "cli/output.h"
 #include "cli/store/commands.h"
+#include "cli/terminal.h"
 
 namespace npukit::cli {
 namespace {
@@ -13,7 +14,9 @@ struct CreateArguments {
 
 Result<ExitStatus> run_create(const CreateArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const std::string name, resolve_pool_name(arguments.pool));
-  NPUKIT_TRY(create_pool(name, arguments.size, arguments.max_objects));
+  NPUKIT_TRY(while_showing("Taking the memory", [&] {
+    return create_pool(name, arguments.size, arguments.max_objects);
+  }));
   const std::uint64_t capacity = round_up(arguments.size, kPoolGranuleBytes);
   json ? print_json({{"pool", name}, {"capacity_bytes", capacity}})
        : fmt::print("Created pool '{}' of {}.\n", name, format_size(capacity));
@@ -24,10 +27,9 @@ Result<ExitStatus> run_create(const CreateArguments& arguments, bool json) {
 
 void add_create(Command store) {
   const auto arguments = std::make_shared<CreateArguments>();
-  store
-      .command("create", "Make a pool that stays until it is destroyed",
-               "npukit store create --size 28G")
-      .text("--pool", arguments->pool, kPoolHelp)
+  on_pool(store.command("create", "Make a pool that stays until it is destroyed",
+                        "npukit store create --size 28G"),
+          arguments->pool)
       .size("--size", arguments->size, "Its capacity, such as 512M or 28G", Need::Required)
       .count("--max-objects", arguments->max_objects,
              "The most keys that it can hold (default: 16,777,216)")

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "cli/output.h"
 #include "cli/store/commands.h"
+#include "cli/streams.h"
 
 namespace npukit::cli {
 namespace {
@@ -38,13 +39,12 @@ Result<ExitStatus> run_get(const GetArguments& arguments, bool json) {
   NPUKIT_ASSIGN(Store store, join(arguments.pool));
   const auto value = store.view(arguments.key);
   if (!value && value.error().code == ErrorCode::NotFound) {
-    return fail(ErrorCode::NotFound, "pool '{}' has no key '{}'", store.pool_name(),
-                printable(arguments.key));
+    return Failure(missing_key(store, arguments.key));
   }
   NPUKIT_TRY(value);
 
   Json report = {{"key", arguments.key}, {"size", value->size()}};
-  if (!arguments.file.empty() && arguments.file != "-") {
+  if (!arguments.file.empty() && !is_stdout(arguments.file)) {
     // KV blocks reveal prompts, so a new file is as private as the pool.
     const FileDescriptor file(
         open(arguments.file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
@@ -63,10 +63,13 @@ Result<ExitStatus> run_get(const GetArguments& arguments, bool json) {
 
 void add_get(Command store) {
   const auto arguments = std::make_shared<GetArguments>();
-  store.command("get", "Write out a key's value", "npukit store get block-0 block.bin")
-      .text("--pool", arguments->pool, kPoolHelp)
-      .text("KEY", arguments->key, "A stored key", Need::Required)
-      .text("FILE", arguments->file, "Where to write it (default: standard output)")
+  on_pool(store.command("get", "Write out a key's value", "npukit store get block-0 block.bin"),
+          arguments->pool)
+      .parsed("KEY", into(arguments->key, parse_key), "A stored key", Need::Required)
+      .text("FILE", arguments->file, "The file to write, or - for standard output (the default)")
+      .text("-o,--output FILE", arguments->file, "The same, as other commands spell it")
+      .not_both("FILE", "--output")
+      .implied_force()
       .runs(with(arguments, run_get));
 }
 

@@ -13,9 +13,9 @@ Result<ExitStatus> run_hosts(const HostsArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const auto hosts, store.hosts());
   NPUKIT_ASSIGN(const AgentStatus agent, store.agent_status());
   if (agent.directory == DirectoryState::Waiting) {
-    fmt::print(stderr, "npukit: {} has not answered yet, so only this host is known{}\n",
-               printable(agent.directory_url),
-               agent.problem.empty() ? "" : ": " + printable(agent.problem));
+    print_warning(fmt::format("{} has not answered yet, so only this host is known{}",
+                              agent.directory_url,
+                              agent.problem.empty() ? "" : ": " + agent.problem));
   }
   json ? print_json({{"pool", store.pool_name()},
                      {"directory", to_string(agent.directory)},
@@ -28,8 +28,8 @@ Result<ExitStatus> run_hosts(const HostsArguments& arguments, bool json) {
 
 void add_hosts(Command store) {
   const auto arguments = std::make_shared<HostsArguments>();
-  store.command("hosts", "List the hosts of a pool's cluster", "npukit store hosts --json")
-      .text("--pool", arguments->pool, kPoolHelp)
+  on_pool(store.command("hosts", "List the hosts of a pool's cluster", "npukit store hosts --json"),
+          arguments->pool)
       .runs(with(arguments, run_hosts));
 }
 

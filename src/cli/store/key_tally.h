@@ -1,9 +1,8 @@
 // What came of a command on the keys that its user named.
 #pragma once
 
-#include "cli/command.h"
-#include "cli/output.h"
-#include "npukit/store.h"
+#include "cli/messages.h"
+#include "cli/store/commands.h"
 
 namespace npukit::cli {
 
@@ -15,7 +14,7 @@ struct KeyTally {
       return {};
     }
     if (status.error().code != ErrorCode::NotFound) return status;
-    fmt::print(stderr, "npukit: pool '{}' has no key '{}'\n", store.pool_name(), printable(key));
+    print_error(missing_key(store, key).message);
     missing.push_back(key);
     return {};
   }

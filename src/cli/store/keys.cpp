@@ -27,9 +27,9 @@ Result<ExitStatus> run_keys(const KeysArguments& arguments, bool json) {
 
 void add_keys(Command store) {
   const auto arguments = std::make_shared<KeysArguments>();
-  store.command("keys", "List a pool's keys, sorted", "npukit store keys --prefix llama/")
-      .text("--pool", arguments->pool, kPoolHelp)
-      .text("--prefix", arguments->prefix, "Only the keys that begin with this")
+  on_pool(store.command("keys", "List a pool's keys, sorted", "npukit store keys --prefix llama/"),
+          arguments->pool)
+      .text("--prefix TEXT", arguments->prefix, "Only the keys that begin with this")
       .runs(with(arguments, run_keys));
 }
 

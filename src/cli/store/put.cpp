@@ -58,10 +58,11 @@ Result<ExitStatus> run_put(const PutArguments& arguments, bool json) {
 
 void add_put(Command store) {
   const auto arguments = std::make_shared<PutArguments>();
-  store.command("put", "Store a file's bytes under a key", "npukit store put block-0 block.bin")
-      .text("--pool", arguments->pool, kPoolHelp)
-      .text("KEY", arguments->key, "1 to 256 bytes", Need::Required)
-      .text("FILE", arguments->file, "The value (default: standard input)")
+  on_pool(store.command("put", "Store a file's bytes under a key",
+                        "npukit store put block-0 block.bin"),
+          arguments->pool)
+      .parsed("KEY", into(arguments->key, parse_key), "1 to 256 bytes", Need::Required)
+      .text("FILE", arguments->file, "The value, or - for standard input (the default)")
       .runs(with(arguments, run_put));
 }
 

@@ -31,7 +31,7 @@ Result<ExitStatus> run_remove(const RemoveArguments& arguments, bool json) {
   for (const std::string& key : arguments.keys)
     NPUKIT_TRY(tally.add(store, key, store.remove(key)));
   json ? print_json({{"removed", tally.done}, {"missing", tally.missing}})
-       : fmt::print("Removed {} {}.\n", tally.done, tally.done == 1 ? "key" : "keys");
+       : fmt::print("Removed {}.\n", counted(tally.done, "key"));
   return tally.exit_status();
 }
 
@@ -39,9 +39,9 @@ Result<ExitStatus> run_remove(const RemoveArguments& arguments, bool json) {
 
 void add_remove(Command store) {
   const auto arguments = std::make_shared<RemoveArguments>();
-  store.command("remove", "Remove keys", "npukit store remove block-0 block-1")
-      .text("--pool", arguments->pool, kPoolHelp)
-      .texts("KEY", arguments->keys, "The keys to remove")
+  on_pool(store.command("remove", "Remove keys", "npukit store remove block-0 block-1"),
+          arguments->pool)
+      .parsed("KEY...", keys_into(arguments->keys), "The keys to remove")
       .flag("--all", arguments->all, "Remove every key, also from its disk and its cluster")
       .either("KEY", "--all")
       .runs(with(arguments, run_remove));

@@ -3,6 +3,7 @@
 #include "base/size.h"
 #include "cli/output.h"
 #include "cli/store/commands.h"
+#include "cli/terminal.h"
 #include "store/replay/trace.h"
 
 namespace npukit::cli {
@@ -36,8 +37,9 @@ Json to_json(const ReplayArguments& arguments, const std::vector<store::ReplayRe
 }
 
 void print(const ReplayArguments& arguments, const std::vector<store::ReplayResult>& results) {
-  fmt::print("{} requests, {} block references\n\n", results[0].requests, results[0].blocks);
-  std::vector<std::vector<std::string>> rows = {{"BLOCKS", "MEMORY", "HIT RATE", "LRU", "CORRUPT"}};
+  fmt::print("{}, {}\n\n", counted(results[0].requests, "request"),
+             counted(results[0].blocks, "block reference"));
+  Table rows = {{"BLOCKS", "MEMORY", "HIT RATE", "LRU", "CORRUPT"}};
   for (const store::ReplayResult& result : results) {
     const std::uint64_t blocks = arguments.blocks[rows.size() - 1];
     rows.push_back({std::to_string(blocks), format_size(blocks * arguments.block_size),
@@ -49,14 +51,18 @@ void print(const ReplayArguments& arguments, const std::vector<store::ReplayResu
 }
 
 Result<ExitStatus> run_replay(const ReplayArguments& arguments, bool json) {
-  NPUKIT_ASSIGN(const store::Trace trace, store::read_trace(arguments.trace));
+  const Result<store::Trace> trace =
+      while_showing("Reading", [&] { return store::read_trace(arguments.trace); });
+  // A bad line is not the command line's fault.
+  if (!trace) return Failure(Error{ErrorCode::Corrupt, trace.error().message});
   std::vector<store::ReplayResult> results;
   bool corrupt = false;
   for (const std::uint64_t blocks : arguments.blocks) {
-    Progress progress(fmt::format("Replaying with room for {} blocks", blocks), trace.size());
+    Progress progress("Replaying with room for " + counted(blocks, "block"));
+    const auto show = [&](std::size_t done) { progress.update(done, trace->size()); };
+    show(0);
     NPUKIT_ASSIGN(const store::ReplayResult result,
-                  store::replay(trace, {blocks, arguments.block_size,
-                                        [&](std::size_t done) { progress.update(done); }}));
+                  store::replay(*trace, {blocks, arguments.block_size, show}));
     corrupt = corrupt || result.corrupt_blocks != 0;
     results.push_back(result);
   }
@@ -70,10 +76,13 @@ void add_replay(Command store) {
   const auto arguments = std::make_shared<ReplayArguments>();
   store
       .command("replay", "Find the hit rate of a request trace at several cache sizes",
-               "npukit store replay trace.jsonl --blocks 2000 10000 --block-size 4K")
+               "npukit store replay trace.jsonl --blocks 2000,10000 --block-size 4K")
       .text("TRACE", arguments->trace, "Mooncake's JSONL, or - for standard input", Need::Required)
-      .counts("--blocks", arguments->blocks, "Room, in blocks; one run for each", Need::Required)
+      .counts("--blocks", arguments->blocks,
+              "Room, in blocks: one run for each number, with commas or spaces between",
+              Need::Required)
       .size("--block-size", arguments->block_size, "Bytes in a block (default: 4K)")
+      .blames_arguments()
       .runs(with(arguments, run_replay));
 }
 

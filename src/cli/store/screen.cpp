@@ -10,7 +10,7 @@
 #include <csignal>
 #include <tuple>
 
-#include "base/environment.h"
+#include "cli/terminal.h"
 
 namespace npukit::cli {
 namespace {
@@ -36,7 +36,7 @@ FileDescriptor watch_signals() {
 
 }  // namespace
 
-bool Screen::is_available() { return isatty(STDOUT_FILENO) != 0 && environment("TERM") != "dumb"; }
+bool Screen::is_available() { return is_terminal(STDOUT_FILENO); }
 
 Screen::Screen() : signals_(watch_signals()) { enter(); }
 Screen::~Screen() { leave(); }

@@ -38,15 +38,17 @@ Json to_json(const std::string& pool, const PoolStats& stats, const AgentStatus&
 }
 
 void print(const std::string& pool, const PoolStats& stats, const AgentStatus& agent) {
-  Rows rows = {{"Pool", pool + (stats.kept ? " (kept)" : " (goes with its last client)")},
-               {"Clients", std::to_string(stats.clients)},
-               {"Objects", fmt::format("{} ({} pinned)", stats.objects, stats.pinned_objects)},
-               {"Used", fmt::format("{} of {}", format_size(stats.used_bytes),
-                                    format_size(stats.capacity_bytes))},
-               {"Index", format_size(stats.index_bytes)},
-               {"Reads", fmt::format("{} hits, {} misses", stats.hits, stats.misses)},
-               {"Writes", fmt::format("{} puts, {} evictions", stats.puts, stats.evictions)},
-               {"Recoveries", std::to_string(stats.recoveries)}};
+  Table rows = {{"Pool", pool + (stats.kept ? " (kept)" : " (goes with its last client)")},
+                {"Clients", std::to_string(stats.clients)},
+                {"Objects", fmt::format("{} ({} pinned)", stats.objects, stats.pinned_objects)},
+                {"Used", fmt::format("{} of {}", format_size(stats.used_bytes),
+                                     format_size(stats.capacity_bytes))},
+                {"Index", format_size(stats.index_bytes)},
+                {"Reads", fmt::format("{}, {} {}", counted(stats.hits, "hit"), stats.misses,
+                                      stats.misses == 1 ? "miss" : "misses")},
+                {"Writes", fmt::format("{}, {}", counted(stats.puts, "put"),
+                                       counted(stats.evictions, "eviction"))},
+                {"Recoveries", std::to_string(stats.recoveries)}};
   for (const ArenaStats& arena : stats.arenas) {
     rows.push_back(
         {"Arena", fmt::format("{} on NUMA node {}, {} free{}", format_size(arena.capacity_bytes),
@@ -71,8 +73,9 @@ Result<ExitStatus> run_stats(const StatsArguments& arguments, bool json) {
 
 void add_stats(Command store) {
   const auto arguments = std::make_shared<StatsArguments>();
-  store.command("stats", "Show what a pool holds and how it is used", "npukit store stats --json")
-      .text("--pool", arguments->pool, kPoolHelp)
+  on_pool(store.command("stats", "Show what a pool holds and how it is used",
+                        "npukit store stats --json"),
+          arguments->pool)
       .runs(with(arguments, run_stats));
 }
 

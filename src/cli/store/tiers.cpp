@@ -15,10 +15,6 @@ struct TiersArguments {
 };
 
 Result<ExitStatus> run_tiers(const TiersArguments& arguments, bool json) {
-  if (arguments.keys.empty() && !arguments.all) {
-    fmt::print(stderr, "npukit: name at least one KEY\n");
-    return ExitStatus::WrongUsage;
-  }
   NPUKIT_ASSIGN(Store store, join(arguments.pool));
   NPUKIT_ASSIGN(const auto keys, arguments.all ? store.keys() : arguments.keys);
   const std::vector<std::string_view> views(keys.begin(), keys.end());
@@ -40,19 +36,19 @@ Result<ExitStatus> run_tiers(const TiersArguments& arguments, bool json) {
 void add_prefetch(Command store) {
   const auto arguments =
       std::make_shared<TiersArguments>(TiersArguments{&Store::prefetch, "in memory"});
-  store
-      .command("prefetch", "Bring values from disk into memory",
-               "npukit store prefetch block-0 block-1")
-      .text("--pool", arguments->pool, kPoolHelp)
-      .texts("KEY", arguments->keys, "The keys to bring back")
+  on_pool(store.command("prefetch", "Bring values from disk into memory",
+                        "npukit store prefetch block-0 block-1"),
+          arguments->pool)
+      .parsed("KEY...", keys_into(arguments->keys), "The keys to bring back", Need::Required)
       .runs(with(arguments, run_tiers));
 }
 
 void add_evict(Command store) {
   const auto arguments = std::make_shared<TiersArguments>(TiersArguments{&Store::evict, "on disk"});
-  store.command("evict", "Move values from memory to disk", "npukit store evict block-0 block-1")
-      .text("--pool", arguments->pool, kPoolHelp)
-      .texts("KEY", arguments->keys, "The keys to move")
+  on_pool(store.command("evict", "Move values from memory to disk",
+                        "npukit store evict block-0 block-1"),
+          arguments->pool)
+      .parsed("KEY...", keys_into(arguments->keys), "The keys to move")
       .flag("--all", arguments->all, "Move every key in this host's memory")
       .either("KEY", "--all")
       .runs(with(arguments, run_tiers));

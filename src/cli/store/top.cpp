@@ -1,19 +1,18 @@
 #include <cmath>
-#include <numeric>
 #include <thread>
 
 #include "base/duration.h"
 #include "base/size.h"
-#include "cli/into.h"
+#include "cli/store/activity.h"
 #include "cli/store/cluster_report.h"
 #include "cli/store/commands.h"
 #include "cli/store/screen.h"
+#include "cli/terminal.h"
 
 namespace npukit::cli {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 
 struct TopArguments {
   std::string pool;
@@ -24,109 +23,6 @@ Result<std::chrono::milliseconds> parse_interval(std::string_view text) {
   auto interval = parse_duration(text);
   if (!interval || (*interval >= 100ms && *interval <= 1h)) return interval;
   return fail(ErrorCode::InvalidArgument, "the interval must be from 100ms to 1h");
-}
-
-struct Sample {
-  std::string pool_name;
-  Clock::time_point time;
-  PoolStats pool;
-  Traffic traffic;
-  AgentStatus agent;
-  std::vector<HostInfo> hosts;  // Empty unless the directory is up.
-};
-
-Result<Sample> take_sample(Store& store) {
-  Sample sample{store.pool_name()};
-  NPUKIT_ASSIGN(sample.pool, store.stats());
-  --sample.pool.clients;  // This command.
-  NPUKIT_ASSIGN(sample.traffic, store.traffic());
-  NPUKIT_ASSIGN(sample.agent, store.agent_status());
-  sample.time = Clock::now();
-  if (sample.agent.directory == DirectoryState::Up) {
-    sample.hosts = store.hosts().value_or(std::vector<HostInfo>{});
-  }
-  return sample;
-}
-
-// An agent's totals start again with the agent.
-std::uint64_t growth(std::uint64_t before, std::uint64_t now) {
-  return now >= before ? now - before : now;
-}
-
-// What happened between two samples, per second.
-struct Activity {
-  struct Flow {
-    const char* name;
-    const char* label;
-    std::optional<double> values;
-    std::optional<double> bytes;
-  };
-  struct Latency {
-    const char* name;
-    double calls = 0;
-    double mean_us = 0;
-    double p99_us = 0;  // The upper bound of its bucket.
-  };
-
-  double seconds = 0;
-  std::optional<double> hit_rate;
-  std::vector<Flow> flows;
-  std::vector<Latency> latencies;
-};
-
-Activity::Latency latency_between(const char* name, const Histogram& before, Histogram now,
-                                  double seconds) {
-  for (std::size_t i = 0; i < now.buckets.size(); ++i) now.buckets[i] -= before.buckets[i];
-  const auto calls = static_cast<double>(std::reduce(now.buckets.begin(), now.buckets.end()));
-  if (calls == 0) return {name};
-  int bucket = 0;
-  for (std::uint64_t seen = now.buckets[0]; static_cast<double>(seen) < 0.99 * calls;) {
-    seen += now.buckets[++bucket];
-  }
-  return {name, calls / seconds, static_cast<double>(now.total_ns - before.total_ns) / 1e3 / calls,
-          std::ldexp(1.0, bucket)};
-}
-
-Activity activity_between(const Sample& before, const Sample& now) {
-  const double seconds =
-      std::max(std::chrono::duration<double>(now.time - before.time).count(), 1e-3);
-  const auto rate = [&](std::uint64_t first, std::uint64_t last) {
-    return static_cast<double>(growth(first, last)) / seconds;
-  };
-  const auto flow = [&](const char* name, const char* label, Traffic::Flow Traffic::* which) {
-    const Traffic::Flow first = before.traffic.*which;
-    const Traffic::Flow last = now.traffic.*which;
-    return Activity::Flow{name, label, rate(first.values, last.values),
-                          rate(first.bytes, last.bytes)};
-  };
-  const auto of_agent = [&](std::uint64_t AgentStats::* which) {
-    return rate(before.agent.stats.*which, now.agent.stats.*which);
-  };
-  const auto latency = [&](const char* name, Histogram Traffic::* which) {
-    return latency_between(name, before.traffic.*which, now.traffic.*which, seconds);
-  };
-
-  Activity activity{.seconds = seconds};
-  auto& flows = activity.flows;
-  flows = {flow("memory_hits", "Hits in memory", &Traffic::memory_hits),
-           flow("disk_hits", "Hits on disk", &Traffic::disk_hits),
-           flow("remote_hits", "Hits on other hosts", &Traffic::remote_hits)};
-  double hits = 0;
-  for (const Activity::Flow& tier : flows) hits += tier.values.value_or(0);
-  const double misses = rate(before.traffic.misses, now.traffic.misses);
-  if (hits + misses > 0) activity.hit_rate = hits / (hits + misses);
-  flows.insert(flows.end(),
-               {{"misses", "Misses", misses},
-                flow("puts", "Puts", &Traffic::puts),
-                {"evictions", "Evictions", rate(before.pool.evictions, now.pool.evictions)},
-                {"disk_writes", "Written to disk", of_agent(&AgentStats::disk_writes),
-                 of_agent(&AgentStats::disk_written_bytes)},
-                {"sent", "Read by other hosts", {}, of_agent(&AgentStats::sent_bytes)},
-                {"received", "Put by other hosts", {}, of_agent(&AgentStats::received_bytes)}});
-  activity.latencies = {latency("lookup", &Traffic::look_up_latency),
-                        latency("get", &Traffic::get_latency),
-                        latency("put", &Traffic::put_latency)};
-  return activity;
 }
 
 Json to_json(const Sample& now, const Activity& activity) {
@@ -153,12 +49,6 @@ Json to_json(const Sample& now, const Activity& activity) {
   return report;
 }
 
-std::string bar(std::uint64_t used, std::uint64_t capacity) {
-  constexpr std::uint64_t kWidth = 24;
-  const std::uint64_t full = (kWidth * used + capacity / 2) / std::max<std::uint64_t>(capacity, 1);
-  return fmt::format("[{:{}}]", std::string(std::min(full, kWidth), '#'), kWidth);
-}
-
 std::string format_count(double count) { return fmt::format("{:.{}f}", count, count < 10 ? 1 : 0); }
 
 std::string format_microseconds(double time) {
@@ -167,12 +57,11 @@ std::string format_microseconds(double time) {
 
 std::string to_text(const Sample& now, const Activity& activity) {
   const PoolStats& pool = now.pool;
-  Rows state = {
-      {"Pool", fmt::format("{}, {} {}", now.pool_name, pool.clients,
-                           pool.clients == 1 ? "client" : "clients")},
-      {"Memory",
-       fmt::format("{} {} of {}, {} objects", bar(pool.used_bytes, pool.capacity_bytes),
-                   format_size(pool.used_bytes), format_size(pool.capacity_bytes), pool.objects)},
+  Table state = {
+      {"Pool", fmt::format("{}, {}", now.pool_name, counted(pool.clients, "client"))},
+      {"Memory", fmt::format("{} {} of {}, {}", bar(pool.used_bytes, pool.capacity_bytes),
+                             format_size(pool.used_bytes), format_size(pool.capacity_bytes),
+                             counted(pool.objects, "object"))},
       {"Hit rate", activity.hit_rate ? fmt::format("{:.1f}%", 100 * *activity.hit_rate) : "-"}};
   add_agent_rows(state, now.agent);
 
@@ -229,9 +118,9 @@ Result<ExitStatus> run_top(const TopArguments& arguments, bool json) {
 
 void add_top(Command store) {
   const auto arguments = std::make_shared<TopArguments>();
-  store.command("top", "Watch a pool's traffic, until q is pressed", "npukit store top")
-      .text("--pool", arguments->pool, kPoolHelp)
-      .parsed("--interval", "TIME", into(arguments->interval, parse_interval),
+  on_pool(store.command("top", "Watch a pool's traffic, until q is pressed", "npukit store top"),
+          arguments->pool)
+      .parsed("--interval TIME", into(arguments->interval, parse_interval),
               "The time that each frame's rates cover (default: 1s)")
       .runs(with(arguments, run_top));
 }

@@ -1,0 +1,24 @@
+// Words for people, and the lines that go to stderr.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace npukit::cli {
+
+// Control characters and backslashes as \xNN, but for those in `kept`, so that a key cannot drive
+// the terminal.
+std::string printable(std::string_view text, std::string_view kept = "");
+
+// "1 key", "2 keys".
+std::string counted(std::uint64_t count, std::string_view noun);
+
+// These write to stderr. A terminal may have hung up by now, so a failure is ignored.
+void say(std::string_view text);
+void print_error(std::string_view message);
+void print_warning(std::string_view message);
+void print_warnings(const std::vector<std::string>& messages);
+
+}  // namespace npukit::cli

@@ -1,0 +1,109 @@
+#include "cli/program/help.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "cli/program/hints.h"
+
+namespace npukit::cli {
+namespace {
+
+constexpr std::size_t kLineWidth = 80;
+constexpr std::size_t kWidestTerm = 24;  // A longer one gets a line of its own.
+
+struct Entry {
+  std::string term;
+  std::string meaning;
+};
+
+// For a first line that is indented already.
+std::string wrapped(std::string_view text, std::size_t indent) {
+  std::string lines;
+  std::size_t column = indent;
+  for (const std::string_view word : split(text, ' ')) {
+    if (column > indent && column + 1 + word.size() > kLineWidth) {
+      lines += '\n' + std::string(indent, ' ');
+      column = indent;
+    }
+    const std::string_view gap = column > indent ? " " : "";
+    lines.append(gap).append(word);
+    column += gap.size() + word.size();
+  }
+  return lines + '\n';
+}
+
+std::string section(std::string_view title, const std::vector<Entry>& entries) {
+  if (entries.empty()) return "";
+  std::size_t width = 0;
+  for (const Entry& entry : entries) {
+    if (entry.term.size() <= kWidestTerm) width = std::max(width, entry.term.size());
+  }
+  std::string text = fmt::format("\n{}:\n", title);
+  for (const auto& [term, meaning] : entries) {
+    const bool fits = term.size() <= width;
+    if (!fits) text += fmt::format("  {}\n", term);
+    text += fmt::format("  {:{}}  {}", fits ? term : "", width, wrapped(meaning, width + 4));
+  }
+  return text;
+}
+
+std::string usage_of(const Node& command) {
+  std::string of_group = command.path + " SUBCOMMAND [OPTIONS]";
+  if (!command.action) return of_group;
+  std::string needed;
+  std::string positionals;
+  std::string program;
+  for (const Argument& argument : command.arguments) {
+    const std::string form = (argument.follows_dashes ? "-- " : "") + argument.form;
+    if (argument.is_positional()) {
+      (argument.follows_dashes ? program : positionals) +=
+          argument.required ? " " + form : " [" + form + "]";
+    } else if (argument.required) {
+      needed += " " + form;
+    }
+  }
+  return fmt::format("{}{}{} [OPTIONS]{}{}", command.path, positionals, needed, program,
+                     command.commands.empty() ? "" : "\n       " + of_group);
+}
+
+}  // namespace
+
+std::string help_of(const Node& command) {
+  std::vector<Entry> positionals;
+  std::vector<Entry> options;
+  for (const Argument& argument : command.all_arguments()) {
+    (argument.is_positional() ? positionals : options).push_back({argument.form, argument.help});
+  }
+  std::vector<Entry> commands;
+  for (const Node& below : command.commands) commands.push_back({below.name, below.help});
+  const std::vector<std::string_view> examples = split(command.examples, '\n');
+
+  std::string text = fmt::format("{}\nUsage: {}\n", wrapped(command.help, 0), usage_of(command));
+  text += section("Subcommands", commands) + section("Arguments", positionals) +
+          section("Options", options);
+  text += examples.size() == 1 ? "\nExample:\n" : "\nExamples:\n";
+  for (const std::string_view example : examples) text += fmt::format("  {}\n", example);
+  return text;
+}
+
+void declare_help(Node& root) {
+  const auto subject = std::make_shared<const Node*>(&root);
+  const auto descend = [&root, subject](const std::string& name) -> Status {
+    const Node* below = (*subject)->find(name);
+    if (below == nullptr) {
+      return fail(ErrorCode::InvalidArgument, "{}", unknown_command(root, **subject, name));
+    }
+    *subject = below;
+    return {};
+  };
+  Command(root)
+      .command("help", "Show a command's options, and an example", "npukit help store create")
+      .parsed("NAME...", descend, "The command's name (default: list the commands)")
+      .has_no_json()
+      .runs([subject](bool) {
+        fmt::print("{}", help_of(**subject));
+        return ExitStatus::Done;
+      });
+}
+
+}  // namespace npukit::cli

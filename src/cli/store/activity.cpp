@@ -1,0 +1,87 @@
+#include "cli/store/activity.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/errors.h"
+
+namespace npukit::cli {
+namespace {
+
+// An agent's totals start again with the agent.
+std::uint64_t growth(std::uint64_t before, std::uint64_t now) {
+  return now >= before ? now - before : now;
+}
+
+Activity::Latency latency_between(const char* name, const Histogram& before, Histogram now,
+                                  double seconds) {
+  for (std::size_t i = 0; i < now.buckets.size(); ++i) now.buckets[i] -= before.buckets[i];
+  const auto calls = static_cast<double>(std::reduce(now.buckets.begin(), now.buckets.end()));
+  if (calls == 0) return {name};
+  int bucket = 0;
+  for (std::uint64_t seen = now.buckets[0]; static_cast<double>(seen) < 0.99 * calls;) {
+    seen += now.buckets[++bucket];
+  }
+  return {name, calls / seconds, static_cast<double>(now.total_ns - before.total_ns) / 1e3 / calls,
+          std::ldexp(1.0, bucket)};
+}
+
+}  // namespace
+
+Result<Sample> take_sample(Store& store) {
+  Sample sample{store.pool_name()};
+  NPUKIT_ASSIGN(sample.pool, store.stats());
+  --sample.pool.clients;  // This command.
+  NPUKIT_ASSIGN(sample.traffic, store.traffic());
+  NPUKIT_ASSIGN(sample.agent, store.agent_status());
+  sample.time = std::chrono::steady_clock::now();
+  if (sample.agent.directory == DirectoryState::Up) {
+    sample.hosts = store.hosts().value_or(std::vector<HostInfo>{});
+  }
+  return sample;
+}
+
+Activity activity_between(const Sample& before, const Sample& now) {
+  const double seconds =
+      std::max(std::chrono::duration<double>(now.time - before.time).count(), 1e-3);
+  const auto rate = [&](std::uint64_t first, std::uint64_t last) {
+    return static_cast<double>(growth(first, last)) / seconds;
+  };
+  const auto flow = [&](const char* name, const char* label, Traffic::Flow Traffic::* which) {
+    const Traffic::Flow first = before.traffic.*which;
+    const Traffic::Flow last = now.traffic.*which;
+    return Activity::Flow{name, label, rate(first.values, last.values),
+                          rate(first.bytes, last.bytes)};
+  };
+  const auto of_agent = [&](std::uint64_t AgentStats::* which) {
+    return rate(before.agent.stats.*which, now.agent.stats.*which);
+  };
+  const auto latency = [&](const char* name, Histogram Traffic::* which) {
+    return latency_between(name, before.traffic.*which, now.traffic.*which, seconds);
+  };
+
+  Activity activity{.seconds = seconds};
+  auto& flows = activity.flows;
+  flows = {flow("memory_hits", "Hits in memory", &Traffic::memory_hits),
+           flow("disk_hits", "Hits on disk", &Traffic::disk_hits),
+           flow("remote_hits", "Hits on other hosts", &Traffic::remote_hits)};
+  double hits = 0;
+  for (const Activity::Flow& tier : flows) hits += tier.values.value_or(0);
+  const double misses = rate(before.traffic.misses, now.traffic.misses);
+  if (hits + misses > 0) activity.hit_rate = hits / (hits + misses);
+  flows.insert(flows.end(),
+               {{"misses", "Misses", misses},
+                flow("puts", "Puts", &Traffic::puts),
+                {"evictions", "Evictions", rate(before.pool.evictions, now.pool.evictions)},
+                {"disk_writes", "Written to disk", of_agent(&AgentStats::disk_writes),
+                 of_agent(&AgentStats::disk_written_bytes)},
+                {"sent", "Read by other hosts", {}, of_agent(&AgentStats::sent_bytes)},
+                {"received", "Put by other hosts", {}, of_agent(&AgentStats::received_bytes)}});
+  activity.latencies = {latency("lookup", &Traffic::look_up_latency),
+                        latency("get", &Traffic::get_latency),
+                        latency("put", &Traffic::put_latency)};
+  return activity;
+}
+
+}  // namespace npukit::cli
