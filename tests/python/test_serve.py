@@ -279,7 +279,7 @@ def test_top_gives_the_terminal_back(store, pool, ending):
         assert termios.tcgetattr(theirs) == settings
         store.put("a", b"value")
         top.send_signal(signal.SIGCONT)
-        read_until(b"1 objects")
+        read_until(b", 1 object")
 
         {"q": lambda: os.write(ours, b"q"), "signal": top.terminate}.get(ending, store.close)()
         read_until(b"\x1b[?25h\x1b[?1049l")
