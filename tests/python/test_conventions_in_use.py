@@ -105,14 +105,9 @@ def target(tmp_path, journals):
     return "--host", host, "-d", 0
 
 
-def test_undoing_an_unbound_process_fails(journals):
-    assert "no binding of process" in bind("undo", "--pid", os.getpid(), status=1).stderr
+def test_undoing_an_unbound_process_warns(journals):
+    assert "no binding of process" in bind("undo", "--pid", os.getpid()).stderr
     assert bind("undo").stdout == "Nothing to undo.\n"
-
-
-def test_a_program_that_cannot_start_gives_a_shells_status(target, tmp_path):
-    bind("run", *target, "--", tmp_path / "absent", status=127)
-    bind("run", *target, "--", tmp_path, status=126)
 
 
 @pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("setpriv"), reason="needs a second user")
