@@ -21,8 +21,9 @@ LAYERS: dict[str, set[str]] = {
 # All that these folders of src/store may include, besides themselves, base and public headers.
 STORE_FOLDERS: dict[str, set[str]] = {
     "tier": set(),
-    "transport": {"tier"},
-    "directory": {"tier"},
+    "net": set(),
+    "transport": {"net", "tier"},
+    "directory": {"net", "tier"},
     "disk": {"tier"},
     "replay": set(),
     "eviction": set(),
@@ -30,8 +31,8 @@ STORE_FOLDERS: dict[str, set[str]] = {
     "pool": {"eviction", "copy", "tier", "topology"},
 }
 
-# Small helpers that hold nothing of the pool. They count as part of tier/, and keep to its rule.
-SHARED_WITH_TIERS = {"src/store/pool/key.h", "src/store/places.h"}
+# It holds nothing of the pool, so it counts as part of tier/, and keeps to its rule.
+SHARED_WITH_TIERS = {"src/store/pool/key.h"}
 
 # A public header belongs to the layer that its name begins with, but for these.
 PUBLIC_LAYERS = {"error": "base", "pool": "store", "cluster": "store"}

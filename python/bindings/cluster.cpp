@@ -5,27 +5,13 @@
 
 #include "batch.h"
 #include "keys.h"
+#include "paths.h"
 #include "store_handle.h"
 
 namespace npukit::python {
 namespace {
 
 using namespace nb::literals;
-
-nb::object record(const char* name) { return nb::module_::import_("npukit.records").attr(name); }
-
-std::string path_from(nb::handle path) {
-  if (path.is_none()) return {};
-  const auto bytes = nb::cast<nb::bytes>(nb::module_::import_("os").attr("fsencode")(path));
-  return {bytes.c_str(), bytes.size()};
-}
-
-TlsFiles tls_from(nb::handle tls) {
-  if (tls.is_none()) return {};
-  const auto file = [&](const char* name) { return path_from(tls.attr(name)); };
-  return {file("authority"), file("certificate"), file("key"), file("key_password"),
-          file("revocations")};
-}
 
 using Text = const std::optional<std::string>&;
 

@@ -26,12 +26,11 @@ std::chrono::milliseconds duration_from(double seconds) {
 }
 
 nb::object wrap_stats(const PoolStats& stats) {
-  const auto records = nb::module_::import_("npukit.records");
-  const nb::list arenas = to_list(stats.arenas, [&](const ArenaStats& arena) {
-    return records.attr("ArenaStats")(arena.capacity_bytes, arena.free_bytes, arena.numa_node,
-                                      arena.reserved_huge_pages);
+  const nb::list arenas = to_list(stats.arenas, [](const ArenaStats& arena) {
+    return record("ArenaStats")(arena.capacity_bytes, arena.free_bytes, arena.numa_node,
+                                arena.reserved_huge_pages);
   });
-  return records.attr("PoolStats")(
+  return record("PoolStats")(
       "objects"_a = stats.objects, "used_bytes"_a = stats.used_bytes,
       "capacity_bytes"_a = stats.capacity_bytes, "free_bytes"_a = stats.free_bytes,
       "index_bytes"_a = stats.index_bytes, "max_objects"_a = stats.max_objects,
@@ -65,7 +64,7 @@ void bind_pool(nb::module_& module) {
   module.def(
       "list_pools",
       [] {
-        const nb::object listing = nb::module_::import_("npukit.records").attr("PoolListing");
+        const nb::object listing = record("PoolListing");
         return to_list(unwrap(without_gil(list_pools)), [&](const PoolListing& pool) {
           return listing(pool.name, to_string(pool.state), pool.kept, pool.clients,
                          pool.capacity_bytes, pool.problem);

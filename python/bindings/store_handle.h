@@ -39,8 +39,7 @@ class StoreHandle {
   // Raises if closed.
   [[nodiscard]] const std::shared_ptr<Store>& shared() const;
 
-  // These keep the GIL for a small hit in the pool's memory, and let go of it for whatever may
-  // wait.
+  // These keep the GIL for a small hit in the pool's memory, and let go for whatever may wait.
   [[nodiscard]] Result<bool> exists(std::string_view key) const;
   [[nodiscard]] Result<std::optional<ObjectInfo>> info(std::string_view key) const;
   // Values as new bytes objects.
@@ -49,10 +48,13 @@ class StoreHandle {
       std::span<const std::string_view> keys) const;
 
  private:
-  [[nodiscard]] std::vector<std::uint64_t> sizes_of(std::span<const std::string_view> keys) const;
+  // SizeMismatch for a key that gets another value meanwhile.
+  [[nodiscard]] Result<nb::bytes> try_get(std::string_view key) const;
+  [[nodiscard]] std::vector<Result<nb::bytes>> try_get(
+      std::span<const std::string_view> keys) const;
 
   std::shared_ptr<Store> store_;
-  mutable unsigned forks_seen_;
+  mutable std::uint32_t forks_seen_;
 };
 
 }  // namespace npukit::python

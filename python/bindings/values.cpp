@@ -59,6 +59,12 @@ std::size_t unsigned_from(nb::handle number) {
   return value;
 }
 
+nb::bytes bytes_of_size(std::uint64_t size) {
+  PyObject* bytes = PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size));
+  if (bytes == nullptr) throw nb::python_error();
+  return nb::steal<nb::bytes>(bytes);
+}
+
 template <typename Item>
 void Values<Item>::ReleaseBuffer::operator()(Py_buffer* buffer) const {
   PyBuffer_Release(buffer);

@@ -17,6 +17,9 @@ namespace npukit::python {
 // An address or a size: any integer from 0 to 2^64 - 1.
 std::size_t unsigned_from(nb::handle number);
 
+// A bytes object that is still to be filled.
+nb::bytes bytes_of_size(std::uint64_t size);
+
 // The values of one batch of PutItems or GetItems. It keeps their memory in place while it lives,
 // and needs the GIL to be built and destroyed.
 template <typename Item>

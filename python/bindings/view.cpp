@@ -6,6 +6,7 @@
 
 #include "calls.h"
 #include "module.h"
+#include "values.h"
 
 namespace npukit::python {
 namespace {
@@ -34,16 +35,15 @@ class PythonView {
   }
 
   [[nodiscard]] nb::bytes copy() const {
-    PyObject* bytes = PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(get().size()));
-    if (bytes == nullptr) throw nb::python_error();
-    without_gil([view = view_, to = PyBytes_AS_STRING(bytes)]() mutable {
+    nb::bytes bytes = bytes_of_size(get().size());
+    without_gil([view = view_, to = PyBytes_AS_STRING(bytes.ptr())]() mutable {
       for (const ConstPiece& piece : view->pieces()) {
         std::memcpy(to, piece.data, piece.size);
         to += piece.size;
       }
       return true;
     });
-    return nb::steal<nb::bytes>(bytes);
+    return bytes;
   }
 
  private:

@@ -1,4 +1,5 @@
-"""A KV-cache store that the processes of one host share, with no server.
+"""A KV-cache store in shared memory. The processes of a host share it with no server, and
+`Store.serve` adds a disk and other hosts.
 
 >>> with Store(size="64M") as store:
 ...     store.put("key", b"value")

@@ -10,7 +10,7 @@ namespace npukit {
 
 enum class LogLevel { Debug, Info, Warning };
 
-// The level while NPUKIT_LOG is unset. It must be a literal.
+// The level while NPUKIT_LOG names none. It must be a literal.
 void set_default_log_level(const char* level);
 
 void write_log(LogLevel level, std::string_view message);

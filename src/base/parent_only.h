@@ -1,42 +1,40 @@
-// Descriptors that a forked child must not keep: it would hold its parent's locks and connections.
+// What a forked child must not take over: it would hold its parent's locks and connections.
 #pragma once
-
-#include <pthread.h>
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
-#include <mutex>
-#include <set>
 
 #include "base/file.h"
 
 namespace npukit {
 
-// A child closes every descriptor listed here. Open and list one, or unlist and close it, under the
-// mutex, which no fork interrupts.
-struct ParentOnly {
-  // Rises in a child, once get() has been called.
-  static inline std::atomic<std::uint32_t> forks{0};
+namespace detail {
+extern std::atomic<std::uint32_t> forks;
+}
 
-  std::mutex mutex;
-  std::set<FileDescriptor*> files;
+// Rises in a forked child.
+inline std::uint32_t fork_count() { return detail::forks.load(std::memory_order_relaxed); }
 
-  static ParentOnly& get() {
-    // Never destroyed: another static's destructor may close a descriptor.
-    static ParentOnly& instance = *[] {
-      pthread_atfork([] { get().mutex.lock(); }, [] { get().mutex.unlock(); }, in_child);
-      return std::make_unique<ParentOnly>().release();
-    }();
-    return instance;
-  }
+// Owns a descriptor that is closed in a forked child. It never has the number of a closed standard
+// stream, where the next message would be written to it.
+class ParentDescriptor {
+ public:
+  // `open` gives a descriptor, or -1 and errno, which is still set on return. Forks wait for it.
+  static ParentDescriptor from(const std::function<int()>& open);
+  // The same, for a file that takes OFD locks. They end with this object, or with the process.
+  static ParentDescriptor for_locks(const std::function<int()>& open);
+
+  [[nodiscard]] int get() const { return file_ ? file_->get() : -1; }
+  explicit operator bool() const { return get() >= 0; }
 
  private:
-  static void in_child() {
-    for (FileDescriptor* file : get().files) file->close();
-    forks.fetch_add(1, std::memory_order_relaxed);
-    get().mutex.unlock();
-  }
+  struct Close {
+    void operator()(FileDescriptor* file) const;
+    bool has_locks;
+  };
+  std::unique_ptr<FileDescriptor, Close> file_;
 };
 
 }  // namespace npukit

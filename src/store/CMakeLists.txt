@@ -2,6 +2,7 @@ add_subdirectory(copy)
 add_subdirectory(eviction)
 add_subdirectory(pool)
 add_subdirectory(tier)
+add_subdirectory(net)
 add_subdirectory(transport)
 add_subdirectory(directory)
 add_subdirectory(disk)
@@ -9,8 +10,8 @@ add_subdirectory(disk)
 npukit_library(store
   SOURCES benchmark.cpp client.cpp draft_state.cpp drafts.cpp getting.cpp leases.cpp maintenance.cpp
           meter.cpp plan.cpp pools.cpp reading.cpp reserving.cpp session.cpp store.cpp writing.cpp
-          agent/agent.cpp agent/catalogue.cpp agent/feed.cpp agent/membership.cpp
-          agent/pool_holder.cpp agent/post.cpp agent/settings.cpp
+          agent/agent.cpp agent/catalogue.cpp agent/feed.cpp agent/late_removals.cpp
+          agent/membership.cpp agent/pool_holder.cpp agent/post.cpp agent/settings.cpp
           cluster/buffer.cpp cluster/fetching.cpp cluster/links.cpp cluster/locating.cpp
           cluster/notice.cpp cluster/orders.cpp cluster/placing.cpp cluster/status.cpp
           cluster/removals.cpp cluster/transfers.cpp

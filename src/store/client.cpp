@@ -78,7 +78,7 @@ Status Store::Client::reattach() {
   abandon_inherited_extras();
   session_ = std::move(*fresh);
   extras_ = std::make_unique<Extras>(session_);
-  fork_count_.store(store::fork_count(), std::memory_order_release);
+  fork_count_.store(fork_count(), std::memory_order_release);
   return {};
 }
 

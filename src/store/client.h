@@ -18,7 +18,7 @@ class Store::Client {
   [[nodiscard]] const std::string& pool_name() const { return options_.pool; }
 
   Result<store::Session*> session() {
-    if (fork_count_.load(std::memory_order_acquire) != store::fork_count()) [[unlikely]] {
+    if (fork_count_.load(std::memory_order_acquire) != fork_count()) [[unlikely]] {
       NPUKIT_TRY(reattach());
     }
     NPUKIT_TRY(session_->attachment->usable());
@@ -55,7 +55,7 @@ class Store::Client {
   StoreOptions options_;
   std::shared_ptr<store::Session> session_;
   std::unique_ptr<Extras> extras_;
-  std::atomic<std::uint32_t> fork_count_{store::fork_count()};
+  std::atomic<std::uint32_t> fork_count_{fork_count()};
 };
 
 }  // namespace npukit

@@ -1,7 +1,5 @@
 #include "store/getting.h"
 
-#include "store/cluster/locating.h"
-
 namespace npukit::store {
 namespace {
 
@@ -20,6 +18,19 @@ void look_up(const Session& session, Keys keys, Visit visit) {
   });
 }
 
+// fetch(places) gives the results of the items that the pool's memory lacks.
+template <typename FetchMissing>
+void get_from_tiers(Session& session, std::span<const GetItem> items, std::span<Status> results,
+                    FetchMissing fetch) {
+  const auto timer = session.meter.time(Timed::Get);
+  read_batch(session, items, results, Flow::MemoryHit);
+  if (session.links.reach_further()) {
+    const std::vector<std::uint32_t> missing = places_of_misses<void>(results);
+    if (!missing.empty()) scatter(fetch(missing), missing, results);
+  }
+  count_misses(session, std::ranges::count_if(results, is_miss<void>));
+}
+
 }  // namespace
 
 void count_misses(const Session& session, std::uint64_t keys) {
@@ -29,10 +40,9 @@ void count_misses(const Session& session, std::uint64_t keys) {
 }
 
 void get_values(Session& session, std::span<const GetItem> items, std::span<Status> results) {
-  const auto timer = session.meter.time(Timed::Get);
-  read_batch(session, items, results, Flow::MemoryHit);
-  if (session.links.reach_further()) fetch_missing(session, items, results);
-  count_misses(session, std::ranges::count_if(results, is_miss<void>));
+  get_from_tiers(session, items, results, [&](std::span<const std::uint32_t> missing) {
+    return fetch_values(session, pick(items, missing));
+  });
 }
 
 Status get_value(Session& session, const GetItem& item) {
@@ -49,22 +59,32 @@ Status get_value(Session& session, const GetItem& item) {
   return result;
 }
 
-std::vector<std::uint64_t> sizes_to_get(Session& session, Keys keys) {
+SizedGet::SizedGet(Session& session, Keys keys)
+    : session_(session), keys_(keys), sizes_(keys.size()) {
   const std::vector<Found> found = find_all(session, keys);
-  std::vector<std::uint64_t> sizes(keys.size());
-  const auto missing = places_where(keys.size(), [&](std::uint32_t i) {
+  missing_ = places_where(keys.size(), [&](std::uint32_t i) {
     const std::optional<ObjectInfo> info = describe(session, found[i]);
-    if (info) sizes[i] = info->size;
+    if (info) sizes_[i] = info->size;
     return !info;
   });
-  if (missing.empty() || !session.links.reach_further()) return sizes;
-
-  const auto replicas =
-      list_replicas(session, pick(keys, missing), Replicas::Nearest, Patience::Transfer);
-  for (std::size_t at = 0; at < missing.size(); ++at) {
-    if (!replicas[at].empty()) sizes[missing[at]] = replicas[at].front().size;
+  if (missing_.empty() || !session.links.reach_further()) return;
+  where_ = locate_for_transfer(session, pick(keys, missing_));
+  for (std::size_t at = 0; at < missing_.size(); ++at) {
+    if (!where_->of(at).empty()) sizes_[missing_[at]] = where_->of(at).front().listing.size;
   }
-  return sizes;
+}
+
+std::vector<Status> SizedGet::into(std::span<const Piece> buffers) const {
+  if (keys_.size() == 1 && !where_) return {get_value(session_, {keys_.front(), buffers})};
+  std::vector<GetItem> items(keys_.size());
+  for (std::size_t i = 0; i < items.size(); ++i) items[i] = {keys_[i], buffers.subspan(i, 1)};
+  std::vector<Status> results(items.size());
+  get_from_tiers(session_, items, results, [&](const std::vector<std::uint32_t>& missing) {
+    const std::vector<GetItem> some = pick<GetItem>(items, missing);
+    return where_ && missing == missing_ ? fetch_values(session_, some, *where_)
+                                         : fetch_values(session_, some);
+  });
+  return results;
 }
 
 std::vector<bool> find_stored(Session& session, Keys keys) {
@@ -79,7 +99,7 @@ std::vector<bool> find_stored(Session& session, Keys keys) {
   if (hits == keys.size() || !session.links.reach_further()) return stored;
 
   const auto missing = places_where(keys.size(), [&](std::uint32_t i) { return !stored[i]; });
-  const Whereabouts where(session.links, session.index.board, pick(keys, missing), Patience::LookUp,
+  const Whereabouts where(session.links, pick(keys, missing), Patience::LookUp,
                           Whereabouts::Wanted::Any);
   for (std::size_t at = 0; at < missing.size(); ++at) stored[missing[at]] = !where.of(at).empty();
   return stored;
@@ -113,7 +133,7 @@ std::vector<std::vector<Replica>> list_replicas(Session& session, Keys keys, Rep
   const bool all = wanted == Replicas::All;
   const auto asked =
       places_where(keys.size(), [&](std::uint32_t i) { return all || replicas[i].empty(); });
-  const Whereabouts where(session.links, session.index.board, pick(keys, asked), patience,
+  const Whereabouts where(session.links, pick(keys, asked), patience,
                           all ? Whereabouts::Wanted::All : Whereabouts::Wanted::Any);
   for (std::size_t at = 0; at < asked.size(); ++at) {
     std::vector<Replica>& known = replicas[asked[at]];

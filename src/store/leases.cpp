@@ -2,8 +2,6 @@
 
 #include "store/cluster/errands.h"
 #include "store/cluster/transfers.h"
-#include "store/getting.h"
-#include "store/places.h"
 #include "store/plan.h"
 
 namespace npukit::store {
@@ -28,28 +26,23 @@ std::vector<Result<LeaseState>> lease_in_memory(Session& session, Keys keys, Flo
   return leases;
 }
 
+std::vector<Result<LeaseState>> lease_far(Session& session, Keys keys) {
+  std::vector<Result<LeaseState>> leases;
+  for (Result<FarPin>& pinned : pin_far(session, keys, kLongestFarLease)) {
+    leases.push_back(std::move(pinned).map([&](FarPin&& far) {
+      return LeaseState{session.shared_from_this(), std::move(far.pin), far.value->size, 0,
+                        far.value};
+    }));
+  }
+  return leases;
+}
+
 }  // namespace
 
 std::vector<Result<LeaseState>> lease_values(Session& session, Keys keys) {
-  auto leases = lease_in_memory(session, keys, Flow::MemoryHit);
-  auto missing = places_of_misses<LeaseState>(leases);
-  if (!missing.empty() && session.index.board.has(Board::kDisk)) {
-    const auto asked = pick(keys, missing);
-    restore_from_disk(session, asked);
-    scatter(lease_in_memory(session, asked, Flow::DiskHit), missing, leases);
-    missing = places_of_misses<LeaseState>(leases);
-  }
-  if (!missing.empty() && session.links.reach_further()) {
-    auto pins = pin_far(session, pick(keys, missing), kLongestFarLease);
-    for (std::size_t at = 0; at < missing.size(); ++at) {
-      leases[missing[at]] = std::move(pins[at]).map([&](FarPin&& far) {
-        return LeaseState{session.shared_from_this(), std::move(far.pin), far.value->size, 0,
-                          far.value};
-      });
-    }
-  }
-  count_misses(session, std::ranges::count_if(leases, is_miss<LeaseState>));
-  return leases;
+  return lease_from_tiers<LeaseState>(
+      session, keys, [&](Keys some, Flow flow) { return lease_in_memory(session, some, flow); },
+      [&](Keys some) { return lease_far(session, some); });
 }
 
 void read_ranges(Session& session, std::span<const RangeRead> items, std::span<Status> results) {
@@ -98,14 +91,18 @@ void read_ranges(Session& session, std::span<const RangeRead> items, std::span<S
   });
 }
 
-Result<Buffer> copy_of(Session& session, const FarValue& value) {
-  NPUKIT_ASSIGN(Buffer buffer, Buffer::allocate(value.size));
-  const Piece piece{buffer.bytes().data(), buffer.bytes().size()};
-  const RangeRead whole{0, &value, 0, {&piece, 1}, Memory::Host};
+Result<Held> whole_value(Session& session, LeaseState lease) {
+  if (!lease.far) {
+    NPUKIT_ASSIGN(auto pieces, pieces_of(session, lease.entry));
+    return Held{std::move(lease.pin), std::move(pieces), lease.size};
+  }
+  NPUKIT_ASSIGN(Buffer copy, Buffer::allocate(lease.size));
+  const Piece piece{copy.bytes().data(), copy.bytes().size()};
+  const RangeRead whole{0, lease.far.get(), 0, {&piece, 1}, Memory::Host};
   Status read;
   read_ranges(session, {&whole, 1}, {&read, 1});
   NPUKIT_TRY(read);
-  return buffer;
+  return Held{std::make_shared<Buffer>(std::move(copy)), {{piece.data, piece.size}}, lease.size};
 }
 
 }  // namespace npukit::store

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "npukit/cluster.h"
+#include "npukit/error.h"
 #include "store/pool/board.h"
 #include "store/pool/clock.h"
 
@@ -40,6 +41,12 @@ inline constexpr std::array<std::string_view, 16> kCallNames = {
 
 // A batch has the worst outcome of its keys.
 enum class Outcome { Success, NotFound, Failure };
+
+template <typename T>
+Outcome outcome_of(const Result<T>& result) {
+  if (result) return Outcome::Success;
+  return result.error().code == ErrorCode::NotFound ? Outcome::NotFound : Outcome::Failure;
+}
 
 // It counts nothing until the pool is metered.
 class Meter {

@@ -63,11 +63,6 @@ void read_step(Session& session, std::span<const GetItem> items, std::span<Statu
 
 }  // namespace
 
-Failure size_mismatch(std::uint64_t value_size, std::uint64_t buffer_size) {
-  return fail(ErrorCode::SizeMismatch, "the value has {} bytes, but the buffers have {}",
-              value_size, buffer_size);
-}
-
 Failure out_of_pins(const Session& session) {
   return fail(ErrorCode::NoSpace, "pool '{}' has no room for more pins: release some views",
               session.attachment->name());

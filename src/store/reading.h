@@ -1,5 +1,4 @@
-// Reading the pool's memory: find, pin, check, copy. Nothing here takes a lock that another process
-// can hold.
+// Reading the pool's memory: find, pin, check, copy. It takes no lock that other processes share.
 #pragma once
 
 #include "base/span.h"
@@ -7,8 +6,7 @@
 
 namespace npukit::store {
 
-// `results` starts as all successes. The hits are metered as `flow`; misses are the caller's to
-// count.
+// `results` starts as all successes. The hits are metered as `flow`; the caller counts misses.
 void read_batch(Session& session, std::span<const GetItem> items, std::span<Status> results,
                 Flow flow);
 
@@ -25,7 +23,6 @@ inline bool survived(const Session& session, Found found) {
   return session.index.entries[found.id].stamp.load(std::memory_order_acquire) == found.stamp;
 }
 
-Failure size_mismatch(std::uint64_t value_size, std::uint64_t buffer_size);
 Failure out_of_pins(const Session& session);
 
 // A value in the pool's memory, kept in place.

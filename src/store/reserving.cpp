@@ -9,6 +9,7 @@
 #include "store/pool/clock.h"
 #include "store/pool/lending.h"
 #include "store/pool/room.h"
+#include "store/reading.h"
 
 namespace npukit::store {
 namespace {
@@ -18,6 +19,11 @@ constexpr std::chrono::milliseconds kReaderPatience{500};
 
 Room room_wanted(const Put& put) {
   return put.stage == Put::Stage::Wanted ? Room::for_value(put.size) : Room{};
+}
+
+// Under the lock. It spares a stored key a second look-up.
+Found find_again(const Session& session, const Put& put) {
+  return put.found && survived(session, put.found) ? put.found : session.index.keys.find(put.key);
 }
 
 class Reserver {
@@ -90,7 +96,8 @@ class Reserver {
     for (std::size_t i = 0; i < puts.size(); ++i) {
       if (i + kLookAhead < puts.size()) index_.keys.prefetch(puts[i + kLookAhead].key.hash);
       if (puts[i].stage == Put::Stage::Ended) continue;
-      puts[i].stage = index_.keys.find(puts[i].key) ? Put::Stage::Present : Put::Stage::Wanted;
+      puts[i].found = index_.keys.find(puts[i].key);
+      puts[i].stage = puts[i].found ? Put::Stage::Present : Put::Stage::Wanted;
       any = any || puts[i].stage == Put::Stage::Wanted;
     }
     return any;
@@ -195,7 +202,7 @@ class Reserver {
     std::vector<Policy::Put> present;
     for (const Put& put : puts) {
       if (put.stage != Put::Stage::Present) continue;
-      const Found found = index_.keys.find(put.key);
+      const Found found = find_again(session_, put);
       if (found) present.push_back({writer.use_of(found.id), true});
     }
     if (!present.empty()) index_.policy.stored(present);
@@ -230,7 +237,7 @@ Status publish(Session& session, std::span<Put> puts) {
   for (Put& put : puts) {
     if (put.stage == Put::Stage::Ended) continue;
     // If two clients wrote the same key, the first to publish wins.
-    const Found existing = session.index.keys.find(put.key);
+    const Found existing = find_again(session, put);
     if (existing) stored.push_back({writer.use_of(existing.id), true});
     if (std::exchange(put.stage, Put::Stage::Ended) != Put::Stage::Reserved) continue;
     if (existing || !*put.result) {

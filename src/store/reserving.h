@@ -23,6 +23,7 @@ struct Put {
   std::optional<int> device;
   Stage stage = Stage::Wanted;
   EntryId entry = 0;
+  Found found;  // By the last look-up.
 
   void fail_with(Error error) {
     *result = Failure(std::move(error));

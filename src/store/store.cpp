@@ -9,7 +9,6 @@
 #include "store/getting.h"
 #include "store/leases.h"
 #include "store/maintenance.h"
-#include "store/writing.h"
 
 namespace npukit {
 namespace {
@@ -17,12 +16,6 @@ namespace {
 using store::Session;
 using Mode = store::AttachOptions::Mode;
 using store::Keys;
-
-bool is_plain(const Session& session, const Placement& placement) {
-  const auto& ranks = placement.preferred_ranks;
-  return placement.replicas == 1 && !store::puts_go_elsewhere(session) &&
-         (ranks.empty() || (ranks.size() == 1 && ranks[0] == store::rank_of(session.index.board)));
-}
 
 }  // namespace
 
@@ -72,20 +65,19 @@ std::vector<Status> Store::put_batch_to(std::span<const PutItem> items,
                                         const Placement& placement) {
   return client_->for_statuses(items.size(), [&](Session& session, std::span<Status> results) {
     const auto timer = session.meter.time(store::Timed::Put);
-    is_plain(session, placement) ? store::write_batch(session, items, results)
-                                 : store::place_values(session, items, placement, results);
-    if (placement.wait_until_listed) session.links.wait_until_listed();
+    store::put_values(session, items, placement, results);
   });
 }
 
 Result<std::vector<std::byte>> Store::get(std::string_view key) {
   for (;;) {
     NPUKIT_ASSIGN(Session * session, client_->session());
-    std::vector<std::byte> value(store::sizes_to_get(*session, {&key, 1}).front());
+    const store::SizedGet sized(*session, {&key, 1});
+    std::vector<std::byte> value(sized.sizes().front());
     const Piece piece{value.data(), value.size()};
-    const Status status = get({key, {&piece, 1}});
+    const Status status = sized.into({&piece, 1}).front();
     if (status) return value;
-    // A mismatch means that the key got another value between the two calls.
+    // A mismatch means that the key got another value between the two steps.
     if (status.error().code != ErrorCode::SizeMismatch) return Failure(status.error());
   }
 }
@@ -105,15 +97,10 @@ Result<View> Store::view(std::string_view key) {
   NPUKIT_ASSIGN(Session * session, client_->session());
   NPUKIT_ASSIGN(store::LeaseState lease,
                 std::move(store::lease_values(*session, {&key, 1}).front()));
+  NPUKIT_ASSIGN(store::Held value, store::whole_value(*session, std::move(lease)));
   View view;
-  if (lease.far) {
-    NPUKIT_ASSIGN(store::Buffer copy, store::copy_of(*session, *lease.far));
-    view.pieces_ = {{copy.bytes().data(), copy.bytes().size()}};
-    view.pin_ = std::make_shared<store::Buffer>(std::move(copy));
-  } else {
-    NPUKIT_ASSIGN(view.pieces_, store::pieces_of(*session, lease.entry));
-    view.pin_ = std::move(lease.pin);
-  }
+  view.pieces_ = std::move(value.pieces);
+  view.pin_ = std::move(value.pin);
   return view;
 }
 

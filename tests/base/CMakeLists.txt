@@ -1,1 +1,1 @@
-npukit_test(base SOURCES parsing_test.cpp process_test.cpp LIBRARIES npukit_base)
+npukit_test(base SOURCES parsing_test.cpp process_test.cpp support_test.cpp LIBRARIES npukit_base)

@@ -1,7 +1,10 @@
 """Every call of a Store across hosts. Faults that take time are in tests/cluster."""
 
 import os
+import re
 import secrets
+import socket
+from contextlib import suppress
 
 import npukit
 import numpy as np
@@ -215,3 +218,50 @@ def test_an_empty_directory_learns_every_key_again(cluster):
     assert a.store.get_batch(keys) == values and not b.store.exists(keys[0])
     cluster.start_directory()
     wait_for(lambda: b.store.get_batch(keys) == values)
+
+
+def keys_sought_in_vain(directory):
+    with socket.create_connection(("127.0.0.1", directory.port)) as connection:
+        connection.sendall(b"INFO stats\r\n")
+        reply = connection.makefile("rb")
+        info = reply.read(int(reply.readline()[1:]))
+    return int(re.search(rb"keyspace_misses:(\d+)", info)[1])
+
+
+def test_a_get_of_bytes_asks_the_directory_once(cluster):
+    a, b = cluster.hosts("ab")
+    a.store.put("far", b"far")
+    b.store.put("near", b"near")
+    wait_to_find(b.store, ["far"])
+    absent = numbered("absent", 100)
+    before = keys_sought_in_vain(cluster.directory)
+    assert b.store.get_batch(["near", *absent, "far"]) == [b"near", *[None] * 100, b"far"]
+    assert not any(map(b.store.get, absent))
+    assert 200 <= keys_sought_in_vain(cluster.directory) - before < 250
+
+
+def open_sockets():
+    names = set()
+    for number in os.listdir("/proc/self/fd"):
+        with suppress(FileNotFoundError):
+            names.add(os.readlink(f"/proc/self/fd/{number}"))
+    return {name for name in names if name.startswith("socket:")}
+
+
+def test_connections_to_the_last_peer_close_when_it_has_gone(cluster):
+    a, b = cluster.hosts("ab")
+    a.store.put("far", b"far")
+    wait_to_find(b.store, ["far"])
+    before = open_sockets()
+    assert b.store.get("far") == b"far" and open_sockets() > before
+    a.agent.stop()
+    wait_for(lambda: b.store.get("absent") is None and open_sockets() <= before)
+
+
+def test_a_forked_child_keeps_no_connection_to_the_directory(cluster):
+    _, b = cluster.hosts("ab")
+    before = open_sockets()
+    assert not b.store.exists("absent") and len(open_sockets() - before) == 1
+    if (child := os.fork()) == 0:
+        os._exit(len(open_sockets() - before))
+    assert os.waitpid(child, 0)[1] == 0

@@ -18,7 +18,8 @@ import npukit
 
 from npukit_memcache import cluster
 from npukit_memcache.config import LocalConfig, MetaConfig, load_local, pool_name
-from npukit_memcache.meta.ports import Place
+from npukit_memcache.place import Place
+from npukit_memcache.tls import wants_tls_to_meta_service
 
 _WILDCARDS = ("0.0.0.0", "::")
 _SIOCGIFADDR = 0x8915
@@ -53,7 +54,7 @@ class HeldPools:
 
     def join_cluster(self) -> None:
         """Stands by as the current pool's agent, in the way that its workers would."""
-        wants_tls = self._config.tls_enable or self._config.config_store_tls_enable
+        wants_tls = wants_tls_to_meta_service(self._config)
         config = copy.copy(self._workers if self._workers and not wants_tls else self._config)
         # An agent listens on the interface that reaches the directory, so loopback would hide it.
         place = Place.of(self._urls[self.current.pool])

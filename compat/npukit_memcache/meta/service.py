@@ -11,7 +11,9 @@ from npukit.http import HttpServer
 
 from npukit_memcache.config import MetaConfig
 from npukit_memcache.meta.pools import HeldPools
-from npukit_memcache.meta.ports import Doorbell, KeptDirectory, Place
+from npukit_memcache.meta.ports import Doorbell, KeptDirectory
+from npukit_memcache.place import Place
+from npukit_memcache.tls import tls_files, wants_tls_to_meta_service
 
 _log = logging.getLogger("npukit.memcache")
 
@@ -22,7 +24,7 @@ class Service:
     def __init__(self, config: MetaConfig, stack: ExitStack) -> None:
         self._config = config
         self._stack = stack
-        self._wants_tls = config.tls_enable or config.config_store_tls_enable
+        self._wants_tls = wants_tls_to_meta_service(config)
         self._doorbells = stack.enter_context(selectors.DefaultSelector())
         self._pools = stack.enter_context(closing(HeldPools(config)))
         self._directory = self._start_directory(Place.of(config.meta_service_url))
@@ -67,7 +69,7 @@ class Service:
         store = self._pools.current
         if self._config.metrics_tls_enable:
             try:
-                server = HttpServer(store, str(place), tls=self._metrics_tls())
+                server = HttpServer(store, str(place), tls=tls_files(self._config, "metrics_tls"))
             except (
                 npukit.InvalidArgumentError,
                 npukit.NotFoundError,
@@ -85,20 +87,3 @@ class Service:
         else:
             server = HttpServer(store, str(place), insecure=True)
         return self._stack.enter_context(server)
-
-    def _metrics_tls(self) -> npukit.TlsFiles:
-        config = self._config
-        needed = (
-            config.metrics_tls_ca_path,
-            config.metrics_tls_cert_path,
-            config.metrics_tls_key_path,
-        )
-        if not all(needed):
-            raise npukit.InvalidArgumentError(
-                "metrics_tls_enable is set, but not all of its ca, cert and key paths are"
-            )
-        return npukit.TlsFiles(
-            *needed,
-            config.metrics_tls_key_pass_path or None,
-            config.metrics_tls_ca_crl_path or None,
-        )

@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "calls.h"
+#include "paths.h"
 #include "store/agent/settings.h"
 #include "store/http/server.h"
 
@@ -18,20 +19,9 @@ struct Handle {
   std::string address;
 };
 
-std::string path_from(nb::handle path) {
-  if (path.is_none()) return {};
-  const auto bytes = nb::cast<nb::bytes>(nb::module_::import_("os").attr("fsencode")(path));
-  return {bytes.c_str(), bytes.size()};
-}
-
 Handle start(const std::string& address, const std::string& secret, nb::handle secret_file,
              nb::handle tls, bool insecure) {
-  store::HttpOptions options{.address = address, .insecure = insecure};
-  if (!tls.is_none()) {
-    const auto file = [&](const char* name) { return path_from(tls.attr(name)); };
-    options.tls = {file("authority"), file("certificate"), file("key"), file("key_password"),
-                   file("revocations")};
-  }
+  store::HttpOptions options{.address = address, .tls = tls_from(tls), .insecure = insecure};
   const std::string path = path_from(secret_file);
   return unwrap(without_gil([&]() -> Result<Handle> {
     NPUKIT_ASSIGN(options.secret, store::find_secret(secret, path));

@@ -7,6 +7,7 @@
 
 #include "keys.h"
 #include "store/meter.h"
+#include "store/pool/key.h"
 #include "store_handle.h"
 #include "values.h"
 
@@ -42,7 +43,7 @@ void report(const Error& error);
 int code_of(const Error& error);
 inline int code_of(const Status& status) { return status ? kOk : code_of(status.error()); }
 nb::list repeated(int code, std::size_t count);
-inline bool is_bad_key(std::string_view key) { return key.empty() || key.size() > kMaxKeyBytes; }
+inline bool is_bad_key(std::string_view key) { return !store::is_valid_key(key); }
 
 // For the metrics that stand in for those of MemCache's meta service.
 void count(Store& store, store::Call call, store::Outcome outcome);
@@ -52,11 +53,7 @@ inline void count(Store& store, store::Call call, bool found) {
 template <typename T>
 std::vector<Result<T>> counted(Store& store, store::Call call, std::vector<Result<T>> results) {
   auto worst = store::Outcome::Success;
-  for (const Result<T>& result : results) {
-    if (result) continue;
-    const bool missing = result.error().code == ErrorCode::NotFound;
-    worst = std::max(worst, missing ? store::Outcome::NotFound : store::Outcome::Failure);
-  }
+  for (const Result<T>& result : results) worst = std::max(worst, store::outcome_of(result));
   count(store, call, worst);
   return results;
 }

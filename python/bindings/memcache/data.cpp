@@ -185,7 +185,7 @@ nb::bytes bytes_or_empty(const Result<nb::bytes>& value) {
   return nb::bytes("");
 }
 
-// A get lets go of the GIL between its steps, and another thread may then close the client.
+// The client may be closed, even by another thread between two tries of one get.
 template <typename Get, typename Miss>
 auto unless_closed(Get get, Miss miss) {
   try {

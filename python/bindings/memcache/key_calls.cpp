@@ -35,7 +35,7 @@ nb::list batch_is_exist(MemcacheCalls&, nb::handle key_list) {
 }
 
 int keyed_code(const Status& status) {
-  if (!status && status.error().code == ErrorCode::NotFound) return kKeyNotFound;
+  if (store::is_miss(status)) return kKeyNotFound;
   return !status && status.error().code == ErrorCode::Unsupported ? kNoDisk : code_of(status);
 }
 

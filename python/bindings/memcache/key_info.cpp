@@ -57,8 +57,7 @@ class KeyInfo {
     return facts_.replicas;
   }
 
-  // A hit in the pool's memory never waits for the directory. Only a caller who wants the list
-  // does.
+  // A hit in the pool's memory waits for the directory only if its caller wants the list.
   const std::vector<Replica>& all_replicas() {
     known_replicas();
     const nb::object key = std::exchange(key_, {});

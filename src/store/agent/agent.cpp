@@ -2,8 +2,8 @@
 
 #include "base/log.h"
 #include "store/agent/repeat.h"
-#include "store/cluster/removals.h"
 #include "store/cluster/status.h"
+#include "store/net/address.h"
 #include "store/pool/writer.h"
 
 namespace npukit::store {
@@ -103,8 +103,9 @@ Status Agent::open_disk() {
       DiskTier::open({settings_.options.disk, settings_.options.disk_size, changed}, memory_));
   disk_folder_ = settings_.options.disk;
   board_.flags.fetch_or(Board::kHadDisk);
-  NPUKIT_TRY(forget({}));
-  NPUKIT_TRY(apply_removals());
+  removals_.emplace(board_, *disk_, disk_folder_);
+  NPUKIT_TRY(removals_->apply_from_folder());
+  NPUKIT_TRY(removals_->apply());
   const std::uint64_t pool_epoch = board_.epoch.load();
   const std::uint64_t disk_epoch = disk_->epoch();
   if (disk_epoch != 0 && disk_epoch < pool_epoch) NPUKIT_TRY(disk_->forget_all());
@@ -134,7 +135,7 @@ Status Agent::listen_for_peers(const std::string& local_host) {
   const ServerOptions server = settings_.server(session_.attachment->pool_id(), local_host);
   NPUKIT_ASSIGN(peer_server_, Server::start(server, *this));
   const std::string address = peer_server_->address();
-  if (!is_loopback(address) && server.security.secret.empty() &&
+  if (!net::is_loopback(address) && server.security.secret.empty() &&
       server.security.tls.certificate.empty()) {
     log(LogLevel::Warning,
         "pool '{}' is open at {} with no secret and no TLS: whoever can connect can read its KV "
@@ -163,33 +164,7 @@ Status Agent::enter_epoch(std::uint64_t epoch, bool drop) {
   return {};
 }
 
-bool Agent::has_removals() const {
-  return disk_ && board_.removals.end() != board_.removals_applied.load();
-}
-
-Status Agent::apply_removals() {
-  if (!has_removals()) return {};
-  const std::scoped_lock lock(removals_mutex_);
-  const std::uint64_t end = board_.removals.end();
-  std::vector<Digest> keys;
-  if (!board_.removals.read(board_.removals_applied.load(), end,
-                            [&](const auto& note) { keys.push_back({note[0], note[1]}); })) {
-    log(LogLevel::Warning,
-        "too many keys were removed while the agent was away, so its disk is emptied");
-    keys = {kAllKeys};
-  }
-  NPUKIT_TRY(forget(std::move(keys)));
-  board_.removals_applied.store(end);
-  return {};
-}
-
-Status Agent::forget(std::vector<Digest> keys) {
-  std::ranges::copy(read_word_of_removal(disk_folder_), std::back_inserter(keys));
-  if (keys.empty()) return {};
-  NPUKIT_TRY(std::ranges::count(keys, kAllKeys) != 0 ? disk_->forget_all() : disk_->forget(keys));
-  discard_word_of_removal(disk_folder_);
-  return {};
-}
+Status Agent::apply_removals() { return removals_ ? removals_->apply() : Status{}; }
 
 void Agent::list_changes() {
   Feed* const feed = running_feed_;
@@ -275,6 +250,7 @@ Agent::~Agent() {
     warn_unless(apply_removals());
   }
   feed_.reset();
+  removals_.reset();
   disk_.reset();
   warn_unless(post_notice(board_, {.disk_folder = disk_folder_}));
   post_stats(board_, {});
@@ -284,7 +260,7 @@ Agent::~Agent() {
 
 // An agent that was frozen must not serve, or restore, what was removed meanwhile.
 std::vector<std::optional<Listing>> Agent::describe(Keys keys) {
-  return has_removals() ? memory_.describe(keys) : tiers().describe(keys);
+  return removals_ && removals_->are_due() ? memory_.describe(keys) : tiers().describe(keys);
 }
 
 std::vector<std::optional<Held>> Agent::hold(Keys keys, Purpose purpose) {

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "store/agent/catalogue.h"
+#include "store/agent/late_removals.h"
 #include "store/agent/membership.h"
 #include "store/agent/pool_holder.h"
 #include "store/disk/disk_tier.h"
@@ -34,10 +35,7 @@ class Agent final : Holder {
   Status listen_for_peers(const std::string& local_host);
   Result<std::string> join(Registrar& registrar, const std::string& local_host);
   Status enter_epoch(std::uint64_t epoch, bool drop);
-  [[nodiscard]] bool has_removals() const;
   Status apply_removals();
-  // Drops from the disk these keys, and those that clients have named in its folder.
-  Status forget(std::vector<Digest> keys);
   // Returns when the directory lists what the host has now, or after a look-up's timeout.
   void list_changes();
   void follow_changes(const std::stop_token& stop);
@@ -50,7 +48,7 @@ class Agent final : Holder {
   Catalogue catalogue_;
   std::unique_ptr<DiskTier> disk_;
   std::string disk_folder_;
-  std::mutex removals_mutex_;
+  std::optional<LateRemovals> removals_;
 
   std::mutex mutex_;  // Guards the next four, which the directory's first answer may start.
   bool is_stopping_ = false;

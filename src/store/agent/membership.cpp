@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "store/cluster/errands.h"
 #include "store/cluster/status.h"
+#include "store/net/address.h"
 
 namespace npukit::store {
 namespace {
@@ -60,7 +61,7 @@ Result<std::string> Membership::peer_address(const std::string& local_host) {
 
   std::string address = settings_.advertised(*bound, local_host);
   lock.lock();
-  if (is_loopback(address) && !is_loopback(local_host)) {
+  if (net::is_loopback(address) && !net::is_loopback(net::join_address(local_host, "0"))) {
     log(LogLevel::Warning,
         "the directory is on the network, but other hosts cannot read from {}: use --listen",
         address);

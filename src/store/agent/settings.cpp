@@ -8,19 +8,12 @@
 #include "base/size.h"
 #include "base/text.h"
 #include "store/cluster/status.h"
+#include "store/net/address.h"
 
 namespace npukit::store {
 namespace {
 
 constexpr std::size_t kMostSecretBytes = 4 * kKiB;
-constexpr std::size_t kMostNameBytes = 63;
-constexpr std::size_t kMostAddressBytes = 127;
-constexpr unsigned kMostStreams = 64;
-
-std::string join_address(const std::string& host, std::string_view port) {
-  const bool is_ipv6 = host.find(':') != std::string::npos;
-  return is_ipv6 ? fmt::format("[{}]:{}", host, port) : fmt::format("{}:{}", host, port);
-}
 
 Result<std::string> read_secret_file(const std::string& path) {
   NPUKIT_ASSIGN(const std::string content, read_file(path, 2 * kMostSecretBytes));
@@ -31,6 +24,12 @@ Result<std::string> read_secret_file(const std::string& path) {
   return std::string(secret);
 }
 
+bool can_be_advertised(const std::string& address) {
+  const auto endpoint = net::Endpoint::parse(address);
+  return endpoint && address.size() <= kMaxAddressBytes &&
+         parse_integer<std::uint16_t>(endpoint->port).value_or(0) != 0;
+}
+
 Status check_options(const AgentOptions& options) {
   const auto refuse = [](std::string_view why) {
     return fail(ErrorCode::InvalidArgument, "{}", why);
@@ -38,32 +37,23 @@ Status check_options(const AgentOptions& options) {
   if (options.disk.empty() != (options.disk_size == 0)) {
     return refuse("a disk tier needs both a folder and a size");
   }
-  if (options.streams == 0 || options.streams > kMostStreams) {
-    return refuse(fmt::format("streams must be 1 to {}", kMostStreams));
+  if (options.streams == 0 || options.streams > kMaxStreams) {
+    return refuse(fmt::format("streams must be 1 to {}", kMaxStreams));
   }
   if (options.lookup_timeout.count() < 1 || options.lookup_timeout > std::chrono::minutes{1}) {
     return refuse("the look-up timeout must be from 1 ms to 1 minute");
   }
-  if (options.name.size() > kMostNameBytes) {
-    return refuse(fmt::format("a host's name has at most {} bytes", kMostNameBytes));
+  if (options.name.size() > kMaxNameBytes) {
+    return refuse(fmt::format("a host's name has at most {} bytes", kMaxNameBytes));
   }
   if (options.secret.size() > kMostSecretBytes) return refuse("a secret has at most 4 KiB");
-  const std::string& advertise = options.advertise;
-  const std::size_t colon = advertise.rfind(':');
-  if (!advertise.empty() &&
-      (advertise.size() > kMostAddressBytes || colon == 0 || colon == std::string::npos ||
-       parse_integer<std::uint16_t>(advertise.substr(colon + 1)).value_or(0) == 0)) {
-    return refuse(fmt::format("'{}' cannot be advertised: write HOST:PORT", advertise));
+  if (!options.advertise.empty() && !can_be_advertised(options.advertise)) {
+    return refuse(fmt::format("'{}' cannot be advertised: write HOST:PORT", options.advertise));
   }
   return {};
 }
 
 }  // namespace
-
-bool is_loopback(std::string_view host_or_address) {
-  return host_or_address.starts_with("127.") || host_or_address == "::1" ||
-         host_or_address.starts_with("[::1]");
-}
 
 Result<std::string> find_secret(const std::string& secret, const std::string& file) {
   if (!file.empty()) return read_secret_file(file);
@@ -97,7 +87,7 @@ Result<AgentSettings> AgentSettings::from(AgentOptions options) {
 }
 
 ServerOptions AgentSettings::server(std::uint64_t pool_id, const std::string& local_host) const {
-  return {.address = follows_directory() ? join_address(local_host, "0") : options.listen,
+  return {.address = follows_directory() ? net::join_address(local_host, "0") : options.listen,
           .security = {options.secret, options.tls},
           .insecure = options.insecure,
           .ucx = options.ucx,
@@ -108,7 +98,7 @@ std::string AgentSettings::advertised(const std::string& bound,
                                       const std::string& local_host) const {
   if (!options.advertise.empty()) return options.advertise;
   if (!bound.starts_with("0.0.0.0:") && !bound.starts_with("[::]:")) return bound;
-  return join_address(local_host, bound.substr(bound.rfind(':') + 1));
+  return net::join_address(local_host, bound.substr(bound.rfind(':') + 1));
 }
 
 }  // namespace npukit::store

@@ -26,6 +26,4 @@ struct AgentSettings {
 // As AgentOptions describes it. Empty if there is none.
 Result<std::string> find_secret(const std::string& secret, const std::string& file);
 
-bool is_loopback(std::string_view host_or_address);
-
 }  // namespace npukit::store

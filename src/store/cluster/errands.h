@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <functional>
 #include <future>
+#include <system_error>
 #include <vector>
 
 #include "base/thread.h"
@@ -11,15 +12,19 @@
 
 namespace npukit::store {
 
-// A task on a thread of its own, which ends before this does.
+// A task on a thread of its own, which ends before this does. If no thread can be had, the
+// constructor does the task.
 template <typename T>
 class Beside {
  public:
   explicit Beside(std::function<T()> action) {
-    std::packaged_task<T()> task(std::move(action));
-    outcome_ = task.get_future();
-    thread_ = start_thread("npukit-errand",
-                           [task = std::move(task)](const std::stop_token&) mutable { task(); });
+    const auto task = std::make_shared<std::packaged_task<T()>>(std::move(action));
+    outcome_ = task->get_future();
+    try {
+      thread_ = start_thread("npukit-errand", [task](const std::stop_token&) { (*task)(); });
+    } catch (const std::system_error&) {
+      (*task)();
+    }
   }
   T get() { return outcome_.get(); }
 

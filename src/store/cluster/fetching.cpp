@@ -1,7 +1,6 @@
 #include "store/cluster/fetching.h"
 
 #include "store/cluster/errands.h"
-#include "store/cluster/locating.h"
 #include "store/cluster/transfers.h"
 #include "store/plan.h"
 #include "store/reading.h"
@@ -56,17 +55,15 @@ void try_copies(const Whereabouts& where, std::span<Result<T>> results, Suits su
 // The items of one get that its pool's memory lacks.
 class Fetcher {
  public:
-  Fetcher(Session& session, std::vector<GetItem> items)
-      : session_(session), items_(std::move(items)), results_(items_.size(), no_such_key()) {
+  Fetcher(Session& session, std::span<const GetItem> items)
+      : session_(session), items_(items), results_(items_.size(), no_such_key()) {
     for (const GetItem& item : items_) {
       keys_.push_back(item.key);
       sizes_.push_back(total_size(item.pieces).value_or(0));
     }
   }
 
-  std::vector<Status> run() && {
-    const Whereabouts where(session_.links, session_.index.board, keys_, Patience::Transfer,
-                            Whereabouts::Wanted::Any);
+  std::vector<Status> run(const Whereabouts& where) && {
     const auto fits = [this](const Copy& copy) { return copy.listing.size == sizes_[copy.key]; };
     for (std::uint32_t i = 0; i < items_.size(); ++i) {
       if (where.of(i).empty() || std::ranges::any_of(where.of(i), fits)) continue;
@@ -92,8 +89,7 @@ class Fetcher {
     session_.meter.count(host.is_own() ? Flow::DiskHit : Flow::RemoteHit, hits.values, hits.bytes);
   }
 
-  // Through the pool's memory, where the value then stays. Failing that, through the agent's
-  // socket.
+  // Through the pool's memory, where the value then stays, or else through the agent's socket.
   void read_own_disk(Host& agent, Places places) {
     const std::uint64_t most = std::min(kMostRestoreBytes, session_.index.capacity() / 4);
     const auto next_step = [&] {
@@ -124,7 +120,7 @@ class Fetcher {
 
   void read_restored(Host& agent, Places places) {
     std::vector<Status> read(places.size());
-    read_batch(session_, pick<GetItem>(items_, places), read, Flow::DiskHit);
+    read_batch(session_, pick(items_, places), read, Flow::DiskHit);
     scatter(std::move(read), places, results_);
     std::vector<std::uint32_t> left;
     std::ranges::copy_if(places, std::back_inserter(left),
@@ -133,7 +129,7 @@ class Fetcher {
   }
 
   Session& session_;
-  std::vector<GetItem> items_;
+  std::span<const GetItem> items_;
   std::vector<Status> results_;
   std::vector<std::string_view> keys_;
   std::vector<std::uint64_t> sizes_;
@@ -141,9 +137,19 @@ class Fetcher {
 
 }  // namespace
 
-void fetch_missing(Session& session, std::span<const GetItem> items, std::span<Status> results) {
-  const std::vector<std::uint32_t> missing = places_of_misses<void>(results);
-  if (!missing.empty()) scatter(Fetcher(session, pick(items, missing)).run(), missing, results);
+Whereabouts locate_for_transfer(Session& session, Keys keys) {
+  return {session.links, keys, Patience::Transfer, Whereabouts::Wanted::Any};
+}
+
+std::vector<Status> fetch_values(Session& session, std::span<const GetItem> items) {
+  std::vector<std::string_view> keys(items.size());
+  std::ranges::transform(items, keys.begin(), &GetItem::key);
+  return fetch_values(session, items, locate_for_transfer(session, keys));
+}
+
+std::vector<Status> fetch_values(Session& session, std::span<const GetItem> items,
+                                 const Whereabouts& where) {
+  return Fetcher(session, items).run(where);
 }
 
 void restore_from_disk(Session& session, Keys keys) {
@@ -157,8 +163,7 @@ void restore_from_disk(Session& session, Keys keys) {
 std::vector<Result<FarPin>> pin_far(Session& session, Keys keys,
                                     std::chrono::milliseconds duration) {
   std::vector<Result<FarPin>> results(keys.size(), no_such_key());
-  const Whereabouts where(session.links, session.index.board, keys, Patience::Transfer,
-                          Whereabouts::Wanted::Any);
+  const Whereabouts where = locate_for_transfer(session, keys);
   const auto pin_at = [&](Host& host, Places places) {
     const auto asked = pick(keys, places);
     auto pins = host.ask(asked.size(), [&](Peer& peer) { return peer.pin(asked, duration); });

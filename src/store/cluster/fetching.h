@@ -2,12 +2,17 @@
 // none is left the key is a miss.
 #pragma once
 
+#include "store/cluster/locating.h"
 #include "store/session.h"
 
 namespace npukit::store {
 
-// Gets the items whose result is a miss so far.
-void fetch_missing(Session& session, std::span<const GetItem> items, std::span<Status> results);
+Whereabouts locate_for_transfer(Session& session, Keys keys);
+
+std::vector<Status> fetch_values(Session& session, std::span<const GetItem> items);
+// The same, for a caller who has located the items' keys already.
+std::vector<Status> fetch_values(Session& session, std::span<const GetItem> items,
+                                 const Whereabouts& where);
 
 // Brings those of the keys that are on the pool's own disk into its memory, as far as they fit.
 void restore_from_disk(Session& session, Keys keys);

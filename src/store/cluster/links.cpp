@@ -87,6 +87,7 @@ std::shared_ptr<const Surroundings> Links::surroundings() {
   if (notice) version_ = version;
   if (notice || !surroundings_) {
     outdated = std::exchange(surroundings_, survey(std::move(notice).value_or(Notice{})));
+    knows_others_.store(!surroundings_->others.empty(), kRelaxed);
   }
   return surroundings_;
 }

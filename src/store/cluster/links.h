@@ -85,8 +85,17 @@ class Links {
   Links(Attachment& attachment, Meter meter)
       : attachment_(attachment), board_(attachment.index().board), meter_(meter) {}
 
-  // Whether a key that is not in memory may be elsewhere.
-  [[nodiscard]] bool reach_further() const { return board_.has(Board::kDisk | Board::kPeers); }
+  [[nodiscard]] const Board& board() const { return board_; }
+
+  // Whether a key that is not in memory may be elsewhere. Once none can be, no call asks for the
+  // surroundings any more, so it is this one that closes the connections to the last hosts.
+  [[nodiscard]] bool reach_further() {
+    if (board_.has(Board::kDisk | Board::kPeers)) return true;
+    if (knows_others_.load(std::memory_order_relaxed)) [[unlikely]] {
+      std::ignore = surroundings();
+    }
+    return false;
+  }
   [[nodiscard]] bool agent_is_up(Patience patience) const;
   [[nodiscard]] bool directory_is_up(Patience patience) const;
 
@@ -112,6 +121,7 @@ class Links {
   Board& board_;
   Meter meter_;
   Counter listing_slow_ns_{0};
+  std::atomic<bool> knows_others_{false};
 
   std::mutex mutex_;
   std::uint64_t version_ = 0;

@@ -8,11 +8,11 @@
 
 namespace npukit::store {
 
-Whereabouts::Whereabouts(Links& links, const Board& board, Keys keys, Patience patience,
-                         Wanted wanted)
+Whereabouts::Whereabouts(Links& links, Keys keys, Patience patience, Wanted wanted)
     : around_(links.surroundings()), starts_(keys.size() + 1) {
   if (keys.empty()) return;
   const Span span("npukit.look_up_remote");
+  const Board& board = links.board();
   const Deadline deadline = Links::deadline(*around_, patience);
   if (board.has(Board::kDisk) && links.agent_is_up(patience)) ask_agent(keys, deadline);
   if (board.has(Board::kPeers)) ask_directory(links, keys, patience, wanted, deadline);

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "store/cluster/links.h"
-#include "store/places.h"
+#include "store/tier/places.h"
 
 namespace npukit::store {
 
@@ -25,7 +25,7 @@ class Whereabouts {
   };
 
   // A service that does not answer has no copies.
-  Whereabouts(Links& links, const Board& board, Keys keys, Patience patience, Wanted wanted);
+  Whereabouts(Links& links, Keys keys, Patience patience, Wanted wanted);
 
   [[nodiscard]] std::span<const Copy> of(std::size_t key) const {
     return std::span(copies_).subspan(starts_[key], starts_[key + 1] - starts_[key]);

@@ -39,7 +39,7 @@ std::vector<Status> tell_agent(Session& session, Action action, Keys keys) {
 void tell_other_holders(Session& session, Action action, Keys keys, std::span<Status> results) {
   if (!session.index.board.has(Board::kPeers)) return;
   const Whereabouts where(
-      session.links, session.index.board, keys, Patience::Transfer,
+      session.links, keys, Patience::Transfer,
       action == Action::Remove ? Whereabouts::Wanted::Listed : Whereabouts::Wanted::All);
   Errands errands;
   for (std::uint32_t i = 0; i < keys.size(); ++i) {
@@ -69,7 +69,13 @@ void remove_beyond_memory(Session& session, Keys keys, std::span<Status> results
   for (std::size_t i = 0; i < keys.size(); ++i) {
     const bool answered = answers[i] || !is_unreachable(answers[i].error());
     if (answered) merge(results[i], std::move(answers[i]));
-    if (!answered || !has_disk) untold.push_back(Digest::of(keys[i]));
+    if (answered && has_disk) continue;
+    untold.push_back(Digest::of(keys[i]));
+    if (is_miss(results[i]) && session.index.board.has(Board::kHadDisk)) {
+      results[i] =
+          fail(ErrorCode::NotFound,
+               "no such key in memory; if the pool's disk has it, the next agent there drops it");
+    }
   }
   if (const Status noted = leave_word_of_removal(session, untold); !noted) {
     for (Status& result : results) merge(result, noted);

@@ -5,8 +5,8 @@
 
 #include "store/cluster/errands.h"
 #include "store/cluster/transfers.h"
-#include "store/places.h"
 #include "store/plan.h"
+#include "store/tier/places.h"
 #include "store/writing.h"
 
 namespace npukit::store {
@@ -54,8 +54,7 @@ Result<Candidates> candidates_for(const Session& session, const Surroundings& ar
   return hosts;
 }
 
-// Rendezvous hashing: every client ranks the hosts alike for a key, and larger hosts win more
-// often.
+// Rendezvous hashing: all clients rank the hosts alike for a key, and larger ones win more often.
 std::vector<Host*> ranked_for(std::string_view key, const Candidates& hosts, std::size_t count) {
   std::vector<std::pair<double, Host*>> scored;
   for (Host* const host : hosts.others) {
@@ -71,6 +70,12 @@ std::vector<Host*> ranked_for(std::string_view key, const Candidates& hosts, std
     if (ranked.size() < count) ranked.push_back(host);
   }
   return ranked;
+}
+
+bool stays_here(const Session& session, const Placement& placement) {
+  const auto& ranks = placement.preferred_ranks;
+  return placement.replicas == 1 && !puts_go_elsewhere(session) &&
+         (ranks.empty() || (ranks.size() == 1 && ranks[0] == rank_of(session.index.board)));
 }
 
 struct Progress {
@@ -128,6 +133,13 @@ void place_values(Session& session, std::span<const PutItem> items, const Placem
   for (std::size_t i = 0; i < items.size(); ++i) {
     if (progress[i].stored == placement.replicas) results[i] = {};
   }
+}
+
+void put_values(Session& session, std::span<const PutItem> items, const Placement& placement,
+                std::span<Status> results) {
+  stays_here(session, placement) ? write_batch(session, items, results)
+                                 : place_values(session, items, placement, results);
+  if (placement.wait_until_listed) session.links.wait_until_listed();
 }
 
 }  // namespace npukit::store

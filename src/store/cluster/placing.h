@@ -15,4 +15,8 @@ inline bool puts_go_elsewhere(const Session& session) {
 void place_values(Session& session, std::span<const PutItem> items, const Placement& placement,
                   std::span<Status> results);
 
+// The same if the put involves other hosts, and otherwise a write to the pool's memory.
+void put_values(Session& session, std::span<const PutItem> items, const Placement& placement,
+                std::span<Status> results);
+
 }  // namespace npukit::store

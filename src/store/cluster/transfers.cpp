@@ -1,8 +1,8 @@
 #include "store/cluster/transfers.h"
 
 #include "base/span.h"
-#include "store/places.h"
 #include "store/plan.h"
+#include "store/tier/places.h"
 
 namespace npukit::store {
 namespace {

@@ -1,22 +1,16 @@
 #include "store/directory/connection.h"
 
 #include <hiredis/read.h>
-#include <netdb.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
 
-#include <charconv>
 #include <system_error>
 
 namespace npukit::store::directory {
 namespace {
 
 using Kind = Value::Kind;
-using std::chrono::nanoseconds;
 
-constexpr std::chrono::milliseconds kStopCheck{20};
 // Replies may have this many bytes, and so many more for each byte of the commands.
 constexpr std::size_t kReplyBytes = 32 << 20;
 constexpr std::size_t kReplyBytesPerByte = 32;
@@ -39,35 +33,7 @@ std::string_view meaning_of(std::string_view refusal) {
   return {};
 }
 
-void set_option(int socket, int level, int name, int value) {
-  setsockopt(socket, level, name, &value, sizeof value);
-}
-
 }  // namespace
-
-void Commands::header(char kind, std::size_t number) {
-  std::array<char, 24> line{kind};
-  char* end = std::to_chars(&line[1], &line[21], number).ptr;
-  *end++ = '\r';
-  *end++ = '\n';
-  bytes_.append(line.data(), static_cast<std::size_t>(end - line.data()));
-}
-
-void Commands::begin(std::string_view verb, std::size_t arguments) {
-  ++count_;
-  header('*', arguments + 1);
-  argument(verb);
-}
-
-void Commands::argument(std::string_view word) {
-  header('$', word.size());
-  bytes_.append(word).append("\r\n");
-}
-
-void Commands::add(std::string_view verb, std::span<const Digest> keys) {
-  begin(verb, keys.size());
-  for (const Digest& key : keys) argument(bytes_of(KeyName(key)));
-}
 
 // Has hiredis put all values in one vector and all text in one string, where it would allocate an
 // object for each.
@@ -130,37 +96,14 @@ Status Connection::open(const DirectoryServer& server, Deadline deadline, std::s
 }
 
 Status Connection::connect(Deadline deadline) {
-  const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (getaddrinfo(server_.host.c_str(), std::to_string(server_.port).c_str(), &hints, &found)) {
+  const auto endpoint = net::Endpoint::of(server_.host, std::to_string(server_.port));
+  if (endpoint.addresses.empty()) {
     return failed(Fault::Network, "does not have a numeric address");
   }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> address(found, freeaddrinfo);
-  const int descriptor = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-  if (descriptor < 0) return broken(errno);
-  socket_ = FileDescriptor(descriptor);
-  set_option(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
-  set_option(descriptor, SOL_SOCKET, SO_KEEPALIVE, 1);  // Firewalls forget idle connections.
-  set_option(descriptor, IPPROTO_TCP, TCP_KEEPIDLE, 30);
-  if (::connect(descriptor, address->ai_addr, address->ai_addrlen) != 0 && errno != EINPROGRESS) {
-    return broken(errno);
-  }
-  NPUKIT_TRY(wait_for(POLLOUT, deadline));
-  int error = 0;
-  socklen_t size = sizeof error;
-  getsockopt(descriptor, SOL_SOCKET, SO_ERROR, &error, &size);
-  if (error != 0) return broken(error);
-
-  // Retrying a closed local port for long enough connects a socket to itself, which would then
-  // keep the server from starting.
-  sockaddr_storage local{};
-  size = sizeof local;
-  getsockname(descriptor, reinterpret_cast<sockaddr*>(&local), &size);
-  if (size == address->ai_addrlen && std::memcmp(&local, address->ai_addr, size) == 0) {
-    const linger at_once{.l_onoff = 1, .l_linger = 0};
-    setsockopt(descriptor, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
-    return broken(ECONNREFUSED);
-  }
+  auto socket =
+      net::try_to_connect(endpoint.addresses.front(), net::Patience::until(deadline, stop_));
+  if (!socket) return socket.error() == ETIMEDOUT ? silent() : broken(socket.error());
+  socket_ = std::move(*socket);
   return {};
 }
 
@@ -185,25 +128,15 @@ bool Connection::is_usable() const {
 }
 
 std::string Connection::local_host() const {
-  sockaddr_storage local{};
-  socklen_t size = sizeof local;
-  getsockname(socket_.get(), reinterpret_cast<sockaddr*>(&local), &size);
-  std::array<char, NI_MAXHOST> host{};
-  getnameinfo(reinterpret_cast<sockaddr*>(&local), size, host.data(), host.size(), nullptr, 0,
-              NI_NUMERICHOST);
-  return host.data();
+  return net::SocketAddress::local_end_of(socket_.get()).host();
 }
 
 Status Connection::wait_for(short event, Deadline deadline) {
-  while (!stop_.stop_requested()) {
-    const auto now = Clock::now();
-    const nanoseconds left = deadline > now ? deadline - now : nanoseconds(0);
-    const timespec slice{.tv_nsec = std::min<nanoseconds>(left, kStopCheck).count()};
-    pollfd watched{.fd = socket_.get(), .events = event};
-    if (ppoll(&watched, 1, &slice, nullptr) > 0) return {};
-    if (deadline <= now) break;
+  if (stop_.stop_requested() ||
+      !net::wait_for(socket_.get(), event, net::Patience::until(deadline, stop_))) {
+    return silent();
   }
-  return failed(Fault::Silence, "did not answer in time");
+  return {};
 }
 
 Status Connection::send(std::string_view bytes, Deadline deadline) {
@@ -212,7 +145,7 @@ Status Connection::send(std::string_view bytes, Deadline deadline) {
     if (sent < 0 && errno != EAGAIN && errno != EINTR) return broken(errno);
     if (sent > 0) bytes.remove_prefix(static_cast<std::size_t>(sent));
     if (bytes.empty()) return {};
-    if (Clock::now() > deadline) return failed(Fault::Silence, "did not answer in time");
+    if (Clock::now() > deadline) return silent();
     NPUKIT_TRY(wait_for(POLLOUT, deadline));
   }
 }
@@ -238,7 +171,7 @@ Status Connection::receive(const Commands& commands, Deadline deadline) {
       if (parser.reader->pos != parser.reader->len) return foreign();
       return {};
     }
-    if (Clock::now() > deadline) return failed(Fault::Silence, "did not answer in time");
+    if (Clock::now() > deadline) return silent();
   }
   return failed(Fault::Foreign, fmt::format("sent a reply of more than {} bytes", limit));
 }
@@ -292,6 +225,8 @@ Failure Connection::refused(std::string_view text) {
   std::ranges::replace_if(shown, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
   return failed(fault, "refused a command: " + shown);
 }
+
+Failure Connection::silent() { return failed(Fault::Silence, "did not answer in time"); }
 
 Failure Connection::broken(int error_number) {
   if (error_number == ECONNRESET || error_number == EPIPE) {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <chrono>
-#include <initializer_list>
 #include <memory>
 #include <span>
 #include <stop_token>
@@ -12,51 +11,20 @@
 #include <vector>
 
 #include "base/errors.h"
-#include "base/file.h"
 #include "store/directory/address.h"
+#include "store/directory/commands.h"
 #include "store/directory/format.h"
+#include "store/net/socket.h"
 
 struct redisReader;
 
 namespace npukit::store::directory {
 
-using Clock = std::chrono::steady_clock;
+using net::Clock;
 
 // How long a background thread waits for an answer before it calls the directory lost.
 inline constexpr std::chrono::seconds kPatience{1};
 inline Deadline patiently() { return Clock::now() + kPatience; }
-
-// A pipeline of commands.
-class Commands {
- public:
-  Commands() = default;
-  Commands(std::initializer_list<std::initializer_list<std::string_view>> commands) {
-    for (const auto& words : commands) add(words);
-  }
-
-  void add(std::initializer_list<std::string_view> words) {
-    begin(*words.begin(), words.size() - 1);
-    for (const std::string_view word : std::span(words).subspan(1)) argument(word);
-  }
-  // A command whose arguments are these keys' names.
-  void add(std::string_view verb, std::span<const Digest> keys);
-  // Exactly `arguments` calls of argument() must follow.
-  void begin(std::string_view verb, std::size_t arguments);
-  void argument(std::string_view word);
-  void clear() {
-    bytes_.clear();
-    count_ = 0;
-  }
-
-  [[nodiscard]] std::string_view bytes() const { return bytes_; }
-  [[nodiscard]] std::size_t count() const { return count_; }
-
- private:
-  void header(char kind, std::size_t number);
-
-  std::string bytes_;
-  std::size_t count_ = 0;
-};
 
 struct Value {
   enum class Kind : std::uint8_t { Nil, Text, Number, Array, Refusal };
@@ -67,7 +35,7 @@ struct Value {
 };
 
 // Every failure is Unreachable, names its cause and closes the connection, which also ends any
-// WATCH or MULTI. For one thread at a time.
+// WATCH or MULTI. For one thread at a time. In a forked child it is closed.
 class Connection {
  public:
   enum class Fault : std::uint8_t { None, Network, HungUp, Silence, Foreign, NeedsLogin, Refusal };
@@ -78,7 +46,7 @@ class Connection {
 
   // Connects to a numeric address, and logs in. A request to stop ends this wait and later ones.
   Status open(const DirectoryServer& server, Deadline deadline, std::stop_token stop = {});
-  void close() { socket_.close(); }
+  void close() { socket_ = {}; }
   [[nodiscard]] bool is_open() const { return static_cast<bool>(socket_); }
   // False too if the server has hung up since the last exchange.
   [[nodiscard]] bool is_usable() const;
@@ -107,12 +75,13 @@ class Connection {
   Status send(std::string_view bytes, Deadline deadline);
   Status receive(const Commands& commands, Deadline deadline);
   Failure refused(std::string_view text);
+  Failure silent();
   Failure broken(int error_number);
   Failure failed(Fault fault, std::string_view what);
 
   DirectoryServer server_;
   std::stop_token stop_;
-  FileDescriptor socket_;
+  ParentDescriptor socket_;
   std::unique_ptr<Parser> parser_;
   Fault fault_ = Fault::None;
   bool logging_in_ = false;

@@ -1,7 +1,5 @@
 #include "store/directory/finder.h"
 
-#include <unistd.h>
-
 #include "store/directory/connection.h"
 #include "store/directory/roster.h"
 
@@ -63,11 +61,12 @@ class RedisFinder final : public Finder {
   // An old connection that turns out to be closed says nothing about the server, so it is replaced.
   template <typename Exchange>
   std::invoke_result_t<Exchange> connected(Deadline deadline, const Exchange& exchange) {
-    // A forked child must not take its parent's replies.
-    if (const pid_t pid = getpid(); std::exchange(owner_, pid) != pid) connection_.close();
     if (connection_.is_open()) {
       auto result = exchange();
-      if (result || connection_.fault() != Connection::Fault::HungUp) return result;
+      const Connection::Fault fault = connection_.fault();
+      const bool was_closed =
+          fault == Connection::Fault::HungUp || fault == Connection::Fault::Network;
+      if (result || !was_closed) return result;
     }
     NPUKIT_TRY(connection_.open(server_, deadline));
     return exchange();
@@ -75,7 +74,6 @@ class RedisFinder final : public Finder {
 
   const DirectoryServer server_;
   Connection connection_;
-  pid_t owner_ = 0;
   Commands commands_;
   std::vector<Record> records_;
 };

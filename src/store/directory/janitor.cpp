@@ -13,8 +13,8 @@ constexpr auto kGathering = 100ms;  // For fuller batches.
 constexpr auto kSweepDelay = 1s;    // Hosts that are listing their keys again go first.
 constexpr int kSweepRest = 3;  // Times the work: a sweep takes a quarter of the server at most.
 constexpr std::size_t kMaxUntidy = 1 << 18;
-constexpr std::size_t kWatchedKeys =
-    64;  // The server's cost of WATCH grows with the square of this.
+// The server's cost of WATCH grows with the square of this.
+constexpr std::size_t kWatchedKeys = 64;
 
 }  // namespace
 
@@ -194,8 +194,7 @@ Result<std::vector<Janitor::Rewrite>> Janitor::inspect(Commands commands,
 }
 
 // A host has its lease before it writes a record, and never gets a lost one back. So a holder that
-// is missing from a roster read after its record is dead for good, and one that just joined is
-// safe.
+// is missing from a roster read after its record is dead for good, and a newcomer is safe.
 Status Janitor::learn_fates(std::span<const Record> records) {
   if (Clock::now() - learnt_at_ > kLease) {
     is_alive_.clear();

@@ -1,9 +1,6 @@
 #include "store/directory/locator.h"
 
-#include <netdb.h>
-
 #include "base/text.h"
-#include "base/thread.h"
 
 namespace npukit::store::directory {
 namespace {
@@ -13,60 +10,32 @@ using namespace std::chrono_literals;
 constexpr auto kSentinelPatience = 300ms;
 constexpr auto kQuestionInterval = 1s;
 
-Result<std::vector<std::string>> look_up(const std::string& host, int flags) {
-  const addrinfo hints{.ai_flags = flags, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &found); error != 0) {
-    return fail(ErrorCode::Unreachable, "cannot resolve the directory's host '{}': {}", host,
-                gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
-  std::vector<std::string> addresses;
-  for (; found != nullptr; found = found->ai_next) {
-    std::array<char, NI_MAXHOST> text{};
-    getnameinfo(found->ai_addr, found->ai_addrlen, text.data(), text.size(), nullptr, 0,
-                NI_NUMERICHOST);
-    addresses.emplace_back(text.data());
-  }
-  return addresses;
-}
-
 }  // namespace
 
 Locator::Locator(DirectoryAddress address, std::stop_token stop)
     : address_(std::move(address)), stop_(std::move(stop)) {}
 
-Locator::Addresses Locator::resolve(const std::string& host, Deadline deadline) {
-  if (auto numeric = look_up(host, AI_NUMERICHOST)) return numeric;
-  // getaddrinfo cannot be interrupted, so it gets a thread that nobody joins. A slow answer is
-  // picked up by a later attempt.
-  std::future<Addresses>& answer = look_ups_[host];
-  if (!answer.valid()) {
-    std::promise<Addresses> promise;
-    auto future = promise.get_future();
-    try {
-      start_thread("npukit-resolve", [host, promise = std::move(promise)](const auto&) mutable {
-        promise.set_value(look_up(host, 0));
-      }).detach();
-    } catch (const std::system_error& error) {
-      return fail_errno(error.code().value(), "start a thread to resolve the directory's host");
-    }
-    answer = std::move(future);
+Locator::Addresses Locator::resolve(const DirectoryServer& server, Deadline deadline) {
+  const auto endpoint = net::Endpoint::of(server.host, std::to_string(server.port));
+  if (!endpoint.addresses.empty()) return endpoint.addresses;
+  std::shared_ptr<net::LookUp>& look_up = look_ups_[server.host];
+  if (!look_up) {
+    NPUKIT_ASSIGN(look_up, net::LookUp::start(endpoint));
   }
-  while (answer.wait_for(20ms) != std::future_status::ready) {
-    if (stop_.stop_requested() || Clock::now() > deadline) {
-      return fail(ErrorCode::Unreachable, "resolving the directory's host '{}' takes too long",
-                  host);
-    }
-  }
-  return answer.get();
+  Addresses found = look_up->wait(net::Patience::until(deadline, stop_));
+  if (found || found.error().code != ErrorCode::Unreachable) look_up.reset();
+  return found;
 }
 
 Status Locator::open(Connection& connection, DirectoryServer server, Clock::duration patience) {
-  NPUKIT_ASSIGN(const auto addresses, resolve(server.host, Clock::now() + patience));
+  const Addresses addresses = resolve(server, Clock::now() + patience);
+  if (!addresses) {
+    return fail(ErrorCode::Unreachable, "the directory at {}: {}", server.endpoint(),
+                addresses.error().message);
+  }
   Status status;
-  for (const std::string& address : addresses) {
-    server.host = address;
+  for (const net::SocketAddress& address : *addresses) {
+    server.host = address.host();
     status = connection.open(server, Clock::now() + patience, stop_);
     // What a server said matters more than that another address has none.
     if (status || connection.fault() == Connection::Fault::Refusal) break;

@@ -1,13 +1,14 @@
 // Finds the directory's master: by resolving its name, or by asking its sentinels.
 #pragma once
 
-#include <future>
 #include <map>
+#include <memory>
 #include <stop_token>
 #include <string>
 #include <vector>
 
 #include "store/directory/connection.h"
+#include "store/net/look_up.h"
 
 namespace npukit::store::directory {
 
@@ -24,16 +25,16 @@ class Locator {
   void doubt_sentinel();
 
  private:
-  using Addresses = Result<std::vector<std::string>>;
+  using Addresses = Result<std::vector<net::SocketAddress>>;
 
-  Addresses resolve(const std::string& host, Deadline deadline);
+  Addresses resolve(const DirectoryServer& server, Deadline deadline);
   Status open(Connection& connection, DirectoryServer server, Clock::duration patience);
   Result<DirectoryServer> ask_sentinel();
   Result<DirectoryServer> ask_sentinels();
 
   DirectoryAddress address_;
   std::stop_token stop_;
-  std::map<std::string, std::future<Addresses>> look_ups_;  // Unfinished, by name.
+  std::map<std::string, std::shared_ptr<net::LookUp>> look_ups_;  // Unfinished, by name.
   Connection sentinel_;
   std::size_t current_ = 0;  // Of the sentinels.
   DirectoryServer master_;   // As they named it.

@@ -2,6 +2,7 @@
 
 #include <bitset>
 
+#include "base/random.h"
 #include "base/text.h"
 
 namespace npukit::store::directory {

@@ -9,6 +9,8 @@
 namespace npukit::store {
 
 inline constexpr std::uint32_t kMaxHosts = 1024;
+inline constexpr std::size_t kMaxNameBytes = 63;
+inline constexpr std::size_t kMaxAddressBytes = 127;
 
 // Tags an agent's records, and is never 0. Records of one that no live host has mean nothing.
 using Incarnation = std::uint64_t;
@@ -26,8 +28,8 @@ struct HostCard {
   Incarnation incarnation = 0;
   std::uint32_t rank = 0;  // Below kMaxHosts, and no other live host's.
   std::uint64_t pool_id = 0;
-  std::string name;     // At most 63 bytes.
-  std::string address;  // Where peers connect. At most 127 bytes.
+  std::string name;
+  std::string address;  // Where peers connect.
   HostFigures figures;
 };
 

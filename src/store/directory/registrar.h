@@ -17,8 +17,8 @@ namespace npukit::store {
 struct ClusterView {
   DirectoryServer server;  // The master, by numeric address.
   std::uint32_t rank = 0;  // This host's.
-  // The other live hosts that have reached this host's epoch. Their figures may be old, but for
-  // capacity_bytes.
+  // The other live hosts that have reached this host's epoch. Of their figures, only
+  // capacity_bytes is current.
   std::vector<HostCard> others;
 };
 

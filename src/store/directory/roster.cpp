@@ -1,8 +1,6 @@
 #include "store/directory/roster.h"
 
-#include <sys/random.h>
-#include <unistd.h>
-
+#include "base/random.h"
 #include "base/text.h"
 
 namespace npukit::store::directory {
@@ -79,17 +77,6 @@ Result<bool> commit(Connection& connection, Commands& transaction) {
 }
 
 }  // namespace
-
-std::uint64_t random_id() {
-  std::uint64_t id = 0;
-  if (getrandom(&id, sizeof id, GRND_NONBLOCK) < 0) {  // Early in boot, or under a strict seccomp.
-    const std::array<std::int64_t, 3> seed = {
-        Clock::now().time_since_epoch().count(),
-        std::chrono::system_clock::now().time_since_epoch().count(), getpid()};
-    id = Digest::of(bytes_of(seed)).low;
-  }
-  return std::max<std::uint64_t>(id, 1);
-}
 
 const Member* Roster::find(Incarnation incarnation) const {
   for (const Member& member : live) {

@@ -11,8 +11,6 @@
 namespace npukit::store::directory {
 
 inline constexpr std::chrono::milliseconds kLease{3000};
-inline constexpr std::size_t kMaxNameBytes = 63;
-inline constexpr std::size_t kMaxAddressBytes = 127;
 
 struct Member {
   HostCard card;
@@ -29,9 +27,6 @@ struct Roster {
   // Not yet swept away. An incarnation that has lost its lease never gets it back.
   std::vector<Incarnation> departed;
 };
-
-// Never 0.
-std::uint64_t random_id();
 
 // Two round trips.
 Result<Roster> read_roster(Connection& connection, Deadline deadline);

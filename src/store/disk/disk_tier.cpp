@@ -7,6 +7,7 @@
 #include "store/disk/restorer.h"
 #include "store/disk/stager.h"
 #include "store/disk/writer.h"
+#include "store/tier/places.h"
 
 namespace npukit::store::disk {
 namespace {
@@ -61,16 +62,11 @@ class Tiered final : public DiskTier {
     auto held = memory_.hold(keys, purpose);
     // Asks a source for the keys that are still missing and that the disk knows.
     const auto fill_from = [&](const auto& source) {
-      std::vector<std::size_t> positions;
-      std::vector<std::string_view> missing;
-      for (std::size_t i = 0; i < keys.size(); ++i) {
-        if (held[i] || !catalog_.knows(Digest::of(keys[i]))) continue;
-        positions.push_back(i);
-        missing.push_back(keys[i]);
-      }
+      const auto missing = places_where(keys.size(), [&](std::uint32_t i) {
+        return !held[i] && catalog_.knows(Digest::of(keys[i]));
+      });
       if (missing.empty()) return false;
-      auto found = source(missing);
-      for (std::size_t i = 0; i < found.size(); ++i) held[positions[i]] = std::move(found[i]);
+      store::scatter(source(pick(keys, missing)), missing, held);
       return true;
     };
     const bool tried = fill_from([&](Keys missing) {
@@ -138,9 +134,7 @@ class Tiered final : public DiskTier {
     std::vector<Status> statuses = memory_.act(Action::Remove, keys);
     for (std::size_t i = 0; i < keys.size(); ++i) {
       const bool on_disk = catalog_.remove(Digest::of(keys[i]));
-      if (on_disk && !statuses[i] && statuses[i].error().code == ErrorCode::NotFound) {
-        statuses[i] = {};
-      }
+      if (on_disk && is_miss(statuses[i])) statuses[i] = {};
     }
     barred.unlock();
     if (const Status durable = catalog_.wait_for_removals(); !durable) {
@@ -179,18 +173,13 @@ class Tiered final : public DiskTier {
     }
 
     const auto after = memory_.describe(keys);
-    std::vector<std::size_t> positions;
-    std::vector<std::string_view> written;
-    for (std::size_t i = 0; i < keys.size(); ++i) {
-      // A value that came in meanwhile stays.
-      if (!statuses[i] || !after[i] || after[i]->serial != serials[i]) continue;
-      positions.push_back(i);
-      written.push_back(keys[i]);
-    }
-    std::vector<Status> removed = memory_.act(Action::Remove, written);
-    for (std::size_t i = 0; i < removed.size(); ++i) {
-      if (removed[i] || removed[i].error().code == ErrorCode::NotFound) continue;
-      statuses[positions[i]] = std::move(removed[i]);
+    // A value that came in meanwhile stays.
+    const auto written = places_where(keys.size(), [&](std::uint32_t i) {
+      return statuses[i] && after[i] && after[i]->serial == serials[i];
+    });
+    std::vector<Status> removed = memory_.act(Action::Remove, pick(keys, written));
+    for (std::size_t at = 0; at < removed.size(); ++at) {
+      if (!is_miss(removed[at])) statuses[written[at]] = std::move(removed[at]);
     }
     return statuses;
   }

@@ -2,8 +2,6 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <pthread.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -64,14 +62,6 @@ Status make_folders(const std::string& path) {
   return {};
 }
 
-// While it is held, no thread forks.
-std::mutex& fork_barrier() {
-  static std::mutex mutex;
-  [[maybe_unused]] static const int registered =
-      pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
-  return mutex;
-}
-
 }  // namespace
 
 Moved read_at(const FileDescriptor& file, std::vector<iovec> parts, std::uint64_t offset) {
@@ -99,26 +89,17 @@ Result<std::unique_ptr<Folder>> Folder::open(const std::string& path, bool direc
   return folder;
 }
 
-// An OFD lock lasts while anything refers to the open file. We keep only a mapping that children
-// do not inherit, so the lock ends with this process whatever it has forked.
+// The lock ends with this process, whatever it has forked.
 Status Folder::lock() {
-  const std::scoped_lock no_forks(fork_barrier());
-  const FileDescriptor file(
-      openat(directory_.get(), kLockName, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
-  if (const int error = errno; !file) return fail_errno(error, "open " + path_ + "/" + kLockName);
+  lock_ = ParentDescriptor::for_locks([this] {
+    return openat(directory_.get(), kLockName, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+  });
+  if (const int error = errno; !lock_) return fail_errno(error, "open " + path_ + "/" + kLockName);
   struct flock whole{.l_type = F_WRLCK, .l_whence = SEEK_SET};
-  if (fcntl(file.get(), F_OFD_SETLK, &whole) != 0) {
-    const int error = errno;
-    if (error != EAGAIN && error != EACCES) return fail_errno(error, "lock folder " + path_);
-    return fail(ErrorCode::Busy, "another agent is using the disk folder {}", path_);
-  }
-  void* mapping = mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE, file.get(), 0);
-  if (const int error = errno; mapping == MAP_FAILED) {
-    return fail_errno(error, "lock folder " + path_);
-  }
-  lock_ = {mapping, [](void* address) { munmap(address, 1); }};
-  madvise(mapping, 1, MADV_DONTFORK);
-  return {};
+  if (fcntl(lock_.get(), F_OFD_SETLK, &whole) == 0) return {};
+  const int error = errno;
+  if (error != EAGAIN && error != EACCES) return fail_errno(error, "lock folder " + path_);
+  return fail(ErrorCode::Busy, "another agent is using the disk folder {}", path_);
 }
 
 Result<std::vector<FileName>> Folder::list() const {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "base/parent_only.h"
 #include "store/disk/format.h"
 
 namespace npukit::store::disk {
@@ -58,7 +59,7 @@ class Folder {
 
   std::string path_;
   FileDescriptor directory_;
-  std::shared_ptr<void> lock_;
+  ParentDescriptor lock_;
   mutable std::atomic<bool> direct_{true};
   std::mutex state_mutex_;
   std::uint64_t sequence_ = 0;

@@ -1,8 +1,8 @@
 // The writing half of GvaSpace.
 #include "store/gva/gva_space.h"
 #include "store/gva/shards.h"
-#include "store/places.h"
 #include "store/reading.h"
+#include "store/tier/places.h"
 
 namespace npukit::store {
 namespace {

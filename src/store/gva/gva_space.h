@@ -41,8 +41,7 @@ class GvaSpace {
   // An allocation lapses when it has not been written to for `idle`. A key that is stored, or open
   // in this process, gives the address that it has.
   std::vector<Result<Gva>> allocate(Keys keys, std::span<const std::uint64_t> sizes, Time idle);
-  // Both copy every valid range, and then give the first error. Writes to a stored value are
-  // skipped.
+  // Both copy every valid range, and then give the first error. A stored value is not written to.
   Status write(std::span<const GvaCopy<ConstPiece>> copies, Memory memory);
   Status read(std::span<const GvaCopy<Piece>> copies, Memory memory);
   // The same, but any process of the pool may hold the leases.
@@ -63,8 +62,7 @@ class GvaSpace {
   };
   using Allocations = std::map<Gva, Allocation>;
 
-  // The address that describe() gave for a key a moment ago, which the caller will use after
-  // lease().
+  // The address that describe() gave for a key just now, which the caller will use after lease().
   struct Promise {
     std::uint64_t key_hash = 0;
     Gva gva = 0;
@@ -90,8 +88,8 @@ class GvaSpace {
 
   // In leasing.cpp. The first three take the mutex.
   void describe_far(Keys keys, bool on_disk_too, std::span<KeyFacts> facts);
-  void lease_in_memory(Keys keys, Time duration, Flow flow, std::span<Status> results);
-  void lease_far(Keys keys, Time duration, std::span<Status> results);
+  std::vector<Status> lease_in_memory(Keys keys, Time duration, Flow flow);
+  std::vector<Status> lease_far(Keys keys, Time duration);
   Gva name_far(std::uint64_t key_hash, std::uint64_t size, std::vector<WriteId> replicas);
   bool breaks_promise(std::uint64_t key_hash, Gva gva, bool was_in_memory, Deadline now);
   Result<Known*> begin_read(Gva address, Deadline now);

@@ -40,7 +40,11 @@ void KnownValues::file_leases() {
     value.found = lease.found;
     value.role = Known::Role::Readable;
     // A pin never moves between cells, where an evictor's scan could miss it.
-    value.cell == nullptr ? void(value.cell = lease.cell) : cells.unpin(lease.cell);
+    if (value.cell == nullptr) {
+      value.cell = lease.cell;
+    } else {
+      cells.unpin(lease.cell);
+    }
     grant(value, lease.start, lease.end);
   }
 }
@@ -123,7 +127,11 @@ Deadline KnownValues::expire(Deadline now) {
   Deadline next = Deadline::max();
   for (std::size_t place = pinned_.size(); place-- > 0;) {
     Known& value = *pinned_[place];
-    value.pinned_until <= now ? unpin(value) : void(next = std::min(next, value.pinned_until));
+    if (value.pinned_until <= now) {
+      unpin(value);
+    } else {
+      next = std::min(next, value.pinned_until);
+    }
   }
   return next;
 }

@@ -9,8 +9,7 @@ namespace {
 
 constexpr std::chrono::seconds kDefaultLease{10};
 // vLLM-Ascend adds a lease for each request and removes one for each key, which leaves the rest to
-// hold a shared prefix for minutes. So after a removal they pin a value only while it is being
-// read.
+// hold a shared prefix for minutes. So after a removal they pin a value only while it is read.
 constexpr std::chrono::seconds kPinAfterUse{2};
 constexpr std::chrono::seconds kPromiseTime{1};
 constexpr std::size_t kPromises = 1 << 14;
@@ -37,7 +36,7 @@ void GvaSpace::describe_far(Keys keys, bool on_disk_too, std::span<KeyFacts> fac
   const Board& board = session_->index.board;
   const auto missing =
       places_where(keys.size(), [&](std::uint32_t i) { return facts[i].gva == 0; });
-  const Whereabouts where(session_->links, board, pick(keys, missing), Patience::LookUp,
+  const Whereabouts where(session_->links, pick(keys, missing), Patience::LookUp,
                           Whereabouts::Wanted::All);
   const std::scoped_lock lock(mutex_);
   known_.trim();
@@ -65,8 +64,7 @@ void GvaSpace::describe_far(Keys keys, bool on_disk_too, std::span<KeyFacts> fac
   }
 }
 
-// The address that this process has for any of the replicas, else a new one. 0 if there is none
-// left.
+// The address that this process has for any of the replicas, else a new one. 0 if none is left.
 Gva GvaSpace::name_far(std::uint64_t key_hash, std::uint64_t size, std::vector<WriteId> replicas) {
   const Deadline now = Deadline::clock::now();
   for (Known* value = known_.first_of(key_hash); value != nullptr; value = value->same_key) {
@@ -92,7 +90,8 @@ bool GvaSpace::breaks_promise(std::uint64_t key_hash, Gva gva, bool was_in_memor
   return !was_in_memory || promised >= gva_of(Session::kFirstForeignSerial);
 }
 
-void GvaSpace::lease_in_memory(Keys keys, Time duration, Flow flow, std::span<Status> results) {
+std::vector<Status> GvaSpace::lease_in_memory(Keys keys, Time duration, Flow flow) {
+  std::vector<Status> results(keys.size());
   std::vector<Found> found = find_all(*session_, keys);
   std::vector<PinCells::Cell*> cells(keys.size());
   const std::scoped_lock lock(mutex_);
@@ -127,9 +126,11 @@ void GvaSpace::lease_in_memory(Keys keys, Time duration, Flow flow, std::span<St
   for (PinCells::Cell* const spare : cells) {
     if (spare != nullptr) known_.cells.unpin(spare);
   }
+  return results;
 }
 
-void GvaSpace::lease_far(Keys keys, Time duration, std::span<Status> results) {
+std::vector<Status> GvaSpace::lease_far(Keys keys, Time duration) {
+  std::vector<Status> results(keys.size());
   std::vector<Result<FarPin>> pins = pin_far(*session_, keys, duration);
   const std::scoped_lock lock(mutex_);
   const Deadline now = Deadline::clock::now();
@@ -154,35 +155,20 @@ void GvaSpace::lease_far(Keys keys, Time duration, std::span<Status> results) {
     known_.grant(value, now, now + duration);
   }
   wake_by(now + duration);
+  return results;
 }
 
 std::vector<Status> GvaSpace::lease(Keys keys, Time duration) {
   if (duration == Time::zero()) duration = kDefaultLease;
-  std::vector<Status> results(keys.size());
-  lease_in_memory(keys, duration, Flow::MemoryHit, results);
-  const auto retry_misses = [&](auto attempt) {
-    const auto missing = places_of_misses<void>(results);
-    if (missing.empty()) return;
-    std::vector<Status> some(missing.size());
-    attempt(pick(keys, missing), some);
-    scatter(std::move(some), missing, results);
-  };
-  if (session_->index.board.has(Board::kDisk)) {
-    retry_misses([&](Keys missing, std::span<Status> some) {
-      restore_from_disk(*session_, missing);
-      lease_in_memory(missing, duration, Flow::DiskHit, some);
-    });
+  std::vector<Status> results = lease_from_tiers<void>(
+      *session_, keys, [&](Keys some, Flow flow) { return lease_in_memory(some, duration, flow); },
+      [&](Keys some) { return lease_far(some, duration); });
+  const auto missing = places_of_misses<void>(results);
+  if (missing.empty()) return results;
+  const std::scoped_lock lock(mutex_);
+  for (const std::uint32_t i : missing) {
+    if (allocation_of(keys[i]) != nullptr) results[i] = fail(ErrorCode::Busy, "unfinished");
   }
-  if (session_->links.reach_further()) {
-    retry_misses([&](Keys missing, std::span<Status> some) { lease_far(missing, duration, some); });
-  }
-  retry_misses([&](Keys missing, std::span<Status> some) {
-    count_misses(*session_, missing.size());
-    const std::scoped_lock lock(mutex_);
-    std::ranges::transform(missing, some.begin(), [this](std::string_view key) -> Status {
-      return allocation_of(key) == nullptr ? no_such_key() : fail(ErrorCode::Busy, "unfinished");
-    });
-  });
   return results;
 }
 

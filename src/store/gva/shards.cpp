@@ -4,9 +4,9 @@
 #include "store/cluster/placing.h"
 #include "store/getting.h"
 #include "store/leases.h"
-#include "store/places.h"
 #include "store/plan.h"
-#include "store/writing.h"
+#include "store/tier/digest.h"
+#include "store/tier/places.h"
 
 namespace npukit::store {
 namespace {
@@ -30,7 +30,7 @@ std::optional<Shard> shard_in(DraftState& draft) {
   if (written.size == 0) return std::nullopt;
   const std::uint64_t start = written.offset / kShardStep * kShardStep;
   const std::uint64_t size = written.offset + written.size - start;
-  const std::uint64_t stride = (size + kShardStep - 1) / kShardStep * kShardStep;
+  const std::uint64_t stride = round_up(size, kShardStep);
   if (stride == draft.size || draft.size % stride != 0 || start % stride != 0) return std::nullopt;
   return Shard{{start, size}, stride};
 }
@@ -41,9 +41,9 @@ class Joining {
   Joining(Session& session, DraftState& draft, Shard own)
       : session_(session), draft_(draft), own_(own) {
     // The key itself may leave no room for a suffix.
-    const XXH128_hash_t hash = XXH3_128bits(draft.key.data(), draft.key.size());
+    const Digest digest = Digest::of(draft.key);
     for (std::uint64_t start = 0; start < draft.size; start += own.stride) {
-      names_.push_back(fmt::format("npukit-shard:{:016x}{:016x}:{}+{}/{}", hash.high64, hash.low64,
+      names_.push_back(fmt::format("npukit-shard:{:016x}{:016x}:{}+{}/{}", digest.high, digest.low,
                                    start, own.stride, draft.size));
     }
   }
@@ -84,9 +84,7 @@ class Joining {
     NPUKIT_ASSIGN(const std::vector<ConstPiece> pieces, draft_.bytes_of(own_.bytes));
     const PutItem item{names_[own_index()], pieces};
     Status status;
-    puts_go_elsewhere(session_) ? place_values(session_, {&item, 1}, {}, {&status, 1})
-                                : write_batch(session_, {&item, 1}, {&status, 1});
-    session_.links.wait_until_listed();
+    put_values(session_, {&item, 1}, {.wait_until_listed = true}, {&status, 1});
     return status;
   }
 
@@ -102,15 +100,8 @@ class Joining {
   }
 
   Status take(const LeaseState& shard, std::uint64_t offset) {
-    Buffer fetched;
-    std::vector<ConstPiece> pieces;
-    if (shard.far) {
-      NPUKIT_ASSIGN(fetched, copy_of(session_, *shard.far));
-      pieces = {{fetched.bytes().data(), fetched.bytes().size()}};
-    } else {
-      NPUKIT_ASSIGN(pieces, pieces_of(session_, shard.entry));
-    }
-    const RangeWrite write{&draft_, offset, pieces, Memory::Host};
+    NPUKIT_ASSIGN(const Held value, whole_value(session_, shard));
+    const RangeWrite write{&draft_, offset, value.pieces, Memory::Host};
     return std::move(write_ranges(session_, {&write, 1}).front());
   }
 
@@ -131,8 +122,8 @@ std::vector<Status> commit_joining_shards(Session& session, std::span<DraftState
     Joining joining(session, *drafts[i], *shard);
     const Result<bool> is_whole = joining.join();
     if (!is_whole) {
-      drafts[i]
-          ->note_refused_write();  // It may hold some of the others now, and must not be stored.
+      // It may hold some of the others now, and must not be stored.
+      drafts[i]->note_refused_write();
       results[i] = Failure(is_whole.error());
     }
     if (!is_whole.value_or(false)) return false;

@@ -8,7 +8,7 @@
 namespace npukit::store::http {
 namespace {
 
-using transport::Clock;
+using net::Clock;
 
 constexpr std::chrono::seconds kLingering{1};
 
@@ -22,7 +22,7 @@ Result<std::size_t> progress_of(ssize_t count) {
 }  // namespace
 
 Status Connection::wait(short events, Clock::time_point deadline) const {
-  return transport::wait_for(socket(), tls_ ? tls_->awaited() : events, {kPatience, deadline});
+  return net::wait_for(socket(), tls_ ? tls_->awaited() : events, {kPatience, deadline});
 }
 
 Status Connection::start_tls(const transport::TlsContext& context) {

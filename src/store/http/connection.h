@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "store/transport/socket.h"
+#include "store/net/socket.h"
 #include "store/transport/tls.h"
 
 namespace npukit::store::http {
@@ -14,7 +14,7 @@ inline constexpr std::chrono::seconds kPatience{10};
 
 class Connection {
  public:
-  explicit Connection(transport::Descriptor socket) : socket_(std::move(socket)) {}
+  explicit Connection(ParentDescriptor socket) : socket_(std::move(socket)) {}
 
   Status start_tls(const transport::TlsContext& context);
   // At least one byte, or an error.
@@ -28,11 +28,11 @@ class Connection {
   [[nodiscard]] int socket() const { return socket_.get(); }
 
  private:
-  [[nodiscard]] Status wait(short events, transport::Clock::time_point deadline) const;
+  [[nodiscard]] Status wait(short events, net::Clock::time_point deadline) const;
 
-  transport::Descriptor socket_;
+  ParentDescriptor socket_;
   std::unique_ptr<transport::TlsSession> tls_;
-  const transport::Clock::time_point request_deadline_ = transport::Clock::now() + kPatience;
+  const net::Clock::time_point request_deadline_ = net::Clock::now() + kPatience;
 };
 
 }  // namespace npukit::store::http

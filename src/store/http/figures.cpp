@@ -19,8 +19,12 @@ Result<std::vector<HostInfo>> this_host_alone(Store& store, const AgentStatus& a
 }  // namespace
 
 Result<Capacity> Capacity::of(Store& store) {
-  Capacity capacity;
   NPUKIT_ASSIGN(const AgentStatus agent, store.agent_status());
+  return of(store, agent);
+}
+
+Result<Capacity> Capacity::of(Store& store, const AgentStatus& agent) {
+  Capacity capacity;
   // A scrape must not wait for a directory that is known to be down.
   Result<std::vector<HostInfo>> hosts = Failure(Error{});
   if (agent.directory != DirectoryState::Down) hosts = store.hosts();
@@ -54,9 +58,9 @@ Segment Capacity::total(std::string_view medium) const {
 
 Result<Figures> Figures::of(Store& store) {
   Figures figures{.pool_name = store.pool_name()};
-  NPUKIT_ASSIGN(figures.cluster, Capacity::of(store));
-  NPUKIT_ASSIGN(figures.pool, store.stats());
   NPUKIT_ASSIGN(figures.agent, store.agent_status());
+  NPUKIT_ASSIGN(figures.cluster, Capacity::of(store, figures.agent));
+  NPUKIT_ASSIGN(figures.pool, store.stats());
   NPUKIT_ASSIGN(figures.traffic, store.traffic());
   const Meter* const meter = Access::meter(store);
   for (std::size_t i = 0; meter != nullptr && i < figures.calls.size(); ++i) {

@@ -22,6 +22,7 @@ struct Segment {
 struct Capacity {
   // This host's alone while the directory is down.
   static Result<Capacity> of(Store& store);
+  static Result<Capacity> of(Store& store, const AgentStatus& agent);
 
   [[nodiscard]] Segment total(std::string_view medium) const;
 

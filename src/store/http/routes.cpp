@@ -132,11 +132,8 @@ Result<Reply> query_keys(const Context& context) {
 Result<Reply> remove_key(const Context& context) {
   NPUKIT_ASSIGN(const std::string key, context.required("key"));
   const Status removed = context.store.remove(key);
-  const bool missed = !removed && removed.error().code == ErrorCode::NotFound;
-  context.count(Call::Remove, removed  ? Outcome::Success
-                              : missed ? Outcome::NotFound
-                                       : Outcome::Failure);
-  if (missed) return key_not_found();
+  context.count(Call::Remove, outcome_of(removed));
+  if (outcome_of(removed) == Outcome::NotFound) return key_not_found();
   NPUKIT_TRY(removed);
   return json_reply({{"success", true}, {"message", "key deleted"}});
 }

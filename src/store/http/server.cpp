@@ -15,8 +15,8 @@ namespace npukit::store {
 namespace {
 
 using namespace std::chrono_literals;
-using transport::Listener;
-using transport::SocketAddress;
+using net::Listener;
+using net::SocketAddress;
 
 // Each has a thread. One more displaces the oldest, so that stalled clients cannot keep others out.
 constexpr std::ptrdiff_t kMostConnections = 64;
@@ -30,7 +30,7 @@ struct Checked {
 
 Result<Checked> check_options(const HttpOptions& options) {
   Checked checked;
-  NPUKIT_ASSIGN(const auto endpoint, transport::Endpoint::parse(options.address));
+  NPUKIT_ASSIGN(const auto endpoint, net::Endpoint::parse(options.address));
   NPUKIT_ASSIGN(checked.addresses, endpoint.resolve());
   NPUKIT_ASSIGN(checked.tls, transport::load_tls(options.tls));
   if (!options.insecure && options.secret.empty() && !checked.tls &&
@@ -67,11 +67,11 @@ class HttpServer::Acceptor {
   }
 
   [[nodiscard]] std::string address() const { return listener_->address().text(); }
-  [[nodiscard]] bool is_inherited() const { return generation_ != transport::fork_generation(); }
+  [[nodiscard]] bool is_inherited() const { return fork_count_ != fork_count(); }
 
  private:
   struct Visit {
-    explicit Visit(transport::Descriptor socket) : connection(std::move(socket)) {}
+    explicit Visit(ParentDescriptor socket) : connection(std::move(socket)) {}
 
     http::Connection connection;
     bool is_displaced = false;
@@ -90,7 +90,7 @@ class HttpServer::Acceptor {
       pollfd listening{listener_->get(), POLLIN, 0};
       poll(&listening, 1, visits_.empty() ? -1 : 1000);
       SocketAddress from;
-      transport::Descriptor socket = listener_->accept(from);
+      ParentDescriptor socket = listener_->accept(from);
       const bool is_short_of_resources = !socket && errno != EAGAIN && !stop.stop_requested();
       visits_.remove_if([](const Visit& visit) { return visit.is_over.load(); });
       if (socket) admit(std::move(socket));
@@ -100,7 +100,7 @@ class HttpServer::Acceptor {
     visits_.clear();
   }
 
-  void admit(transport::Descriptor socket) {
+  void admit(ParentDescriptor socket) {
     if (visits_.size() >= kMostThreads) return;
     if (std::ranges::count(visits_, false, &Visit::is_displaced) >= kMostConnections) {
       Visit& oldest = *std::ranges::find(visits_, false, &Visit::is_displaced);
@@ -129,7 +129,7 @@ class HttpServer::Acceptor {
     visit.is_over = true;
   }
 
-  const std::uint32_t generation_ = transport::fork_generation();
+  const std::uint32_t fork_count_ = fork_count();
   const std::unique_ptr<Listener> listener_;
   const transport::TlsContext tls_;
   std::mutex mutex_;

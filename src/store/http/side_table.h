@@ -1,5 +1,4 @@
-// Text that launch scripts leave for one another. It is no part of the cache, and ends with the
-// server.
+// Text that launch scripts leave for one another. It is not cached, and ends with the server.
 #pragma once
 
 #include <map>

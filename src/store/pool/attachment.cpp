@@ -3,9 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <random>
-
 #include "base/errors.h"
+#include "base/random.h"
 #include "store/pool/crash_point.h"
 
 namespace npukit::store {
@@ -16,11 +15,6 @@ constexpr std::uint32_t kGenerations = (1U << 21) - 1;
 constexpr std::chrono::milliseconds kLeaveTimeout{2000};
 
 constexpr std::string_view kPrivatePrefix = "private.";
-
-std::uint64_t random_id() {
-  std::random_device random;
-  return std::uint64_t{random()} << 32 | random();
-}
 
 void remove_segments(std::uint64_t pool_id) {
   for (const SegmentListing& segment : list_segments()) {

@@ -1,4 +1,4 @@
-// A key with its hash.
+// A key with its hash, and the errors that every tier gives about one.
 #pragma once
 
 #define XXH_INLINE_ALL
@@ -26,6 +26,11 @@ inline bool is_valid_key(std::string_view key) {
 inline Failure invalid_key(std::string_view key) {
   return fail(ErrorCode::InvalidArgument, "a key has 1 to {} bytes, and this one has {}",
               kMaxKeyBytes, key.size());
+}
+
+inline Failure size_mismatch(std::uint64_t value_size, std::uint64_t buffer_size) {
+  return fail(ErrorCode::SizeMismatch, "the value has {} bytes, but the buffers have {}",
+              value_size, buffer_size);
 }
 
 template <typename T>

@@ -1,3 +1,4 @@
+// Every store to a block releases, so whichever one the evictor sees, earlier reads have ended.
 #include "store/pool/pins.h"
 
 #include <span>
@@ -8,8 +9,6 @@
 
 namespace npukit::store {
 namespace {
-
-// Every store to a block releases, so whichever one the evictor sees, earlier reads have ended.
 
 constexpr std::uint32_t kIdsPerBlock = std::tuple_size_v<decltype(PinBlock::ids)>;
 

@@ -6,12 +6,10 @@
 
 #include <cerrno>
 #include <filesystem>
-#include <mutex>
 #include <optional>
 #include <thread>
 
 #include "base/errors.h"
-#include "base/parent_only.h"
 #include "store/pool/crash_point.h"
 #include "store/pool/key.h"
 
@@ -57,6 +55,13 @@ std::uint64_t checksum_of(const PoolRecord& record) {
   return XXH3_64bits(&record, offsetof(PoolRecord, checksum));
 }
 
+Result<ParentDescriptor> open_descriptor(const std::string& path, int flags) {
+  auto file = ParentDescriptor::for_locks(
+      [&] { return open(path.c_str(), flags | O_RDWR | O_CLOEXEC, 0600); });
+  if (const int error = errno; !file) return fail_errno(error, "open " + path);
+  return file;
+}
+
 Status check_owner(const std::string& name, const struct stat& status) {
   if (status.st_uid != geteuid()) {
     return fail(ErrorCode::PermissionDenied,
@@ -73,36 +78,11 @@ Status check_owner(const std::string& name, const struct stat& status) {
 
 }  // namespace
 
-std::uint32_t fork_count() { return ParentOnly::forks.load(std::memory_order_relaxed); }
-
-Result<PoolFile::Descriptor> PoolFile::open_descriptor(const std::string& path, int flags) {
-  ParentOnly& open_files = ParentOnly::get();
-  const std::scoped_lock lock(open_files.mutex);
-  FileDescriptor opened(::open(path.c_str(), flags | O_RDWR | O_CLOEXEC, 0600));
-  if (const int error = errno; !opened) return fail_errno(error, "open " + path);
-  // With a standard stream closed, the next message would be written into the pool's record.
-  if (opened.get() <= STDERR_FILENO) {
-    opened = FileDescriptor(fcntl(opened.get(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
-  }
-  auto file = std::make_unique<FileDescriptor>(std::move(opened));
-  open_files.files.insert(file.get());
-  return Descriptor(file.release());
-}
-
-void PoolFile::Close::operator()(FileDescriptor* file) const {
-  const std::scoped_lock lock(ParentOnly::get().mutex);
-  ParentOnly::get().files.erase(file);
-  // A child between fork and exec may still share the descriptor, so closing it is not enough.
-  struct flock everything{.l_type = F_UNLCK, .l_whence = SEEK_SET};
-  fcntl(file->get(), F_OFD_SETLK, &everything);
-  std::default_delete<FileDescriptor>()(file);
-}
-
 Result<PoolFile> PoolFile::open(const std::string& name) {
   const std::string path = path_of(name);
   auto file = open_descriptor(path, O_NOFOLLOW);
   struct stat status{};
-  if (file ? fstat((*file)->get(), &status) == 0 : lstat(path.c_str(), &status) == 0) {
+  if (file ? fstat(file->get(), &status) == 0 : lstat(path.c_str(), &status) == 0) {
     NPUKIT_TRY(check_owner(name, status));
   }
   if (file) return PoolFile(name, std::move(*file));
@@ -124,7 +104,7 @@ Result<PoolFile> PoolFile::create_locked(const std::string& name, const PoolReco
   const bool has_proc = access("/proc/self/fd", X_OK) == 0;
   auto descriptor = open_descriptor(kDirectory, O_TMPFILE);
   const bool unnamed = descriptor && has_proc;
-  const std::string draft = unnamed ? fmt::format("/proc/self/fd/{}", (*descriptor)->get())
+  const std::string draft = unnamed ? fmt::format("/proc/self/fd/{}", descriptor->get())
                                     : fmt::format("{}.{:x}", path_of(name), record.pool_id);
   if (!unnamed) descriptor = open_descriptor(draft, O_CREAT | O_EXCL);
   if (!descriptor) {
@@ -135,8 +115,8 @@ Result<PoolFile> PoolFile::create_locked(const std::string& name, const PoolReco
   Status status = file.write(record);
   crash_point("create: file drafted");
   if (status &&
-      (fchmod(file.file_->get(), 0600) != 0 ||
-       !set_lock(file.file_->get(), F_WRLCK, kLifeCycleByte) ||
+      (fchmod(file.file_.get(), 0600) != 0 ||
+       !set_lock(file.file_.get(), F_WRLCK, kLifeCycleByte) ||
        linkat(AT_FDCWD, draft.c_str(), AT_FDCWD, path_of(name).c_str(), AT_SYMLINK_FOLLOW) != 0)) {
     const int error = errno;
     status = fail_errno(error, "create " + path_of(name));
@@ -171,7 +151,7 @@ std::string PoolFile::path() const { return path_of(name_); }
 
 Status PoolFile::lock(std::chrono::milliseconds timeout) const {
   const auto deadline = std::chrono::steady_clock::now() + timeout;
-  for (std::chrono::microseconds pause{50}; !set_lock(file_->get(), F_WRLCK, kLifeCycleByte);) {
+  for (std::chrono::microseconds pause{50}; !set_lock(file_.get(), F_WRLCK, kLifeCycleByte);) {
     if (const int error = errno; !is_contended(error)) return fail_errno(error, "lock " + path());
     if (std::chrono::steady_clock::now() >= deadline) {
       return fail(ErrorCode::Timeout,
@@ -184,7 +164,7 @@ Status PoolFile::lock(std::chrono::milliseconds timeout) const {
   }
   struct stat opened{};
   struct stat named{};
-  if (fstat(file_->get(), &opened) == 0 && lstat(path().c_str(), &named) == 0 &&
+  if (fstat(file_.get(), &opened) == 0 && lstat(path().c_str(), &named) == 0 &&
       opened.st_ino == named.st_ino && opened.st_dev == named.st_dev) {
     return {};
   }
@@ -192,11 +172,11 @@ Status PoolFile::lock(std::chrono::milliseconds timeout) const {
   return fail(ErrorCode::NotFound, "pool '{}' has been removed", name_);
 }
 
-void PoolFile::unlock() const { set_lock(file_->get(), F_UNLCK, kLifeCycleByte); }
+void PoolFile::unlock() const { set_lock(file_.get(), F_UNLCK, kLifeCycleByte); }
 
 Result<PoolRecord> PoolFile::read() const {
   PoolRecord record;
-  const ssize_t count = pread(file_->get(), &record, sizeof record, 0);
+  const ssize_t count = pread(file_.get(), &record, sizeof record, 0);
   if (const int error = errno; count < 0) return fail_errno(error, "read " + path());
   const auto damaged = [&](std::string_view how) {
     return fail(ErrorCode::Corrupt,
@@ -219,7 +199,7 @@ Result<PoolRecord> PoolFile::read() const {
 
 Status PoolFile::write(PoolRecord record) const {
   record.checksum = checksum_of(record);
-  if (pwrite(file_->get(), &record, sizeof record, 0) == sizeof record) return {};
+  if (pwrite(file_.get(), &record, sizeof record, 0) == sizeof record) return {};
   const int error = errno;
   return fail_errno(error, "write " + path());
 }
@@ -235,21 +215,21 @@ Result<std::uint32_t> PoolFile::free_slot() const {
 }
 
 Status PoolFile::take_slot(std::uint32_t slot) const {
-  if (set_lock(file_->get(), F_WRLCK, kFirstSlotByte + slot)) return {};
+  if (set_lock(file_.get(), F_WRLCK, kFirstSlotByte + slot)) return {};
   const int error = errno;
   return fail_errno(error, "lock " + path());
 }
 
 void PoolFile::release_slot(std::uint32_t slot) const {
-  set_lock(file_->get(), F_UNLCK, kFirstSlotByte + slot);
+  set_lock(file_.get(), F_UNLCK, kFirstSlotByte + slot);
 }
 
 bool PoolFile::slot_is_taken(std::uint32_t slot) const {
-  return find_lock(file_->get(), kFirstSlotByte + slot, kFirstSlotByte + slot + 1).has_value();
+  return find_lock(file_.get(), kFirstSlotByte + slot, kFirstSlotByte + slot + 1).has_value();
 }
 
 std::uint32_t PoolFile::other_clients() const {
-  return count_locks(file_->get(), kFirstSlotByte, kFirstSlotByte + kMaxClients);
+  return count_locks(file_.get(), kFirstSlotByte, kFirstSlotByte + kMaxClients);
 }
 
 }  // namespace npukit::store

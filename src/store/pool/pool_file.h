@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "base/file.h"
+#include "base/parent_only.h"
 #include "npukit/error.h"
 #include "store/pool/layout.h"
 
@@ -35,8 +35,7 @@ struct PoolRecord {
 static_assert(sizeof(PoolRecord) == 64);
 
 // An open pool file. Its locks are OFD locks on a descriptor that is never mapped, and is closed on
-// exec and in a forked child. So they end exactly when the process does, whatever its pid
-// namespace.
+// exec and in a forked child. So they end exactly when the process does, in any pid namespace.
 class PoolFile {
  public:
   // Opens the file and takes its life-cycle lock, which guards creating, attaching and removing.
@@ -60,8 +59,7 @@ class PoolFile {
   [[nodiscard]] Status write(PoolRecord record) const;
   void unlink() const;
 
-  // These two need the life-cycle lock. A slot is held until release_slot or the end of this
-  // object.
+  // These two need the life-cycle lock. A slot is held until release_slot, or this object ends.
   [[nodiscard]] Result<std::uint32_t> free_slot() const;
   [[nodiscard]] Status take_slot(std::uint32_t slot) const;
   void release_slot(std::uint32_t slot) const;
@@ -70,23 +68,15 @@ class PoolFile {
   [[nodiscard]] std::uint32_t other_clients() const;
 
  private:
-  struct Close {
-    void operator()(FileDescriptor* file) const;
-  };
-  using Descriptor = std::unique_ptr<FileDescriptor, Close>;
-
-  PoolFile(std::string name, Descriptor file) : name_(std::move(name)), file_(std::move(file)) {}
-  static Result<Descriptor> open_descriptor(const std::string& path, int flags);
+  PoolFile(std::string name, ParentDescriptor file)
+      : name_(std::move(name)), file_(std::move(file)) {}
 
   std::string name_;
-  Descriptor file_;
+  ParentDescriptor file_;
 };
 
 // Where a pool's agent listens for the pool's clients. It is beside the pool's file, so containers
 // that share the one share the other.
 std::string agent_socket_path(std::uint64_t pool_id);
-
-// Rises in a forked child, once any pool file has been opened.
-std::uint32_t fork_count();
 
 }  // namespace npukit::store

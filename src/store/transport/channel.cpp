@@ -95,7 +95,7 @@ Result<Frame> Channel::read_frame(std::size_t limit, const Patience& patience) {
     if (frame) return std::move(*frame);
     NPUKIT_TRY(wait(patience));
     if (Clock::now() > patience.deadline) {
-      return fail(ErrorCode::Unreachable, "it did not answer in time");
+      return net::no_answer();
     }
   }
 }

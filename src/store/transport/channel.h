@@ -6,8 +6,8 @@
 #include <optional>
 #include <string_view>
 
+#include "store/transport/net.h"
 #include "store/transport/scatter.h"
-#include "store/transport/socket.h"
 #include "store/transport/tls.h"
 #include "store/transport/ucx.h"
 #include "store/transport/wire.h"
@@ -18,7 +18,7 @@ namespace npukit::store::transport {
 // end has gone, Unreachable if it was silent, and others if it broke the protocol.
 class Channel {
  public:
-  explicit Channel(Descriptor socket) : socket_(std::move(socket)) {}
+  explicit Channel(ParentDescriptor socket) : socket_(std::move(socket)) {}
 
   // These never wait. After false, nothing or 0, the socket must become ready for awaited().
   Result<bool> try_secure(const TlsContext& context, Role role);
@@ -55,7 +55,7 @@ class Channel {
   Result<std::size_t> outcome_of(ssize_t count, short events);
   Result<bool> fill(std::span<char> target);
 
-  Descriptor socket_;
+  ParentDescriptor socket_;
   std::unique_ptr<TlsSession> tls_;
   std::unique_ptr<UcxLane> lane_;
   short awaited_ = POLLIN;

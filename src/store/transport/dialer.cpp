@@ -1,12 +1,10 @@
 #include "store/transport/dialer.h"
 
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <cerrno>
 
 #include "base/errors.h"
-#include "base/thread.h"
 
 namespace npukit::store::transport {
 namespace {
@@ -24,37 +22,18 @@ Status check_owner(int socket) {
 
 }  // namespace
 
-// getaddrinfo has no deadline, so it runs on a thread that nobody waits for.
-struct Dialer::LookUp {
-  Descriptor done = Descriptor::from([] { return eventfd(0, EFD_CLOEXEC); });
-  std::mutex mutex;
-  Result<std::vector<SocketAddress>> found;
-};
-
 Result<std::vector<SocketAddress>> Dialer::resolve(const Patience& patience) {
   if (!endpoint_.addresses.empty()) return endpoint_.addresses;
   std::unique_lock lock(mutex_);
   if (!look_up_) {
-    auto begun = std::make_shared<LookUp>();
-    if (!begun->done) return fail_errno(errno, "resolve " + endpoint_.host);
-    start_thread("npukit-resolve", [begun, endpoint = endpoint_](const std::stop_token&) {
-      auto found = endpoint.resolve();
-      const std::scoped_lock result_lock(begun->mutex);
-      begun->found = std::move(found);
-      eventfd_write(begun->done.get(), 1);
-    }).detach();
-    look_up_ = std::move(begun);
+    NPUKIT_ASSIGN(look_up_, net::LookUp::start(endpoint_));
   }
-  const std::shared_ptr<LookUp> look_up = look_up_;
+  const std::shared_ptr<net::LookUp> look_up = look_up_;
   lock.unlock();
-  if (!wait_for(look_up->done.get(), POLLIN, patience)) {
-    return fail(ErrorCode::Unreachable, "its name was not resolved in time");
-  }
-  const std::scoped_lock result_lock(look_up->mutex);
-  return look_up->found;
+  return look_up->wait(patience);
 }
 
-Result<Descriptor> Dialer::connect(const Patience& patience) {
+Result<ParentDescriptor> Dialer::connect(const Patience& patience) {
   const auto addresses = resolve(patience);
   if (!addresses && addresses.error().code == ErrorCode::Unreachable) {
     return Failure(addresses.error());
@@ -76,7 +55,7 @@ Result<Descriptor> Dialer::connect(const Patience& patience) {
 Result<std::shared_ptr<Link>> Dialer::dial(const Patience& patience) {
   // A frozen agent's kernel still accepts, so that is no sign of life.
   const Patience once = patience.from_now();
-  NPUKIT_ASSIGN(Descriptor socket, connect(once));
+  NPUKIT_ASSIGN(ParentDescriptor socket, connect(once));
   auto link = std::make_shared<Link>(std::move(socket), longest_busy_);
   NPUKIT_TRY(introduce(link->channel(), credentials_, once));
   return link;

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <vector>
 
+#include "store/net/look_up.h"
 #include "store/transport/handshake.h"
 #include "store/transport/link.h"
 #include "store/transport/peer.h"
@@ -23,16 +24,14 @@ class Dialer {
   Result<std::shared_ptr<Link>> dial(const Patience& patience);
 
  private:
-  struct LookUp;
-
   Result<std::vector<SocketAddress>> resolve(const Patience& patience);
-  Result<Descriptor> connect(const Patience& patience);
+  Result<ParentDescriptor> connect(const Patience& patience);
 
   const Endpoint endpoint_;
   const Credentials credentials_;
   const std::chrono::milliseconds longest_busy_;
   std::mutex mutex_;
-  std::shared_ptr<LookUp> look_up_;  // Kept for as long as its addresses answer.
+  std::shared_ptr<net::LookUp> look_up_;  // Kept for as long as its addresses answer.
 };
 
 // Thread-safe.

@@ -1,8 +1,7 @@
 #include "store/transport/link.h"
 
-#include <random>
-
 #include "base/errors.h"
+#include "base/random.h"
 
 namespace npukit::store::transport {
 
@@ -21,7 +20,7 @@ bool Link::end_use(bool succeeded) {
 }
 
 void Link::release(std::uint64_t pin) {
-  if (generation_ != fork_generation()) return;
+  if (fork_count_ != fork_count()) return;
   const std::scoped_lock lock(mutex_);
   releases_.push_back(pin);
   if (!is_in_use_) send_releases();
@@ -55,8 +54,7 @@ Status Link::prefer_ucx(const Patience& patience) {
     return {};
   }
   // UCX lets anyone connect. A stranger who cannot guess the tag cannot pass bytes off as a value.
-  std::random_device entropy;
-  const std::uint64_t tag = std::uniform_int_distribution<std::uint64_t>()(entropy);
+  const std::uint64_t tag = random_id();
   NPUKIT_ASSIGN(const UcxOffer answer, exchange({tag, (*lane)->address()}, patience));
   if (answer.address.empty()) return {};
   if (const Status connected = (*lane)->connect(answer.address, tag); !connected) {

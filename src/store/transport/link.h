@@ -12,7 +12,7 @@ namespace npukit::store::transport {
 // One call has it at a time, between begin_use() and end_use().
 class Link {
  public:
-  Link(Descriptor socket, std::chrono::milliseconds longest_busy)
+  Link(ParentDescriptor socket, std::chrono::milliseconds longest_busy)
       : channel_(std::move(socket)), longest_busy_(longest_busy) {}
 
   void begin_use();
@@ -40,7 +40,7 @@ class Link {
 
   Channel channel_;
   const std::chrono::milliseconds longest_busy_;
-  const std::uint32_t generation_ = fork_generation();
+  const std::uint32_t fork_count_ = fork_count();
   bool has_heard_ = false;
   bool has_tried_ucx_ = false;
 

@@ -1,8 +1,7 @@
 #include "store/transport/peer.h"
 
 #include "base/errors.h"
-#include "store/pool/key.h"
-#include "store/transport/batches.h"
+#include "store/transport/call.h"
 #include "store/transport/crew.h"
 #include "store/transport/dialer.h"
 
@@ -10,46 +9,12 @@ namespace npukit::store {
 namespace transport {
 namespace {
 
-constexpr unsigned kMaxStreams = 64;
 // Threads and idle connections are kept for this many calls at once.
 constexpr unsigned kCallsAtOnce = 4;
 
-using Answers = std::vector<Result<Listing>>;
 // One request, from start to end. It gives an answer for each part.
 using Step =
     std::function<Result<Answers>(const std::shared_ptr<Link>&, const Batch&, const Patience&)>;
-
-// A call's items, sorted into those that can be asked for and those that have their answer.
-struct Call {
-  std::vector<Part> parts;
-  Answers answers;
-
-  void add(std::string_view key, std::uint64_t size = 0) {
-    if (!is_valid_key(key)) {
-      answers.emplace_back(invalid_key(key));
-    } else if (size > kMaxValueBytes) {
-      answers.emplace_back(fail(ErrorCode::InvalidArgument, "a value must be within 256 TiB"));
-    } else {
-      parts.push_back({.item = answers.size(), .length = size});
-      answers.emplace_back();
-    }
-  }
-
-  [[nodiscard]] std::vector<Status> statuses() const {
-    std::vector<Status> all;
-    all.reserve(answers.size());
-    for (const auto& answer : answers) all.push_back(answer ? Status() : Failure(answer.error()));
-    return all;
-  }
-};
-
-Call call_for(Keys keys) {
-  Call call;
-  call.parts.reserve(keys.size());
-  call.answers.reserve(keys.size());
-  for (const std::string_view key : keys) call.add(key);
-  return call;
-}
 
 template <typename Pieces>
 std::uint64_t size_of(const Pieces& pieces) {
@@ -59,65 +24,6 @@ std::uint64_t size_of(const Pieces& pieces) {
     size = std::min(size + std::min<std::uint64_t>(piece.size, kTooLarge), kTooLarge);
   }
   return size;
-}
-
-Result<Answers> ask_about(Link& link, Request request, Keys keys, const Batch& batch,
-                          const Patience& patience) {
-  request.items.reserve(batch.size());
-  for (const Part& part : batch) request.items.push_back({.key = keys[part.item]});
-  NPUKIT_ASSIGN(Reply reply, link.ask(request, patience));
-  return std::move(reply.answers);
-}
-
-Result<Answers> fetch_batch(Link& link, std::span<const Fetch> items, const Call& call,
-                            const Batch& batch, const Patience& patience, bool counts) {
-  Request request{.kind = Kind::Fetch};
-  for (const Part& part : batch) {
-    const auto& [key, pieces, range] = items[part.item];
-    const auto whole = std::ranges::lower_bound(call.parts, part.item, {}, &Part::item);
-    request.items.push_back({.key = key,
-                             .is_range = range.has_value(),
-                             .is_read = counts && !range && part.offset == 0,
-                             .size = whole->length,
-                             .serial = range ? range->serial : 0,
-                             .offset = part.offset + (range ? range->offset : 0),
-                             .length = part.length});
-  }
-  NPUKIT_ASSIGN(Reply reply, link.ask(request, patience));
-  Scatter into;
-  for (std::size_t i = 0; i < batch.size(); ++i) {
-    const Part& part = batch[i];
-    if (reply.answers[i]) into.add_range(items[part.item].pieces, part.offset, part.length);
-  }
-  NPUKIT_TRY(link.read_values(reply, into, patience));
-  return std::move(reply.answers);
-}
-
-Result<Answers> send_batch(Link& link, std::span<const PutItem> items, const Batch& batch,
-                           const Patience& patience) {
-  Request request{.kind = Kind::Offer};
-  for (const Part& part : batch) {
-    request.items.push_back({.key = items[part.item].key, .size = part.length});
-  }
-  NPUKIT_ASSIGN(Reply reply, link.ask(request, patience));
-  Scatter from;
-  std::vector<std::size_t> wanted;
-  for (std::size_t i = 0; i < batch.size(); ++i) {
-    if (!reply.answers[i]) continue;
-    from.add_range(items[batch[i].item].pieces, 0, batch[i].length);
-    wanted.push_back(i);
-  }
-  if (!wanted.empty()) {
-    NPUKIT_TRY(link.write_values(from, patience));
-    NPUKIT_ASSIGN(Reply stored, link.read_reply(wanted.size(), patience));
-    for (std::size_t i = 0; i < wanted.size(); ++i) {
-      reply.answers[wanted[i]] = std::move(stored.answers[i]);
-    }
-  }
-  for (Result<Listing>& answer : reply.answers) {
-    if (!answer && answer.error().code == ErrorCode::AlreadyExists) answer = Listing{};
-  }
-  return std::move(reply.answers);
 }
 
 class SocketPeer final : public Peer {
@@ -174,7 +80,7 @@ class SocketPeer final : public Peer {
   }
 
   std::vector<Result<RemotePin>> pin(Keys keys, std::chrono::milliseconds duration) override {
-    Call call = call_for(keys);
+    Call call = Call::about(keys);
     const std::uint64_t first = next_pin_.fetch_add(keys.size());
     const auto duration_ms = std::clamp<std::int64_t>(duration.count(), 0, UINT32_MAX);
     std::vector<std::shared_ptr<Link>> made_on(keys.size());
@@ -205,7 +111,7 @@ class SocketPeer final : public Peer {
   }
 
   Result<std::vector<std::optional<Listing>>> describe(Keys keys, Deadline deadline) override {
-    Call call = call_for(keys);
+    Call call = Call::about(keys);
     const Step step = [&](const auto& link, const Batch& batch, const Patience& patience) {
       return ask_about(*link, {.kind = Kind::Describe}, keys, batch, patience);
     };
@@ -220,7 +126,7 @@ class SocketPeer final : public Peer {
 
   std::vector<Status> act(Action action, Keys keys) override {
     const bool has_keys = takes_keys(action);
-    Call call = has_keys ? call_for(keys) : Call{.parts = {Part{}}, .answers = Answers(1)};
+    Call call = has_keys ? Call::about(keys) : Call{.parts = {Part{}}, .answers = Answers(1)};
     run(call, links_, patience_, Striping::Off,
         [&](const auto& link, const Batch& batch, const Patience& patience) {
           return ask_about(*link, {.kind = Kind::Act, .action = action}, keys,
@@ -265,7 +171,7 @@ class SocketPeer final : public Peer {
     Error first_error;
     if (batches.streams > 1) patience.abandoned = &abandoned;
     const auto run_one = [&](std::size_t b) -> Status {
-      if (patience.is_over()) return fail(ErrorCode::Unreachable, "it did not answer in time");
+      if (patience.is_over()) return net::no_answer();
       try {
         return links.use(patience, [&](const std::shared_ptr<Link>& link) -> Status {
           NPUKIT_ASSIGN(answers[b], step(link, batches.list[b], patience));
@@ -306,9 +212,9 @@ class SocketPeer final : public Peer {
 }  // namespace transport
 
 Result<std::unique_ptr<Peer>> Peer::make(const PeerOptions& options) {
-  if (options.streams == 0 || options.streams > transport::kMaxStreams) {
-    return fail(ErrorCode::InvalidArgument, "a peer has 1 to {} streams, not {}",
-                transport::kMaxStreams, options.streams);
+  if (options.streams == 0 || options.streams > kMaxStreams) {
+    return fail(ErrorCode::InvalidArgument, "a peer has 1 to {} streams, not {}", kMaxStreams,
+                options.streams);
   }
   for (const auto wait : {options.patience, options.longest_busy}) {
     if (wait.count() <= 0 || wait > std::chrono::hours(24)) {

@@ -14,6 +14,8 @@
 
 namespace npukit::store {
 
+inline constexpr unsigned kMaxStreams = 64;
+
 struct PeerOptions {
   std::string address;  // As in ServerOptions.
   Security security;

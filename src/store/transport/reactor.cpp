@@ -37,8 +37,8 @@ Reactor::~Reactor() {
 }
 
 Status Reactor::start() {
-  epoll_ = Descriptor::from([] { return epoll_create1(EPOLL_CLOEXEC); });
-  if (epoll_) stop_ = Descriptor::from([] { return eventfd(0, EFD_CLOEXEC); });
+  epoll_ = ParentDescriptor::from([] { return epoll_create1(EPOLL_CLOEXEC); });
+  if (epoll_) stop_ = ParentDescriptor::from([] { return eventfd(0, EFD_CLOEXEC); });
   epoll_event stop{.events = EPOLLIN, .data = {.u64 = kStopId}};
   if (!stop_ || epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, stop_.get(), &stop) != 0) {
     return fail_errno(errno, "make an epoll set");
@@ -114,7 +114,7 @@ void Reactor::keep_time() {
 void Reactor::accept_some() {
   for (int i = 0; i < kAcceptsPerTurn; ++i) {
     SocketAddress from;
-    Descriptor socket = listener_->accept(from);
+    ParentDescriptor socket = listener_->accept(from);
     if (!socket) {
       if (errno == EAGAIN || errno == ECONNABORTED || errno == EINTR) break;
       // Out of descriptors or memory. The listener stays ready, so watching it would spin.

@@ -46,8 +46,8 @@ class Reactor {
   const std::unique_ptr<Listener> listener_;
   Facilities facilities_;
   Roster roster_;
-  Descriptor epoll_;
-  Descriptor stop_;
+  ParentDescriptor epoll_;
+  ParentDescriptor stop_;
 
   std::atomic<bool> is_stopping_{false};
   std::atomic<bool> is_accept_paused_{false};

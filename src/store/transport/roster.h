@@ -16,7 +16,7 @@
 namespace npukit::store::transport {
 
 struct Connection {
-  Connection(Descriptor socket, std::string from, Facilities& facilities)
+  Connection(ParentDescriptor socket, std::string from, Facilities& facilities)
       : host(std::move(from)), channel(std::move(socket)), service(channel, facilities) {}
 
   // From any thread. Whichever attends to it next finds it closed, and drops it.

@@ -39,7 +39,7 @@ class SocketServer final : public Server {
       : reactor_(std::move(reactor)), address_(std::move(address)) {}
   ~SocketServer() override {
     // A forked child has none of its threads, and must leave the parent's socket file.
-    if (generation_ != fork_generation()) std::ignore = reactor_.release();
+    if (fork_count_ != fork_count()) std::ignore = reactor_.release();
   }
 
   [[nodiscard]] std::string address() const override { return address_; }
@@ -48,7 +48,7 @@ class SocketServer final : public Server {
  private:
   std::unique_ptr<Reactor> reactor_;
   std::string address_;
-  std::uint32_t generation_ = fork_generation();
+  std::uint32_t fork_count_ = fork_count();
 };
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include "store/transport/service.h"
 
 #include "base/errors.h"
-#include "store/places.h"
+#include "store/tier/places.h"
 
 namespace npukit::store::transport {
 namespace {
@@ -40,10 +40,7 @@ std::vector<std::optional<Held>> hold_all(Facilities& shared, const std::vector<
 
 Result<Listing> match(const Item& item, const std::optional<Held>& value) {
   if (!value || (item.is_range && value->serial != item.serial)) return no_such_key();
-  if (!item.is_range && value->size != item.size) {
-    return fail(ErrorCode::SizeMismatch, "the value has {} bytes, and the buffers have {}",
-                value->size, item.size);
-  }
+  if (!item.is_range && value->size != item.size) return size_mismatch(value->size, item.size);
   if (item.offset + item.length > value->size) {
     return fail(ErrorCode::SizeMismatch, "the value has {} bytes, and the range ends at {}",
                 value->size, item.offset + item.length);

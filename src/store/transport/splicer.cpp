@@ -21,9 +21,9 @@ constexpr std::uint64_t kLeastPieceBytes = 16 << 10;
 std::unique_ptr<Splicer> Splicer::make() {
   auto splicer = std::make_unique<Splicer>();
   std::array ends{-1, -1};
-  splicer->out_ = Descriptor::from(
+  splicer->out_ = ParentDescriptor::from(
       [&] { return pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) == 0 ? ends[0] : -1; });
-  splicer->in_ = Descriptor::from([&] { return ends[1]; });
+  splicer->in_ = ParentDescriptor::from([&] { return ends[1]; });
   if (!splicer->out_ || fcntl(splicer->in_.get(), F_SETPIPE_SZ, kPipeBytes) < 0) return nullptr;
   return splicer;
 }

@@ -5,8 +5,8 @@
 #include <mutex>
 #include <vector>
 
+#include "store/transport/net.h"
 #include "store/transport/scatter.h"
-#include "store/transport/socket.h"
 
 namespace npukit::store::transport {
 
@@ -21,8 +21,8 @@ class Splicer {
   Status send(Scatter& from, int socket, const Patience& patience);
 
  private:
-  Descriptor out_;
-  Descriptor in_;
+  ParentDescriptor out_;
+  ParentDescriptor in_;
 };
 
 // Pipes count against an allowance that all of a user's processes share, so there are few.

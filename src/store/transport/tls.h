@@ -17,6 +17,9 @@ using TlsContext = std::shared_ptr<ssl_ctx_st>;
 
 Result<TlsContext> load_tls(const TlsFiles& files);
 
+// OpenSSL's reason for this thread's last failure, which it then forgets.
+std::string last_tls_error();
+
 enum class Role { Peer, Agent };
 
 // For one thread at a time. A call that gives false or 0 is to be repeated, with the same bytes,

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "base/log.h"
-#include "store/transport/patience.h"
+#include "store/transport/net.h"
 #include "store/transport/scatter.h"
 #include "store/transport/tls.h"
 

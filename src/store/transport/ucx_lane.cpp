@@ -95,7 +95,7 @@ class Lane final : public UcxLane {
       } else if (nap(POLLRDHUP, last_event)) {
         return fail(ErrorCode::Closed, "it closed the connection");
       } else if (once.is_over()) {
-        return fail(ErrorCode::Unreachable, "it did not answer in time");
+        return net::no_answer();
       }
     }
     return {};

@@ -15,7 +15,7 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "base/thread.h"
-#include "store/transport/socket.h"
+#include "store/transport/net.h"
 #include "store/transport/ucx.h"
 
 namespace npukit::store::transport {
@@ -187,10 +187,10 @@ Status UcxLibrary::check(ucs_status_t status, std::string_view action) const {
 Result<std::shared_ptr<ucp_context>> UcxLibrary::context_for(int socket, Role role) const {
   static Contexts& contexts = *std::make_unique<Contexts>().release();
   // The child has UCX's state, and not its thread.
-  if (contexts.generation != fork_generation() && contexts.users != 0) {
+  if (contexts.generation != fork_count() && contexts.users != 0) {
     return fail(ErrorCode::Unsupported, "this process was forked while UCX was in use");
   }
-  contexts.generation = fork_generation();
+  contexts.generation = fork_count();
   ++contexts.users;
   struct Use {
     std::shared_ptr<ucp_context> context;

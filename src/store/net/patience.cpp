@@ -1,0 +1,30 @@
+#include "store/net/patience.h"
+
+#include <cerrno>
+
+namespace npukit::store::net {
+
+Status wait_for(std::span<pollfd> descriptors, const Patience& patience) {
+  constexpr std::chrono::milliseconds kInterruptCheck{20};
+  const Patience once = patience.from_now();
+  const bool may_be_interrupted = once.abandoned != nullptr || once.stop != nullptr;
+  // The last look comes after the end, so an answer counts even if this thread was kept waiting.
+  for (bool is_last = false;; is_last = once.is_over()) {
+    auto left = is_last ? Clock::duration::zero()
+                        : std::max(once.deadline - Clock::now(), Clock::duration::zero());
+    if (may_be_interrupted) left = std::min<Clock::duration>(left, kInterruptCheck);
+    const auto seconds = std::chrono::duration_cast<std::chrono::seconds>(left);
+    const timespec timeout{seconds.count(), std::chrono::nanoseconds(left - seconds).count()};
+    const int ready = ppoll(descriptors.data(), descriptors.size(), &timeout, nullptr);
+    if (ready > 0) return {};
+    if (ready < 0 && errno != EINTR) return fail_errno(errno, "wait for a socket");
+    if (is_last) return no_answer();
+  }
+}
+
+Status wait_for(int descriptor, short events, const Patience& patience) {
+  pollfd wanted{.fd = descriptor, .events = events};
+  return wait_for({&wanted, 1}, patience);
+}
+
+}  // namespace npukit::store::net
