@@ -23,8 +23,9 @@ std::set<StoreHandle*>& handles() {
 Piece piece_of(const nb::bytes& bytes) { return {PyBytes_AS_STRING(bytes.ptr()), bytes.size()}; }
 
 // The key got another value after its size was read.
-bool was_replaced(const Result<nb::bytes>& value) {
-  return !value && value.error().code == ErrorCode::SizeMismatch;
+template <typename T>
+bool was_replaced(const Result<T>& result) {
+  return !result && result.error().code == ErrorCode::SizeMismatch;
 }
 
 }  // namespace
@@ -74,8 +75,18 @@ Result<std::optional<ObjectInfo>> StoreHandle::info(std::string_view key) const 
 
 Result<nb::bytes> StoreHandle::get_bytes(std::string_view key) const {
   for (;;) {
-    Result<nb::bytes> value = try_get(key);
-    if (!was_replaced(value)) return value;
+    const auto in_memory = quick().info_in_memory(key).value_or(std::nullopt);
+    if (!in_memory && quick().reaches_further()) {
+      std::vector<Result<nb::bytes>> far = try_get({&key, 1});
+      if (was_replaced(far.front())) continue;
+      return std::move(far.front());
+    }
+    nb::bytes value = bytes_of_size(in_memory.value_or(ObjectInfo{}).size);
+    const Piece piece = piece_of(value);
+    const auto get = [&](Store& store) { return store.get({key, {&piece, 1}}); };
+    const Status status = piece.size <= kMostBytesWithGil ? get(quick()) : call(get);
+    if (status) return value;
+    if (!was_replaced(status)) return Failure(status.error());
   }
 }
 
@@ -86,17 +97,6 @@ std::vector<Result<nb::bytes>> StoreHandle::get_bytes(
     if (was_replaced(values[i])) values[i] = get_bytes(keys[i]);
   }
   return values;
-}
-
-Result<nb::bytes> StoreHandle::try_get(std::string_view key) const {
-  const auto in_memory = quick().info_in_memory(key).value_or(std::nullopt);
-  if (!in_memory && quick().reaches_further())
-    return std::move(try_get(std::span(&key, 1)).front());
-  nb::bytes value = bytes_of_size(in_memory.value_or(ObjectInfo{}).size);
-  const Piece piece = piece_of(value);
-  const auto get = [&](Store& store) { return store.get({key, {&piece, 1}}); };
-  NPUKIT_TRY(piece.size <= kMostBytesWithGil ? get(quick()) : call(get));
-  return value;
 }
 
 std::vector<Result<nb::bytes>> StoreHandle::try_get(std::span<const std::string_view> keys) const {

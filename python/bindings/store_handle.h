@@ -49,7 +49,6 @@ class StoreHandle {
 
  private:
   // SizeMismatch for a key that gets another value meanwhile.
-  [[nodiscard]] Result<nb::bytes> try_get(std::string_view key) const;
   [[nodiscard]] std::vector<Result<nb::bytes>> try_get(
       std::span<const std::string_view> keys) const;
 
