@@ -95,6 +95,7 @@ std::shared_ptr<const Surroundings> Links::surroundings() {
   if (!notice && surroundings_) return surroundings_;
   auto fresh = survey(std::move(notice).value_or(Notice{}));
   const auto outdated = std::exchange(surroundings_, fresh);
+  knows_others_.store(!fresh->others.empty(), kRelaxed);
   lock.unlock();
   if (!outdated) return fresh;
   for (const auto& [incarnation, host] : outdated->by_incarnation) {
