@@ -173,8 +173,10 @@ FileDescriptor Folder::open_file(FileName name, int flags) const {
 
 void Folder::uncache(const FileDescriptor& file, std::uint64_t offset, std::uint64_t size) const {
   if ((fcntl(file.get(), F_GETFL) & O_DIRECT) != 0) return;
-  posix_fadvise(file.get(), static_cast<off_t>(offset), static_cast<off_t>(size),
-                POSIX_FADV_DONTNEED);
+  // The kernel drops only whole pages, which may be larger than our blocks.
+  const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+  posix_fadvise(file.get(), static_cast<off_t>(offset - offset % page),
+                static_cast<off_t>(round_up(offset % page + size, page)), POSIX_FADV_DONTNEED);
 }
 
 Status Folder::remove(FileName name) const {
