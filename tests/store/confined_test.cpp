@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <linux/filter.h>
+#include <linux/mempolicy.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/mount.h>
@@ -119,6 +120,30 @@ TEST_F(Confined, ReservedHugePagesAreUsedIfThereAreAny) {
   Store store = open({.size = size});
   EXPECT_TRUE(must(store.stats()).arenas[0].reserved_huge_pages);
   expect_a_working_pool(size);
+}
+
+TEST_F(Confined, AnArenaThatEndsWithinAReservedPagePrefersItsNode) {
+  const std::uint64_t huge = topology::reserved_huge_page_size();
+  if (huge == 0) GTEST_SKIP() << "vm.nr_hugepages is 0";
+  Store store = open({.size = huge + huge / 2});
+  ASSERT_TRUE(must(store.stats()).arenas[0].reserved_huge_pages);
+  must(put(store, "key", 8));
+  const auto view = must(store.view("key"));
+  int policy = MPOL_DEFAULT;
+  if (syscall(SYS_get_mempolicy, &policy, nullptr, 0UL, view.pieces()[0].data, long{MPOL_F_ADDR}) !=
+      0) {
+    GTEST_SKIP() << "this needs NUMA's system calls";
+  }
+  EXPECT_EQ(policy, MPOL_PREFERRED);
+}
+
+// It tells most where pages exceed 4 KiB, and shmem_enabled is "always".
+TEST_F(Confined, ASmallPoolTakesNoOversizedPages) {
+  const std::uint64_t before = resident_shared_bytes();
+  Store maker = open({.size = kMiB});
+  Store joiner = open();
+  must(put_all(joiner, names("key", 100), 64));
+  EXPECT_LT(resident_shared_bytes(), before + 32 * kMiB);
 }
 
 }  // namespace

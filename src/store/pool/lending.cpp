@@ -50,13 +50,13 @@ Result<NewArena> begin_arena(Attachment& attachment, std::uint64_t bytes, int nu
   record->state.store(ArenaState::Committing);
   crash_point("lend: slot claimed");
 
-  auto segment = Segment::create(attachment.arena_label(number), bytes, reserved_page_size);
+  auto segment =
+      Segment::create(attachment.arena_label(number), bytes, reserved_page_size, numa_node);
   if (!segment) {
     record->state.store(ArenaState::Unused);
     return Failure(segment.error());
   }
   record->segment_id = segment->id();
-  topology::prefer_node(segment->memory(), numa_node);
   return NewArena{number, std::move(*segment)};
 }
 

@@ -27,6 +27,7 @@ constexpr int kPopulateRead = 22;   // Linux 5.14
 constexpr int kPopulateWrite = 23;  // Linux 5.14
 constexpr int kCollapse = 25;       // Linux 6.1
 
+constexpr std::size_t kUsualHugePageBytes = 2 * kMiB;
 constexpr std::size_t kStepBytes = 32 * kMiB;
 constexpr std::size_t kMostCommitThreads = 8;
 
@@ -60,7 +61,12 @@ std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE))
 
 std::size_t huge_page_size() {
   const auto text = read_file("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size");
-  return parse_integer<std::size_t>(trim(text.value_or(""))).value_or(2 * kMiB);
+  return parse_integer<std::size_t>(trim(text.value_or(""))).value_or(kUsualHugePageBytes);
+}
+
+void avoid_oversized_pages(std::span<std::byte> memory) {
+  if (huge_page_size() > kUsualHugePageBytes)
+    madvise(memory.data(), memory.size(), MADV_NOHUGEPAGE);
 }
 
 Status commit_pages(std::span<std::byte> memory) {

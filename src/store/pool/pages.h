@@ -15,6 +15,11 @@ std::size_t huge_page_size();
 
 // All ranges here start on a page boundary.
 
+// For shared memory that is only partly used. A transparent huge page has 512 MiB where pages have
+// 64 KiB, and one byte would commit it. This leaves those of 2 MiB alone, and commit_pages undoes
+// it.
+void avoid_oversized_pages(std::span<std::byte> memory);
+
 // Backs fresh shared memory with real pages, checking free memory as it goes, so that running
 // short is an error here and not a kill later.
 Status commit_pages(std::span<std::byte> memory);

@@ -12,6 +12,7 @@
 #include "base/size.h"
 #include "store/pool/crash_point.h"
 #include "store/pool/pages.h"
+#include "topology/numa.h"
 
 namespace npukit::store {
 namespace {
@@ -53,6 +54,18 @@ Result<int> new_segment(std::uint64_t pool_id, std::uint64_t bytes, int flags) {
                     fmt::format("make a System V segment of {}{}", format_size(bytes), hint));
 }
 
+// Chooses the pages of a whole new segment, before its label takes the first.
+Status prepare(std::span<std::byte> whole, std::uint64_t reserved_page_size,
+               std::optional<int> numa_node) {
+  // The kernel refuses a range that ends within a reserved page.
+  if (numa_node) topology::prefer_node(whole, *numa_node);
+  if (reserved_page_size != 0) {
+    return commit_reserved_pages(whole.last(reserved_page_size), reserved_page_size);
+  }
+  avoid_oversized_pages(whole);
+  return {};
+}
+
 }  // namespace
 
 std::string SegmentLabel::pool_name() const {
@@ -90,7 +103,7 @@ Result<Segment> Segment::map(int id, std::uint64_t segment_bytes, std::uint64_t 
 }
 
 Result<Segment> Segment::create(const SegmentLabel& label, std::uint64_t bytes,
-                                std::uint64_t reserved_page_size) {
+                                std::uint64_t reserved_page_size, std::optional<int> numa_node) {
   const std::uint64_t usable = round_up(bytes, page_size());
   const std::uint64_t total =
       round_up(usable + sizeof label, std::max<std::uint64_t>(reserved_page_size, page_size()));
@@ -98,11 +111,10 @@ Result<Segment> Segment::create(const SegmentLabel& label, std::uint64_t bytes,
                                           reserved_page_size != 0 ? SHM_HUGETLB : SHM_NORESERVE));
   crash_point("segment: made");
   auto segment = map(id, total, std::max<std::uint64_t>(reserved_page_size, huge_page_size()));
-  if (segment && reserved_page_size != 0) {
-    const Status committed = commit_reserved_pages(
-        {segment->mapping_.get() + total - reserved_page_size, reserved_page_size},
-        reserved_page_size);
-    if (!committed) segment = Failure(committed.error());
+  if (segment) {
+    const Status prepared =
+        prepare({segment->mapping_.get(), total}, reserved_page_size, numa_node);
+    if (!prepared) segment = Failure(prepared.error());
   }
   if (!segment) {
     remove_segment(id);
@@ -138,6 +150,7 @@ Result<Segment> Segment::attach(int id, std::uint64_t pool_id, std::uint32_t are
     return gone();
   }
   segment.bytes_ = usable;
+  if (arena == SegmentLabel::kIndex) avoid_oversized_pages(segment.memory());
   return segment;
 }
 

@@ -37,7 +37,8 @@ class Segment {
   // Makes a segment, mode 0600, with `bytes` of zeros before its label. No memory is committed,
   // unless `reserved_page_size` asks for reserved huge pages.
   static Result<Segment> create(const SegmentLabel& label, std::uint64_t bytes,
-                                std::uint64_t reserved_page_size = 0);
+                                std::uint64_t reserved_page_size = 0,
+                                std::optional<int> numa_node = {});
   // NotFound unless `id` is that part of that pool, with room for `bytes`.
   static Result<Segment> attach(int id, std::uint64_t pool_id, std::uint32_t arena,
                                 std::uint64_t bytes);
