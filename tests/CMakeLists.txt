@@ -1,6 +1,11 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+set(test_seconds 300)
+if(CMAKE_CROSSCOMPILING)
+  set(test_seconds 1800)
+endif()
+
 # npukit_test(NAME SOURCES ... [LIBRARIES ...]) declares the GoogleTest program NAME_test.
 function(npukit_test name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
@@ -10,7 +15,7 @@ function(npukit_test name)
   # Assertions are slow to optimise, and the code under test is in the libraries.
   target_compile_options(${name}_test PRIVATE -O0)
   gtest_discover_tests(${name}_test TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
-                       DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+                       DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT ${test_seconds})
 endfunction()
 
 add_subdirectory(base)

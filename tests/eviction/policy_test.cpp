@@ -1,13 +1,14 @@
 // The policy's contract: the order of eviction, and the memory that it takes.
 #include <gmock/gmock.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <numeric>
 #include <set>
 
+#include "base/file.h"
 #include "base/size.h"
+#include "base/text.h"
 #include "eviction/model_pool.h"
 #include "eviction/workload.h"
 
@@ -29,8 +30,14 @@ Keys keys_from(Key first, std::size_t count) {
 // Teaches the policy that reused blocks are worth far more than new ones.
 void train(ModelPool& pool) { Workload().documents(2000).play(pool); }
 
+// What mincore counts in. Under QEMU, sysconf may claim more.
+std::size_t kernel_page_bytes() {
+  const std::string mappings = read_file("/proc/self/smaps").value();
+  return std::stoul(std::string(field_of(mappings, "KernelPageSize:").value_or(""))) * kKiB;
+}
+
 std::size_t resident_bytes(std::span<std::byte> region) {
-  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const std::size_t page = kernel_page_bytes();
   std::vector<unsigned char> pages(region.size() / page);
   EXPECT_EQ(mincore(region.data(), region.size(), pages.data()), 0);
   return page * std::ranges::count_if(pages, [](unsigned char flags) { return flags & 1; });
@@ -140,7 +147,8 @@ TEST(Policy, TouchesMemoryForTheLiveKeysOnly) {
     ModelPool pool({.room = room, .max_objects = 100'000'000});
     for (Key key = 0; key < 120'000; key += 10) pool.put(keys_from(key, 10));
     EXPECT_LE(pool.policy().touched_bytes(), 40 * room + kMiB + 64 * kKiB);
-    EXPECT_LE(resident_bytes(pool.region()), pool.policy().touched_bytes() + 128 * kKiB);
+    EXPECT_LE(resident_bytes(pool.region()),
+              pool.policy().touched_bytes() + 32 * kernel_page_bytes());
   }
 }
 

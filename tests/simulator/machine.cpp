@@ -14,7 +14,7 @@
 namespace npukit::sim {
 namespace {
 
-constexpr std::size_t kPageBytes = 4096;
+std::size_t page_bytes() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 constexpr std::size_t kHugePageBytes = std::size_t{2} << 20;
 
 int devices_wanted() {
@@ -125,7 +125,7 @@ void* Machine::allocate(Kind kind, int device, std::size_t size) {
   Buffer buffer{.size = size, .backing = map(nullptr, size, PROT_READ | PROT_WRITE)};
   buffer.place = {kind, device, buffer.backing.get()};
   // New memory is not zeroed. One page shows it, and leaves a large buffer uncommitted.
-  std::memset(buffer.place.bytes, 0xCD, std::min(size, kPageBytes));
+  std::memset(buffer.place.bytes, 0xCD, std::min(size, page_bytes()));
   std::byte* address = buffer.place.bytes;
   if (kind == Kind::Device) {
     buffer.address = map(reinterpret_cast<void*>(next_address_), size, PROT_NONE);
@@ -138,7 +138,7 @@ void* Machine::allocate(Kind kind, int device, std::size_t size) {
 
 void Machine::register_host(int device, void* memory, std::size_t size) {
   require(
-      memory != nullptr && size > 0 && reinterpret_cast<std::uintptr_t>(memory) % kPageBytes == 0,
+      memory != nullptr && size > 0 && reinterpret_cast<std::uintptr_t>(memory) % page_bytes() == 0,
       Reason::Invalid, "the memory is empty or not page-aligned");
   require(!script().refuse_registration, Reason::Driver, "the driver cannot pin this memory");
   auto* const bytes = static_cast<std::byte*>(memory);

@@ -78,7 +78,10 @@ class Crash : public PoolTest {
     const auto steps = steps_of(scenario);
     verify();
     for (const auto& [step, count] : steps) {
-      for (const int nth : std::set{1, std::min(2, count), (count + 1) / 2, count}) {
+      std::set passings{(count + 1) / 2};
+      // QEMU translates each child's code anew.
+      if (!is_emulated()) passings.insert({1, std::min(2, count), count});
+      for (const int nth : passings) {
         SCOPED_TRACE(step + " #" + std::to_string(nth));
         prepare();
         kill_at(step, nth, scenario);

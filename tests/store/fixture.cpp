@@ -5,6 +5,7 @@
 
 #include "store/pool/crash_point.h"
 #include "store/pool/segment.h"
+#include "support/emulation.h"
 
 namespace npukit::test {
 namespace {
@@ -159,6 +160,10 @@ void PoolTest::TearDown() { (void)destroy_pool(pool, true); }
 
 Result<Store> PoolTest::try_open(StoreOptions options) const {
   options.pool = pool;
+  // QEMU keeps a record for each mapped page, so the usual 19 GiB index makes a fork take seconds.
+  if (!options.size && options.max_objects == 0 && is_emulated()) {
+    options.max_objects = 1 << 17;
+  }
   return Store::open(options);
 }
 

@@ -81,7 +81,7 @@ TEST_F(Stopped, AWriterWithTheLockStopsOnlyOtherWriters) {
 }
 
 TEST_F(Stopped, AWriterDoesNotKeepAWorkerFromLending) {
-  const StoreOptions options{.pool = pool + "-lent", .lend = kStoppedValue};
+  const StoreOptions options{.pool = pool + "-lent", .lend = kStoppedValue, .max_objects = 100};
   Store first = must(Store::open(options));
   must(put(first, "old", kStoppedValue));
   Child writer([&] {

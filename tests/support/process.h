@@ -16,6 +16,8 @@
 #include <thread>
 #include <utility>
 
+#include "support/emulation.h"
+
 namespace npukit::test {
 
 // Runs a function in a forked process, which fails if an assertion in it does. The process never
@@ -79,10 +81,11 @@ std::shared_ptr<T> share_with_children() {
 
 // False if it has not come true after a time that only a fault could take.
 inline bool eventually(const std::function<bool()>& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
+  const auto deadline =
+      std::chrono::steady_clock::now() + std::chrono::seconds(is_emulated() ? 300 : 30);
   while (!condition()) {
     if (std::chrono::steady_clock::now() > deadline) return false;
-    std::this_thread::sleep_for(std::chrono::microseconds(100));
+    std::this_thread::sleep_for(std::chrono::microseconds(is_emulated() ? 5000 : 100));
   }
   return true;
 }

@@ -6,6 +6,7 @@
 #include <latch>
 
 #include "base/process.h"
+#include "support/emulation.h"
 #include "transport/fixture.h"
 
 namespace npukit::test {
@@ -14,7 +15,8 @@ namespace {
 using namespace transport;
 
 constexpr std::array<std::string_view, 1> kKeys{"large"};
-constexpr auto kPatience = 400ms;
+
+std::chrono::milliseconds patience() { return is_emulated() ? 2s : 400ms; }
 
 std::string fetch_request() {
   return encode_request(
@@ -39,7 +41,7 @@ class LostAgent : public testing::TestWithParam<std::string> {
     return must(Peer::make({.address = agent.address,
                             .security = options.security,
                             .ucx = options.ucx,
-                            .patience = kPatience}));
+                            .patience = patience()}));
   }
   using Fault = std::function<void(const AgentProcess&)>;
   void lose_in_mid_read(const Fault& fault, const Fault& repair = {}) const {
@@ -56,7 +58,7 @@ class LostAgent : public testing::TestWithParam<std::string> {
     });
     const auto statuses = peer->fetch(read.items);
     saboteur.join();
-    EXPECT_LT(Clock::now() - lost, 2 * kPatience);
+    EXPECT_LT(Clock::now() - lost, 2 * patience());
     EXPECT_TRUE(std::ranges::any_of(statuses, &Status::has_value));
     EXPECT_TRUE(failed_with(statuses.back(), ErrorCode::Unreachable, agent.address));
     if (!repair) return;
@@ -200,9 +202,9 @@ TEST(Fault, ConcurrentCallsOutwaitASlowHolder) {
   };
   holder.before_hold = [&](Keys) { holder.before_commit(); };
   const auto server = must(Server::start({.address = kAnyPort, .max_requests = 3}, holder));
-  const auto peer = must(Peer::make({.address = server->address(), .patience = kPatience}));
+  const auto peer = must(Peer::make({.address = server->address(), .patience = patience()}));
   const auto hasty = must(
-      Peer::make({.address = server->address(), .patience = kPatience, .longest_busy = 600ms}));
+      Peer::make({.address = server->address(), .patience = patience(), .longest_busy = 600ms}));
 
   const auto read = [&] { EXPECT_TRUE(fetch_one(*peer, "large", 5) == "value"); };
   const std::jthread reader(read);
