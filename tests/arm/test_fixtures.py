@@ -30,6 +30,7 @@ def test_a_saved_disk_folder_is_served_whole(saved, tmp_path, cli):
     with tarfile.open(saved) as archive:
         for member in archive:
             (tmp_path / member.name).write_bytes(archive.extractfile(member).read())
+    (tmp_path / "npukit.lock").write_text(" ")  # With feigned pages, QEMU cannot map an empty file.
     expected = values(DISK_SIZES)
     command = [cli.program, "serve", "--size", "2M", "--disk", tmp_path, "--disk-size", "4M"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as agent:

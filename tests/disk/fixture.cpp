@@ -177,7 +177,13 @@ DiskTest::~DiskTest() {
 
 void DiskTest::open() {
   announced_.clear();
-  tier = test::must(DiskTier::open(options, memory));
+  auto opened = DiskTier::open(options, memory);
+  // QEMU cannot map an empty file while it feigns larger pages.
+  if (!opened && test::is_emulated() && opened.error().message.starts_with("cannot lock folder")) {
+    std::filesystem::resize_file(options.folder + "/npukit.lock", 1);
+    opened = DiskTier::open(options, memory);
+  }
+  tier = test::must(std::move(opened));
 }
 
 void DiskTest::reopen() {
@@ -235,7 +241,7 @@ std::uint64_t DiskTest::folder_bytes() const {
   for (const std::string& path : files()) {
     std::error_code gone;
     const std::uint64_t size = std::filesystem::file_size(path, gone);
-    if (!gone) bytes += round_up(size, 4096);
+    if (!gone && !path.ends_with(".lock")) bytes += round_up(size, 4096);
   }
   return bytes;
 }

@@ -16,8 +16,7 @@ std::size_t huge_page_size();
 // All ranges here start on a page boundary.
 
 // For shared memory that is only partly used. A transparent huge page has 512 MiB where pages have
-// 64 KiB, and one byte would commit it. This leaves those of 2 MiB alone, and commit_pages undoes
-// it.
+// 64 KiB, and one byte would commit it. Those of 2 MiB stay allowed. commit_pages undoes this.
 void avoid_oversized_pages(std::span<std::byte> memory);
 
 // Backs fresh shared memory with real pages, checking free memory as it goes, so that running
