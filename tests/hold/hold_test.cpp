@@ -122,7 +122,9 @@ TEST_P(Holds, AWaitingHoldTakesWhatAnotherReleases) {
 }
 
 TEST_P(Holds, AFailureAtAnyCallLeavesEverythingBalanced) {
-  HoldOptions options = asking(20 * kGiB);
+  // Little, since QEMU keeps a record of each page that was ever mapped.
+  HoldOptions options = asking(320 * kMiB);
+  options.chunk_bytes = 128 * kMiB;
   options.finalise_runtime = true;
   int failed_holds = 0;
   for (const int code : {507899, is_ascend() ? 207001 : 2}) {
@@ -134,7 +136,7 @@ TEST_P(Holds, AFailureAtAnyCallLeavesEverythingBalanced) {
       auto hold = Hold::acquire(options);
       const bool complete = hold && hold->status();
       if (complete) {
-        for (const DeviceHold& one : hold->devices()) EXPECT_EQ(one.held_bytes, 20 * kGiB);
+        for (const DeviceHold& one : hold->devices()) EXPECT_EQ(one.held_bytes, 320 * kMiB);
       }
       failed_holds += complete ? 0 : 1;
       if (hold) {

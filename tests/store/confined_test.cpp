@@ -10,6 +10,7 @@
 
 #include "base/file.h"
 #include "store/fixture.h"
+#include "store/pool/segment.h"
 #include "topology/memory.h"
 
 namespace npukit::test {
@@ -125,13 +126,11 @@ TEST_F(Confined, ReservedHugePagesAreUsedIfThereAreAny) {
 TEST_F(Confined, AnArenaThatEndsWithinAReservedPagePrefersItsNode) {
   const std::uint64_t huge = topology::reserved_huge_page_size();
   if (huge == 0) GTEST_SKIP() << "vm.nr_hugepages is 0";
-  Store store = open({.size = huge + huge / 2});
-  ASSERT_TRUE(must(store.stats()).arenas[0].reserved_huge_pages);
-  must(put(store, "key", 8));
-  const auto view = must(store.view("key"));
+  const auto arena = must(store::Segment::create({}, huge + huge / 2, huge, 0));
+  store::remove_segment(arena.id());
   int policy = MPOL_DEFAULT;
-  if (syscall(SYS_get_mempolicy, &policy, nullptr, 0UL, view.pieces()[0].data, long{MPOL_F_ADDR}) !=
-      0) {
+  const void* start = arena.memory().data();
+  if (syscall(SYS_get_mempolicy, &policy, nullptr, 0UL, start, long{MPOL_F_ADDR}) != 0) {
     GTEST_SKIP() << "this needs NUMA's system calls";
   }
   EXPECT_EQ(policy, MPOL_PREFERRED);
