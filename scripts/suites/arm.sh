@@ -83,7 +83,8 @@ test_arm() {
     export QEMU_PAGESIZE=$page
     [[ $(page_size_under_qemu) == "$page" ]] ||
       { say "This QEMU ignores QEMU_PAGESIZE. Debian 12's obeys it."; exit 1; }
-    run_ctest arm/build --exclude-regex "^($skipped)\$" "$@"
+    # QEMU takes gigabytes to keep track of a simulated device's pages.
+    run_ctest arm/build --parallel $(($(nproc) < 4 ? $(nproc) : 4)) --exclude-regex "^($skipped)\$" "$@"
     (($#)) || build/arm/venv/bin/python -m pytest -q tests/arm tests/python/test_{bind_plan,cli,profile_analysis}.py \
       tests/python/test_compatibility.py::test_a_saved_bind_journal_is_undone
   done
