@@ -7,6 +7,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "../median.h"
 #include "base/environment.h"
 #include "base/size.h"
 #include "device/workload.h"
@@ -42,11 +43,6 @@ template <typename T>
 T must(Result<T> result) {
   if (!result) throw std::runtime_error(result.error().message);
   if constexpr (!std::is_void_v<T>) return std::move(*result);
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
 }
 
 double rounded(double value) { return std::round(value * 100) / 100; }

@@ -12,6 +12,7 @@
 #include <random>
 #include <sstream>
 
+#include "../median.h"
 #include "base/process.h"
 #include "store/disk/disk_tier.h"
 
@@ -108,11 +109,6 @@ double run_fio(const std::string& folder, std::uint64_t block, std::size_t depth
   std::string kib_per_second;
   for (int i = 0; i < 7; ++i) std::getline(fields, kib_per_second, ';');
   return std::stod(kib_per_second) * kKiB;
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
 }
 
 void measure(const std::string& folder, std::uint64_t size, std::span<const std::size_t> batches) {

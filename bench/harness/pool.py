@@ -49,8 +49,12 @@ def run_json(
     return answer
 
 
+def new_store() -> Any:  # noqa: ANN401
+    return importlib.import_module("memcache_hybrid").DistributedObjectStore()
+
+
 def connect() -> Client:
-    return memcache_client(importlib.import_module("memcache_hybrid").DistributedObjectStore())
+    return memcache_client(new_store())
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import groupby
+from statistics import median
 from typing import Literal
 
 from bench.harness.options import BenchError
@@ -58,6 +59,31 @@ class Row:
         return {">=": value >= limit, ">": value > limit, "<=": value <= limit}[
             self.target.relation
         ]
+
+
+def paired(
+    work: str,
+    pairs: Sequence[tuple[float, float]],
+    unit: str,
+    baseline: str,
+    target: Target | None,
+    *,
+    scale: float = 1,
+    sense: Literal["", "the time", "as fast"] = "",
+) -> Row:
+    """From passes of (ours, the baseline's), which `scale` brings to `unit`.
+
+    The ratio is the median of each pass's own, which cancels a machine's slow drift. It is ours
+    over theirs, but for "as fast", which turns times into a speed-up.
+    """
+    ratios = (theirs / ours if sense == "as fast" else ours / theirs for ours, theirs in pairs)
+    return Row(
+        work,
+        Figure(median(ours for ours, _ in pairs) * scale, unit),
+        Figure(median(theirs for _, theirs in pairs) * scale, unit, baseline),
+        Figure(median(ratios), "x", sense),
+        target,
+    )
 
 
 def or_error(rows: Iterable[Row], work: str, store: str = OURS) -> Iterator[Row]:

@@ -2,11 +2,11 @@
 // smallest calls as they are and with their spans doubled, in short alternating rounds.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdlib>
 
+#include "../median.h"
 #include "base/size.h"
 #include "base/span.h"
 #include "npukit/store.h"
@@ -40,11 +40,6 @@ template <int Spans, int Short = 0, typename Call>
   }
   const std::chrono::duration<double, std::nano> time = std::chrono::steady_clock::now() - start;
   return time.count() / kCallsPerRound;
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
 }
 
 template <int Spans, int Short = 0, typename Call>

@@ -2,18 +2,17 @@
 
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
 import npukit.bind
 
-from bench.harness.options import BUILD, Options
-from bench.harness.pool import run_program
-from bench.harness.report import Figure, Row, Target
+from bench.harness.clock import seconds_of
+from bench.harness.options import Options
+from bench.harness.pool import NPUKIT, run_program
+from bench.harness.report import Figure, Row, Target, paired
 from tests.bind.hosts import Chip, write_host, write_npu_smi
 
 DEVICES, NODES = 16, 8
@@ -27,12 +26,6 @@ def _host(root: Path, cpus: int, name: str) -> Path:
     return write_host(root / f"{name}-{cpus}", nodes, chips, name=name, columns=cpus)
 
 
-def _milliseconds(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return (time.perf_counter() - start) * 1000
-
-
 def _compare(
     work: str,
     ours: Callable[[], object],
@@ -42,21 +35,15 @@ def _compare(
     options: Options,
 ) -> Row:
     pairs = [
-        (_milliseconds(ours), _milliseconds(baseline))
-        for _ in range(options.passes * CALLS_PER_PASS)
+        (seconds_of(ours), seconds_of(baseline)) for _ in range(options.passes * CALLS_PER_PASS)
     ]
-    return Row(
-        work,
-        Figure(median(first for first, _ in pairs), "ms"),
-        Figure(median(second for _, second in pairs), "ms", of),
-        Figure(median(first / second for first, second in pairs), "x", "the time"),
-        Target("comparison", "<=", limit),
-    )
+    target = Target("comparison", "<=", limit)
+    return paired(work, pairs, "ms", of, target, scale=1e3, sense="the time")
 
 
 def _repeated_questions(host: Path) -> Row:
     path = f"{write_npu_smi(host)}:{os.environ['PATH']}"
-    run_program([BUILD / "npukit", "bind", "topology"], {**os.environ, "PATH": path})
+    run_program([NPUKIT, "bind", "topology"], {**os.environ, "PATH": path})
     if not (host / "asked").exists():
         return Row("npu-smi questions asked twice", skipped="DCMI answered")
     asked = (host / "asked").read_text().splitlines()
@@ -75,7 +62,7 @@ def run(options: Options) -> Iterator[Row]:
         a3, title = (sample, sample.name) if sample.is_dir() else (generated, "a generated A3 host")
         yield _compare(
             f"bind plan, {title}",
-            partial(run_program, [BUILD / "npukit", "bind", "plan", "--json", "--host", a3]),
+            partial(run_program, [NPUKIT, "bind", "plan", "--json", "--host", a3]),
             partial(run_program, [sys.executable, "-c", "import subprocess"]),
             "import subprocess",
             1,

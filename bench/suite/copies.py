@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain, count
-from statistics import median
 
 from bench.harness.options import KIB, BenchError, Options
 from bench.harness.pool import our_store, pool_stats
-from bench.harness.report import Figure, Row, Target, or_error
+from bench.harness.report import Row, Target, or_error, paired
 from bench.peers import PEERS
 from bench.peers.peer import Peer
 from bench.suite.kv_cache import Copier, Shape, Speeds
@@ -22,14 +21,8 @@ PEER_PASSES = 3  # A peer can take many seconds for one.
 
 
 def _row(shape: Shape, work: str, passes: list[Speeds], target: Target | None = None) -> Row:
-    """The ratio is the median of each pass's own, which cancels a machine's slow drift."""
-    return Row(
-        f"{shape.name}: {work}",
-        Figure(median(speeds.store for speeds in passes) / 1e9, "GB/s"),
-        Figure(median(speeds.memcpy for speeds in passes) / 1e9, "GB/s", "memcpy"),
-        Figure(median(speeds.store / speeds.memcpy for speeds in passes), "x"),
-        target,
-    )
+    pairs = [(speeds.store, speeds.memcpy) for speeds in passes]
+    return paired(f"{shape.name}: {work}", pairs, "GB/s", "memcpy", target, scale=1e-9)
 
 
 def _ours(shape: Shape, options: Options) -> Iterator[Row]:

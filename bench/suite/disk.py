@@ -3,12 +3,11 @@
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 
 from bench.harness.cluster import Agent, host
 from bench.harness.options import MIB, ROOT, BenchError, Options
 from bench.harness.pool import run_json
-from bench.harness.report import Figure, Row, Target
+from bench.harness.report import Row, Target, paired
 from bench.suite.kv_cache import Copier, Shape
 
 SHAPES = (Shape("get of 16 x 8M", 16, (8 * MIB,)), Shape("get of 64 x 1M", 64, (MIB,)))
@@ -43,13 +42,7 @@ def _measure(shape: Shape, options: Options) -> Row:
             passes.append(
                 (copier.call(Copier.get, 0).store, _fio(Path(folder), size, shape.pieces[0]))
             )
-    return Row(
-        shape.name,
-        Figure(median(ours for ours, _ in passes[1:]) / 1e9, "GB/s"),
-        Figure(median(fio for _, fio in passes[1:]) / 1e9, "GB/s", "fio"),
-        Figure(median(ours / fio for ours, fio in passes[1:]), "x"),
-        TARGET,
-    )
+    return paired(shape.name, passes[1:], "GB/s", "fio", TARGET, scale=1e-9)
 
 
 def run(options: Options) -> Iterator[Row]:

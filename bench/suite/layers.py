@@ -1,18 +1,16 @@
 """MemCache's layer-wise calls: copies against whole-block ones, and leases against the peers."""
 
-import importlib
 import random
 import time
 from collections.abc import Iterator
 from itertools import count
 from statistics import median
-from typing import Any
 
 from bench.harness.client import Client, memcache_client, populate, require_success
 from bench.harness.keys import block_key
 from bench.harness.options import KIB, MIB, BenchError, Options
-from bench.harness.pool import our_store
-from bench.harness.report import Figure, Row, Target, or_error
+from bench.harness.pool import new_store, our_store
+from bench.harness.report import Figure, Row, Target, or_error, paired
 from bench.harness.worker import Worker
 from bench.peers.memcache import MEMCACHE_METADATA_ONLY
 from bench.peers.mooncake import MOONCAKE
@@ -27,13 +25,9 @@ LEASE_MS = 300_000  # As vLLM-Ascend asks.
 TO_POOL, FROM_POOL = 3, 2
 
 
-def _open() -> Any:  # noqa: ANN401
-    return importlib.import_module("memcache_hybrid").DistributedObjectStore()
-
-
 def connect_by_layer() -> Client:
     """Whole blocks as vLLM-Ascend moves them layer by layer. Working out addresses is timed too."""
-    store = _open()
+    store = new_store()
 
     def copy(
         gvas: list[int], addresses: list[list[int]], sizes: list[list[int]], way: int
@@ -59,7 +53,7 @@ def connect_by_layer() -> Client:
 
 class Leaser:
     def __init__(self, population: int) -> None:
-        self._store = _open()
+        self._store = new_store()
         require_success("init", [self._store.init(0)])
         self._population = population
         self._random = random.Random(1)
@@ -99,12 +93,13 @@ def _copies(options: Options) -> Iterator[Row]:
         # The first rounds fill the pool, so that every save that counts has to evict.
         rounds = [(round_trip(by_layer), round_trip(whole)) for _ in range(options.passes + 1)][1:]
     for way, name in enumerate(("save", "load")):
-        yield Row(
+        yield paired(
             f"{SHAPE.name}: {name}, one batch_copy for each layer",
-            Figure(median(ours[way] for ours, _ in rounds) / 1e9, "GB/s"),
-            Figure(median(theirs[way] for _, theirs in rounds) / 1e9, "GB/s", "whole blocks"),
-            Figure(median(ours[way] / theirs[way] for ours, theirs in rounds), "x"),
+            [(ours[way], theirs[way]) for ours, theirs in rounds],
+            "GB/s",
+            "whole blocks",
             COPY_TARGET,
+            scale=1e-9,
         )
 
 
@@ -132,13 +127,8 @@ def _leases(peer: Peer | None, hit_share: float, options: Options) -> Iterator[R
                 (leaser.call(Leaser.time_leases), prober.call(Prober.time_store, hit_share))
                 for _ in range(options.passes)
             ]
-    yield Row(
-        work,
-        Figure(median(ours for ours, _ in passes) * 1e6, "us"),
-        Figure(median(theirs for _, theirs in passes) * 1e6, "us", f"look-up in {peer.name}"),
-        Figure(median(theirs / ours for ours, theirs in passes), "x", "as fast"),
-        LEASE_TARGET if hit_share else None,
-    )
+    target = LEASE_TARGET if hit_share else None
+    yield paired(work, passes, "us", f"look-up in {peer.name}", target, scale=1e6, sense="as fast")
 
 
 def run(options: Options) -> Iterator[Row]:

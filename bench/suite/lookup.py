@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from statistics import median
 
 from bench.harness.client import Service, populate
 from bench.harness.options import KIB, MIB, Options
 from bench.harness.pool import our_store
-from bench.harness.report import Figure, Row, Target, or_error
+from bench.harness.report import Figure, Row, Target, or_error, paired
 from bench.peers import PEERS
 from bench.peers.memcache import MEMCACHE_METADATA_ONLY
 from bench.suite.prober import BATCH_KEYS, VALUE_BYTES, Prober
@@ -44,13 +43,7 @@ def _measure(
             )
             for _ in range(options.passes)
         ]
-    yield Row(
-        str(case),
-        Figure(median(seconds for seconds, _ in passes) * 1e6, "us"),
-        Figure(median(seconds for _, seconds in passes) * 1e6, "us", "Python set"),
-        Figure(median(in_store / in_set for in_store, in_set in passes), "x", "the time"),
-        target,
-    )
+    yield paired(str(case), passes, "us", "Python set", target, scale=1e6, sense="the time")
 
 
 def _against_best_peer(ours: Row, rows: list[Row]) -> Iterator[Row]:

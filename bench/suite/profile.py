@@ -13,7 +13,7 @@ from statistics import median
 from typing import Any
 
 from bench.harness.options import BUILD, BenchError, Options
-from bench.harness.pool import run_json, run_program
+from bench.harness.pool import NPUKIT, run_json, run_program
 from bench.harness.report import Figure, Row, Target
 from bench.profile import kernel_details
 
@@ -57,7 +57,7 @@ def _summary(options: Options) -> Iterator[Row]:
         kernel_details.write(large, rows)
         kernel_details.write(small, rows // 10)
         os.sync()  # Or the kernel would write the files out during the first passes.
-        summary = [BUILD / "npukit", "profile", "summary", "--json"]
+        summary = [NPUKIT, "profile", "summary", "--json"]
         commands = ([*summary, large], [sys.executable, "-c", PANDAS, large], [*summary, small])
         passes = [[_measure(c, scratch) for c in commands] for _ in range(options.passes)]
 

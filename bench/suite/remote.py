@@ -16,7 +16,7 @@ from bench.harness.cluster import STREAMS, Agent, BareClient, host, server_count
 from bench.harness.keys import block_key
 from bench.harness.options import MIB, BenchError, Options
 from bench.harness.pool import connect, run_json
-from bench.harness.report import Figure, Row, Target, or_error
+from bench.harness.report import Figure, Row, Target, or_error, paired
 from bench.harness.worker import Worker
 from bench.peers.mooncake import MOONCAKE
 from bench.suite.kv_cache import Copier, Shape
@@ -86,13 +86,7 @@ def _gets(options: Options) -> Iterator[Row]:
             )
         for name, rival, target in rivals:
             passes = [(ours.call(Copier.get, 0).store, rival()) for _ in range(options.passes)]
-            yield Row(
-                SHAPE.name,
-                Figure(median(speed for speed, _ in passes) / 1e9, "GB/s"),
-                Figure(median(speed for _, speed in passes) / 1e9, "GB/s", name),
-                Figure(median(speed / other for speed, other in passes), "x"),
-                target,
-            )
+            yield paired(SHAPE.name, passes, "GB/s", name, target, scale=1e-9)
 
 
 class BareProber:
@@ -132,12 +126,14 @@ def _look_ups(options: Options) -> Iterator[Row]:
                 (ours.call(Prober.time_store, share), bare.call(BareProber.time_mget, share))
                 for _ in range(options.passes)
             ]
-            yield Row(
+            yield paired(
                 f"look-up of {BATCH_KEYS} {name} keys",
-                Figure(median(seconds for seconds, _ in passes) * 1e6, "us"),
-                Figure(median(seconds for _, seconds in passes) * 1e6, "us", "MGET by hiredis"),
-                Figure(median(seconds / other for seconds, other in passes), "x", "the time"),
+                passes,
+                "us",
+                "MGET by hiredis",
                 MGET_TARGET,
+                scale=1e6,
+                sense="the time",
             )
         before = server_counters(url)["mget"]
         ours.call(Prober.time_store, 0.5)

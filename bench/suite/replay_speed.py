@@ -1,25 +1,18 @@
 """The wall time of `store replay` against a plain Python LRU, each as a whole process."""
 
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from statistics import median
 
+from bench.harness.clock import seconds_of
 from bench.harness.options import Options
 from bench.harness.pool import run_program
-from bench.harness.report import Figure, Row, Target
+from bench.harness.report import Row, Target, paired
 from bench.suite import python_lru
 from bench.suite.traces import BLOCK_BYTES, NO_TRACE, replay
 
 ROOMS = (2_000, 10_000, 30_000)
 TARGET = Target("comparison", "<=", 1)
-
-
-def _seconds(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
 
 
 def run(options: Options) -> Iterator[Row]:
@@ -30,11 +23,12 @@ def run(options: Options) -> Iterator[Row]:
         ours = partial(replay, options.trace, [room])
         script = [sys.executable, "-I", "-S", python_lru.__file__]
         theirs = partial(run_program, [*script, options.trace, room, BLOCK_BYTES])
-        passes = [(_seconds(ours), _seconds(theirs)) for _ in range(options.passes)]
-        yield Row(
+        passes = [(seconds_of(ours), seconds_of(theirs)) for _ in range(options.passes)]
+        yield paired(
             f"store replay, {room:,} blocks of 4 KiB",
-            Figure(median(our_time for our_time, _ in passes), "s"),
-            Figure(median(lru_time for _, lru_time in passes), "s", "Python LRU"),
-            Figure(median(our_time / lru_time for our_time, lru_time in passes), "x", "the time"),
+            passes,
+            "s",
+            "Python LRU",
             TARGET,
+            sense="the time",
         )

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import median
 
 from bench.harness.client import Service, populate
 from bench.harness.keys import KEY_BYTES
 from bench.harness.options import MIB, BenchError, Options
 from bench.harness.pool import our_store, pool_stats
-from bench.harness.report import Figure, Row, Target
+from bench.harness.report import Figure, Row, Target, paired
 from bench.suite.prober import VALUE_BYTES, Prober
 
 POPULATIONS = (1_000_000, 10_000_000)
@@ -61,10 +60,12 @@ def run(options: Options) -> Iterator[Row]:
                 [prober.call(Prober.time_store, hit_share) for prober in probers]
                 for _ in range(options.passes)
             ]
-            yield Row(
+            yield paired(
                 f"256 keys of {populations[1]:,} stored, {hit_share:.0%} hits",
-                Figure(median(many for _, many in passes) * 1e6, "us"),
-                Figure(median(few for few, _ in passes) * 1e6, "us", f"of {populations[0]:,}"),
-                Figure(median(many / few for few, many in passes), "x", "the time"),
+                [(many, few) for few, many in passes],
+                "us",
+                f"of {populations[0]:,}",
                 TIME_TARGET,
+                scale=1e6,
+                sense="the time",
             )

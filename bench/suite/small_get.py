@@ -10,7 +10,7 @@ from bench.harness.client import Connect, Service, numbered_value, populate
 from bench.harness.keys import block_key
 from bench.harness.options import KIB, BenchError, Options
 from bench.harness.pool import our_store
-from bench.harness.report import Figure, Row, Target, or_error
+from bench.harness.report import Figure, Row, Target, or_error, paired
 from bench.harness.worker import Worker
 from bench.peers import PEERS
 from bench.peers.peer import Peer
@@ -72,13 +72,7 @@ def _ours(options: Options) -> Iterator[Row]:
             (ours.call(Reader.time_gets), redis.call(Reader.time_gets))
             for _ in range(options.passes)
         ]
-    yield Row(
-        WORK,
-        Figure(median(our_time for our_time, _ in passes), "us"),
-        Figure(median(redis_time for _, redis_time in passes), "us", REDIS.name),
-        Figure(median(redis_time / our_time for our_time, redis_time in passes), "x", "as fast"),
-        TARGET,
-    )
+    yield paired(WORK, passes, "us", REDIS.name, TARGET, sense="as fast")
 
 
 def _theirs(peer: Peer, options: Options) -> Iterator[Row]:

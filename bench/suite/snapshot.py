@@ -9,8 +9,8 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from bench.harness.options import BUILD, Options
-from bench.harness.pool import run_program
+from bench.harness.options import Options
+from bench.harness.pool import NPUKIT, run_program
 from bench.harness.report import Figure, Row, Target
 from bench.snapshot import cost
 
@@ -42,7 +42,7 @@ def _compare(work: str, ours: float, theirs: float, unit: str, baseline: str, mo
 
 def measure(large: Path, small: Path, folder: Path, passes: int) -> Iterator[Row]:
     """`small` has a tenth of the events of `large`. Outputs go into `folder`."""
-    tool, report = [BUILD / "npukit", "snapshot"], folder / "report.html"
+    tool, report = [NPUKIT, "snapshot"], folder / "report.html"
     commands: dict[str, list[object]] = {
         "load": [sys.executable, "-I", "-c", LOAD, large],
         "summary": [*tool, "summary", large],

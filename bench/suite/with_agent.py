@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from statistics import median
 
 from npukit.directory import Directory
 
@@ -11,7 +10,7 @@ from bench.harness.client import Service, populate
 from bench.harness.cluster import Agent, host
 from bench.harness.options import MIB, ROOT, Options
 from bench.harness.pool import our_store
-from bench.harness.report import Figure, Row, Target
+from bench.harness.report import Row, Target, paired
 from bench.suite.copies import SHAPES
 from bench.suite.kv_cache import Copier
 from bench.suite.prober import Prober
@@ -55,10 +54,4 @@ def run(options: Options) -> Iterator[Row]:
             for work in served
         }
     for work, times in passes.items():
-        yield Row(
-            work,
-            Figure(median(ours for ours, _ in times), "us"),
-            Figure(median(other for _, other in times), "us", "with no agent"),
-            Figure(median(ours / other for ours, other in times), "x", "the time"),
-            TARGET,
-        )
+        yield paired(work, times, "us", "with no agent", TARGET, sense="the time")

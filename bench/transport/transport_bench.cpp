@@ -9,6 +9,7 @@
 #include <cstring>
 #include <map>
 
+#include "../median.h"
 #include "base/errors.h"
 #include "base/size.h"
 #include "base/text.h"
@@ -74,8 +75,7 @@ Result<double> median_time(int rounds, Action action) {
     NPUKIT_TRY(action());
     times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
   }
-  std::ranges::sort(times);
-  return times[times.size() / 2];
+  return median(times);
 }
 
 template <typename Item, typename Call>
