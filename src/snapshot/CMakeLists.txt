@@ -19,7 +19,7 @@ npukit_library(snapshot
   SOURCES allocator_rules.cpp dicts.cpp entities.cpp findings.cpp history.cpp replay.cpp
           analysis/health.cpp analysis/holders.cpp analysis/leaks.cpp analysis/oom.cpp
           read/assemble.cpp read/document.cpp read/input.cpp read/json.cpp read/load.cpp
-          read/pickle.cpp report/report.cpp
+          read/pickle.cpp report/report.cpp selection.cpp
           write/output_file.cpp write/slice.cpp write/sqlite.cpp write/text_formats.cpp
   PUBLIC npukit_base nlohmann_json::nlohmann_json
   PRIVATE ZLIB::ZLIB SQLite::SQLite3)

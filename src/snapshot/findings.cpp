@@ -2,10 +2,6 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <ranges>
-
-#include "base/errors.h"
-#include "base/text.h"
 
 namespace npukit::snapshot {
 namespace {
@@ -17,9 +13,12 @@ Dict unless(bool absent, const T& value) {
 
 Dict event_before(const Peak& peak) { return unless(peak.position == 0, peak.position - 1); }
 
+Dict holding_of(const Holder& holder) {
+  return {{"label", holder.label}, {"bytes", holder.bytes}, {"blocks", holder.blocks}};
+}
+
 void add_origin(Dict& json, StackId stack, const OwnFrames& own) {
   const std::vector<Frame>& frames = own.stacks().frames();
-
   json["frame"] = own.of(stack) ? frames[*own.of(stack)].to_dict() : Dict();
   Dict& list = json["frames"] = Dict::array();
   for (const FrameId frame : own.stacks()[stack]) list.push_back(frames[frame].to_dict());
@@ -56,7 +55,7 @@ Dict summary_json(const History& history) {
 }
 
 Dict to_json(const Holder& holder, Grouping grouping, const OwnFrames& own) {
-  Dict json = {{"label", holder.label}, {"bytes", holder.bytes}, {"blocks", holder.blocks}};
+  Dict json = holding_of(holder);
   if (grouping == Grouping::Stream || grouping == Grouping::Pool) {
     json["reserved_bytes"] = holder.reserved_bytes;
   } else {
@@ -67,10 +66,7 @@ Dict to_json(const Holder& holder, Grouping grouping, const OwnFrames& own) {
 
 Dict to_json(const OutOfMemory& oom, const OwnFrames& own) {
   Dict holders = Dict::array();
-  for (const Holder& holder : oom.holders) {
-    holders.push_back(
-        {{"label", holder.label}, {"bytes", holder.bytes}, {"blocks", holder.blocks}});
-  }
+  for (const Holder& holder : oom.holders) holders.push_back(holding_of(holder));
   Dict json = {{"event", unless(oom.event.idx < 0, oom.event.idx)},
                {"verdict", name_of(oom.verdict)},
                {"requested_bytes", oom.event.size},
@@ -103,45 +99,6 @@ Dict to_json(const Leak& leak, const OwnFrames& own) {
 
 std::string json_text(const Dict& json) {
   return json.dump(-1, ' ', false, Dict::error_handler_t::replace);
-}
-
-Result<Grouping> parse_grouping(std::string_view text) {
-  if (text == "stack") return Grouping::Stack;
-  if (text == "frame") return Grouping::Frame;
-  if (text == "stream") return Grouping::Stream;
-  if (text == "pool") return Grouping::Pool;
-  return fail(ErrorCode::InvalidArgument, "'{}' is not one of frame, stack, stream and pool", text);
-}
-
-Result<Moment> Moment::parse(std::string_view text) {
-  constexpr std::array<std::string_view, 5> kNames = {"end", "start", "peak", "peak-reserved",
-                                                      "oom"};
-  if (std::ranges::count(kNames, text) == 0 && !parse_integer<std::uint64_t>(text)) {
-    return fail(ErrorCode::InvalidArgument,
-                "'{}' is not end, start, peak, peak-reserved, oom or the number of an event", text);
-  }
-  Moment moment;
-  moment.text_ = text;
-  return moment;
-}
-
-Result<EventIndex> Moment::position_in(const History& history) const {
-  if (text_ == "end") return history.end();
-  if (text_ == "start") return 0;
-  if (text_ == "peak") return history.peak_allocated.position;
-  if (text_ == "peak-reserved") return history.peak_reserved.position;
-  const DeviceSnapshot& device = *history.device;
-  if (text_ == "oom") {
-    for (const TraceEntry& event : std::views::reverse(device.trace_entries)) {
-      if (event.action == Action::Oom) return event.idx + 1;
-    }
-    return fail(ErrorCode::InvalidArgument, "device {} has no oom event", device.device);
-  }
-  const std::uint64_t event = *parse_integer<std::uint64_t>(text_);
-  if (event < device.trace_entries.size()) return static_cast<EventIndex>(event + 1);
-  return fail(ErrorCode::InvalidArgument,
-              "device {} has no event {}: it has {} events, numbered from 0", device.device, event,
-              history.end());
 }
 
 }  // namespace npukit::snapshot

@@ -20,16 +20,4 @@ auto json_list(const Findings& findings, const Context&... context) {
 // Bytes that are not UTF-8 become U+FFFD.
 std::string json_text(const Dict& json);
 
-Result<Grouping> parse_grouping(std::string_view text);
-
-// "end", "start", "peak", "peak-reserved", "oom" (the last), or the number of an event.
-class Moment {
- public:
-  static Result<Moment> parse(std::string_view text);
-  [[nodiscard]] Result<EventIndex> position_in(const History& history) const;
-
- private:
-  std::string text_ = "end";
-};
-
 }  // namespace npukit::snapshot

@@ -1,5 +1,4 @@
-// npukit._snapshot: a loaded file as plain numbers and JSON text. npukit.snapshot makes the
-// objects.
+// npukit._snapshot: a loaded file as plain numbers and JSON text, for npukit.snapshot.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
@@ -7,6 +6,7 @@
 
 #include "calls.h"
 #include "snapshot/findings.h"
+#include "snapshot/selection.h"
 
 namespace npukit::python {
 namespace {

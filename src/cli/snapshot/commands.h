@@ -6,6 +6,7 @@
 #include "cli/output.h"
 #include "snapshot/bytes.h"
 #include "snapshot/findings.h"
+#include "snapshot/selection.h"
 
 namespace npukit::cli::snapshots {
 

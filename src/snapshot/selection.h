@@ -1,0 +1,20 @@
+// The words with which a user picks a moment and a grouping, in the command and in Python.
+#pragma once
+
+#include "npukit/snapshot_analysis.h"
+
+namespace npukit::snapshot {
+
+Result<Grouping> parse_grouping(std::string_view text);
+
+// "end", "start", "peak", "peak-reserved", "oom" (the last), or the number of an event.
+class Moment {
+ public:
+  static Result<Moment> parse(std::string_view text);
+  [[nodiscard]] Result<EventIndex> position_in(const History& history) const;
+
+ private:
+  std::string text_ = "end";
+};
+
+}  // namespace npukit::snapshot
