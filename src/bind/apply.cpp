@@ -11,11 +11,6 @@
 namespace npukit::bind {
 namespace {
 
-Change change_of(const Shared& item) {
-  return {item.role, item.id, item.is_thread() ? "uvb_poll_window_thread" : item.owner, item.before,
-          item.after};
-}
-
 void rehearse(const std::vector<Shared>& shared, Binding& binding) {
   for (const Thread& thread : threads_of(binding.pid)) {
     const Role role = role_of(thread, *binding.plan);
@@ -23,7 +18,7 @@ void rehearse(const std::vector<Shared>& shared, Binding& binding) {
     binding.changes.push_back({role.name, thread.id, thread.name, thread.cpus, role.cpus});
   }
   for (const Shared& item : shared) {
-    if (item.before != item.after) binding.changes.push_back(change_of(item));
+    if (item.before != item.after) binding.changes.push_back(item.change(item.before, item.after));
   }
 }
 
@@ -94,7 +89,7 @@ Status carry_out(const Plan& plan, const std::string& root, Binding& binding) {
   for (const Shared& item : shared) {
     if (item.before == item.after) continue;
     if (const Status moved = item.move_to(item.after)) {
-      binding.changes.push_back(change_of(item));
+      binding.changes.push_back(item.change(item.before, item.after));
     } else {
       binding.skipped.push_back({item.title(), moved.error().message});
       if (previous && previous->claims(item)) continue;

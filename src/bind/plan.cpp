@@ -1,5 +1,6 @@
 #include "bind/plan.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include "base/environment.h"
@@ -23,12 +24,6 @@ std::string visible_list(pid_t pid) {
   return {};
 }
 
-std::string joined(const std::vector<int>& ids) {
-  std::string text;
-  for (const int id : ids) text += fmt::format("{}{}", text.empty() ? "" : ",", id);
-  return text;
-}
-
 Result<std::vector<int>> select(topology::Host& host, const Options& options, pid_t pid) {
   if (options.device && options.rank) {
     return fail(ErrorCode::InvalidArgument, "name a device or a rank, not both");
@@ -36,19 +31,19 @@ Result<std::vector<int>> select(topology::Host& host, const Options& options, pi
   if (options.device) return std::vector{*options.device};
   const std::string list = visible_list(pid);
   NPUKIT_ASSIGN(std::vector<int> visible, visible_devices(host, list));
-  if (!list.empty() && list != joined(visible)) {
+  const std::string joined = fmt::format("{}", fmt::join(visible, ","));
+  if (!list.empty() && list != joined) {
     host.warnings.push_back(
         fmt::format("ASCEND_RT_VISIBLE_DEVICES={:?} was read as {}; write it so, since CANN wants "
-                    "ascending ids "
-                    "without spaces or repeats",
-                    list, joined(visible)));
+                    "ascending ids without spaces or repeats",
+                    list, joined));
   }
   if (!options.rank) return visible;
   if (*options.rank < 0 || static_cast<std::size_t>(*options.rank) >= visible.size()) {
     return fail(ErrorCode::InvalidArgument,
                 "rank {} is out of range: the visible devices are {}; use a rank from 0 to {}, or "
                 "add to ASCEND_RT_VISIBLE_DEVICES",
-                *options.rank, joined(visible), visible.size() - 1);
+                *options.rank, joined, visible.size() - 1);
   }
   return std::vector{visible[*options.rank]};
 }

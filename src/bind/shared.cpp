@@ -13,6 +13,8 @@
 namespace npukit::bind {
 namespace {
 
+constexpr const char* kPollerName = "uvb_poll_window_thread";
+
 // `undo` may be run from another folder.
 std::string absolute(const std::string& path) {
   const std::unique_ptr<char, decltype(&std::free)> full(realpath(path.c_str(), nullptr),
@@ -42,8 +44,12 @@ bool Shared::same_as(const Shared& other) const {
 }
 
 std::string Shared::title() const {
-  if (is_thread()) return fmt::format("uvb_poll_window_thread {}", id);
+  if (is_thread()) return fmt::format("{} {}", kPollerName, id);
   return fmt::format("{} interrupt {}", role == "sq" ? "SQ" : "CQ", id);
+}
+
+Change Shared::change(const Cpus& from, const Cpus& to) const {
+  return {role, id, is_thread() ? kPollerName : owner, from, to};
 }
 
 std::optional<Cpus> Shared::current() const {
@@ -90,13 +96,13 @@ std::vector<Shared> movable_shared(const Plan& plan, const std::string& root,
                      device.sq_irq ? "cq_update_irq" : "sq_send_trigger_irq", device.pci_address)});
   }
   if (plan.uvb_cpus.empty()) return movable;
-  const auto pollers = threads_named("uvb_poll_window_thread");
+  const auto pollers = threads_named(kPollerName);
   for (const Thread& thread : pollers) {
     movable.push_back(
         {"uvb", thread.id, std::to_string(thread.started), thread.cpus, plan.uvb_cpus});
   }
   if (pollers.empty()) {
-    skipped.push_back({"uvb_poll_window_thread", "none is visible; a container needs --pid=host"});
+    skipped.push_back({kPollerName, "none is visible; a container needs --pid=host"});
   }
   return movable;
 }

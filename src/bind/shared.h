@@ -22,6 +22,7 @@ struct Shared {
   [[nodiscard]] bool is_thread() const { return role == "uvb"; }
   [[nodiscard]] bool same_as(const Shared& other) const;
   [[nodiscard]] std::string title() const;
+  [[nodiscard]] Change change(const Cpus& from, const Cpus& to) const;
 
   // Nothing if it is gone, or its id is now another's.
   [[nodiscard]] std::optional<Cpus> current() const;

@@ -34,7 +34,7 @@ void restore_shared(const Shared& item, const std::vector<Journal>& staying, Und
     report.skipped.push_back({item.title(), "it no longer exists"});
   } else if (*current != item.before) {
     if (const Status moved = item.move_to(item.before)) {
-      report.changes.push_back({item.role, item.id, item.owner, *current, item.before});
+      report.changes.push_back(item.change(*current, item.before));
     } else {
       report.failures.push_back(fmt::format("{}: {}", item.title(), moved.error().message));
     }
