@@ -35,6 +35,11 @@ Result<Buffer> Buffer::acquire(Release release, std::size_t size,
   return buffer;
 }
 
+void Buffer::abandon() {
+  memory_.get_deleter().call = &Context::free_pinned_later;
+  memory_.reset();
+}
+
 void Buffer::Release::operator()(std::byte* memory) const {
   const Status released =
       runtime->with_device(device, [&](Context& context) { return (context.*call)(memory); });

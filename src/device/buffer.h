@@ -21,8 +21,8 @@ class Buffer {
   [[nodiscard]] std::byte* data() const { return memory_.get(); }
   [[nodiscard]] std::size_t size() const { return size_; }
 
-  // Leaks it, for memory that a device may still be writing.
-  void abandon() { [[maybe_unused]] const std::byte* leaked = memory_.release(); }
+  // Gives up pinned memory that the device may still be writing.
+  void abandon();
 
  private:
   struct Release {

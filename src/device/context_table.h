@@ -14,6 +14,12 @@ namespace npukit::device {
 
 inline constexpr int kMaxDevices = 64;
 
+inline Status check_device_id(int device) {
+  if (device >= 0 && device < kMaxDevices) return {};
+  return fail(ErrorCode::InvalidArgument, "there is no device {}: ids run from 0 to {} at most",
+              device, kMaxDevices - 1);
+}
+
 // Opening a device takes about a second, so each has its own lock.
 template <typename DeviceContext>
 class ContextTable {
@@ -21,10 +27,7 @@ class ContextTable {
   // `open` returns Result<std::unique_ptr<DeviceContext>>. After a failure it is called again.
   template <typename Open>
   Result<DeviceContext*> get(int device, Open open) {
-    if (device < 0 || device >= kMaxDevices) {
-      return fail(ErrorCode::InvalidArgument, "there is no device {}: ids run from 0 to {} at most",
-                  device, kMaxDevices - 1);
-    }
+    NPUKIT_TRY(check_device_id(device));
     Slot& slot = slots_[device];
     const std::scoped_lock lock(slot.mutex);
     if (!slot.context) {

@@ -67,6 +67,8 @@ class Context {
   // Host memory that the device can reach by DMA.
   virtual Result<std::byte*> allocate_pinned(std::size_t size) = 0;
   virtual Status free_pinned(std::byte* memory) = 0;
+  // After a copy that may be in flight: the memory is kept at least until the device has stopped.
+  virtual Status free_pinned_later(std::byte* memory) { return free_pinned(memory); }
   // Makes page-aligned host memory reachable by DMA. Many hosts refuse.
   virtual Status register_host(std::span<std::byte> memory) = 0;
   virtual Status unregister_host(std::byte* memory) = 0;

@@ -10,6 +10,7 @@
 #include <set>
 #include <system_error>
 
+#include "base/duration.h"
 #include "base/errors.h"
 #include "base/log.h"
 #include "base/size.h"
@@ -81,7 +82,7 @@ class Hold::Holder {
 
   bool wait_until_settled(std::chrono::milliseconds timeout) {
     std::unique_lock lock(mutex_);
-    return changed_.wait_for(lock, timeout, [&] {
+    return changed_.wait_for(lock, std::min(timeout, kLongestDuration), [&] {
       return stop_.stop_requested() ? released_ : std::ranges::all_of(devices_, is_settled);
     });
   }

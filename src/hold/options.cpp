@@ -26,12 +26,6 @@ Status check_amount(const HoldAmount& amount) {
   return {};
 }
 
-Status check_device(int device) {
-  if (device >= 0 && device < device::kMaxDevices) return {};
-  return fail(ErrorCode::InvalidArgument, "there is no device {}: ids run from 0 to {} at most",
-              device, device::kMaxDevices - 1);
-}
-
 }  // namespace
 
 Result<HoldAmount> HoldAmount::parse(std::string_view text) {
@@ -52,7 +46,7 @@ Result<HoldAmount> HoldAmount::parse(std::string_view text) {
 
 Status hold::check(const HoldOptions& options) {
   NPUKIT_TRY(check_amount(options.amount));
-  for (const int device : options.devices) NPUKIT_TRY(check_device(device));
+  for (const int id : options.devices) NPUKIT_TRY(device::check_device_id(id));
   if (!options.runtime.empty()) NPUKIT_TRY(parse_runtime(options.runtime));
   if (options.chunk_bytes == 0)
     return fail(ErrorCode::InvalidArgument, "the chunk must be above 0");
@@ -77,7 +71,7 @@ Result<std::vector<int>> hold::parse_devices(std::string_view text) {
       devices.clear();
       break;
     }
-    NPUKIT_TRY(check_device(*range.rbegin()));
+    NPUKIT_TRY(device::check_device_id(*range.rbegin()));
     devices.insert(range.begin(), range.end());
   }
   if (devices.empty()) {

@@ -13,6 +13,7 @@
 #include <random>
 #include <thread>
 
+#include "base/duration.h"
 #include "base/environment.h"
 #include "base/errors.h"
 #include "base/size.h"
@@ -205,7 +206,7 @@ Status release_hold(std::string_view id, std::chrono::milliseconds timeout) {
   if (!is_live(*file)) return absent();
 
   NPUKIT_TRY(write_all(file->get(), path_of(id), {&kReleaseRequest, 1}));
-  const auto deadline = std::chrono::steady_clock::now() + timeout;
+  const auto deadline = std::chrono::steady_clock::now() + std::min(timeout, kLongestDuration);
   while (is_live(*file)) {
     if (std::chrono::steady_clock::now() >= deadline) {
       return fail(ErrorCode::Timeout,

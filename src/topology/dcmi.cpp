@@ -1,13 +1,12 @@
 #include "topology/dcmi.h"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "topology/dcmi_library.h"
 #include "topology/devices.h"
 #include "topology/files.h"
 #include "topology/npu_smi_tables.h"
@@ -22,14 +21,7 @@ struct ChipInfo {
   unsigned ai_cores;
   std::array<char, 32> npu_name;
 };
-
-struct PcieInfo {
-  unsigned vendor, subsystem_vendor, product, subsystem_product;
-  int domain;
-  unsigned bus, slot, function;
-  std::array<unsigned char, 32> reserved;
-};
-static_assert(sizeof(ChipInfo) == 132 && sizeof(PcieInfo) == 64);
+static_assert(sizeof(ChipInfo) == 132);
 
 // The driver writes up to 32 bytes.
 using AffinityText = std::array<char, 256>;
@@ -41,49 +33,22 @@ std::string text_of(const std::array<char, Size>& buffer) {
 }
 
 std::string line_for(const Device& device, const PcieInfo& pcie, const AffinityText& affinity) {
-  return fmt::format(
-      "{}\t{}\t{}\t{}\t{:04x}:{:02x}:{:02x}.{:x}\t{:#06x}\t{}\t{}\n", device.id, device.card,
-      device.chip, device.physical_id ? std::to_string(*device.physical_id) : "-", pcie.domain,
-      pcie.bus, pcie.slot, pcie.function, pcie.product, text_of(affinity), device.name);
+  return fmt::format("{}\t{}\t{}\t{}\t{}\t{:#06x}\t{}\t{}\n", device.id, device.card, device.chip,
+                     device.physical_id ? std::to_string(*device.physical_id) : "-", pcie.address(),
+                     pcie.product, text_of(affinity), device.name);
 }
 
-class Library {
- public:
-  // It is never unloaded: it may have started threads.
-  Library() {
-    for (const char* path : {"libdcmi.so", "/usr/local/dcmi/libdcmi.so",
-                             "/usr/local/Ascend/driver/lib64/driver/libdcmi.so"}) {
-      if (handle_ == nullptr) handle_ = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    }
-  }
+template <typename... Ids>
+AffinityText ask_affinity(const Dcmi& dcmi, const char* name, Ids... ids) {
+  AffinityText text{};
+  int length = text.size();
+  return dcmi.call(name, ids..., text.data(), &length) ? text : AffinityText{};
+}
 
-  // The arguments' types must be exactly the function's. Symbols vary by driver.
-  template <typename... Arguments>
-  Status call(const char* name, Arguments... arguments) const {
-    if (handle_ == nullptr) return fail(ErrorCode::NotFound, "cannot load libdcmi.so");
-    const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(handle_, name));
-    if (function == nullptr) return fail(ErrorCode::Unsupported, "libdcmi.so has no {}", name);
-    const int code = function(arguments...);
-    if (code != 0) return fail(ErrorCode::Device, "{} failed with error {}", name, code);
-    return {};
-  }
-
-  template <typename... Ids>
-  [[nodiscard]] AffinityText affinity(const char* name, Ids... ids) const {
-    AffinityText text{};
-    int length = text.size();
-    return call(name, ids..., text.data(), &length) ? text : AffinityText{};
-  }
-
- private:
-  void* handle_ = nullptr;
-};
-
-Result<std::string> describe_chip(const Library& dcmi, int card, int chip) {
+Result<std::string> describe_chip(const Dcmi& dcmi, int card, int chip) {
   Device device{.card = card, .chip = chip};
-  PcieInfo pcie{};
   NPUKIT_TRY(dcmi.call("dcmi_get_device_logic_id", &device.id, card, chip));
-  NPUKIT_TRY(dcmi.call("dcmi_get_device_pcie_info_v2", card, chip, &pcie));
+  NPUKIT_ASSIGN(const PcieInfo pcie, dcmi.pcie_info(card, chip));
   if (unsigned physical = 0; dcmi.call("dcmi_get_device_phyid_from_logicid",
                                        static_cast<unsigned>(device.id), &physical)) {
     device.physical_id = static_cast<int>(physical);
@@ -92,10 +57,10 @@ Result<std::string> describe_chip(const Library& dcmi, int card, int chip) {
   device.name =
       dcmi.call("dcmi_get_device_chip_info_v2", card, chip, &info) ? text_of(info.name) : "-";
   return line_for(device, pcie,
-                  dcmi.affinity("dcmi_get_affinity_cpu_info_by_device_id", card, chip));
+                  ask_affinity(dcmi, "dcmi_get_affinity_cpu_info_by_device_id", card, chip));
 }
 
-Result<std::string> describe_cards(const Library& dcmi) {
+Result<std::string> describe_cards(const Dcmi& dcmi) {
   NPUKIT_TRY(dcmi.call("dcmi_init"));
   std::array<int, kMostCards> cards{};
   int count = 0;
@@ -114,7 +79,7 @@ Result<std::string> describe_cards(const Library& dcmi) {
   return table;
 }
 
-Result<std::string> describe_950(const Library& dcmi) {
+Result<std::string> describe_950(const Dcmi& dcmi) {
   NPUKIT_TRY(dcmi.call("dcmiv2_init"));
   std::array<int, kMostCards> ids{};
   int count = 0;
@@ -124,13 +89,13 @@ Result<std::string> describe_950(const Library& dcmi) {
     PcieInfo pcie{};
     NPUKIT_TRY(dcmi.call("dcmiv2_get_device_pcie_info", ids[i], &pcie));
     table += line_for({.id = ids[i], .card = ids[i], .name = "-"}, pcie,
-                      dcmi.affinity("dcmiv2_get_affinity_cpu_info_by_dev_id", ids[i]));
+                      ask_affinity(dcmi, "dcmiv2_get_affinity_cpu_info_by_dev_id", ids[i]));
   }
   return table;
 }
 
 Result<std::string> describe_host() {
-  const Library dcmi;
+  NPUKIT_ASSIGN(const Dcmi dcmi, Dcmi::load());
   auto cards = describe_cards(dcmi);
   if (cards && !cards->empty()) return cards;
   auto devices = describe_950(dcmi);

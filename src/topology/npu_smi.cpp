@@ -15,9 +15,7 @@ namespace {
 constexpr unsigned kDefaultTimeoutSeconds = 10;
 
 std::string command_of(const Question& question) {
-  std::string command = "npu-smi";
-  for (const std::string& argument : question.arguments) command += " " + argument;
-  return command;
+  return fmt::format("npu-smi {}", fmt::join(question.arguments, " "));
 }
 
 Result<std::chrono::seconds> timeout() {

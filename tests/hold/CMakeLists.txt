@@ -1,3 +1,3 @@
 npukit_test(hold
-  SOURCES hold_test.cpp options_test.cpp
+  SOURCES hold_test.cpp options_test.cpp timeout_test.cpp
   LIBRARIES npukit_hold simulator_client)

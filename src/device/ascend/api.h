@@ -5,8 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/errors.h"
-#include "device/library.h"
+#include "device/checked_calls.h"
 
 namespace npukit::device::ascend {
 
@@ -46,20 +45,13 @@ struct BatchAttributes {
 };
 static_assert(sizeof(BatchAttributes) == 32 && offsetof(BatchAttributes, from) == 8);
 
-struct Api {
+struct Api : CheckedCalls<Api> {
   using Size = std::size_t;
 
   static Result<Api> bind(const Library& library);
 
   // Names the call and the code, and adds the runtime's own words.
   [[nodiscard]] Error describe(const char* call, Code code) const;
-
-  template <typename Signature, typename... Args>
-  Status call(const Symbol<Signature>& symbol, Args... args) const {
-    const Code code = symbol(args...);
-    if (code != kSuccess) return Failure(describe(symbol.name, code));
-    return {};
-  }
 
   Symbol<Code(const char*)> init{"aclInit"};
   Symbol<Code()> finalize{"aclFinalize"};

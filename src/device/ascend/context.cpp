@@ -4,7 +4,6 @@
 
 #include <utility>
 
-#include "base/log.h"
 #include "base/text.h"
 
 namespace npukit::device::ascend {
@@ -72,17 +71,13 @@ Status AscendContext::unregister_host(std::byte* memory) {
 }
 
 CopyStatus AscendContext::copy(CopyKind kind, std::span<const Copy> copies) {
-  if (can_batch_) {
+  if (can_batch()) {
     std::size_t culprit = SIZE_MAX;
     const Code code = copy_batch(kind, copies, culprit);
     if (code == kSuccess) return {};
     Error error = api_.describe(api_.memcpy_batch.name, code);
-    if (!is_unsupported(code)) {
-      return copy_failed(std::move(error),
-                         culprit < copies.size() ? std::optional(culprit) : std::nullopt);
-    }
-    if (can_batch_.exchange(false))
-      log(LogLevel::Info, "copying piece by piece: {}", error.message);
+    if (!is_unsupported(code)) return batch_failed(std::move(error), culprit, copies.size());
+    stop_batching(error);
   }
   return on_stream([&](Stream stream) { return enqueue_each(kind, copies, stream); });
 }
@@ -104,15 +99,10 @@ Code AscendContext::copy_batch(CopyKind kind, std::span<const Copy> copies, std:
                            &attributes, &first_copy, 1, &culprit);
 }
 
-CopyStatus AscendContext::enqueue_each(CopyKind kind, std::span<const Copy> copies, Stream stream) {
+Status AscendContext::enqueue(CopyKind kind, const Copy& copy, Stream stream) {
   const MemcpyKind way =
       kind == CopyKind::HostToDevice ? MemcpyKind::HostToDevice : MemcpyKind::DeviceToHost;
-  for (std::size_t i = 0; i < copies.size(); ++i) {
-    const auto [to, from, size] = copies[i];
-    const Status queued = api_.call(api_.memcpy_async, to, size, from, size, way, stream);
-    if (!queued) return copy_failed(queued.error(), i);
-  }
-  return {};
+  return api_.call(api_.memcpy_async, copy.to, copy.size, copy.from, copy.size, way, stream);
 }
 
 Result<StreamContext::Stream> AscendContext::create_stream() {

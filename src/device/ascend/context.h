@@ -1,8 +1,6 @@
 // Memory and copies on one Ascend device.
 #pragma once
 
-#include <atomic>
-
 #include "device/ascend/api.h"
 #include "device/stream_context.h"
 
@@ -11,10 +9,7 @@ namespace npukit::device::ascend {
 class AscendContext final : public StreamContext {
  public:
   AscendContext(const Api& api, int device, void* handle)
-      : api_(api), device_(device), handle_(handle), can_batch_(bool(api.memcpy_batch)) {}
-
-  // The device's default context, which the application shares.
-  [[nodiscard]] void* handle() const { return handle_; }
+      : StreamContext(handle, bool(api.memcpy_batch)), api_(api), device_(device) {}
 
   std::string model() override;
   Result<MemoryInfo> memory_info() override;
@@ -29,16 +24,14 @@ class AscendContext final : public StreamContext {
  private:
   Result<Stream> create_stream() override;
   void destroy_stream(Stream stream) override;
+  Status enqueue(CopyKind kind, const Copy& copy, Stream stream) override;
   Status synchronize(Stream stream) override;
   bool abort(Stream stream) override;
 
   Code copy_batch(CopyKind kind, std::span<const Copy> copies, std::size_t& culprit);
-  CopyStatus enqueue_each(CopyKind kind, std::span<const Copy> copies, Stream stream);
 
   const Api& api_;
   const int device_;
-  void* const handle_;
-  std::atomic<bool> can_batch_;
 };
 
 // Whether a kernel of this release, such as "5.10.0-60.oe2203", can register ordinary memory.

@@ -1,7 +1,7 @@
 #include "device/ascend/pci.h"
 
 #include <algorithm>
-#include <array>
+#include <cctype>
 #include <functional>
 #include <vector>
 
@@ -10,37 +10,28 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "device/ascend/installation.h"
+#include "topology/dcmi_library.h"
 
 namespace npukit::device::ascend {
 namespace {
 
-struct PcieInfo {
-  std::array<unsigned, 4> vendor_and_product_ids;
-  int domain;
-  unsigned bus;
-  unsigned device;
-  unsigned function;
-  std::array<unsigned char, 32> reserved;
-};
-static_assert(sizeof(PcieInfo) == 64);
-
-struct Dcmi {
-  Symbol<int()> init{"dcmi_init"};
-  Symbol<int(int*, int*, unsigned)> card_and_chip{"dcmi_get_card_id_device_id_from_logicid"};
-  Symbol<int(int, int, PcieInfo*)> pcie_info{"dcmi_get_device_pcie_info_v2"};
-};
-
-Result<Dcmi> load_dcmi() {
+// Library::load() knows where this driver is, and what it needs loaded first.
+Result<topology::Dcmi> start_dcmi() {
   auto folders = driver_folders();
   folders.emplace_back("/usr/local/dcmi");
-  auto library = Library::load("libdcmi.so", folders);
-  NPUKIT_TRY(library);
-  Dcmi dcmi;
-  NPUKIT_TRY(library->bind(dcmi.init, dcmi.card_and_chip, dcmi.pcie_info));
-  if (const int code = dcmi.init()) {
-    return fail(ErrorCode::Device, "dcmi_init failed with error {}", code);
-  }
+  NPUKIT_ASSIGN(const Library library, Library::load("libdcmi.so", folders));
+  NPUKIT_ASSIGN(const auto dcmi, topology::Dcmi::load(library.path()));
+  NPUKIT_TRY(dcmi.call("dcmi_init"));
   return dcmi;
+}
+
+Result<topology::PcieInfo> pcie_info_of(unsigned id) {
+  static const Result<topology::Dcmi> dcmi = start_dcmi();
+  NPUKIT_TRY(dcmi);
+  int card = 0;
+  int chip = 0;
+  NPUKIT_TRY(dcmi->call("dcmi_get_card_id_device_id_from_logicid", &card, &chip, id));
+  return dcmi->pcie_info(card, chip);
 }
 
 }  // namespace
@@ -64,19 +55,14 @@ std::optional<int> logical_id(int device, std::string_view visible_devices) {
 std::optional<std::string> pci_address(int device) {
   const auto id = logical_id(device, environment("ASCEND_RT_VISIBLE_DEVICES").value_or(""));
   if (!id) return std::nullopt;
-  static const Result<Dcmi> dcmi = load_dcmi();
-  if (!dcmi) {
-    log(LogLevel::Debug, "no PCI address for device {}: {}", device, dcmi.error().message);
+  const auto info = pcie_info_of(*id);
+  if (!info) {
+    log(LogLevel::Debug, "no PCI address for device {}: {}", device, info.error().message);
     return std::nullopt;
   }
-  int card = 0;
-  int chip = 0;
-  PcieInfo info{};
-  if (dcmi->card_and_chip(&card, &chip, *id) != 0 || dcmi->pcie_info(card, chip, &info) != 0) {
-    return std::nullopt;
-  }
-  return fmt::format("{:04X}:{:02X}:{:02X}.{:X}", info.domain, info.bus, info.device,
-                     info.function);
+  std::string address = info->address();
+  for (char& c : address) c = static_cast<char>(std::toupper(c));  // As npu-smi shows it.
+  return address;
 }
 
 }  // namespace npukit::device::ascend

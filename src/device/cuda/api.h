@@ -5,8 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "base/errors.h"
-#include "device/library.h"
+#include "device/checked_calls.h"
 
 namespace npukit::device::cuda {
 
@@ -40,20 +39,13 @@ struct BatchAttributes {
 };
 static_assert(sizeof(BatchAttributes) == 24);
 
-struct Api {
+struct Api : CheckedCalls<Api> {
   using Size = std::size_t;
 
   static Result<Api> bind(const Library& library);
 
   // Names the call and the code.
   [[nodiscard]] Error describe(const char* call, Code code) const;
-
-  template <typename Signature, typename... Args>
-  Status call(const Symbol<Signature>& symbol, Args... args) const {
-    const Code code = symbol(args...);
-    if (code != kSuccess) return Failure(describe(symbol.name, code));
-    return {};
-  }
 
   Symbol<Code(unsigned)> init{"cuInit"};
   Symbol<Code(Code, const char**)> error_string{"cuGetErrorString"};

@@ -2,8 +2,6 @@
 
 #include <array>
 
-#include "base/log.h"
-
 namespace npukit::device::cuda {
 
 std::string CudaContext::model() {
@@ -42,14 +40,13 @@ Status CudaContext::unregister_host(std::byte* memory) {
   return api_.call(api_.host_unregister, memory);
 }
 
-// The driver tells the direction from the addresses.
-CopyStatus CudaContext::copy(CopyKind /*kind*/, std::span<const Copy> copies) {
+CopyStatus CudaContext::copy(CopyKind kind, std::span<const Copy> copies) {
   return on_stream([&](Stream stream) {
-    return can_batch_ ? enqueue_batch(copies, stream) : enqueue_each(copies, stream);
+    return can_batch() ? enqueue_batch(kind, copies, stream) : enqueue_each(kind, copies, stream);
   });
 }
 
-CopyStatus CudaContext::enqueue_batch(std::span<const Copy> copies, Stream stream) {
+CopyStatus CudaContext::enqueue_batch(CopyKind kind, std::span<const Copy> copies, Stream stream) {
   std::vector<Address> to(copies.size());
   std::vector<Address> from(copies.size());
   std::vector<std::size_t> sizes(copies.size());
@@ -68,22 +65,15 @@ CopyStatus CudaContext::enqueue_batch(std::span<const Copy> copies, Stream strea
                                             &attributes, &first_copy, 1, &culprit, stream);
   if (code == kSuccess) return {};
   Error error = api_.describe(api_.memcpy_batch.name, code);
-  if (!is_unsupported(code)) {
-    return copy_failed(std::move(error),
-                       culprit < copies.size() ? std::optional(culprit) : std::nullopt);
-  }
-  if (can_batch_.exchange(false)) log(LogLevel::Info, "copying piece by piece: {}", error.message);
-  return enqueue_each(copies, stream);
+  if (!is_unsupported(code)) return batch_failed(std::move(error), culprit, copies.size());
+  stop_batching(error);
+  return enqueue_each(kind, copies, stream);
 }
 
-CopyStatus CudaContext::enqueue_each(std::span<const Copy> copies, Stream stream) {
-  for (std::size_t i = 0; i < copies.size(); ++i) {
-    const auto [to, from, size] = copies[i];
-    const Status queued =
-        api_.call(api_.memcpy_async, address_of(to), address_of(from), size, stream);
-    if (!queued) return copy_failed(queued.error(), i);
-  }
-  return {};
+// The driver tells the direction from the addresses.
+Status CudaContext::enqueue(CopyKind /*kind*/, const Copy& copy, Stream stream) {
+  return api_.call(api_.memcpy_async, address_of(copy.to), address_of(copy.from), copy.size,
+                   stream);
 }
 
 Result<StreamContext::Stream> CudaContext::create_stream() {

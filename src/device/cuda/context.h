@@ -1,8 +1,6 @@
 // Memory and copies on one CUDA device.
 #pragma once
 
-#include <atomic>
-
 #include "device/cuda/api.h"
 #include "device/stream_context.h"
 
@@ -11,13 +9,9 @@ namespace npukit::device::cuda {
 class CudaContext final : public StreamContext {
  public:
   CudaContext(const Api& api, int device, void* handle)
-      : api_(api),
-        device_(device),
-        handle_(handle),
-        can_batch_(api.memcpy_batch || api.memcpy_batch_v2) {}
-
-  // The device's primary context, which the application shares.
-  [[nodiscard]] void* handle() const { return handle_; }
+      : StreamContext(handle, api.memcpy_batch || api.memcpy_batch_v2),
+        api_(api),
+        device_(device) {}
 
   std::string model() override;
   Result<MemoryInfo> memory_info() override;
@@ -32,15 +26,13 @@ class CudaContext final : public StreamContext {
  private:
   Result<Stream> create_stream() override;
   void destroy_stream(Stream stream) override;
+  Status enqueue(CopyKind kind, const Copy& copy, Stream stream) override;
   Status synchronize(Stream stream) override;
 
-  CopyStatus enqueue_batch(std::span<const Copy> copies, Stream stream);
-  CopyStatus enqueue_each(std::span<const Copy> copies, Stream stream);
+  CopyStatus enqueue_batch(CopyKind kind, std::span<const Copy> copies, Stream stream);
 
   const Api& api_;
   const int device_;  // The driver's handle on it.
-  void* const handle_;
-  std::atomic<bool> can_batch_;
 };
 
 }  // namespace npukit::device::cuda

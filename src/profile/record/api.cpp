@@ -50,13 +50,11 @@ constexpr auto kCodeNames = std::to_array<CodeName>({
 
 std::span<const CodeName> code_names() { return kCodeNames; }
 
-Status check(const char* call, Code code) {
-  if (code == 0) return {};
+Error Api::describe(const char* call, Code code) {
+  std::string message = fmt::format("{} failed with error {}", call, code);
   const auto* const known = std::ranges::find(kCodeNames, code, &CodeName::code);
-  if (known == kCodeNames.end()) {
-    return fail(ErrorCode::Device, "{} failed with error {}", call, code);
-  }
-  return fail(ErrorCode::Device, "{} failed with error {} ({})", call, code, known->name);
+  if (known != kCodeNames.end()) message += fmt::format(" ({})", known->name);
+  return {ErrorCode::Device, std::move(message)};
 }
 
 Result<Api> Api::load() {

@@ -7,8 +7,7 @@
 #include <span>
 #include <string_view>
 
-#include "base/errors.h"
-#include "device/library.h"
+#include "device/checked_calls.h"
 #include "npukit/profile.h"
 
 namespace npukit::profile {
@@ -65,20 +64,15 @@ struct CodeName {
 // The error codes that the profiler is known to give.
 std::span<const CodeName> code_names();
 
-// Names the call and the code, unless that is 0.
-Status check(const char* call, Code code);
-
-template <typename Signature, typename... Args>
-Status call(const device::Symbol<Signature>& symbol, Args... args) {
-  return check(symbol.name, symbol(args...));
-}
-
-struct Api {
+struct Api : device::CheckedCalls<Api> {
   template <typename Signature>
   using Symbol = device::Symbol<Signature>;
 
   // Takes every library from the installation that libascendcl.so comes from.
   static Result<Api> load();
+
+  // Names the call and the code.
+  static Error describe(const char* call, Code code);
 
   [[nodiscard]] bool has_ranges() const {
     return create_stamp && name_stamp && destroy_stamp && range_start && range_stop && push && pop;

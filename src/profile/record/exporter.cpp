@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/duration.h"
 #include "base/errors.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -74,7 +75,7 @@ Status export_one(const Tool& msprof, const fs::path& profile, Clock::time_point
 Status export_all(const std::vector<fs::path>& profiles, std::chrono::milliseconds timeout,
                   const Interrupted& interrupted) {
   NPUKIT_ASSIGN(const Tool msprof, find_msprof(Purpose::Export));
-  const auto deadline = Clock::now() + timeout;
+  const auto deadline = Clock::now() + std::min(timeout, kLongestDuration);
   Status all;
   for (const fs::path& profile : profiles) {
     const Status exported = export_one(msprof, profile, deadline, interrupted);

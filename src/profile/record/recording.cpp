@@ -14,6 +14,9 @@
 namespace npukit::profile {
 namespace {
 
+using device::ascend::kRepeatInitialize;
+using device::ascend::kSuccess;
+
 constexpr Code kAlreadyRunning = 100042;
 constexpr std::uint32_t kMayAge = 1;
 constexpr std::size_t kMostRangeNameBytes = 127;
@@ -43,17 +46,17 @@ Status Recording::start(const SessionOptions& options) {
 
 Status Recording::set_up(const SessionOptions& options) {
   // The runtime is shared with the application, so it is never finalised.
-  if (const Code code = api_.acl_init(nullptr); code != device::ascend::kRepeatInitialize) {
-    NPUKIT_TRY(check(api_.acl_init.name, code));
+  if (const Code code = api_.acl_init(nullptr); code != kSuccess && code != kRepeatInitialize) {
+    return Failure(Api::describe(api_.acl_init.name, code));
   }
   const std::string& path = options.path.native();
   const Code code = api_.init(path.c_str(), path.size());
-  if (code == kAlreadyRunning || code == device::ascend::kRepeatInitialize) {
+  if (code == kAlreadyRunning || code == kRepeatInitialize) {
     return fail(ErrorCode::Busy,
                 "{}: another session, torch_npu's profiler or msprof is recording this process",
-                check(api_.init.name, code).error().message);
+                Api::describe(api_.init.name, code).message);
   }
-  NPUKIT_TRY(check(api_.init.name, code));
+  if (code != kSuccess) return Failure(Api::describe(api_.init.name, code));
   initialised_ = true;
 
   std::vector<std::uint32_t> devices = options.devices;
@@ -67,7 +70,7 @@ Status Recording::set_up(const SessionOptions& options) {
   if (environment("ASCEND_RT_VISIBLE_DEVICES")) {
     log(LogLevel::Warning, "CANN does not support profiling with ASCEND_RT_VISIBLE_DEVICES set");
   }
-  NPUKIT_TRY(call(api_.start, config_));
+  NPUKIT_TRY(api_.call(api_.start, config_));
   running_ = true;
   shows_spans_ = options.store_spans;
   if (shows_spans_) start_span_ranges(api_);
@@ -78,11 +81,11 @@ Status Recording::stop() {
   Status all;
   if (std::exchange(shows_spans_, false)) stop_span_ranges();
   while (!stamps_.empty()) add_failure(all, end_range(stamps_.rbegin()->first));
-  if (std::exchange(running_, false)) add_failure(all, call(api_.stop, config_));
+  if (std::exchange(running_, false)) add_failure(all, api_.call(api_.stop, config_));
   if (void* const config = std::exchange(config_, nullptr)) {
-    add_failure(all, call(api_.destroy_config, config));
+    add_failure(all, api_.call(api_.destroy_config, config));
   }
-  if (std::exchange(initialised_, false)) add_failure(all, call(api_.finalize));
+  if (std::exchange(initialised_, false)) add_failure(all, api_.call(api_.finalize));
   return all;
 }
 
@@ -102,7 +105,7 @@ Status Recording::report(const Kernel& kernel) const {
                            .begin_time = begin,
                            .end_time = end,
                            .item = name};
-    NPUKIT_TRY(call(api_.report_api, kMayAge, &launch));
+    NPUKIT_TRY(api_.call(api_.report_api, kMayAge, &launch));
   }
   const CompactInfo info{.head = {.type = kBasicInfoReport, .thread = thread},
                          .timestamp = end,
@@ -110,7 +113,7 @@ Status Recording::report(const Kernel& kernel) const {
                                   .task_type = kernel.type,
                                   .op_type = name,
                                   .block_dim = kernel.block_dim}};
-  return call(api_.report_compact, kMayAge, &info, std::uint32_t{sizeof info});
+  return api_.call(api_.report_compact, kMayAge, &info, std::uint32_t{sizeof info});
 }
 
 Result<std::uint32_t> Recording::begin_range(std::string_view name) {
@@ -120,8 +123,8 @@ Result<std::uint32_t> Recording::begin_range(std::string_view name) {
   const std::string text = shortened(name);
   std::uint32_t id = 0;
   Status begun =
-      call(api_.name_stamp, stamp, text.c_str(), static_cast<std::uint32_t>(text.size()));
-  if (begun) begun = call(api_.range_start, stamp, &id);
+      api_.call(api_.name_stamp, stamp, text.c_str(), static_cast<std::uint32_t>(text.size()));
+  if (begun) begun = api_.call(api_.range_start, stamp, &id);
   if (!begun) {
     api_.destroy_stamp(stamp);
     return Failure(begun.error());
@@ -133,7 +136,7 @@ Result<std::uint32_t> Recording::begin_range(std::string_view name) {
 Status Recording::end_range(std::uint32_t id) {
   const auto open = stamps_.extract(id);
   if (!open) return {};
-  Status ended = call(api_.range_stop, id);
+  Status ended = api_.call(api_.range_stop, id);
   api_.destroy_stamp(open.mapped());
   return ended;
 }
