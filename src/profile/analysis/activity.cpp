@@ -1,6 +1,8 @@
 #include "profile/analysis/activity.h"
 
 #include <algorithm>
+#include <optional>
+#include <utility>
 
 namespace npukit::profile {
 namespace {
@@ -20,38 +22,46 @@ struct Coverage {
   }
 };
 
-void keep_if_long(std::vector<Gap>& longest, const Gap& gap) {
-  if (longest.size() == kMostGaps) {
-    if (gap.length <= longest.back().length) return;
-    longest.pop_back();
-  }
+// Gives the length that a later gap must exceed to be kept too.
+Nanoseconds keep_gap(std::vector<Gap>& longest, const Gap& gap) {
+  if (longest.size() == kMostGaps) longest.pop_back();
   longest.insert(std::ranges::upper_bound(longest, gap.length, std::greater(), &Gap::length), gap);
+  return longest.size() == kMostGaps ? longest.back().length : 0;
 }
 
-}  // namespace
-
-Activity measure_activity(std::deque<Interval> intervals) {
-  const auto by_start = [](const Interval& a, const Interval& b) { return a.start < b.start; };
-  if (!std::ranges::is_sorted(intervals, by_start)) std::ranges::sort(intervals, by_start);
-
+// Nothing unless they are in order of their starts.
+std::optional<Activity> measure_in_order(const std::deque<Interval>& intervals) {
   Activity activity;
   const Nanoseconds first = intervals.front().start;
+  Nanoseconds previous = first;
   Nanoseconds last = first;
+  Nanoseconds gap_to_beat = 0;
   Coverage compute;
   Coverage communication;
   for (const Interval& interval : intervals) {
-    if (const Nanoseconds gap = interval.start - last; gap > 0) {
-      activity.idle += gap;
-      keep_if_long(activity.longest_gaps, {last - first, gap, interval.group});
+    if (interval.start < std::exchange(previous, Nanoseconds{interval.start})) return std::nullopt;
+    const Nanoseconds gap = std::max<Nanoseconds>(interval.start - last, 0);
+    activity.idle += gap;
+    if (gap > gap_to_beat) {
+      gap_to_beat = keep_gap(activity.longest_gaps, {last - first, gap, interval.group});
     }
     last = std::max(last, Nanoseconds{interval.end});
-    (interval.is_communication ? communication : compute).add(interval);
+    interval.is_communication ? communication.add(interval) : compute.add(interval);
   }
   activity.span = last - first;
   activity.compute = compute.length;
   activity.communication = communication.length;
   activity.exposed_communication = activity.span - activity.idle - activity.compute;
   return activity;
+}
+
+}  // namespace
+
+Activity measure_activity(std::deque<Interval> intervals) {
+  if (auto activity = measure_in_order(intervals)) return std::move(*activity);
+  std::ranges::sort(intervals,
+                    [](const Interval& a, const Interval& b) { return a.start < b.start; });
+  return *measure_in_order(intervals);
 }
 
 }  // namespace npukit::profile

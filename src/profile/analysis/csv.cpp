@@ -9,12 +9,28 @@ namespace npukit::profile {
 namespace {
 
 constexpr std::size_t kFirstBufferBytes = 256 * kKiB;
+// Later reads are smaller, so that they push less out of the processor's caches.
+constexpr std::size_t kReadBytes = 64 * kKiB;
 
-// Bit i is the parity of bits 0 to i: given the quotes, that marks what is between them.
-std::uint64_t running_parity(std::uint64_t bits) {
+// Bit i is the parity of bits 0 to i: given the quotes, that marks what is between them. Arm does
+// each step in one instruction.
+std::uint64_t running_parity(PlainBlock /*kind*/, std::uint64_t bits) {
   for (int shift = 1; shift < 64; shift *= 2) bits ^= bits << shift;
   return bits;
 }
+
+#if defined(__x86_64__)
+[[gnu::target("pclmul")]] std::uint64_t running_parity(Avx2Block /*kind*/, std::uint64_t bits) {
+  const __m128i factor = _mm_cvtsi64_si128(static_cast<std::int64_t>(bits));
+  return _mm_cvtsi128_si64(_mm_clmulepi64_si128(factor, _mm_set1_epi8(-1), 0));
+}
+
+// As Avx2Block::run(), with carry-less multiplication too.
+template <typename Work>
+[[gnu::target("avx2,bmi,popcnt,pclmul"), gnu::flatten]] bool run_wide(Work work) {
+  return work();
+}
+#endif
 
 }  // namespace
 
@@ -42,8 +58,10 @@ Status CsvReader::refill() {
   }
   std::memmove(buffer_.data(), &buffer_[next_], kept);
   if (kept > buffer_.size() / 2) buffer_.resize(2 * buffer_.size());
+  const std::size_t room = buffer_.size() - kBlockBytes - kept;
+  const bool takes_all = size_ == 0 || kept >= kReadBytes;  // A long row is scanned anew each time.
   NPUKIT_ASSIGN(const std::size_t count,
-                input_.read({&buffer_[kept], buffer_.size() - kBlockBytes - kept}));
+                input_.read({&buffer_[kept], takes_all ? room : kReadBytes}));
   next_ = 0;
   size_ = kept + count;
   std::memset(&buffer_[size_], 0, kBlockBytes);
@@ -74,7 +92,7 @@ bool CsvReader::scan_row_by() {
   std::uint64_t quoted = 0;
   for (std::size_t at = next_; at < end; at += kBlockBytes) {
     const Block block{text + at};
-    quoted = running_parity(block.mask_of('"')) ^ (0 - (quoted >> 63));
+    quoted = running_parity(block, block.mask_of('"')) ^ (0 - (quoted >> 63));
     std::uint64_t separators = block.mask_of(separator) & ~quoted;
     if (const auto line_ends = block.mask_of('\n', '\r') & ~quoted) {
       end = at + std::countr_zero(line_ends);
@@ -96,8 +114,8 @@ bool CsvReader::scan_row_by() {
 
 bool CsvReader::scan_row() {
 #if defined(__x86_64__)
-  if (Avx2Block::is_supported()) {
-    return Avx2Block::run([this] { return scan_row_by<Avx2Block>(); });
+  if (Avx2Block::is_supported() && __builtin_cpu_supports("pclmul")) {
+    return run_wide([this] { return scan_row_by<Avx2Block>(); });
   }
 #endif
   return scan_row_by<PlainBlock>();
@@ -114,7 +132,7 @@ Result<bool> CsvReader::next_row() {
 void CsvReader::preview(const std::function<void()>& visit) {
   const std::size_t next = next_;
   const std::size_t line = line_;
-  while (next_ < size_ && scan_row()) visit();
+  while (next_row_in_memory()) visit();
   next_ = next;
   line_ = line;
 }

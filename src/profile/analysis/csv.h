@@ -27,6 +27,8 @@ class CsvReader {
 
   // False at the end.
   Result<bool> next_row();
+  // The same, more cheaply, but also false where the file must be read.
+  bool next_row_in_memory() { return next_ < size_ && scan_row(); }
   // Visits the rows that are in memory, and then goes back.
   void preview(const std::function<void()>& visit);
 

@@ -1,6 +1,7 @@
 // What the readers of all file formats deliver.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -34,9 +35,23 @@ struct Entry {
   std::uint64_t count = 1;
 };
 
+// A cell that is short and seldom differs from the row before, as a device's or a step's number.
+class LastText {
+ public:
+  bool changes_to(std::string_view text) {
+    // With a predicate it is a loop in line, which is quicker here than a call to memcmp.
+    if (std::ranges::equal(text, text_, std::equal_to())) return false;
+    text_ = text;
+    return true;
+  }
+
+ private:
+  std::string text_;
+};
+
 using Visit = std::function<void(const Entry&)>;
 
-// Shapes are far along a row, and multiply the groups.
+// Shapes are far along a row, and multiply the groups. A table's streams are skipped with them.
 enum class Shapes { Skip, Read };
 
 // What the user must know about the files that were read.

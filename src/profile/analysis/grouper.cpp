@@ -14,16 +14,12 @@ std::string clean_shapes(std::string_view text) {
   return clean_text(shapes);
 }
 
-}  // namespace
-
 // Flattened, so that the processor learns the usual length of each text separately.
-[[gnu::flatten]] Grouper::Digest Grouper::Digest::of(const Entry& entry) {
-  Digest digest;
+[[gnu::flatten]] std::uint64_t digest_of(const Entry& entry) {
+  std::uint64_t digest = 0;
   const auto add = [&](std::string_view text) {
     constexpr std::uint64_t kOdd = 0x9E3779B97F4A7C15;
-    const XXH128_hash_t hash =
-        text.empty() ? XXH128_hash_t{} : XXH3_128bits(text.data(), text.size());
-    digest = {digest.low * kOdd + hash.low64, digest.high * kOdd + hash.high64};
+    digest = digest * kOdd + (text.empty() ? 0 : XXH3_64bits(text.data(), text.size()));
   };
   add(entry.name);
   add(entry.op_type);
@@ -32,8 +28,10 @@ std::string clean_shapes(std::string_view text) {
   return digest;
 }
 
+}  // namespace
+
 std::uint32_t Grouper::add(const Entry& entry) {
-  const Digest digest = Digest::of(entry);
+  const Digest digest = digest_of(entry);
   std::uint32_t group = slot_for(digest).group;
   if (group == Slot::kFree) group = add_group(entry, digest);
   groups[group].totals += {entry.count, static_cast<double>(entry.time), entry.longest};
@@ -41,7 +39,7 @@ std::uint32_t Grouper::add(const Entry& entry) {
 }
 
 Grouper::Slot& Grouper::slot_for(Digest digest) {
-  for (std::size_t at = digest.low;; ++at) {
+  for (std::size_t at = digest;; ++at) {
     Slot& slot = slots_[at & (slots_.size() - 1)];
     if (slot.digest == digest || slot.group == Slot::kFree) return slot;
   }

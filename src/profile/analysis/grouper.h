@@ -17,20 +17,15 @@ class Grouper {
   std::vector<Group> groups;
 
  private:
-  // Stands for an entry's texts, as the file has them. 128 bits do not collide by chance.
-  struct Digest {
-    static Digest of(const Entry& entry);
-    bool operator==(const Digest&) const = default;
-
-    std::uint64_t low = 0;
-    std::uint64_t high = 0;
-  };
+  // Stands for an entry's texts, as the file has them. Among a million groups, the chance that any
+  // two have the same is 1 in 30 million.
+  using Digest = std::uint64_t;
 
   // Of an open-addressed table. std::unordered_map's nodes would cost two more cache misses a row.
   struct Slot {
     static constexpr std::uint32_t kFree = UINT32_MAX;
 
-    Digest digest;
+    Digest digest = 0;
     std::uint32_t group = kFree;
   };
 

@@ -54,43 +54,77 @@ std::optional<std::int64_t> scale(std::uint64_t digits, int shift) {
 
 // The number that eight digits make, given their values, with the first in the lowest byte.
 std::uint64_t join_digits(std::uint64_t word) {
-  word = (word * 10 + (word >> 8)) & 0x00FF00FF00FF00FF;
-  word = (word * 100 + (word >> 16)) & 0x0000FFFF0000FFFF;
-  return (word * 10'000 + (word >> 32)) & 0xFFFFFFFF;
+  word = (word * (10 << 8 | 1) >> 8) & 0x00FF00FF00FF00FF;
+  word = (word * (100 << 16 | 1) >> 16) & 0x0000FFFF0000FFFF;
+  return word * (10'000ULL << 32 | 1) >> 32;
 }
 
-// Moves the digits that `text` begins with to the end of `digits`, and says how many there were.
-int take_digits(std::string_view& text, std::uint64_t& digits) {
+constexpr std::size_t kWordBytes = 8;
+constexpr std::uint64_t kEachByte = 0x0101010101010101;
+
+// One to eight characters as the values of digits, the last in the highest byte, after zeros.
+std::uint64_t digit_word(std::string_view text) {
   static_assert(std::endian::native == std::endian::little);
-  constexpr std::uint64_t kEachByte = 0x0101010101010101;
-  const std::size_t size = text.size();
-  for (std::uint64_t word = 0; text.size() >= sizeof word; text.remove_prefix(sizeof word)) {
-    std::memcpy(&word, text.data(), sizeof word);
-    word ^= '0' * kEachByte;
-    if (((word | (word + 6 * kEachByte)) & 0xF0 * kEachByte) != 0) break;  // A byte is over 9.
-    digits = digits * 100'000'000 + join_digits(word);
+  std::uint64_t word = 0;
+  if (text.size() == sizeof word) {
+    std::memcpy(&word, &text[0], sizeof word);
+  } else if (text.size() >= 4) {
+    // Two halves that may overlap read any such length without a branch.
+    std::uint32_t first = 0;
+    std::uint32_t last = 0;
+    std::memcpy(&first, &text[0], sizeof first);
+    std::memcpy(&last, &text[text.size() - 4], sizeof last);
+    word = first | std::uint64_t{last} << 8 * (text.size() - 4);
+  } else {
+    for (std::size_t i = 0; i < text.size(); ++i) {
+      word |= std::uint64_t{static_cast<unsigned char>(text[i])} << 8 * i;
+    }
   }
-  for (; !text.empty() && is_digit(text.front()); text.remove_prefix(1)) {
-    digits = digits * 10 + (text.front() - '0');
-  }
-  return static_cast<int>(size - text.size());
+  return (word ^ '0' * kEachByte) << 8 * (kWordBytes - text.size());
+}
+
+// Has bits in each byte that is over 9, and in none below the lowest such.
+std::uint64_t non_digits(std::uint64_t word) {
+  return (word | (word + 6 * kEachByte)) & 0xF0 * kEachByte;
 }
 
 }  // namespace
 
+// The number of digits varies from row to row, so a loop over them would be mispredicted.
 [[gnu::flatten]] std::int64_t parse_plain(std::string_view text, int shift, char decimal_mark) {
+  if (text.empty() || !is_digit(text.front())) return kNoNumber;
+  std::size_t count = text.size();
   std::uint64_t digits = 0;
-  const int whole = take_digits(text, digits);
-  int fraction = 0;
-  if (text.starts_with(decimal_mark)) {
-    text.remove_prefix(1);
-    fraction = take_digits(text, digits);
+  std::uint64_t strays = 0;
+  const auto take = [&](std::size_t size) {
+    const std::uint64_t part = digit_word({&text[0], size});
+    strays |= non_digits(part);
+    digits = digits * 100'000'000 + join_digits(part);
+    text.remove_prefix(size);
+  };
+  if (count > kWordBytes && count % kWordBytes != 0) take(count % kWordBytes);
+  while (text.size() > kWordBytes) take(kWordBytes);
+  std::uint64_t word = digit_word(text);
+  digits *= 10'000'000;
+  if (const std::uint64_t marks = non_digits(word); marks == 0) {
+    digits *= 10;
+  } else {
+    // The digits before the mark move up into its place.
+    const int bit = std::countr_zero(marks) & ~7;
+    strays |= (word >> bit & 0xFF) ^ static_cast<std::uint64_t>(decimal_mark ^ '0');
+    const std::uint64_t before = (std::uint64_t{1} << bit) - 1;
+    word = (word & before) << 8 | (word & ~before << 8);
+    strays |= non_digits(word);
+    shift -= 7 - bit / 8;
+    --count;
   }
-  if (!text.empty() || whole == 0 || whole + fraction > kMostDigits) return kNoNumber;
-  return scale(digits, shift - fraction).value_or(kNoNumber);
+  if (strays != 0 || count > kMostDigits) return kNoNumber;
+  return scale(digits + join_digits(word), shift).value_or(kNoNumber);
 }
 
-std::optional<std::int64_t> parse_scaled(std::string_view text, int shift, char decimal_mark) {
+// Kept out of the flattened loop over rows.
+[[gnu::noinline]] std::optional<std::int64_t> parse_scaled(std::string_view text, int shift,
+                                                           char decimal_mark) {
   if (!text.empty() && !is_digit(text.front())) text = unwrapped(text);
   const bool negative = text.starts_with('-');
   std::uint64_t digits = 0;

@@ -19,8 +19,8 @@ std::optional<std::int64_t> parse_scaled(std::string_view text, int shift, char 
 // Where every row has one, since an optional is slow to pass on.
 inline constexpr std::int64_t kNoNumber = -1;
 
-// The same, quickly, for a number as the profiler writes it: up to 19 digits, with one mark at
-// most. kNoNumber for any other text.
+// The same, quickly, for a number as the profiler writes it: up to 19 digits, of which up to 7
+// follow a mark. kNoNumber for any other text.
 std::int64_t parse_plain(std::string_view text, int shift, char decimal_mark);
 
 // The decimal mark that `text` proves, or 0: "1,5" and "1.234,5" do, and "1,234" does not.

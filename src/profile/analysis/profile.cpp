@@ -23,7 +23,7 @@ struct DeviceEntries {
   Grouper op_totals;
   std::deque<Interval> intervals;
   std::set<std::string> steps;
-  std::string last_step;
+  LastText step;
 
   void add_task(const Entry& entry) {
     const std::uint32_t group = tasks.add(entry);
@@ -31,9 +31,8 @@ struct DeviceEntries {
       intervals.push_back(
           {*start, *start + entry.time, group, tasks.groups[group].is_communication});
     }
-    if (entry.step != last_step) {
-      last_step = entry.step;
-      if (clean_text(last_step) != kUnknown) steps.insert(last_step);
+    if (step.changes_to(entry.step) && clean_text(entry.step) != kUnknown) {
+      steps.emplace(entry.step);
     }
   }
 };
@@ -73,6 +72,8 @@ class RunLoader {
   }
 
  private:
+  using Devices = std::map<std::optional<int>, DeviceEntries>;
+
   // Says whether there was anything to read.
   Result<bool> read(FileKind kind) {
     const auto files = run_.files.find(kind);
@@ -95,12 +96,19 @@ class RunLoader {
     return any;
   }
 
+  DeviceEntries& entries_of(const std::optional<int>& device) {
+    if (latest_ == devices_.end() || latest_->first != device) [[unlikely]] {
+      latest_ = devices_.try_emplace(device).first;
+    }
+    return latest_->second;
+  }
+
   void add(const Entry& entry, const File& file) {
     if (entry.content == Content::HostCalls) {
       if (!has_call_table_) calls_.add(entry);
       return;
     }
-    DeviceEntries& entries = devices_[entry.device ? entry.device : file.device];
+    DeviceEntries& entries = entries_of(entry.device ? entry.device : file.device);
     if (entry.content == Content::Tasks) {
       entries.add_task(entry);
     } else {
@@ -155,7 +163,8 @@ class RunLoader {
   const Run& run_;
   Shapes shapes_;
   Profile& profile_;
-  std::map<std::optional<int>, DeviceEntries> devices_;
+  Devices devices_;
+  Devices::iterator latest_ = devices_.end();  // While the files are read.
   Grouper calls_;
   bool has_call_table_ = false;
 };

@@ -4,7 +4,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
-#include "profile/analysis/header.h"
+#include "profile/analysis/number_forms.h"
 
 namespace npukit::profile {
 namespace {
@@ -13,16 +13,6 @@ namespace {
 constexpr Nanoseconds kMostTime = INT64_MAX / 2;
 
 std::int64_t or_zero(std::int64_t number) { return number == kNoNumber ? 0 : number; }
-
-// What a column's first cells show of the way that it is written.
-struct Sample {
-  char proven_mark = 0;
-  std::string doubtful;  // A cell such as "1,234".
-  std::size_t doubtful_line = 0;
-  std::size_t numbers = 0;
-  bool has_exponent = false;
-  bool has_fine_digits = false;  // Finer than the 15 that a spreadsheet keeps of a timestamp.
-};
 
 class TableReader {
  public:
@@ -36,14 +26,19 @@ class TableReader {
   }
 
   Status read(const Visit& visit) {
-    NPUKIT_TRY(learn_number_forms());
+    NPUKIT_ASSIGN(start_times_, learn_number_forms(csv_, header_, path_));
+    if (start_times_ == StartTimes::Rounded) {
+      notes_.warn(path_ +
+                  ": a spreadsheet has rounded the start times to 15 digits or fewer, so overlap "
+                  "and idle time are unknown; use the profiler's own file for those");
+    }
     if (header_.content == Content::Tasks && !header_[Field::Core]) {
       notes_.warn(path_ + " has no column of core types, so communication counts as compute");
     }
     for (;;) {
       NPUKIT_ASSIGN(const bool more, csv_.next_row());
       if (!more) break;
-      NPUKIT_TRY(read_row(visit));
+      NPUKIT_TRY(read_rows_in_memory(visit));
     }
     if (rows_ == 0) notes_.warn(path_ + " has no rows");
     check_shares();
@@ -78,64 +73,6 @@ class TableReader {
     shares_have_fractions_ |= *thousandths % 1000 != 0;
   }
 
-  Sample sample(Field field) {
-    Sample found;
-    csv_.preview([&] {
-      const std::string_view text = cell(field);
-      const char mark = proven_decimal_mark(text);
-      const auto value = parse_scaled(text, kMicrosecondDigits, mark != 0 ? mark : '.');
-      if (found.proven_mark == 0) found.proven_mark = mark;
-      if (!value) return;
-      if (found.doubtful.empty() && text.find_first_of(".,") != std::string_view::npos) {
-        found.doubtful = text;
-        found.doubtful_line = csv_.line();
-      }
-      ++found.numbers;
-      constexpr Nanoseconds kSixteenDigits = 1'000'000'000'000'000'000;
-      const bool stayed_text =
-          header_.separator != '\t' && csv_.row().find('\t') != csv_.row().npos;
-      found.has_fine_digits |= stayed_text || *value < kSixteenDigits || *value % 10'000 != 0;
-      found.has_exponent |= text.find_first_of("eE") != std::string_view::npos;
-    });
-    return found;
-  }
-
-  // Columns can differ: a spreadsheet takes a timestamp for text, because of its final tab.
-  Status learn_number_forms() {
-    const Sample start = sample(Field::Start);
-    const Sample time = sample(Field::Time);
-    const Sample longest = sample(Field::Longest);
-    const auto mark_of = [](const Sample& column) {
-      if (column.proven_mark != 0) return column.proven_mark;
-      return column.doubtful.find(',') != std::string::npos ? ',' : '.';
-    };
-    if (time.proven_mark == 0 && mark_of(time) == ',' && header_.separator == ',' &&
-        start.proven_mark != ',' && longest.proven_mark != ',') {
-      return fail(ErrorCode::InvalidArgument,
-                  "{}, line {}: the comma in '{}' may be a decimal mark or a thousands separator; "
-                  "save the file with decimal points and no digit grouping",
-                  path_, time.doubtful_line, time.doubtful);
-    }
-    for (Column& column : header_.columns) column.decimal_mark = mark_of(time);
-    if (longest.proven_mark != 0) header_[Field::Longest].decimal_mark = longest.proven_mark;
-
-    Column& starts = header_[Field::Start];
-    starts.decimal_mark = mark_of(start);
-    // Old releases name no unit, and went from whole nanoseconds to microseconds.
-    if (!starts.unit_digits && start.doubtful.empty() && start.proven_mark == 0) {
-      starts.unit_digits = 0;
-    }
-    constexpr std::size_t kMostRoundByChance = 20;
-    starts_are_rounded_ =
-        !start.has_fine_digits && (start.has_exponent || start.numbers > kMostRoundByChance);
-    if (starts_are_rounded_) {
-      notes_.warn(path_ +
-                  ": a spreadsheet has rounded the start times to 15 digits or fewer, so overlap "
-                  "and idle time are unknown; use the profiler's own file for those");
-    }
-    return {};
-  }
-
   // kNoNumber for an empty cell, or "N/A".
   Result<std::int64_t> number(Field field, int default_digits) {
     const std::string_view text = cell(field);
@@ -144,10 +81,7 @@ class TableReader {
     const int digits = column.unit_digits.value_or(default_digits);
     const std::int64_t plain = parse_plain(text, digits, column.decimal_mark);
     if (plain != kNoNumber && plain <= kMostTime) return plain;
-    return unusual_number(text, column, digits);
-  }
 
-  Result<std::int64_t> unusual_number(std::string_view text, const Column& column, int digits) {
     auto value = parse_scaled(text, digits, column.decimal_mark);
     if (!value) {
       const std::string clean = clean_text(text);
@@ -212,28 +146,65 @@ class TableReader {
     return cell(Field::Time) != header_[Field::Time].title;  // Joined files repeat the header.
   }
 
-  void read_device() {
-    const std::string_view text = cell(Field::Device);
-    if (text == device_text_) return;
-    device_text_ = text;
-    entry_.device = parse_scaled(text, 0, header_[Field::Time].decimal_mark);
+  [[nodiscard]] bool is_operator(std::string_view core) const {
+    return !header_.lists_every_task || is_kernel(core) || is_communication(core);
   }
 
-  Status read_row(const Visit& visit) {
+  void read_labels() {
+    entry_.name = cell(Field::Name);
+    entry_.op_type = cell(Field::OpType);
+    entry_.shapes = cell(Field::Shapes);
+    entry_.stream = cell(Field::Stream);
+    entry_.step = cell(Field::Step);
+    const std::string_view device = cell(Field::Device);
+    if (device_text_.changes_to(device)) [[unlikely]] {
+      entry_.device = parse_scaled(device, 0, header_[Field::Time].decimal_mark);
+    }
+  }
+
+  // kNoNumber unless the cell is as the profiler writes it.
+  std::int64_t plain_time(Field field) {
+    const Column& column = header_[field];
+    const std::int64_t time = parse_plain(
+        cell(field), column.unit_digits.value_or(kMicrosecondDigits), column.decimal_mark);
+    return time <= kMostTime ? time : kNoNumber;
+  }
+
+  // The short way for nearly every row: a task with all its cells and two plain times passes each
+  // check of read_row(). False leaves the row to that.
+  bool read_usual_task(const Visit& visit) {
+    if (header_.content != Content::Tasks || start_times_ != StartTimes::Exact ||
+        csv_.cell_count() != header_.width || !csv_.row_is_ended()) {
+      return false;
+    }
+    const std::int64_t time = plain_time(Field::Time);
+    const std::int64_t start = plain_time(Field::Start);
+    entry_.core = cell(Field::Core);
+    if (time == kNoNumber || start == kNoNumber || !is_operator(entry_.core)) return false;
+    ++rows_;
+    read_labels();
+    entry_.time = entry_.longest = time;
+    entry_.start = start;
+    visit(entry_);
+    return true;
+  }
+
+  // From the current row on.
+  [[gnu::flatten]] Status read_rows_in_memory(const Visit& visit) {
+    do {
+      if (!read_usual_task(visit)) NPUKIT_TRY(read_row(visit));
+    } while (csv_.next_row_in_memory());
+    return {};
+  }
+
+  [[gnu::noinline]] Status read_row(const Visit& visit) {
     NPUKIT_ASSIGN(const bool is_entry, check_row());
     if (!is_entry) return {};
     ++rows_;
     Entry& entry = entry_;
     entry.core = cell(Field::Core);
-    if (header_.lists_every_task && !is_kernel(entry.core) && !is_communication(entry.core)) {
-      return {};
-    }
-    entry.name = cell(Field::Name);
-    entry.op_type = cell(Field::OpType);
-    entry.shapes = cell(Field::Shapes);
-    entry.stream = cell(Field::Stream);
-    entry.step = cell(Field::Step);
-    read_device();
+    if (!is_operator(entry.core)) return {};
+    read_labels();
     NPUKIT_ASSIGN(const std::int64_t time, number(Field::Time, kMicrosecondDigits));
     untimed_ += time == kNoNumber ? 1 : 0;
     entry.time = entry.longest = or_zero(time);
@@ -243,7 +214,7 @@ class TableReader {
       entry.count = or_zero(count);
       entry.longest = or_zero(longest);
       add_share();
-    } else if (!starts_are_rounded_) {
+    } else if (start_times_ == StartTimes::Exact) {
       NPUKIT_ASSIGN(const std::int64_t start, number(Field::Start, kMicrosecondDigits));
       entry.start.reset();
       if (start != kNoNumber) entry.start = start;
@@ -257,8 +228,8 @@ class TableReader {
   Header header_;
   Notes& notes_;
   Entry entry_{.content = header_.content};  // Kept from row to row: clearing one is slow.
-  std::string device_text_;                  // What its device was read from.
-  bool starts_are_rounded_ = false;
+  LastText device_text_;                     // What its device was read from.
+  StartTimes start_times_ = StartTimes::Exact;
   std::optional<double> shares_ = 0;  // In percent. Nothing once a row has none.
   bool shares_have_fractions_ = false;
   std::size_t rows_ = 0;
@@ -272,7 +243,7 @@ class TableReader {
 Status read_table(const std::string& path, Shapes shapes, Notes& notes, const Visit& visit) {
   NPUKIT_ASSIGN(CsvReader reader, CsvReader::open(path));
   NPUKIT_ASSIGN(Header header, read_header(reader, path));
-  if (shapes == Shapes::Skip) header[Field::Shapes] = {};
+  if (shapes == Shapes::Skip) header[Field::Shapes] = header[Field::Stream] = {};
   return TableReader(path, std::move(reader), std::move(header), notes).read(visit);
 }
 
