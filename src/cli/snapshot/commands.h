@@ -7,6 +7,7 @@
 #include "cli/snapshot/files.h"
 #include "snapshot/bytes.h"
 #include "snapshot/findings.h"
+#include "snapshot/selection.h"
 
 namespace npukit::cli::snapshots {
 
