@@ -60,7 +60,7 @@ void Janitor::run(const std::stop_token& stop) {
     const auto start = Clock::now();
     sweep_at = wants_sweep() && !sweep_ ? std::min(sweep_at, start + kSweepDelay) : Deadline::max();
     if (start >= sweep_at) {
-      sweep_.emplace();
+      sweep_ = Sweep{};
       sweep_at = Deadline::max();
       lost_track_ = false;
     }
@@ -71,7 +71,7 @@ void Janitor::run(const std::stop_token& stop) {
     Status status;
     if (!connection_.is_usable() || connection_.server() != server) {
       // Neither a cursor nor a verdict is good on another server.
-      if (sweep_) sweep_.emplace();
+      if (sweep_) sweep_ = Sweep{};
       is_alive_.clear();
       status = connection_.open(server, patiently(), stop);
     }
