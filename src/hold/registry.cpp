@@ -70,7 +70,24 @@ std::string name_of_user(uid_t uid) {
   return found != nullptr ? entry.pw_name : std::to_string(uid);
 }
 
-std::string encode(const HoldListing& listing) {
+std::optional<HoldListing> read_listing(const FileDescriptor& file) {
+  // The holder may be writing, so the same text must be read twice.
+  std::string previous;
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    lseek(file.get(), 1, SEEK_SET);
+    std::string text = read_all(file.get(), "a hold", kMaxRecordBytes).value_or("");
+    if (text == previous) {
+      if (auto listing = hold::decode_listing(text)) return listing;
+      std::this_thread::sleep_for(1ms);
+    }
+    previous = std::move(text);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string hold::encode_listing(const HoldListing& listing) {
   Json devices = Json::array();
   for (const HoldListing::Device& device : listing.devices) {
     devices.push_back({{"device", device.device},
@@ -87,7 +104,7 @@ std::string encode(const HoldListing& listing) {
   return record.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-std::optional<HoldListing> decode(std::string_view text) try {
+std::optional<HoldListing> hold::decode_listing(std::string_view text) try {
   const Json record = Json::parse(text);
   HoldListing listing{.pid = record.at("pid"),
                       .started = record.at("started"),
@@ -101,23 +118,6 @@ std::optional<HoldListing> decode(std::string_view text) try {
 } catch (const Json::exception&) {
   return std::nullopt;
 }
-
-std::optional<HoldListing> read_listing(const FileDescriptor& file) {
-  // The holder may be writing, so the same text must be read twice.
-  std::string previous;
-  for (int attempt = 0; attempt < 10; ++attempt) {
-    lseek(file.get(), 1, SEEK_SET);
-    std::string text = read_all(file.get(), "a hold", kMaxRecordBytes).value_or("");
-    if (text == previous) {
-      if (auto listing = decode(text)) return listing;
-      std::this_thread::sleep_for(1ms);
-    }
-    previous = std::move(text);
-  }
-  return std::nullopt;
-}
-
-}  // namespace
 
 std::string hold::new_hold_id() {
   // It begins with a letter, so that it is never taken for a pid.
@@ -152,7 +152,7 @@ Status hold::Record::create() {
 Status hold::Record::publish(const HoldListing& listing) {
   // systemd empties a user's part of /dev/shm at logout, which a hold under nohup outlives.
   if (!file_ || status_of(file_).st_nlink == 0) NPUKIT_TRY(create());
-  std::string text = encode(listing);
+  std::string text = encode_listing(listing);
   text.resize(std::max(text.size(), published_.size()), ' ');
   if (text == published_) return {};
   lseek(file_.get(), 1, SEEK_SET);

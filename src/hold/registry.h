@@ -5,7 +5,9 @@
 // their own.
 #pragma once
 
+#include <optional>
 #include <string>
+#include <string_view>
 
 #include "base/file.h"
 #include "npukit/hold.h"
@@ -13,6 +15,10 @@
 namespace npukit::hold {
 
 std::string new_hold_id();
+
+// A record's JSON object. Nothing if the text is not one.
+std::string encode_listing(const HoldListing& listing);
+std::optional<HoldListing> decode_listing(std::string_view text);
 
 // A hold's own file, which the destructor removes.
 class Record {

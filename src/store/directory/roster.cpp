@@ -28,33 +28,6 @@ std::string card_key(Incarnation incarnation) {
   return fmt::format("{}host:{:020}", kPrefix, incarnation);
 }
 
-std::string encode(const Member& member) {
-  const HostCard& card = member.card;
-  const CardHead head{card.incarnation,
-                      card.pool_id,
-                      member.epoch,
-                      card.figures,
-                      card.rank,
-                      static_cast<std::uint16_t>(card.name.size()),
-                      static_cast<std::uint16_t>(card.address.size())};
-  return std::string(bytes_of(head)) + card.name + card.address;
-}
-
-std::optional<Member> decode(std::string_view bytes, Incarnation incarnation) {
-  if (bytes.size() < sizeof(CardHead)) return std::nullopt;
-  const auto head = read_struct<CardHead>(bytes);
-  bytes.remove_prefix(sizeof head);
-  if (head.incarnation != incarnation || head.rank >= kMaxHosts ||
-      head.name_bytes > kMaxNameBytes || head.address_bytes > kMaxAddressBytes ||
-      std::cmp_less(bytes.size(), head.name_bytes + head.address_bytes)) {
-    return std::nullopt;
-  }
-  return Member{
-      {incarnation, head.rank, head.pool_id, std::string(bytes.substr(0, head.name_bytes)),
-       std::string(bytes.substr(head.name_bytes, head.address_bytes)), head.figures},
-      head.epoch};
-}
-
 // A malformed one counts as none, and so does one that could overflow.
 std::uint64_t epoch_in(const Value& value) {
   return static_cast<std::uint64_t>(
@@ -62,7 +35,7 @@ std::uint64_t epoch_in(const Value& value) {
 }
 
 void add_lease(Commands& commands, const Member& member, std::string_view condition) {
-  commands.add({"SET", card_key(member.card.incarnation), encode(member), "PX",
+  commands.add({"SET", card_key(member.card.incarnation), encode_card(member), "PX",
                 std::to_string(kLease.count()), condition});
 }
 
@@ -79,6 +52,33 @@ Result<bool> commit(Connection& connection, Commands& transaction) {
 }
 
 }  // namespace
+
+std::string encode_card(const Member& member) {
+  const HostCard& card = member.card;
+  const CardHead head{card.incarnation,
+                      card.pool_id,
+                      member.epoch,
+                      card.figures,
+                      card.rank,
+                      static_cast<std::uint16_t>(card.name.size()),
+                      static_cast<std::uint16_t>(card.address.size())};
+  return std::string(bytes_of(head)) + card.name + card.address;
+}
+
+std::optional<Member> decode_card(std::string_view bytes, Incarnation incarnation) {
+  if (bytes.size() < sizeof(CardHead)) return std::nullopt;
+  const auto head = read_struct<CardHead>(bytes);
+  bytes.remove_prefix(sizeof head);
+  if (head.incarnation != incarnation || head.rank >= kMaxHosts ||
+      head.name_bytes > kMaxNameBytes || head.address_bytes > kMaxAddressBytes ||
+      std::cmp_less(bytes.size(), head.name_bytes + head.address_bytes)) {
+    return std::nullopt;
+  }
+  return Member{
+      {incarnation, head.rank, head.pool_id, std::string(bytes.substr(0, head.name_bytes)),
+       std::string(bytes.substr(head.name_bytes, head.address_bytes)), head.figures},
+      head.epoch};
+}
 
 std::uint64_t random_id() {
   std::uint64_t id = 0;
@@ -118,7 +118,7 @@ Result<Roster> read_roster(Connection& connection, Deadline deadline) {
   NPUKIT_TRY(connection.run(commands, deadline));
   NPUKIT_ASSIGN(const auto cards, connection.items(0, known.size()));
   for (std::size_t i = 0; i < known.size(); ++i) {
-    if (auto member = decode(cards[i].text, known[i])) {
+    if (auto member = decode_card(cards[i].text, known[i])) {
       roster.live.push_back(std::move(*member));
     } else {
       roster.departed.push_back(known[i]);

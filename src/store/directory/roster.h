@@ -30,6 +30,10 @@ struct Roster {
   std::vector<Incarnation> departed;
 };
 
+// What is stored under a host's lease. Nothing if it is damaged, or another incarnation's.
+std::string encode_card(const Member& member);
+std::optional<Member> decode_card(std::string_view bytes, Incarnation incarnation);
+
 // Never 0.
 std::uint64_t random_id();
 
