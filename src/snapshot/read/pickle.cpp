@@ -14,12 +14,14 @@ constexpr std::size_t kMaxOpen = 1 << 20;
 constexpr std::size_t kMaxOperands = 1 << 26;
 constexpr std::size_t kMaxMemoGap = 1 << 16;
 constexpr std::size_t kUsualMemo = 1 << 22;
+constexpr std::size_t kSmallFile = 1 << 16;
 constexpr std::size_t kNoSlot = SIZE_MAX;
 
 class Unpickler {
  public:
   Unpickler(Input& input, Document& document) : input_(input), document_(document) {
-    memo_.reserve(kUsualMemo);  // Untouched pages are free; copying to grow is not.
+    // Untouched pages are free; copying to grow is not.
+    if (input.peek(kSmallFile).size() >= kSmallFile) memo_.reserve(kUsualMemo);
   }
 
   Value run() {
