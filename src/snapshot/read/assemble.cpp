@@ -9,6 +9,8 @@ namespace npukit::snapshot {
 namespace {
 
 constexpr std::int64_t kMaxDevice = 4095;
+// Searching this many items costs as much of the budget as reading one record.
+constexpr std::size_t kItemsPerRecord = 256;
 constexpr std::size_t kMaxEvents = 2'000'000'000;
 
 class Assembler {
@@ -17,8 +19,8 @@ class Assembler {
       : document_(document), budget_(input_bytes) {}
 
   Snapshot run(Value root) {
-    const Value segments = root.kind() == Kind::List ? root : document_.field(root, "segments");
-    const Value traces = document_.field(root, "device_traces");
+    const Value segments = root.kind() == Kind::List ? root : field(root, "segments");
+    const Value traces = field(root, "device_traces");
     if (!segments && !traces)
       refuse("is {}, not a memory snapshot: it has no 'segments' or 'device_traces'", guess(root));
     for (const Value record : list(segments, "segments")) {
@@ -39,16 +41,14 @@ class Assembler {
       device.recount();
       snapshot.devices.push_back(std::move(device));
     }
-    for (const Value note :
-         list(document_.field(root, "external_annotations"), "external_annotations")) {
+    for (const Value note : list(field(root, "external_annotations"), "external_annotations")) {
       const std::string_view name = text(note, "name");
       spend(name.size() / 1024);
       snapshot.annotations.push_back({std::string(name), text(note, "stage") == "START",
                                       static_cast<int>(integer(note, "device", 0)),
                                       integer(note, "time_us", 0)});
     }
-    if (const Value settings = document_.field(root, "allocator_settings");
-        settings.kind() == Kind::Map) {
+    if (const Value settings = field(root, "allocator_settings"); settings.kind() == Kind::Map) {
       snapshot.allocator_settings =
           as_json(settings).dump(-1, ' ', false, Dict::error_handler_t::replace);
     }
@@ -57,8 +57,8 @@ class Assembler {
   }
 
  private:
-  [[nodiscard]] std::string_view guess(Value root) const {
-    if (document_.field(root, "traceEvents")) return "a profiler trace";
+  [[nodiscard]] std::string_view guess(Value root) {
+    if (field(root, "traceEvents")) return "a profiler trace";
     if (root.kind() == Kind::WideUnsigned || root.kind() == Kind::Float)
       return "probably a model checkpoint in torch.save's old format";
     return "some other data";
@@ -79,6 +79,16 @@ class Assembler {
     return size;
   }
 
+  // Finding a field takes as long as the record is wide, and a file can share a wide one.
+  std::span<const Value> fields(Value record) {
+    spend(document_.items(record).size() / kItemsPerRecord);
+    return document_.items(record);
+  }
+  Value field(Value record, std::string_view key) {
+    fields(record);
+    return document_.field(record, key);
+  }
+
   std::span<const Value> list(Value value, std::string_view name) {
     if (value && value.kind() != Kind::List)
       refuse("is not a memory snapshot: '{}' has something else where a list belongs", name);
@@ -86,19 +96,18 @@ class Assembler {
     return document_.items(value);
   }
 
-  [[nodiscard]] std::string_view text(Value record, std::string_view key) const {
-    return document_.text_of(document_.field(record, key));
+  [[nodiscard]] std::string_view text(Value record, std::string_view key) {
+    return document_.text_of(field(record, key));
   }
-  [[nodiscard]] std::int64_t integer(Value record, std::string_view key,
-                                     std::int64_t absent) const {
-    return document_.integer_of(document_.field(record, key), key, absent);
+  [[nodiscard]] std::int64_t integer(Value record, std::string_view key, std::int64_t absent) {
+    return document_.integer_of(field(record, key), key, absent);
   }
-  [[nodiscard]] std::int64_t size(Value record, std::string_view key, std::int64_t absent) const {
-    return document_.size_of(document_.field(record, key), key, absent);
+  [[nodiscard]] std::int64_t size(Value record, std::string_view key, std::int64_t absent) {
+    return document_.size_of(field(record, key), key, absent);
   }
 
-  void require(Value record, std::string_view kind, std::string_view key) const {
-    if (!document_.field(record, key))
+  void require(Value record, std::string_view kind, std::string_view key) {
+    if (!field(record, key))
       refuse("is not a memory snapshot: one of its {}s has no '{}'", kind, key);
   }
 
@@ -115,31 +124,30 @@ class Assembler {
     if (!state)
       refuse("has a block whose 'state' is not active_allocated, active_pending_free or inactive");
     // Old files keep the request and its stack in 'history', newest first.
-    const auto history = document_.items(document_.field(record, "history"));
+    const auto history = document_.items(field(record, "history"));
     const Value origin = history.empty() ? Value() : history.front();
-    const Value frames = document_.field(record, "frames");
+    const Value frames = field(record, "frames");
     const std::int64_t bytes = counted(size(record, "size", 0));
     return {
         .size = bytes,
         .requested_size = counted(size(record, "requested_size", size(origin, "real_size", bytes))),
-        .address = document_.address_of(document_.field(record, "address"), -1),
+        .address = document_.address_of(field(record, "address"), -1),
         .state = *state,
-        .frames = document_.stack_of(frames ? frames : document_.field(origin, "frames"))};
+        .frames = document_.stack_of(frames ? frames : field(origin, "frames"))};
   }
 
   Segment read_segment(Value record) {
     require(record, "segment", "total_size");
     require(record, "segment", "address");
-    Segment segment{
-        .address = document_.address_of(document_.field(record, "address"), 0),
-        .total_size = counted(size(record, "total_size", 0)),
-        .stream = integer(record, "stream", 0),
-        .device = checked_device(document_.field(record, "device")),
-        .frames = document_.stack_of(document_.field(record, "frames")),
-        .is_expandable = document_.field(record, "is_expandable").number() != 0,
-        .segment_pool_id = document_.pool_of(document_.field(record, "segment_pool_id"))};
+    Segment segment{.address = document_.address_of(field(record, "address"), 0),
+                    .total_size = counted(size(record, "total_size", 0)),
+                    .stream = integer(record, "stream", 0),
+                    .device = checked_device(field(record, "device")),
+                    .frames = document_.stack_of(field(record, "frames")),
+                    .is_expandable = field(record, "is_expandable").number() != 0,
+                    .segment_pool_id = document_.pool_of(field(record, "segment_pool_id"))};
     segment.segment_type = type_named(text(record, "segment_type"), segment);
-    for (const Value block : list(document_.field(record, "blocks"), "blocks"))
+    for (const Value block : list(field(record, "blocks"), "blocks"))
       append_block(segment, read_block(block));
     segment.allocated_size = counted(size(record, "allocated_size", segment.allocated_size));
     segment.active_size = counted(size(record, "active_size", segment.active_size));
@@ -158,9 +166,8 @@ class Assembler {
       for (const Value record : records) {
         if (record.kind() != Kind::Event && record.kind() != Kind::Map)
           refuse("is not a memory snapshot: a trace holds something that is no event");
-        trace.push_back(record.kind() == Kind::Event
-                            ? document_.events[record.index()]
-                            : document_.event_from(document_.items(record)));
+        trace.push_back(record.kind() == Kind::Event ? document_.events[record.index()]
+                                                     : document_.event_from(fields(record)));
       }
     }
     for (const TraceEntry& event : trace) {
@@ -191,9 +198,12 @@ class Assembler {
         json = Dict::object();
         for (std::size_t i = 0; i < items.size(); i += 2) {
           const Dict key = as_json(items[i]);
-          json[key.is_string() ? key.get<std::string>()
-                               : key.dump(-1, ' ', false, Dict::error_handler_t::replace)] =
-              as_json(items[i + 1]);
+          const std::string name = key.is_string()
+                                       ? key.get<std::string>()
+                                       : key.dump(-1, ' ', false, Dict::error_handler_t::replace);
+          // A key within a key doubles its quotes, and each key is compared with those before it.
+          spend(name.size() / 16 + json.size() / 16);
+          json[name] = as_json(items[i + 1]);
         }
         return json;
       default:

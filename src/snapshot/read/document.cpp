@@ -29,7 +29,10 @@ constexpr std::array<std::string_view, kKeysEnd - kActions> kKeyNames = {
     "filename",    "line",    "name"};
 
 constexpr std::size_t kMaxFrames = 1 << 16;
-constexpr std::size_t kMaxFrameText = std::size_t{1} << 30;
+constexpr std::size_t kMaxExtraFields = 256;
+constexpr std::size_t kMaxKeptText = std::size_t{1} << 30;
+constexpr std::size_t kLongText = 64 << 10;
+constexpr std::size_t kMaxLongText = 128 << 20;
 
 }  // namespace
 
@@ -96,29 +99,41 @@ Value Document::as_record(std::span<const Value> items) {
   return {};
 }
 
+std::string_view Document::text_to_copy(Value value) {
+  const std::string_view content = text_of(value);
+  if (content.size() > kLongText && (long_text_bytes_ += content.size()) > kMaxLongText)
+    throw BadValue("repeats strings of more than 64 KiB until they fill more than 128 MiB");
+  return content;
+}
+
+void Document::count_kept_text(std::size_t bytes) {
+  if ((kept_text_bytes_ += bytes) > kMaxKeptText)
+    throw BadValue("has more than 1 GiB of text in its distinct frames and events");
+}
+
 Value Document::as_frame(std::span<const Value> items) {
   Frame frame;
   for (std::size_t i = 0; i < items.size(); i += 2) {
     const std::string_view key = text_of(items[i]);
     const Value value = items[i + 1];
-    if (key == "filename") frame.filename = text_of(value);
-    if (key == "name") frame.name = text_of(value);
+    if (key == "filename") frame.filename = text_to_copy(value);
+    if (key == "name") frame.name = text_to_copy(value);
     if (key == "line") {
       frame.line = integer_of(value, key, -1);
       frame.unsigned_line = value.kind() == Kind::WideUnsigned;
     }
-    if (key.starts_with("fx_") && value.kind() == Kind::Text)
-      frame.extra.emplace(key, text_of(value));
+    if (key.starts_with("fx_") && value.kind() == Kind::Text) {
+      frame.extra.emplace(text_to_copy(items[i]), text_to_copy(value));
+      if (frame.extra.size() > kMaxExtraFields)
+        throw BadValue(fmt::format("has a frame with more than {} fx_ fields", kMaxExtraFields));
+    }
     if (key == "segments") return {};  // A snapshot that also notes its own file name.
   }
-  // Frames own their text, so one long name that many share must not multiply without bound.
   std::size_t bytes = frame.filename.size() + frame.name.size();
   for (const auto& [key, value] : frame.extra) bytes += key.size() + value.size();
   const std::size_t known = tables.stacks.frames().size();
   const FrameId id = tables.stacks.add_frame(std::move(frame));
-  if (id == known) frame_text_bytes_ += bytes;
-  if (frame_text_bytes_ > kMaxFrameText)
-    throw BadValue("has more than 1 GiB of text in its distinct frames");
+  if (id == known) count_kept_text(bytes);
   return {Kind::Frame, id};
 }
 
@@ -150,11 +165,12 @@ std::uint32_t Document::details_for(const DetailsKey& key) {
   const auto [entry, added] = details_.try_emplace(key, tables.details.size());
   if (added) {
     const auto& [action, context, metadata, pool] = key;
+    count_kept_text(text_of(action).size() + text_of(context).size() + text_of(metadata).size());
     EventDetails& details = tables.details.emplace_back();
-    details.action = text_of(action);
+    details.action = text_to_copy(action);
     details.pool_id = pool;
-    if (context) details.compile_context = text_of(context);
-    if (metadata) details.user_metadata = text_of(metadata);
+    if (context) details.compile_context = text_to_copy(context);
+    if (metadata) details.user_metadata = text_to_copy(metadata);
   }
   return entry->second;
 }

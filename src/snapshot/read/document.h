@@ -105,6 +105,9 @@ class Document {
   Value as_record(std::span<const Value> items);
   Value as_frame(std::span<const Value> items);
   std::uint32_t details_for(const DetailsKey& key);
+  // Frames and events own their text, so text that many share must not multiply without bound.
+  std::string_view text_to_copy(Value value);
+  void count_kept_text(std::size_t bytes);
 
   std::deque<std::string> texts_;
   std::unordered_map<std::string_view, std::size_t> text_numbers_;
@@ -112,7 +115,8 @@ class Document {
   std::vector<Node> nodes_{1};  // The first is empty.
   std::map<DetailsKey, std::uint32_t> details_;
   std::vector<FrameId> frame_ids_;
-  std::size_t frame_text_bytes_ = 0;
+  std::size_t kept_text_bytes_ = 0;
+  std::size_t long_text_bytes_ = 0;
 };
 
 // Each gives the root value.
