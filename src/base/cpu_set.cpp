@@ -27,7 +27,7 @@ Failure thread_failure(int error_number, std::string_view action) {
 }  // namespace
 
 Result<CpuSet> parse_cpu_list(std::string_view text) {
-  CpuSet cpus;
+  std::vector<std::pair<int, int>> ranges;
   for (const std::string_view range : split(trim(text), ',')) {
     const auto dash = range.find('-');
     const auto first = parse_integer<int>(trim(range.substr(0, dash)));
@@ -37,7 +37,14 @@ Result<CpuSet> parse_cpu_list(std::string_view text) {
       return fail(ErrorCode::InvalidArgument, "'{}' is not a CPU or a range of CPUs below {}",
                   range, kMaxCpus);
     }
-    for (int cpu = *first; cpu <= *last; ++cpu) cpus.insert(cpus.end(), cpu);
+    ranges.emplace_back(*first, *last);
+  }
+  // In order, so that each CPU is added once however many ranges repeat it.
+  std::ranges::sort(ranges);
+  CpuSet cpus;
+  int next = 0;
+  for (const auto& [first, last] : ranges) {
+    for (next = std::max(next, first); next <= last; ++next) cpus.insert(cpus.end(), next);
   }
   return cpus;
 }

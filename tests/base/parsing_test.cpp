@@ -34,6 +34,13 @@ TEST(Size, IsFormattedInTheLargestUnit) {
   EXPECT_EQ(format_size(UINT64_MAX), "16 EiB");
 }
 
+TEST(CpuList, JoinsRangesThatOverlap) {
+  EXPECT_EQ(must(parse_cpu_list("7,2-5,0-3,3-4,7")), (CpuSet{0, 1, 2, 3, 4, 5, 7}));
+  std::string repeats;
+  for (int i = 0; i < 100'000; ++i) repeats += "0-8191,";
+  EXPECT_EQ(must(parse_cpu_list(repeats)).size(), 8192U);
+}
+
 TEST(CpuList, ReadsRangesAndSingles) {
   EXPECT_EQ(must(parse_cpu_list("0-2,8, 10-11\n")), (CpuSet{0, 1, 2, 8, 10, 11}));
   EXPECT_EQ(must(parse_cpu_list("\n")), CpuSet{});
