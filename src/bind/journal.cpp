@@ -32,6 +32,7 @@ std::string word_for(const Cpus& cpus) { return cpus.empty() ? "-" : format_cpu_
 std::string word_for(std::optional<int> number) { return number ? std::to_string(*number) : "-"; }
 
 std::string word_for_path(std::string_view path) {
+  if (path == "-") return "%2d";
   std::string word;
   for (const unsigned char c : path) {
     word += c > ' ' && c != '%' ? std::string(1, static_cast<char>(c)) : fmt::format("%{:02x}", c);
@@ -57,6 +58,12 @@ class Words {
     const std::string_view word = text();
     if (word == "-") return std::nullopt;
     return checked(parse_integer<int>(word));
+  }
+
+  std::optional<int> optional_cpu() {
+    const std::optional<int> cpu = optional_number();
+    sound_ = sound_ && cpu.value_or(0) >= 0 && cpu.value_or(0) < kMaxCpus;
+    return cpu;
   }
 
   Cpus cpus() {
@@ -105,10 +112,11 @@ bool read_line(std::string_view line, Journal& journal) {
     plan.device = words.number();
     plan.numa_node = words.number();
     plan.main = words.cpus();
-    for (auto* field : {&plan.sq_cpu, &plan.cq_cpu, &plan.acl_cpu, &plan.release_cpu, &plan.sq_irq,
-                        &plan.cq_irq}) {
-      *field = words.optional_number();
+    for (auto* field : {&plan.sq_cpu, &plan.cq_cpu, &plan.acl_cpu, &plan.release_cpu}) {
+      *field = words.optional_cpu();
     }
+    plan.sq_irq = words.optional_number();
+    plan.cq_irq = words.optional_number();
     plan.pci_address = words.path();
   } else if (key == "masks") {
     journal.inherited = words.cpus();
