@@ -98,6 +98,15 @@ Status parse_sentinels(std::string_view hosts, std::string_view query, Directory
   return {};
 }
 
+// An IPv6 address may have a zone after a %.
+std::string url_endpoint(DirectoryServer server) {
+  if (server.host.find_first_of(":%") == std::string::npos) return server.endpoint();
+  for (std::size_t at = 0; (at = server.host.find('%', at)) != std::string::npos;) {
+    server.host.insert(++at, "25");
+  }
+  return fmt::format("[{}]:{}", server.host, server.port);
+}
+
 }  // namespace
 
 std::string DirectoryServer::endpoint() const {
@@ -159,9 +168,9 @@ Result<DirectoryAddress> DirectoryAddress::parse(std::string_view url) {
 std::string DirectoryAddress::shown() const {
   std::string url = sentinels.empty() ? "redis://" : "redis+sentinel://";
   if (!server.user.empty()) url += percent_encoded(server.user) + "@";
-  if (sentinels.empty()) url += server.endpoint();
+  if (sentinels.empty()) url += url_endpoint(server);
   for (const DirectoryServer& sentinel : sentinels) {
-    url += sentinel.endpoint();
+    url += url_endpoint(sentinel);
     url += &sentinel == &sentinels.back() ? fmt::format("/{}", percent_encoded(master)) : ",";
   }
   if (server.database != 0) url += fmt::format("/{}", server.database);
