@@ -43,13 +43,14 @@ const char* take_encoding(std::string& head) {
   return head[0] == '\0' ? "UTF-16BE" : "UTF-16LE";
 }
 
-Converter converter_from(const char* encoding) {
-  iconv_t converter = iconv_open("UTF-8", encoding);
+Converter converter_from(const char* encoding, const char* target = "UTF-8") {
+  iconv_t converter = iconv_open(target, encoding);
   return Converter(reinterpret_cast<std::intptr_t>(converter) == -1 ? nullptr : converter);
 }
 
-std::optional<std::string> decode(std::string text, const char* encoding) {
-  const Converter converter = converter_from(encoding);
+std::optional<std::string> decode(std::string text, const char* encoding,
+                                  const char* target = "UTF-8") {
+  const Converter converter = converter_from(encoding, target);
   std::string decoded(4 * text.size(), '\0');
   char* from = text.data();
   char* to = decoded.data();
@@ -129,8 +130,10 @@ Result<std::size_t> TextInput::read(std::span<char> buffer) {
 }
 
 std::string to_utf8(std::string_view text) {
-  if (std::ranges::any_of(text, [](char c) { return (c & 0x80) != 0; })) {
-    for (const char* encoding : {"UTF-8", "GBK", "GB18030", "CP1252", "ISO-8859-1"}) {
+  // From UTF-8 to itself, glibc passes code points above Unicode's last.
+  if (std::ranges::any_of(text, [](char c) { return (c & 0x80) != 0; }) &&
+      !decode(std::string(text), "UTF-8", "UTF-16LE")) {
+    for (const char* encoding : {"GBK", "GB18030", "CP1252", "ISO-8859-1"}) {
       if (auto decoded = decode(std::string(text), encoding)) return *decoded;
     }
   }
