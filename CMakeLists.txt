@@ -3,6 +3,7 @@ project(npukit VERSION 0.1.0 LANGUAGES CXX)
 
 option(NPUKIT_PYTHON "Build the Python extension" OFF)
 option(NPUKIT_TESTS "Build the tests and benchmarks" OFF)
+option(NPUKIT_FUZZ "Build the libFuzzer programs, which needs clang" OFF)
 option(NPUKIT_WERROR "Treat warnings as errors" OFF)
 set(NPUKIT_SANITIZE "" CACHE STRING "Value for -fsanitize=")
 
@@ -35,4 +36,8 @@ if(NPUKIT_TESTS)
   add_subdirectory(tests)
   add_subdirectory(bench)
   add_subdirectory(examples)
+endif()
+
+if(NPUKIT_TESTS OR NPUKIT_FUZZ)
+  add_subdirectory(fuzz)
 endif()
