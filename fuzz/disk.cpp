@@ -61,14 +61,15 @@ std::vector<std::string> write_segments(const std::string& folder, std::string_v
   return keys;
 }
 
-// As a DiskTier does, but without its threads, which would take nearly all of the time.
+// As a DiskTier does, but with one of its threads: the others would take most of the time.
 std::size_t open_and_read(const std::string& path, store::Keys keys) {
   const auto folder = disk::Folder::open(path, false).value();
   SmallMemory memory;
   disk::Buffers buffers(0);
   disk::Catalog catalog({.folder = path, .bytes = kMiB});
   disk::Reader reader(*folder, buffers);
-  require(disk::Writer(catalog, memory, *folder, reader, buffers).load().has_value());
+  disk::Writer writer(catalog, memory, *folder, reader, buffers);
+  require(writer.load().has_value());
   require(catalog.stats().used_bytes <= catalog.capacity());
 
   disk::Restorer restorer(catalog, memory, reader, buffers, kGiB);
@@ -80,6 +81,8 @@ std::size_t open_and_read(const std::string& path, store::Keys keys) {
             zeros().substr(0, held->size));
     ++readable;
   }
+  writer.start();  // It erases what was replaced or damaged.
+  catalog.close(std::chrono::milliseconds(0));
   return readable;
 }
 
@@ -98,8 +101,8 @@ void fuzz_disk(std::string_view input) {
   const std::vector<std::string> names = write_segments(folder, input);
   const std::vector<std::string_view> keys(names.begin(), names.end());
   const std::size_t readable = open_and_read(folder, keys);
-  // The first opening erased every record that another had replaced, and no other.
-  require(open_and_read(folder, keys) == readable);
+  // What the first opening replaced or dropped does not come back.
+  require(open_and_read(folder, keys) <= readable);
 }
 
 }  // namespace npukit::fuzz

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::int64_t kMaxDevice = 4095;
 // Searching this many items costs as much of the budget as reading one record.
-constexpr std::size_t kItemsPerRecord = 256;
+constexpr std::size_t kItemsPerRecord = 32;
 constexpr std::size_t kMaxEvents = 2'000'000'000;
 
 class Assembler {
