@@ -72,7 +72,7 @@ class Diagnosis {
         oom_.advice +=
             " The device was over 95% full, so expect to shrink the largest holders too.";
       }
-    } else if (outside + cached + spare >= request &&
+    } else if (outside > 0 && outside + cached + spare >= request &&
                outside > size / (capacity ? kUsualOutsideShare : kNegligibleShare)) {
       taken(capacity.has_value());
     } else {
