@@ -5,6 +5,7 @@
 #include "base/environment.h"
 #include "base/errors.h"
 #include "base/file.h"
+#include "base/literal.h"
 #include "base/text.h"
 #include "bind/planner.h"
 
@@ -38,10 +39,10 @@ Result<std::vector<int>> select(topology::Host& host, const Options& options, pi
   NPUKIT_ASSIGN(std::vector<int> visible, visible_devices(host, list));
   if (!list.empty() && list != joined(visible)) {
     host.warnings.push_back(
-        fmt::format("ASCEND_RT_VISIBLE_DEVICES={:?} was read as {}; write it so, since CANN wants "
+        fmt::format("ASCEND_RT_VISIBLE_DEVICES={} was read as {}; write it so, since CANN wants "
                     "ascending ids "
                     "without spaces or repeats",
-                    list, joined(visible)));
+                    as_literal(list), joined(visible)));
   }
   if (!options.rank) return visible;
   if (*options.rank < 0 || static_cast<std::size_t>(*options.rank) >= visible.size()) {
@@ -78,7 +79,7 @@ Result<Mode> parse_mode(std::string_view text) {
     if (to_string(mode) == text) return mode;
   }
   return fail(ErrorCode::InvalidArgument,
-              "{:?} is not a mode; use auto, topo_affinity or global_slice", text);
+              "{} is not a mode; use auto, topo_affinity or global_slice", as_literal(text));
 }
 
 Result<topology::HostQuery> host_query(const Options& options, pid_t pid) {
@@ -103,8 +104,8 @@ Result<Plan> plan_for_worker(pid_t pid, Options options) {
     }
     options.rank = parse_integer<int>(trim(*text));
     if (!options.rank) {
-      return fail(ErrorCode::InvalidArgument, "LOCAL_RANK is {:?}, but must be a whole number",
-                  *text);
+      return fail(ErrorCode::InvalidArgument, "LOCAL_RANK is {}, but must be a whole number",
+                  as_literal(*text));
     }
   }
   return plan_within(pid == getpid() ? 0 : pid, options);

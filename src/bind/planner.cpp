@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/literal.h"
 #include "base/text.h"
 #include "bind/pools.h"
 
@@ -103,9 +104,9 @@ Result<std::vector<int>> visible_devices(const Host& host, std::string_view list
     const auto id = parse_integer<int>(item);
     if (!id || item.starts_with('-')) {
       return fail(ErrorCode::InvalidArgument,
-                  "ASCEND_RT_VISIBLE_DEVICES={:?} is malformed: {:?} is not a device id; write "
+                  "ASCEND_RT_VISIBLE_DEVICES={} is malformed: {} is not a device id; write "
                   "numbers between commas, such as 0,1",
-                  list, item);
+                  as_literal(list), as_literal(item));
     }
     if (const auto place = place_of(host, *id); !place) {
       return fail(ErrorCode::InvalidArgument, "ASCEND_RT_VISIBLE_DEVICES: {}",

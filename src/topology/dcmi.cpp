@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "base/errors.h"
+#include "base/literal.h"
 #include "base/text.h"
 #include "topology/devices.h"
 #include "topology/files.h"
@@ -153,7 +154,7 @@ Result<std::vector<Device>> parse_dcmi_table(std::string_view text) {
     const auto number = [&](std::size_t at) { return parse_integer<int>(fields[at]); };
     if (fields.size() < 8 || !number(0) || !number(1) || !number(2) ||
         !parse_pci_address(fields[4])) {
-      return fail(ErrorCode::Corrupt, "{:?} does not describe a device", line);
+      return fail(ErrorCode::Corrupt, "{} does not describe a device", as_literal(line));
     }
     const auto name = trim(line.substr(fields[7].data() - line.data()));
     devices.push_back({.id = *number(0),

@@ -6,6 +6,7 @@
 
 #include "base/environment.h"
 #include "base/errors.h"
+#include "base/literal.h"
 #include "base/text.h"
 #include "topology/files.h"
 
@@ -105,9 +106,9 @@ Result<std::string> NpuSmi::ask(const Question& question) {
   const std::string_view said =
       trim(trim(answer->errors).empty() ? answer->output : answer->errors);
   return fail(ErrorCode::Device,
-              "`{}` failed with exit status {}: {:?}; check the driver, and that this user or "
+              "`{}` failed with exit status {}: {}; check the driver, and that this user or "
               "container may use the devices",
-              command_of(question), answer->status, said.substr(0, 200));
+              command_of(question), answer->status, as_literal(said.substr(0, 200)));
 }
 
 Error NpuSmi::unreadable(const Question& question, const Error& cause) const {

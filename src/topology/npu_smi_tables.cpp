@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/literal.h"
 #include "base/text.h"
 #include "topology/files.h"
 
@@ -45,8 +46,8 @@ bool is_device_label(std::string_view word) {
 Failure bad_row(std::string_view line) {
   std::string shown;
   for (const std::string_view word : words_of(line)) shown.append(word).append(" ");
-  return fail(ErrorCode::Corrupt, "the row {:?} does not fit the header",
-              trim(shown).substr(0, 200));
+  return fail(ErrorCode::Corrupt, "the row {} does not fit the header",
+              as_literal(trim(shown).substr(0, 200)));
 }
 
 // Nothing for a row that is not a device, such as a card's Mcu.
@@ -140,7 +141,7 @@ Result<std::map<std::string, CpuSet>> parse_affinity(std::string_view text) {
       list += words[next];
     const bool unknown = list == "NA" || list == "N/A" || list == "-";
     auto cpus = parse_cpu_list(unknown ? "" : list);
-    if (!cpus) return fail(ErrorCode::Corrupt, "{:?} is not a list of CPUs", list);
+    if (!cpus) return fail(ErrorCode::Corrupt, "{} is not a list of CPUs", as_literal(list));
     rows[std::string(words[0])] = std::move(*cpus);
   }
   if (header.empty()) return fail(ErrorCode::Corrupt, "it has no header of NPU or Phy-ID labels");
