@@ -21,6 +21,7 @@ void fuzz_records(std::string_view input) {
     for (const int cpu : journal->plan.pool()) require(cpu >= 0 && cpu < kMaxCpus);
   }
   if (const auto listing = hold::decode_listing(input)) {
+    require(listing->pid >= 0 && listing->started >= 0);
     const std::string text = hold::encode_listing(*listing);
     require(hold::encode_listing(hold::decode_listing(text).value()) == text);
   }

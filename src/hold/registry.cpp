@@ -11,7 +11,9 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <random>
+#include <stdexcept>
 #include <thread>
+#include <utility>
 
 #include "base/environment.h"
 #include "base/errors.h"
@@ -70,6 +72,16 @@ std::string name_of_user(uid_t uid) {
   return found != nullptr ? entry.pw_name : std::to_string(uid);
 }
 
+// The library would cast a fraction, or a number that does not fit.
+template <typename Integer>
+Integer count_at(const Json& object, const char* key) {
+  const Json& number = object.at(key);
+  if (!number.is_number_unsigned() || !std::in_range<Integer>(number.get<std::uint64_t>())) {
+    throw std::out_of_range(key);
+  }
+  return number.get<Integer>();
+}
+
 std::optional<HoldListing> read_listing(const FileDescriptor& file) {
   // The holder may be writing, so the same text must be read twice.
   std::string previous;
@@ -106,16 +118,18 @@ std::string hold::encode_listing(const HoldListing& listing) {
 
 std::optional<HoldListing> hold::decode_listing(std::string_view text) try {
   const Json record = Json::parse(text);
-  HoldListing listing{.pid = record.at("pid"),
-                      .started = record.at("started"),
+  HoldListing listing{.pid = count_at<std::int64_t>(record, "pid"),
+                      .started = count_at<std::int64_t>(record, "started"),
                       .runtime = record.at("runtime"),
                       .label = record.at("label")};
   for (const Json& device : record.at("devices")) {
-    listing.devices.push_back({device.at("device"), device.at("host_device"), device.at("state"),
-                               device.at("requested_bytes"), device.at("held_bytes")});
+    listing.devices.push_back({count_at<int>(device, "device"), device.at("host_device"),
+                               device.at("state"),
+                               count_at<std::uint64_t>(device, "requested_bytes"),
+                               count_at<std::uint64_t>(device, "held_bytes")});
   }
   return listing;
-} catch (const Json::exception&) {
+} catch (const std::exception&) {
   return std::nullopt;
 }
 
