@@ -11,7 +11,9 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <random>
+#include <stdexcept>
 #include <thread>
+#include <utility>
 
 #include "base/duration.h"
 #include "base/environment.h"
@@ -71,7 +73,34 @@ std::string name_of_user(uid_t uid) {
   return found != nullptr ? entry.pw_name : std::to_string(uid);
 }
 
-std::string encode(const HoldListing& listing) {
+// The library would cast a fraction, or a number that does not fit.
+template <typename Integer>
+Integer count_at(const Json& object, const char* key) {
+  const Json& number = object.at(key);
+  if (!number.is_number_unsigned() || !std::in_range<Integer>(number.get<std::uint64_t>())) {
+    throw std::out_of_range(key);
+  }
+  return number.get<Integer>();
+}
+
+std::optional<HoldListing> read_listing(const FileDescriptor& file) {
+  // The holder may be writing, so the same text must be read twice.
+  std::string previous;
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    lseek(file.get(), 1, SEEK_SET);
+    std::string text = read_all(file.get(), "a hold", kMaxRecordBytes).value_or("");
+    if (text == previous) {
+      if (auto listing = hold::decode_listing(text)) return listing;
+      std::this_thread::sleep_for(1ms);
+    }
+    previous = std::move(text);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string hold::encode_listing(const HoldListing& listing) {
   Json devices = Json::array();
   for (const HoldListing::Device& device : listing.devices) {
     devices.push_back({{"device", device.device},
@@ -88,37 +117,22 @@ std::string encode(const HoldListing& listing) {
   return record.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-std::optional<HoldListing> decode(std::string_view text) try {
+std::optional<HoldListing> hold::decode_listing(std::string_view text) try {
   const Json record = Json::parse(text);
-  HoldListing listing{.pid = record.at("pid"),
-                      .started = record.at("started"),
+  HoldListing listing{.pid = count_at<std::int64_t>(record, "pid"),
+                      .started = count_at<std::int64_t>(record, "started"),
                       .runtime = record.at("runtime"),
                       .label = record.at("label")};
   for (const Json& device : record.at("devices")) {
-    listing.devices.push_back({device.at("device"), device.at("host_device"), device.at("state"),
-                               device.at("requested_bytes"), device.at("held_bytes")});
+    listing.devices.push_back({count_at<int>(device, "device"), device.at("host_device"),
+                               device.at("state"),
+                               count_at<std::uint64_t>(device, "requested_bytes"),
+                               count_at<std::uint64_t>(device, "held_bytes")});
   }
   return listing;
-} catch (const Json::exception&) {
+} catch (const std::exception&) {
   return std::nullopt;
 }
-
-std::optional<HoldListing> read_listing(const FileDescriptor& file) {
-  // The holder may be writing, so the same text must be read twice.
-  std::string previous;
-  for (int attempt = 0; attempt < 10; ++attempt) {
-    lseek(file.get(), 1, SEEK_SET);
-    std::string text = read_all(file.get(), "a hold", kMaxRecordBytes).value_or("");
-    if (text == previous) {
-      if (auto listing = decode(text)) return listing;
-      std::this_thread::sleep_for(1ms);
-    }
-    previous = std::move(text);
-  }
-  return std::nullopt;
-}
-
-}  // namespace
 
 std::string hold::new_hold_id() {
   // It begins with a letter, so that it is never taken for a pid.
@@ -153,7 +167,7 @@ Status hold::Record::create() {
 Status hold::Record::publish(const HoldListing& listing) {
   // systemd empties a user's part of /dev/shm at logout, which a hold under nohup outlives.
   if (!file_ || status_of(file_).st_nlink == 0) NPUKIT_TRY(create());
-  std::string text = encode(listing);
+  std::string text = encode_listing(listing);
   text.resize(std::max(text.size(), published_.size()), ' ');
   if (text == published_) return {};
   lseek(file_.get(), 1, SEEK_SET);
