@@ -103,14 +103,6 @@ std::string pci_folder(std::string_view address, const std::string& root) {
   return fmt::format("{}/sys/bus/pci/devices/{}", root, lower_case(address));
 }
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) {
-    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
-  }
-  return lower;
-}
-
 std::vector<std::string_view> words_of(std::string_view text) {
   std::vector<std::string_view> words;
   for (const std::string_view part : split(trim(text), '\t')) {

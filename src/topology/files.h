@@ -30,8 +30,6 @@ std::vector<int> numbers_in(const std::string& folder, std::string_view prefix =
 
 std::string pci_folder(std::string_view address, const std::string& root);
 
-std::string lower_case(std::string_view text);
-
 // The parts between spaces and tabs.
 std::vector<std::string_view> words_of(std::string_view text);
 

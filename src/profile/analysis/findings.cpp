@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "base/text.h"
 #include "profile/analysis/summary.h"
 #include "profile/analysis/text_input.h"
 

@@ -51,6 +51,4 @@ std::string to_utf8(std::string_view text);
 // The start of `text`, fit to quote in a message.
 std::string excerpt(std::string_view text);
 
-std::string lower_case(std::string_view text);
-
 }  // namespace npukit::profile
