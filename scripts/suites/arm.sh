@@ -76,8 +76,9 @@ test_arm() {
   fi
   build_for_arm npukit_command tests/all examples/all
   make_arm_venv
-  local page skipped
-  skipped=$(awk '/^[a-z]/ { print $1 }' tests/arm/skipped.txt | paste -sd '|')
+  local page skipped deselected
+  skipped=$(awk '/^[a-z_]+\./ { print $1 }' tests/arm/skipped.txt | paste -sd '|')
+  mapfile -t deselected < <(awk '/^tests\// { print "--deselect=" $1 }' tests/arm/skipped.txt)
   for page in 4096 65536; do
     say "aarch64 with pages of $page bytes, but for the tests in tests/arm/skipped.txt"
     export QEMU_PAGESIZE=$page
@@ -85,7 +86,8 @@ test_arm() {
       { say "This QEMU ignores QEMU_PAGESIZE. Debian 12's obeys it."; exit 1; }
     # QEMU takes gigabytes to keep track of a simulated device's pages.
     run_ctest arm/build --parallel $(($(nproc) < 4 ? $(nproc) : 4)) --exclude-regex "^($skipped)\$" "$@"
-    (($#)) || build/arm/venv/bin/python -m pytest -q tests/arm tests/python/test_{bind_plan,cli,profile_analysis}.py \
+    (($#)) || build/arm/venv/bin/python -m pytest -q "${deselected[@]}" tests/arm \
+      tests/python/test_{bind_plan,cli,profile_analysis}.py \
       tests/python/test_compatibility.py::test_a_saved_bind_journal_is_undone
   done
 }
