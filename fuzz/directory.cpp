@@ -4,7 +4,7 @@
 
 #include "harness.h"
 #include "store/directory/roster.h"
-#include "store/transport/socket.h"
+#include "store/transport/net.h"
 
 namespace npukit::fuzz {
 namespace {

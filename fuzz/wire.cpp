@@ -15,7 +15,7 @@ namespace transport = store::transport;
 // The near end goes to the code under test. The far end sends, and never reads.
 struct SocketPair {
   SocketPair() {
-    near = transport::Descriptor::from([&] {
+    near = ParentDescriptor::from([&] {
       std::array<int, 2> ends{};
       require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0);
       far = FileDescriptor(ends[1]);
@@ -23,13 +23,13 @@ struct SocketPair {
     });
   }
   void send(std::string_view bytes) const { require(write_all(far.get(), "", bytes).has_value()); }
-  transport::Descriptor after_only(std::string_view bytes) {
+  ParentDescriptor after_only(std::string_view bytes) {
     send(bytes);
     shutdown(far.get(), SHUT_WR);
     return std::move(near);
   }
 
-  transport::Descriptor near;
+  ParentDescriptor near;
   FileDescriptor far;
 };
 

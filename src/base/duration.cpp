@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <cmath>
 #include <utility>
 
@@ -22,7 +21,7 @@ std::optional<double> milliseconds_in(std::string unit) {
                                                                           {"min", 60e3},
                                                                           {"h", 3600e3},
                                                                           {"d", 86400e3}}};
-  for (char& c : unit) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  unit = lower_case(unit);
   for (const auto& [name, milliseconds] : kUnits) {
     if (name == unit) return milliseconds;
   }

@@ -5,10 +5,10 @@
 
 #include <array>
 #include <atomic>
-#include <cctype>
 #include <memory>
 
 #include "base/environment.h"
+#include "base/text.h"
 
 namespace npukit {
 namespace {
@@ -17,8 +17,7 @@ std::atomic<const char*> default_level{"warn"};
 
 // spdlog takes any name that it does not know for "off", and a slip must not hide the warnings.
 spdlog::level::level_enum least_level() {
-  std::string name = environment("NPUKIT_LOG").value_or("");
-  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string name = lower_case(environment("NPUKIT_LOG").value_or(""));
   const auto level = spdlog::level::from_str(name);
   if (level != spdlog::level::off || name == "off") return level;
   return spdlog::level::from_str(default_level.load());

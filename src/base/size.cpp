@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <cmath>
 #include <optional>
 #include <ranges>
@@ -14,8 +13,7 @@ namespace npukit {
 namespace {
 
 std::optional<std::uint64_t> unit_bytes(std::string_view text) {
-  std::string unit(text);
-  for (char& c : unit) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string unit = lower_case(text);
   if (unit.empty() || unit == "b") return 1;
   const auto power = std::string_view("kmgtp").find(unit.front());
   const std::string_view rest = std::string_view(unit).substr(1);
