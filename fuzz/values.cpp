@@ -6,7 +6,7 @@
 #include "base/size.h"
 #include "harness.h"
 #include "hold/options.h"
-#include "snapshot/findings.h"
+#include "snapshot/selection.h"
 
 namespace npukit::fuzz {
 namespace {

@@ -117,7 +117,7 @@ std::string DirectoryServer::endpoint() const {
 Result<DirectoryAddress> DirectoryAddress::parse(std::string_view url) {
   url = trim(url);
   const std::size_t scheme_end = url.find("://");
-  const std::string scheme =
+  std::string scheme =
       lower_case(scheme_end == std::string_view::npos ? "" : url.substr(0, scheme_end));
   const bool by_sentinel = scheme.ends_with("+sentinel");
   if (by_sentinel) scheme.resize(scheme.rfind('+'));
