@@ -10,7 +10,7 @@ import zipfile
 
 import pytest
 from places import DIST, ROOT, TOUR, new_environment, run, tour
-from support.symbols import EXPORTS, exported_symbols
+from support.symbols import unexpected_exports
 
 PACKAGING = ROOT / "build/packaging"
 WHEELS = sorted(DIST.glob("npukit-*.whl"))
@@ -56,7 +56,7 @@ def test_it_needs_only_glibc_and_exports_only_its_own_symbols(wheel, tmp_path):
         if target_of(wheel)[0] == "aarch64":
             assert set(re.findall(r"LOAD .* (0x\w+)\n", headers)) == {"0x10000"}
     for file in extensions:
-        assert exported_symbols(file) == EXPORTS | {"PyInit_" + file.name.split(".")[0]: "GLOBAL"}
+        assert unexpected_exports(file) == []
 
 
 @every_wheel

@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import npukit
-from support.symbols import EXPORTS, exported_symbols
+from support.symbols import unexpected_exports
 
 
 def output_of(*command):
@@ -17,7 +17,7 @@ def test_extensions_export_only_our_own_symbols():
     extensions = list(Path(npukit.__file__).parent.glob("*.so"))
     assert extensions
     for file in extensions:
-        assert exported_symbols(file) == EXPORTS | {"PyInit_" + file.name.split(".")[0]: "GLOBAL"}
+        assert unexpected_exports(file) == []
 
 
 def test_an_outside_project_builds_on_an_installed_npukit(root, tmp_path):
