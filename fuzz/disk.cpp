@@ -50,8 +50,8 @@ std::vector<std::string> write_segments(const std::string& folder, std::string_v
       const std::uint64_t flags = take_number(input, 1);
       keys.push_back(std::to_string(flags % 8));
       disk::Record record{keys.back(), take_amount(input) * disk::kBlockBytes, take_amount(input)};
-      const std::array<ConstPiece, 1> value{
-          {{zeros().data(), std::min(record.size, zeros().size())}}};
+      const std::string_view content = zeros().substr(0, record.size);
+      const std::array<ConstPiece, 1> value{{{content.data(), content.size()}}};
       if ((flags & 8) == 0) record.checksum = disk::checksum_of(value);
       const auto bytes = encode_record(record, {number, (flags & 16) == 0 ? slot : 0});
       records.append(bytes.data(), bytes.size() - (flags >= 240 ? flags % 16 : 0));

@@ -101,13 +101,15 @@ Value Document::as_record(std::span<const Value> items) {
 
 std::string_view Document::text_to_copy(Value value) {
   const std::string_view content = text_of(value);
-  if (content.size() > kLongText && (long_text_bytes_ += content.size()) > kMaxLongText)
+  if (content.size() > kLongText) long_text_bytes_ += content.size();
+  if (long_text_bytes_ > kMaxLongText)
     throw BadValue("repeats strings of more than 64 KiB until they fill more than 128 MiB");
   return content;
 }
 
 void Document::count_kept_text(std::size_t bytes) {
-  if ((kept_text_bytes_ += bytes) > kMaxKeptText)
+  kept_text_bytes_ += bytes;
+  if (kept_text_bytes_ > kMaxKeptText)
     throw BadValue("has more than 1 GiB of text in its distinct frames and events");
 }
 
