@@ -81,13 +81,14 @@ def test_the_soak_notices_a_flipped_bit_and_leaks(cluster):
 
 
 @pytest.mark.timeout(SECONDS + 300)
-def test_soak(cluster, pool):
+def test_soak(cluster, pool, capsys):
     assert SECONDS >= 120, "NPUKIT_SOAK_SECONDS must leave time for a warm-up: 120 or more"
     soak = Soak(cluster, SEED)
     soak.run(SECONDS)
-    print(f"\n{time.monotonic() - soak.began:.0f} s, seed {SEED}. Medians of each fifth:")
-    print(soak.gauges.table())
-    print(", ".join(f"{name} {count:,}" for name, count in sorted(soak.tally.items())))
+    with capsys.disabled():
+        print(f"\n{time.monotonic() - soak.began:.0f} s, seed {SEED}. Medians of each fifth:")
+        print(soak.gauges.table())
+        print(", ".join(f"{name} {count:,}" for name, count in sorted(soak.tally.items())))
 
     assert soak.faults == []
     assert soak.tally["damaged on disk"] == soak.tally["disk write errors"] == 0
