@@ -31,7 +31,10 @@ make_wheel() {
     -C "cmake.define.Python_INCLUDE_DIR=$packaging/$architecture/python$version/include/python$version" \
     -C "cmake.define.NPUKIT_BUNDLED_LICENSES=$packaging/sources/licenses"
   PATH=$packaging/$architecture/compiler/bin:$PATH logged "$packaging/tools/bin/auditwheel" repair \
-    --plat "manylinux_2_28_$architecture" --only-plat --wheel-dir "$packaging/dist" "$work"/unchecked/*.whl
+    --plat auto --only-plat --wheel-dir "$packaging/dist" "$work"/unchecked/*.whl
+  # auditwheel can be told only this machine's platforms, so the one that it found is checked.
+  compgen -G "$packaging/dist/npukit-*-cp${version/./}-manylinux_2_28_$architecture.whl" >/dev/null ||
+    { say "auditwheel did not find the wheel to be manylinux_2_28. See $packaging/log"; exit 1; }
 }
 
 package() {

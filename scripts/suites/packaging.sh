@@ -5,7 +5,7 @@ test_wheels() {
   install_packages debootstrap qemu-user
   compgen -G 'dist/npukit-*.whl' >/dev/null || ./run package
   build release
-  .venv/bin/python -m pytest -q --timeout 1200 tests/packaging/test_wheels.py "$@"
+  .venv/bin/python -m pytest -q -rs --timeout 1200 tests/packaging/test_wheels.py "$@"
   pytest_with_torch --timeout 600 tests/packaging/test_beside_torch.py
 }
 

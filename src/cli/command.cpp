@@ -1,5 +1,7 @@
 #include "cli/command.h"
 
+#include <algorithm>
+
 #include "base/duration.h"
 #include "base/size.h"
 #include "base/text.h"
@@ -15,6 +17,16 @@ Result<std::uint64_t> parse_count(std::string_view text) {
   const auto count = parse_integer<std::uint64_t>(text);
   if (count.value_or(0) != 0) return *count;
   return fail(ErrorCode::InvalidArgument, "'{}' is not a whole number above 0", text);
+}
+
+// Read as a list, 10,000 or 16,384 would silently become small numbers. 100,200 is a list.
+bool looks_like_one_number(const std::vector<std::string_view>& items) {
+  const auto is_group = [](std::string_view item) { return item.size() == 3; };
+  const auto has_zero = [&](std::string_view item) { return is_group(item) && item[0] == '0'; };
+  if (items.size() < 2) return false;
+  if (std::ranges::any_of(items, has_zero)) return true;
+  return items[0].size() <= 3 && std::all_of(items.begin() + 1, items.end(), is_group) &&
+         (!is_group(items[0]) || !std::ranges::is_sorted(items));
 }
 
 Result<std::uint64_t> parse_positive_size(std::string_view text) {
@@ -78,12 +90,12 @@ Command& Command::counts(const std::string& name, std::vector<std::uint64_t>& va
   const auto read = [&values](const std::string& list) -> Status {
     const std::vector<std::string_view> items = split(list, ',');
     if (items.empty()) NPUKIT_TRY(parse_count(list));
+    if (looks_like_one_number(items)) {
+      return fail(ErrorCode::InvalidArgument,
+                  "commas part the numbers in '{}', and group no digits; for several, use spaces",
+                  list);
+    }
     for (const std::string_view item : items) {
-      // Read as a list, 10,000 or 1,024 would silently become two small numbers.
-      if (items.size() > 1 && item.size() == 3 && item.starts_with('0')) {
-        return fail(ErrorCode::InvalidArgument,
-                    "commas part the numbers in '{}', and group no digits", list);
-      }
       NPUKIT_ASSIGN(values.emplace_back(), parse_count(trim(item)));
     }
     return {};

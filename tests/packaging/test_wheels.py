@@ -33,6 +33,14 @@ def test_dist_has_both_distributions_and_their_sources():
         assert len(list(DIST.glob(pattern))) == 1, pattern
 
 
+def test_both_architectures_are_there():
+    if len(WHEELS) == 1:
+        pytest.skip("dist/ is from `./run package --native`, so no other wheel is tested")
+    versions = ("3.10", "3.11", "3.12", "3.13")
+    wanted = {(machine, version) for machine in ("x86_64", "aarch64") for version in versions}
+    assert set(map(target_of, WHEELS)) == wanted
+
+
 @every_wheel
 def test_it_has_stubs_and_licences(wheel):
     names = zipfile.ZipFile(wheel).namelist()

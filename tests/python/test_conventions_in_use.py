@@ -119,3 +119,21 @@ def test_a_dry_run_fails_where_the_real_one_would(target):
         done = bind(*apply, "--dry-run", status=1, prefix=without_the_right)
         assert done.stdout == "" and "as its user, or as root" in done.stderr
         assert os.sched_getaffinity(other.pid) == os.sched_getaffinity(0)
+
+
+@pytest.mark.parametrize("rest", ["-d 0 x", "--device 0", "a -- -b", "--version"])
+def test_a_programs_options_are_not_silently_ours(npukit, rest):
+    hold = "hold --runtime host --size 1M"
+    assert b"put -- before the command" in npukit(f"{hold} /bin/echo {rest}", status=2).stderr
+    assert npukit(f"{hold} -- printf %s. {rest}").stdout.endswith(rest.split()[-1].encode() + b".")
+    assert json.loads(npukit(f"{hold} true --devices 0 --json").stdout)
+
+
+@pytest.mark.parametrize("blocks", ["16,384", "2,500", "262,144", "10,000", "1,048,576"])
+def test_grouped_digits_are_no_list(npukit, blocks):
+    done = npukit(f"store replay t.jsonl --block-size 1K --blocks {blocks}", status=2)
+    assert b"group no digits" in done.stderr
+
+
+def test_an_empty_value_does_not_take_the_next_word(npukit):
+    assert b"--prefix needs a value" in npukit("store keys --prefix= --json", status=2).stderr

@@ -75,7 +75,7 @@ bool is_option(std::string_view word) { return word.size() > 1 && word.starts_wi
 class Judge {
  public:
   Judge(const Node& root, const CLI::App& app, const Words& words)
-      : words_(words), levels_{{&root, &app}} {
+      : words_(words), dashes_(std::ranges::find(words, "--")), levels_{{&root, &app}} {
     while (!levels_.back().app->get_subcommands().empty()) {
       const CLI::App* below = levels_.back().app->get_subcommands().front();
       levels_.push_back({levels_.back().node->find(below->get_name()), below});
@@ -95,10 +95,11 @@ class Judge {
   }
 
   Invocation decide() && {
-    if (!names_a_command() || result_.given.contains("--help") ||
-        result_.given.contains("--version")) {
-      return std::move(result_);
-    }
+    if (!names_a_command() || result_.given.contains("--help")) return std::move(result_);
+    refuse_empty_values();
+    refuse_the_programs_options();
+    if (!result_.problems.empty()) result_.given.erase("--version");
+    if (!result_.problems.empty() || result_.given.contains("--version")) return std::move(result_);
     for (const Level& level : levels_) refuse_strays(level);
     const std::size_t strays = result_.problems.size();
     refuse_what_others_take();
@@ -131,8 +132,35 @@ class Judge {
   [[nodiscard]] Words program(const Level& level) const {
     const auto& arguments = level.node->arguments;
     const auto found = std::ranges::find(arguments, true, &Argument::follows_dashes);
-    const bool has_dashes = std::ranges::count(words_, "--") != 0;
-    return found == arguments.end() || has_dashes ? Words{} : level.values(*found);
+    return found == arguments.end() || dashes_ != words_.end() ? Words{} : level.values(*found);
+  }
+
+  // As `--pool=$POOL` has when POOL is unset. CLI11 would take the next word for the value.
+  void refuse_empty_values() {
+    for (const Argument& argument : result_.command->arguments) {
+      for (const std::string& name : argument.names) {
+        if (!argument.read || !name.starts_with("--")) continue;
+        if (std::find(words_.begin(), dashes_, name + '=') != dashes_) add(name + " needs a value");
+      }
+    }
+  }
+
+  // Our options may follow a program that has no -- before it, but these are likelier its own.
+  void refuse_the_programs_options() {
+    const auto& arguments = result_.command->arguments;
+    const auto program = std::ranges::find(arguments, true, &Argument::follows_dashes);
+    if (program == arguments.end()) return;
+    const Words values = levels_.back().values(*program);
+    if (values.empty() || words_.end() - dashes_ > std::ssize(values)) return;
+    Words doubtful = {"--version", "--"};
+    for (const Argument& argument : arguments) {
+      if (std::ranges::count(argument.names, "-d") == 0) continue;
+      std::ranges::remove_copy(argument.names, std::back_inserter(doubtful), argument.name());
+    }
+    const auto start = std::find(std::reverse_iterator(dashes_), words_.rend(), values.front());
+    const auto end = words_.end() - (words_.back() == "--" ? 1 : 0);
+    const auto found = std::find_first_of(start.base(), end, doubtful.begin(), doubtful.end());
+    if (found != end) add(fmt::format("put -- before the command, to pass it {}", *found));
   }
 
   void refuse_strays(const Level& level) {
@@ -182,6 +210,7 @@ class Judge {
   }
 
   const Words& words_;
+  Words::const_iterator dashes_;
   std::vector<Level> levels_;
   Invocation result_;
 };

@@ -87,7 +87,7 @@ void add_export(Command group) {
                             "job.pickle -o job.db", arguments->source);
   command.output(arguments->output, "FILE with the format's suffix added")
       .parsed("--format NAME", parse_format,
-              fmt::format("{} (default: by the output's suffix, else sqlite)", kFormatNames));
+              fmt::format("{} (default: by the output's suffix; sqlite without -o)", kFormatNames));
   add_moment_option(command, arguments->moment, "The moment of the folded stacks");
   add_own_option(command, arguments->source);
   command
