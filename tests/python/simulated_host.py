@@ -39,6 +39,7 @@ class Host:
         self.records = scratch / "records"
         self.records.mkdir()
         self.set("TMPDIR", str(scratch))
+        self.set("HOME", "/nonexistent")  # `doctor` shortens the paths below it.
         self.set("NPUKIT_HOLD_DIR", str(self.records))
         self.set("NPUKIT_SIM_LEDGER", str(scratch / "ledger"))
         self.set("NPUKIT_SIM_TAKEN", str(scratch / "taken"))
