@@ -74,7 +74,7 @@ test_arm() {
     test_cpp "$@"
     return
   fi
-  build_for_arm npukit_command tests/all examples/all
+  build_for_arm npukit_command tests/all fuzz/all examples/all
   make_arm_venv
   local page skipped deselected
   skipped=$(awk '/^[a-z_]+\./ { print $1 }' tests/arm/skipped.txt | paste -sd '|')
