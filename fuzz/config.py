@@ -3,8 +3,8 @@
 import contextlib
 import difflib
 import logging
-import os
 import sys
+import tempfile
 
 
 def fuzz_config(content: bytes) -> None:
@@ -12,7 +12,7 @@ def fuzz_config(content: bytes) -> None:
     import npukit
     from npukit_memcache.config import load_local, load_meta, pool_name
 
-    with open(os.memfd_create("config"), "wb", buffering=0) as file:
+    with tempfile.TemporaryFile(buffering=0) as file:
         file.write(content)
         for load in (load_local, load_meta):
             config = None
