@@ -37,7 +37,7 @@ Status remove_orphans(const std::string& name, bool force) {
   });
   if (orphans.empty()) return fail(ErrorCode::NotFound, "there is no pool named '{}'", name);
   for (const SegmentListing& orphan : orphans) {
-    if (force || (orphan.attachments == 0 && is_from_our_directory(orphan))) continue;
+    if (force || (is_from_our_directory(orphan) && orphan.is_unused())) continue;
     return fail(ErrorCode::Busy,
                 "pool '{}' has no file here, but its memory is in use or belongs to another "
                 "container's /dev/shm. Use --force to free it all the same",

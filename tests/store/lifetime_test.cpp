@@ -1,4 +1,5 @@
 #include <atomic>
+#include <thread>
 
 #include "base/file.h"
 #include "store/fixture.h"
@@ -87,6 +88,17 @@ TEST_F(Lifetime, SegmentsWhoseFileWasDeletedAreFoundAndFreed) {
     EXPECT_EQ(listing()->state, PoolState::Orphaned);
     by_destroy ? must(destroy_pool(pool)) : (void)open();
     EXPECT_TRUE(left_nothing());
+  }
+}
+
+TEST_F(Lifetime, OrphansAreFreedWhileOthersListThePools) {
+  const std::jthread lister([](const std::stop_token& stop) {
+    while (!stop.stop_requested()) (void)list_pools();
+  });
+  for (int round = 0; round < 50; ++round) {
+    must(create_pool(pool, kMiB));
+    ASSERT_EQ(unlink(file_path().c_str()), 0);
+    ASSERT_TRUE(succeeded(destroy_pool(pool)));
   }
 }
 

@@ -45,8 +45,8 @@ ClientId next_client_in(std::uint32_t slot, IndexHeader& header) {
 // What a pool of this name left behind when its file was deleted by hand.
 void remove_orphans(const std::string& name) {
   for (const SegmentListing& segment : list_segments()) {
-    if (segment.label && segment.attachments == 0 && segment.label->pool_name() == name &&
-        segment.label->directory_device == PoolFile::directory_device()) {
+    if (segment.label && segment.label->pool_name() == name &&
+        segment.label->directory_device == PoolFile::directory_device() && segment.is_unused()) {
       remove_segment(segment.id);
     }
   }

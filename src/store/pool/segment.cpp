@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <thread>
 
 #include "base/errors.h"
 #include "base/size.h"
@@ -157,6 +158,18 @@ Result<Segment> Segment::attach(int id, std::uint64_t pool_id, std::uint32_t are
 bool SegmentListing::belongs_to(std::uint64_t pool_id) const {
   if (label) return label->pool_id == pool_id;
   return attachments == 0 && ((key - pool_id) & kKeyMask) < kKeysPerPool;
+}
+
+bool SegmentListing::is_unused() const {
+  constexpr int kLooks = 25;
+  if (attachments == 0) return true;
+  for (int look = 0; look < kLooks; ++look) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    shmid_ds status{};
+    if (shmctl(id, IPC_STAT, &status) != 0) return false;
+    if (status.shm_nattch == 0) return static_cast<std::uint32_t>(status.shm_perm.__key) == key;
+  }
+  return false;
 }
 
 std::vector<SegmentListing> list_segments() {

@@ -66,6 +66,8 @@ struct SegmentListing {
   std::optional<SegmentLabel> label;  // Missing if its maker was killed before writing it.
 
   [[nodiscard]] bool belongs_to(std::uint64_t pool_id) const;
+  // Whoever lists segments attaches each for a moment, so this waits up to 250 ms for that to end.
+  [[nodiscard]] bool is_unused() const;
 };
 
 // This user's npukit segments in this IPC namespace.
