@@ -51,6 +51,7 @@ std::vector<std::string> write_segments(const std::string& folder, std::string_v
       keys.push_back(std::to_string(flags % 8));
       disk::Record record{keys.back(), take_amount(input) * disk::kBlockBytes, take_amount(input)};
       const std::string_view content = zeros().substr(0, record.size);
+      // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size is passed too.
       const std::array<ConstPiece, 1> value{{{content.data(), content.size()}}};
       if ((flags & 8) == 0) record.checksum = disk::checksum_of(value);
       const auto bytes = encode_record(record, {number, (flags & 16) == 0 ? slot : 0});
