@@ -40,7 +40,9 @@ FrameId Stacks::add_frame(Frame frame) {
 StackId Stacks::add_stack(std::span<const FrameId> frames) {
   if (frames.empty()) return kNoStack;
   const std::uint64_t hash = XXH3_64bits(frames.data(), frames.size_bytes());
-  for (auto [at, last] = stacks_by_hash_.equal_range(hash); at != last; ++at) {
+  // equal_range would first walk to the range's end, which costs a cache miss.
+  for (auto at = stacks_by_hash_.find(hash); at != stacks_by_hash_.end() && at->first == hash;
+       ++at) {
     if (std::ranges::equal(stacks_[at->second], frames)) return at->second;
   }
   stacks_.emplace_back(frames.begin(), frames.end());

@@ -61,15 +61,19 @@ class Unpickler {
     const Value* const memo = memo_.data();
     const std::size_t slots = memo_.size();
     Value* out = stack_.data() + height_;
-    for (const Value* const last = out + kRun; out != last; ++out) {
-      std::uint32_t slot = 0;
-      std::memcpy(&slot, at + 1, sizeof slot);
-      const bool is_short = static_cast<Opcode>(*at) == Opcode::BinGet;
-      if (!is_short && static_cast<Opcode>(*at) != Opcode::LongBinGet) break;
-      if (is_short) slot &= 0xFF;
-      if (slot >= slots || memo[slot].kind() == Kind::Open) break;
-      *out = memo[slot];
-      at += is_short ? 2 : kLongest;
+    const Value* const last = out + kRun;
+    // A loop for each length, so that finding the next opcode never waits for reading this one.
+    const auto recall_all = [&]<typename Slot>(Opcode opcode, Slot slot) {
+      const Value* const first = out;
+      for (; out != last && static_cast<Opcode>(*at) == opcode; at += 1 + sizeof slot) {
+        std::memcpy(&slot, at + 1, sizeof slot);
+        if (slot >= slots || memo[slot].kind() == Kind::Open) break;
+        *out++ = memo[slot];
+      }
+      return out != first;
+    };
+    while (recall_all(Opcode::LongBinGet, std::uint32_t{}) ||
+           recall_all(Opcode::BinGet, std::uint8_t{})) {
     }
     height_ = static_cast<std::size_t>(out - stack_.data());
     input_.skip(static_cast<std::size_t>(at - bytes.data()));
