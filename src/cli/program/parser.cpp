@@ -98,7 +98,6 @@ class Judge {
     if (!names_a_command() || result_.given.contains("--help")) return std::move(result_);
     refuse_empty_values();
     refuse_the_programs_options();
-    if (!result_.problems.empty()) result_.given.erase("--version");
     if (!result_.problems.empty() || result_.given.contains("--version")) return std::move(result_);
     for (const Level& level : levels_) refuse_strays(level);
     const std::size_t strays = result_.problems.size();
