@@ -22,6 +22,18 @@ std::set<StoreHandle*>& handles() {
 
 Piece piece_of(const nb::bytes& bytes) { return {PyBytes_AS_STRING(bytes.ptr()), bytes.size()}; }
 
+// With one look-up. Nothing for whatever takes the longer way, which also names any fault.
+std::optional<nb::bytes> small_hit(Store& store, std::string_view key) {
+  const auto session = store::Access::session(store);
+  if (!session || spans_are_on()) return std::nullopt;
+  store::DirectRead read(**session);
+  const auto size = read.pin(key);
+  if (!size || *size > kMostBytesWithGil) return std::nullopt;
+  nb::bytes value = bytes_of_size(*size);
+  read.copy_to(piece_of(value).data);
+  return value;
+}
+
 // The key got another value after its size was read.
 template <typename T>
 bool was_replaced(const Result<T>& result) {
@@ -74,6 +86,7 @@ Result<std::optional<ObjectInfo>> StoreHandle::info(std::string_view key) const 
 }
 
 Result<nb::bytes> StoreHandle::get_bytes(std::string_view key) const {
+  if (std::optional<nb::bytes> value = small_hit(quick(), key)) return std::move(*value);
   for (;;) {
     const auto in_memory = quick().info_in_memory(key).value_or(std::nullopt);
     if (!in_memory && quick().reaches_further()) {

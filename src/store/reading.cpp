@@ -8,6 +8,9 @@
 namespace npukit::store {
 namespace {
 
+// More than this, and the prefetches wait for one another.
+constexpr std::uint64_t kPrefetchedBytes = kKiB;
+
 Status check_pinned(const Session& session, Found found, std::uint64_t buffer_size) {
   if (!found || !survived(session, found)) return no_such_key();
   const std::uint64_t size = session.index.entries[found.id].size.load(std::memory_order_relaxed);
@@ -85,22 +88,37 @@ void read_batch(Session& session, std::span<const GetItem> items, std::span<Stat
   }
 }
 
-Status read_directly(Session& session, const GetItem& item) {
-  NPUKIT_ASSIGN(const std::uint64_t size, validated_size(item));
-  const Found found = session.index.keys.find(Key::of(item.key));
-  ScopedPins pins(session.index.pins, session.attachment->client());
-  if (found && !pins.add(found.id)) return out_of_pins(session);
+Result<std::uint64_t> DirectRead::pin(std::string_view key) {
+  found_ = session_.index.keys.find(Key::of(key));
+  if (!found_) return no_such_key();
+  if (!pins_.add(found_.id)) return out_of_pins(session_);
   fence_pins();
-  NPUKIT_TRY(check_pinned(session, found, size));
-  NPUKIT_ASSIGN(const auto arenas, session.arenas.current());
-  session.index.reads.append({&found, 1});
-  session.meter.count(Flow::MemoryHit, 1, size);
+  if (!survived(session_, found_)) return no_such_key();
+  NPUKIT_ASSIGN(arenas_, session_.arenas.current());
+  // The value is seldom in a cache. Its start travels while the caller makes room for it.
+  for_each_run(session_.index, arenas_, found_.id, {0, kPrefetchedBytes},
+               [](std::uint32_t, std::span<std::byte> run) { prefetch_lines(run); });
+  return session_.index.entries[found_.id].size.load(std::memory_order_relaxed);
+}
+
+void DirectRead::copy_to(void* buffer) const {
+  session_.index.reads.append({&found_, 1});
   crash_point("get: about to copy");
-  auto* to = static_cast<std::byte*>(item.pieces[0].data);
-  for_each_run(session.index, arenas, found.id, [&](std::uint32_t, std::span<std::byte> run) {
+  auto* const first = static_cast<std::byte*>(buffer);
+  std::byte* to = first;
+  for_each_run(session_.index, arenas_, found_.id, [&](std::uint32_t, std::span<std::byte> run) {
     std::memcpy(to, run.data(), run.size());
     to += run.size();
   });
+  session_.meter.count(Flow::MemoryHit, 1, static_cast<std::uint64_t>(to - first));
+}
+
+Status read_directly(Session& session, const GetItem& item) {
+  NPUKIT_ASSIGN(const std::uint64_t buffer_size, validated_size(item));
+  DirectRead read(session);
+  NPUKIT_ASSIGN(const std::uint64_t size, read.pin(item.key));
+  if (size != buffer_size) return size_mismatch(size, buffer_size);
+  read.copy_to(item.pieces[0].data);
   return {};
 }
 

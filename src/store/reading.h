@@ -18,6 +18,24 @@ inline bool is_direct(const GetItem& item) {
 }
 Status read_directly(Session& session, const GetItem& item);
 
+// The two steps of that path, between which a caller can make a buffer of the value's size.
+class DirectRead {
+ public:
+  explicit DirectRead(Session& session)
+      : session_(session), pins_(session.index.pins, session.attachment->client()) {}
+
+  // Keeps the key's value in place, and gives its size.
+  [[nodiscard]] Result<std::uint64_t> pin(std::string_view key);
+  // After a pin that succeeded.
+  void copy_to(void* buffer) const;
+
+ private:
+  Session& session_;
+  ScopedPins pins_;
+  Found found_;
+  std::span<const MappedArena> arenas_;
+};
+
 // After a pin and its fence: whether the object is still there, and so will stay.
 inline bool survived(const Session& session, Found found) {
   return session.index.entries[found.id].stamp.load(std::memory_order_acquire) == found.stamp;

@@ -113,11 +113,14 @@ reading.cpp
     check_pinned(
     plan.run(
 reading.cpp
-    Status read_directly(
-    pins.add(
+    DirectRead::pin(
+    pins_.add(
     fence_pins();
-    check_pinned(
-    std::memcpy(
+    survived(
+reading.cpp
+    Status read_directly(
+    read.pin(
+    read.copy_to(
 reading.cpp
     pin_values(
     held_pins.add(

@@ -67,6 +67,7 @@ Found KeyTable::find(const Key& key) const {
       for (const auto& cell : bucket->slots) {
         const std::uint64_t slot = cell.load(kAcquire);
         if (!has_tag(slot, key.hash) || slot == 0) continue;
+        entries_.prefetch(id_of(slot), key.text.size());
         if (const Found found = entries_.match(id_of(slot), key.text)) return found;
       }
     }
