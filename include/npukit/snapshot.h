@@ -56,10 +56,17 @@ class Stacks {
   [[nodiscard]] std::string callstack(StackId stack) const;
 
  private:
+  struct Slot {
+    std::uint32_t hash = 0;
+    StackId stack = kNoStack;
+  };
+
+  void grow_table();
+
   std::vector<Frame> frames_;
   std::vector<std::vector<FrameId>> stacks_{1};
   std::unordered_multimap<std::uint64_t, FrameId> frames_by_hash_;
-  std::unordered_multimap<std::uint64_t, StackId> stacks_by_hash_;
+  std::vector<Slot> stacks_by_hash_;  // Open addressing; a power of two, at most half full.
 };
 
 // The first eight have MindStudio's codes.

@@ -39,14 +39,29 @@ FrameId Stacks::add_frame(Frame frame) {
 
 StackId Stacks::add_stack(std::span<const FrameId> frames) {
   if (frames.empty()) return kNoStack;
-  const std::uint64_t hash = XXH3_64bits(frames.data(), frames.size_bytes());
-  // equal_range would first walk to the range's end, which costs a cache miss.
-  for (auto at = stacks_by_hash_.find(hash); at != stacks_by_hash_.end() && at->first == hash;
-       ++at) {
-    if (std::ranges::equal(stacks_[at->second], frames)) return at->second;
+  if (2 * stacks_.size() > stacks_by_hash_.size()) grow_table();
+  const auto hash = static_cast<std::uint32_t>(XXH3_64bits(frames.data(), frames.size_bytes()));
+  for (std::size_t at = hash;; ++at) {
+    Slot& slot = stacks_by_hash_[at & (stacks_by_hash_.size() - 1)];
+    if (slot.stack == kNoStack) {
+      stacks_.emplace_back(frames.begin(), frames.end());
+      slot = {hash, static_cast<StackId>(stacks_.size() - 1)};
+      return slot.stack;
+    }
+    if (slot.hash == hash && std::ranges::equal(stacks_[slot.stack], frames)) return slot.stack;
   }
-  stacks_.emplace_back(frames.begin(), frames.end());
-  return stacks_by_hash_.emplace(hash, stacks_.size() - 1)->second;
+}
+
+void Stacks::grow_table() {
+  std::vector<Slot> table(std::max<std::size_t>(64, 2 * stacks_by_hash_.size()));
+  const std::size_t mask = table.size() - 1;
+  for (const Slot slot : stacks_by_hash_) {
+    if (slot.stack == kNoStack) continue;
+    std::size_t at = slot.hash & mask;
+    while (table[at].stack != kNoStack) at = (at + 1) & mask;
+    table[at] = slot;
+  }
+  stacks_by_hash_ = std::move(table);
 }
 
 std::string Stacks::callstack(StackId stack) const {

@@ -101,11 +101,12 @@ class Rewinder {
                                {.died = event.idx},
                                two_steps ? kBeforeTrace : event.idx});
     link(event, entry->second);
+    last_freed_ = entry;
     if (range_at(entry->first) == ranges_.end()) mismatch(event, "no segment holds it");
   }
 
   void undo_free_request(const TraceEntry& event) {
-    const auto entry = live_.find({event.stream, event.addr});
+    const auto entry = block_at({event.stream, event.addr});
     if (entry == live_.end()) {
       return records_completion_ ? mismatch(event, "no block is there afterwards")
                                  : undo_free(event);
@@ -119,7 +120,7 @@ class Rewinder {
   }
 
   void undo_alloc(const TraceEntry& event) {
-    const auto entry = live_.find({event.stream, event.addr});
+    const auto entry = block_at({event.stream, event.addr});
     if (entry == live_.end()) {
       // torch_npu invents an alloc for each workspace, whose block it then calls inactive.
       if (!workspaces_.contains({event.stream, event.addr}))
@@ -134,7 +135,14 @@ class Rewinder {
     }
     if (event.frames != kNoStack) block.frames = event.frames;
     settle_size(entry);
+    if (entry == last_freed_) last_freed_ = live_.end();
     live_.erase(entry);
+  }
+
+  // A free's request, and the alloc of a short-lived block, come just before the free's end.
+  Places::iterator block_at(const Place& place) {
+    if (last_freed_ != live_.end() && last_freed_->first == place) return last_freed_;
+    return live_.find(place);
   }
 
   // A large block is not split if at most 1 MiB would be left, so no free block of a large segment
@@ -233,6 +241,7 @@ class Rewinder {
   std::set<Place> workspaces_;
   std::pmr::unsynchronized_pool_resource nodes_;
   Places live_{&nodes_};
+  Places::iterator last_freed_ = live_.end();
   Places ranges_{&nodes_};
 };
 

@@ -140,25 +140,26 @@ Value Document::as_frame(std::span<const Value> items) {
 }
 
 TraceEntry Document::event_from(std::span<const Value> items) {
-  std::array<Value, kKeysEnd> fields{};
+  std::array<Value, kKeysEnd - kActions> values{};
   for (std::size_t i = 0; i < items.size(); i += 2) {
-    if (items[i].kind() == Kind::Text && items[i].index() < kKeysEnd)
-      fields[items[i].index()] = items[i + 1];
+    const std::size_t place = items[i].index() - kActions;
+    if (items[i].kind() == Kind::Text && place < values.size()) values[place] = items[i + 1];
   }
-  const Value name = fields[kAction];
+  const auto given = [&](Key key) { return values[key - kActions]; };
+  const Value name = given(kAction);
   const bool known = name.kind() == Kind::Text && name.index() < kActions;
   const Action action = known ? static_cast<Action>(name.index()) : Action::Unknown;
-  TraceEntry event{.addr = address_of(fields[kAddr], action == Action::Oom ? -1 : 0),
-                   .size = size_of(fields[kSize], "size", 0),
-                   .stream = integer_of(fields[kStream], "stream", 0),
-                   .device_free = size_of(fields[kDeviceFree], "device_free", -1),
-                   .time_us = integer_of(fields[kTime], "time_us", -1),
-                   .frames = stack_of(fields[kFrames]),
+  TraceEntry event{.addr = address_of(given(kAddr), action == Action::Oom ? -1 : 0),
+                   .size = size_of(given(kSize), "size", 0),
+                   .stream = integer_of(given(kStream), "stream", 0),
+                   .device_free = size_of(given(kDeviceFree), "device_free", -1),
+                   .time_us = integer_of(given(kTime), "time_us", -1),
+                   .frames = stack_of(given(kFrames)),
                    .action = action};
-  if (!known || fields[kContext] || fields[kMetadata] || fields[kPool]) {
+  if (!known || given(kContext) || given(kMetadata) || given(kPool)) {
     event.details =
-        details_for({known ? Value() : name, fields[kContext], fields[kMetadata],
-                     fields[kPool] ? std::optional(pool_of(fields[kPool])) : std::nullopt});
+        details_for({known ? Value() : name, given(kContext), given(kMetadata),
+                     given(kPool) ? std::optional(pool_of(given(kPool))) : std::nullopt});
   }
   return event;
 }

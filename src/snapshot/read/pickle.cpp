@@ -216,7 +216,10 @@ class Unpickler {
   }
 
   void make_room(std::size_t count) {
-    if (height_ + count <= stack_.size()) return;
+    if (height_ + count > stack_.size()) grow(count);
+  }
+
+  [[gnu::noinline]] void grow(std::size_t count) {
     if (height_ >= kMaxOperands) throw BadValue("has more than 2^26 items in one batch");
     stack_.resize(std::min(2 * height_, kMaxOperands) + count);
   }
@@ -281,6 +284,7 @@ class Unpickler {
     const std::size_t index = spare_.back();
     spare_.pop_back();
     open_[index].kind = kind;
+    last_opened_at_ = height_;
     push({Kind::Open, index});
   }
 
@@ -305,14 +309,16 @@ class Unpickler {
     return sealed;
   }
 
+  std::span<Value> pop_from(std::size_t first) {
+    return {stack_.data() + first, std::exchange(height_, first) - first};
+  }
+
+  // For the values that pop_from has just given.
   void seal_all(std::span<Value> values) {
+    if (last_opened_at_ < height_) return;
     for (Value& value : values) {
       if (value.kind() == Kind::Open) value = seal(value);
     }
-  }
-
-  std::span<Value> pop_from(std::size_t first) {
-    return {stack_.data() + first, std::exchange(height_, first) - first};
   }
 
   void make_tuple(std::size_t first) {
@@ -345,6 +351,7 @@ class Unpickler {
   Document& document_;
   std::vector<Value> stack_;
   std::size_t height_ = 0;
+  std::size_t last_opened_at_ = 0;  // No open container lies higher on the stack.
   std::vector<std::size_t> marks_;
   std::vector<Value> memo_;
   std::size_t puts_ = 0;
