@@ -51,7 +51,7 @@ std::string history_from(std::string_view codes) {
 template <typename Write>
 std::string output_of(Write write) {
   const Source file = Source::file("");
-  snapshot::OutputFile output("", "", FileDescriptor(dup(file.descriptor())), true);
+  OutputFile output("", "", FileDescriptor(dup(file.descriptor())), true);
   write(output);
   require(output.finish().has_value());
   return read_file(file.path()).value();
@@ -76,7 +76,7 @@ void analyse(const snapshot::History& history, const snapshot::OwnFrames& own) {
 }
 
 void check_slice(const snapshot::History& history, snapshot::Encoding encoding) {
-  const auto slice = snapshot::parse(output_of([&](snapshot::OutputFile& output) {
+  const auto slice = snapshot::parse(output_of([&](OutputFile& output) {
     write_slice(output, encoding, history, *history.device, 0, history.end());
   }));
   require(slice && slice->devices.size() == 1);

@@ -31,9 +31,6 @@ STORE_FOLDERS: dict[str, set[str]] = {
     "pool": {"eviction", "copy", "tier", "topology"},
 }
 
-# It holds nothing of the pool, so it counts as part of tier/, and keeps to its rule.
-SHARED_WITH_TIERS = {"src/store/pool/key.h"}
-
 # A public header belongs to the layer that its name begins with, but for these.
 PUBLIC_LAYERS = {"error": "base", "pool": "store", "cluster": "store"}
 
@@ -53,8 +50,6 @@ def layer_of(file: Path) -> str:
 
 def folder_of(file: Path) -> str:
     """The folder within src/store, or else the layer."""
-    if str(file) in SHARED_WITH_TIERS:
-        return "tier"
     return file.parts[2] if Path("src/store") in file.parent.parents else layer_of(file)
 
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "calls.h"
-#include "store/pool/key.h"
+#include "store/tier/key.h"
 
 namespace npukit::python {
 

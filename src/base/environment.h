@@ -3,6 +3,9 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
+
+#include "npukit/error.h"
 
 namespace npukit {
 
@@ -11,5 +14,15 @@ std::optional<std::string> environment(const char* name);
 
 // True for 1, true, yes and on, in any case.
 bool environment_flag(const char* name);
+
+// An error about the value of one of our variables begins with the variable's name.
+template <typename T>
+Result<T> read_from_variable(std::string_view name, Result<T> result) {
+  if (!result) result.error().message.insert(0, std::string(name) + ": ");
+  return result;
+}
+inline bool is_about_a_variable(const Error& error) {
+  return error.code == ErrorCode::InvalidArgument && error.message.starts_with("NPUKIT_");
+}
 
 }  // namespace npukit

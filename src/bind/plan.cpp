@@ -52,9 +52,7 @@ Result<std::vector<int>> select(topology::Host& host, const Options& options, pi
 Result<Plan> plan_within(pid_t pid, const Options& options) {
   Mode mode = options.mode;
   if (const auto text = environment("NPUKIT_BIND_MODE"); text && mode == Mode::Auto) {
-    const auto named = parse_mode(*text);
-    if (!named) return fail(named.error().code, "NPUKIT_BIND_MODE: {}", named.error().message);
-    mode = *named;
+    NPUKIT_ASSIGN(mode, read_from_variable("NPUKIT_BIND_MODE", parse_mode(*text)));
   }
   NPUKIT_ASSIGN(const auto query, host_query(options, pid));
   NPUKIT_ASSIGN(topology::Host host, topology::discover(query));
@@ -80,9 +78,7 @@ Result<Mode> parse_mode(std::string_view text) {
 Result<topology::HostQuery> host_query(const Options& options, pid_t pid) {
   topology::HostQuery query{options.host, pid, options.cpus};
   if (const auto text = environment("NPUKIT_BIND_CPUS"); text && query.within.empty()) {
-    const auto cpus = parse_cpu_list(*text);
-    if (!cpus) return fail(cpus.error().code, "NPUKIT_BIND_CPUS: {}", cpus.error().message);
-    query.within = *cpus;
+    NPUKIT_ASSIGN(query.within, read_from_variable("NPUKIT_BIND_CPUS", parse_cpu_list(*text)));
   }
   return query;
 }

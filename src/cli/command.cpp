@@ -81,8 +81,14 @@ Command& Command::texts(std::string_view form, std::vector<std::string>& values,
   return parsed(form, read, help, need);
 }
 
-Command& Command::count(const std::string& name, std::uint64_t& value, const std::string& help) {
-  return parsed(name + " N", into(value, parse_count), help);
+Command& Command::count(const std::string& name, std::uint64_t& value, const std::string& help,
+                        std::uint64_t most) {
+  const auto parse = [most](std::string_view text) -> Result<std::uint64_t> {
+    auto count = parse_count(text);
+    if (count.value_or(0) <= most) return count;
+    return fail(ErrorCode::InvalidArgument, "'{}' is above the limit of {}", text, most);
+  };
+  return parsed(name + " N", into(value, parse), help);
 }
 
 Command& Command::counts(const std::string& name, std::vector<std::uint64_t>& values,
@@ -111,6 +117,11 @@ Command& Command::size(const std::string& name, std::uint64_t& bytes, const std:
 Command& Command::time(const std::string& name, std::chrono::milliseconds& value,
                        const std::string& help) {
   return parsed(name + " TIME", into(value, parse_positive_time), help);
+}
+
+Command& Command::offers(std::string_view words) {
+  node_->arguments.back().offers = words;
+  return *this;
 }
 
 Command& Command::limit(std::uint64_t& rows, const std::string& help) {

@@ -51,12 +51,16 @@ class Command {
                  Need need = Need::Optional);
 
   // These add their own placeholder, and take only values above 0.
-  Command& count(const std::string& name, std::uint64_t& value, const std::string& help);
+  Command& count(const std::string& name, std::uint64_t& value, const std::string& help,
+                 std::uint64_t most = UINT64_MAX);
   Command& counts(const std::string& name, std::vector<std::uint64_t>& values,
                   const std::string& help, Need need = Need::Optional);
   Command& size(const std::string& name, std::uint64_t& bytes, const std::string& help,
                 Need need = Need::Optional);
   Command& time(const std::string& name, std::chrono::milliseconds& value, const std::string& help);
+
+  // The values that a shell completes for the argument before, with spaces between them.
+  Command& offers(std::string_view words);
 
   // These are spelled alike in every command.
   Command& limit(std::uint64_t& rows, const std::string& help);

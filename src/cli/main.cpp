@@ -2,6 +2,7 @@
 #include <csignal>
 #include <cstdio>
 
+#include "base/environment.h"
 #include "cli/messages.h"
 #include "cli/parts.h"
 #include "cli/program/help.h"
@@ -42,9 +43,10 @@ Result<ExitStatus> carry_out(const Invocation& invocation) {
     return ExitStatus::WrongUsage;
   }
   Result<ExitStatus> status = command.action(json);
-  if (!status && command.blames_arguments && status.error().code == ErrorCode::InvalidArgument) {
-    return refuse(command, {status.error().message});
-  }
+  if (status) return status;
+  const Error& error = status.error();
+  const bool is_argument = command.blames_arguments && error.code == ErrorCode::InvalidArgument;
+  if (is_argument || is_about_a_variable(error)) return refuse(command, {error.message});
   return status;
 }
 

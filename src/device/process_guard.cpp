@@ -1,7 +1,6 @@
 #include "device/process_guard.h"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -10,19 +9,21 @@
 
 #include "base/errors.h"
 #include "base/file.h"
+#include "base/parent_only.h"
 
 namespace npukit::device {
 namespace {
 
-// Rises in each forked child. A pid would not do: a child in a new namespace can have its parent's.
-std::atomic<std::uint64_t> process_generation{1};
 std::atomic<bool> exiting{false};
+
+// A pid would not do: a child in a new namespace can have its parent's.
+std::uint64_t process_generation() { return std::uint64_t{fork_count()} + 1; }
 
 }  // namespace
 
 Status ProcessGuard::check() const {
   const std::uint64_t claimed = generation_.load();
-  if (claimed != 0 && claimed != process_generation.load()) {
+  if (claimed != 0 && claimed != process_generation()) {
     return fail(ErrorCode::Device,
                 "cannot use a device in a forked child of a process that had initialised its "
                 "runtime: start the child with spawn or exec, or fork earlier");
@@ -32,11 +33,7 @@ Status ProcessGuard::check() const {
 }
 
 Status ProcessGuard::claim() {
-  if (generation_.load() == 0) {
-    [[maybe_unused]] static const int watching =
-        pthread_atfork(nullptr, nullptr, [] { ++process_generation; });
-    if (generation_.exchange(process_generation.load()) == 0) watch_for_exit();
-  }
+  if (generation_.load() == 0 && generation_.exchange(process_generation()) == 0) watch_for_exit();
   return check();
 }
 

@@ -27,7 +27,7 @@ Result<std::unique_ptr<Runtime>> load_runtime(std::string_view name) {
   if (name == "cuda") return cuda::load_runtime();
   if (name == "host") return host::make_runtime();
   return fail(ErrorCode::InvalidArgument,
-              "there is no runtime '{}': NPUKIT_RUNTIME may be ascend, cuda or host", name);
+              "NPUKIT_RUNTIME may be ascend, cuda or host: there is no runtime '{}'", name);
 }
 
 std::string_view detect_runtime(const std::string& dev) {

@@ -20,7 +20,7 @@ npukit_library(snapshot
           analysis/health.cpp analysis/holders.cpp analysis/leaks.cpp analysis/oom.cpp
           read/assemble.cpp read/document.cpp read/input.cpp read/json.cpp read/load.cpp
           read/pickle.cpp report/report.cpp selection.cpp
-          write/output_file.cpp write/slice.cpp write/sqlite.cpp write/text_formats.cpp
+          write/slice.cpp write/sqlite.cpp write/text_formats.cpp
   PUBLIC npukit_base nlohmann_json::nlohmann_json
   PRIVATE ZLIB::ZLIB SQLite::SQLite3)
 target_include_directories(npukit_snapshot PRIVATE

@@ -43,8 +43,8 @@ Result<EventIndex> Moment::position_in(const History& history) const {
   const std::uint64_t event = *parse_integer<std::uint64_t>(text_);
   if (event < device.trace_entries.size()) return static_cast<EventIndex>(event + 1);
   return fail(ErrorCode::InvalidArgument,
-              "device {} has no event {}: it has {} events, numbered from 0", device.device, event,
-              history.end());
+              "device {} has no event {}: it has {} event{}, numbered from 0", device.device, event,
+              history.end(), history.end() == 1 ? "" : "s");
 }
 
 }  // namespace npukit::snapshot

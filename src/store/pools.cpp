@@ -82,17 +82,19 @@ const char* to_string(PoolState state) {
 }
 
 Result<std::string> resolve_pool_name(std::string_view name) {
-  std::string resolved =
-      name.empty() ? environment("NPUKIT_POOL").value_or(fmt::format("user-{}", geteuid()))
-                   : std::string(name);
-  if (resolved.size() > store::kMaxPoolNameBytes || resolved.find("..") != std::string::npos ||
-      !std::ranges::all_of(resolved, is_name_character)) {
+  if (name.empty()) {
+    const auto chosen = environment("NPUKIT_POOL");
+    if (!chosen) return fmt::format("user-{}", geteuid());
+    return read_from_variable("NPUKIT_POOL", resolve_pool_name(*chosen));
+  }
+  if (name.size() > store::kMaxPoolNameBytes || name.find("..") != std::string::npos ||
+      !std::ranges::all_of(name, is_name_character)) {
     return fail(ErrorCode::InvalidArgument,
                 "'{}' cannot name a pool: use at most {} letters, digits, '.', '_' or '-', with no "
                 "'/' and no '..'",
-                resolved, store::kMaxPoolNameBytes);
+                name, store::kMaxPoolNameBytes);
   }
-  return resolved;
+  return std::string(name);
 }
 
 Status create_pool(std::string_view name, std::uint64_t size, std::uint64_t max_objects) {

@@ -3,7 +3,8 @@ import shutil
 import subprocess
 
 import pytest
-from places import ROOT, run
+from places import ROOT
+from support.programs import run
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,8 @@ import os
 import sys
 
 import pytest
-from places import DIST, TOUR, run
+from places import DIST, TOUR
+from support.programs import run
 
 # Engines load libraries globally, which is when symbols of one name meet.
 THEIRS = """

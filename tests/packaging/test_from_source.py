@@ -4,7 +4,8 @@ import os
 import re
 import shutil
 
-from places import ROOT, new_environment, run, tour
+from places import ROOT, new_environment, tour
+from support.programs import run
 
 
 def test_pip_installs_from_git(tmp_path, certificates):

@@ -9,7 +9,8 @@ import sys
 import zipfile
 
 import pytest
-from places import DIST, ROOT, TOUR, new_environment, run, tour
+from places import DIST, ROOT, TOUR, new_environment, tour
+from support.programs import run
 from support.symbols import unexpected_exports
 
 PACKAGING = ROOT / "build/packaging"

@@ -27,7 +27,8 @@ def test_a_pools_whole_life(cli, pool, tmp_path):
     (tmp_path / "in").write_bytes(value)
     cli("put", "from-file", tmp_path / "in")
     cli("put", "from-stdin", stdin=b"abc")
-    assert as_json(cli("put", "from-stdin", "--json", stdin=b"other"))["existed"]
+    again = as_json(cli("put", "from-stdin", "--json", stdin=b"other"))
+    assert again == {"key": "from-stdin", "size": 3, "existed": True}
 
     assert cli("get", "from-file").stdout == value
     assert as_json(cli("get", "from-stdin", "--json"))["value_hex"] == "616263"
@@ -84,7 +85,7 @@ def test_an_endless_value_is_refused(cli, store):
         (("get", ""), "a key has 1 to 256 bytes"),
         (("remove", "key", "k" * 257), "this one has 257"),
         (("create", "--size", "1000T"), "too large"),
-        (("create", "--size", "1M", "--max-objects", 1 << 40), "can be at most"),
+        (("create", "--size", "1M", "--max-objects", 1 << 40), "above the limit"),
         (("bench", "--size", "1K"), "cannot hold one block"),
         (("get", "key", "a", "-o", "b"), "excludes"),
     ],

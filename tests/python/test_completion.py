@@ -1,5 +1,6 @@
 """`npukit completion`, in the shells themselves."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -41,8 +42,15 @@ ASK = {
         ("--json store --json cr", "create"),
         ("profile summary --t", "--top"),
         ("hold -d 0 --f", "--for"),
-        ("hold --label list re", "release"),
-        ("hold --label = list re", "release"),
+        ("hold --json re", "release"),
+        ("hold --size 1G re", ""),
+        ("hold --label list --k", "--keep"),
+        ("hold --label = list --k", "--keep"),
+        ("hold --runtime ", "ascend cuda host"),
+        ("snapshot top f --at = pe", "peak peak-reserved"),
+        ("snapshot top f --by st", "stack stream"),
+        ("snapshot top f --by stack st", ""),
+        ("completion ", "bash zsh"),
         ("hold --label l", ""),
         ("store put --pool p ", ""),
         ("bind run -- python --de", ""),
@@ -57,3 +65,16 @@ def test_what_is_offered(shell, line, offers):
     if shell == "zsh":  # Its compgen leaves the matching to the shell.
         offered = [each for each in offered if each.startswith(word)]
     assert offered == offers.split()
+
+
+def test_every_value_that_is_offered_is_taken():
+    script = subprocess.check_output([COMMAND, "completion", "bash"], text=True)
+    tried = 0
+    for command, offers in re.findall(r"'npukit (.*?)'\).* offers='(.+)'", script):
+        for option, values in re.findall(r",(-.*?)=([^,]*)", offers):
+            for value in [*values.split(), "no-such-value"]:
+                line = [COMMAND, *command.split(), option, value, "--no-such-flag"]
+                said = subprocess.run(line, capture_output=True, text=True, check=False).stderr
+                assert (f"{option}: " in said) == (value == "no-such-value"), (line, said)
+                tried += 1
+    assert tried > 50

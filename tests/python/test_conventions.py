@@ -137,7 +137,7 @@ def test_json_may_stand_anywhere(line):
     [
         ("stroe list", "unknown command 'stroe'; did you mean `npukit store`?"),
         ("store ls --help", "unknown command 'ls'; did you mean `npukit store list`?"),
-        ("help snap", "NAME: unknown command 'snap'; did you mean `npukit snapshot`?"),
+        ("help snap", "unknown command 'snap'; did you mean `npukit snapshot`?"),
         ("leaks", "unknown command 'leaks'; did you mean `npukit snapshot leaks`?"),
         ("hold relaese", "unknown command 'relaese'; did you mean `npukit hold release`?"),
         ("\x1b[2J", "unknown command '\\x1b[2J'"),
@@ -146,6 +146,21 @@ def test_json_may_stand_anywhere(line):
         ("store list a b", "unexpected argument 'a'\nunexpected argument 'b'"),
         ("store --pool p keys", "--pool must come after `npukit store keys`, and before any --"),
         ("store list -- --json", "--json must come after `npukit store list`, and before any --"),
+        ("store remove --all=banana", "--all takes no value"),
+        ("serve --streams 65", "--streams: '65' is above the limit of 64"),
+        (
+            "store create --size 1M --max-objects 134217729",
+            "--max-objects: '134217729' is above the limit of 134217728",
+        ),
+        (
+            "serve --disk d --disk-size 1K",
+            "--disk-size: the disk's size is at least 256 KiB, and 1 KiB was given",
+        ),
+        (
+            "serve --http x:y",
+            "--http: 'x:y' is not an address: write HOST:PORT, [IPV6]:PORT or unix:PATH",
+        ),
+        ("bind capture", "DIR or --output is required"),
         ("store create --size", "--size needs a value"),
         ("store create --size 1M --size 2M", "--size is given more than once"),
         ("profile summary --top 0", "PATH is required\n--top: '0' is not a whole number above 0"),
@@ -159,3 +174,19 @@ def test_json_may_stand_anywhere(line):
 )
 def test_wrong_usage_names_its_cause(line, said):
     assert complaints(*line.split()) == said.split("\n")
+
+
+@pytest.mark.parametrize(
+    ("variable", "line"),
+    [
+        ("NPUKIT_POOL", "store stats"),
+        ("NPUKIT_CLUSTER", "serve"),
+        ("NPUKIT_RUNTIME", "hold --size 1M --for 1ms"),
+        ("NPUKIT_BIND_MODE", "bind plan"),
+        ("NPUKIT_BIND_CPUS", "bind topology"),
+    ],
+)
+def test_a_bad_variable_is_wrong_usage_and_is_named(variable, line, monkeypatch):
+    monkeypatch.setenv(variable, "a/b")
+    [said] = complaints(*line.split())
+    assert said.startswith(variable)

@@ -32,7 +32,7 @@ COMMANDS_NOT_RUN = {
     r"^export NPUKIT_(SECRET|CLUSTER)|npukit (serve|store hosts|store top)|^curl ": (
         "it needs other hosts and a server that stays: see the suites cluster and operations"
     ),
-    r"npukit profile diff": "it needs an earlier recording",
+    r"npukit profile diff": "it needs kernels, and the simulator runs none",
     r"NPUKIT_RUNTIME=cuda": "it needs a GPU",
     r"\bPROGRAM\b": "it is a pattern, and the other examples here run that way",
     r"bench\.chart": "it needs the benchmarks' figures",

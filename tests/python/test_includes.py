@@ -13,7 +13,7 @@ import pytest
         ("src/bind/a.cpp", "<npukit/pool.h>", "include/npukit/pool.h", "store is not below bind"),
         ("include/npukit/hold.h", '"base/b.h"', "src/base/b.h", "only public headers"),
         ("src/store/disk/a.cpp", '"store/b.h"', "src/store/b.h", "knows only base, tier"),
-        ("src/store/pool/key.h", '"b.h"', "src/store/pool/b.h", "store/tier knows only base"),
+        ("src/store/tier/a.h", '"store/pool/b.h"', "src/store/pool/b.h", "tier knows only base"),
         ("src/new/a.cpp", '"base/b.h"', "src/base/b.h", "no layer named new"),
     ],
 )

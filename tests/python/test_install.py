@@ -1,16 +1,10 @@
 """`cmake --install`, and what the extensions show of themselves. tests/packaging has the wheels."""
 
-import subprocess
 from pathlib import Path
 
 import npukit
+from support.programs import run
 from support.symbols import unexpected_exports
-
-
-def output_of(*command):
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def test_extensions_export_only_our_own_symbols():
@@ -21,9 +15,9 @@ def test_extensions_export_only_our_own_symbols():
 
 
 def test_an_outside_project_builds_on_an_installed_npukit(root, tmp_path):
-    output_of("cmake", "--install", root / "build/release", "--prefix", tmp_path / "first")
+    run("cmake", "--install", root / "build/release", "--prefix", tmp_path / "first")
     prefix = (tmp_path / "first").rename(tmp_path / "moved")
-    assert npukit.__version__ in output_of(prefix / "bin/npukit", "--version")
+    assert npukit.__version__ in run(prefix / "bin/npukit", "--version")
     for file in prefix.glob("lib*/**/*.cmake"):
         assert str(root) not in file.read_text()
 
@@ -45,6 +39,6 @@ def test_an_outside_project_builds_on_an_installed_npukit(root, tmp_path):
         target_link_libraries(all_parts PRIVATE npukit::store npukit::snapshot npukit::bind
                                                 npukit::hold npukit::profile)
     """)
-    output_of("cmake", "-S", project, "-B", build, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
-    output_of("cmake", "--build", build)
-    assert output_of(build / "examples/prefix_cache_example") == "1 of 2 blocks are stored\n"
+    run("cmake", "-S", project, "-B", build, "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", build)
+    assert run(build / "examples/prefix_cache_example") == "1 of 2 blocks are stored\n"

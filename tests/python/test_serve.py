@@ -93,7 +93,7 @@ def test_a_pool_with_no_memory_gets_the_size_of_a_later_start(serve):
         ("--disk /tmp", 2, "both a folder and a size"),
         ("--http 8000", 2, "not an address"),
         ("--https", 2, "--https needs"),
-        ("--streams 4294967297", 2, "streams must be"),
+        ("--streams 4294967297", 2, "above the limit of 64"),
         ("--lookup-timeout 0", 2, "look-up timeout"),
         ("--pool a/b", 2, "cannot name a pool"),
         ("--cluster ftp://:hunter2@{own}", 2, "redis://"),

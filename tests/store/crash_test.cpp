@@ -7,7 +7,7 @@
 #include "simulator/client.h"
 #include "store/fixture.h"
 #include "store/pool/crash_point.h"
-#include "store/pool/key.h"
+#include "store/tier/key.h"
 
 namespace npukit::test {
 namespace {

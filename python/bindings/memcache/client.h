@@ -7,7 +7,7 @@
 
 #include "keys.h"
 #include "store/meter.h"
-#include "store/pool/key.h"
+#include "store/tier/key.h"
 #include "store_handle.h"
 #include "values.h"
 

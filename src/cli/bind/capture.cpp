@@ -27,7 +27,9 @@ void add_bind_capture(Command group) {
       "capture", "Record this host for --host and for bug reports, without serial numbers",
       "npukit bind capture my-host");
   add_host_options(command, arguments->options);
-  command.text("DIR", arguments->folder, "A new or empty folder", Need::Required)
+  command.text("DIR", arguments->folder, "A new or empty folder")
+      .text("-o,--output DIR", arguments->folder, "The same as DIR")
+      .either("DIR", "--output")
       .runs(with(arguments, run_capture));
 }
 

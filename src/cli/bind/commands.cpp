@@ -40,6 +40,7 @@ void add_plan_options(Command& command, bind::Options& options) {
   command
       .parsed("--mode NAME", into(options.mode, bind::parse_mode),
               "auto, topo_affinity or global_slice (default: $NPUKIT_BIND_MODE, or auto)")
+      .offers("auto topo_affinity global_slice")
       .parsed("-d,--device,--devices N", number_into(options.device, 0, "device id"),
               "One logical device id, as in ASCEND_RT_VISIBLE_DEVICES")
       .parsed("--rank N", number_into(options.rank, 0, "rank"),

@@ -63,6 +63,7 @@ void declare_doctor(Command program) {
                "Open only these, such as 0,2-3 (default: all that are visible)")
       .parsed("--runtime NAME", into(arguments->runtime, hold::parse_runtime),
               "ascend, cuda or host (default: $NPUKIT_RUNTIME, else detected)")
+      .offers("ascend cuda host")
       .time("--timeout", arguments->timeout, "Give up on a check that takes longer (default: 2m)")
       .runs(with(arguments, doctor::run));
 }

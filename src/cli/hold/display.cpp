@@ -50,7 +50,7 @@ void FillProgress::show(const std::vector<DeviceHold>& devices) {
 
 std::string table_of(const std::vector<DeviceHold>& devices, int descriptor) {
   static constexpr const char* kRow = "{:>6}  {:>10}  {:>10}  {:>10}  {:>10}  {}\n";
-  std::string table = fmt::format(kRow, "DEVICE", "HELD", "ASKED", "FREE", "TOTAL", "STATE");
+  std::string table = fmt::format(kRow, "Device", "Held", "Asked", "Free", "Total", "State");
   for (const DeviceHold& one : devices) {
     const auto if_known = [&](std::uint64_t bytes) {
       return one.total_bytes != 0 || bytes != 0 ? format_size(bytes) : "-";

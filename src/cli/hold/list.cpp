@@ -43,7 +43,7 @@ void print(const std::vector<HoldListing>& holds) {
     fmt::print("There are no holds.\n");
     return;
   }
-  Table rows = {{"ID", "USER", "PID", "AGE", "DEVICE", "HELD", "ASKED", "STATE", "LABEL"}};
+  Table rows = {{"ID", "User", "PID", "Age", "Device", "Held", "Asked", "State", "Label"}};
   for (const HoldListing& hold : holds) {
     for (const HoldListing::Device& one : hold.devices) {
       rows.push_back({hold.id, printable(hold.user), std::to_string(hold.pid), age_of(hold),

@@ -195,6 +195,7 @@ Command add_take(Command program) {
       .text("--label TEXT", options.label, "A note that `hold list` shows to everyone")
       .parsed("--runtime NAME", into(options.runtime, hold::parse_runtime),
               "ascend, cuda or host (default: $NPUKIT_RUNTIME, else this machine's accelerator)")
+      .offers("ascend cuda host")
       .program(arguments->command, "Wait for the memory, release it, and run this on those devices",
                Need::Optional)
       .either("--size", "--leave")

@@ -39,6 +39,7 @@ void add_record(Command group) {
             "The folder for the results (default: npukit_profile); earlier ones move to DIR.N")
       .parsed("--metrics NAME", into(options.metrics, profile::parse_metrics),
               "AI Core counters, by msprof's name, or none (default: PipeUtilization)")
+      .offers(profile::metrics_names())
       .flag("--store-spans", options.store_spans,
             "Show the store's look-ups, copies and evictions");
   add_timeout(command, options.export_timeout);

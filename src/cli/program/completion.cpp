@@ -5,26 +5,35 @@
 namespace npukit::cli {
 namespace {
 
-// It follows the words before the cursor down the tree. Where it offers nothing, as for an option's
-// value, the shell offers file names.
+// It follows the words before the cursor down the tree, which ends at a command's own option. Where
+// it offers nothing, the shell offers file names. `offers` holds ",OPTION=VALUE VALUE" for each
+// option with known values, and ",=VALUE VALUE" for a positional argument.
 constexpr const char* kCompletionScript = R"sh(_npukit() {{
-  local at=npukit names flags valued word i
+  local at=npukit names flags valued offers option= arrived= word i
   for ((i = 1; ; i++)); do
     case $at in
 {}    esac
+    [[ -z $arrived ]] || names=
     ((i < COMP_CWORD)) || break
     word=${{COMP_WORDS[i]}}
+    [[ $word != -* || $word == --json ]] || arrived=yes
     if [[ $word == -- ]]; then
       return 0
     elif [[ " $valued " == *" $word "* ]]; then
       [[ ${{COMP_WORDS[i + 1]}} != = ]] || ((++i))
-      ((++i < COMP_CWORD)) || return 0
+      ((++i < COMP_CWORD)) || {{ option=$word names=; break; }}
     elif [[ $word != help && " $names " == *" $word "* ]]; then
       at+=" $word"
     fi
   done
   word=${{COMP_WORDS[COMP_CWORD]}}
-  [[ $word != -* ]] || names=$flags
+  [[ $word != = ]] || word=
+  if [[ -z $option && $word == -* ]]; then
+    names=$flags
+  elif [[ $offers == *",$option="* ]]; then
+    offers=${{offers#*",$option="}}
+    names=${{offers%%,*}}
+  fi
   COMPREPLY=($(compgen -W "$names" -- "$word"))
 }}
 complete -o default -F _npukit npukit
@@ -44,15 +53,19 @@ std::string completion_cases(const Node& node) {
   }
   std::string flags;
   std::string valued;
+  std::string offers;
   for (const Argument& argument : node.all_arguments()) {
-    if (argument.is_positional()) continue;
     for (const std::string& name : argument.names) {
+      if (!argument.offers.empty()) {
+        offers += fmt::format(",{}={}", argument.is_positional() ? "" : name, argument.offers);
+      }
+      if (argument.is_positional()) continue;
       flags += " " + name;
       if (argument.read) valued += " " + name;
     }
   }
-  return fmt::format("      '{}') names='{}' flags='{}' valued='{}' ;;\n{}", node.path, trim(names),
-                     trim(flags), trim(valued), below);
+  return fmt::format("      '{}') names='{}' flags='{}' valued='{}' offers='{}' ;;\n{}", node.path,
+                     trim(names), trim(flags), trim(valued), offers, below);
 }
 
 Result<const char*> preamble_for(std::string_view shell) {
@@ -69,6 +82,7 @@ void declare_completion(Node& root) {
       .command("completion", "Print a shell's completion script",
                "source <(npukit completion bash)")
       .parsed("SHELL", into(*preamble, preamble_for), "bash or zsh", Need::Required)
+      .offers("bash zsh")
       .has_no_json()
       .runs([&root, preamble](bool) {
         fmt::print("{}", *preamble);

@@ -88,17 +88,21 @@ std::string help_of(const Node& command) {
 
 void declare_help(Node& root) {
   const auto subject = std::make_shared<const Node*>(&root);
-  const auto descend = [&root, subject](const std::string& name) -> Status {
-    const Node* below = (*subject)->find(name);
-    if (below == nullptr) {
-      return fail(ErrorCode::InvalidArgument, "{}", unknown_command(root, **subject, name));
+  const auto names = std::make_shared<std::vector<std::string>>();
+  const auto find_subject = [&root, subject, names]() -> Status {
+    for (const std::string& name : *names) {
+      const Node* below = (*subject)->find(name);
+      if (below == nullptr) {
+        return fail(ErrorCode::InvalidArgument, "{}", unknown_command(root, **subject, name));
+      }
+      *subject = below;
     }
-    *subject = below;
     return {};
   };
   Command(root)
       .command("help", "Show a command's options, and an example", "npukit help store create")
-      .parsed("NAME...", descend, "The command's name (default: list the commands)")
+      .texts("NAME...", *names, "The command's name (default: list the commands)")
+      .rule(find_subject)
       .has_no_json()
       .runs([subject](bool) {
         fmt::print("{}", help_of(**subject));

@@ -94,6 +94,20 @@ class Judge {
     return std::move(result_);
   }
 
+  Invocation refuse_a_flags_value() && {
+    for (const Level& level : levels_) {
+      for (const Argument& argument : level.node->arguments) {
+        const auto has_value = [&](const std::string& word) {
+          return word.starts_with(argument.name() + '=');
+        };
+        if (!argument.read && std::any_of(words_.begin(), dashes_, has_value)) {
+          return std::move(*this).refuse(argument.name() + " takes no value");
+        }
+      }
+    }
+    return std::move(*this).refuse("a flag was given a value");
+  }
+
   Invocation decide() && {
     if (!names_a_command() || result_.given.contains("--help")) return std::move(result_);
     refuse_empty_values();
@@ -226,6 +240,8 @@ Invocation parse_command_line(const Node& root, const Words& words) {
   } catch (const CLI::RequiredError&) {  // NOLINT(bugprone-empty-catch): the judge finds them all.
   } catch (const CLI::ArgumentMismatch&) {
     return Judge(root, app, words).refuse(words.back() + " needs a value");
+  } catch (const CLI::ConversionError&) {
+    return Judge(root, app, words).refuse_a_flags_value();
   } catch (const CLI::ParseError& error) {
     return Judge(root, app, words).refuse(error.what());
   }

@@ -20,6 +20,7 @@ struct Argument {
   std::string form;
   std::string help;
   std::vector<std::string> names;
+  std::string offers;
   Command::Reader read;  // A flag has none.
   bool* flag = nullptr;
   bool required = false;

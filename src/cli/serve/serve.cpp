@@ -13,7 +13,9 @@
 #include "cli/store/commands.h"
 #include "store/access.h"
 #include "store/agent/settings.h"
+#include "store/disk/disk_tier.h"
 #include "store/http/server.h"
+#include "store/net/address.h"
 #include "store/session.h"
 
 namespace npukit::cli {
@@ -52,10 +54,25 @@ Result<std::string> parse_cluster(const std::string& url) {
   return url;
 }
 
+Result<std::string> parse_address(const std::string& address) {
+  if (!address.empty()) NPUKIT_TRY(store::net::Endpoint::parse(address));
+  return address;
+}
+
+Result<std::string> parse_listen(const std::string& address) {
+  return address == "auto" ? address : parse_address(address);
+}
+
+Result<std::uint64_t> parse_disk_size(std::string_view text) {
+  NPUKIT_ASSIGN(const std::uint64_t bytes, parse_size(text));
+  NPUKIT_TRY(store::DiskTier::check_size(bytes));
+  return bytes;
+}
+
 // Finds what it can before any memory is taken.
 Result<Plan> make_plan(const Arguments& arguments) {
   Plan plan{arguments.agent};
-  plan.agent.streams = std::min<std::uint64_t>(arguments.streams, UINT_MAX);
+  plan.agent.streams = arguments.streams;
   NPUKIT_TRY(resolve_pool_name(arguments.pool));
   NPUKIT_ASSIGN(const auto settings, store::AgentSettings::from(plan.agent));
   if (!settings.directory) {
@@ -183,18 +200,19 @@ void declare_serve(Command program) {
       .parsed("--size SIZE", into(arguments->size, parse_size),
               "The capacity of a new pool (default: 0, which lends no memory)")
       .count("--max-objects", arguments->max_objects,
-             "The most keys that a new pool can hold (default: 16,777,216)")
+             "The most keys that a new pool can hold (default: 16,777,216)", store::kMostObjects)
       .parsed("--cluster URL", into(agent.cluster, parse_cluster),
               "The directory, as redis://HOST:PORT (default: $NPUKIT_CLUSTER, else none)")
-      .text("--listen HOST:PORT", agent.listen,
-            "Where other hosts connect, or auto for the interface that reaches the directory "
-            "(default: a free port on loopback)")
+      .parsed("--listen HOST:PORT", into(agent.listen, parse_listen),
+              "Where other hosts connect, or auto for the interface that reaches the directory "
+              "(default: a free port on loopback)")
       .text("--advertise HOST:PORT", agent.advertise, "What other hosts are told instead")
       .text("--name NAME", agent.name, "What lists of hosts show (default: the host's name)")
-      .text("--http HOST:PORT", arguments->http,
-            "Where to serve health, metrics and MemCache's routes")
+      .parsed("--http HOST:PORT", into(arguments->http, parse_address),
+              "Where to serve health, metrics and MemCache's routes")
       .text("--disk DIR", agent.disk, "A folder for values that leave memory")
-      .size("--disk-size", agent.disk_size, "The most that the folder may hold")
+      .parsed("--disk-size SIZE", into(agent.disk_size, parse_disk_size),
+              "The most that the folder may hold")
       .text("--secret-file FILE", agent.secret_file,
             "What other hosts must know (default: $NPUKIT_SECRET_FILE, else $NPUKIT_SECRET)")
       .text("--tls-ca FILE", agent.tls.authority,
@@ -207,7 +225,8 @@ void declare_serve(Command program) {
       .flag("--https", arguments->https, "Use the TLS files for --http too")
       .flag("--insecure", agent.insecure, "Allow listening beyond loopback with no secret or TLS")
       .flag("--ucx", agent.ucx, "Send values by UCX, which neither authenticates nor encrypts")
-      .count("--streams", arguments->streams, "Connections that a call uses to a host (default: 4)")
+      .count("--streams", arguments->streams, "Connections that a call uses to a host (default: 4)",
+             store::kMaxStreams)
       .parsed("--lookup-timeout TIME", into(agent.lookup_timeout, parse_lookup_timeout),
               "How long a look-up waits for the directory (default: 20ms)")
       .runs(with(arguments, run));

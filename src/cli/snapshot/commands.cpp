@@ -38,15 +38,18 @@ void add_own_option(Command& command, Source& source) {
 }
 
 void add_moment_option(Command& command, Moment& moment, const std::string& purpose) {
-  command.parsed(
-      "--at WHEN", into(moment, Moment::parse),
-      purpose + ": end (default), start, peak, peak-reserved, oom, or just after event N");
+  command
+      .parsed("--at WHEN", into(moment, Moment::parse),
+              purpose + ": end (default), start, peak, peak-reserved, oom, or just after event N")
+      .offers("end start peak peak-reserved oom");
 }
 
 void add_grouping_option(Command& command, Grouping& grouping, const std::string& by_default) {
   grouping = *parse_grouping(by_default);
-  command.parsed("--by NAME", into(grouping, parse_grouping),
-                 fmt::format("frame (your own), stack, stream or pool (default: {})", by_default));
+  command
+      .parsed("--by NAME", into(grouping, parse_grouping),
+              fmt::format("frame (your own), stack, stream or pool (default: {})", by_default))
+      .offers("frame stack stream pool");
 }
 
 void add_capacity_option(Command& command, std::optional<std::int64_t>& capacity) {

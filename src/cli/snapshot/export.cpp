@@ -87,7 +87,8 @@ void add_export(Command group) {
                             "job.pickle -o job.db", arguments->source);
   command.output(arguments->output, "FILE with the format's suffix added")
       .parsed("--format NAME", parse_format,
-              fmt::format("{} (default: by the output's suffix; sqlite without -o)", kFormatNames));
+              fmt::format("{} (default: by the output's suffix; sqlite without -o)", kFormatNames))
+      .offers("sqlite csv blocks-csv perfetto folded");
   add_moment_option(command, arguments->moment, "The moment of the folded stacks");
   add_own_option(command, arguments->source);
   command

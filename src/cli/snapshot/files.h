@@ -4,8 +4,8 @@
 #include <set>
 
 #include "base/errors.h"
+#include "base/output_file.h"
 #include "snapshot/findings.h"
-#include "snapshot/write/output_file.h"
 
 namespace npukit::cli::snapshots {
 

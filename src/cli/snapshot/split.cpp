@@ -107,6 +107,7 @@ void add_split(Command group) {
       .count("-m,--max-entries", arguments->max_entries,
              "At most this many events in each (default: 15000)")
       .parsed("--format NAME", parse_format, "pkl (default) or json")
+      .offers("pkl json")
       .force(arguments->force)
       .runs(with(arguments, run_split));
 }

@@ -97,7 +97,7 @@ Json hosts_json(const std::vector<HostInfo>& hosts) {
 }
 
 Table host_rows(const std::vector<HostInfo>& hosts) {
-  Table rows = {{"RANK", "NAME", "ADDRESS", "STATE", "OBJECTS", "MEMORY", "DISK"}};
+  Table rows = {{"Rank", "Name", "Address", "State", "Objects", "Memory", "Disk"}};
   for (const HostInfo& host : hosts) {
     rows.push_back({std::to_string(host.rank), printable(host.name),
                     host.address.empty() ? "-" : printable(host.address),

@@ -2,7 +2,7 @@
 
 #include "cli/messages.h"
 #include "cli/parts.h"
-#include "store/pool/key.h"
+#include "store/tier/key.h"
 
 namespace npukit::cli {
 

@@ -23,7 +23,7 @@ void print(const std::vector<PoolListing>& pools) {
     fmt::print("There are no pools.\n");
     return;
   }
-  Table rows = {{"POOL", "STATE", "KEPT", "CLIENTS", "CAPACITY"}};
+  Table rows = {{"Pool", "State", "Kept", "Clients", "Capacity"}};
   for (const PoolListing& pool : pools) {
     rows.push_back({printable(pool.name), to_string(pool.state), pool.kept ? "yes" : "no",
                     std::to_string(pool.clients), format_size(pool.capacity_bytes)});

@@ -45,7 +45,8 @@ Result<ExitStatus> run_put(const PutArguments& arguments, bool json) {
     NPUKIT_TRY(results.front());
   }
   if (json) {
-    print_json({{"key", arguments.key}, {"size", value.size()}, {"existed", existed}});
+    const std::uint64_t size = existed ? copies.front().front().size : value.size();
+    print_json({{"key", arguments.key}, {"size", size}, {"existed", existed}});
   } else if (existed) {
     fmt::print("'{}' is stored already, and keeps its first value.\n", printable(arguments.key));
   } else {

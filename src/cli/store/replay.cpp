@@ -39,7 +39,7 @@ Json to_json(const ReplayArguments& arguments, const std::vector<store::ReplayRe
 void print(const ReplayArguments& arguments, const std::vector<store::ReplayResult>& results) {
   fmt::print("{}, {}\n\n", counted(results[0].requests, "request"),
              counted(results[0].blocks, "block reference"));
-  Table rows = {{"BLOCKS", "MEMORY", "HIT RATE", "LRU", "CORRUPT"}};
+  Table rows = {{"Blocks", "Memory", "Hit rate", "LRU", "Corrupt"}};
   for (const store::ReplayResult& result : results) {
     const std::uint64_t blocks = arguments.blocks[rows.size() - 1];
     rows.push_back({std::to_string(blocks), format_size(blocks * arguments.block_size),

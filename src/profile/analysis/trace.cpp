@@ -10,6 +10,7 @@
 
 #include "base/errors.h"
 #include "base/file.h"
+#include "base/output_file.h"
 #include "profile/analysis/discovery.h"
 #include "profile/analysis/lanes.h"
 #include "profile/analysis/table.h"
@@ -135,11 +136,12 @@ class Plan {
   WrittenTrace& trace_;
 };
 
+// `name` is for errors.
 Status write_sources(const std::vector<Source>& sources, const std::string& path,
-                     WrittenTrace& trace) {
+                     const std::string& name, WrittenTrace& trace) {
   const FileDescriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (const int error = errno; !file) return fail_errno(error, "create " + path);
-  TraceWriter writer(file.get(), path, trace.origin);
+  if (const int error = errno; !file) return fail_errno(error, "create " + name);
+  TraceWriter writer(file.get(), name, trace.origin);
   for (const Source& source : sources) {
     writer.begin_source(source.label);
     std::size_t position = 0;
@@ -157,18 +159,13 @@ Status replace_output(const std::vector<Source>& sources, const fs::path& output
   std::error_code error;
   // A pipe or a device cannot be replaced.
   if (fs::exists(output, error) && !fs::is_regular_file(output, error)) {
-    return write_sources(sources, output, trace);
+    return write_sources(sources, output, output, trace);
   }
   const fs::path target =
       fs::is_symlink(output, error) ? fs::weakly_canonical(output, error) : output;
-  const std::string partial = fmt::format("{}.{}.partial", target.native(), getpid());
-  Status written = write_sources(sources, partial, trace);
-  if (written && rename(partial.c_str(), target.c_str()) != 0) {
-    const int cause = errno;
-    written = fail_errno(cause, "write " + output.native());
-  }
-  if (!written) unlink(partial.c_str());
-  return written;
+  NPUKIT_ASSIGN(const auto file, OutputFile::create(target, true));
+  NPUKIT_TRY(write_sources(sources, file->temporary_path(), output, trace));
+  return file->commit();
 }
 
 }  // namespace

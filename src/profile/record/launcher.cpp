@@ -112,6 +112,8 @@ Result<Metrics> parse_metrics(const std::string& name) {
               fmt::join(kMetricsNames, ", "));
 }
 
+std::string metrics_names() { return fmt::format("{} none", fmt::join(kMetricsNames, " ")); }
+
 Result<Launched> launch(const LaunchOptions& options) {
   NPUKIT_ASSIGN(const Tool msprof, find_msprof(Purpose::Launch));
   // Not in TMPDIR, whose name may have spaces.

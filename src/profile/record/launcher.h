@@ -26,5 +26,7 @@ Result<Launched> launch(const LaunchOptions& options);
 
 // Reads msprof's name for a set of metrics, in any case, or "none".
 Result<Metrics> parse_metrics(const std::string& name);
+// Those names, with spaces between them.
+std::string metrics_names();
 
 }  // namespace npukit::profile

@@ -1,8 +1,8 @@
 // The files that a snapshot can be turned into. The caller commits the output.
 #pragma once
 
+#include "base/output_file.h"
 #include "npukit/snapshot_analysis.h"
-#include "snapshot/write/output_file.h"
 
 namespace npukit::snapshot {
 

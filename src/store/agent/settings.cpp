@@ -58,12 +58,17 @@ Status check_options(const AgentOptions& options) {
 Result<std::string> find_secret(const std::string& secret, const std::string& file) {
   if (!file.empty()) return read_secret_file(file);
   if (!secret.empty()) return secret;
-  if (const auto named = environment("NPUKIT_SECRET_FILE")) return read_secret_file(*named);
+  if (const auto named = environment("NPUKIT_SECRET_FILE")) {
+    return read_from_variable("NPUKIT_SECRET_FILE", read_secret_file(*named));
+  }
   return std::string(trim(environment("NPUKIT_SECRET").value_or("")));
 }
 
 Result<AgentSettings> AgentSettings::from(AgentOptions options) {
-  if (options.cluster.empty()) options.cluster = environment("NPUKIT_CLUSTER").value_or("");
+  if (const auto url = environment("NPUKIT_CLUSTER"); url && options.cluster.empty()) {
+    NPUKIT_TRY(read_from_variable("NPUKIT_CLUSTER", DirectoryAddress::parse(*url)));
+    options.cluster = *url;
+  }
   NPUKIT_ASSIGN(options.secret, find_secret(options.secret, options.secret_file));
   if (options.name.empty()) options.name = host_name();
   options.ucx = options.ucx || environment_flag("NPUKIT_UCX");

@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "store/net/address.h"
 
 namespace npukit::store {
 namespace {
@@ -110,8 +111,7 @@ std::string url_endpoint(DirectoryServer server) {
 }  // namespace
 
 std::string DirectoryServer::endpoint() const {
-  if (host.find(':') == std::string::npos) return fmt::format("{}:{}", host, port);
-  return fmt::format("[{}]:{}", host, port);
+  return net::join_address(host, std::to_string(port));
 }
 
 Result<DirectoryAddress> DirectoryAddress::parse(std::string_view url) {

@@ -199,12 +199,15 @@ class Tiered final : public DiskTier {
 
 namespace npukit::store {
 
+Status DiskTier::check_size(std::uint64_t bytes) {
+  if (bytes >= disk::kMinBytes) return {};
+  return fail(ErrorCode::InvalidArgument, "the disk's size is at least {}, and {} was given",
+              format_size(disk::kMinBytes), format_size(bytes));
+}
+
 Result<std::unique_ptr<DiskTier>> DiskTier::open(DiskOptions options, Holder& memory) {
   if (options.folder.empty()) return fail(ErrorCode::InvalidArgument, "the disk needs a folder");
-  if (options.bytes < disk::kMinBytes) {
-    return fail(ErrorCode::InvalidArgument, "the disk's size is at least {}, and {} was given",
-                format_size(disk::kMinBytes), format_size(options.bytes));
-  }
+  NPUKIT_TRY(check_size(options.bytes));
   NPUKIT_ASSIGN(auto folder, disk::Folder::open(options.folder, options.direct));
   auto tier = std::make_unique<disk::Tiered>(std::move(options), std::move(folder), memory);
   NPUKIT_TRY(tier->start());

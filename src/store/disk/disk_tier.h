@@ -52,6 +52,7 @@ class DiskTier : public Holder {
   // Busy, naming the folder, if another agent has it. The memory must outlive the tier, whose
   // destructor first spends a few seconds at most on what is still queued.
   static Result<std::unique_ptr<DiskTier>> open(DiskOptions options, Holder& memory);
+  static Status check_size(std::uint64_t bytes);
 
   // The memory has this value now. It never blocks.
   virtual void stored(std::string key, std::uint64_t size, std::uint64_t serial) = 0;

@@ -4,7 +4,7 @@
 #include <bit>
 #include <charconv>
 
-#include "store/pool/key.h"
+#include "store/tier/key.h"
 
 namespace npukit::store::disk {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "base/prefetch.h"
 #include "store/pool/entry_table.h"
-#include "store/pool/key.h"
+#include "store/tier/key.h"
 
 namespace npukit::store {
 

@@ -11,7 +11,7 @@
 
 #include "base/errors.h"
 #include "store/pool/crash_point.h"
-#include "store/pool/key.h"
+#include "store/tier/key.h"
 
 namespace npukit::store {
 namespace {

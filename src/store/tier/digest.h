@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "store/pool/key.h"
+#include "store/tier/key.h"
 
 namespace npukit::store {
 

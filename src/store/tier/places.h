@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "store/pool/key.h"
+#include "store/tier/key.h"
 
 namespace npukit::store {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "store/pool/key.h"
+#include "store/tier/key.h"
 
 namespace npukit::store::transport {
 

@@ -89,7 +89,7 @@ Status introduce(Channel& channel, const Credentials& credentials, const Patienc
   auto answer = exchange(channel, encode_hello(hello), Kind::Challenge, patience);
   // An agent with TLS does not even refuse in clear.
   if (!answer && answer.error().code == ErrorCode::Closed && !tls) {
-    answer.error().message += ", and may need TLS";
+    answer.error().message += ": it has stopped, or may need TLS";
   }
   NPUKIT_ASSIGN(const Token challenge, std::move(answer));
   NPUKIT_ASSIGN(const Token ours, prove(Role::Peer, channel, secret, hello, challenge, pool_id));

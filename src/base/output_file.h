@@ -8,7 +8,7 @@
 #include "base/errors.h"
 #include "base/file.h"
 
-namespace npukit::snapshot {
+namespace npukit {
 
 // The content goes to a temporary file beside the target. Unless commit() succeeds, that is
 // removed: by the destructor, or by SIGINT, SIGTERM or SIGHUP. For one thread only.
@@ -52,4 +52,4 @@ class OutputFile {
   Status status_;
 };
 
-}  // namespace npukit::snapshot
+}  // namespace npukit

@@ -1,4 +1,4 @@
-#include "snapshot/write/output_file.h"
+#include "base/output_file.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -10,7 +10,7 @@
 #include <random>
 #include <vector>
 
-namespace npukit::snapshot {
+namespace npukit {
 namespace {
 
 constexpr std::array kEndingSignals = {SIGINT, SIGTERM, SIGHUP, SIGXFSZ};
@@ -107,4 +107,4 @@ Status OutputFile::commit() {
   return {};
 }
 
-}  // namespace npukit::snapshot
+}  // namespace npukit
