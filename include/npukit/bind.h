@@ -30,8 +30,9 @@ struct Options {
   Cpus cpus;               // Plan within these. Empty reads NPUKIT_BIND_CPUS, then the cpuset.
   // At most one of these selects a device. Without either, plan() gives every visible device, and
   // the other calls take the rank from LOCAL_RANK.
-  std::optional<int> device;  // A logical id.
-  std::optional<int> rank;    // A place among the visible devices, in ascending order.
+  std::optional<int> device;   // A logical id.
+  std::optional<int> rank;     // A place among the visible devices, in ascending order.
+  bool mode_is_final = false;  // Even Auto, so that NPUKIT_BIND_MODE is not read.
 };
 
 // The five roles of one device's CPUs. An Ascend 950 has only `main`.

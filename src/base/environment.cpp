@@ -1,10 +1,11 @@
 #include "base/environment.h"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+
+#include "base/log.h"
+#include "base/text.h"
 
 namespace npukit {
 
@@ -14,11 +15,18 @@ std::optional<std::string> environment(const char* name) {
   return value;
 }
 
+bool is_word_for_off(std::string_view text) {
+  constexpr std::array<std::string_view, 4> kWords = {"0", "false", "no", "off"};
+  return std::ranges::count(kWords, lower_case(text)) != 0;
+}
+
 bool environment_flag(const char* name) {
-  const std::string value = environment(name).value_or("");
-  return std::ranges::any_of(std::array{"1", "true", "yes", "on"}, [&](const char* word) {
-    return strcasecmp(value.c_str(), word) == 0;
-  });
+  constexpr std::array<std::string_view, 4> kWords = {"1", "true", "yes", "on"};
+  const auto value = environment(name);
+  if (!value || is_word_for_off(*value)) return false;
+  if (std::ranges::count(kWords, lower_case(*value)) != 0) return true;
+  log(LogLevel::Warning, "{} is '{}', which is taken for 0: write 1 or 0", name, *value);
+  return false;
 }
 
 }  // namespace npukit

@@ -12,7 +12,10 @@ namespace npukit {
 // Nothing if the variable is unset or empty.
 std::optional<std::string> environment(const char* name);
 
-// True for 1, true, yes and on, in any case.
+// 0, false, no and off, in any case.
+bool is_word_for_off(std::string_view text);
+
+// True for 1, true, yes and on, in any case. It warns of a word that is neither on nor off.
 bool environment_flag(const char* name);
 
 // An error about the value of one of our variables begins with the variable's name.

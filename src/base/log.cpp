@@ -14,6 +14,7 @@ namespace npukit {
 namespace {
 
 std::atomic<const char*> default_level{"warn"};
+std::atomic<bool> shows_timestamps{true};
 
 // spdlog takes any name that it does not know for "off", and a slip must not hide the warnings.
 spdlog::level::level_enum least_level() {
@@ -27,6 +28,8 @@ spdlog::level::level_enum least_level() {
 
 void set_default_log_level(const char* level) { default_level = level; }
 
+void set_log_timestamps(bool shown) { shows_timestamps = shown; }
+
 void write_log(LogLevel level, std::string_view message) {
   constexpr std::array kLevels = {spdlog::level::debug, spdlog::level::info, spdlog::level::warn};
   const auto wanted = kLevels[static_cast<std::size_t>(level)];
@@ -35,6 +38,7 @@ void write_log(LogLevel level, std::string_view message) {
   // Messages are rare. A logger per message shares no lock that a fork could leave held, and stays
   // out of the registry of an application that uses spdlog too.
   spdlog::logger logger("npukit", std::make_shared<spdlog::sinks::stderr_sink_st>());
+  if (!shows_timestamps) logger.set_pattern("%n: %l: %v");
   logger.set_level(wanted);
   logger.log(wanted, spdlog::string_view_t(message.data(), message.size()));
 }

@@ -13,6 +13,9 @@ enum class LogLevel { Debug, Info, Warning };
 // The level while NPUKIT_LOG names none. It must be a literal.
 void set_default_log_level(const char* level);
 
+// Without them, a line reads as a command's does: "npukit: warning: ...".
+void set_log_timestamps(bool shown);
+
 void write_log(LogLevel level, std::string_view message);
 
 template <typename... Args>

@@ -7,20 +7,18 @@
 
 #include "base/errors.h"
 #include "base/file.h"
+#include "base/transient_path.h"
 
 namespace npukit {
 
-// The content goes to a temporary file beside the target. Unless commit() succeeds, that is
-// removed: by the destructor, or by SIGINT, SIGTERM or SIGHUP. For one thread only.
+// The content goes to a temporary file beside the target, which is removed unless commit()
+// succeeds. A file that is replaced passes on its mode and owner. For one thread only.
 class OutputFile {
  public:
   static Result<std::unique_ptr<OutputFile>> create(const std::string& path, bool replace);
   static Status check_target(const std::string& path, bool replace);
 
   OutputFile(std::string path, std::string temporary, FileDescriptor file, bool replace);
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
-  ~OutputFile();
 
   // A failed write is reported by finish() and commit().
   void write(std::string_view bytes) {
@@ -32,8 +30,9 @@ class OutputFile {
     write(fmt::format(format, std::forward<Args>(args)...));
   }
 
-  // For a library that writes the file itself.
-  [[nodiscard]] const std::string& temporary_path() const { return temporary_; }
+  // For a writer with a buffer of its own, or a library that opens the file itself.
+  [[nodiscard]] int descriptor() const { return file_.get(); }
+  [[nodiscard]] const std::string& temporary_path() const { return temporary_.get(); }
 
   // Puts the content on disk and closes the file, still under its temporary name.
   Status finish();
@@ -45,7 +44,7 @@ class OutputFile {
   void flush();
 
   std::string path_;
-  std::string temporary_;
+  TransientPath temporary_;
   FileDescriptor file_;
   bool replace_;
   std::string buffer_;

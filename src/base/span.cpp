@@ -125,7 +125,7 @@ Status send_to_mstx() {
 
 [[gnu::constructor]] void obey_environment() {
   const auto target = environment("NPUKIT_SPANS");
-  if (!target || span_sink != nullptr) return;
+  if (!target || is_word_for_off(*target) || span_sink != nullptr) return;
   const Status started = *target == "ascend" ? send_to_mstx() : trace_until_exit(*target);
   if (!started) log(LogLevel::Warning, "NPUKIT_SPANS: {}", started.error().message);
 }

@@ -51,7 +51,8 @@ Result<std::vector<int>> select(topology::Host& host, const Options& options, pi
 
 Result<Plan> plan_within(pid_t pid, const Options& options) {
   Mode mode = options.mode;
-  if (const auto text = environment("NPUKIT_BIND_MODE"); text && mode == Mode::Auto) {
+  if (const auto text = environment("NPUKIT_BIND_MODE");
+      text && mode == Mode::Auto && !options.mode_is_final) {
     NPUKIT_ASSIGN(mode, read_from_variable("NPUKIT_BIND_MODE", parse_mode(*text)));
   }
   NPUKIT_ASSIGN(const auto query, host_query(options, pid));

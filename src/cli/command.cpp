@@ -190,6 +190,11 @@ Command& Command::has_no_json() {
 
 void Command::runs(Action action) { node_->action = std::move(action); }
 
+Status refuse_empty(std::string_view name, std::string_view value) {
+  if (!value.empty()) return {};
+  return fail(ErrorCode::InvalidArgument, "{} needs a value", name);
+}
+
 Result<double> parse_percent(std::string_view text) {
   const std::string_view number = text.substr(0, text.size() - (text.ends_with('%') ? 1 : 0));
   const auto millionths = profile::parse_scaled(trim(number), 6);

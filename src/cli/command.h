@@ -104,6 +104,9 @@ Command::Reader into(Target& target, Parse parse) {
   };
 }
 
+// For a rule. A script gives an empty value where its variable is unset.
+Status refuse_empty(std::string_view name, std::string_view value);
+
 // Reads "5" or "2.5%".
 Result<double> parse_percent(std::string_view text);
 

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "base/environment.h"
+#include "base/log.h"
 #include "cli/messages.h"
 #include "cli/parts.h"
 #include "cli/program/help.h"
@@ -75,5 +76,6 @@ ExitStatus run(const std::vector<std::string>& words) {
 int main(int argc, char** argv) {
   // If the caller left it ignored, the status of a program that we run would be thrown away.
   std::signal(SIGCHLD, SIG_DFL);
+  npukit::set_log_timestamps(false);
   return static_cast<int>(npukit::cli::run({argv + (argc > 0 ? 1 : 0), argv + argc}));
 }

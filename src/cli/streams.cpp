@@ -8,33 +8,42 @@
 #include "base/environment.h"
 #include "base/errors.h"
 #include "base/size.h"
+#include "base/transient_path.h"
 
 namespace npukit::cli {
 namespace {
 
-Result<FileDescriptor> write_and_open(const std::string& path,
-                                      const std::function<Status(const std::string&)>& write) {
-  NPUKIT_TRY(write(path));
-  FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (const int error = errno; !file) return fail_errno(error, "open " + path);
+// The file has no name any more, for SIGPIPE may end the program that reads it.
+Result<FileDescriptor> write_in_scratch(const std::function<Status(const std::string&)>& write) {
+  NPUKIT_ASSIGN(const auto scratch, make_scratch_folder("npukit-output-"));
+  const TransientPath folder(scratch);
+  const TransientPath path(scratch / "output");
+  NPUKIT_TRY(write(path.get()));
+  FileDescriptor file(open(path.get().c_str(), O_RDONLY | O_CLOEXEC));
+  if (const int error = errno; !file) return fail_errno(error, "open " + path.get());
   return file;
+}
+
+Status copy_out(const FileDescriptor& file, int stream, const std::string& name) {
+  for (;;) {
+    NPUKIT_ASSIGN(const std::string part, read_all(file.get(), "the output", kMiB));
+    if (part.empty()) return {};
+    NPUKIT_TRY(write_all(stream, name, part));
+  }
 }
 
 }  // namespace
 
 Status write_output(const std::string& path,
                     const std::function<Status(const std::string&)>& write) {
-  if (!is_stdout(path)) return write(path);
-  NPUKIT_ASSIGN(const auto folder, make_scratch_folder("npukit-output-"));
-  const Result<FileDescriptor> file = write_and_open(folder / "output", write);
-  std::error_code ignored;
-  std::filesystem::remove_all(folder, ignored);  // Now, for SIGPIPE may end the copy.
-  NPUKIT_TRY(file);
-  for (;;) {
-    NPUKIT_ASSIGN(const std::string part, read_all(file->get(), "the output", kMiB));
-    if (part.empty()) return {};
-    NPUKIT_TRY(write_all(STDOUT_FILENO, "standard output", part));
-  }
+  std::error_code missing;
+  const auto kind = std::filesystem::status(path, missing);
+  if (!is_stdout(path) && !is_fifo(kind) && !is_character_file(kind)) return write(path);
+  NPUKIT_ASSIGN(const FileDescriptor file, write_in_scratch(write));
+  if (is_stdout(path)) return copy_out(file, STDOUT_FILENO, "standard output");
+  const FileDescriptor stream(open(path.c_str(), O_WRONLY | O_NOCTTY | O_CLOEXEC));
+  if (const int error = errno; !stream) return fail_errno(error, "open " + path);
+  return copy_out(file, stream.get(), path);
 }
 
 Result<std::filesystem::path> make_scratch_folder(std::string_view prefix) {

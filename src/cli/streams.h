@@ -13,8 +13,8 @@ namespace npukit::cli {
 
 inline bool is_stdout(std::string_view path) { return path == "-" || path == "/dev/stdout"; }
 
-// Has `write` make the file. If `path` stands for standard output, it is given a name in a scratch
-// folder instead, since SQLite needs one, and the whole file is then copied out.
+// Has `write` make the file. If `path` is standard output, a pipe or a device, it is given a name
+// in a scratch folder instead, since SQLite needs one, and the whole file is then copied out.
 Status write_output(const std::string& path,
                     const std::function<Status(const std::string&)>& write);
 

@@ -70,6 +70,7 @@ def test_options_choose_the_mode_the_cpus_and_the_rank(host):
     assert mains(host) == ["18-21", "26-29", "2-13"]
     assert mains(host, "--mode", "global_slice") == ["2-8", "13-19", "24-29"]
     assert mains(host, NPUKIT_BIND_MODE="global_slice") == ["2-8", "13-19", "24-29"]
+    assert mains(host, "--mode", "auto", NPUKIT_BIND_MODE="global_slice") == mains(host)
     assert mains(host, "--cpus", "0-4,16-25") == ["18", "23", "2"]
     assert mains(host, "--rank", 1, **{VISIBLE: "0,2"}) == ["2-13"]
 

@@ -48,6 +48,7 @@ ASK = {
         ("hold --label = list --k", "--keep"),
         ("hold --runtime ", "ascend cuda host"),
         ("snapshot top f --at = pe", "peak peak-reserved"),
+        ("snapshot top f --by=sta", "--by=stack"),
         ("snapshot top f --by st", "stack stream"),
         ("snapshot top f --by stack st", ""),
         ("completion ", "bash zsh"),

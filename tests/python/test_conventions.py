@@ -160,6 +160,7 @@ def test_json_may_stand_anywhere(line):
             "serve --http x:y",
             "--http: 'x:y' is not an address: write HOST:PORT, [IPV6]:PORT or unix:PATH",
         ),
+        ("store remove --all=false", "KEY or --all is required"),
         ("bind capture", "DIR or --output is required"),
         ("store create --size", "--size needs a value"),
         ("store create --size 1M --size 2M", "--size is given more than once"),

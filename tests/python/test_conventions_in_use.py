@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -33,7 +34,7 @@ def npukit(cli, tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize(
+each_writer = pytest.mark.parametrize(
     "line",
     [
         "snapshot export job.pickle --format csv",
@@ -42,11 +43,72 @@ def npukit(cli, tmp_path, monkeypatch):
         "profile trace tasks.csv",
     ],
 )
+
+
+@each_writer
 def test_a_dash_is_standard_output(npukit, tmp_path, line):
     assert json.loads(npukit(f"{line} -o out --force --json").stdout)["path"] == "out"
     for name in ("-", "/dev/stdout"):
         assert npukit(f"{line} -o {name}").stdout == (tmp_path / "out").read_bytes()
     assert sorted(os.listdir()) == ["job.pickle", "out", "tasks.csv"]
+
+
+@each_writer
+def test_an_output_may_be_a_link_a_pipe_or_a_device(npukit, tmp_path, line):
+    content = npukit(f"{line} -o -").stdout
+    os.symlink("file", "link")
+    for _ in ("dangling", "live"):
+        npukit(f"{line} -o link --force")
+        assert os.path.islink("link") and (tmp_path / "file").read_bytes() == content
+    os.symlink("loop", "loop")
+    assert b"symbolic links" in npukit(f"{line} -o loop --force", status=1).stderr
+    npukit(f"{line} -o /dev/null")
+    os.mkfifo("pipe")
+    with open("piped", "wb") as piped, subprocess.Popen(["cat", "pipe"], stdout=piped):
+        npukit(f"{line} -o pipe")
+    assert (tmp_path / "piped").read_bytes() == content
+
+
+@each_writer
+@pytest.mark.parametrize("mode", [0o600, 0o444])
+def test_a_replaced_output_keeps_its_mode_and_owner(npukit, tmp_path, line, mode):
+    out = tmp_path / "out"
+    out.touch(mode)
+    if os.geteuid() == 0:
+        os.chown(out, 65534, 65534)
+    old = out.stat()
+    npukit(f"{line} -o out --force")
+    new = out.stat()
+    assert new.st_size > 0
+    assert (new.st_mode, new.st_uid, new.st_gid) == (old.st_mode, old.st_uid, old.st_gid)
+
+
+def test_a_signal_leaves_no_scratch_folder(npukit, cli):
+    command = [cli.program, "snapshot", "report", "-", "-o", "-"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as waiting:
+        # More than a pipe holds, so that the command has begun to read.
+        waiting.stdin.write(b" " * (1 << 17))
+        waiting.stdin.flush()
+        assert len(os.listdir()) == 3
+        waiting.terminate()
+        assert waiting.wait() == -signal.SIGTERM
+    assert sorted(os.listdir()) == ["job.pickle", "tasks.csv"]
+
+
+@pytest.mark.parametrize("words", [["destroy"], ["remove", "--all"]])
+def test_an_empty_name_does_not_cost_the_default_pool(cli, words):
+    cli("create", "--size", "1M")
+    cli("put", "key", stdin=b"value")
+    assert b"--pool: the name is empty" in cli(*words, "--pool", "", status=2).stderr
+    assert cli("get", "key", "--pool", "").stdout == b"value"
+
+
+def test_a_bad_switch_in_the_environment_warns_as_commands_do(npukit, monkeypatch):
+    npukit("store create --size 1M")
+    monkeypatch.setenv("NPUKIT_KEEP", "maybe")
+    monkeypatch.setenv("NPUKIT_SPANS", "0")
+    assert npukit("store keys").stderr.startswith(b"npukit: warning: NPUKIT_KEEP is 'maybe'")
+    assert sorted(os.listdir()) == ["job.pickle", "tasks.csv"]
 
 
 def test_a_failed_output_sends_nothing_and_leaves_nothing(npukit):

@@ -90,7 +90,7 @@ def test_a_pool_with_no_memory_gets_the_size_of_a_later_start(serve):
 @pytest.mark.parametrize(
     ("flags", "status", "cause"),
     [
-        ("--disk /tmp", 2, "both a folder and a size"),
+        ("--disk /tmp", 2, "--disk and --disk-size go together"),
         ("--http 8000", 2, "not an address"),
         ("--https", 2, "--https needs"),
         ("--streams 4294967297", 2, "above the limit of 64"),

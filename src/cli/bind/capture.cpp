@@ -1,7 +1,8 @@
+#include "topology/capture.h"
 #include "base/errors.h"
 #include "bind/plan.h"
 #include "cli/bind/commands.h"
-#include "cli/bind/reports.h"
+#include "cli/output.h"
 
 namespace npukit::cli {
 namespace {
@@ -15,7 +16,10 @@ Result<ExitStatus> run_capture(const CaptureArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const auto query, bind::host_query(arguments.options));
   NPUKIT_ASSIGN(const auto report, topology::capture(query, arguments.folder));
   print_warnings(report.warnings);
-  print_report(report, json);
+  json ? print_json(
+             {{"path", arguments.folder}, {"files", report.files}, {"warnings", report.warnings}})
+       : fmt::print("Recorded {} in {}; read them with --host.\n", counted(report.files, "file"),
+                    printable(arguments.folder));
   return ExitStatus::Done;
 }
 
@@ -30,6 +34,7 @@ void add_bind_capture(Command group) {
   command.text("DIR", arguments->folder, "A new or empty folder")
       .text("-o,--output DIR", arguments->folder, "The same as DIR")
       .either("DIR", "--output")
+      .rule([arguments] { return refuse_empty("DIR", arguments->folder); })
       .runs(with(arguments, run_capture));
 }
 

@@ -37,8 +37,12 @@ void add_host_options(Command& command, bind::Options& options) {
 
 void add_plan_options(Command& command, bind::Options& options) {
   add_host_options(command, options);
+  const auto read_mode = [&options](const std::string& text) {
+    options.mode_is_final = true;
+    return into(options.mode, bind::parse_mode)(text);
+  };
   command
-      .parsed("--mode NAME", into(options.mode, bind::parse_mode),
+      .parsed("--mode NAME", read_mode,
               "auto, topo_affinity or global_slice (default: $NPUKIT_BIND_MODE, or auto)")
       .offers("auto topo_affinity global_slice")
       .parsed("-d,--device,--devices N", number_into(options.device, 0, "device id"),

@@ -126,8 +126,4 @@ void print_as_json(const bind::UndoReport& report) {
               {"failures", report.failures}});
 }
 
-void print_as_json(const topology::CaptureReport& report) {
-  print_json({{"files", report.files}, {"warnings", report.warnings}});
-}
-
 }  // namespace npukit::cli

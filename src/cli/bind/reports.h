@@ -3,7 +3,6 @@
 
 #include "cli/messages.h"
 #include "npukit/bind.h"
-#include "topology/capture.h"
 #include "topology/host.h"
 
 namespace npukit::cli {
@@ -19,14 +18,12 @@ void print_as_json(const Applied& applied);
 void print_as_json(const bind::Finished& finished);
 void print_as_json(const bind::CheckReport& report);
 void print_as_json(const bind::UndoReport& report);
-void print_as_json(const topology::CaptureReport& report);
 
 void print_as_text(const topology::Host& host);
 void print_as_text(const bind::Plan& plan);
 void print_as_text(const Applied& applied);
 void print_as_text(const bind::CheckReport& report);
 void print_as_text(const bind::UndoReport& report);
-void print_as_text(const topology::CaptureReport& report);
 
 template <typename Report>
 void print_report(const Report& report, bool json) {

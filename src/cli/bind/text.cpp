@@ -135,8 +135,4 @@ void print_as_text(const bind::UndoReport& report) {
   }
 }
 
-void print_as_text(const topology::CaptureReport& report) {
-  fmt::print("Recorded {}; read them with --host.\n", counted(report.files, "file"));
-}
-
 }  // namespace npukit::cli

@@ -44,6 +44,7 @@ void add_trace(Command group) {
              Need::Required)
       .output(arguments->output, arguments->output)
       .implied_force()
+      .rule([arguments] { return refuse_empty("--output", arguments->output); })
       .runs(with(arguments, run_trace));
 }
 

@@ -9,7 +9,7 @@ namespace {
 // it offers nothing, the shell offers file names. `offers` holds ",OPTION=VALUE VALUE" for each
 // option with known values, and ",=VALUE VALUE" for a positional argument.
 constexpr const char* kCompletionScript = R"sh(_npukit() {{
-  local at=npukit names flags valued offers option= arrived= word i
+  local at=npukit names flags valued offers option= prefix= arrived= word i
   for ((i = 1; ; i++)); do
     case $at in
 {}    esac
@@ -28,13 +28,25 @@ constexpr const char* kCompletionScript = R"sh(_npukit() {{
   done
   word=${{COMP_WORDS[COMP_CWORD]}}
   [[ $word != = ]] || word=
+  if [[ -z $option && $word == --*=* ]]; then  # zsh does not split the word there.
+    option=${{word%%=*}} names= word=${{word#*=}}
+    prefix=$option=
+  fi
   if [[ -z $option && $word == -* ]]; then
     names=$flags
   elif [[ $offers == *",$option="* ]]; then
     offers=${{offers#*",$option="}}
     names=${{offers%%,*}}
   fi
-  COMPREPLY=($(compgen -W "$names" -- "$word"))
+  if [[ $prefix && -z $names ]]; then
+    names=$(compgen -f -- "$word")
+  else
+    names=$(compgen -W "$names" -- "$word")
+  fi
+  COMPREPLY=()
+  while read -r word; do
+    [[ -z $word ]] || COMPREPLY+=("$prefix$word")
+  done <<<"$names"
 }}
 complete -o default -F _npukit npukit
 )sh";

@@ -83,7 +83,8 @@ class Judge {
     result_.command = levels_.back().node;
     for (const Level& level : levels_) {
       for (const Argument& argument : level.node->all_arguments()) {
-        if (level.values(argument).empty()) continue;
+        const bool is_off = argument.flag != nullptr && !*argument.flag;  // As by --all=false.
+        if (is_off || level.values(argument).empty()) continue;
         result_.given.insert(argument.names.begin(), argument.names.end());
       }
     }

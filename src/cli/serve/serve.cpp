@@ -5,6 +5,7 @@
 
 #include "base/duration.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/size.h"
 #include "cli/exit_signals.h"
 #include "cli/output.h"
@@ -74,6 +75,9 @@ Result<Plan> make_plan(const Arguments& arguments) {
   Plan plan{arguments.agent};
   plan.agent.streams = arguments.streams;
   NPUKIT_TRY(resolve_pool_name(arguments.pool));
+  if (plan.agent.disk.empty() != (plan.agent.disk_size == 0)) {
+    return fail(ErrorCode::InvalidArgument, "--disk and --disk-size go together: give both");
+  }
   NPUKIT_ASSIGN(const auto settings, store::AgentSettings::from(plan.agent));
   if (!settings.directory) {
     NPUKIT_TRY(store::Server::check(settings.server(0, "127.0.0.1")));
@@ -157,6 +161,7 @@ Result<std::string> ready_line(Store& store, const Plan& plan, const std::string
 }
 
 Status serve(const Arguments& arguments, const Plan& plan, bool json) {
+  set_log_timestamps(true);
   ExitSignals signals;
   raise_open_file_limit();
   std::optional<HttpServer> http;

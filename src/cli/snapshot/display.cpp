@@ -1,5 +1,7 @@
 #include "cli/snapshot/display.h"
 
+#include <fmt/core.h>
+
 #include "snapshot/bytes.h"
 #include "snapshot/findings.h"
 

@@ -53,16 +53,18 @@ Status check_output(const Source& source, const std::string& output, bool replac
 
 Status convert(const Source& source, const Target& target, bool json,
                const std::function<Status(const Opened&, OutputFile&)>& write) {
+  std::uint64_t bytes = 0;
   const auto make = [&](const std::string& path) -> Status {
     NPUKIT_TRY(check_output(source, path, target.replace));
     NPUKIT_ASSIGN(const auto opened, open(source));
     NPUKIT_ASSIGN(const auto output, OutputFile::create(path, target.replace));
     NPUKIT_TRY(write(*opened, *output));
-    return output->commit();
+    NPUKIT_TRY(output->commit());
+    bytes = std::filesystem::file_size(path);
+    return {};
   };
   NPUKIT_TRY(write_output(target.path, make));
   if (is_stdout(target.path)) return {};
-  const std::uint64_t bytes = std::filesystem::file_size(target.path);
   json ? print_json({{"path", target.path}, {"format", target.format}, {"bytes", bytes}})
        : fmt::print("Wrote {} ({})\n", printable(target.path), format_size(bytes));
   return {};

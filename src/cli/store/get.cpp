@@ -50,6 +50,7 @@ Result<ExitStatus> run_get(const GetArguments& arguments, bool json) {
         open(arguments.file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
     if (const int error = errno; !file) return fail_errno(error, "create " + arguments.file);
     NPUKIT_TRY(write_value(*value, file.get(), arguments.file));
+    report["path"] = arguments.file;
   } else if (json) {
     report["value_hex"] = to_hex(*value);
   } else {

@@ -1,15 +1,10 @@
 #include "profile/analysis/trace.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <set>
 
 #include "base/errors.h"
-#include "base/file.h"
 #include "base/output_file.h"
 #include "profile/analysis/discovery.h"
 #include "profile/analysis/lanes.h"
@@ -136,12 +131,10 @@ class Plan {
   WrittenTrace& trace_;
 };
 
-// `name` is for errors.
 Status write_sources(const std::vector<Source>& sources, const std::string& path,
-                     const std::string& name, WrittenTrace& trace) {
-  const FileDescriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (const int error = errno; !file) return fail_errno(error, "create " + name);
-  TraceWriter writer(file.get(), name, trace.origin);
+                     WrittenTrace& trace) {
+  NPUKIT_ASSIGN(const auto file, OutputFile::create(path, true));
+  TraceWriter writer(file->descriptor(), path, trace.origin);
   for (const Source& source : sources) {
     writer.begin_source(source.label);
     std::size_t position = 0;
@@ -151,20 +144,7 @@ Status write_sources(const std::vector<Source>& sources, const std::string& path
       writer.add(event, lane == source.lanes.end() ? 0 : lane->second);
     }));
   }
-  return writer.finish();
-}
-
-Status replace_output(const std::vector<Source>& sources, const fs::path& output,
-                      WrittenTrace& trace) {
-  std::error_code error;
-  // A pipe or a device cannot be replaced.
-  if (fs::exists(output, error) && !fs::is_regular_file(output, error)) {
-    return write_sources(sources, output, output, trace);
-  }
-  const fs::path target =
-      fs::is_symlink(output, error) ? fs::weakly_canonical(output, error) : output;
-  NPUKIT_ASSIGN(const auto file, OutputFile::create(target, true));
-  NPUKIT_TRY(write_sources(sources, file->temporary_path(), output, trace));
+  NPUKIT_TRY(writer.finish());
   return file->commit();
 }
 
@@ -194,7 +174,7 @@ Result<WrittenTrace> write_trace(std::span<const std::string> paths, const fs::p
   if (trace.events == 0) {
     return fail(ErrorCode::NotFound, "there is nothing to draw: {}", trace.notes.warnings.front());
   }
-  NPUKIT_TRY(replace_output(plan.sources, output, trace));
+  NPUKIT_TRY(write_sources(plan.sources, output, trace));
   return trace;
 }
 

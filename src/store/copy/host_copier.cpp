@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/environment.h"
+#include "base/log.h"
 #include "base/size.h"
 #include "base/text.h"
 #include "store/copy/copy_team.h"
@@ -71,15 +72,22 @@ void stream(Direction direction, std::span<const Transfer> plan, Position at, st
   }
 }
 
+std::size_t wanted_threads() {
+  const auto text = environment("NPUKIT_COPY_THREADS");
+  if (!text) return kDefaultThreads;
+  if (const auto count = parse_integer<std::size_t>(*text)) return *count;
+  log(LogLevel::Warning, "NPUKIT_COPY_THREADS is '{}', which is no whole number: using {}", *text,
+      kDefaultThreads);
+  return kDefaultThreads;
+}
+
 std::unique_ptr<CopyTeam> make_team(int numa_node) {
   const CpuSet allowed = allowed_cpus();
   CpuSet cpus;
   std::ranges::set_intersection(allowed, topology::cpus_of_node(numa_node),
                                 std::inserter(cpus, cpus.end()));
   if (cpus.empty()) cpus = allowed;
-  const std::size_t wanted =
-      parse_integer<std::size_t>(environment("NPUKIT_COPY_THREADS").value_or(""))
-          .value_or(kDefaultThreads);
+  const std::size_t wanted = wanted_threads();
   const std::size_t threads = std::max<std::size_t>(std::min(wanted, cpus.size()), 1);
   return std::make_unique<CopyTeam>(cpus, threads - 1);
 }
