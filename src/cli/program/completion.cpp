@@ -39,7 +39,7 @@ constexpr const char* kCompletionScript = R"sh(_npukit() {{
     names=${{offers%%,*}}
   fi
   if [[ $prefix && -z $names ]]; then
-    names=$(compgen -f -- "$word")
+    names=$(ls -d -- "$word"* 2>/dev/null)
   else
     names=$(compgen -W "$names" -- "$word")
   fi
