@@ -43,7 +43,8 @@ class Network:
         self._cluster = cluster
         self._ports = 0
         self.hub = Namespace(cluster, HUB)
-        self.hub.run("ip link add net type bridge")
+        # Without an address of its own it takes a port's, and cutting that off loses the directory.
+        self.hub.run("ip link add net address 02:00:00:00:00:fe type bridge")
         self.hub.bring_up()
         self._directory = cluster.worker(self.hub.inside)
 
