@@ -98,6 +98,23 @@ TEST_P(Transfer, APinnedValueStaysReadableAfterItsKeyIsRemoved) {
       failed_with(fetch_one(*peer, "key", 4, Fetch::Range{serial, 1}), ErrorCode::NotFound));
 }
 
+TEST_P(Transfer, AValuePinnedTwiceStaysUntilItsLastPinGoes) {
+  start();
+  const std::uint64_t serial = holder.put("key", "first");
+  const std::array<std::string_view, 1> keys{"key"};
+  auto earlier = peer->pin(keys, std::chrono::minutes(1));
+  auto later = peer->pin(keys, std::chrono::minutes(1));
+  holder.put("witness", "w");
+  auto witness = peer->pin(std::array<std::string_view, 1>{"witness"}, std::chrono::minutes(1));
+  must(peer->act(Action::Remove, keys).at(0));
+  earlier.clear();
+  witness.clear();
+  EXPECT_TRUE(eventually([&] { return holder.pins == 1; }));
+  EXPECT_EQ(must(fetch_one(*peer, "key", 4, Fetch::Range{serial, 1})), "irst");
+  later.clear();
+  EXPECT_TRUE(eventually([&] { return holder.pins == 0; }));
+}
+
 TEST_P(Transfer, EachItemHasItsOwnResult) {
   start();
   const std::string large = pattern(kLarge, 1);

@@ -11,39 +11,43 @@
 
 namespace npukit::store::transport {
 
-// Thread-safe.
+// Thread-safe. It must outlive its pins.
 class PinnedValues {
  public:
   // The value can be found for as long as the result lives.
-  std::shared_ptr<const Held> add(std::string_view key, Held value) {
-    const std::scoped_lock lock(mutex_);
-    if (values_.size() >= limit_) {
-      std::erase_if(values_, [](const auto& entry) { return entry.second.expired(); });
-      limit_ = std::max(kLeastLimit, 2 * values_.size());
-    }
-    std::weak_ptr<const Held>& known = values_[{value.serial, std::string(key)}];
-    std::shared_ptr<const Held> shared = known.lock();
-    if (!shared) known = shared = std::make_shared<Held>(std::move(value));
-    return shared;
+  std::shared_ptr<const void> add(std::string_view key, Held value) {
+    std::unique_lock lock(mutex_);
+    const auto at = values_.try_emplace({value.serial, std::string(key)}).first;
+    if (at->second.pins++ == 0) at->second.value = std::move(value);
+    lock.unlock();
+    return {&at->second, [this, at](const void*) { unpin(at); }};
   }
 
   std::optional<Held> find(std::string_view key, std::uint64_t serial) {
     const std::scoped_lock lock(mutex_);
     for (auto at = values_.lower_bound({serial, {}}); at != values_.end(); ++at) {
       if (at->first.first != serial) break;
-      const std::shared_ptr<const Held> value =
-          at->first.second == key ? at->second.lock() : nullptr;
-      if (value) return *value;
+      if (at->first.second == key) return at->second.value;
     }
     return std::nullopt;
   }
 
  private:
-  static constexpr std::size_t kLeastLimit = 4096;
+  struct Entry {
+    Held value;
+    std::size_t pins = 0;
+  };
+  using Values = std::map<std::pair<std::uint64_t, std::string>, Entry>;
+
+  // At once: small entries that linger keep the heap of every serving thread from shrinking.
+  void unpin(Values::iterator at) {
+    Values::node_type last;  // The holder gets its value back after the lock has gone.
+    const std::scoped_lock lock(mutex_);
+    if (--at->second.pins == 0) last = values_.extract(at);
+  }
 
   std::mutex mutex_;
-  std::map<std::pair<std::uint64_t, std::string>, std::weak_ptr<const Held>> values_;
-  std::size_t limit_ = kLeastLimit;
+  Values values_;
 };
 
 }  // namespace npukit::store::transport
