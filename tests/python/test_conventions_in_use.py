@@ -95,12 +95,14 @@ def test_a_signal_leaves_no_scratch_folder(npukit, cli):
     assert sorted(os.listdir()) == ["job.pickle", "tasks.csv"]
 
 
-@pytest.mark.parametrize("words", [["destroy"], ["remove", "--all"]])
-def test_an_empty_name_does_not_cost_the_default_pool(cli, words):
-    cli("create", "--size", "1M")
+def test_an_empty_name_is_the_default_pool_to_every_command(cli):
+    cli("create", "--size", "1M", "--pool", "")
     cli("put", "key", stdin=b"value")
-    assert b"--pool: the name is empty" in cli(*words, "--pool", "", status=2).stderr
     assert cli("get", "key", "--pool", "").stdout == b"value"
+    cli("remove", "--all", "--pool", "")
+    assert cli("keys").stdout == b""
+    cli("destroy", "--pool", "")
+    cli("stats", status=1)
 
 
 def test_a_bad_switch_in_the_environment_warns_as_commands_do(npukit, monkeypatch):

@@ -17,11 +17,8 @@ void declare_store(Command program) {
   }
 }
 
-Command on_pool(Command command, std::string& pool, EmptyName empty) {
-  const auto read = [&pool, empty](const std::string& name) -> Status {
-    if (name.empty() && empty == EmptyName::IsRefused) {
-      return fail(ErrorCode::InvalidArgument, "the name is empty; for the default pool, omit it");
-    }
+Command on_pool(Command command, std::string& pool) {
+  const auto read = [&pool](const std::string& name) -> Status {
     NPUKIT_TRY(resolve_pool_name(name));
     pool = name;
     return {};

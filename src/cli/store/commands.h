@@ -25,10 +25,8 @@ void add_replay(Command store);
 void add_stats(Command store);
 void add_top(Command store);
 
-// A script gives an empty name where its variable is unset, which must not cost the default pool.
-enum class EmptyName { IsTheDefault, IsRefused };
 // Gives the command --pool. It takes no file that could be invalid, so it blames its arguments.
-Command on_pool(Command command, std::string& pool, EmptyName empty = EmptyName::IsTheDefault);
+Command on_pool(Command command, std::string& pool);
 Result<std::string> parse_key(const std::string& text);
 // For "KEY...".
 Command::Reader keys_into(std::vector<std::string>& keys);

@@ -40,7 +40,7 @@ Result<ExitStatus> run_remove(const RemoveArguments& arguments, bool json) {
 void add_remove(Command store) {
   const auto arguments = std::make_shared<RemoveArguments>();
   on_pool(store.command("remove", "Remove keys", "npukit store remove block-0 block-1"),
-          arguments->pool, EmptyName::IsRefused)
+          arguments->pool)
       .parsed("KEY...", keys_into(arguments->keys), "The keys to remove")
       .flag("--all", arguments->all, "Remove every key, also from its disk and its cluster")
       .either("KEY", "--all")
