@@ -11,15 +11,22 @@
 namespace npukit::bind {
 namespace {
 
-void rehearse(const std::vector<Shared>& shared, Binding& binding) {
+Status rehearse(const std::vector<Shared>& shared, Binding& binding) {
   for (const Thread& thread : threads_of(binding.pid)) {
     const Role role = role_of(thread, *binding.plan);
     if (role.cpus == thread.cpus) continue;
+    // The kernel looks at the caller's rights before it refuses an empty mask.
+    const Status tried = bind_thread(thread.id, {});
+    if (!tried && tried.error().code == ErrorCode::PermissionDenied) {
+      return fail(ErrorCode::PermissionDenied,
+                  "process {} could not be bound: run as its user, or as root", binding.pid);
+    }
     binding.changes.push_back({role.name, thread.id, thread.name, thread.cpus, role.cpus});
   }
   for (const Shared& item : shared) {
     if (item.before != item.after) binding.changes.push_back(item.change(item.before, item.after));
   }
+  return {};
 }
 
 // If an earlier worker moved the item, the mask to go back to is the one which that worker found.
@@ -134,7 +141,7 @@ Result<Binding> bind_process(pid_t pid, const Plan& plan, const std::string& roo
   if (plan.devices.empty()) return binding;
   binding.plan = plan.devices.front();
   if (dry_run) {
-    rehearse(movable_shared(plan, root, binding.skipped), binding);
+    NPUKIT_TRY(rehearse(movable_shared(plan, root, binding.skipped), binding));
   } else {
     NPUKIT_TRY(carry_out(plan, root, binding));
   }

@@ -1,4 +1,3 @@
-#include "base/cpu_set.h"
 #include "base/errors.h"
 #include "cli/bind/commands.h"
 #include "cli/bind/reports.h"
@@ -12,21 +11,8 @@ struct ApplyArguments {
   bind::ApplyOptions how;
 };
 
-// The kernel looks at the caller's rights before it refuses an empty mask, so this changes nothing.
-Status check_rights(const bind::Binding& rehearsed) {
-  for (const bind::Change& change : rehearsed.changes) {
-    if (change.role != "main" && change.role != "acl" && change.role != "release") continue;
-    const Status tried = bind_thread(change.id, {});
-    if (tried || tried.error().code != ErrorCode::PermissionDenied) continue;
-    return fail(ErrorCode::PermissionDenied,
-                "process {} could not be bound: run as its user, or as root", rehearsed.pid);
-  }
-  return {};
-}
-
 Result<ExitStatus> run_apply(const ApplyArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const auto binding, bind::apply(*arguments.pid, arguments.options, arguments.how));
-  if (arguments.how.dry_run) NPUKIT_TRY(check_rights(binding));
   print_warnings(binding.warnings);
   print_report(Applied{binding, arguments.how}, json);
   return ExitStatus::Done;
