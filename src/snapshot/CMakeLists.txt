@@ -21,6 +21,7 @@ npukit_library(snapshot
           read/assemble.cpp read/document.cpp read/input.cpp read/json.cpp read/load.cpp
           read/pickle.cpp report/report.cpp selection.cpp
           write/slice.cpp write/sqlite.cpp write/text_formats.cpp
+          analysis/checks.cpp write/split.cpp
   PUBLIC npukit_base nlohmann_json::nlohmann_json
   PRIVATE ZLIB::ZLIB SQLite::SQLite3)
 target_include_directories(npukit_snapshot PRIVATE

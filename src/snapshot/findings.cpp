@@ -26,32 +26,38 @@ void add_origin(Dict& json, StackId stack, const OwnFrames& own) {
 
 }  // namespace
 
+double stranded_share(const Fragmentation& free, const DeviceSnapshot& device) {
+  return static_cast<double>(free.stranded_bytes) /
+         static_cast<double>(std::max<std::int64_t>(device.total_reserved, 1));
+}
+
+std::int64_t count_ooms(const DeviceSnapshot& device) {
+  return std::ranges::count(device.trace_entries, Action::Oom, &TraceEntry::action);
+}
+
 Dict summary_json(const History& history) {
   const DeviceSnapshot& device = *history.device;
   const Fragmentation free = fragmentation_of(device);
-  const double share = static_cast<double>(free.stranded_bytes) /
-                       static_cast<double>(std::max<std::int64_t>(device.total_reserved, 1));
-  return {
-      {"device", device.device},
-      {"segments", device.segments.size()},
-      {"events", device.trace_entries.size()},
-      {"reserved_bytes", device.total_reserved},
-      {"allocated_bytes", device.total_allocated},
-      {"active_bytes", device.total_activated},
-      {"peak_reserved_bytes", history.peak_reserved.bytes},
-      {"peak_allocated_bytes", history.peak_allocated.bytes},
-      {"peak_active_bytes", history.peak_active.bytes},
-      {"peak_reserved_event", event_before(history.peak_reserved)},
-      {"peak_allocated_event", event_before(history.peak_allocated)},
-      {"free_bytes", free.free_bytes},
-      {"largest_free_block_bytes", free.largest_free_block},
-      {"stranded_bytes", free.stranded_bytes},
-      {"rounding_bytes", free.rounding_bytes},
-      {"fragmentation", share},
-      {"oom_events", std::ranges::count(device.trace_entries, Action::Oom, &TraceEntry::action)},
-      {"mismatches", history.mismatch_count},
-      {"backend", history.from_npu ? "npu" : "cuda"},
-      {"notes", notes_on(history)}};
+  return {{"device", device.device},
+          {"segments", device.segments.size()},
+          {"events", device.trace_entries.size()},
+          {"reserved_bytes", device.total_reserved},
+          {"allocated_bytes", device.total_allocated},
+          {"active_bytes", device.total_activated},
+          {"peak_reserved_bytes", history.peak_reserved.bytes},
+          {"peak_allocated_bytes", history.peak_allocated.bytes},
+          {"peak_active_bytes", history.peak_active.bytes},
+          {"peak_reserved_event", event_before(history.peak_reserved)},
+          {"peak_allocated_event", event_before(history.peak_allocated)},
+          {"free_bytes", free.free_bytes},
+          {"largest_free_block_bytes", free.largest_free_block},
+          {"stranded_bytes", free.stranded_bytes},
+          {"rounding_bytes", free.rounding_bytes},
+          {"fragmentation", stranded_share(free, device)},
+          {"oom_events", count_ooms(device)},
+          {"mismatches", history.mismatch_count},
+          {"backend", history.from_npu ? "npu" : "cuda"},
+          {"notes", notes_on(history)}};
 }
 
 Dict to_json(const Holder& holder, Grouping grouping, const OwnFrames& own) {

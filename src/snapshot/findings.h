@@ -5,6 +5,9 @@
 
 namespace npukit::snapshot {
 
+double stranded_share(const Fragmentation& free, const DeviceSnapshot& device);
+std::int64_t count_ooms(const DeviceSnapshot& device);
+
 Dict summary_json(const History& history);
 Dict to_json(const Holder& holder, Grouping grouping, const OwnFrames& own);
 Dict to_json(const OutOfMemory& oom, const OwnFrames& own);

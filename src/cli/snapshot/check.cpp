@@ -1,69 +1,15 @@
 #include "cli/snapshot/commands.h"
+#include "snapshot/analysis/checks.h"
 
 namespace npukit::cli::snapshots {
 namespace {
 
 struct CheckArguments {
   Source source;
-  std::uint64_t max_peak = 0;
-  std::uint64_t max_peak_allocated = 0;
-  std::uint64_t max_allocated = 0;
-  std::optional<double> max_fragmentation;
-  bool no_oom = false;
-  bool no_leaks = false;
+  Budgets budgets;
 };
 
 constexpr std::size_t kShownAsText = 10;
-
-Json problems_of(const History& history, const OwnFrames& own, const CheckArguments& arguments) {
-  Json problems = Json::array();
-  const auto add = [&](std::string_view check, const std::string& message) {
-    problems.push_back({{"check", check}, {"message", message}});
-  };
-  const auto budget = [&](std::string_view check, std::string_view what, std::int64_t bytes,
-                          std::uint64_t most) {
-    if (most == 0 || std::cmp_less_equal(bytes, most)) return;
-    add(check,
-        fmt::format("{} is {}, which is {} over the budget of {}", what, format_bytes(bytes),
-                    format_size(static_cast<std::uint64_t>(bytes) - most), format_size(most)));
-  };
-  budget("max-peak", "the reserved peak", history.peak_reserved.bytes, arguments.max_peak);
-  budget("max-peak-allocated", "the allocated peak", history.peak_allocated.bytes,
-         arguments.max_peak_allocated);
-  budget("max-allocated", "the final allocated size", history.at_end.allocated,
-         arguments.max_allocated);
-  const Json summary = summary_json(history);
-  const double percent = 100 * summary["fragmentation"].get<double>();
-  if (percent > arguments.max_fragmentation.value_or(percent)) {
-    add("max-fragmentation", fmt::format("fragmentation is {:.1f}%, over the budget of {}%",
-                                         percent, *arguments.max_fragmentation));
-  }
-  if (arguments.no_oom && summary["oom_events"] != 0)
-    add("no-oom", fmt::format("requests that ran out of memory: {}", summary["oom_events"].dump()));
-  if (arguments.no_leaks) {
-    for (const Leak& leak : find_leaks(history))
-      add("no-leaks",
-          fmt::format("{} grew by {}", own.text(leak.stack), format_bytes(leak.growth_bytes)));
-  }
-  for (const std::string& fault : find_inconsistencies(*history.device)) add("segments", fault);
-  for (const Mismatch& mismatch : history.mismatches)
-    add("replay", fmt::format("event {}: {}", mismatch.event, mismatch.message));
-  return problems;
-}
-
-// A check with nothing to look at holds, which its user must not take for a pass.
-std::vector<std::string> untested(const Opened& opened, const CheckArguments& arguments) {
-  if (opened.histories.empty()) return {"the snapshot is empty, so nothing was checked"};
-  std::vector<std::string> warnings;
-  const bool asks_of_the_past = arguments.max_peak != 0 || arguments.max_peak_allocated != 0 ||
-                                arguments.no_oom || arguments.no_leaks;
-  for (const History& history : opened.histories) {
-    if (!asks_of_the_past || history.end() != 0) continue;
-    warnings.push_back(fmt::format("device {} has no history, so only its final state was checked",
-                                   history.device->device));
-  }
-  return warnings;
-}
 
 void print_check(const Json& device) {
   const Json& problems = device["problems"];
@@ -79,7 +25,9 @@ Result<ExitStatus> run_check(const CheckArguments& arguments, bool json) {
   Json devices = Json::array();
   bool ok = true;
   for (const History& history : opened->histories) {
-    const Json problems = problems_of(history, opened->own, arguments);
+    Json problems = Json::array();
+    for (const Problem& problem : find_problems(history, opened->own, arguments.budgets))
+      problems.push_back({{"check", problem.check}, {"message", problem.message}});
     ok &= problems.empty();
     devices.push_back({{"device", history.device->device},
                        {"ok", problems.empty()},
@@ -87,7 +35,7 @@ Result<ExitStatus> run_check(const CheckArguments& arguments, bool json) {
                        {"problems", problems},
                        {"notes", notes_on(history)}});
   }
-  const std::vector<std::string> warnings = untested(*opened, arguments);
+  const std::vector<std::string> warnings = find_unchecked(opened->histories, arguments.budgets);
   print_warnings(warnings);
   json ? print_json({{"ok", ok}, {"devices", devices}, {"warnings", warnings}})
        : print_devices(devices, false, print_check);
@@ -105,15 +53,17 @@ void add_check(Command group) {
   };
   reading(group, "check", "Check consistency and budgets; exit with 3 if one does not hold",
           "job.pickle --max-peak 60G --no-leaks", arguments->source)
-      .size("--max-peak", arguments->max_peak, "The most that a device may ever have reserved")
-      .size("--max-peak-allocated", arguments->max_peak_allocated,
+      .size("--max-peak", arguments->budgets.max_peak,
+            "The most that a device may ever have reserved")
+      .size("--max-peak-allocated", arguments->budgets.max_peak_allocated,
             "The most that it may ever have allocated")
-      .size("--max-allocated", arguments->max_allocated,
+      .size("--max-allocated", arguments->budgets.max_allocated,
             "The most that it may have allocated at the end")
-      .parsed("--max-fragmentation PERCENT", into(arguments->max_fragmentation, parse_share),
+      .parsed("--max-fragmentation PERCENT",
+              into(arguments->budgets.max_fragmentation, parse_share),
               "The most fragmentation at the end")
-      .flag("--no-oom", arguments->no_oom, "No request may have failed")
-      .flag("--no-leaks", arguments->no_leaks, "No stack may keep growing")
+      .flag("--no-oom", arguments->budgets.no_oom, "No request may have failed")
+      .flag("--no-leaks", arguments->budgets.no_leaks, "No stack may keep growing")
       .runs(with(arguments, run_check));
 }
 
