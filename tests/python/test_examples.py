@@ -27,12 +27,8 @@ COMMANDS_NOT_RUN = {
     r"^\./run ": "it builds the checkout, or runs these tests",
     r"^(\S*pip|git|cmake|sudo|apt-get|dnf) |-m (pip|venv) ": "it installs",
     r"vllm serve|sglang|transformers|mmc-local\.conf": "it needs an engine: see the suite engines",
-    r"npukit bind|--cpuset-cpus": "it needs a device, or a container with one",
-    r"npukit hold .*--for \d+h": "it takes hours",
-    r"^export NPUKIT_(SECRET|CLUSTER)|npukit (serve|store hosts|store top)|^curl ": (
-        "it needs other hosts and a server that stays: see the suites cluster and operations"
-    ),
-    r"npukit profile diff": "it needs kernels, and the simulator runs none",
+    r"--cpuset-cpus": "it is a part of a container's command line",
+    "|".join(manual.WITH_STAND_INS.values()): "test_examples_with_stand_ins.py runs it",
     r"NPUKIT_RUNTIME=cuda": "it needs a GPU",
     r"\bPROGRAM\b": "it is a pattern, and the other examples here run that way",
     r"bench\.chart": "it needs the benchmarks' figures",

@@ -7,6 +7,14 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
+# The commands that test_examples_with_stand_ins.py runs, by kind.
+WITH_STAND_INS = {
+    "bind": r"npukit bind",
+    "hold": r"npukit hold .*--for \d+h",
+    "diff": r"npukit profile diff",
+    "serve": r"^export NPUKIT_(SECRET|CLUSTER)|npukit (serve|store hosts|store top)|^curl ",
+}
+
 _FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.DOTALL | re.MULTILINE)
 _CODE_SPAN = re.compile(r"`([^`]+)`")
 
