@@ -14,6 +14,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "store/replay/line_reader.h"
+#include "store/replay/plain_request.h"
 
 namespace npukit::store {
 namespace {
@@ -26,6 +27,12 @@ class RequestParser final : public nlohmann::json_sax<Json> {
   // The blocks are valid until the next call.
   Result<std::span<const BlockId>> parse(std::string_view line) {
     blocks_.clear();
+    if (read_plain_request(line, plain_ids_)) {
+      for (const std::uint64_t id : plain_ids_) {
+        if (!add(numbers_, id)) return fail(ErrorCode::InvalidArgument, "{}", problem_);
+      }
+      return blocks_;
+    }
     depth_ = 0;
     place_ = Place::BeforeIds;
     // The JSON parser would take one for the end of the line.
@@ -121,6 +128,7 @@ class RequestParser final : public nlohmann::json_sax<Json> {
   std::pmr::monotonic_buffer_resource memory_;
   Numbers numbers_{&memory_};
   Numbers numbers_of_negatives_{&memory_};  // -1 and 2^64 - 1 are different ids.
+  std::vector<std::uint64_t> plain_ids_;
   std::vector<BlockId> blocks_;
   std::size_t depth_ = 0;
   Place place_ = Place::BeforeIds;
