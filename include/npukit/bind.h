@@ -92,7 +92,7 @@ struct Binding {
 
 struct ApplyOptions {
   bool migrate = false;  // Move the process's private pages to the plan's node.
-  bool dry_run = false;  // Change nothing, and report what would change or why it may not.
+  bool dry_run = false;  // Only report what would change. It needs the same rights.
 };
 
 // Binds a running process, after recording its masks for undo(). What may not be moved (interrupts,

@@ -32,6 +32,9 @@ struct Fragmentation {
 
 Fragmentation fragmentation_of(const DeviceSnapshot& state);
 
+// False too if the only events are those that taking a snapshot adds.
+bool has_history(const History& history);
+
 // Caveats for the reader: missing or cut history, mismatches, estimates.
 std::vector<std::string> notes_on(const History& history);
 

@@ -153,8 +153,10 @@ def test_a_check_with_nothing_to_look_at_says_so(npukit):
     assert (
         "nothing was checked" in warning and done.stderr.decode() == f"npukit: warning: {warning}\n"
     )
-    done = npukit(check, stdin=pickle.dumps(training() | {"device_traces": []}))
-    assert b"device 0 has no history" in done.stderr
+    taken = {"action": "snapshot", "addr": 0, "size": 0, "stream": 0, "frames": []}
+    for traces in ([], [[taken]]):
+        done = npukit(check, stdin=pickle.dumps(training() | {"device_traces": traces}))
+        assert b"device 0 has no history" in done.stderr
     assert npukit(check, stdin=pickle.dumps(training())).stderr == b""
 
 

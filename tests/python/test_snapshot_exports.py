@@ -139,6 +139,14 @@ def test_slices_hold_their_events_and_the_state_after_them(tmp_path, encoding, d
     assert "--force" in run("split", path, "-s", len(slices), "--format", encoding, status=1).stderr
 
 
+def test_a_split_warns_of_the_slices_of_another_and_keeps_them(tmp_path):
+    split = ["split", save(tmp_path, training()), "-o", f"{tmp_path}/slices/"]
+    assert answer(*split, "--slices", 4)["warnings"] == []
+    assert answer(*split, "--slices", 4, "--force")["warnings"] == []
+    assert "still has 4 slices of another split" in run(*split, "--slices", 3).stderr
+    assert len(list((tmp_path / "slices").iterdir())) == 7
+
+
 def test_perfetto_keeps_blocks_apart_from_the_counters(tmp_path):
     run("export", save(tmp_path, fragmenting()), "-o", tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]

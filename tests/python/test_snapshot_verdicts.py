@@ -105,6 +105,12 @@ def test_an_unrecorded_request(tmp_path):
     assert verdicts == ["fragmented", "full"]
 
 
+def test_check_names_a_leak_by_the_users_own_frame(tmp_path):
+    check = ["check", save(tmp_path, training(leak=MIB)), "--no-leaks"]
+    assert "train.py:77" in run(*check, status=3).stdout
+    assert "main.py:12" in run(*check, "--own", "main.py", status=3).stdout
+
+
 def test_top_at_each_moment(tmp_path):
     path = save(tmp_path, fragmenting())
     for at, blocks in {"end": 50, "peak": 100, "oom": 50, "1": 1}.items():

@@ -51,8 +51,11 @@ void add_check(Command group) {
     if (percent.value_or(0) <= 100) return percent;
     return fail(ErrorCode::InvalidArgument, "'{}' is not a percentage from 0 to 100", text);
   };
-  reading(group, "check", "Check consistency and budgets; exit with 3 if one does not hold",
-          "job.pickle --max-peak 60G --no-leaks", arguments->source)
+  Command command =
+      reading(group, "check", "Check consistency and budgets; exit with 3 if one does not hold",
+              "job.pickle --max-peak 60G --no-leaks", arguments->source);
+  add_own_option(command, arguments->source);
+  command
       .size("--max-peak", arguments->budgets.max_peak,
             "The most that a device may ever have reserved")
       .size("--max-peak-allocated", arguments->budgets.max_peak_allocated,

@@ -20,6 +20,12 @@ Result<ExitStatus> run_split(const SplitArguments& arguments, bool json) {
   for (const Slice& slice : slices)
     NPUKIT_TRY(check_output(arguments.source, slice.path, arguments.how.replace));
   NPUKIT_TRY(write_slices(slices, arguments.how, showing("Writing")));
+  std::vector<std::string> warnings;
+  if (const auto others = other_slices(slices); !others.empty()) {
+    warnings.push_back(fmt::format("{} still has {} of another split, such as {}", folder,
+                                   counted(others.size(), "slice"), others[0].filename().string()));
+  }
+  print_warnings(warnings);
   Json list = Json::array();
   for (const Slice& slice : slices) {
     list.push_back({{"path", slice.path.string()},
@@ -28,7 +34,7 @@ Result<ExitStatus> run_split(const SplitArguments& arguments, bool json) {
                     {"last_event", slice.end - 1}});
     if (!json) fmt::print("{}\n", slice.path.string());
   }
-  if (json) print_json({{"slices", list}});
+  if (json) print_json({{"slices", list}, {"warnings", warnings}});
   return ExitStatus::Done;
 }
 

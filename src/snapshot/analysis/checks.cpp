@@ -53,7 +53,7 @@ std::vector<std::string> find_unchecked(std::span<const History> histories,
   const bool asks_of_the_past = budgets.max_peak != 0 || budgets.max_peak_allocated != 0 ||
                                 budgets.no_oom || budgets.no_leaks;
   for (const History& history : histories) {
-    if (!asks_of_the_past || history.end() != 0) continue;
+    if (!asks_of_the_past || has_history(history)) continue;
     warnings.push_back(fmt::format("device {} has no history, so only its final state was checked",
                                    history.device->device));
   }

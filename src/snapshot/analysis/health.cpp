@@ -61,12 +61,16 @@ Fragmentation fragmentation_of(const DeviceSnapshot& state) {
   return result;
 }
 
+bool has_history(const History& history) {
+  return std::ranges::any_of(history.device->trace_entries, [](const TraceEntry& event) {
+    return event.action != Action::Snapshot;
+  });
+}
+
 std::vector<std::string> notes_on(const History& history) {
   std::vector<std::string> notes;
   const auto& trace = history.device->trace_entries;
-  const bool has_history = std::ranges::any_of(
-      trace, [](const TraceEntry& event) { return event.action != Action::Snapshot; });
-  if (!has_history) {
+  if (!has_history(history)) {
     notes.push_back(fmt::format(
         "There is no history, so the peaks are only the final values. To record it, call "
         "{}.memory._record_memory_history() before the work starts.",

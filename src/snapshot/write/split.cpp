@@ -1,6 +1,7 @@
 #include "snapshot/write/split.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/errors.h"
 
@@ -25,6 +26,27 @@ std::vector<Slice> plan_slices(std::span<const History> histories, const std::fi
     }
   }
   return slices;
+}
+
+std::vector<std::filesystem::path> other_slices(const std::vector<Slice>& slices) {
+  std::set<std::filesystem::path> ours;
+  std::set<std::filesystem::path> folders;
+  for (const Slice& slice : slices) {
+    ours.insert(slice.path);
+    folders.insert(slice.path.parent_path());
+  }
+  std::vector<std::filesystem::path> others;
+  for (const std::filesystem::path& folder : folders) {
+    std::error_code error;
+    for (std::filesystem::directory_iterator file(folder, error), end; file != end;
+         file.increment(error)) {
+      const std::string name = file->path().filename();
+      const bool is_slice = name.starts_with("slice_") && name.find("_entry_") != std::string::npos;
+      if (is_slice && !ours.contains(file->path())) others.push_back(file->path());
+    }
+  }
+  std::ranges::sort(others);
+  return others;
 }
 
 Status write_slices(const std::vector<Slice>& slices, const SplitOptions& options,

@@ -25,6 +25,9 @@ struct Slice {
 std::vector<Slice> plan_slices(std::span<const History> histories, const std::filesystem::path& top,
                                const SplitOptions& options);
 
+// The slices of other splits that lie in the same folders as `slices`.
+std::vector<std::filesystem::path> other_slices(const std::vector<Slice>& slices);
+
 // `slices` are as planned. None gets its name until all are written.
 Status write_slices(const std::vector<Slice>& slices, const SplitOptions& options,
                     const OnProgress& on_progress);
