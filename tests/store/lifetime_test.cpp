@@ -102,6 +102,15 @@ TEST_F(Lifetime, OrphansAreFreedWhileOthersListThePools) {
   }
 }
 
+TEST_F(Lifetime, AnOrphanInUseIsFreedOnlyByForce) {
+  const Store store = open({.size = kMiB});
+  ASSERT_EQ(unlink(file_path().c_str()), 0);
+  EXPECT_TRUE(failed_with(destroy_pool(pool), ErrorCode::Busy, "in use"));
+  EXPECT_EQ(listing()->state, PoolState::Orphaned);
+  must(destroy_pool(pool, true));
+  EXPECT_TRUE(left_nothing());
+}
+
 TEST_F(Lifetime, APrivatePoolCannotBeJoinedAndLeavesNothing) {
   Store store = open({.size = kMiB, .keep = true, .private_pool = true});
   must(put(store, "key", 100));

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <cstring>
 #include <thread>
 
@@ -161,10 +162,11 @@ bool SegmentListing::belongs_to(std::uint64_t pool_id) const {
 }
 
 bool SegmentListing::is_unused() const {
-  constexpr int kLooks = 25;
   if (attachments == 0) return true;
-  for (int look = 0; look < kLooks; ++look) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(250);
+  while (std::chrono::steady_clock::now() < deadline) {
+    // Look often: one who lists in a loop can be attached nine tenths of the time.
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
     shmid_ds status{};
     if (shmctl(id, IPC_STAT, &status) != 0) return false;
     if (status.shm_nattch == 0) return static_cast<std::uint32_t>(status.shm_perm.__key) == key;
