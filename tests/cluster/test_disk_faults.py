@@ -211,11 +211,10 @@ def test_values_that_come_and_go_unseen_are_counted_as_missed(host):
     assert host.stats.disk_missed == len(KEYS) - in_memory > 0
 
 
-def test_a_deleted_folder_is_not_taken_for_a_missing_key(host):
+def test_a_deleted_folder_is_made_again(host):
     shutil.rmtree(host.flags["disk"])
-    fill(host.store, KEYS[:1], BLOCK)
-    with pytest.raises(npukit.Error, match=r"cannot create .*No such file"):
-        host.store.evict(KEYS[:1])
+    spill(host, KEYS[:1])
+    reboot(host)
     assert readable(host.store) == KEYS[:1]
 
 

@@ -8,7 +8,7 @@
 #include <filesystem>
 
 #include "base/file.h"
-#include "store/disk/pieces.h"
+#include "store/tier/pieces.h"
 
 namespace npukit::store {
 
@@ -23,7 +23,7 @@ std::string make_value(std::uint64_t seed, std::size_t size) {
 
 std::string bytes_of(const Held& held) {
   std::string bytes(held.size, '\0');
-  disk::gather(bytes.data(), held.pieces);
+  gather(bytes.data(), held.pieces);
   return bytes;
 }
 
@@ -76,7 +76,7 @@ bool Memory::put(const std::string& key, std::string_view bytes) {
   const std::scoped_lock lock(mutex_);
   const auto value = allocate(key, bytes.size());
   if (!value) return false;
-  disk::scatter(value->pieces, std::span(bytes).data());
+  scatter(value->pieces, std::span(bytes).data());
   publish(value);
   return true;
 }

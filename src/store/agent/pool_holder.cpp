@@ -71,6 +71,7 @@ std::vector<Status> PoolHolder::act(Action action, Keys keys) {
       std::ranges::fill(results, Status(fail(ErrorCode::Unsupported, "the host has no disk tier")));
       return results;
     case Action::Clear:
+    case Action::ClearLocal:
       return {remove_all_keys(session_)};
     case Action::Ping:
     case Action::Refresh:

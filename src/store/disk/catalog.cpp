@@ -12,6 +12,7 @@ DiskStats Catalog::stats() const {
   stats.objects = entries_.size();
   stats.capacity_bytes = options_.bytes;
   stats.queued = backlog_.size() + staged_count_;
+  stats.writes_fail = write_error_.has_value();
   return stats;
 }
 
@@ -120,13 +121,43 @@ void Catalog::retire(const Digest& key, Place place, StagedPtr copy,
   staged_.push_front(std::move(copy));  // No file has it meanwhile.
 }
 
-void Catalog::lose_segment(std::uint64_t segment) {
+Status Catalog::inspect(std::span<const std::uint64_t> segments) {
+  std::unique_lock lock(mutex_);
+  to_inspect_.insert(to_inspect_.end(), segments.begin(), segments.end());
+  writer_.notify_one();
+  progress_.wait(lock, [&, ours = ++inspections_] { return inspections_done_ >= ours; });
+  return inspection_status_;
+}
+
+void Catalog::inspections_done(std::uint64_t inspections, Status status) {
   const std::scoped_lock lock(mutex_);
+  inspections_done_ = inspections;
+  inspection_status_ = std::move(status);
+  progress_.notify_all();
+}
+
+std::uint64_t Catalog::lose(const std::function<bool(const Entry&)>& is_lost) {
+  const std::scoped_lock lock(mutex_);
+  const std::size_t before = entries_.size();
   for (auto entry = entries_.begin(); entry != entries_.end();) {
-    const bool lost = entry->second.place.segment == segment;
-    stats_.damaged += lost ? 1 : 0;
+    const bool lost = entry->second.place.segment != 0 && is_lost(entry->second);
     entry = lost ? drop(entry) : std::next(entry);
   }
+  ++stats_.losses;
+  stats_.damaged += before - entries_.size();
+  return before - entries_.size();
+}
+
+void Catalog::set_folder_missing(bool is_missing) {
+  const std::scoped_lock lock(mutex_);
+  stats_.folder_is_missing = is_missing;
+  if (is_missing) return;
+  write_error_.reset();
+  stagers_.notify_all();
+}
+
+std::vector<std::string> Catalog::keys_in_memory() const {
+  return options_.keys_in_memory ? options_.keys_in_memory() : std::vector<std::string>();
 }
 
 void Catalog::set_used_bytes(std::uint64_t bytes) {

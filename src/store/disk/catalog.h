@@ -41,6 +41,10 @@ struct Chores {
   std::uint64_t removals = 0;  // These are durable once the two above are done.
   std::vector<StagedPtr> values;
   bool last = false;
+  // Before all else: segments whose files somebody waits to hear of, and the number of the last
+  // such call, or 0.
+  std::vector<std::uint64_t> to_inspect;
+  std::uint64_t inspections = 0;
 };
 
 // Thread-safe. Its lock is never held across I/O, a copy or a call to the memory.
@@ -68,6 +72,8 @@ class Catalog {
 
   // Staging. Each key from next() or claim() has room set aside until one of the three calls after.
   void want(Wanted wanted);
+  // For a value that has been in memory for a while. It does nothing if the disk has or owes it.
+  void want_again(Wanted wanted);
   // Waits for keys that are due. None means stop.
   std::vector<Wanted> next(std::uint64_t memory_bytes);
   // Jumps the queue. False if the disk has the value already.
@@ -80,6 +86,14 @@ class Catalog {
   // Waits until the key is not staged, and gives its entry or the reason why it has none.
   Result<Entry> wait_until_written(const Digest& key);
 
+  // Losing files. inspect() returns when the entries of those that are gone have been dropped.
+  Status inspect(std::span<const std::uint64_t> segments);
+  void inspections_done(std::uint64_t inspections, Status status);
+  // Drops the written values that pass the test, and counts them.
+  std::uint64_t lose(const std::function<bool(const Entry&)>& is_lost);
+  void set_folder_missing(bool is_missing);
+  [[nodiscard]] std::vector<std::string> keys_in_memory() const;
+
   // Writing.
   void loaded(const Digest& key, const Record& record, Place place);
   // Waits a second at most.
@@ -89,7 +103,6 @@ class Catalog {
   void failed(std::span<const StagedPtr> values, const Error& error);
   // The record at `place` is about to go. `copy` takes over, or `rewrite` is queued, or neither.
   void retire(const Digest& key, Place place, StagedPtr copy, std::optional<Wanted> rewrite);
-  void lose_segment(std::uint64_t segment);
   void set_used_bytes(std::uint64_t bytes);
 
   // Waits for what is queued, and then tells the stagers and the writer to stop.
@@ -126,6 +139,11 @@ class Catalog {
   std::uint64_t removals_ = 0;
   std::uint64_t removals_done_ = 0;
   Status removal_status_;
+
+  std::vector<std::uint64_t> to_inspect_;
+  std::uint64_t inspections_ = 0;
+  std::uint64_t inspections_done_ = 0;
+  Status inspection_status_;
 
   std::optional<Error> write_error_;  // Until a write succeeds.
   Clock::time_point retry_at_;

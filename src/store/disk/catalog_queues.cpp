@@ -24,6 +24,12 @@ void Catalog::want(Wanted wanted) {
   enqueue(std::move(wanted), Backlog::Lane::Urgent);
 }
 
+void Catalog::want_again(Wanted wanted) {
+  const std::scoped_lock lock(mutex_);
+  if (stopped_ || entries_.contains(wanted.digest) || backlog_.has(wanted.digest)) return;
+  enqueue(std::move(wanted), Backlog::Lane::Retry);
+}
+
 std::vector<Wanted> Catalog::next(std::uint64_t memory_bytes) {
   std::unique_lock lock(mutex_);
   std::vector<Wanted> batch;
@@ -109,9 +115,16 @@ Result<Entry> Catalog::wait_until_written(const Digest& key) {
 
 Chores Catalog::chores() {
   std::unique_lock lock(mutex_);
-  writer_.wait_for(lock, std::chrono::seconds(1),
-                   [&] { return stopped_ || removals_ > removals_done_ || !staged_.empty(); });
-  Chores chores{std::exchange(clear_, false), std::exchange(dead_, {}), removals_, {}, stopped_};
+  writer_.wait_for(lock, std::chrono::seconds(1), [&] {
+    return stopped_ || removals_ > removals_done_ || inspections_ > inspections_done_ ||
+           !staged_.empty();
+  });
+  Chores chores{.clear = std::exchange(clear_, false),
+                .dead = std::exchange(dead_, {}),
+                .removals = removals_,
+                .last = stopped_,
+                .to_inspect = std::exchange(to_inspect_, {}),
+                .inspections = inspections_ > inspections_done_ ? inspections_ : 0};
   for (std::uint64_t bytes = 0; !stopped_ && !staged_.empty() && bytes < kRoundBytes;) {
     StagedPtr value = std::move(staged_.front());
     staged_.pop_front();

@@ -66,7 +66,7 @@ class Tiered final : public DiskTier {
         return !held[i] && catalog_.knows(Digest::of(keys[i]));
       });
       if (missing.empty()) return false;
-      store::scatter(source(pick(keys, missing)), missing, held);
+      scatter(source(pick(keys, missing)), missing, held);
       return true;
     };
     const bool tried = fill_from([&](Keys missing) {
@@ -95,6 +95,7 @@ class Tiered final : public DiskTier {
       case Action::Evict:
         return evict(keys);
       case Action::Clear:
+      case Action::ClearLocal:
         return clear();
       default:
         return memory_.act(action, keys);
@@ -152,30 +153,65 @@ class Tiered final : public DiskTier {
     return statuses;
   }
 
-  std::vector<Status> evict(Keys keys) {
-    std::vector<Status> statuses(keys.size());
-    const auto before = memory_.describe(keys);
+  // Gives the entry of each value, once it is on disk.
+  std::vector<Result<Entry>> save(Keys keys) {
+    std::vector<Result<Entry>> saved(keys.size());
+    std::vector<bool> is_new(keys.size());
+    const auto in_memory = memory_.describe(keys);
     for (std::size_t i = 0; i < keys.size(); ++i) {
       const Digest digest = Digest::of(keys[i]);
-      if (before[i]) {
-        Wanted wanted{std::string(keys[i]), digest, before[i]->size, before[i]->serial};
+      if (in_memory[i]) {
+        Wanted wanted{std::string(keys[i]), digest, in_memory[i]->size, in_memory[i]->serial};
         if (catalog_.claim(wanted)) stager_.stage({&wanted, 1});
+        is_new[i] = catalog_.find(digest).value_or(Entry{}).staged != nullptr;
       } else if (!catalog_.find(digest)) {
-        statuses[i] = no_such_key();
+        saved[i] = no_such_key();
       }
     }
-    std::vector<std::uint64_t> serials(keys.size());
+    std::vector<std::uint64_t> segments;
     for (std::size_t i = keys.size(); i-- > 0;) {  // Later values can push earlier ones out.
-      if (!statuses[i]) continue;
-      statuses[i] = catalog_.wait_until_written(Digest::of(keys[i])).map([&](const Entry& entry) {
-        serials[i] = entry.serial;
-      });
+      if (saved[i]) saved[i] = catalog_.wait_until_written(Digest::of(keys[i]));
+      if (!saved[i]) continue;
+      if (segments.empty() || segments.back() != saved[i]->place.segment) {
+        segments.push_back(saved[i]->place.segment);
+      }
+      // An older copy is read back before it becomes the only one. That drops it if it is damaged.
+      if (in_memory[i] && !is_new[i])
+        restorer_.read_into_buffers(keys.subspan(i, 1), Purpose::Upkeep);
     }
+    const Status inspected = catalog_.inspect(segments);
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      if (!saved[i]) continue;
+      if (!inspected) {
+        saved[i] = Failure(inspected.error());
+      } else if (!catalog_.knows(Digest::of(keys[i]))) {
+        saved[i] = fail(in_memory[i] ? ErrorCode::Corrupt : ErrorCode::NotFound,
+                        "the value's copy in {} has been lost", folder_->path());
+      } else {
+        saved[i] = catalog_.wait_until_written(Digest::of(keys[i]));  // It may be on its way anew.
+      }
+    }
+    return saved;
+  }
+
+  std::vector<Status> evict(Keys keys) {
+    const DiskStats before = stats();
+    std::vector<Result<Entry>> saved = save(keys);
+    // The first try may only have found out that files are lost, or that the folder is back.
+    if (const DiskStats now = stats(); now.damaged != before.damaged ||
+                                       now.losses != before.losses ||
+                                       now.folder_is_missing != before.folder_is_missing) {
+      const auto failed = places_where(keys.size(), [&](std::uint32_t i) { return !saved[i]; });
+      scatter(save(pick(keys, failed)), failed, saved);
+    }
+    std::vector<Status> statuses;
+    statuses.reserve(keys.size());
+    for (const Result<Entry>& entry : saved) statuses.push_back(entry.map([](const Entry&) {}));
 
     const auto after = memory_.describe(keys);
     // A value that came in meanwhile stays.
     const auto written = places_where(keys.size(), [&](std::uint32_t i) {
-      return statuses[i] && after[i] && after[i]->serial == serials[i];
+      return statuses[i] && after[i] && after[i]->serial == saved[i]->serial;
     });
     std::vector<Status> removed = memory_.act(Action::Remove, pick(keys, written));
     for (std::size_t at = 0; at < removed.size(); ++at) {

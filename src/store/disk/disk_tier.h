@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/size.h"
 #include "store/tier/digest.h"
@@ -20,6 +21,8 @@ struct DiskOptions {
   // A key came onto the disk, with this size, or left it. It is called for every key found on
   // opening too. Calls for one key come in order. It must not call the DiskTier.
   std::function<void(const Digest& key, std::optional<std::uint64_t> size)> changed;
+  // Lists the memory's keys, which are written again when the disk has lost files.
+  std::function<std::vector<std::string>()> keys_in_memory;
   // Memory for values on their way to the disk. One above a quarter of it stays pinned instead.
   std::uint64_t staging_bytes = 512 * kMiB;
   // Memory for held values that the pool has no room for. Past it, hold() reports misses.
@@ -40,13 +43,17 @@ struct DiskStats {
   std::uint64_t missed = 0;   // Values that left memory before the disk could take them.
   std::uint64_t damaged = 0;  // Values dropped for a wrong checksum or a short file.
   std::uint64_t write_errors = 0;
+  std::uint64_t losses = 0;  // Times that the folder, or files in it, were found gone.
+
+  bool folder_is_missing = false;  // It has gone, and what is in its place cannot be used.
+  bool writes_fail = false;
 };
 
 // As a Holder it answers from memory first. hold() and Action::Prefetch bring a value back into
 // memory; if there is no room, hold() keeps it in a buffer of its own. Action::Evict returns when
-// the value is on disk, and has then removed it from memory. Action::Remove and Action::Clear are
-// durable when they return, and win over any write or read that is under way. The other calls and
-// actions go to the memory.
+// the value has been found whole on disk, and has then removed it from memory. Action::Remove and
+// Action::Clear are durable when they return, and win over any write or read that is under way. The
+// other calls and actions go to the memory.
 class DiskTier : public Holder {
  public:
   // Busy, naming the folder, if another agent has it. The memory must outlive the tier, whose

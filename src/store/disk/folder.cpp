@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <climits>
+#include <filesystem>
 
 #include "base/errors.h"
 #include "base/log.h"
@@ -62,6 +63,33 @@ Status make_folders(const std::string& path) {
   return {};
 }
 
+std::filesystem::path nearest_existing(std::filesystem::path path) {
+  while (path.has_relative_path() && access(path.c_str(), F_OK) != 0) path = path.parent_path();
+  return path;
+}
+
+// What the tier could use at this path, once the values that are there have been deleted.
+std::uint64_t space_at(const std::string& path) {
+  std::error_code error;
+  std::uint64_t bytes = std::filesystem::space(nearest_existing(path), error).available;
+  if (error) return 0;
+  for (std::filesystem::directory_iterator file(path, error), end; file != end;
+       file.increment(error)) {
+    struct stat status{};
+    if (parse_file_name(file->path().filename().native()) &&
+        lstat(file->path().c_str(), &status) == 0) {
+      bytes += static_cast<std::uint64_t>(status.st_blocks) * 512;
+    }
+  }
+  return bytes;
+}
+
+bool is_same_file(int descriptor, const struct stat& named) {
+  struct stat opened{};
+  return fstat(descriptor, &opened) == 0 && opened.st_dev == named.st_dev &&
+         opened.st_ino == named.st_ino;
+}
+
 }  // namespace
 
 Moved read_at(const FileDescriptor& file, std::vector<iovec> parts, std::uint64_t offset) {
@@ -77,16 +105,87 @@ Moved write_at(const FileDescriptor& file, std::vector<iovec> parts, std::uint64
 }
 
 Result<std::unique_ptr<Folder>> Folder::open(const std::string& path, bool direct) {
-  NPUKIT_TRY(make_folders(path));
   auto folder = std::make_unique<Folder>();
-  folder->path_ = path;
+  // The path is looked at again later, when the process may have changed its directory.
+  std::error_code error;
+  folder->path_ = std::filesystem::absolute(path, error);
+  if (error) return fail_errno(error.value(), "find folder " + path);
   folder->direct_ = direct;
-  folder->directory_ = FileDescriptor(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (const int error = errno; !folder->directory_) return fail_errno(error, "open folder " + path);
-  NPUKIT_TRY(folder->list());  // A folder that is refused stays as it is.
-  NPUKIT_TRY(folder->lock());
+  NPUKIT_TRY(folder->open_and_lock());
   NPUKIT_TRY(folder->load_state());
   return folder;
+}
+
+Status Folder::open_and_lock() {
+  NPUKIT_TRY(make_folders(path_));
+  FileDescriptor opened(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (const int error = errno; !opened) return fail_errno(error, "open folder " + path_);
+  {
+    const std::scoped_lock lock(directory_mutex_);
+    directory_ = std::move(opened);
+  }
+  NPUKIT_TRY(list());  // A folder that is refused stays as it is.
+  return lock();
+}
+
+bool Folder::is_at_path() const {
+  struct stat named{};
+  if (stat(path_.c_str(), &named) == 0) return is_same_file(directory_.get(), named);
+  // Other errors may pass, and say nothing of what is there.
+  return errno != ENOENT && errno != ENOTDIR;
+}
+
+bool Folder::path_is_on_own_file_system() const {
+  struct stat named{};
+  struct stat opened{};
+  return stat(nearest_existing(path_).c_str(), &named) == 0 &&
+         fstat(directory_.get(), &opened) == 0 && named.st_dev == opened.st_dev;
+}
+
+bool Folder::has_lock() const {
+  struct stat named{};
+  if (fstatat(directory_.get(), kLockName, &named, AT_SYMLINK_NOFOLLOW) != 0)
+    return errno != ENOENT;
+  return is_same_file(lock_.get(), named);
+}
+
+bool Folder::has_own_files() const {
+  return has_lock() && std::ranges::none_of(kStateCopies, [this](std::uint64_t copy) {
+           return faccessat(directory_.get(), to_string({FileKind::State, copy}).c_str(), F_OK,
+                            0) != 0 &&
+                  errno == ENOENT;
+         });
+}
+
+Status Folder::renew_own_files() {
+  if (!has_lock()) NPUKIT_TRY(lock());
+  const std::scoped_lock lock(state_mutex_);
+  return write_states({++sequence_, epoch_.load()});
+}
+
+void Folder::close() {
+  const std::scoped_lock lock(state_mutex_, directory_mutex_);
+  is_locked_ = false;
+  lock_ = {};
+  directory_.close();
+}
+
+Status Folder::reopen(std::uint64_t bytes_needed) {
+  if (const std::uint64_t space = space_at(path_); space < bytes_needed) {
+    return fail(ErrorCode::NoSpace,
+                "the disk folder {} has gone, and the file system in its place has {} free of the "
+                "{} that it needs",
+                path_, format_size(space), format_size(bytes_needed));
+  }
+  const auto take_over = [this]() -> Status {
+    NPUKIT_TRY(open_and_lock());
+    NPUKIT_ASSIGN(const std::vector<FileName> names, list());
+    for (const FileName name : names) NPUKIT_TRY(remove(name));
+    return renew_own_files();
+  };
+  Status opened = take_over();
+  if (!opened) close();
+  return opened;
 }
 
 // The lock ends with this process, whatever it has forked.
@@ -96,7 +195,8 @@ Status Folder::lock() {
   });
   if (const int error = errno; !lock_) return fail_errno(error, "open " + path_ + "/" + kLockName);
   struct flock whole{.l_type = F_WRLCK, .l_whence = SEEK_SET};
-  if (fcntl(lock_.get(), F_OFD_SETLK, &whole) == 0) return {};
+  is_locked_ = fcntl(lock_.get(), F_OFD_SETLK, &whole) == 0;
+  if (is_locked_) return {};
   const int error = errno;
   if (error != EAGAIN && error != EACCES) return fail_errno(error, "lock folder " + path_);
   return fail(ErrorCode::Busy, "another agent is using the disk folder {}", path_);
@@ -142,7 +242,21 @@ std::uint64_t Folder::free_bytes() const {
   return status.f_bavail * status.f_frsize;
 }
 
+Result<std::uint64_t> Folder::size_of(FileName name) const {
+  struct stat status{};
+  if (fstatat(directory_.get(), to_string(name).c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0) {
+    return static_cast<std::uint64_t>(status.st_size);
+  }
+  if (errno == ENOENT) return 0;
+  return failure(errno, "find", name);
+}
+
 FileDescriptor Folder::open_file(FileName name, int flags) const {
+  const std::shared_lock lock(directory_mutex_);
+  if (!is_locked_) {
+    errno = ENOENT;
+    return FileDescriptor();
+  }
   FileDescriptor file(
       openat(directory_.get(), to_string(name).c_str(), flags | O_NOFOLLOW | O_CLOEXEC, 0600));
   if (file && name.kind == FileKind::Values && direct_.load(std::memory_order_relaxed) &&
@@ -161,12 +275,13 @@ void Folder::uncache(const FileDescriptor& file, std::uint64_t offset, std::uint
 }
 
 Status Folder::remove(FileName name) const {
+  if (!is_open()) return {};
   if (unlinkat(directory_.get(), to_string(name).c_str(), 0) == 0 || errno == ENOENT) return {};
   return failure(errno, "delete", name);
 }
 
 Status Folder::sync() const {
-  if (fsync(directory_.get()) == 0 || errno == EINVAL) return {};
+  if (!is_open() || fsync(directory_.get()) == 0 || errno == EINVAL) return {};
   const int error = errno;
   return fail_errno(error, "sync folder " + path_);
 }
@@ -213,14 +328,18 @@ Status Folder::write_state(std::uint64_t copy, const State& state) const {
   return sync();
 }
 
-Status Folder::set_epoch(std::uint64_t epoch) {
-  const std::scoped_lock lock(state_mutex_);
-  const State state{++sequence_, epoch};
+Status Folder::write_states(const State& state) {
   for (const std::uint64_t copy : kStateCopies) {
-    NPUKIT_TRY(write_state(copy, state));
-    epoch_ = epoch;  // One copy decides what the next opening finds.
+    // A folder that is reopened gets the epoch then.
+    if (is_locked_) NPUKIT_TRY(write_state(copy, state));
+    epoch_ = state.epoch;  // One copy decides what the next opening finds.
   }
   return {};
+}
+
+Status Folder::set_epoch(std::uint64_t epoch) {
+  const std::scoped_lock lock(state_mutex_);
+  return write_states({++sequence_, epoch});
 }
 
 }  // namespace npukit::store::disk

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <shared_mutex>
 #include <string>
 #include <vector>
 
@@ -38,6 +39,22 @@ class Folder {
   [[nodiscard]] Result<std::vector<FileName>> list() const;
   [[nodiscard]] std::uint64_t free_bytes() const;
 
+  // These are for one thread at a time. While it is closed, the folder has no files.
+  [[nodiscard]] bool is_open() const { return static_cast<bool>(directory_); }
+  // False once the path names another folder, or none.
+  [[nodiscard]] bool is_at_path() const;
+  [[nodiscard]] bool path_is_on_own_file_system() const;
+  // Its lock and its state.
+  [[nodiscard]] bool has_own_files() const;
+  // Busy if another agent has locked the folder meanwhile.
+  Status renew_own_files();
+  void close();
+  // Opens whatever is at the path now, and deletes its values, which have missed removals. It makes
+  // and changes nothing unless the file system has that much space.
+  Status reopen(std::uint64_t bytes_needed);
+
+  // 0 for a missing file.
+  [[nodiscard]] Result<std::uint64_t> size_of(FileName name) const;
   // It sets errno if it fails. Values files are opened for direct I/O where that works.
   [[nodiscard]] FileDescriptor open_file(FileName name, int flags) const;
   // Takes a range of a values file out of the page cache, if it went through it.
@@ -53,13 +70,18 @@ class Folder {
   Status set_epoch(std::uint64_t epoch);
 
  private:
+  Status open_and_lock();
   Status lock();
+  [[nodiscard]] bool has_lock() const;
+  Status write_states(const State& state);
   Status load_state();
   Status write_state(std::uint64_t copy, const State& state) const;
 
   std::string path_;
+  mutable std::shared_mutex directory_mutex_;  // Guards replacing the descriptor.
   FileDescriptor directory_;
   ParentDescriptor lock_;
+  std::atomic<bool> is_locked_{false};
   mutable std::atomic<bool> direct_{true};
   std::mutex state_mutex_;
   std::uint64_t sequence_ = 0;

@@ -7,7 +7,7 @@
 
 #include "base/errors.h"
 #include "base/thread.h"
-#include "store/disk/pieces.h"
+#include "store/tier/pieces.h"
 
 namespace npukit::store::disk {
 namespace {

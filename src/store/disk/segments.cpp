@@ -142,7 +142,7 @@ Status Segments::cut(Place from) {
   return {};
 }
 
-Status Segments::erase(std::vector<Place> places, std::vector<std::uint64_t>& lost) {
+Status Segments::erase(std::vector<Place> places, Shortened& lost) {
   std::erase_if(places, [&](const Place& place) {
     const auto found = segments_.find(place.segment);
     return found == segments_.end() || place.slot >= found->second.slots.size();
@@ -158,7 +158,7 @@ Status Segments::erase(std::vector<Place> places, std::vector<std::uint64_t>& lo
     if (!segment.empty() && zero(group)) continue;
     const bool had_others = !segment.empty();
     if (Status removed = cut({number, 0}); !removed) status = std::move(removed);
-    if (had_others && !segments_.contains(number)) lost.push_back(number);
+    if (had_others && !segments_.contains(number)) lost[number] = {};
   }
   return status;
 }
@@ -198,6 +198,49 @@ Status Segments::clear() {
   active_ = 0;
   while (!segments_.empty()) NPUKIT_TRY(remove(segments_.begin()->first));
   return folder_.sync();
+}
+
+std::vector<std::uint64_t> Segments::numbers_after(std::uint64_t number, std::size_t count) const {
+  std::vector<std::uint64_t> numbers;
+  for (auto at = segments_.upper_bound(number); at != segments_.end() && numbers.size() < count;
+       ++at) {
+    numbers.push_back(at->first);
+  }
+  return numbers;
+}
+
+Result<Segments::Shortened> Segments::find_shortened(std::span<const std::uint64_t> numbers) const {
+  Shortened shortened;
+  for (const std::uint64_t number : numbers) {
+    const auto segment = segments_.find(number);
+    if (segment == segments_.end()) continue;
+    NPUKIT_ASSIGN(const std::uint64_t keys_bytes, folder_.size_of(keys_of(number)));
+    NPUKIT_ASSIGN(const std::uint64_t values_bytes, folder_.size_of(values_of(number)));
+    if (keys_bytes < segment->second.keys_bytes || values_bytes < segment->second.values_bytes) {
+      shortened[number] = {keys_bytes, values_bytes};
+    }
+  }
+  return shortened;
+}
+
+Status Segments::accept_loss(const Shortened& shortened) {
+  for (const auto& [number, left] : shortened) {
+    if (number == active_) active_ = 0;
+    resize(segments_.at(number), left.keys_bytes, left.values_bytes);
+    if (left.keys_bytes == 0) NPUKIT_TRY(remove(number));
+  }
+  NPUKIT_ASSIGN(const std::vector<FileName> names, folder_.list());
+  for (const FileName name : names) {
+    if (name.kind != FileKind::State && !segments_.contains(name.number))
+      NPUKIT_TRY(folder_.remove(name));
+  }
+  return folder_.sync();
+}
+
+void Segments::forget() {
+  segments_.clear();
+  active_ = 0;
+  used_bytes_ = Folder::kOwnBytes;
 }
 
 }  // namespace npukit::store::disk

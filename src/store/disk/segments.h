@@ -32,6 +32,12 @@ class Segments {
     std::string key;  // Empty if its record is damaged.
   };
 
+  struct FileSizes {
+    std::uint64_t keys_bytes = 0;
+    std::uint64_t values_bytes = 0;
+  };
+  using Shortened = std::map<std::uint64_t, FileSizes>;  // What is left of each segment.
+
   Segments(const Folder& folder, Buffers& buffers, std::uint64_t capacity);
 
   // Reports every sound record, oldest first, and gives the places of the others, to be erased.
@@ -54,8 +60,19 @@ class Segments {
   Status cut(Place from);
 
   // Wipes out records. A segment that cannot be written to is deleted instead, and added to `lost`.
-  Status erase(std::vector<Place> places, std::vector<std::uint64_t>& lost);
+  Status erase(std::vector<Place> places, Shortened& lost);
   Status clear();
+
+  // At most `count`, in order.
+  [[nodiscard]] std::vector<std::uint64_t> numbers_after(std::uint64_t number,
+                                                         std::size_t count) const;
+  // Those of the segments whose files hold less than was written to them.
+  [[nodiscard]] Result<Shortened> find_shortened(std::span<const std::uint64_t> numbers) const;
+  // They are never appended to again. Files of unknown segments are deleted, since their records
+  // could not be erased.
+  Status accept_loss(const Shortened& shortened);
+  // Leaves the files as they are.
+  void forget();
 
  private:
   struct Slot {

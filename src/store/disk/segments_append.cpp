@@ -7,8 +7,8 @@
 #include <chrono>
 
 #include "base/errors.h"
-#include "store/disk/pieces.h"
 #include "store/disk/segments.h"
+#include "store/tier/pieces.h"
 
 namespace npukit::store::disk {
 namespace {

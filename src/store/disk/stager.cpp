@@ -1,8 +1,8 @@
 #include "store/disk/stager.h"
 
 #include "base/thread.h"
-#include "store/disk/pieces.h"
 #include "store/disk/segments.h"
+#include "store/tier/pieces.h"
 
 namespace npukit::store::disk {
 namespace {

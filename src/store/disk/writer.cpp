@@ -9,13 +9,14 @@
 
 namespace npukit::store::disk {
 
-Writer::Writer(Catalog& catalog, Holder& memory, const Folder& folder, Reader& reader,
-               Buffers& buffers)
+Writer::Writer(Catalog& catalog, Holder& memory, Folder& folder, Reader& reader, Buffers& buffers)
     : catalog_(catalog),
       memory_(memory),
       reader_(reader),
       buffers_(buffers),
-      segments_(folder, buffers, catalog.capacity()) {}
+      folder_(folder),
+      segments_(folder, buffers, catalog.capacity()),
+      inspector_(catalog, memory, folder, segments_) {}
 
 Status Writer::load() {
   NPUKIT_ASSIGN(must_erase_,
@@ -32,6 +33,10 @@ void Writer::start() {
   thread_ = start_thread("npukit-write", [this](const std::stop_token&) {
     while (true) {
       const Chores chores = catalog_.chores();
+      if (chores.inspections != 0) {
+        catalog_.inspections_done(chores.inspections, inspector_.inspect(chores.to_inspect));
+      }
+      inspector_.inspect_if_due();
       remove(chores);
       if (chores.last) return;
       write(chores.values);
@@ -43,13 +48,13 @@ void Writer::start() {
 void Writer::remove(const Chores& chores) {
   must_clear_ |= chores.clear;
   must_erase_.insert(must_erase_.end(), chores.dead.begin(), chores.dead.end());
-  std::vector<std::uint64_t> lost;
+  Segments::Shortened lost;
   const Status status = must_clear_ ? segments_.clear() : segments_.erase(must_erase_, lost);
   if (status) {
     must_clear_ = false;
     must_erase_.clear();
   }
-  for (const std::uint64_t segment : lost) catalog_.lose_segment(segment);
+  inspector_.report_loss(lost);
   catalog_.set_used_bytes(segments_.used_bytes());
   catalog_.removals_done(chores.removals, status);
 }
@@ -59,6 +64,11 @@ void Writer::write(std::span<const StagedPtr> values) {
     const auto group = values.first(segments_.plan(values));
     Segments::Appended appended;
     if (must_clear_) appended.status = fail(ErrorCode::System, "the disk could not be cleared");
+    if (!folder_.is_open()) {
+      appended.status = fail(ErrorCode::System,
+                             "the disk folder {} has gone, and what is in its place cannot be used",
+                             folder_.path());
+    }
     if (appended.status) appended.status = make_room(group);
     if (appended.status) appended = segments_.append(group);
     catalog_.set_used_bytes(segments_.used_bytes());

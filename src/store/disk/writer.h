@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "store/disk/inspector.h"
 #include "store/disk/reader.h"
 #include "store/disk/segments.h"
 
@@ -13,7 +14,7 @@ namespace npukit::store::disk {
 
 class Writer {
  public:
-  Writer(Catalog& catalog, Holder& memory, const Folder& folder, Reader& reader, Buffers& buffers);
+  Writer(Catalog& catalog, Holder& memory, Folder& folder, Reader& reader, Buffers& buffers);
 
   // Fills the catalog from the files, and shrinks them to the capacity.
   Status load();
@@ -31,7 +32,9 @@ class Writer {
   Holder& memory_;
   Reader& reader_;
   Buffers& buffers_;
+  const Folder& folder_;
   Segments segments_;
+  Inspector inspector_;
   // Removals that are not durable yet.
   bool must_clear_ = false;
   std::vector<Place> must_erase_;

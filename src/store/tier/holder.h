@@ -52,8 +52,9 @@ enum class Action : std::uint8_t {
   Evict,     // From memory to disk.
   // These take no keys, and give one status.
   Ping,
-  Clear,    // Remove every key.
-  Refresh,  // Catch up with the directory before answering.
+  Clear,       // Remove every key.
+  Refresh,     // Catch up with the directory before answering.
+  ClearLocal,  // Clear, but leave the cluster's other hosts alone.
 };
 
 // Thread-safe. Calls give one result per key, in order, and may block on the disk or on the pool's

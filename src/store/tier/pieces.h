@@ -9,7 +9,7 @@
 
 #include "npukit/store.h"
 
-namespace npukit::store::disk {
+namespace npukit::store {
 
 // The pieces that hold `size` bytes from `offset` on.
 template <typename AnyPiece>
@@ -45,4 +45,4 @@ inline void scatter(std::span<const Piece> to, const char* from) {
   }
 }
 
-}  // namespace npukit::store::disk
+}  // namespace npukit::store
