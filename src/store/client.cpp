@@ -4,6 +4,7 @@
 
 #include <mutex>
 
+#include "base/interruption.h"
 #include "store/agent/post.h"
 #include "store/gva/gva_space.h"
 
@@ -63,6 +64,8 @@ Status Store::Client::serve(const AgentOptions& options) {
 
 Status Store::Client::reattach() {
   const std::scoped_lock lock(reattach_mutex());
+  // The check needs Python's lock, and a thread that forks holds that while it waits for ours.
+  const InterruptScope uninterrupted;
   if (!session_->inherited()) return {};
   StoreOptions joining = options_;
   joining.lend = 0;  // The parent has lent already.

@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/interruption.h"
 #include "base/log.h"
 #include "store/pool/clock.h"
 #include "store/pool/lending.h"
@@ -64,6 +65,7 @@ class Reserver {
           session_.attachment->name());
     }
     if (step.empty()) {
+      NPUKIT_TRY(InterruptScope::check());
       wait_for_room(window);
       return 0;
     }

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "base/errors.h"
+#include "base/interruption.h"
 #include "store/pool/crash_point.h"
 #include "store/tier/key.h"
 
@@ -159,6 +160,7 @@ Status PoolFile::lock(std::chrono::milliseconds timeout) const {
                   "ms; it may be stopped",
                   name_, timeout.count());
     }
+    NPUKIT_TRY(InterruptScope::check());
     std::this_thread::sleep_for(pause);
     pause = std::min(2 * pause, std::chrono::microseconds{5000});
   }

@@ -1,6 +1,7 @@
 #include "store/pool/writer_lock.h"
 
 #include "base/errors.h"
+#include "base/interruption.h"
 #include "base/thread.h"
 #include "store/pool/crash_point.h"
 #include "store/pool/futex.h"
@@ -47,6 +48,7 @@ Status lock_writers(Attachment& attachment, std::chrono::milliseconds timeout) {
                   "so it may be stopped (SIGSTOP, a debugger or a frozen container)",
                   timeout.count(), attachment.name(), owner % kMaxClients);
     }
+    NPUKIT_TRY(InterruptScope::check());
     if (seen == (owner | kHasWaiters) || try_replace(word, seen, owner | kHasWaiters)) {
       futex_wait(word, owner | kHasWaiters, kProbeInterval);
     }
