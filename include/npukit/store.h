@@ -101,13 +101,16 @@ class View {
 class Draft {
  public:
   [[nodiscard]] std::uint64_t size() const;
-  // False if the key was stored already. Writing and committing then succeed and do nothing.
+  // False if the key was stored already, or came earlier in the batch. Writing then succeeds and
+  // does nothing.
   [[nodiscard]] bool wanted() const;
 
  private:
   friend class Store;
-  explicit Draft(std::shared_ptr<store::DraftState> state) : state_(std::move(state)) {}
+  Draft(std::shared_ptr<store::DraftState> state, bool is_repeat)
+      : state_(std::move(state)), is_repeat_(is_repeat) {}
   std::shared_ptr<store::DraftState> state_;
+  bool is_repeat_;
 };
 
 // A stored value that is read in parts. It stays readable for as long as a copy of the Lease lives,
@@ -202,6 +205,8 @@ class Store {
   std::vector<Status> remove_batch(std::span<const std::string_view> keys);
   // Removes every key of the pool, its disk and its cluster, whoever stored it.
   Status clear();
+  // The same for the pool and its disk alone. Other hosts keep their copies.
+  Status clear_local();
 
   // Move values from disk to memory, and back, at each host that has them. Unsupported without a
   // disk.

@@ -76,10 +76,26 @@ void DraftState::visit_runs(std::span<const MappedArena> arenas, Range range, Vi
                [&](std::uint32_t, std::span<std::byte> run) { visit(run); });
 }
 
-Range DraftState::written_span() {
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return writes_ == 0 && phase_ != Phase::Committing; });
-  return has_failed_ || phase_ == Phase::Stored ? Range{} : written_.span();
+void DraftState::forget_writes() {
+  const std::scoped_lock lock(mutex_);
+  if (phase_ != Phase::Open) return;
+  written_ = {};
+  has_failed_ = false;
+}
+
+RangeSet DraftState::written() {
+  const std::scoped_lock lock(mutex_);
+  return written_;
+}
+
+bool DraftState::is_covered() {
+  const std::scoped_lock lock(mutex_);
+  return written_.covers(size);
+}
+
+bool DraftState::has_failed_write() {
+  const std::scoped_lock lock(mutex_);
+  return has_failed_;
 }
 
 Result<std::vector<ConstPiece>> DraftState::bytes_of(Range range) {
@@ -87,11 +103,6 @@ Result<std::vector<ConstPiece>> DraftState::bytes_of(Range range) {
   changed_.wait(lock, [this] { return writes_ == 0 && phase_ != Phase::Committing; });
   if (phase_ != Phase::Open) return fail(ErrorCode::Closed, "the draft has been committed");
   NPUKIT_ASSIGN(const auto arenas, session->arenas.current());
-  for (const Range gap : written_.gaps(size)) {
-    const std::uint64_t start = std::max(gap.offset, range.offset);
-    const std::uint64_t end = std::min(gap.offset + gap.size, range.offset + range.size);
-    if (start < end) visit_runs(arenas, {start, end - start}, zero);
-  }
   std::vector<ConstPiece> pieces;
   visit_runs(arenas, range,
              [&](std::span<std::byte> run) { pieces.push_back({run.data(), run.size()}); });

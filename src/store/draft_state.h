@@ -34,10 +34,14 @@ class DraftState {
   Status begin_write(bool from_device);
   void end_write(Range range, bool from_device, const DeviceCopier::Fault* fault);
   void note_refused_write();
+  // Its bytes must all be written again.
+  void forget_writes();
 
-  // From the first byte written to the last, after the writes under way. Empty if one has failed.
-  [[nodiscard]] Range written_span();
-  // Where a range of an open draft lies. It gets zeros wherever nobody has written.
+  // These three do not wait for the writes under way.
+  [[nodiscard]] RangeSet written();
+  [[nodiscard]] bool is_covered();
+  [[nodiscard]] bool has_failed_write();
+  // Where a range of an open draft lies, after the writes under way.
   Result<std::vector<ConstPiece>> bytes_of(Range range);
 
   // Waits for the writes under way. If it gives true, end_commit must follow. False: it is stored.

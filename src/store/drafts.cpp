@@ -1,6 +1,7 @@
 #include "store/drafts.h"
 
 #include <numeric>
+#include <unordered_map>
 
 #include "store/cluster/placing.h"
 #include "store/pool/crash_point.h"
@@ -166,9 +167,7 @@ Drafts reserve_drafts(Session& session, Keys keys, std::span<const std::uint64_t
 
   for (std::size_t i = 0; i < keys.size(); ++i) {
     if (first[i] != i) {
-      drafts[i] = sizes[i] == sizes[first[i]]
-                      ? drafts[first[i]]
-                      : fail(ErrorCode::InvalidArgument, "a key is listed with two sizes");
+      drafts[i] = drafts[first[i]];
     } else if (!statuses[i]) {
       drafts[i] = Failure(std::move(statuses[i].error()));
     } else if (*drafts[i] == nullptr) {
@@ -183,8 +182,12 @@ Drafts reserve_drafts(Session& session, Keys keys, std::span<const std::uint64_t
 Drafts make_drafts(Session& session, Keys keys, std::span<const std::uint64_t> sizes) {
   if (!puts_go_elsewhere(session)) return reserve_drafts(session, keys, sizes);
   Drafts drafts;
+  std::unordered_map<std::string_view, DraftPointer> made;
   for (const std::string_view key : keys) {
-    drafts.push_back(draft_in_buffer(session, key, sizes[drafts.size()]));
+    const auto first = made.find(key);
+    drafts.push_back(first != made.end() ? first->second
+                                         : draft_in_buffer(session, key, sizes[drafts.size()]));
+    if (drafts.back()) made.emplace(key, *drafts.back());
   }
   return drafts;
 }

@@ -14,7 +14,7 @@ struct RangeWrite {
   Memory memory;
 };
 
-// In the pool's memory. A key that is repeated gets the same draft.
+// In the pool's memory. A key that is repeated gets its first draft, whatever the size.
 std::vector<Result<DraftPointer>> reserve_drafts(Session& session, Keys keys,
                                                  std::span<const std::uint64_t> sizes);
 // The same, but a pool with no memory, in a cluster, gives drafts in buffers.

@@ -28,7 +28,7 @@ std::vector<Result<LeaseState>> lease_in_memory(Session& session, Keys keys, Flo
 
 std::vector<Result<LeaseState>> lease_far(Session& session, Keys keys) {
   std::vector<Result<LeaseState>> leases;
-  for (Result<FarPin>& pinned : pin_far(session, keys, kLongestFarLease)) {
+  for (Result<FarPin>& pinned : pin_far(session, keys, kLongestFarLease, OwnDisk::Use)) {
     leases.push_back(std::move(pinned).map([&](FarPin&& far) {
       return LeaseState{session.shared_from_this(), std::move(far.pin), far.value->size, 0,
                         far.value};

@@ -34,10 +34,19 @@ class RangeSet {
     if (whole->first == whole->second) ends_.erase(whole);
   }
 
-  // From the first byte to the last.
-  [[nodiscard]] Range span() const {
-    if (ends_.empty()) return {};
-    return {ends_.begin()->first, ends_.rbegin()->second - ends_.begin()->first};
+  bool operator==(const RangeSet&) const = default;
+
+  // In order, and no two touch.
+  [[nodiscard]] std::vector<Range> ranges() const {
+    std::vector<Range> all;
+    all.reserve(ends_.size());
+    for (const auto& [start, end] : ends_) all.push_back({start, end - start});
+    return all;
+  }
+
+  // Whether it has all of the first `size` bytes.
+  [[nodiscard]] bool covers(std::uint64_t size) const {
+    return size == 0 || (ends_.contains(0) && ends_.at(0) >= size);
   }
 
   // What is missing of the first `size` bytes, in order. No range may reach beyond them.

@@ -1,5 +1,7 @@
 #include "npukit/store.h"
 
+#include <unordered_set>
+
 #include "store/access.h"
 #include "store/client.h"
 #include "store/cluster/orders.h"
@@ -9,6 +11,7 @@
 #include "store/getting.h"
 #include "store/leases.h"
 #include "store/maintenance.h"
+#include "store/waiting_parts.h"
 
 namespace npukit {
 namespace {
@@ -26,7 +29,7 @@ std::uint64_t View::size() const {
 }
 
 std::uint64_t Draft::size() const { return state_->size; }
-bool Draft::wanted() const { return state_->wanted(); }
+bool Draft::wanted() const { return !is_repeat_ && state_->wanted(); }
 std::uint64_t Lease::size() const { return state_->size; }
 
 Result<Session*> store::Access::session(Store& store) { return store.client_->session(); }
@@ -112,22 +115,29 @@ std::vector<Result<Draft>> Store::draft_batch(Keys keys, std::span<const std::ui
                                       keys.size(), sizes.size()));
     }
     Drafts drafts;
+    std::unordered_set<const store::DraftState*> given;
     for (auto& made : store::make_drafts(session, keys, sizes)) {
-      drafts.push_back(
-          std::move(made).map([](store::DraftPointer&& state) { return Draft(std::move(state)); }));
+      drafts.push_back(std::move(made).map([&](store::DraftPointer&& state) {
+        const bool is_repeat = !given.insert(state.get()).second;
+        return Draft(std::move(state), is_repeat);
+      }));
     }
     return drafts;
   });
 }
 
 std::vector<Status> Store::write_batch(std::span<const WriteItem> items) {
+  const auto firsts = store::places_where(
+      items.size(), [&](std::uint32_t i) { return !items[i].draft.is_repeat_; });
   std::vector<store::RangeWrite> writes;
   writes.reserve(items.size());
-  for (const WriteItem& item : items) {
-    writes.push_back({item.draft.state_.get(), item.offset, item.pieces, item.memory});
+  for (const std::uint32_t i : firsts) {
+    writes.push_back(
+        {items[i].draft.state_.get(), items[i].offset, items[i].pieces, items[i].memory});
   }
-  return client_->for_batch(items.size(),
-                            [&](Session& session) { return store::write_ranges(session, writes); });
+  return client_->for_statuses(items.size(), [&](Session& session, std::span<Status> results) {
+    store::scatter(store::write_ranges(session, writes), firsts, results);
+  });
 }
 
 std::vector<Status> Store::commit_batch(std::span<const Draft> drafts) {
@@ -211,13 +221,23 @@ Status Store::remove(std::string_view key) { return std::move(remove_batch({&key
 
 std::vector<Status> Store::remove_batch(Keys keys) {
   return client_->for_statuses(keys.size(), [&](Session& session, std::span<Status> results) {
+    // The parts go first, or a finish could join them into the value again.
+    std::vector<Status> parts = store::remove_waiting_parts(session, keys);
     store::remove_everywhere(session, keys, results);
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      if (!parts[i] && (results[i] || store::is_miss(results[i]))) results[i] = std::move(parts[i]);
+    }
   });
 }
 
 Status Store::clear() {
   NPUKIT_ASSIGN(Session * session, client_->session());
   return store::clear_everywhere(*session);
+}
+
+Status Store::clear_local() {
+  NPUKIT_ASSIGN(Session * session, client_->session());
+  return store::clear_this_host(*session);
 }
 
 std::vector<Status> Store::prefetch(Keys keys) {

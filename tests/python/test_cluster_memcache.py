@@ -1,13 +1,14 @@
 """`memcache_hybrid` across hosts. What it puts is found elsewhere as soon as the call returns."""
 
 import secrets
+from itertools import compress
 from pathlib import Path
 
 import npukit
 import numpy as np
 import pytest
 from support import memcache
-from support.cluster import Cluster, numbered, open_memcache
+from support.cluster import Cluster, numbered, open_memcache, value_of, wait_to_find
 from support.processes import wait_for
 
 BLOCKS = np.random.default_rng(2).integers(0, 256, (5, 4, 1000), dtype=np.uint8)
@@ -79,10 +80,76 @@ def test_replicas_and_preferred_ranks(hosts, clients):
 def test_evict_and_prefetch_from_another_host(hosts, clients):
     a, b, _ = clients
     assert a.put("cold", b"value") == 0 and b.evict(["cold"]) == 0
-    assert b.run(memcache.key_info, "cold") == (0, [], []) and b.is_exist("cold") == 1
+    assert b.is_exist("cold") == 1
     assert b.run(memcache.key_info, "cold", 0) == (5, [hosts[0].rank], [SSD])
     assert b.prefetch(["cold"]) == 0
-    assert b.run(memcache.key_info, "cold") == (5, [hosts[0].rank], [DRAM])
+    assert b.run(memcache.key_info, "cold", 0) == (5, [hosts[0].rank], [DRAM])
+
+
+@pytest.mark.parametrize("reader", [0, 1, 2])
+def test_key_info_restores_from_any_hosts_disk(hosts, clients, reader):
+    keys = numbered(f"spilled-{reader}-", len(BLOCKS))
+    assert clients[0].run(memcache.put_layers, keys, BLOCKS) == [0] * len(keys)
+    assert clients[0].evict(keys[1:]) == 0
+    assert (clients[reader].run(memcache.load_by_gva, keys, BLOCKS.shape) == BLOCKS).all()
+    assert clients[reader].run(memcache.key_info, keys[1]) == (4000, [hosts[0].rank], [DRAM])
+
+
+def test_key_info_gives_the_leased_address_when_a_nearer_copy_has_come(clients):
+    holder, reader, _ = clients
+    assert holder.put("near", b"value") == 0 and reader.run(memcache.lease, ["near"]) == [True]
+    assert reader.put("near", b"value") == 0
+    assert reader.run(memcache.read_leased, ["near"]) == [b"value"]
+    assert holder.remove("near") == 0 and reader.run(memcache.key_info, "near") == (0, [], [])
+    assert reader.batch_remove_lease(["near"]) == 0
+
+
+@pytest.mark.parametrize("reader", [0, 1])
+def test_a_lease_that_gave_0_is_readable_when_the_pool_is_too_small(cluster, reader):
+    cluster.start_directory()
+    disk = {"disk": cluster.folder / "disk", "disk_size": "64M"}
+    hosts = cluster.start(cluster.host("a", "2M", **disk), cluster.host("b"))
+    values = {key: value_of(key, 1 << 19) for key in numbered("big", 12)}
+    for key, value in values.items():
+        hosts[0].store.put(key, value)
+        hosts[0].store.evict([key])
+    client = hosts[reader].worker(open_memcache)
+    leased = list(compress(values, client.run(memcache.lease, list(values))))
+    assert leased == list(values)[: 12 if reader else 4]
+    for flag in (0, 1):
+        assert client.run(memcache.read_leased, leased, flag) == [values[key] for key in leased]
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_parts_from_several_hosts_make_one_value(hosts, clients, together):
+    keys, blocks = numbered(f"joined-{together}-", len(BLOCKS)), BLOCKS[:, :3].copy()
+    for layer, client in enumerate(clients):
+        client.begin(memcache.save_part, keys, blocks, layer)
+        if not together:
+            assert client.result() == [0] * len(keys)
+            assert client.is_exist(keys[0]) == (layer == 2)
+    if together:
+        assert [client.result() for client in clients] == [[0] * len(keys)] * 3
+    assert clients[1].get_batch(keys) == [block.tobytes() for block in blocks]
+
+
+def test_a_removal_drops_the_parts_on_other_hosts(hosts, clients):
+    blocks = BLOCKS[:1, :2].copy()
+    before = hosts[0].store.keys()
+    assert clients[0].run(memcache.save_part, ["dropped"], blocks, 0) == [0]
+    assert clients[1].remove("dropped") == -3102
+    assert sorted(hosts[0].store.keys()) == sorted(before)
+    assert clients[1].run(memcache.save_part, ["dropped"], blocks, 1) == [0]
+    assert clients[1].is_exist("dropped") == 0
+
+
+def test_a_key_that_is_listed_twice_keeps_its_first_value_at_another_host(hosts):
+    store, values = hosts[2].store, [b"first", b"the second"]
+    store.put_batch(["twice put"] * 2, values)
+    with store.writer(["twice written"] * 2, [5, 10]) as writer:
+        writer.write(values)
+    wait_to_find(store, ["twice put", "twice written"])
+    assert store.get_batch(["twice put", "twice written"]) == [b"first"] * 2
 
 
 def test_simulated_device_memory_goes_to_and_from_other_hosts(hosts, python, root):

@@ -83,7 +83,7 @@ def test_allocating_a_key_again_gives_its_address(client):
 
 @pytest.mark.parametrize("is_stored_first", [True, False])
 def test_a_second_writer_outlasts_the_eviction_of_its_key(client, is_stored_first):
-    client.batch_alloc(["key"], [4])
+    assert write(client, *client.batch_alloc(["key"], [4]), b"good") == 0
     if is_stored_first:
         client.batch_write_finish(["key"], [0])
     (gva,) = client.batch_alloc(["key"], [4])
@@ -105,19 +105,43 @@ def test_a_failed_finish_frees_the_room(client, store):
     assert store.keys() == [] and store.stats().free_bytes == 8 * MIB
 
 
-def test_bytes_that_nobody_wrote_are_zeros_unless_a_copy_failed(client):
-    client.put("secret", b"s" * 8 * MIB)
-    padded, spoiled = client.batch_alloc(["padded", "spoiled"], [6, 6])
-    assert write(client, padded + 2, b"ab") == 0
+def test_a_value_with_a_gap_is_a_miss_and_a_failed_copy_an_error(client):
+    gap, blank, spoiled = client.batch_alloc(["gap", "blank", "spoiled"], [6, 6, 6])
+    assert write(client, gap + 2, b"ab") == 0
     assert write(client, spoiled + 2, b"too long") == NOT_FOUND
-    assert client.batch_write_finish(["padded", "spoiled"], [0, 0]) == [0, -3000]
-    assert client.get_batch(["padded", "spoiled"]) == [b"\0\0ab\0\0", b""]
+    assert client.batch_write_finish(["gap", "blank", "spoiled"], [0, 0, 0]) == [0, 0, -3000]
+    assert client.batch_is_exist(["gap", "blank", "spoiled"]) == [0, 0, 0]
+    assert read(client, gap, 6) == read(client, blank, 6) == NOT_FOUND
 
 
-def test_a_value_that_is_half_written_is_not_taken_for_a_shard(client):
-    (gva,) = client.batch_alloc(["key"], [4 * MIB])
-    assert write(client, gva, b"head") == 0 and client.batch_write_finish(["key"], [0]) == [0]
-    assert client.get("key") == b"head".ljust(4 * MIB, b"\0")
+@pytest.mark.parametrize("first_result", [0, -1])
+@pytest.mark.parametrize("first_was_stored", [True, False])
+def test_a_finish_leaves_another_writers_allocation_open(client, first_was_stored, first_result):
+    if first_was_stored:
+        client.put("key", b"whole!")
+    client.batch_alloc(["key"], [6])
+    if first_was_stored:
+        client.remove("key")
+    (gva,) = client.batch_alloc(["key"], [6])
+    assert write(client, gva, b"who") == 0
+    assert client.batch_write_finish(["key"], [first_result]) == [0]
+    assert client.is_exist("key") == 0
+    assert write(client, gva + 3, b"le!") == 0
+    assert client.batch_write_finish(["key"], [0]) == [0]
+    # Nothing tells whose bytes the first three were, so after a failure they do not count.
+    assert client.get("key") == (b"whole!" if first_result == 0 else b"")
+
+
+def test_a_key_that_is_listed_twice_keeps_its_first_value(client):
+    first, second = (np.frombuffer(data, np.uint8) for data in (b"first", b"later"))
+    pointers = [first.ctypes.data, second.ctypes.data]
+    gvas = client.batch_alloc(["parts", "parts"], [5, 5])
+    assert client.batch_copy(gvas, pointers, [5, 5], H2G) == 0
+    assert client.batch_write_finish(["parts", "parts"], [0, -1]) == [0, 0]
+    assert client.batch_put_from(["whole", "whole"], pointers, [5, 4]) == [0, 0]
+    layers = [[pointer] for pointer in pointers]
+    assert client.batch_put_from_layers(["layers", "layers"], layers, [[5], [4]]) == [0, 0]
+    assert client.get_batch(["parts", "whole", "layers"]) == [b"first"] * 3
 
 
 def test_an_old_gva_never_reaches_another_value(client):

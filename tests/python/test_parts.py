@@ -36,6 +36,14 @@ def test_layers_written_one_way_are_read_another(store):
         reader.read([*out[:, 0], None])
 
 
+@pytest.mark.parametrize("second", [b"later", b"of another size"])
+def test_a_key_that_is_listed_twice_keeps_its_first_value(store, second):
+    with store.writer(["key", "other", "key"], [5, 1, len(second)]) as writer:
+        assert writer.wanted == [True, True, False]
+        writer.write([b"first", b"o", second])
+    assert store.get_batch(["key", "other"]) == [b"first", b"o"]
+
+
 def test_an_exception_discards_a_writer(store):
     with pytest.raises(KeyboardInterrupt), store.writer(KEYS, "1K") as writer:
         writer.write_async([bytes(1024)] * 3)

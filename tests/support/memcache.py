@@ -67,6 +67,30 @@ def save_by_gva(here, keys, blocks):
     return here.client.batch_write_finish(keys, [0] * len(keys))
 
 
+def save_part(here, keys, blocks, layer):
+    """One layer of each block, as if other processes wrote the rest."""
+    size = blocks.shape[2]
+    gvas = here.client.batch_alloc(keys, [blocks[0].nbytes] * len(keys))
+    addresses = [gva + layer * size for gva in gvas]
+    pointers = [block[layer].ctypes.data for block in blocks]
+    assert here.client.batch_copy(addresses, pointers, [size] * len(keys), H2G) == 0
+    return here.client.batch_write_finish(keys, [0] * len(keys))
+
+
+def lease(here, keys):
+    return [code == 0 for code in here.client.batch_add_lease(keys, 300_000)]
+
+
+def read_leased(here, keys, flag=1):
+    """In the order of vLLM-Ascend 0.35, which has taken the leases before."""
+    values = []
+    for info in here.client.batch_get_key_info(keys, flag):
+        out = np.zeros(info.size(), np.uint8)
+        assert here.client.batch_copy(info.gva_list()[:1], [out.ctypes.data], [out.size], G2H) == 0
+        values.append(out.tobytes())
+    return values
+
+
 def load_by_gva(here, keys, shape):
     """In vLLM-Ascend's order: addresses, then leases."""
     blocks = np.zeros(shape, np.uint8)

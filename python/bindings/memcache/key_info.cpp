@@ -87,7 +87,9 @@ nb::list describe(store::Call call, const nb::tuple& key_tuple, int flag) {
     NPUKIT_ASSIGN(store::GvaSpace * gvas, store::Access::gvas(store));
     rank = store::rank_of(session->index.board);
     has_peers = session->index.board.has(store::Board::kPeers);
-    std::vector<store::KeyFacts> found = gvas->describe(keys, flag == 0);
+    using OnDisk = store::GvaSpace::OnDisk;
+    std::vector<store::KeyFacts> found =
+        gvas->describe(keys, flag == 0 ? OnDisk::Show : OnDisk::Restore);
     count(store, call, std::ranges::none_of(found, [](const store::KeyFacts& fact) {
             return fact.gva == 0 && fact.replicas.empty();
           }));

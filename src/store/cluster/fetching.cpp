@@ -160,8 +160,8 @@ void restore_from_disk(Session& session, Keys keys) {
       keys.size(), [&](Peer& peer) { return peer.act(Action::Prefetch, keys); });
 }
 
-std::vector<Result<FarPin>> pin_far(Session& session, Keys keys,
-                                    std::chrono::milliseconds duration) {
+std::vector<Result<FarPin>> pin_far(Session& session, Keys keys, std::chrono::milliseconds duration,
+                                    OwnDisk own_disk) {
   std::vector<Result<FarPin>> results(keys.size(), no_such_key());
   const Whereabouts where = locate_for_transfer(session, keys);
   const auto pin_at = [&](Host& host, Places places) {
@@ -175,7 +175,10 @@ std::vector<Result<FarPin>> pin_far(Session& session, Keys keys,
       });
     }
   };
-  try_copies(where, std::span(results), [](const Copy&) { return true; }, pin_at);
+  const auto suits = [&](const Copy& copy) {
+    return own_disk == OwnDisk::Use || !copy.host->is_own();
+  };
+  try_copies(where, std::span(results), suits, pin_at);
   return results;
 }
 

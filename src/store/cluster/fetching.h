@@ -30,7 +30,9 @@ struct FarPin {
   std::shared_ptr<const void> pin;
 };
 
-std::vector<Result<FarPin>> pin_far(Session& session, Keys keys,
-                                    std::chrono::milliseconds duration);
+enum class OwnDisk : std::uint8_t { Use, Skip };
+
+std::vector<Result<FarPin>> pin_far(Session& session, Keys keys, std::chrono::milliseconds duration,
+                                    OwnDisk own_disk);
 
 }  // namespace npukit::store

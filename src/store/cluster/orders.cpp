@@ -26,7 +26,8 @@ bool has_working_agent(const Session& session) {
 }
 
 std::vector<Status> tell_agent(Session& session, Action action, Keys keys) {
-  const std::size_t count = action == Action::Clear ? 1 : keys.size();
+  const std::size_t count =
+      action == Action::Clear || action == Action::ClearLocal ? 1 : keys.size();
   if (!has_working_agent(session)) {
     return std::vector<Status>(count,
                                fail(ErrorCode::Unreachable, "the agent of pool '{}' is not running",
@@ -115,6 +116,15 @@ Status clear_everywhere(Session& session) {
   }
   if (!board.has(Board::kPeers)) return {};
   return had_joined ? told : Links::directory_down(*session.links.surroundings());
+}
+
+Status clear_this_host(Session& session) {
+  NPUKIT_TRY(remove_all_keys(session));
+  const Board& board = session.index.board;
+  if (!board.has(kCopiesElsewhere)) return {};
+  const Status told = tell_agent(session, Action::ClearLocal, {}).front();
+  if (told && board.has(Board::kDisk)) return {};
+  return leave_word_of_removal(session, {&kAllKeys, 1});
 }
 
 std::vector<Status> move_everywhere(Session& session, Action action, Keys keys) {

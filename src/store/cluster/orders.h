@@ -5,9 +5,10 @@
 
 namespace npukit::store {
 
-// These two clear the pool's memory whatever else fails. `results` starts as all successes.
+// These three clear the pool's memory whatever else fails. `results` starts as all successes.
 void remove_everywhere(Session& session, Keys keys, std::span<Status> results);
 Status clear_everywhere(Session& session);
+Status clear_this_host(Session& session);
 
 // Action::Prefetch or Action::Evict, at each host that has the key.
 std::vector<Status> move_everywhere(Session& session, Action action, Keys keys);

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <set>
+#include <unordered_map>
 
 #include "store/cluster/errands.h"
 #include "store/cluster/transfers.h"
@@ -96,9 +97,16 @@ void place_values(Session& session, std::span<const PutItem> items, const Placem
     return;
   }
   std::vector<Progress> progress(items.size());
+  // A key's first value is the one that stays, and a batch's values travel in no fixed order.
+  std::unordered_map<std::string_view, std::size_t> first_of_key;
+  std::vector<std::pair<std::size_t, std::size_t>> repeats;
   for (std::size_t i = 0; i < items.size(); ++i) {
     results[i] = validated_size(items[i]).map([](std::uint64_t) {});
     if (!results[i]) continue;
+    if (const auto [first, is_new] = first_of_key.emplace(items[i].key, i); !is_new) {
+      repeats.emplace_back(i, first->second);
+      continue;
+    }
     progress[i].hosts = ranked_for(items[i].key, *hosts, placement.replicas + kMostRounds - 1);
   }
 
@@ -133,6 +141,7 @@ void place_values(Session& session, std::span<const PutItem> items, const Placem
   for (std::size_t i = 0; i < items.size(); ++i) {
     if (progress[i].stored == placement.replicas) results[i] = {};
   }
+  for (const auto& [repeat, first] : repeats) results[repeat] = results[first];
 }
 
 void put_values(Session& session, std::span<const PutItem> items, const Placement& placement,

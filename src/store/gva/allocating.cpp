@@ -1,6 +1,8 @@
 // The writing half of GvaSpace.
+#include <set>
+
 #include "store/gva/gva_space.h"
-#include "store/gva/shards.h"
+#include "store/gva/joining.h"
 #include "store/reading.h"
 #include "store/tier/places.h"
 
@@ -42,24 +44,26 @@ Result<Gva> GvaSpace::join(Allocation& allocation, std::uint64_t size, Time idle
   return gva_of(allocation.draft->serial);
 }
 
-Result<Gva> GvaSpace::open(const DraftPointer& draft, Time idle, Deadline now) {
+Result<Gva> GvaSpace::open(const DraftPointer& draft, std::uint64_t size, Time idle, Deadline now) {
+  if (Allocation* const allocation = allocation_of(draft->key)) {
+    return join(*allocation, size, idle, now);
+  }
   const Gva gva = gva_of(draft->serial);
-  if (!draft->wanted()) {
-    const auto stored = store::describe(*session_, draft->existing_value);
-    if (!stored) return no_such_key();  // It has just gone.
-    NPUKIT_TRY(check_fits(draft->size, stored->size));
-    Known& value = known_.remember(Key::of(draft->key).hash, gva, stored->size, now);
-    value.found = draft->existing_value;
-    value.was_allocated = value.awaits_finish = true;
-    if (value.leases == 0) value.expires = now;
-    return gva;
+  if (draft->wanted()) {
+    Allocation& allocation = allocations_.emplace(gva, Allocation{draft}).first->second;
+    allocations_by_key_.emplace(draft->key, &allocation);
+    return join(allocation, size, idle, now);
   }
-  Allocation* allocation = allocation_of(draft->key);
-  if (allocation == nullptr) {
-    allocation = &allocations_.emplace(gva, Allocation{draft}).first->second;
-    allocations_by_key_.emplace(draft->key, allocation);
-  }
-  return join(*allocation, draft->size, idle, now);
+  const auto stored = store::describe(*session_, draft->existing_value);
+  if (!stored) return no_such_key();  // It has just gone.
+  NPUKIT_TRY(check_fits(size, stored->size));
+  Known& value = known_.remember(Key::of(draft->key).hash, gva, stored->size, now);
+  value.found = draft->existing_value;
+  value.was_allocated = true;
+  value.writers = (now > value.writers_lapse ? 0 : value.writers) + 1;
+  value.writers_lapse = std::max(value.writers_lapse, now + idle);
+  if (value.leases == 0) value.expires = now;
+  return gva;
 }
 
 void GvaSpace::close(const DraftState& draft) {
@@ -87,8 +91,8 @@ std::vector<Result<Gva>> GvaSpace::allocate(Keys keys, std::span<const std::uint
   lock.lock();
   const Deadline now = Deadline::clock::now();
   for (std::size_t at = 0; at < fresh.size(); ++at) {
-    results[fresh[at]] =
-        drafts[at].and_then([&](const DraftPointer& draft) { return open(draft, idle, now); });
+    results[fresh[at]] = drafts[at].and_then(
+        [&](const DraftPointer& draft) { return open(draft, sizes[fresh[at]], idle, now); });
   }
   return results;
 }
@@ -99,8 +103,8 @@ Status GvaSpace::check_skippable(Gva address, std::span<const ConstPiece> pieces
   if (value->role == Known::Role::Lapsed) return lapsed();
   // Its writer did nothing wrong if it is evicted meanwhile, and after one failed copy vLLM-Ascend
   // never saves again.
-  if (!value->awaits_finish && value->found && value->cell == nullptr &&
-      !survived(*session_, value->found)) {
+  if (value->found && value->cell == nullptr && !survived(*session_, value->found) &&
+      writers_of_stored(value->key_hash, Deadline::min()) == 0) {
     return unknown(address);
   }
   NPUKIT_TRY(validated_range(RangeWrite{nullptr, address - value->gva, pieces}, value->size));
@@ -111,6 +115,7 @@ Status GvaSpace::write(std::span<const GvaCopy<ConstPiece>> copies, Memory memor
   Status outcome;
   std::vector<DraftPointer> drafts;
   std::vector<RangeWrite> writes;
+  std::set<std::pair<Gva, std::uint64_t>> shared_ranges;
   {
     const std::scoped_lock lock(mutex_);
     const Deadline now = Deadline::clock::now();
@@ -121,6 +126,11 @@ Status GvaSpace::write(std::span<const GvaCopy<ConstPiece>> copies, Memory memor
         continue;
       }
       allocation->lapses = now + allocation->idle;
+      // Of a key that is listed twice, the first value stays, as in a put.
+      if (allocation->writers > 1 &&
+          !shared_ranges.emplace(address, total_size(pieces).value_or(0)).second) {
+        continue;
+      }
       DraftState* const draft = drafts.emplace_back(allocation->draft).get();
       writes.push_back({draft, address - gva_of(draft->serial), pieces, memory});
     }
@@ -133,7 +143,7 @@ Status GvaSpace::write(std::span<const GvaCopy<ConstPiece>> copies, Memory memor
   return outcome;
 }
 
-void GvaSpace::note_stored(const DraftState& draft, Deadline now) {
+void GvaSpace::note_finished(const DraftState& draft, Deadline now) {
   const Key key = Key::of(draft.key);
   Known& value = known_.remember(key.hash, gva_of(draft.serial), draft.size, now);
   const Found stored = session_->index.keys.find(key);
@@ -142,8 +152,27 @@ void GvaSpace::note_stored(const DraftState& draft, Deadline now) {
       is_ours ? Found{draft.entry, EntryStamp{draft.serial}.in(EntryState::Live)} : stored;
   value.role = is_ours ? Known::Role::Readable : Known::Role::Superseded;
   value.was_allocated = true;
-  const Allocation* const allocation = allocation_of(draft.key);
-  value.awaits_finish = allocation != nullptr && allocation->writers > 1;
+  if (const auto open = allocations_.find(value.gva); open != allocations_.end()) {
+    value.writers += open->second.writers;
+    value.writers_lapse = std::max(value.writers_lapse, open->second.lapses);
+  }
+}
+
+std::uint32_t GvaSpace::writers_of_stored(std::uint64_t key_hash, Deadline now) {
+  std::uint32_t writers = 0;
+  for (Known* value = known_.first_of(key_hash); value != nullptr; value = value->same_key) {
+    if (now <= value->writers_lapse) writers += value->writers;
+  }
+  return writers;
+}
+
+void GvaSpace::end_writer_of_stored(std::uint64_t key_hash) {
+  Known* latest = nullptr;
+  for (Known* value = known_.first_of(key_hash); value != nullptr; value = value->same_key) {
+    if (value->writers == 0) continue;
+    if (latest == nullptr || value->writers_lapse > latest->writers_lapse) latest = value;
+  }
+  if (latest != nullptr) --latest->writers;
 }
 
 // For a key that is not open: its writer may be the second to finish.
@@ -152,7 +181,6 @@ Status GvaSpace::check_finished(std::string_view key) {
   Deadline latest;
   for (Known* value = known_.first_of(Key::of(key).hash); value != nullptr;
        value = value->same_key) {
-    value->awaits_finish = false;
     if (!value->was_allocated || value->expires < latest) continue;
     latest = value->expires;
     status = value->role == Known::Role::Lapsed ? lapsed() : Status{};
@@ -160,35 +188,64 @@ Status GvaSpace::check_finished(std::string_view key) {
   return status;
 }
 
+// Gives the draft if it is to be stored now, and otherwise null. A finish names only its key, so it
+// may come from any of the key's writers, even one whose value has since been evicted. A draft with
+// gaps therefore stays open until all of them have finished.
+Result<DraftPointer> GvaSpace::end_writer(std::string_view key, bool succeeded, Deadline now) {
+  Allocation* const allocation = allocation_of(key);
+  if (allocation != nullptr && allocation->writers > 0) {
+    --allocation->writers;
+  } else {
+    end_writer_of_stored(Key::of(key).hash);
+  }
+  if (allocation == nullptr) return check_finished(key).map([] { return DraftPointer(); });
+
+  const DraftPointer draft = allocation->draft;
+  if (succeeded && draft->is_covered()) return draft;
+  if (allocation->writers + writers_of_stored(Key::of(key).hash, now) > 0) {
+    if (!succeeded) draft->forget_writes();
+    return nullptr;
+  }
+  close(*draft);
+  return succeeded ? draft : nullptr;
+}
+
 std::vector<Status> GvaSpace::finish(Keys keys, const std::vector<bool>& succeeded) {
   std::vector<Status> results(keys.size());
-  std::vector<std::uint32_t> places;
+  std::vector<std::uint32_t> committed;
   std::vector<DraftPointer> drafts;
   std::vector<DraftState*> to_commit;
+  // A key that is listed twice ends two allocations, and its first result counts for both.
+  std::vector<std::uint32_t> first(keys.size());
+  std::unordered_map<std::string_view, std::uint32_t> first_of_key(keys.size());
+  std::vector<bool> is_due(keys.size());
+
   std::unique_lock lock(mutex_);
-  lapse(Deadline::clock::now());
+  Deadline now = Deadline::clock::now();
+  lapse(now);
   for (std::uint32_t i = 0; i < keys.size(); ++i) {
-    Allocation* const allocation = allocation_of(keys[i]);
-    if (allocation == nullptr) {
-      results[i] = check_finished(keys[i]);
-    } else if (succeeded[i]) {
-      places.push_back(i);
-      to_commit.push_back(drafts.emplace_back(allocation->draft).get());
-    } else if (--allocation->writers == 0) {
-      close(*DraftPointer(allocation->draft));
-    }
+    first[i] = first_of_key.emplace(keys[i], i).first->second;
+    const Result<DraftPointer> due = end_writer(keys[i], succeeded[first[i]], now);
+    if (!due && first[i] == i) results[i] = Failure(due.error());
+    if (!due || *due == nullptr || is_due[first[i]]) continue;
+    is_due[first[i]] = true;
+    committed.push_back(first[i]);
+    to_commit.push_back(drafts.emplace_back(*due).get());
   }
   lock.unlock();
 
-  scatter(commit_joining_shards(*session_, to_commit), places, results);
+  scatter(commit_or_join(*session_, to_commit), committed, results);
   lock.lock();
-  const Deadline now = Deadline::clock::now();
-  for (std::size_t at = 0; at < places.size(); ++at) {
-    if (results[places[at]]) note_stored(*drafts[at], now);
+  now = Deadline::clock::now();
+  for (std::size_t at = 0; at < committed.size(); ++at) {
+    if (results[committed[at]]) note_finished(*drafts[at], now);
     close(*drafts[at]);
   }
   lock.unlock();
-  if (!places.empty()) session_->links.wait_until_listed();
+  for (std::uint32_t i = 0; i < keys.size(); ++i) {
+    if (first[i] != i) results[i] = results[first[i]];
+  }
+  if (!committed.empty()) session_->links.wait_until_listed();
   return results;
 }
 

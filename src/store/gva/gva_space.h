@@ -35,8 +35,12 @@ class GvaSpace {
   explicit GvaSpace(std::shared_ptr<Session> session)
       : session_(std::move(session)), known_(*session_) {}
 
-  // Not `on_disk_too`: a value that no host has in memory is a miss.
-  std::vector<KeyFacts> describe(Keys keys, bool on_disk_too);
+  // What to do about a value that no host has in memory.
+  enum class OnDisk : std::uint8_t {
+    Show,
+    Restore,  // It is a miss if that fails.
+  };
+  std::vector<KeyFacts> describe(Keys keys, OnDisk on_disk);
 
   // An allocation lapses when it has not been written to for `idle`. A key that is stored, or open
   // in this process, gives the address that it has.
@@ -46,7 +50,8 @@ class GvaSpace {
   Status read(std::span<const GvaCopy<Piece>> copies, Memory memory);
   // The same, but any process of the pool may hold the leases.
   Status read_borrowed(std::span<const GvaCopy<Piece>> copies, Memory memory);
-  // Stores the values whose writer succeeded, and drops the others.
+  // Ends one allocation of each key. A value is stored once its writers, in any process, have
+  // covered it. What a writer that failed may have written does not count.
   std::vector<Status> finish(Keys keys, const std::vector<bool>& succeeded);
 
   std::vector<Status> lease(Keys keys, Time duration);
@@ -56,7 +61,7 @@ class GvaSpace {
  private:
   struct Allocation {
     DraftPointer draft;
-    std::uint32_t writers = 0;
+    std::uint32_t writers = 0;  // Those that have not finished.
     Time idle{};
     Deadline lapses;
   };
@@ -79,19 +84,27 @@ class GvaSpace {
   Allocation* allocation_at(Gva address);
   Allocation* allocation_of(std::string_view key);
   Result<Gva> join(Allocation& allocation, std::uint64_t size, Time idle, Deadline now);
-  Result<Gva> open(const DraftPointer& draft, Time idle, Deadline now);
+  Result<Gva> open(const DraftPointer& draft, std::uint64_t size, Time idle, Deadline now);
   void close(const DraftState& draft);
-  void note_stored(const DraftState& draft, Deadline now);
+  void note_finished(const DraftState& draft, Deadline now);
+  std::uint32_t writers_of_stored(std::uint64_t key_hash, Deadline now);
+  void end_writer_of_stored(std::uint64_t key_hash);
   Status check_finished(std::string_view key);
+  Result<DraftPointer> end_writer(std::string_view key, bool succeeded, Deadline now);
   Status check_skippable(Gva address, std::span<const ConstPiece> pieces);
   Deadline lapse(Deadline now);
 
-  // In leasing.cpp. The first three take the mutex.
-  void describe_far(Keys keys, bool on_disk_too, std::span<KeyFacts> facts);
-  std::vector<Status> lease_in_memory(Keys keys, Time duration, Flow flow);
-  std::vector<Status> lease_far(Keys keys, Time duration);
+  // In describing.cpp. The first two take the mutex.
+  std::vector<KeyFacts> describe_all_tiers(Keys keys);
+  void promise(Keys keys, std::span<const KeyFacts> facts);
+  void show_lease(std::uint64_t key_hash, KeyFacts& fact, Deadline now);
   Gva name_far(std::uint64_t key_hash, std::uint64_t size, std::vector<WriteId> replicas);
   bool breaks_promise(std::uint64_t key_hash, Gva gva, bool was_in_memory, Deadline now);
+  [[nodiscard]] std::vector<KeyFacts> describe_memory(Keys keys) const;
+
+  // In leasing.cpp. The first two take the mutex.
+  std::vector<Status> lease_in_memory(Keys keys, Time duration, Flow flow);
+  std::vector<Status> lease_far(Keys keys, Time duration);
   Result<Known*> begin_read(Gva address, Deadline now);
 
   // In borrowing.cpp. It takes the mutex.

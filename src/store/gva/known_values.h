@@ -45,7 +45,9 @@ struct Known {
   std::unique_ptr<Far> far;
   Role role = Role::Readable;
   bool was_allocated = false;
-  bool awaits_finish = false;  // A writer has it allocated, though it is stored.
+  // Writers that have it allocated, though it is stored, and when they count as gone.
+  std::uint32_t writers = 0;
+  Deadline writers_lapse;
 
   std::uint32_t leases = 0;
   std::uint32_t copies = 0;  // Under way.
@@ -78,6 +80,7 @@ class KnownValues {
     file_leases();
     return slot_of(key_hash).first;
   }
+  [[nodiscard]] bool has_pins() const { return !pinned_.empty() || !unfiled_.empty(); }
   // Overlaps the cache misses that a batch of first_of() or remember() would take one by one.
   void prefetch(std::span<const std::uint64_t> key_hashes);
   // The record of that address, made if need be.

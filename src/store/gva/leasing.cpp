@@ -1,5 +1,4 @@
-// The reading half of GvaSpace.
-#include "store/cluster/locating.h"
+// Leases, and reading by address.
 #include "store/getting.h"
 #include "store/gva/gva_space.h"
 #include "store/leases.h"
@@ -11,84 +10,10 @@ constexpr std::chrono::seconds kDefaultLease{10};
 // vLLM-Ascend adds a lease for each request and removes one for each key, which leaves the rest to
 // hold a shared prefix for minutes. So after a removal they pin a value only while it is read.
 constexpr std::chrono::seconds kPinAfterUse{2};
-constexpr std::chrono::seconds kPromiseTime{1};
-constexpr std::size_t kPromises = 1 << 14;
 
 Failure no_lease() { return fail(ErrorCode::Timeout, "the key has no lease, or it has expired"); }
 
 }  // namespace
-
-std::vector<KeyFacts> GvaSpace::describe(Keys keys, bool on_disk_too) {
-  const auto timer = session_->meter.time(Timed::LookUp);
-  const std::vector<Found> found = find_all(*session_, keys);
-  std::vector<KeyFacts> facts(keys.size());
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    const std::optional<ObjectInfo> info = store::describe(*session_, found[i]);
-    if (!info) continue;
-    facts[i].size = info->size;
-    facts[i].gva = gva_of(info->serial);
-  }
-  if (session_->links.reach_further()) describe_far(keys, on_disk_too, facts);
-  return facts;
-}
-
-void GvaSpace::describe_far(Keys keys, bool on_disk_too, std::span<KeyFacts> facts) {
-  const Board& board = session_->index.board;
-  const auto missing =
-      places_where(keys.size(), [&](std::uint32_t i) { return facts[i].gva == 0; });
-  const Whereabouts where(session_->links, pick(keys, missing), Patience::LookUp,
-                          Whereabouts::Wanted::All);
-  const std::scoped_lock lock(mutex_);
-  known_.trim();
-  for (std::size_t at = 0; at < missing.size(); ++at) {
-    KeyFacts& fact = facts[missing[at]];
-    std::vector<WriteId> in_memory;
-    for (const auto& [key, host, listing] : where.of(at)) {
-      if (listing.tier == Tier::Disk && !on_disk_too) continue;
-      if (fact.replicas.empty()) fact.size = listing.size;
-      if (listing.size != fact.size) continue;
-      fact.replicas.push_back(
-          {host->is_own() ? rank_of(board) : host->card.rank, listing.tier, fact.size});
-      if (listing.tier == Tier::Memory) in_memory.push_back({host->card.pool_id, listing.serial});
-    }
-    if (in_memory.empty()) continue;
-    fact.gva = name_far(Key::of(keys[missing[at]]).hash, fact.size, std::move(in_memory));
-    if (fact.gva == 0) fact = {};
-  }
-
-  promises_.resize(kPromises);
-  const Deadline until = Deadline::clock::now() + kPromiseTime;
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    const std::uint64_t hash = Key::of(keys[i]).hash;
-    promises_[hash % kPromises] = {hash, facts[i].gva, until};
-  }
-}
-
-// The address that this process has for any of the replicas, else a new one. 0 if none is left.
-Gva GvaSpace::name_far(std::uint64_t key_hash, std::uint64_t size, std::vector<WriteId> replicas) {
-  const Deadline now = Deadline::clock::now();
-  for (Known* value = known_.first_of(key_hash); value != nullptr; value = value->same_key) {
-    if (!value->far || std::ranges::count(value->far->replicas, replicas.front()) == 0) continue;
-    if (value->leases == 0) value->expires = now;
-    return value->gva;
-  }
-  const Result<std::uint64_t> serial = session_->foreign_serial(size);
-  if (!serial) return 0;
-  Known& value = known_.remember(key_hash, gva_of(*serial), size, now);
-  value.far = std::make_unique<Known::Far>(Known::Far{std::move(replicas)});
-  return value.gva;
-}
-
-// vLLM-Ascend takes a key's address first, and then its lease, and only logs a copy that fails. If
-// the value has changed tiers or hosts in between, the lease must fail, so that it recomputes.
-bool GvaSpace::breaks_promise(std::uint64_t key_hash, Gva gva, bool was_in_memory, Deadline now) {
-  if (promises_.empty()) return false;
-  Promise& promise = promises_[key_hash % kPromises];
-  if (promise.key_hash != key_hash || now > promise.until) return false;
-  const Gva promised = std::exchange(promise.gva, 0);
-  if (promised == 0 || promised == gva) return false;
-  return !was_in_memory || promised >= gva_of(Session::kFirstForeignSerial);
-}
 
 std::vector<Status> GvaSpace::lease_in_memory(Keys keys, Time duration, Flow flow) {
   std::vector<Status> results(keys.size());
@@ -131,7 +56,8 @@ std::vector<Status> GvaSpace::lease_in_memory(Keys keys, Time duration, Flow flo
 
 std::vector<Status> GvaSpace::lease_far(Keys keys, Time duration) {
   std::vector<Status> results(keys.size());
-  std::vector<Result<FarPin>> pins = pin_far(*session_, keys, duration);
+  // A value that the agent holds outside the pool has no address that other processes could use.
+  std::vector<Result<FarPin>> pins = pin_far(*session_, keys, duration, OwnDisk::Skip);
   const std::scoped_lock lock(mutex_);
   const Deadline now = Deadline::clock::now();
   for (std::size_t i = 0; i < keys.size(); ++i) {
