@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -68,15 +69,20 @@ struct PoolListing {
   std::string problem;
 };
 
-// In these calls an empty name means $NPUKIT_POOL, else the user's own pool. A name has at most 100
+// An empty name means $NPUKIT_POOL, else the user's own pool. A name has at most 100
 // letters, digits, '.', '_' or '-', and no "..".
 Result<std::string> resolve_pool_name(std::string_view name);
+
+// The same for a call that destroys or removes, where no name means the default pool. An empty name
+// or $NPUKIT_POOL is InvalidArgument, since it is what a script's unset variable gives.
+Result<std::string> resolve_pool_name_for_removal(std::optional<std::string_view> name);
 
 // Makes a kept pool of fixed capacity. AlreadyExists if there is one of that name.
 Status create_pool(std::string_view name, std::uint64_t size, std::uint64_t max_objects = 0);
 
 // Frees the pool, and any orphaned segments of that name. Without `force` it refuses a pool that
 // has clients or that it cannot read. Clients of a pool destroyed by force get Closed from then on.
+// An empty name is refused.
 Status destroy_pool(std::string_view name, bool force = false);
 
 // Every pool of the host, by name. It changes nothing.

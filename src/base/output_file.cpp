@@ -53,7 +53,8 @@ Status OutputFile::check_target(const std::string& path, bool replace) {
   return {};
 }
 
-Result<std::unique_ptr<OutputFile>> OutputFile::create(const std::string& path, bool replace) {
+Result<std::unique_ptr<OutputFile>> OutputFile::create(const std::string& path, bool replace,
+                                                       unsigned new_mode) {
   NPUKIT_TRY(check_target(path, replace));
   const std::filesystem::path target = replace ? final_target(path) : std::filesystem::path(path);
   std::random_device random;
@@ -61,7 +62,7 @@ Result<std::unique_ptr<OutputFile>> OutputFile::create(const std::string& path, 
   std::string temporary = std::filesystem::absolute(target).replace_filename(
       fmt::format(".npukit-{:08x}{:08x}.part", random(), random()));
   // The file that it replaces may be private.
-  const mode_t mode = ::access(target.c_str(), F_OK) == 0 ? 0600 : 0666;
+  const mode_t mode = ::access(target.c_str(), F_OK) == 0 ? 0600 : new_mode;
   FileDescriptor file(::open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!file) return fail_errno(errno, "create " + path);
   return std::make_unique<OutputFile>(target, std::move(temporary), std::move(file), replace);

@@ -15,7 +15,9 @@ namespace npukit {
 // succeeds. A file that is replaced passes on its mode and owner. For one thread only.
 class OutputFile {
  public:
-  static Result<std::unique_ptr<OutputFile>> create(const std::string& path, bool replace);
+  // `new_mode` is for a file that replaces none, less the umask.
+  static Result<std::unique_ptr<OutputFile>> create(const std::string& path, bool replace,
+                                                    unsigned new_mode = 0666);
   static Status check_target(const std::string& path, bool replace);
 
   OutputFile(std::string path, std::string temporary, FileDescriptor file, bool replace);

@@ -154,6 +154,7 @@ Status finish_span_trace(const std::string& path) {
   const SpanSink* ours = &kMemorySink;
   span_sink.compare_exchange_strong(ours, nullptr);
   Status written = write_records(path);
+  if (!written) unlink(path.c_str());  // Half a trace would fail whatever reads the folder.
   forget_records();
   return written;
 }

@@ -97,6 +97,19 @@ Result<std::string> resolve_pool_name(std::string_view name) {
   return std::string(name);
 }
 
+Result<std::string> resolve_pool_name_for_removal(std::optional<std::string_view> name) {
+  if (name && name->empty()) {
+    return fail(ErrorCode::InvalidArgument,
+                "the pool's name is empty: give a name, or leave it out for the default pool");
+  }
+  const char* const variable = std::getenv("NPUKIT_POOL");
+  if (!name && variable != nullptr && *variable == '\0') {
+    return fail(ErrorCode::InvalidArgument,
+                "NPUKIT_POOL is empty: set it to a name, or unset it for the default pool");
+  }
+  return resolve_pool_name(name.value_or(""));
+}
+
 Status create_pool(std::string_view name, std::uint64_t size, std::uint64_t max_objects) {
   const StoreOptions options{
       .pool = std::string(name), .size = size, .keep = true, .max_objects = max_objects};
@@ -105,7 +118,7 @@ Status create_pool(std::string_view name, std::uint64_t size, std::uint64_t max_
 }
 
 Status destroy_pool(std::string_view name, bool force) {
-  NPUKIT_ASSIGN(const std::string resolved, resolve_pool_name(name));
+  NPUKIT_ASSIGN(const std::string resolved, resolve_pool_name_for_removal(name));
   const auto file = PoolFile::open_locked(resolved, store::kLifeCycleTimeout);
   if (!file) {
     if (file.error().code == ErrorCode::NotFound) return remove_orphans(resolved, force);

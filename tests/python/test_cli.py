@@ -103,6 +103,42 @@ def test_get_takes_the_usual_output_options(cli, store, tmp_path):
         assert (tmp_path / "out").read_bytes() == cli("get", "++", "-o", "-").stdout == b"value"
 
 
+def test_a_get_that_fails_leaves_the_old_file(cli, store, tmp_path):
+    store.put("key", bytes(4 << 20))
+    (tmp_path / "out").write_text("old")
+    for name in ("out", "new"):
+        command = ["prlimit", "--fsize=1048576", cli.program, "store", "get", "key", "-o", name]
+        assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode != 0
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"out": "old"}
+
+
+def test_get_writes_through_a_link_and_into_a_device(cli, store, tmp_path):
+    store.put("key", b"value")
+    (tmp_path / "link").symlink_to("file")
+    cli("get", "key", tmp_path / "link")
+    assert (tmp_path / "file").read_bytes() == b"value" and (tmp_path / "link").is_symlink()
+    assert (tmp_path / "file").stat().st_mode & 0o777 == 0o600
+    cli("get", "key", "/dev/null")
+    assert b"No space left" in cli("get", "key", "/dev/full", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "command", [["destroy", "--force"], ["remove", "--all"], ["remove", "key"]]
+)
+def test_an_empty_name_destroys_and_removes_nothing(cli, store, monkeypatch, command):
+    store.put("key", b"value")
+    assert b"name is empty" in cli(*command, "--pool", "", status=2).stderr
+    with pytest.raises(npukit.InvalidArgumentError, match="name is empty"):
+        npukit.destroy_pool("", force=True)
+    assert store.get("key") == b"value"
+
+    monkeypatch.setenv("NPUKIT_POOL", "")
+    assert b"NPUKIT_POOL is empty" in cli(*command, status=2).stderr
+    with pytest.raises(npukit.InvalidArgumentError, match="NPUKIT_POOL is empty"):
+        npukit.destroy_pool()
+    cli(*command, "--pool", store.pool)
+
+
 def test_one_of_a_thing_is_singular(cli, store):
     store.put("key", b"value")
     assert b", 1 object\n" in cli("top", "--interval", "100ms").stdout

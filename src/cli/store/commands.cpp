@@ -5,6 +5,11 @@
 #include "store/tier/key.h"
 
 namespace npukit::cli {
+namespace {
+
+constexpr const char* kPoolHelp = "The pool (default: $NPUKIT_POOL, else your own)";
+
+}  // namespace
 
 void declare_store(Command program) {
   const Command store =
@@ -23,8 +28,16 @@ Command on_pool(Command command, std::string& pool) {
     pool = name;
     return {};
   };
-  return command.parsed("--pool NAME", read, "The pool (default: $NPUKIT_POOL, else your own)")
-      .blames_arguments();
+  return command.parsed("--pool NAME", read, kPoolHelp).blames_arguments();
+}
+
+Command on_pool_for_removal(Command command, std::string& pool) {
+  const auto read = into(pool, resolve_pool_name_for_removal);
+  const auto default_is_meant = [&pool]() -> Status {
+    if (pool.empty()) NPUKIT_TRY(resolve_pool_name_for_removal(std::nullopt));
+    return {};
+  };
+  return command.parsed("--pool NAME", read, kPoolHelp).rule(default_is_meant).blames_arguments();
 }
 
 Result<std::string> parse_key(const std::string& text) {

@@ -27,6 +27,8 @@ void add_top(Command store);
 
 // Gives the command --pool. It takes no file that could be invalid, so it blames its arguments.
 Command on_pool(Command command, std::string& pool);
+// The same for a command that destroys or removes, which refuses an empty name.
+Command on_pool_for_removal(Command command, std::string& pool);
 Result<std::string> parse_key(const std::string& text);
 // For "KEY...".
 Command::Reader keys_into(std::vector<std::string>& keys);

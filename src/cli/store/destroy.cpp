@@ -20,9 +20,9 @@ Result<ExitStatus> run_destroy(const DestroyArguments& arguments, bool json) {
 
 void add_destroy(Command store) {
   const auto arguments = std::make_shared<DestroyArguments>();
-  on_pool(store.command("destroy", "Free a pool and all that it holds",
-                        "npukit store destroy --pool llama"),
-          arguments->pool)
+  on_pool_for_removal(store.command("destroy", "Free a pool and all that it holds",
+                                    "npukit store destroy --pool llama"),
+                      arguments->pool)
       .flag("--force", arguments->force, "Even if it has clients or is damaged")
       .runs(with(arguments, run_destroy));
 }

@@ -4,6 +4,7 @@
 #include <cerrno>
 
 #include "base/file.h"
+#include "base/output_file.h"
 #include "cli/output.h"
 #include "cli/store/commands.h"
 #include "cli/streams.h"
@@ -22,6 +23,19 @@ Status write_value(const View& value, int descriptor, const std::string& name) {
     NPUKIT_TRY(write_all(descriptor, name, {static_cast<const char*>(piece.data), piece.size}));
   }
   return {};
+}
+
+Status save_value(const View& value, const std::string& path) {
+  std::error_code missing;
+  if (std::filesystem::is_other(path, missing)) {  // A pipe or a device cannot be replaced.
+    const FileDescriptor stream(open(path.c_str(), O_WRONLY | O_NOCTTY | O_CLOEXEC));
+    if (const int error = errno; !stream) return fail_errno(error, "open " + path);
+    return write_value(value, stream.get(), path);
+  }
+  // KV blocks reveal prompts, so a new file is as private as the pool.
+  NPUKIT_ASSIGN(const auto file, OutputFile::create(path, true, 0600));
+  NPUKIT_TRY(write_value(value, file->descriptor(), path));
+  return file->commit();
 }
 
 std::string to_hex(const View& value) {
@@ -45,11 +59,7 @@ Result<ExitStatus> run_get(const GetArguments& arguments, bool json) {
 
   Json report = {{"key", arguments.key}, {"size", value->size()}};
   if (!arguments.file.empty() && !is_stdout(arguments.file)) {
-    // KV blocks reveal prompts, so a new file is as private as the pool.
-    const FileDescriptor file(
-        open(arguments.file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
-    if (const int error = errno; !file) return fail_errno(error, "create " + arguments.file);
-    NPUKIT_TRY(write_value(*value, file.get(), arguments.file));
+    NPUKIT_TRY(save_value(*value, arguments.file));
     report["path"] = arguments.file;
   } else if (json) {
     report["value_hex"] = to_hex(*value);

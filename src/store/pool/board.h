@@ -82,6 +82,7 @@ struct Board {
     // These stay too.
     kHadPeers = 1 << 6,  // It did when it was last read.
     kTlsOnly = 1 << 7,   // A client has stood by with TLS, so no agent may join a cluster without.
+    kEverHadPeers = 1 << 8,  // It has listed other hosts, which may come back with their values.
   };
 
   [[nodiscard]] bool has(std::uint32_t any) const {
