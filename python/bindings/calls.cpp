@@ -1,6 +1,5 @@
 #include "calls.h"
 
-#include <cxxabi.h>
 #include <unistd.h>
 
 namespace npukit::python {
@@ -44,12 +43,18 @@ const char* exception_name(ErrorCode code) {
   return "Error";
 }
 
+// Only the main thread gets signals, and the program then waits for the others before it ends.
+bool program_was_interrupted() {
+  const bool is_interactive = PySys_GetObject("ps1") != nullptr;
+  return !is_interactive && PySys_GetObject("last_type") == PyExc_KeyboardInterrupt;
+}
+
 }  // namespace
 
 nb::object make_exception(const Error& error) {
   const auto message = nb::steal(PyUnicode_DecodeUTF8(
       error.message.data(), static_cast<Py_ssize_t>(error.message.size()), "backslashreplace"));
-  return nb::module_::import_("npukit.errors").attr(exception_name(error.code))(message);
+  return PythonFunction("npukit.errors", exception_name(error.code))(message);
 }
 
 void raise(nb::handle exception) {
@@ -57,13 +62,22 @@ void raise(nb::handle exception) {
   throw nb::python_error();
 }
 
+void sleep_for_ever() {
+  for (;;) pause();
+}
+
 void retake_gil(PyThreadState* thread) {
-  try {
-    PyEval_RestoreThread(thread);
-  } catch (abi::__forced_unwind&) {
-    // Python ends a daemon thread here at exit. Unwinding on would run destructors without the GIL.
-    for (;;) pause();
+  unless_exiting([thread] { PyEval_RestoreThread(thread); });
+}
+
+bool check_signals(PyThreadState* thread) {
+  retake_gil(thread);
+  if (PyErr_CheckSignals() == 0 && program_was_interrupted()) {
+    PyErr_SetNone(PyExc_KeyboardInterrupt);
   }
+  const bool has_exception = PyErr_Occurred() != nullptr;
+  PyEval_SaveThread();
+  return has_exception;
 }
 
 }  // namespace npukit::python

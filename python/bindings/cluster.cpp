@@ -71,7 +71,7 @@ nb::object traffic(const StoreHandle& self) {
 
 nb::list replicas(const StoreHandle& self, nb::handle key_list) {
   const Keys keys(key_list);
-  const nb::object replica = record("Replica");
+  const PythonFunction replica = record("Replica");
   return to_list(unwrap(self.call([&](Store& store) { return store.replicas(keys); })),
                  [&](const std::vector<Replica>& copies) {
                    return to_list(copies, [&](const Replica& copy) {

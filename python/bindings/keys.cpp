@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "calls.h"
+
 namespace npukit::python {
 
 std::string_view Key::read_other(nb::handle key, nb::object& encoded) {
@@ -39,7 +41,7 @@ nb::tuple snapshot(nb::handle iterable, const char* what) {
     throw nb::type_error(
         fmt::format("{} must be a list, not {}", what, Py_TYPE(object)->tp_name).c_str());
   }
-  PyObject* tuple = PySequence_Tuple(object);
+  PyObject* tuple = unless_exiting([object] { return PySequence_Tuple(object); });
   if (tuple == nullptr) throw nb::python_error();
   return nb::steal<nb::tuple>(tuple);
 }

@@ -16,9 +16,7 @@ void bind_cluster(nb::class_<StoreHandle>& type);
 void bind_memcache(nb::module_& module);
 
 // The class of that name in npukit.records.
-inline nb::object record(const char* name) {
-  return nb::module_::import_("npukit.records").attr(name);
-}
+inline PythonFunction record(const char* name) { return {"npukit.records", name}; }
 nb::object wrap_view(View view);
 nb::object wrap_stats(const PoolStats& stats);
 

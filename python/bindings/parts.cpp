@@ -52,6 +52,7 @@ class Parts {
       for (const auto& piece : parts.back().pieces) next_[i] += piece.size;
     }
     return {[call, values, places, parts, handles = handles_, store = store().shared()] {
+      values->wait_for_streams();
       std::vector<Status> done = without_gil([&] { return ((*store).*call)(parts); });
       std::vector<Status> results(handles->size(), store::no_such_key());
       for (std::size_t at = 0; at < places.size(); ++at) results[places[at]] = std::move(done[at]);

@@ -10,7 +10,7 @@ namespace npukit::python {
 
 inline std::string path_from(nb::handle path) {
   if (path.is_none()) return {};
-  const auto bytes = nb::cast<nb::bytes>(nb::module_::import_("os").attr("fsencode")(path));
+  const auto bytes = nb::cast<nb::bytes>(PythonFunction("os", "fsencode")(path));
   return {bytes.c_str(), bytes.size()};
 }
 

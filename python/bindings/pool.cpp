@@ -56,7 +56,8 @@ void bind_pool(nb::module_& module) {
   module.def(
       "destroy_pool",
       [](const std::optional<std::string>& pool, bool force) {
-        unwrap(without_gil([&] { return destroy_pool(pool.value_or(""), force); }));
+        const std::string name = unwrap(resolve_pool_name_for_removal(pool));
+        unwrap(without_gil([&] { return destroy_pool(name, force); }));
       },
       "pool"_a = nb::none(), nb::kw_only(), "force"_a = false,
       "Frees a pool. Without force, one that has clients is refused.");
@@ -64,7 +65,7 @@ void bind_pool(nb::module_& module) {
   module.def(
       "list_pools",
       [] {
-        const nb::object listing = record("PoolListing");
+        const PythonFunction listing = record("PoolListing");
         return to_list(unwrap(without_gil(list_pools)), [&](const PoolListing& pool) {
           return listing(pool.name, to_string(pool.state), pool.kept, pool.clients,
                          pool.capacity_bytes, pool.problem);

@@ -27,6 +27,7 @@ Status transfer_one(const StoreHandle& self, Status (Store::*call)(const Item&),
   const std::string_view view = text;
   Values<Item> values;
   values.add(value);
+  values.wait_for_streams();
   const auto items = values.items({&view, 1});
   return self.call([&](Store& store) { return (store.*call)(items.front()); });
 }
@@ -50,6 +51,7 @@ template <typename Item, typename Run>
 Job batch_job(const StoreHandle& self, nb::handle keys, nb::handle values, Run run) {
   const auto batch = std::make_shared<Batch<Item>>(keys, values);
   return {[batch, run, store = self.shared()]() mutable -> nb::object {
+    batch->values.wait_for_streams();
     const nb::list results = batch_results(without_gil([&] {
                                              const std::shared_ptr<Store> held = std::move(store);
                                              return run(*held, batch->items);
@@ -80,8 +82,8 @@ auto at_once(Job (*make)(Arguments...)) {
 template <typename... Arguments>
 auto in_background(const char* lane, Job (*make)(Arguments...)) {
   return [lane, make](Arguments... arguments) {
-    Job job = make(std::forward<Arguments>(arguments)...);
-    return nb::module_::import_("npukit.futures").attr("submit")(lane, std::move(job));
+    const nb::object job = nb::cast(make(std::forward<Arguments>(arguments)...));
+    return PythonFunction("npukit.futures", "submit")(lane, job);
   };
 }
 
@@ -175,16 +177,16 @@ void bind_transfers(nb::class_<StoreHandle>& type) {
       .def(
           "writer",
           [](nb::handle self, nb::handle keys, nb::handle sizes) {
-            const auto parts = nb::module_::import_("npukit.parts");
-            return parts.attr("Writer")(parts.attr("Drafts")(self, keys, sizes));
+            const nb::object drafts = PythonFunction("npukit.parts", "Drafts")(self, keys, sizes);
+            return PythonFunction("npukit.parts", "Writer")(drafts);
           },
           "keys"_a, "sizes"_a,
           "Reserves room for values that are written in parts. One size may stand for all.")
       .def(
           "reader",
           [](nb::handle self, nb::handle keys) {
-            const auto parts = nb::module_::import_("npukit.parts");
-            return parts.attr("Reader")(parts.attr("Leases")(self, keys));
+            const nb::object leases = PythonFunction("npukit.parts", "Leases")(self, keys);
+            return PythonFunction("npukit.parts", "Reader")(leases);
           },
           "keys"_a, "Pins values that are read in parts.")
       .def(
@@ -257,8 +259,13 @@ void bind_maintenance(nb::class_<StoreHandle>& type) {
           },
           "keys"_a)
       .def(
-          "clear", [](const StoreHandle& self) { unwrap(self.call(std::mem_fn(&Store::clear))); },
-          "Removes every key of the pool, its disk and its cluster, whoever stored it.")
+          "clear",
+          [](const StoreHandle& self, bool local) {
+            unwrap(self.call(std::mem_fn(local ? &Store::clear_local : &Store::clear)));
+          },
+          nb::kw_only(), "local"_a = false,
+          "Removes every key of the pool, its disk and, unless `local`, its cluster, whoever "
+          "stored it.")
       .def("stats",
            [](const StoreHandle& self) {
              return wrap_stats(unwrap(self.call(std::mem_fn(&Store::stats))));

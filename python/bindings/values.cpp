@@ -33,13 +33,36 @@ bool is_address_pair(nb::handle object) {
 }
 
 // In a struct format, "O" is a pointer to a Python object, and field names stand between colons.
-bool holds_objects(const char* format) {
+bool format_has_objects(std::string_view format) {
   bool in_name = false;
-  for (const char c : std::string_view(format == nullptr ? "" : format)) {
+  for (const char c : format) {
     if (c == ':') in_name = !in_name;
     if (c == 'O' && !in_name) return true;
   }
   return false;
+}
+
+bool holds_pointers(nb::handle object, const char* format) {
+  if (format != nullptr && format_has_objects(format)) return true;
+  // NumPy gives some types no format, and shows the fields that a view leaves out as padding.
+  if (format != nullptr && format[0] != 'T') return false;
+  if (PyMemoryView_Check(object.ptr())) object = PyMemoryView_GET_BASE(object.ptr());
+  if (!object.is_valid()) return false;
+  const nb::object type = nb::getattr(object, "dtype", nb::none());
+  return nb::getattr(type, "hasobject", nb::none()).is(nb::bool_(true));
+}
+
+// A tensor's __dlpack__ is Python code, which nanobind would run where no thread may be ended.
+// If it fails, nanobind gets the tensor, and tries the older ways to export one.
+nb::object export_tensor(nb::handle tensor, bool is_writable) {
+  const PythonFunction method(tensor.attr("__dlpack__"));
+  try {
+    // Only a capsule with a version tells whether the memory is read-only.
+    return is_writable ? method(nb::arg("max_version") = nb::make_tuple(1, 1)) : method();
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    return nb::borrow(tensor);
+  }
 }
 
 }  // namespace
@@ -47,7 +70,7 @@ bool holds_objects(const char* format) {
 std::size_t unsigned_from(nb::handle number) {
   nb::object index;
   if (!PyLong_Check(number.ptr())) {
-    index = nb::steal(PyNumber_Index(number.ptr()));
+    index = nb::steal(unless_exiting([number] { return PyNumber_Index(number.ptr()); }));
     if (!index.is_valid()) throw nb::python_error();
     number = index;
   }
@@ -118,7 +141,9 @@ void Values<Item>::add_buffer(nb::handle object) {
   if (kWritable && buffer.readonly != 0) {
     reject(fmt::format("cannot read into a read-only {}", Py_TYPE(object.ptr())->tp_name));
   }
-  if (holds_objects(buffer.format)) reject("an array of Python objects has no bytes to copy");
+  if (holds_pointers(object, buffer.format)) {
+    reject("an array of Python objects or of StringDType holds pointers, and has no bytes to copy");
+  }
 
   const auto address = reinterpret_cast<std::size_t>(buffer.buf);
   if (PyBuffer_IsContiguous(&buffer, 'C') != 0) {
@@ -133,7 +158,7 @@ void Values<Item>::add_buffer(nb::handle object) {
 template <typename Item>
 Memory Values<Item>::add_tensor(nb::handle object) {
   Tensor tensor;
-  if (!nb::try_cast(object, tensor, false)) {
+  if (!nb::try_cast(export_tensor(object, kWritable), tensor, false)) {
     reject(fmt::format("this {} does not lend {}memory through DLPack",
                        Py_TYPE(object.ptr())->tp_name, kWritable ? "writable " : ""));
   }
@@ -148,8 +173,17 @@ Memory Values<Item>::add_tensor(nb::handle object) {
 
   const int type = tensors_.emplace_back(std::move(tensor)).device_type();
   if (type == nb::device::cpu::value || type == nb::device::cuda_host::value) return Memory::Host;
-  if (type == nb::device::cuda::value || type == kExtensionDevice) return Memory::Device;
-  reject(fmt::format("tensors on DLPack device type {} are not supported", type));
+  if (type != nb::device::cuda::value && type != kExtensionDevice) {
+    reject(fmt::format("tensors on DLPack device type {} are not supported", type));
+  }
+  if (!stream_waits_.is_valid()) stream_waits_ = nb::dict();
+  PythonFunction("npukit._streams", "note_queued_work")(object, stream_waits_);
+  return Memory::Device;
+}
+
+template <typename Item>
+void Values<Item>::wait_for_streams() const {
+  if (stream_waits_.is_valid()) PythonFunction("npukit._streams", "wait_for")(stream_waits_);
 }
 
 template <typename Item>

@@ -32,6 +32,9 @@ class Values {
   // contiguous gives its elements in row-major order.
   void add(nb::handle value);
 
+  // Needs the GIL. Returns when the kernels that were queued before add() have run.
+  void wait_for_streams() const;
+
   // Or piece by piece.
   void add_piece(std::size_t address, std::size_t size) {
     pieces_.push_back({reinterpret_cast<void*>(address), size});
@@ -73,6 +76,7 @@ class Values {
   std::vector<Value> values_;
   std::vector<std::unique_ptr<Py_buffer, ReleaseBuffer>> buffers_;
   std::vector<Tensor> tensors_;
+  nb::object stream_waits_;  // A dict, from the first tensor on a device.
 };
 
 extern template class Values<PutItem>;

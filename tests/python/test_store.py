@@ -123,6 +123,36 @@ def test_mistakes_raise_and_name_their_cause(store, call, error, cause):
     assert store.keys() == ["key"]
 
 
+WITH_OBJECT = np.zeros(4, [("number", "i8"), ("what", "O"), ("more", "i8")])
+
+
+@pytest.mark.parametrize(
+    "pointers",
+    [
+        WITH_OBJECT,
+        WITH_OBJECT[0],
+        WITH_OBJECT[["number", "more"]],
+        memoryview(WITH_OBJECT[["number", "more"]]),
+        np.zeros(4, [("when", "M8[s]"), ("what", "O")]),
+        np.zeros(4, [("a:b", "O")]),
+        np.array(["x" * 100] * 4, np.dtypes.StringDType()),
+        (ctypes.py_object * 4)(),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_memory_that_holds_pointers_is_neither_put_nor_read_into(store, pointers):
+    with pytest.raises(npukit.InvalidArgumentError, match="holds pointers"):
+        store.put("key", pointers)
+    with pytest.raises(npukit.InvalidArgumentError, match=r"holds pointers|read-only"):
+        store.get_into("key", pointers)
+
+
+def test_records_of_plain_fields_are_stored(store):
+    records = np.array([(7, 1.5)] * 3, [("when", "M8[s]"), ("Odd", "f4")])
+    store.put("key", records)
+    assert store.get("key") == records.tobytes()
+
+
 def test_a_view_is_read_only_and_pinned_while_anything_uses_it(store):
     assert store.view("key") is None
     store.put("key", CUBE)

@@ -68,6 +68,7 @@ template <typename Way>
 std::vector<Status> transfer(std::span<const std::string_view> keys,
                              const Values<typename Way::Item>& values, const Placement& placement,
                              Call call = Way::kBatch) {
+  values.wait_for_streams();
   const auto items = values.items(keys);
   return client().call(
       [&](Store& store) { return counted(store, call, Way::run(store, items, placement)); });

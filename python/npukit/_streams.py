@@ -1,0 +1,20 @@
+"""Makes a copy wait for the kernels that PyTorch has queued, which may use the same tensor."""
+
+import sys
+from collections.abc import Callable
+
+
+def note_queued_work(tensor: object, waits: dict[object, Callable[[], None]]) -> None:
+    """Adds what waits for the work on this thread's stream, once for each device."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(tensor, torch.Tensor) or tensor.device in waits:
+        return
+    runtime = getattr(torch, tensor.device.type)
+    # Nothing runs during a graph capture, and to wait for a captured event would spoil it.
+    if not runtime.is_current_stream_capturing():
+        waits[tensor.device] = runtime.current_stream(tensor.device).record_event().synchronize
+
+
+def wait_for(waits: dict[object, Callable[[], None]]) -> None:
+    for wait in waits.values():
+        wait()
