@@ -133,6 +133,7 @@ TEST_F(Loss, TheFileSystemBelowAnUnmountIsNotFilled) {
   const auto mount_disk = [&](const char* size) {
     return mount("disk", mount_point.c_str(), "tmpfs", 0, size);
   };
+  memory.limit = kMiB;
   options.bytes = 4 * kMiB;
   options.folder = mount_point + "/cache";
   ASSERT_EQ(mount_disk("size=2M"), 0);
