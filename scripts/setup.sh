@@ -50,6 +50,12 @@ link_checkout() {
     >"$site/npukit.dist-info/METADATA"
   sed -n '/^\[project\.entry-points\./,/^$/ { s/project\.entry-points\.//; s/"//g; p }' pyproject.toml \
     >"$site/npukit.dist-info/entry_points.txt"
+  # The command that compat/pyproject.toml declares.
+  local scripts
+  scripts=$("$1" -c 'import sysconfig; print(sysconfig.get_path("scripts"))')
+  printf '#!%s/python\nfrom npukit_memcache.meta.command import main\nraise SystemExit(main())\n' "$scripts" \
+    >"$scripts/mmc_meta_service"
+  chmod +x "$scripts/mmc_meta_service"
 }
 
 setup() {

@@ -49,8 +49,11 @@ def server_counters(url: str) -> dict[str, int]:
     """The totals of the directory's INFO, with `mget` for the calls of that command."""
     address = urlsplit(url)
     with socket.create_connection((address.hostname, address.port or 0)) as connection:
-        connection.sendall(b"INFO everything\r\n")
         reply = connection.makefile("rb")
+        if address.password:
+            connection.sendall(f"AUTH {address.password}\r\n".encode())
+            reply.readline()
+        connection.sendall(b"INFO everything\r\n")
         text = reply.read(int(reply.readline()[1:])).decode()
     fields = dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
     counters = {name: int(value) for name, value in fields.items() if value.isdigit()}
@@ -68,6 +71,8 @@ class BareClient:
         address = urlsplit(url)
         connected = self._hiredis.redisConnect(str(address.hostname).encode(), address.port)
         self._context = ctypes.c_void_p(connected)
+        if address.password:
+            self.time(["AUTH", address.password])
 
     def time(self, words: Sequence[str]) -> float:
         encoded = [word.encode() for word in words]

@@ -1,6 +1,7 @@
 """Two hosts on loopback: gets against iperf3 and Mooncake, look-ups against MGET, and puts."""
 
 import random
+import secrets
 import socket
 import subprocess
 import time
@@ -34,7 +35,7 @@ PUTS = 300
 def _two_hosts(size: int) -> Iterator[tuple[str, Service, Service, Worker[Agent]]]:
     """The directory's URL, the holder, the reader, and the holder's agent."""
     with (
-        Directory("127.0.0.1", 0) as directory,
+        Directory("127.0.0.1", 0, secrets.token_hex()) as directory,
         host(size, cluster=directory.url, secret="bench") as (holder, agent),
         host(8 * MIB, cluster=directory.url, secret="bench") as (reader, _),
     ):

@@ -6,6 +6,7 @@ import os
 import socket
 
 import npukit
+from npukit import _core
 
 from npukit_memcache.config import LocalConfig, MetaConfig
 from npukit_memcache.place import Place
@@ -31,6 +32,11 @@ def join(store: npukit.Store, config: LocalConfig | MetaConfig | None) -> None:
         _log.warning("npukit: this host will not share keys with others: %s", error)
 
 
+def may_use_network() -> bool:
+    """Whether the environment allows sharing beyond the host with TLS off."""
+    return _core.has_secret() or _core.is_insecure()
+
+
 def _stand_by(store: npukit.Store, config: LocalConfig | MetaConfig) -> None:
     named = os.environ.get("NPUKIT_CLUSTER")
     tls = tls_files(config, "hcom_tls", "tls", "config_store_tls")  # The data path's first.
@@ -40,14 +46,9 @@ def _stand_by(store: npukit.Store, config: LocalConfig | MetaConfig) -> None:
             "the configuration wants TLS to the meta service, and the directory has none. Name one "
             "in NPUKIT_CLUSTER: it sees only hashes of keys, and values still travel by TLS"
         )
-    store.serve(
-        cluster=named or _directory_url(config),
-        listen=_listen_address(config),
-        tls=tls,
-        # MemCache with TLS off is open to its network, and its users have chosen that.
-        insecure=tls is None,
-        standby=True,
-    )
+    # With "auto" and no protection, the agent keeps to loopback, and reports what is missing.
+    listen = _listen_address(config) if tls or may_use_network() else "auto"
+    store.serve(cluster=named or _directory_url(config), listen=listen, tls=tls, standby=True)
 
 
 def _directory_url(config: LocalConfig | MetaConfig) -> str:

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "npukit/error.h"
+
 namespace npukit {
 
 enum class Tier : std::uint8_t { Memory, Disk };
@@ -26,7 +28,8 @@ struct TlsFiles {
 struct AgentOptions {
   // The directory: redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], or
   // redis+sentinel://[[USER]:PASSWORD@]HOST:PORT[,HOST:PORT...]/MASTER. Empty: $NPUKIT_CLUSTER,
-  // else no cluster. Without a password in it: $NPUKIT_CLUSTER_PASSWORD.
+  // else no cluster. Without a password in it: $NPUKIT_CLUSTER_PASSWORD, else, if the server asks
+  // for one, that of a directory which npukit started.
   std::string cluster;
   // Where peers connect. Port 0 picks one. "auto" is the interface that reaches the directory, once
   // that has answered.
@@ -36,11 +39,13 @@ struct AgentOptions {
   // Shown in lists of hosts. Empty: the host's name.
   std::string name;
   // What peers must prove that they know, or a file that holds it. With neither:
-  // $NPUKIT_SECRET_FILE, else $NPUKIT_SECRET, else none.
+  // $NPUKIT_SECRET_FILE, else $NPUKIT_SECRET. With no secret and no TLS, the only peers are this
+  // user's agents on loopback.
   std::string secret;
   std::string secret_file;
   TlsFiles tls;
-  // Allows listening beyond loopback with neither a secret nor TLS.
+  // With no secret and no TLS, lets in whoever can connect, also from beyond loopback.
+  // NPUKIT_INSECURE=1 does the same.
   bool insecure = false;
   // Values go over UCX, which neither authenticates nor encrypts. NPUKIT_UCX=1 does the same.
   bool ucx = false;
@@ -125,6 +130,9 @@ struct AgentStatus {
   DirectoryState directory = DirectoryState::None;
   std::string directory_url;  // Without its password.
   std::string problem;        // Why the directory is not up.
+  // Its kind. Unreachable: no answer. Incompatible: another service has the port. PermissionDenied:
+  // this host is turned away. InvalidArgument: it needs a secret or TLS to share beyond loopback.
+  ErrorCode problem_code = ErrorCode::Unreachable;
   std::string name;
   std::string address;  // Where peers connect.
   std::uint32_t rank = 0;

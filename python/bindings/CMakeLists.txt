@@ -35,6 +35,7 @@ endfunction()
 
 npukit_extension(core LIBRARIES npukit_store SOURCES
   cluster.cpp keys.cpp module.cpp parts.cpp pool.cpp store.cpp store_handle.cpp values.cpp view.cpp
+  secrets.cpp
   memcache/client.cpp memcache/data.cpp memcache/gva_calls.cpp memcache/key_calls.cpp
   memcache/key_info.cpp)
 

@@ -13,5 +13,6 @@ NB_MODULE(_core, module) {
   bind_view(module);
   bind_store(module);
   bind_parts(module);
+  bind_secrets(module);
   bind_memcache(module);
 }

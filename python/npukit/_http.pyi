@@ -7,5 +7,10 @@ class Handle:
     def close(self) -> None: ...
 
 def listen(
-    address: str, secret: str, secret_file: StrPath | None, tls: TlsFiles | None, insecure: bool
+    address: str,
+    secret: str,
+    secret_file: StrPath | None,
+    tls: TlsFiles | None,
+    insecure: bool,
+    keys_on_loopback_only: bool,
 ) -> Handle: ...

@@ -19,6 +19,7 @@ import tempfile
 import threading
 import urllib.parse
 
+from npukit import _core
 from npukit.errors import (
     BusyError,
     Error,
@@ -53,8 +54,12 @@ class Directory:
     """A server that keeps nothing on disk, allows only npukit's commands, and ends with this
     process. It accepts connections once the constructor returns.
 
-    Port 0 picks a free one. Beyond loopback it needs a password, or `insecure=True`. Raises
-    BusyError if the port is in use, and UnsupportedError if no server is installed.
+    Its password is the one given, else NPUKIT_CLUSTER_PASSWORD, else one that agents derive too:
+    from NPUKIT_SECRET_FILE or NPUKIT_SECRET, or on loopback from the secret made for this user.
+    With `insecure=True` that last one is not used, so it may have none, also beyond loopback.
+
+    Port 0 picks a free one. Raises BusyError if the port is in use, and UnsupportedError if no
+    server is installed.
     """
 
     def __init__(
@@ -63,10 +68,19 @@ class Directory:
         if not 0 <= port <= 65535:
             raise InvalidArgumentError(f"a port is a number from 0 to 65535, and {port} is not")
         address = _resolve(host)
-        if not (password or insecure or ipaddress.ip_address(address).is_loopback):
+        insecure = insecure or _core.is_insecure()
+        on_loopback = ipaddress.ip_address(address).is_loopback
+        self._given_password = password
+        password = (
+            password
+            or os.environ.get("NPUKIT_CLUSTER_PASSWORD")
+            or _core.directory_password(on_loopback, insecure)
+            or None
+        )
+        if not (password or insecure):
             raise InvalidArgumentError(
                 f"a directory at {host} can be reached from other hosts: "
-                "give it a password, or pass insecure=True"
+                "set NPUKIT_SECRET_FILE, give it a password, or pass insecure=True"
             )
         program = _find_program()
         self._host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, host.strip("[]"))
@@ -83,9 +97,15 @@ class Directory:
 
     @property
     def url(self) -> str:
-        """What agents connect to. It has the password in it, so do not log it."""
-        login = f":{urllib.parse.quote(self._password, safe='')}@" if self._password else ""
+        """What agents connect to. If the constructor was given a password, it is in there."""
+        given = self._given_password
+        login = f":{urllib.parse.quote(given, safe='')}@" if given else ""
         return f"redis://{login}{_endpoint(self._host.replace('%', '%25'), self._port)}"
+
+    @property
+    def password(self) -> str | None:
+        """What a client other than an agent logs in with."""
+        return self._password
 
     @property
     def port(self) -> int:

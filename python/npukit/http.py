@@ -14,9 +14,13 @@ from npukit.records import StrPath, TlsFiles
 class HttpServer:
     """Answers from threads of its own, and is one more client of the pool, until it is closed.
 
-    Port 0 picks a free one. Beyond loopback it needs `insecure=True`, `tls` or a secret, which the
-    routes that show keys or change state then want as a bearer token. The secret defaults to that
-    of NPUKIT_SECRET_FILE, else NPUKIT_SECRET. With `tls`, clients must show a certificate too.
+    Port 0 picks a free one. The routes that show keys or change state want the token that
+    `npukit token` prints for the secret, which defaults to that of NPUKIT_SECRET_FILE, else
+    NPUKIT_SECRET. With `tls`, clients must show a certificate. With neither, those routes are for
+    this user's processes on loopback, or with `insecure=True` for anyone.
+
+    An address beyond loopback needs one of the three, or `keys_on_loopback_only=True`, which closes
+    those routes to the network whatever a client shows.
     """
 
     def __init__(
@@ -28,8 +32,11 @@ class HttpServer:
         secret_file: StrPath | None = None,
         tls: TlsFiles | None = None,
         insecure: bool = False,
+        keys_on_loopback_only: bool = False,
     ) -> None:
-        self._handle = _http.listen(address, secret or "", secret_file, tls, insecure)
+        self._handle = _http.listen(
+            address, secret or "", secret_file, tls, insecure, keys_on_loopback_only
+        )
         self._scheme = "https" if tls else "http"
         # It also runs at exit, so that a pool goes with its last client.
         self._close = weakref.finalize(self, self._handle.close)

@@ -13,8 +13,8 @@ namespace npukit::cli {
 namespace {
 
 void declare(Node& root) {
-  for (const auto part : {declare_store, declare_serve, declare_snapshot, declare_bind,
-                          declare_hold, declare_profile, declare_doctor}) {
+  for (const auto part : {declare_store, declare_serve, declare_token, declare_snapshot,
+                          declare_bind, declare_hold, declare_profile, declare_doctor}) {
     part(Command(root));
   }
   declare_completion(root);

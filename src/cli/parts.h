@@ -7,6 +7,7 @@ namespace npukit::cli {
 
 void declare_store(Command program);
 void declare_serve(Command program);
+void declare_token(Command program);
 void declare_snapshot(Command program);
 void declare_bind(Command program);
 void declare_hold(Command program);

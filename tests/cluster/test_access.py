@@ -142,7 +142,8 @@ def test_beyond_loopback_needs_a_secret_or_insecure(cluster, network):
 def test_our_directory_allows_no_administration(cluster):
     cluster.hosts("a")
     for command in ("CONFIG GET dir", "MODULE LIST", "DEBUG HELP", "REPLICAOF NO ONE", "SAVE"):
-        assert ask(cluster.directory.port, command).startswith(("-NOPERM", "-ERR DEBUG"))
+        said = ask(cluster.directory.port, command, cluster.directory.password)
+        assert said.startswith(("+OK\n-NOPERM", "+OK\n-ERR DEBUG"))
 
 
 def carried_by_tcp(host):

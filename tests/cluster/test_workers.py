@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import npukit
 import pytest
-from network import HUB
+from network import HUB, SECRET
 from servers import Authority
 from support.cluster import numbered, open_memcache
 from support.memcache import start_worker, write_config
@@ -52,7 +52,10 @@ ock.mmc.log_path = {cluster.folder}
     return service
 
 
-def test_a_deployment_on_three_machines(cluster, network, report):
+@pytest.mark.parametrize("line", [SECRET, {"NPUKIT_INSECURE": "1"}], ids=["secret", "insecure"])
+def test_a_deployment_on_three_machines(cluster, network, report, monkeypatch, line):
+    for name, value in line.items():
+        monkeypatch.setenv(name, value)
     config = write_config(cluster.folder / "local.conf", 5000, service_host=HUB)
     pools = [cluster.pool_name(name) for name in "abc"]
     spaces = [network.hub, network.namespace(), network.namespace()]
@@ -69,7 +72,8 @@ def test_a_deployment_on_three_machines(cluster, network, report):
         return all(worker.get_batch(["early", *keys]) == expected for worker in workers)
 
     wait_for(all_have_all)
-    assert "no secret and no TLS" in late.log
+    assert ("no secret and no TLS" in late.log) == (line != SECRET)
+    assert ("open to its network" in service.log) == (line != SECRET)
     service.kill()
     wait_for(lambda: status_of(pools[2]).directory == "down")
     assert late.get(keys[2]) == b"x" and late.is_exist(keys[1]) == 0

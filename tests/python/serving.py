@@ -39,6 +39,11 @@ def ask(address, target, method="GET", body=None, headers=None, tls=None):
         return Reply(response.status, response.getheader("Content-Type"), response.read())
 
 
+def bearer():
+    token = subprocess.check_output([COMMAND, "token"], text=True).strip()
+    return {"Authorization": f"Bearer {token}"}
+
+
 def metrics(address):
     lines = ask(address, "/metrics").body.decode().splitlines()
     samples = (line.rpartition(" ") for line in lines if not line.startswith("#"))

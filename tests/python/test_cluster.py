@@ -222,8 +222,9 @@ def test_an_empty_directory_learns_every_key_again(cluster):
 
 def keys_sought_in_vain(directory):
     with socket.create_connection(("127.0.0.1", directory.port)) as connection:
-        connection.sendall(b"INFO stats\r\n")
+        connection.sendall(f"AUTH {directory.password}\r\nINFO stats\r\n".encode())
         reply = connection.makefile("rb")
+        assert reply.readline() == b"+OK\r\n"
         info = reply.read(int(reply.readline()[1:]))
     return int(re.search(rb"keyspace_misses:(\d+)", info)[1])
 

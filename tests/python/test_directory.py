@@ -1,5 +1,6 @@
 """npukit.directory, with a real server on loopback."""
 
+import hmac
 import os
 import shutil
 import signal
@@ -58,7 +59,7 @@ def test_allows_only_our_commands_on_our_keys():
         ["ACL", "WHOAMI"],
         ["APPEND", "theirs", "x"],
     ]
-    with Directory("127.0.0.1", 0) as directory:
+    with Directory("127.0.0.1", 0, insecure=True) as directory:
         assert directory.url == f"redis://127.0.0.1:{directory.port}"
         assert replies(directory.port, ["APPEND", "npk1:a", "x"]) == [":1"]
         for command, reply in zip(forbidden, replies(directory.port, *forbidden), strict=True):
@@ -82,6 +83,21 @@ def test_the_password_is_needed_and_shown_nowhere(tmp_path, monkeypatch):
         assert b"p@ss" not in Path(f"/proc/{directory.pid}/cmdline").read_bytes()
         assert repr(directory) == f"<Directory at localhost:{directory.port}>"
         assert list(scratch.iterdir()) == []
+
+
+def test_with_no_password_given_it_has_one_that_no_url_shows(monkeypatch):
+    passwords = []
+    for variable in ("", "NPUKIT_SECRET", "NPUKIT_CLUSTER_PASSWORD"):
+        if variable:
+            monkeypatch.setenv(variable, "hush")
+        with Directory("127.0.0.1", 0) as directory:
+            assert directory.url == f"redis://127.0.0.1:{directory.port}"
+            put = ["APPEND", "npk1:a", "x"]
+            said = replies(directory.port, put, ["AUTH", directory.password], put)
+            assert [line.split()[0] for line in said] == ["-NOAUTH", "+OK", ":1"]
+            passwords.append(directory.password)
+    derived = hmac.digest(b"hush", b"npukit directory password", "sha256").hex()
+    assert passwords[1:] == [derived, "hush"] and passwords[0] != derived
 
 
 def test_a_port_in_use_is_named(monkeypatch):

@@ -1,3 +1,4 @@
+import hmac
 import os
 import random
 import socket
@@ -10,7 +11,7 @@ from urllib.parse import quote, urlencode
 import npukit
 import pytest
 from npukit.http import HttpServer
-from serving import ask, connect, make_tls_files, metrics, pool_names, run_in_own_network
+from serving import ask, bearer, connect, make_tls_files, metrics, pool_names, run_in_own_network
 
 MIB = 1 << 20
 GUARDED = [
@@ -234,6 +235,54 @@ def test_https_wants_a_certificate(store, tmp_path):
         assert ask(server.address, "/health", tls=client).json()["status"] == "ok"
 
 
+def statuses_of_guarded(address, headers=None):
+    return {ask(address, target, method, None, headers).status for method, target in GUARDED}
+
+
+@pytest.mark.parametrize("insecure", [False, True])
+def test_a_secret_holds_on_loopback_and_is_not_the_token(store, monkeypatch, insecure):
+    of_the_user = bearer()["Authorization"]
+    monkeypatch.setenv("NPUKIT_SECRET", secret := "s3cret %41+")
+    token = hmac.digest(secret.encode(), b"npukit http token", "sha256").hex()
+    assert bearer() == {"Authorization": f"Bearer {token}"}
+    store.put("k", b"v")
+    with HttpServer(store, insecure=insecure) as server:
+        for wrong in ("", secret, token[:-1], token * 2):
+            assert statuses_of_guarded(server.address, {"Authorization": f"Bearer {wrong}"}) == {
+                401
+            }
+        for wrong in ("", token, of_the_user):
+            assert statuses_of_guarded(server.address, {"Authorization": wrong}) == {401}
+        assert b"npukit token" in ask(server.address, "/get_all_keys").body and store.exists("k")
+        assert {ask(server.address, path).status for path in ("/livez", "/health")} == {200}
+        for method, target in GUARDED:
+            reply = ask(server.address, target, method, None, bearer())
+            assert reply.status == 200 and b"error_message" not in reply.body
+
+
+@pytest.mark.parametrize(
+    ("target", "body", "cause"),
+    [
+        ("/all_keys?prefix=old", None, "no 'prefix' parameter"),
+        ("/all_keys?prefix=", None, "no 'prefix' parameter"),
+        ("/all_keys?old", None, "no 'old' parameter"),
+        ("/all_keys?=old", None, "no '' parameter"),
+        ("/all_keys?key=k", None, "no 'key' parameter"),
+        ("/all_keys", b"prefix=old", "takes no body"),
+        ("/all_keys", [b"prefix=old"], "takes no body"),
+        ("/key?key=k&rank=1", None, "no 'rank' parameter"),
+        ("/key?key=k&key=other", None, "takes one 'key'"),
+        ("/metadata?key=k&dry_run=1", None, "no 'dry_run' parameter"),
+    ],
+)
+def test_a_removal_refuses_what_it_would_ignore(address, store, target, body, cause):
+    store.put("k", b"v")
+    ask(address, "/metadata?key=k", "PUT", b"side")
+    reply = ask(address, target, "DELETE", body)
+    assert reply.status == 400 and cause in reply.json()["error_message"]
+    assert store.exists("k") and ask(address, "/metadata?key=k").body == b"side"
+
+
 def check_access_beyond_loopback():
     with npukit.Store(size="1M") as store:
         with pytest.raises(npukit.InvalidArgumentError, match="set a secret"):
@@ -242,21 +291,16 @@ def check_access_beyond_loopback():
             assert ask("10.9.0.1:80", "/get_all_keys").status == 200
 
         store.put("k", b"v")
-        os.environ["NPUKIT_SECRET"] = secret = "s3cret %41+"
-        with HttpServer(store, "0.0.0.0:80"):
+        with HttpServer(store, "0.0.0.0:80", keys_on_loopback_only=True):
             assert ask("10.9.0.1:80", "/health").status == 200
+            assert statuses_of_guarded("10.9.0.1:80", bearer()) == {401}
+            assert ask("127.0.0.1:80", "/get_all_keys").body == b"k\n"
+
+        os.environ["NPUKIT_SECRET"] = "s3cret %41+"
+        with HttpServer(store, "0.0.0.0:80"):
             assert metrics("10.9.0.1:80")["memcache_stored_keys"] == 1
-            for wrong in ("", "Bearer ", "Bearer s3cret", f"Bearer {secret * 2}", secret):
-                for method, target in GUARDED:
-                    reply = ask("10.9.0.1:80", target, method, None, {"Authorization": wrong})
-                    assert reply.status == 401
-            assert store.exists("k")
-            for method, target in GUARDED:
-                right = {"Authorization": f"Bearer {secret}"}
-                reply = ask("10.9.0.1:80", target, method, None, right)
-                assert reply.status == 200 and b"error_message" not in reply.body
-        with HttpServer(store) as local:
-            assert ask(local.address, "/get_all_keys").status == 200
+            assert statuses_of_guarded("10.9.0.1:80") == {401} and store.exists("k")
+            assert statuses_of_guarded("10.9.0.1:80", bearer()) == {200} and not store.exists("k")
 
 
 def test_beyond_loopback_keys_need_the_secret():

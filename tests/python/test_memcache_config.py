@@ -107,13 +107,17 @@ def test_any_layout_of_every_key_reads_the_same(file, kind, load):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("ock.mmc.local_service.dram_size = 1GB", f"is not a setting; the nearest is {DRAM}"),
-        ("ock.mmc.loglevel = info", "the nearest is ock.mmc.log_level"),
-        ("ok.mmc.meta_service_url = tcp://a:1", "the nearest is ock.mmc.meta_service_url"),
-        ("OCK.MMC.LOG_LEVEL = info", "the nearest is ock.mmc.log_level"),
+        ("ock.mmc.tls_enable = true", "could leave TLS off; the nearest is ock.mmc.tls.enable"),
+        ("ock.mmc.tsl.enable = 1", "the nearest is ock.mmc.tls.enable"),
+        ("ock.mmc.ssl.enable = true", "the nearest is ock.mmc.tls.enable"),
+        ("ok.mmc.tls.enable = true", "the nearest is ock.mmc.tls.enable"),
+        ("OCK.MMC.TLS.ENABLE = true", "the nearest is ock.mmc.tls.enable"),
+        ("tls.enable = true", "the nearest is ock.mmc.tls.enable"),
+        ("ock.mmc.hcom.tls.enabled = true", "could leave TLS off"),
+        ("ock.mmc.tls.crl.path = /etc/revoked.pem", "the nearest is ock.mmc.tls.ca.crl.path"),
+        ("ock.mmc.local_service.max.dram.size = 17TB", "at most 16 TB"),
         ("ock.mmc.local_service.world_size = 1025", "is 1025, not 1 to 1024"),
         ("ock.mmc.local_service.world_size =", "is '', not a whole number"),
-        ("ock.mmc.local_service.protocol = rdma", "is 'rdma', not one of host_rdma,"),
         ("ock.mmc.tls.enable = yes", "is 'yes', not true or false"),
         ("ock.mmc.meta_service_url = tcp://10.0.0.1", "not an address such as"),
         ("ock.mmc.meta_service_url = tcp://10.0.0.1:70000", "not an address such as"),
@@ -133,16 +137,50 @@ def test_a_bad_line_is_named_with_its_cause(file, line, cause):
     ("load", "content", "cause"),
     [
         (load_local, f"{DRAM} = 2GB\nock.mmc.local_service.max.dram.size = 1GB", "above the max"),
+        (load_meta, "ock.mmc.tls.enable: true", "has no '=', and skipping it could leave TLS off"),
         (load_meta, "ock.mmc.evict_threshold_high = 80", "is not above evict_threshold_low"),
         (load_meta, "ock.mmc.log_level = info".encode("utf-16-le"), "is not text"),
         (load_meta, "".join(f"k{n} = 1\n" for n in range(1001)), "limit of 1000 settings"),
         (load_meta, "#" * (2 << 20), "is over 1 MiB"),
     ],
-    ids=["sizes", "thresholds", "binary", "many", "large"],
+    ids=["sizes", "tls", "thresholds", "binary", "many", "large"],
 )
 def test_a_bad_file_is_refused(file, load, content, cause):
     with pytest.raises(npukit.InvalidArgumentError, match=f"mmc.conf.*{cause}"):
         load(file(content))
+
+
+@pytest.mark.parametrize(
+    ("line", "nearest"),
+    [
+        ("ock.mmc.local_service.dram_size = 1GB", DRAM),
+        ("ock.mmc.loglevel = info", "ock.mmc.log_level"),
+        ("ok.mmc.meta_service_url = tcp://a:1", "ock.mmc.meta_service_url"),
+        ("OCK.MMC.LOG_LEVEL = info", "ock.mmc.log_level"),
+        ("ock.mmc.local_service.storage.size = 512GB", "ock.mmc.local_service."),
+        ("ock.mmc.meta.lease_ttl_s = 5", "ock.mmc.meta.lease_ttl_ms"),
+        ("ock.mmc.ssd.enable = true", "ock.mmc."),
+        ("ock.mmc.metrics.enable = true", "ock.mmc."),
+        ("ock.mmc.zmq.tls.enable = false  # It turns nothing on.", "ock.mmc."),
+        ("ock.mmc.local_service.protocol = host_tcp:device_rmda", "device_rdma"),
+    ],
+)
+def test_an_unknown_key_or_protocol_gets_one_warning(file, caplog, line, nearest):
+    assert load_local(file(f"{LENDS}{line}\n")).dram_size == "2MB"
+    (warning,) = [message for message in caplog.messages if "unknown" in message]
+    assert line.split()[0] in warning and f"the nearest is {nearest}" in warning
+
+
+def test_a_worker_starts_with_a_newer_releases_file(file, monkeypatch, caplog):
+    path = file(f"""{LENDS}
+        ock.mmc.local_service.max.dram.size = 2048GB
+        ock.mmc.local_service.protocol = device_urma:HOST_RDMA
+        ock.mmc.local_service.role = writer
+    """)
+    monkeypatch.setenv("MMC_LOCAL_CONFIG_PATH", str(path))
+    assert DistributedObjectStore().init(0) == 0 and capacity() == 2 << 20
+    assert caplog.text.count("unknown") == 1
+    assert load_local(file(f"{DRAM} = 2TB")).dram_bytes == 2 << 40
 
 
 def test_settings_without_effect_are_logged_once(file, caplog):

@@ -12,7 +12,9 @@ import pytest
 from memcache_hybrid import DistributedObjectStore, LocalConfig, MetaConfig, MetaService
 from npukit_memcache.config import pool_name
 from serving import (
+    COMMAND,
     ask,
+    bearer,
     connect,
     eventually,
     free_addresses,
@@ -22,6 +24,7 @@ from serving import (
     run_in_own_network,
 )
 
+LINE = "export NPUKIT_SECRET_FILE=/etc/npukit/secret"
 PROGRAM = """
 import signal, sys
 from memcache_hybrid import MetaConfig, MetaService
@@ -136,6 +139,26 @@ def test_other_hosts_are_seen_again_after_the_directory_dies(urls, monkeypatch):
     assert not Path(f"/proc/{directory}").exists()
 
 
+def test_the_command_serves_from_the_file(urls, tmp_path, monkeypatch):
+    command = Path(COMMAND).with_name("mmc_meta_service")
+    monkeypatch.setenv("MMC_META_CONFIG_PATH", str(path := tmp_path / "meta.conf"))
+    failed = subprocess.run([command], capture_output=True, text=True, timeout=60)
+    assert failed.returncode == 1 and f"cannot read {path}" in failed.stderr
+    path.write_text(f"""
+        ock.mmc.meta_service_url = {urls["meta_service_url"]}
+        ock.mmc.meta_service.config_store_url = {urls["config_store_url"]}
+        ock.mmc.meta_service.metrics_url = {urls["metrics_url"]}
+    """)
+    with subprocess.Popen([command]) as service:
+        try:
+            http = address_of(urls["metrics_url"])
+            eventually(lambda: ask(http, "/health").json()["directory"] == "up")
+            assert ask(http, "/health").json()["problem"] == ""
+        finally:
+            service.terminate()
+    assert service.returncode == 0
+
+
 def test_one_host_needs_no_directory(urls, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with running(urls) as service:
@@ -182,6 +205,14 @@ def check_a_service_on_every_interface():
     del os.environ["NPUKIT_POOL"]
     port = 10000 + os.getpid() % 20000  # Pools are named after it, and /dev/shm is shared.
     urls = urls_at(f"0.0.0.0:{port}", "0.0.0.0:6000", "0.0.0.0:8000")
+    with running(urls) as service:
+        assert hangs_up(f"tcp://10.9.0.1:{port}")
+        assert LINE in ask("10.9.0.1:8000", "/health").json()["problem"]
+        assert ask("10.9.0.1:8000", "/get_all_keys", headers=bearer()).status == 401
+        assert ask("127.0.0.1:8000", "/get_all_keys").status == 200
+    assert LINE in service.log
+
+    os.environ["NPUKIT_INSECURE"] = "1"
     for host in ("10.9.0.1", "localhost"):
         with running(urls) as service:
             with worker(f"tcp://{host}:{port}") as store:

@@ -50,8 +50,9 @@ def of_host(host):
 
 def of_directory(directory):
     with socket.create_connection(("127.0.0.1", directory.port), 10) as connection:
-        connection.sendall(b"INFO keyspace\r\n")
+        connection.sendall(f"AUTH {directory.password}\r\nINFO keyspace\r\n".encode())
         with connection.makefile("rb") as replies:
+            assert replies.readline() == b"+OK\r\n"
             keys = re.search(rb"keys=(\d+)", replies.read(int(replies.readline()[1:])))
     return {"directory keys": int(keys[1]) if keys else 0}
 

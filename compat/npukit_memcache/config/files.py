@@ -1,7 +1,6 @@
 """Reads MemCache's configuration files."""
 
 import codecs
-import difflib
 import logging
 import os
 import re
@@ -14,6 +13,7 @@ import npukit
 
 from npukit_memcache.config.kinds import KEY_PREFIX, Setting, fault
 from npukit_memcache.config.settings import C, LocalConfig, MetaConfig, log_unused
+from npukit_memcache.config.unknown import may_ask_for_tls, nearest_key
 
 _MOST_FILE_BYTES = 1 << 20
 _MOST_SETTINGS = 1000
@@ -52,11 +52,13 @@ def _load(kind: type[C], path: Path, required: Collection[Setting[Any]]) -> C:
 
 
 def _read(kind: type[C], path: Path) -> tuple[C, list[str]]:
-    """The configuration, and the keys that the file sets."""
+    """The configuration, and the keys that the file sets, but for those it has warned of."""
     config = kind()
     settings = {setting.key: setting for setting in kind.settings()}
     lines: dict[str, int] = {}
+    skipped = set()
     for number, key, text in _assignments(path):
+        place = f"{path}, line {number}"
         try:
             if key in lines:
                 raise ValueError(f"is set twice, first in line {lines[key]}")
@@ -64,18 +66,19 @@ def _read(kind: type[C], path: Path) -> tuple[C, list[str]]:
                 raise ValueError(f"is beyond the limit of {_MOST_SETTINGS} settings")
             lines[key] = number
             if setting := settings.get(key):
-                value = setting.parse(_bare(text, setting))
+                value = setting.parse(_bare(text, setting.comment))
                 setattr(config, setting.name, setting.checked(value))
-            elif key not in _ALL_KEYS:  # One file may serve workers and the meta service.
-                _refuse_if_misspelt(key, settings)
+            # One file may serve workers and the meta service.
+            elif key not in _ALL_KEYS and (nearest := nearest_key(key, _ALL_KEYS)):
+                _check_unknown(key, text, nearest, place)
+                skipped.add(key)
         except ValueError as error:
-            place = f"{path}, line {number}"
             raise npukit.InvalidArgumentError(f"{place}: {fault(key, error)}") from None
     try:
         config.check_together()
     except npukit.InvalidArgumentError as error:
         raise npukit.InvalidArgumentError(f"{path}: {error}") from None
-    return config, list(lines)
+    return config, [key for key in lines if key not in skipped]
 
 
 def _assignments(path: Path) -> Iterator[tuple[int, str, str]]:
@@ -85,21 +88,29 @@ def _assignments(path: Path) -> Iterator[tuple[int, str, str]]:
         if equals and not re.search(r"#|^\s*;", key):
             yield number, key.strip()[:_MOST_KEY_CHARACTERS], text
         elif key.lstrip().startswith(KEY_PREFIX):
+            if ".tls." in key.partition("#")[0]:
+                raise npukit.InvalidArgumentError(
+                    f"{path}, line {number} has no '=', and skipping it could leave TLS off"
+                )
             _log.warning("npukit: %s, line %d is skipped: it has no '='", path, number)
 
 
-def _bare(text: str, setting: Setting[Any]) -> str:
+def _bare(text: str, comment: re.Pattern[str]) -> str:
     """A value without its spaces, quotes and trailing comment."""
     if quoted := re.fullmatch(r"""(["'])(.*?)\1\s*(?:[#;].*)?""", text.strip()):
         return quoted[2]
-    return setting.comment.split(text, maxsplit=1)[0].strip()
+    return comment.split(text, maxsplit=1)[0].strip()
 
 
-def _refuse_if_misspelt(key: str, known: Collection[str]) -> None:
-    """MemCache leaves keys outside its prefix to its plug-ins, so those pass unless nearly ours."""
-    cutoff = 0 if key.startswith(KEY_PREFIX) else 0.8
-    if nearest := difflib.get_close_matches(key.lower(), known, n=1, cutoff=cutoff):
-        raise ValueError(f"is not a setting; the nearest is {nearest[0]}")
+def _check_unknown(key: str, text: str, nearest: str, place: str) -> None:
+    """Keys come and go between releases, so one is refused only if skipping it is unsafe."""
+    if may_ask_for_tls(key, _bare(text, Setting.comment), nearest):
+        raise ValueError(
+            f"is not a setting, and skipping it could leave TLS off; the nearest is {nearest}"
+        )
+    _log.warning(
+        "npukit: %s: the unknown key %s is skipped; the nearest is %s", place, key, nearest
+    )
 
 
 def _memcaches_copy(path: Path) -> Path | None:

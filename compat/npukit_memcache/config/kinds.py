@@ -5,6 +5,8 @@ As in MemCache, assigning checks only the type, and the range is checked when th
 
 from __future__ import annotations
 
+import difflib
+import logging
 import operator
 import re
 from typing import Any, Generic, TypeVar, overload
@@ -15,6 +17,8 @@ import npukit
 T = TypeVar("T")
 
 KEY_PREFIX = "ock.mmc."
+
+_log = logging.getLogger("npukit.memcache")
 
 
 class Setting(Generic[T]):
@@ -148,6 +152,27 @@ class Choice(_String):
         return _one_of(self._words, value)
 
 
+class Protocols(_String):
+    """One or more, joined by colons. None is used here, so an unknown one only gets a warning."""
+
+    def __init__(self, key: str, default: str, words: str) -> None:
+        super().__init__(key, default)
+        self._words = words.split()
+
+    def checked(self, value: str) -> str:
+        names = [name.strip() for name in value.lower().split(":")]
+        for name in names:
+            if name not in self._words:
+                nearest = difflib.get_close_matches(name, self._words, n=1, cutoff=0)[0]
+                _log.warning(
+                    "npukit: %s has the unknown protocol %r; the nearest is %s",
+                    self.key,
+                    name,
+                    nearest,
+                )
+        return ":".join(names)
+
+
 class Address(_String):
     def checked(self, value: str) -> str:
         found = re.fullmatch(r"(?:\w+://)?[^\s/]+:(\d{1,5})(?:/\S*)?", value, re.ASCII)
@@ -159,9 +184,13 @@ class Address(_String):
 class Size(_String):
     """Text such as `2.5GB`. An integer is taken as that many bytes."""
 
+    def __init__(self, key: str, default: str, max_tb: int = 1, *, used: bool = False) -> None:
+        super().__init__(key, default, used=used)
+        self._max_tb = max_tb
+
     def checked(self, value: str) -> str:
-        if npukit.parse_size(value) > 1 << 40:
-            raise ValueError(f"is {value}, and can be at most 1 TB")
+        if npukit.parse_size(value) > self._max_tb << 40:
+            raise ValueError(f"is {value}, and can be at most {self._max_tb} TB")
         return value
 
     def _typed(self, value: Any) -> str:  # noqa: ANN401

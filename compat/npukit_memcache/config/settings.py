@@ -18,6 +18,7 @@ from npukit_memcache.config.kinds import (
     Flag,
     NamedNumber,
     Number,
+    Protocols,
     Secret,
     Setting,
     Size,
@@ -105,17 +106,17 @@ class Config:
 class LocalConfig(Config):
     """A worker's settings, for `DistributedObjectStore.setup`."""
 
-    dram_size = Size("local_service.dram.size", "1GB", used=True)
+    dram_size = Size("local_service.dram.size", "1GB", max_tb=16, used=True)
     hcom_url = Address("local_service.hcom_url", "tcp://127.0.0.1:7000", used=True)
     config_store_url = Text("local_service.config_store_url", "tcp://127.0.0.1:6000")
     config_store_url_domain = Text("local_service.config_store_url_domain")
-    protocol = Choice("local_service.protocol", "host_rdma", _PROTOCOLS)
+    protocol = Protocols("local_service.protocol", "host_rdma", _PROTOCOLS)
     world_size = Number("local_service.world_size", 256, 1, 1024)
     backend_id = Text("local_service.backend_id")
     tag = Text("local_service.tag")
     tag_op_info = Text("local_service.tag_op_info")
     hbm_size = Size("local_service.hbm.size", "0")
-    max_dram_size = Size("local_service.max.dram.size", "1TB")
+    max_dram_size = Size("local_service.max.dram.size", "1TB", max_tb=16)
     max_hbm_size = Size("local_service.max.hbm.size", "0")
     dram_best_effort_enabled = Flag("local_service.dram.best_effort.enabled", False)
     storage_enabled = Flag("local_service.storage.enabled", False)
@@ -143,9 +144,11 @@ class LocalConfig(Config):
         return _rounded_up(self.dram_size, 2 * _MIB)
 
     def check_together(self) -> None:
-        step = 1024 * _MIB if self.protocol.startswith("device_") else 2 * _MIB
+        step = 1024 * _MIB if "device_" in self.protocol else 2 * _MIB
+        # Left at its default, the maximum follows the size.
+        max_dram = self.max_dram_size if LocalConfig.max_dram_size in self.changed() else "0"
         for medium, size, most in (
-            ("dram", self.dram_size, self.max_dram_size),
+            ("dram", self.dram_size, max_dram),
             ("hbm", self.hbm_size, self.max_hbm_size),
         ):
             if 0 < _rounded_up(most, step) < _rounded_up(size, step):

@@ -7,8 +7,10 @@ import socket
 import time
 
 import npukit
+from npukit import _core
 from npukit.directory import Directory
 
+from npukit_memcache.cluster import may_use_network
 from npukit_memcache.place import Place
 
 _RESTART_SECONDS = 1.0
@@ -44,20 +46,25 @@ class KeptDirectory:
     """A directory that is started again if it dies. Agents then list their keys afresh."""
 
     def __init__(self, place: Place) -> None:
+        has_password = bool(os.environ.get("NPUKIT_CLUSTER_PASSWORD"))
+        if not (place.is_loopback() or has_password or may_use_network()):
+            raise npukit.InvalidArgumentError(
+                f"{place} is beyond loopback, and no secret is set. {_core.HOW_TO_SHARE}"
+            )
         self._place = place
-        self._password = os.environ.get("NPUKIT_CLUSTER_PASSWORD")
         self._last_problem = ""
-        self._directory: Directory | None = self._start()
-        if not self._password and not place.is_loopback():
+        directory = self._start()
+        self._directory: Directory | None = directory
+        if directory.password is None and not place.is_loopback():
             _log.warning(
-                "npukit: the directory at %s is open to its network, as MemCache is with TLS off. "
-                "Set NPUKIT_CLUSTER_PASSWORD and NPUKIT_SECRET_FILE on every host",
+                "npukit: the directory at %s is open to its network, since NPUKIT_INSECURE is set. "
+                "Set NPUKIT_SECRET_FILE on every host instead",
                 place,
             )
 
     def _start(self) -> Directory:
         self._next_start = time.monotonic() + _RESTART_SECONDS
-        return Directory(self._place.host, self._place.port, self._password, insecure=True)
+        return Directory(self._place.host, self._place.port)
 
     def tend(self) -> None:
         if self._directory is not None:

@@ -2,13 +2,13 @@
 
 import logging
 import os
-import secrets
 import selectors
 from contextlib import ExitStack, closing
 
 import npukit
 from npukit.http import HttpServer
 
+from npukit_memcache.cluster import may_use_network
 from npukit_memcache.config import MetaConfig
 from npukit_memcache.meta.pools import HeldPools
 from npukit_memcache.meta.ports import Doorbell, KeptDirectory
@@ -80,10 +80,10 @@ class Service:
         elif self._wants_tls and not place.is_loopback():
             _log.warning(
                 "npukit: the configuration has TLS on, but not metrics.tls.enable, so %s serves "
-                "health and metrics only",
+                "only health and metrics to the network",
                 place,
             )
-            server = HttpServer(store, str(place), secret=secrets.token_hex())
+            server = HttpServer(store, str(place), keys_on_loopback_only=True)
         else:
-            server = HttpServer(store, str(place), insecure=True)
+            server = HttpServer(store, str(place), keys_on_loopback_only=not may_use_network())
         return self._stack.enter_context(server)

@@ -5,8 +5,8 @@
 #include "base/errors.h"
 #include "calls.h"
 #include "paths.h"
-#include "store/agent/settings.h"
 #include "store/http/server.h"
+#include "store/transport/secret.h"
 
 namespace npukit::python {
 namespace {
@@ -20,8 +20,11 @@ struct Handle {
 };
 
 Handle start(const std::string& address, const std::string& secret, nb::handle secret_file,
-             nb::handle tls, bool insecure) {
-  store::HttpOptions options{.address = address, .tls = tls_from(tls), .insecure = insecure};
+             nb::handle tls, bool insecure, bool keys_on_loopback_only) {
+  store::HttpOptions options{.address = address,
+                             .tls = tls_from(tls),
+                             .insecure = store::is_insecure(insecure),
+                             .keys_on_loopback_only = keys_on_loopback_only};
   const std::string path = path_from(secret_file);
   return unwrap(without_gil([&]() -> Result<Handle> {
     NPUKIT_ASSIGN(options.secret, store::find_secret(secret, path));
@@ -59,5 +62,5 @@ NB_MODULE(_http, module) {
       .def("show", show)
       .def("close", stop);
   module.def("listen", start, nb::arg("address"), nb::arg("secret"), nb::arg("secret_file").none(),
-             nb::arg("tls").none(), nb::arg("insecure"));
+             nb::arg("tls").none(), nb::arg("insecure"), nb::arg("keys_on_loopback_only"));
 }

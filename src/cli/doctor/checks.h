@@ -17,6 +17,10 @@ inline constexpr const char* kReportIt =
 // The kernel, memory and this process's rights. It changes nothing, and finds no Problem.
 void check_host(const Sink& report);
 
+// The secret, the MemCache files that the environment names, and the running agents. It joins their
+// pools for a moment, which starts threads.
+Finding check_sharing();
+
 // Loads the default runtime, whose name is `name`, and reports on its installation. Null if it does
 // not load.
 device::Runtime* check_runtime(const std::string& name, const Sink& report);

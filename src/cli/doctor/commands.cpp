@@ -45,6 +45,7 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
   check_host(add);
   run_isolated([&](const Sink& sink) { check_accelerator(arguments, runtime, sink); },
                arguments.timeout, add);
+  add(check_sharing());
   report.finish(runtime);
   return report.has_problem() ? ExitStatus::CheckFailed : ExitStatus::Done;
 }

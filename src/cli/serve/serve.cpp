@@ -92,7 +92,7 @@ Result<Plan> make_plan(const Arguments& arguments) {
   plan.http = {.address = arguments.http,
                .secret = settings.options.secret,
                .tls = arguments.https ? plan.agent.tls : TlsFiles{},
-               .insecure = plan.agent.insecure};
+               .insecure = settings.options.insecure};
   NPUKIT_TRY(HttpServer::check(*plan.http));
   return plan;
 }
@@ -228,7 +228,8 @@ void declare_serve(Command program) {
             "A file with the key's password")
       .text("--tls-crl FILE", agent.tls.revocations, "A list of revoked certificates")
       .flag("--https", arguments->https, "Use the TLS files for --http too")
-      .flag("--insecure", agent.insecure, "Allow listening beyond loopback with no secret or TLS")
+      .flag("--insecure", agent.insecure,
+            "With no secret or TLS, let in anyone who can connect (default: $NPUKIT_INSECURE)")
       .flag("--ucx", agent.ucx, "Send values by UCX, which neither authenticates nor encrypts")
       .count("--streams", arguments->streams, "Connections that a call uses to a host (default: 4)",
              store::kMaxStreams)

@@ -62,7 +62,7 @@ Status Agent::open() {
       client_server_,
       Server::start({.address = "unix:" + agent_socket_path(pool_id), .pool_id = pool_id}, *this));
   Notice notice{.name = options.name,
-                .security = {options.secret, options.tls},
+                .security = settings_.security,
                 .ucx = options.ucx,
                 .streams = options.streams,
                 .lookup_timeout_ms = static_cast<std::uint64_t>(options.lookup_timeout.count()),

@@ -55,7 +55,7 @@ Result<std::string> Membership::peer_address(const std::string& local_host) {
   lock.unlock();
   Result<std::string> bound = duties_.join(registrar, local_host);
   if (!bound) {
-    report_problem(bound.error().message);
+    report_problem(bound.error());
     return bound;
   }
 
@@ -108,18 +108,20 @@ void Membership::directory_answered() {
 
 void Membership::directory_lost(const Error& cause) {
   board_.directory_failed_ns.store(now_ns());
-  report_problem(cause.message);
+  report_problem(cause);
 }
 
-void Membership::report_problem(const std::string& problem) {
+void Membership::report_problem(const Error& problem) {
   const std::scoped_lock lock(mutex_);
-  if (problem == notice_.problem) return;
+  if (problem.message == notice_.problem) return;
   // A worker's configuration always names a service, and on one host there need be none.
-  const bool is_expected = settings_.options.standby && !board_.has(Board::kJoined);
+  const bool is_expected = settings_.options.standby && !board_.has(Board::kJoined) &&
+                           problem.code == ErrorCode::Unreachable;
   log(is_expected ? LogLevel::Info : LogLevel::Warning, "pool '{}' is on its own for now: {}",
-      session_.attachment->name(), problem);
+      session_.attachment->name(), problem.message);
   settles_ = std::min(settles_, Clock::now());
-  notice_.problem = problem;
+  notice_.problem = problem.message;
+  notice_.problem_code = problem.code;
   post();
 }
 

@@ -41,7 +41,7 @@ class Membership final : RegistrarListener {
   void view_changed(const ClusterView& view) override;
   void directory_answered() override;
   void directory_lost(const Error& cause) override;
-  void report_problem(const std::string& problem);
+  void report_problem(const Error& problem);
   void post();
 
   Session& session_;

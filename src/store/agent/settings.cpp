@@ -4,25 +4,14 @@
 
 #include "base/environment.h"
 #include "base/errors.h"
-#include "base/file.h"
-#include "base/size.h"
 #include "base/text.h"
 #include "store/cluster/status.h"
 #include "store/net/address.h"
+#include "store/transport/secret.h"
+#include "store/transport/user_secret.h"
 
 namespace npukit::store {
 namespace {
-
-constexpr std::size_t kMostSecretBytes = 4 * kKiB;
-
-Result<std::string> read_secret_file(const std::string& path) {
-  NPUKIT_ASSIGN(const std::string content, read_file(path, 2 * kMostSecretBytes));
-  std::string_view secret = content;
-  if (secret.starts_with("\xEF\xBB\xBF")) secret.remove_prefix(3);
-  secret = trim(secret);
-  if (secret.empty()) return fail(ErrorCode::InvalidArgument, "the secret file {} is empty", path);
-  return std::string(secret);
-}
 
 bool can_be_advertised(const std::string& address) {
   const auto endpoint = net::Endpoint::parse(address);
@@ -46,23 +35,37 @@ Status check_options(const AgentOptions& options) {
   if (options.name.size() > kMaxNameBytes) {
     return refuse(fmt::format("a host's name has at most {} bytes", kMaxNameBytes));
   }
-  if (options.secret.size() > kMostSecretBytes) return refuse("a secret has at most 4 KiB");
+  if (options.secret.size() > kMaxSecretBytes) return refuse("a secret has at most 4 KiB");
   if (!options.advertise.empty() && !can_be_advertised(options.advertise)) {
     return refuse(fmt::format("'{}' cannot be advertised: write HOST:PORT", options.advertise));
   }
   return {};
 }
 
-}  // namespace
-
-Result<std::string> find_secret(const std::string& secret, const std::string& file) {
-  if (!file.empty()) return read_secret_file(file);
-  if (!secret.empty()) return secret;
-  if (const auto named = environment("NPUKIT_SECRET_FILE")) {
-    return read_from_variable("NPUKIT_SECRET_FILE", read_secret_file(*named));
+// Fills in how the agent proves itself to its peers and to the directory.
+Status add_credentials(const AgentOptions& options, Security& security,
+                       DirectoryAddress& directory) {
+  const Result<std::string> own_secret = user_secret();
+  if (options.secret.empty() && options.tls.certificate.empty() && !options.insecure) {
+    NPUKIT_TRY(own_secret);
+    security = {*own_secret, options.tls, true};
+    if (options.listen == "auto") {
+      directory.why_loopback_only =
+          fmt::format("with no secret and no TLS each host works alone. {}", kHowToShare);
+    }
   }
-  return std::string(trim(environment("NPUKIT_SECRET").value_or("")));
+  std::string& password = directory.server.password;
+  if (password.empty()) password = environment("NPUKIT_CLUSTER_PASSWORD").value_or("");
+  if (!options.secret.empty()) {
+    NPUKIT_ASSIGN(directory.derived.from_secret, derive_directory_password(options.secret));
+  }
+  if (own_secret) {
+    NPUKIT_ASSIGN(directory.derived.from_user_secret, derive_directory_password(*own_secret));
+  }
+  return {};
 }
+
+}  // namespace
 
 Result<AgentSettings> AgentSettings::from(AgentOptions options) {
   if (const auto url = environment("NPUKIT_CLUSTER"); url && options.cluster.empty()) {
@@ -71,6 +74,7 @@ Result<AgentSettings> AgentSettings::from(AgentOptions options) {
   }
   NPUKIT_ASSIGN(options.secret, find_secret(options.secret, options.secret_file));
   if (options.name.empty()) options.name = host_name();
+  options.insecure = is_insecure(options.insecure);
   options.ucx = options.ucx || environment_flag("NPUKIT_UCX");
   // The pool's other clients open these too, from folders of their own.
   TlsFiles& tls = options.tls;
@@ -81,19 +85,17 @@ Result<AgentSettings> AgentSettings::from(AgentOptions options) {
   }
   NPUKIT_TRY(check_options(options));
 
-  AgentSettings settings{std::move(options)};
+  AgentSettings settings{options, {options.secret, options.tls}};
   if (settings.options.cluster.empty()) return settings;
   NPUKIT_ASSIGN(settings.directory, DirectoryAddress::parse(settings.options.cluster));
-  if (std::string& password = settings.directory->server.password; password.empty()) {
-    password = environment("NPUKIT_CLUSTER_PASSWORD").value_or("");
-  }
+  NPUKIT_TRY(add_credentials(settings.options, settings.security, *settings.directory));
   NPUKIT_TRY(Server::check(settings.server(0, "127.0.0.1")));
   return settings;
 }
 
 ServerOptions AgentSettings::server(std::uint64_t pool_id, const std::string& local_host) const {
   return {.address = follows_directory() ? net::join_address(local_host, "0") : options.listen,
-          .security = {options.secret, options.tls},
+          .security = security,
           .insecure = options.insecure,
           .ucx = options.ucx,
           .pool_id = pool_id};

@@ -20,10 +20,8 @@ struct AgentSettings {
                                        const std::string& local_host) const;
 
   AgentOptions options;
+  Security security;  // Towards peers. Unlike the options, it may have the user's own secret.
   std::optional<DirectoryAddress> directory;
 };
-
-// As AgentOptions describes it. Empty if there is none.
-Result<std::string> find_secret(const std::string& secret, const std::string& file);
 
 }  // namespace npukit::store

@@ -61,6 +61,10 @@ void visit_fields(Archive& archive, Notice& notice) {
     fields(host.incarnation, host.rank, host.pool_id, host.name, host.address,
            host.figures.capacity_bytes);
   }
+  // The code counts from 1, since an agent of an earlier release posts none.
+  int code = static_cast<int>(notice.problem_code) + 1;
+  fields(notice.security.is_user_secret, code);
+  notice.problem_code = code == 0 ? ErrorCode::Unreachable : static_cast<ErrorCode>(code - 1);
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ struct Notice {
 
   std::string directory_url;  // Without its password. Empty if there is no cluster.
   std::string problem;
+  ErrorCode problem_code = ErrorCode::Unreachable;
   DirectoryServer directory;
   std::vector<HostCard> others;
 };

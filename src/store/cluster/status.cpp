@@ -55,13 +55,17 @@ AgentStatus agent_status(Session& session) {
   AgentStatus status{.running = session.attachment->is_alive(board.agent.load()),
                      .directory_url = notice.directory_url,
                      .problem = notice.problem,
+                     .problem_code = notice.problem_code,
                      .name = notice.name.empty() ? host_name() : notice.name,
                      .address = notice.address,
                      .rank = rank_of(board),
                      .epoch = board.epoch.load(),
                      .stats = read_stats(board)};
   if (notice.directory_url.empty()) return status;
-  if (!status.running) status.problem = "the pool's agent has died";
+  if (!status.running) {
+    status.problem = "the pool's agent has died";
+    status.problem_code = ErrorCode::Unreachable;
+  }
   const bool is_up = status.running && session.links.directory_is_up(Patience::Transfer);
   status.directory = !board.has(Board::kJoined) ? DirectoryState::Waiting
                      : is_up                    ? DirectoryState::Up

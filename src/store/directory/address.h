@@ -23,6 +23,13 @@ struct DirectoryServer {
   bool operator==(const DirectoryServer&) const = default;
 };
 
+// The passwords that a directory has if npukit started it. They are tried on a server that asks for
+// one, when none was given. Either may be empty.
+struct DerivedPasswords {
+  std::string from_secret;
+  std::string from_user_secret;  // Sent only to a server of this user, on loopback.
+};
+
 struct DirectoryAddress {
   // redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], also valkey://, or
   // redis+sentinel://[[USER]:PASSWORD@]HOST:PORT[,HOST:PORT...]/MASTER[/DATABASE].
@@ -35,6 +42,10 @@ struct DirectoryAddress {
   DirectoryServer server;  // With sentinels, all but its host and port.
   std::vector<DirectoryServer> sentinels;
   std::string master;
+  DerivedPasswords derived;
+  // Set for a host that would have to serve the directory's network with no secret and no TLS. A
+  // server beyond loopback is then never contacted, and this is the reason given.
+  std::string why_loopback_only;
 };
 
 }  // namespace npukit::store

@@ -6,6 +6,8 @@
 
 #include <system_error>
 
+#include "store/net/peer_user.h"
+
 namespace npukit::store::directory {
 namespace {
 
@@ -87,11 +89,16 @@ struct Connection::Parser {
 Connection::Connection() : parser_(std::make_unique<Parser>()) {}
 Connection::~Connection() = default;
 
-Status Connection::open(const DirectoryServer& server, Deadline deadline, std::stop_token stop) {
+Status Connection::open(const DirectoryServer& server, Deadline deadline, std::stop_token stop,
+                        const DerivedPasswords& derived) {
   server_ = server;
   stop_ = std::move(stop);
   parser_->restart();
   NPUKIT_TRY(connect(deadline));
+  const bool has_login = !server_.user.empty() || !server_.password.empty();
+  if (!has_login && !(derived.from_secret.empty() && derived.from_user_secret.empty())) {
+    NPUKIT_TRY(log_in_if_asked(derived, deadline));
+  }
   return log_in(deadline);
 }
 
@@ -120,6 +127,29 @@ Status Connection::log_in(Deadline deadline) {
   Status status = run(commands, deadline);
   logging_in_ = false;
   return status;
+}
+
+Status Connection::log_in_if_asked(const DerivedPasswords& derived, Deadline deadline) {
+  const auto was_refused = [this] { return reply(0)[0].kind == Kind::Refusal; };
+  NPUKIT_TRY(exchange({{"MGET", kPrefix}}, deadline, "NOAUTH"));
+  if (!was_refused()) return {};
+  // Another user who had taken the port would learn the password of this user's directories.
+  const bool is_own = net::peer_may_be_own_user(socket_.get());
+  for (const std::string& password :
+       {derived.from_secret, is_own ? derived.from_user_secret : ""}) {
+    if (password.empty()) continue;
+    logging_in_ = true;
+    const Status answered = exchange({{"AUTH", password}}, deadline, "WRONGPASS");
+    logging_in_ = false;
+    NPUKIT_TRY(answered);
+    if (was_refused()) continue;
+    server_.password = password;
+    return {};
+  }
+  return failed(Fault::NeedsLogin,
+                "needs a password (NOAUTH), and is not one that npukit started for this user or "
+                "with this secret: give every host the same NPUKIT_SECRET_FILE, or set "
+                "NPUKIT_CLUSTER_PASSWORD");
 }
 
 bool Connection::is_usable() const {
@@ -177,6 +207,11 @@ Status Connection::receive(const Commands& commands, Deadline deadline) {
 }
 
 Status Connection::run(const Commands& commands, Deadline deadline, WrongType wrong_type) {
+  return exchange(commands, deadline, wrong_type == WrongType::IsIgnored ? "WRONGTYPE" : "");
+}
+
+Status Connection::exchange(const Commands& commands, Deadline deadline,
+                            std::string_view tolerated) {
   if (!is_open()) return broken(ENOTCONN);
   parser_->values.clear();
   parser_->ends.clear();
@@ -188,7 +223,7 @@ Status Connection::run(const Commands& commands, Deadline deadline, WrongType wr
   parser_->point_at_text();
   for (const Value& value : parser_->values) {
     if (value.kind != Kind::Refusal) continue;
-    if (wrong_type == WrongType::IsIgnored && value.text.starts_with("WRONGTYPE")) continue;
+    if (!tolerated.empty() && value.text.starts_with(tolerated)) continue;
     return refused(value.text);
   }
   return received;

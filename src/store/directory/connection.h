@@ -45,7 +45,9 @@ class Connection {
   ~Connection();
 
   // Connects to a numeric address, and logs in. A request to stop ends this wait and later ones.
-  Status open(const DirectoryServer& server, Deadline deadline, std::stop_token stop = {});
+  // Afterwards server() has the derived password that was taken, if any was.
+  Status open(const DirectoryServer& server, Deadline deadline, std::stop_token stop = {},
+              const DerivedPasswords& derived = {});
   void close() { socket_ = {}; }
   [[nodiscard]] bool is_open() const { return static_cast<bool>(socket_); }
   // False too if the server has hung up since the last exchange.
@@ -71,6 +73,9 @@ class Connection {
 
   Status connect(Deadline deadline);
   Status log_in(Deadline deadline);
+  Status log_in_if_asked(const DerivedPasswords& derived, Deadline deadline);
+  // As run(), but a refusal that begins with `tolerated` is a reply like any other.
+  Status exchange(const Commands& commands, Deadline deadline, std::string_view tolerated);
   Status wait_for(short event, Deadline deadline);
   Status send(std::string_view bytes, Deadline deadline);
   Status receive(const Commands& commands, Deadline deadline);

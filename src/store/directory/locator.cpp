@@ -1,5 +1,7 @@
 #include "store/directory/locator.h"
 
+#include <functional>
+
 #include "base/text.h"
 
 namespace npukit::store::directory {
@@ -27,18 +29,28 @@ Locator::Addresses Locator::resolve(const DirectoryServer& server, Deadline dead
   return found;
 }
 
-Status Locator::open(Connection& connection, DirectoryServer server, Clock::duration patience) {
-  const Addresses addresses = resolve(server, Clock::now() + patience);
+Status Locator::open(Connection& connection, DirectoryServer server, Clock::duration patience,
+                     const DerivedPasswords& derived) {
+  Addresses addresses = resolve(server, Clock::now() + patience);
   if (!addresses) {
     return fail(ErrorCode::Unreachable, "the directory at {}: {}", server.endpoint(),
                 addresses.error().message);
   }
+  if (!address_.why_loopback_only.empty()) {
+    std::erase_if(*addresses, std::not_fn(&net::SocketAddress::is_loopback));
+    if (addresses->empty()) {
+      return fail(ErrorCode::InvalidArgument, "the directory at {} is beyond loopback, and {}",
+                  server.endpoint(), address_.why_loopback_only);
+    }
+  }
   Status status;
   for (const net::SocketAddress& address : *addresses) {
     server.host = address.host();
-    status = connection.open(server, Clock::now() + patience, stop_);
+    status = connection.open(server, Clock::now() + patience, stop_, derived);
     // What a server said matters more than that another address has none.
-    if (status || connection.fault() == Connection::Fault::Refusal) break;
+    const Connection::Fault fault = connection.fault();
+    if (status || (fault != Connection::Fault::Network && fault != Connection::Fault::Silence))
+      break;
   }
   return status;
 }
@@ -71,7 +83,7 @@ Result<DirectoryServer> Locator::ask_sentinels() {
   std::string problems;
   for (std::size_t left = address_.sentinels.size(); left > 0; --left) {
     auto master = ask_sentinel();
-    if (master) return master;
+    if (master || master.error().code == ErrorCode::InvalidArgument) return master;
     problems += problems.empty() ? "" : "; ";
     problems += master.error().message;
     doubt_sentinel();
@@ -86,7 +98,9 @@ void Locator::doubt_sentinel() {
 }
 
 Status Locator::connect(Connection& connection) {
-  if (address_.sentinels.empty()) return open(connection, address_.server, kPatience);
+  if (address_.sentinels.empty()) {
+    return open(connection, address_.server, kPatience, address_.derived);
+  }
   NPUKIT_ASSIGN(master_, ask_sentinels());
   next_question_ = Clock::now() + kQuestionInterval;
   return open(connection, master_, kPatience);

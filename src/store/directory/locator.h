@@ -17,6 +17,7 @@ class Locator {
  public:
   Locator(DirectoryAddress address, std::stop_token stop);
 
+  // InvalidArgument if the address is for loopback only, and the server is not there.
   Status connect(Connection& connection);
   // Whether the sentinels now name another master. An old master need not know that it is one.
   // It asks at most once a second, and briefly.
@@ -28,7 +29,8 @@ class Locator {
   using Addresses = Result<std::vector<net::SocketAddress>>;
 
   Addresses resolve(const DirectoryServer& server, Deadline deadline);
-  Status open(Connection& connection, DirectoryServer server, Clock::duration patience);
+  Status open(Connection& connection, DirectoryServer server, Clock::duration patience,
+              const DerivedPasswords& derived = {});
   Result<DirectoryServer> ask_sentinel();
   Result<DirectoryServer> ask_sentinels();
 

@@ -67,14 +67,39 @@ Status Membership::keep_up(const Errand& errand) {
   // One success does not reset the backoff, since the fault may come only with the first key.
   if (Clock::now() - std::exchange(failed_at_, Clock::now()) > 5s) backoff_ = {};
   backoff_ = std::clamp<Clock::duration>(2 * backoff_, kFirstBackoff, kLongestBackoff);
-  const bool foreign = connection_.fault() == Fault::Foreign ||
-                       (connection_.fault() == Fault::HungUp && self_.card.incarnation == 0);
-  rest_ = foreign ? kForeignBackoff : backoff_;
-  if (own_failure_) return status;
+  if (own_failure_) {
+    rest_ = backoff_;
+    return status;
+  }
+  const Error cause = diagnose(status.error());
+  const bool is_lasting =
+      cause.code == ErrorCode::Incompatible || cause.code == ErrorCode::InvalidArgument;
+  rest_ = is_lasting ? kForeignBackoff : backoff_;
   connection_.close();
   locator_.doubt_sentinel();
-  if (!std::exchange(in_outage_, true)) listener_.directory_lost(status.error());
+  const bool is_news = cause.code != ErrorCode::Unreachable && cause.code != reported_;
+  if (!std::exchange(in_outage_, true) || is_news) {
+    reported_ = cause.code;
+    listener_.directory_lost(cause);
+  }
   return status;
+}
+
+Error Membership::diagnose(Error failure) const {
+  if (failure.code == ErrorCode::InvalidArgument) return failure;
+  const Fault fault = connection_.fault();
+  // A host that has been listed there knows the server for a directory, whatever it does now.
+  const bool is_unknown = self_.card.incarnation == 0;
+  if (fault == Fault::Foreign || (fault == Fault::HungUp && is_unknown)) {
+    return {
+        ErrorCode::Incompatible,
+        failure.message +
+            ": what answers there is not a directory of npukit's. It may be MemCache's own meta "
+            "service, or one of npukit's whose log says why it started no directory"};
+  }
+  const bool is_turned_away = fault == Fault::NeedsLogin || (fault == Fault::Refusal && is_unknown);
+  failure.code = is_turned_away ? ErrorCode::PermissionDenied : ErrorCode::Unreachable;
+  return failure;
 }
 
 Status Membership::own(Status status) {

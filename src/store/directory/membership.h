@@ -32,6 +32,8 @@ class Membership {
 
  private:
   Status round(const Errand& errand);
+  // The failure of a round, with the code that the listener is promised.
+  [[nodiscard]] Error diagnose(Error failure) const;
   Status connect();
   Result<bool> roster_may_have_changed();
   Status raise_epoch(Deadline deadline);
@@ -68,6 +70,7 @@ class Membership {
   Roster roster_;
   std::optional<ClusterView> view_;  // As the listener has it.
   bool in_outage_ = false;
+  ErrorCode reported_ = ErrorCode::Unreachable;  // Of this outage.
   bool own_failure_ = false;
   Clock::time_point failed_at_;
   Clock::duration backoff_{};

@@ -47,7 +47,10 @@ class RegistrarListener {
   virtual void view_changed(const ClusterView& view) = 0;
   // The directory answered a probe. Called several times a second while it is up.
   virtual void directory_answered() = 0;
-  // Once for each outage, and once if it is down at the start.
+  // Once for each outage, and once if it is down at the start. The code is Unreachable, unless
+  // waiting is unlikely to help: Incompatible if another service has the port, PermissionDenied if
+  // this host is turned away, InvalidArgument if it must stay on loopback. A change to one of those
+  // is reported within an outage too.
   virtual void directory_lost(const Error& cause) = 0;
 };
 

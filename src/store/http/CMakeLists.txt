@@ -9,8 +9,8 @@ if(NOT TARGET httplib::httplib)
 endif()
 
 npukit_library(store_http
-  SOURCES connection.cpp figures.cpp message.cpp metrics.cpp protocol.cpp routes.cpp server.cpp
-          side_table.cpp
+  SOURCES connection.cpp figures.cpp guard.cpp message.cpp metrics.cpp protocol.cpp routes.cpp
+          server.cpp side_table.cpp
   PUBLIC npukit_store
   PRIVATE npukit_store_transport httplib::httplib nlohmann_json::nlohmann_json prometheus-cpp::core)
 # Nothing here is on a path that matters for speed, and these libraries are slow to compile.

@@ -51,13 +51,23 @@ bool is_plain(char32_t code) {
   return !is_control && !ends_a_line && code != '\\';
 }
 
+std::vector<std::string_view> pairs_in(std::string_view target) {
+  const std::size_t mark = target.find('?');
+  return split(mark == std::string_view::npos ? "" : target.substr(mark + 1), '&');
+}
+
 }  // namespace
+
+std::vector<std::string_view> Request::parameter_names() const {
+  std::vector<std::string_view> names = pairs_in(target);
+  for (std::string_view& name : names) name = name.substr(0, name.find('='));
+  return names;
+}
 
 // cpp-httplib's own parser loses the start of a value that has a '=' in it.
 std::vector<std::string> Request::parameters(std::string_view name) const {
   std::vector<std::string> values;
-  if (path().size() == target.size()) return values;
-  for (const std::string_view pair : split(target.substr(path().size() + 1), '&')) {
+  for (const std::string_view pair : pairs_in(target)) {
     if (pair.starts_with(name) && pair.substr(name.size()).starts_with('=')) {
       values.push_back(decode(pair.substr(name.size() + 1)));
     }

@@ -18,8 +18,12 @@ struct Request {
   std::string_view target;  // As it was sent.
   std::string_view authorization;
   std::string_view body;
+  bool has_body = false;  // Also one in chunks, which a DELETE leaves unread.
+  int socket = -1;
 
   [[nodiscard]] std::string_view path() const { return target.substr(0, target.find('?')); }
+  // As they were sent, with any repeats.
+  [[nodiscard]] std::vector<std::string_view> parameter_names() const;
   // Each value that the query gives for `name`, decoded.
   [[nodiscard]] std::vector<std::string> parameters(std::string_view name) const;
   // The first, unless it is empty.

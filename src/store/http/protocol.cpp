@@ -108,6 +108,9 @@ std::optional<Reply> refusal_of(const httplib::Request& request) {
   return std::nullopt;
 }
 
+// The library calls the handler on the thread that gave it the request, but without the stream.
+thread_local int answered_socket = -1;
+
 // The library's constructor ignores SIGPIPE for the whole process. Our writes never raise it.
 struct KeptSigpipe {
   KeptSigpipe() { sigaction(SIGPIPE, nullptr, &action); }
@@ -133,11 +136,14 @@ class Protocol::Engine : public httplib::Server {
     const Handler route = [handler = std::move(handler)](const httplib::Request& request,
                                                          httplib::Response& response) {
       std::optional<Reply> refusal = refusal_of(request);
+      if (refusal) return fill(response, std::move(*refusal));
       fill(response,
-           refusal ? std::move(*refusal)
-                   : handler({request.method == "HEAD" ? "GET" : std::string_view(request.method),
-                              request.target, request.get_header_value("Authorization"),
-                              request.body}));
+           handler({.method = request.method == "HEAD" ? "GET" : std::string_view(request.method),
+                    .target = request.target,
+                    .authorization = request.get_header_value("Authorization"),
+                    .body = request.body,
+                    .has_body = !request.body.empty() || request.has_header("Transfer-Encoding"),
+                    .socket = answered_socket}));
     };
     Get("/", route).Put("/", route).Post("/", route).Delete("/", route);
   }
@@ -170,6 +176,7 @@ Protocol::Protocol(Handler handler) {
 Protocol::~Protocol() = default;
 
 void Protocol::answer(Connection& connection) {
+  answered_socket = connection.socket();
   RequestStream stream(connection);
   const RequestStream::Head head = stream.read_head();
   if (head == RequestStream::Head::Complete) engine_->process(stream);

@@ -1,7 +1,5 @@
 #include "store/http/routes.h"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <ctime>
 #include <nlohmann/json.hpp>
@@ -55,7 +53,8 @@ Result<Reply> health(const Context& context) {
                      {"view_version", 0},
                      {"pool", context.store.pool_name()},
                      {"agent", agent.running},
-                     {"directory", to_string(agent.directory)}});
+                     {"directory", to_string(agent.directory)},
+                     {"problem", agent.problem}});
 }
 
 Result<Reply> alive(const Context& /*context*/) { return Reply{"ok"}; }
@@ -234,13 +233,14 @@ Result<Reply> remaining(const Context& context) {
   return capacity_reply(capacity, {{"segments", segments}});
 }
 
-enum class Audience { Anyone, TokenHolders };
+enum class Audience { Anyone, Guarded };
 
 struct Route {
   std::string_view method;
   std::string_view path;
   Result<Reply> (*answer)(const Context&);
   Audience audience = Audience::Anyone;
+  std::string_view removal_parameter;  // The only one that a DELETE takes, if it takes any.
 };
 
 constexpr auto kRoutes = std::to_array<Route>({
@@ -257,29 +257,31 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"GET", "/api/v1/segments/status", segment_status},
     {"GET", "/api/v1/capacity/usage", usage},
     {"GET", "/api/v1/capacity/segment_remaining", remaining},
-    {"GET", "/get_all_keys", all_keys, Audience::TokenHolders},
-    {"GET", "/query_key", query_key, Audience::TokenHolders},
-    {"GET", "/batch_query_keys", query_keys, Audience::TokenHolders},
-    {"DELETE", "/key", remove_key, Audience::TokenHolders},
-    {"DELETE", "/all_keys", remove_all, Audience::TokenHolders},
-    {"GET", "/metadata", get_metadata, Audience::TokenHolders},
-    {"PUT", "/metadata", put_metadata, Audience::TokenHolders},
-    {"DELETE", "/metadata", remove_metadata, Audience::TokenHolders},
+    {"GET", "/get_all_keys", all_keys, Audience::Guarded},
+    {"GET", "/query_key", query_key, Audience::Guarded},
+    {"GET", "/batch_query_keys", query_keys, Audience::Guarded},
+    {"DELETE", "/key", remove_key, Audience::Guarded, "key"},
+    {"DELETE", "/all_keys", remove_all, Audience::Guarded},
+    {"GET", "/metadata", get_metadata, Audience::Guarded},
+    {"PUT", "/metadata", put_metadata, Audience::Guarded},
+    {"DELETE", "/metadata", remove_metadata, Audience::Guarded, "key"},
 });
 
-// The time taken does not tell how much of a guess was right.
-bool bears(std::string_view authorization, std::string_view token) {
-  constexpr std::string_view kScheme = "Bearer ";
-  if (authorization.size() < kScheme.size() ||
-      strncasecmp(&authorization[0], &kScheme[0], kScheme.size()) != 0) {
-    return false;
+// Whatever a client adds to a removal may be meant to narrow it, so nothing is ignored.
+Status check_removal(const Route& route, const Request& request) {
+  const std::vector<std::string_view> names = request.parameter_names();
+  for (const std::string_view name : names) {
+    if (name.empty() || name != route.removal_parameter) {
+      return fail(ErrorCode::InvalidArgument, "DELETE {} has no '{}' parameter", route.path,
+                  as_line(name));
+    }
   }
-  const std::string_view given = trim(authorization.substr(kScheme.size()));
-  std::size_t difference = given.size() ^ token.size();
-  for (std::size_t i = 0; i < given.size(); ++i) {
-    difference |= static_cast<unsigned char>(given[i] ^ token[i % token.size()]);
+  if (names.size() > 1) {
+    return fail(ErrorCode::InvalidArgument, "DELETE {} takes one '{}'", route.path, names.front());
   }
-  return difference == 0;
+  if (request.has_body)
+    return fail(ErrorCode::InvalidArgument, "DELETE {} takes no body", route.path);
+  return {};
 }
 
 }  // namespace
@@ -293,9 +295,13 @@ Reply Routes::answer(const Request& request, Store& store) {
                ? error_reply("No such route", 404)
                : error_reply("This route does not take that method", 405);
   }
-  if (route->audience == Audience::TokenHolders && !token_.empty() &&
-      !bears(request.authorization, token_)) {
-    return error_reply("This route needs the secret: send 'Authorization: Bearer SECRET'", 401);
+  if (route->audience == Audience::Guarded) {
+    const Status admitted = guard_.admit(request);
+    if (!admitted) return error_reply(admitted.error().message, 401);
+  }
+  if (route->method == "DELETE") {
+    const Status checked = check_removal(*route, request);
+    if (!checked) return error_reply(checked.error().message + ", so nothing was removed", 400);
   }
   Result<Reply> reply = route->answer({request, store, side_table_});
   if (reply) return std::move(*reply);

@@ -1,9 +1,8 @@
 // What each request is answered with. The forms are those of MemCache's meta service.
 #pragma once
 
-#include <string>
-
 #include "npukit/store.h"
+#include "store/http/guard.h"
 #include "store/http/message.h"
 #include "store/http/side_table.h"
 
@@ -11,14 +10,13 @@ namespace npukit::store::http {
 
 class Routes {
  public:
-  // Unless `token` is empty, the routes that show keys or change state want it.
-  explicit Routes(std::string token) : token_(std::move(token)) {}
+  explicit Routes(Guard guard) : guard_(std::move(guard)) {}
 
   // Any number of threads may call it.
   Reply answer(const Request& request, Store& store);
 
  private:
-  const std::string token_;
+  const Guard guard_;
   SideTable side_table_;
 };
 

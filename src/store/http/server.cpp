@@ -33,8 +33,8 @@ Result<Checked> check_options(const HttpOptions& options) {
   NPUKIT_ASSIGN(const auto endpoint, net::Endpoint::parse(options.address));
   NPUKIT_ASSIGN(checked.addresses, endpoint.resolve());
   NPUKIT_ASSIGN(checked.tls, transport::load_tls(options.tls));
-  if (!options.insecure && options.secret.empty() && !checked.tls &&
-      !std::ranges::all_of(checked.addresses, &SocketAddress::is_loopback)) {
+  if (!options.insecure && !options.keys_on_loopback_only && options.secret.empty() &&
+      !checked.tls && !std::ranges::all_of(checked.addresses, &SocketAddress::is_loopback)) {
     return fail(ErrorCode::InvalidArgument,
                 "HTTP on {} would let anyone on the network list and remove keys: set a secret, or "
                 "pass --insecure",
@@ -51,10 +51,10 @@ Result<Checked> check_options(const HttpOptions& options) {
 
 class HttpServer::Acceptor {
  public:
-  Acceptor(std::unique_ptr<Listener> listener, transport::TlsContext tls, std::string token)
+  Acceptor(std::unique_ptr<Listener> listener, transport::TlsContext tls, http::Guard guard)
       : listener_(std::move(listener)),
         tls_(std::move(tls)),
-        routes_(std::move(token)),
+        routes_(std::move(guard)),
         protocol_([this](const http::Request& request) {
           return routes_.answer(request, *current_store());
         }) {}
@@ -147,17 +147,17 @@ Status HttpServer::check(const HttpOptions& options) {
 
 Result<HttpServer> HttpServer::listen(const HttpOptions& options) {
   NPUKIT_ASSIGN(Checked checked, check_options(options));
+  NPUKIT_ASSIGN(http::Guard guard, http::Guard::make(options));
   NPUKIT_ASSIGN(auto listener, Listener::open(checked.addresses.front()));
   const SocketAddress& address = listener->address();
-  if (!address.is_loopback() && options.secret.empty() && !checked.tls) {
+  if (!address.is_loopback() && guard.is_open() && !checked.tls) {
     log(LogLevel::Warning,
         "HTTP is open at {} with no secret and no TLS: whoever can connect can list and remove "
         "keys",
         address.text());
   }
-  std::string token = address.is_loopback() ? "" : options.secret;
   return HttpServer(
-      std::make_unique<Acceptor>(std::move(listener), std::move(checked.tls), std::move(token)));
+      std::make_unique<Acceptor>(std::move(listener), std::move(checked.tls), std::move(guard)));
 }
 
 HttpServer::HttpServer(std::unique_ptr<Acceptor> acceptor) : acceptor_(std::move(acceptor)) {}

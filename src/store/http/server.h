@@ -10,12 +10,15 @@ namespace npukit::store {
 
 struct HttpOptions {
   std::string address = "127.0.0.1:0";
-  // Beyond loopback, the routes that show keys or change state want this as a bearer token.
+  // The routes that show keys or change state want the token derived from this. With no secret and
+  // no TLS, they are for this user's processes on loopback.
   std::string secret;
   // With these it speaks HTTPS, and only to clients with a certificate that the authority signed.
   TlsFiles tls;
-  // Allows listening beyond loopback with neither a secret nor TLS.
+  // With no secret and no TLS, opens those routes to whoever can connect.
   bool insecure = false;
+  // Closes them to clients beyond loopback, so that any address can be served with no secret.
+  bool keys_on_loopback_only = false;
 };
 
 // It leaves the process's signals alone. A forked child has none of its sockets or threads.

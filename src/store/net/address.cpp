@@ -47,6 +47,12 @@ SocketAddress SocketAddress::local_end_of(int socket) {
   return address;
 }
 
+std::optional<SocketAddress> SocketAddress::remote_end_of(int socket) {
+  SocketAddress address;
+  if (getpeername(socket, address.get(), &address.size) != 0) return std::nullopt;
+  return address;
+}
+
 bool SocketAddress::is_loopback() const {
   if (storage.ss_family == AF_INET) {
     return ntohl(view_as<sockaddr_in>(*this).sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;

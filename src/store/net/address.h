@@ -3,6 +3,7 @@
 
 #include <sys/socket.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +17,8 @@ struct SocketAddress {
   socklen_t size = sizeof storage;
 
   static SocketAddress local_end_of(int socket);
+  // Nothing once the connection has been reset.
+  static std::optional<SocketAddress> remote_end_of(int socket);
 
   [[nodiscard]] sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage); }
   [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }

@@ -1,8 +1,9 @@
 find_package(OpenSSL 1.1.1 REQUIRED)
 
 npukit_library(store_transport
-  SOURCES call.cpp channel.cpp crew.cpp dialer.cpp handshake.cpp link.cpp peer.cpp reactor.cpp
-          roster.cpp server.cpp service.cpp splicer.cpp tls.cpp tls_files.cpp wire.cpp
+  SOURCES call.cpp channel.cpp crew.cpp dialer.cpp handshake.cpp hmac.cpp link.cpp peer.cpp
+          reactor.cpp roster.cpp secret.cpp server.cpp service.cpp splicer.cpp tls.cpp tls_files.cpp
+          user_secret.cpp wire.cpp
   PUBLIC npukit_store_net npukit_store_tier
   PRIVATE OpenSSL::SSL ${CMAKE_DL_LIBS})
 

@@ -40,6 +40,10 @@ Result<ParentDescriptor> Dialer::connect(const Patience& patience) {
   }
   Error error = addresses ? Error{} : addresses.error();
   for (const SocketAddress& address : addresses.value_or(std::vector<SocketAddress>())) {
+    if (credentials_.is_user_secret && !address.is_loopback()) {
+      error = {ErrorCode::PermissionDenied, "it is beyond loopback, and this end has no secret"};
+      continue;
+    }
     auto socket = connect_to(address, patience);
     if (socket && address.is_unix() && !credentials_.prove_anything()) {
       NPUKIT_TRY(check_owner(socket->get()));

@@ -1,13 +1,13 @@
 #include "store/transport/handshake.h"
 
 #include <openssl/crypto.h>
-#include <openssl/evp.h>
-#include <openssl/hmac.h>
 #include <sys/random.h>
 
 #include <cerrno>
 
 #include "base/errors.h"
+#include "store/net/peer_user.h"
+#include "store/transport/hmac.h"
 
 namespace npukit::store::transport {
 namespace {
@@ -23,8 +23,7 @@ Result<Token> make_nonce() {
 // Zeros if there is no secret. The role keeps one end's proof from serving as the other's.
 Result<Token> prove(Role role, const Channel& channel, const std::string& secret,
                     const Hello& hello, const Token& challenge, std::uint64_t pool_id) {
-  Token mac{};
-  if (secret.empty()) return mac;
+  if (secret.empty()) return Token{};
   Token binding{};
   if (channel.tls() != nullptr) {
     NPUKIT_ASSIGN(binding, channel.tls()->binding());
@@ -32,12 +31,7 @@ Result<Token> prove(Role role, const Channel& channel, const std::string& secret
   const std::string transcript = (role == Role::Peer ? "npukit peer" : "npukit agent") +
                                  encode_hello(hello) + encode_token(Kind::Challenge, challenge) +
                                  encode_proof({pool_id, binding});
-  if (HMAC(EVP_sha256(), secret.data(), static_cast<int>(secret.size()),
-           reinterpret_cast<const unsigned char*>(transcript.data()), transcript.size(), mac.data(),
-           nullptr) == nullptr) {
-    return fail(ErrorCode::Unsupported, "OpenSSL cannot compute HMAC-SHA256");
-  }
-  return mac;
+  return hmac_sha256(secret, transcript);
 }
 
 bool same(const Token& first, const Token& second) {
@@ -74,11 +68,11 @@ Result<Credentials> Credentials::load(const Security& security, std::uint64_t po
   // An agent's threads may still run while the process exits.
   OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   NPUKIT_ASSIGN(TlsContext tls, load_tls(security.tls));
-  return Credentials{security.secret, std::move(tls), pool_id};
+  return Credentials{security.secret, std::move(tls), pool_id, security.is_user_secret};
 }
 
 Status introduce(Channel& channel, const Credentials& credentials, const Patience& patience) {
-  const auto& [secret, tls, pool_id] = credentials;
+  const auto& [secret, tls, pool_id, is_user_secret] = credentials;
   while (tls) {
     NPUKIT_ASSIGN(const bool is_secured, channel.try_secure(tls, Role::Peer));
     if (is_secured) break;
@@ -146,6 +140,10 @@ Status Admission::welcome(Channel& channel, const Credentials& credentials, cons
   NPUKIT_ASSIGN(const Token due, proof_of(Role::Peer));
   if (!same(proof.mac, due)) {
     return turn_away(channel, Refusal::WrongSecret, "it has another secret");
+  }
+  // Another user could have relayed the handshake of one of ours.
+  if (credentials.is_user_secret && !net::peer_may_be_own_user(channel.socket())) {
+    return turn_away(channel, Refusal::WrongSecret, "it is not this user's, and no secret is set");
   }
   if (proof.pool_id != credentials.pool_id) {
     return turn_away(channel, Refusal::OtherPool, "it expects another pool");

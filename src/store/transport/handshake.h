@@ -14,10 +14,12 @@ struct Credentials {
   std::string secret;
   TlsContext tls;
   std::uint64_t pool_id = 0;
+  bool is_user_secret = false;
 
   // It also checks that UCX can be used, if that is wanted.
   static Result<Credentials> load(const Security& security, std::uint64_t pool_id, bool ucx);
   [[nodiscard]] bool prove_anything() const { return !secret.empty() || tls; }
+  [[nodiscard]] bool protect_network() const { return prove_anything() && !is_user_secret; }
 };
 
 // The peer's side.

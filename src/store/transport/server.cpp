@@ -23,11 +23,11 @@ Result<Checked> check_options(const ServerOptions& options) {
   NPUKIT_ASSIGN(checked.addresses, endpoint.resolve());
   NPUKIT_ASSIGN(checked.credentials,
                 Credentials::load(options.security, options.pool_id, options.ucx));
-  if (!options.insecure && !checked.credentials.prove_anything() &&
+  if (!options.insecure && !checked.credentials.protect_network() &&
       !std::ranges::all_of(checked.addresses, &SocketAddress::is_loopback)) {
     return fail(ErrorCode::InvalidArgument,
                 "listening on {} would let anyone on the network read and change the cache: set a "
-                "secret or TLS, or pass --insecure",
+                "secret (NPUKIT_SECRET_FILE) or TLS, or pass --insecure",
                 options.address);
   }
   return checked;

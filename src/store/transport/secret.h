@@ -1,0 +1,30 @@
+// The secret that a user has set, and what is derived from a secret.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/size.h"
+#include "npukit/error.h"
+
+namespace npukit::store {
+
+inline constexpr std::size_t kMaxSecretBytes = 4 * kKiB;
+
+// What to tell someone whose hosts work alone for want of a secret.
+inline constexpr std::string_view kHowToShare =
+    "To share keys, add this line on every host: export NPUKIT_SECRET_FILE=/etc/npukit/secret (one "
+    "file for all, from `openssl rand -hex 32`). NPUKIT_INSECURE=1 or --insecure shares them with "
+    "the whole network instead";
+
+// That of `file`, else `secret`, else $NPUKIT_SECRET_FILE, else $NPUKIT_SECRET. Empty if none.
+Result<std::string> find_secret(const std::string& secret = {}, const std::string& file = {});
+
+// Whether the option or $NPUKIT_INSECURE waives the need for a secret.
+bool is_insecure(bool option = false);
+
+// These travel in clear, so neither reveals the secret or the other.
+Result<std::string> derive_http_token(const std::string& secret);
+Result<std::string> derive_directory_password(const std::string& secret);
+
+}  // namespace npukit::store
