@@ -96,7 +96,7 @@ def test_with_no_password_given_it_has_one_that_no_url_shows(monkeypatch):
             said = replies(directory.port, put, ["AUTH", directory.password], put)
             assert [line.split()[0] for line in said] == ["-NOAUTH", "+OK", ":1"]
             passwords.append(directory.password)
-    derived = hmac.digest(b"hush", b"npukit directory password", "sha256").hex()
+    derived = hmac.digest(b"hush", b"npukit-directory-password", "sha256").hex()
     assert passwords[1:] == [derived, "hush"] and passwords[0] != derived
 
 

@@ -243,7 +243,7 @@ def statuses_of_guarded(address, headers=None):
 def test_a_secret_holds_on_loopback_and_is_not_the_token(store, monkeypatch, insecure):
     of_the_user = bearer()["Authorization"]
     monkeypatch.setenv("NPUKIT_SECRET", secret := "s3cret %41+")
-    token = hmac.digest(secret.encode(), b"npukit http token", "sha256").hex()
+    token = hmac.digest(secret.encode(), b"npukit-http-token", "sha256").hex()
     assert bearer() == {"Authorization": f"Bearer {token}"}
     store.put("k", b"v")
     with HttpServer(store, insecure=insecure) as server:

@@ -162,7 +162,7 @@ def test_a_bad_file_is_refused(file, load, content, cause):
         ("ock.mmc.ssd.enable = true", "ock.mmc."),
         ("ock.mmc.metrics.enable = true", "ock.mmc."),
         ("ock.mmc.zmq.tls.enable = false  # It turns nothing on.", "ock.mmc."),
-        ("ock.mmc.local_service.protocol = host_tcp:device_rmda", "device_rdma"),
+        ("ock.mmc.local_service.protocol = host_tcp:devise_rdma", "device_rdma"),
     ],
 )
 def test_an_unknown_key_or_protocol_gets_one_warning(file, caplog, line, nearest):

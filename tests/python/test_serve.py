@@ -15,7 +15,7 @@ from contextlib import ExitStack, suppress
 import npukit
 import pytest
 from npukit.directory import Directory
-from serving import COMMAND, ask, eventually, make_tls_files, metrics, pool_names
+from serving import COMMAND, ask, bearer, eventually, make_tls_files, metrics, pool_names
 
 MIB = 1 << 20
 HTTP = ("--http", "127.0.0.1:0")
@@ -178,7 +178,7 @@ def test_the_store_commands_see_the_cluster(serve, cli, pool, directory, monkeyp
     assert as_json(cli("put", "near", "--json", *there, stdin=b"other"))["existed"]
     assert b"larger than" in cli("put", "big", *there, stdin=bytes(3 * MIB), status=1).stderr
     assert cli("get", "far").stdout == b"first" and cli("get", "near", *there).stdout == b"second"
-    blobs = ask(empty.ready["http"], "/query_key?key=near").json()["blobs"]
+    blobs = ask(empty.ready["http"], "/query_key?key=near", headers=bearer()).json()["blobs"]
     assert blobs == [{"rank": holder.ready["rank"], "medium": "DRAM"}]
     found = metrics(empty.ready["http"])
     assert found['npukit_hit_bytes_total{tier="remote"}'] == 6
@@ -194,7 +194,9 @@ def test_the_store_commands_see_the_cluster(serve, cli, pool, directory, monkeyp
     eventually(lambda: ask(holder.ready["http"], "/health").json()["directory"] == "down")
     usage = ask(holder.ready["http"], "/api/v1/capacity/usage").json()
     assert usage["degraded"] and usage["cpu"]["total_bytes"] == 2 * MIB
-    assert b"directory is down" in ask(holder.ready["http"], "/query_key?key=a").body
+    assert (
+        b"directory is down" in ask(holder.ready["http"], "/query_key?key=a", headers=bearer()).body
+    )
     assert b"directory" in cli("hosts", status=1).stderr
     holder.terminate()
     assert "hunter2" not in str(holder.ready) + "".join(holder.communicate())

@@ -40,11 +40,11 @@ Result<std::string> find_secret(const std::string& secret, const std::string& fi
 bool is_insecure(bool option) { return option || environment_flag("NPUKIT_INSECURE"); }
 
 Result<std::string> derive_http_token(const std::string& secret) {
-  return derive(secret, "npukit http token");
+  return derive(secret, "npukit-http-token");
 }
 
 Result<std::string> derive_directory_password(const std::string& secret) {
-  return derive(secret, "npukit directory password");
+  return derive(secret, "npukit-directory-password");
 }
 
 }  // namespace npukit::store
