@@ -314,7 +314,7 @@ def test_a_config_names_the_pool_after_its_meta_service(configure, monkeypatch):
     ("content", "cause"),
     [
         ("\nock.mmc.local_service.dram.size = much", "line 2: 'much' is not a size"),
-        ("ock.mmc.local_service.dram.size = 2TB", "at most 1 TB"),
+        ("ock.mmc.local_service.dram.size = 17TB", "at most 16 TB"),
         ("a = 1\na = 2", "line 2: a is set twice"),
         ("", "does not set ock.mmc.local_service.dram.size"),
     ],
