@@ -102,6 +102,17 @@ enum class DirectoryState {
 // "none", "waiting", "up" or "down".
 const char* to_string(DirectoryState state);
 
+enum class DiskState : std::uint64_t {
+  None,  // The pool has no agent, or its agent has no disk.
+  Ok,
+  Recovered,  // It works, but has lost files in the last ten minutes.
+  Failing,    // The last write failed.
+  Missing,    // Its folder has gone, and what is in its place cannot be used.
+};
+
+// "none", "ok", "recovered", "failing" or "missing".
+const char* to_string(DiskState state);
+
 // As of a moment ago. Totals count from the agent's start.
 struct AgentStats {
   std::uint64_t peers = 0;  // Other live hosts.
@@ -123,6 +134,8 @@ struct AgentStats {
   std::uint64_t disk_missed = 0;  // Values that left memory before the disk could take them.
   std::uint64_t disk_damaged = 0;
   std::uint64_t disk_write_errors = 0;
+  std::uint64_t disk_losses = 0;  // Times that its folder, or files in it, were found gone.
+  DiskState disk_state = DiskState::None;
 };
 
 struct AgentStatus {

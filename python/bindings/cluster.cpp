@@ -48,7 +48,8 @@ nb::object agent_status(const StoreHandle& self) {
           stats.received_bytes, stats.listed_keys, stats.pending_listings, stats.republications,
           stats.disk_objects, stats.disk_used_bytes, stats.disk_capacity_bytes, stats.disk_queued,
           stats.disk_writes, stats.disk_written_bytes, stats.disk_reads, stats.disk_read_bytes,
-          stats.disk_missed, stats.disk_damaged, stats.disk_write_errors));
+          stats.disk_missed, stats.disk_damaged, stats.disk_write_errors, stats.disk_losses,
+          to_string(stats.disk_state)));
 }
 
 nb::list hosts(const StoreHandle& self) {

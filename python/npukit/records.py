@@ -108,6 +108,9 @@ class AgentStats:
     """Values that left memory before the disk could take them."""
     disk_damaged: int
     disk_write_errors: int
+    disk_losses: int = 0
+    """Times that the disk's folder, or files in it, were found gone."""
+    disk_state: Literal["none", "ok", "recovered", "failing", "missing"] = "none"
 
 
 @dataclass(frozen=True)

@@ -119,7 +119,7 @@ TEST_F(Loss, AnotherAgentThatTakesTheFolderKeepsItsFiles) {
   fs::create_directory_symlink(theirs.folder, options.folder);
   EXPECT_TRUE(test::failed_with(act(Action::Evict, key(4)), ErrorCode::System, options.folder));
   EXPECT_TRUE(memory.has(key(4)));
-  EXPECT_TRUE(tier->stats().folder_is_missing);
+  EXPECT_EQ(tier->stats().state, DiskState::Missing);
   EXPECT_EQ(files(".state").size(), 2U);
   EXPECT_TRUE(test::succeeded(act(Action::Remove, key(5))));
   EXPECT_TRUE(test::succeeded(act(Action::Clear, "")));
@@ -142,13 +142,13 @@ TEST_F(Loss, TheFileSystemBelowAnUnmountIsNotFilled) {
 
   ASSERT_EQ(umount2(mount_point.c_str(), MNT_DETACH), 0);
   EXPECT_TRUE(test::failed_with(act(Action::Evict, key(4)), ErrorCode::System, options.folder));
-  EXPECT_TRUE(tier->stats().folder_is_missing);
+  EXPECT_EQ(tier->stats().state, DiskState::Missing);
   EXPECT_TRUE(test::succeeded(tier->set_epoch(8)));
   EXPECT_TRUE(fs::is_empty(mount_point));
 
   ASSERT_EQ(mount_disk("size=8M"), 0);
   ASSERT_TRUE(test::eventually([&] { return tier->stats().writes == 12; }));
-  EXPECT_FALSE(tier->stats().folder_is_missing);
+  EXPECT_EQ(tier->stats().state, DiskState::Recovered);
   reopen();
   EXPECT_EQ(count_readable(0, 8, kLostSize), 4);
   EXPECT_EQ(tier->epoch(), 8U);

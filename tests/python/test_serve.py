@@ -15,7 +15,16 @@ from contextlib import ExitStack, suppress
 import npukit
 import pytest
 from npukit.directory import Directory
-from serving import COMMAND, ask, bearer, eventually, make_tls_files, metrics, pool_names
+from serving import (
+    COMMAND,
+    ask,
+    bearer,
+    eventually,
+    free_addresses,
+    make_tls_files,
+    metrics,
+    pool_names,
+)
 
 MIB = 1 << 20
 HTTP = ("--http", "127.0.0.1:0")
@@ -187,7 +196,7 @@ def test_the_store_commands_see_the_cluster(serve, cli, pool, directory, monkeyp
 
     cli("remove", "far", *there)
     cli("get", "far", status=1)
-    cli("remove", "--all", *there)
+    cli("remove", "--all", "--force", *there)
     eventually(lambda: cli("keys").stdout == b"")
 
     directory.stop()
@@ -288,3 +297,26 @@ def test_top_gives_the_terminal_back(store, pool, ending):
         assert top.wait() == (1 if ending == "last client" else 0)
         assert termios.tcgetattr(theirs) == settings
     assert (pool in pool_names()) == (ending != "last client")
+
+
+def test_a_wiped_disk_shows_in_health_and_is_written_again(cluster):
+    [address] = free_addresses(1)
+    folder = cluster.folder / "disk"
+    host = cluster.host("a", disk=folder, disk_size="64M", http=address)
+    host.start()
+    host.store.put_batch(["spilled", "kept"], [b"s", b"k"])
+    host.store.evict(["spilled"])
+    eventually(lambda: host.stats.disk_writes == 2)
+    health = ask(address, "/health").json()
+    assert (health["disk"], health["disk_losses"], health["problem"]) == ("ok", 0, "")
+
+    for path in folder.iterdir():
+        path.unlink()
+    eventually(lambda: host.stats.disk_writes == 3)
+    health = ask(address, "/health").json()
+    assert health["disk"] == "recovered" and health["disk_losses"] > 0
+    assert "the disk has lost values" in health["problem"]
+    host.agent.kill()
+    host.lose_memory()
+    host.start()
+    assert host.store.get_batch(["spilled", "kept"]) == [None, b"k"]

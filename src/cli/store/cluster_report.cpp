@@ -48,7 +48,9 @@ void add_agent_fields(Json& report, const AgentStatus& agent) {
                       {"read_bytes", stats.disk_read_bytes},
                       {"missed", stats.disk_missed},
                       {"damaged", stats.disk_damaged},
-                      {"write_errors", stats.disk_write_errors}};
+                      {"write_errors", stats.disk_write_errors},
+                      {"losses", stats.disk_losses},
+                      {"state", to_string(stats.disk_state)}};
   }
 }
 

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "store/agent/repeat.h"
 #include "store/cluster/status.h"
+#include "store/maintenance.h"
 #include "store/net/address.h"
 #include "store/pool/writer.h"
 
@@ -98,9 +99,11 @@ Status Agent::open_disk() {
   const auto changed = [this](const Digest& key, std::optional<std::uint64_t> size) {
     if (settings_.directory) catalogue_.disk_changed(key, size);
   };
-  NPUKIT_ASSIGN(
-      disk_,
-      DiskTier::open({settings_.options.disk, settings_.options.disk_size, changed}, memory_));
+  const DiskOptions options{.folder = settings_.options.disk,
+                            .bytes = settings_.options.disk_size,
+                            .changed = changed,
+                            .keys_in_memory = [this] { return list_keys(session_, ""); }};
+  NPUKIT_ASSIGN(disk_, DiskTier::open(options, memory_));
   disk_folder_ = settings_.options.disk;
   board_.flags.fetch_or(Board::kHadDisk);
   removals_.emplace(board_, *disk_, disk_folder_);
@@ -225,7 +228,9 @@ void Agent::post_figures() {
                       .disk_read_bytes = disk.read_bytes,
                       .disk_missed = disk.missed + (disk_ ? feed_->overlooked() : 0),
                       .disk_damaged = disk.damaged,
-                      .disk_write_errors = disk.write_errors});
+                      .disk_write_errors = disk.write_errors,
+                      .disk_losses = disk.losses,
+                      .disk_state = disk.state});
   board_.settled.store(!membership_ || membership_->has_settled() ? 1 : 0);
 }
 
@@ -292,7 +297,10 @@ std::vector<Status> Agent::act(Action action, Keys keys) {
   if (action == Action::Clear && member != nullptr && results.front()) {
     return {member->clear_cluster()};
   }
-  if (action == Action::Remove || action == Action::Evict || action == Action::Ping) list_changes();
+  if (action == Action::Remove || action == Action::Evict || action == Action::Ping ||
+      action == Action::ClearLocal) {
+    list_changes();
+  }
   return results;
 }
 

@@ -93,7 +93,8 @@ void Membership::view_changed(const ClusterView& view) {
   board_.directory_seen_ns.store(now_ns());
   board_.flags.fetch_or(Board::kJoined | Board::kMetered);
   constexpr std::uint32_t kWithOthers = Board::kPeers | Board::kHadPeers;
-  view.others.empty() ? board_.flags.fetch_and(~kWithOthers) : board_.flags.fetch_or(kWithOthers);
+  view.others.empty() ? board_.flags.fetch_and(~kWithOthers)
+                      : board_.flags.fetch_or(kWithOthers | Board::kEverHadPeers);
 }
 
 void Membership::directory_answered() {

@@ -11,6 +11,13 @@ const char* to_string(DirectoryState state) {
   return kNames.at(static_cast<std::size_t>(state));
 }
 
+const char* to_string(DiskState state) {
+  constexpr std::array kNames = {"none", "ok", "recovered", "failing", "missing"};
+  // The number comes from the pool, which a later release's agent may have written.
+  const auto index = static_cast<std::size_t>(state);
+  return index < kNames.size() ? kNames[index] : "failing";
+}
+
 namespace store {
 namespace {
 

@@ -3,6 +3,12 @@
 #include <utility>
 
 namespace npukit::store::disk {
+namespace {
+
+// Long enough for a monitor to see a loss that was made good at once.
+constexpr std::chrono::minutes kLossShownFor{10};
+
+}  // namespace
 
 Catalog::Catalog(DiskOptions options) : options_(std::move(options)), backlog_(options_.bytes) {}
 
@@ -12,7 +18,11 @@ DiskStats Catalog::stats() const {
   stats.objects = entries_.size();
   stats.capacity_bytes = options_.bytes;
   stats.queued = backlog_.size() + staged_count_;
-  stats.writes_fail = write_error_.has_value();
+  const bool lost_lately = stats.losses != 0 && Clock::now() < last_loss_ + kLossShownFor;
+  stats.state = folder_is_missing_ ? DiskState::Missing
+                : write_error_     ? DiskState::Failing
+                : lost_lately      ? DiskState::Recovered
+                                   : DiskState::Ok;
   return stats;
 }
 
@@ -144,13 +154,14 @@ std::uint64_t Catalog::lose(const std::function<bool(const Entry&)>& is_lost) {
     entry = lost ? drop(entry) : std::next(entry);
   }
   ++stats_.losses;
+  last_loss_ = Clock::now();
   stats_.damaged += before - entries_.size();
   return before - entries_.size();
 }
 
 void Catalog::set_folder_missing(bool is_missing) {
   const std::scoped_lock lock(mutex_);
-  stats_.folder_is_missing = is_missing;
+  folder_is_missing_ = is_missing;
   if (is_missing) return;
   write_error_.reset();
   stagers_.notify_all();

@@ -147,6 +147,8 @@ class Catalog {
 
   std::optional<Error> write_error_;  // Until a write succeeds.
   Clock::time_point retry_at_;
+  Clock::time_point last_loss_;
+  bool folder_is_missing_ = false;
   bool closing_ = false;
   bool stopped_ = false;
   DiskStats stats_;

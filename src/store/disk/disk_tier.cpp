@@ -198,9 +198,9 @@ class Tiered final : public DiskTier {
     const DiskStats before = stats();
     std::vector<Result<Entry>> saved = save(keys);
     // The first try may only have found out that files are lost, or that the folder is back.
-    if (const DiskStats now = stats(); now.damaged != before.damaged ||
-                                       now.losses != before.losses ||
-                                       now.folder_is_missing != before.folder_is_missing) {
+    if (const DiskStats now = stats();
+        now.damaged != before.damaged || now.losses != before.losses ||
+        (before.state == DiskState::Missing && now.state != before.state)) {
       const auto failed = places_where(keys.size(), [&](std::uint32_t i) { return !saved[i]; });
       scatter(save(pick(keys, failed)), failed, saved);
     }

@@ -44,9 +44,7 @@ struct DiskStats {
   std::uint64_t damaged = 0;  // Values dropped for a wrong checksum or a short file.
   std::uint64_t write_errors = 0;
   std::uint64_t losses = 0;  // Times that the folder, or files in it, were found gone.
-
-  bool folder_is_missing = false;  // It has gone, and what is in its place cannot be used.
-  bool writes_fail = false;
+  DiskState state = DiskState::None;
 };
 
 // As a Holder it answers from memory first. hold() and Action::Prefetch bring a value back into

@@ -152,6 +152,13 @@ void add_disk(Page& page, const AgentStats& agent) {
   page.counter("npukit_disk_damaged_total", "Values that failed their checksum.")
       .is(agent.disk_damaged);
   page.counter("npukit_disk_write_errors_total", "Failed writes.").is(agent.disk_write_errors);
+  page.counter("npukit_disk_losses_total", "Times that the folder or its files were found gone.")
+      .is(agent.disk_losses);
+  page.gauge("npukit_disk_state", "1 for the state that the disk is in.");
+  using enum DiskState;
+  for (const DiskState state : {None, Ok, Recovered, Failing, Missing}) {
+    page.where("state", to_string(state), state == agent.disk_state ? 1 : 0);
+  }
 }
 
 bool can_miss(std::size_t call) {

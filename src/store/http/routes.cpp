@@ -43,8 +43,25 @@ Failure key_not_found() { return fail(ErrorCode::NotFound, "Key not found"); }
 // MemCache gives "unknown" for its roles when it runs without fail-over, as we do.
 constexpr const char* kUnknown = "unknown";
 
+// Anyone may read it, so it names no path. The agent's log does.
+std::string_view disk_problem(DiskState state) {
+  switch (state) {
+    case DiskState::Recovered:
+      return "the disk has lost values in the last ten minutes, and is in use again";
+    case DiskState::Failing:
+      return "writes to the disk fail";
+    case DiskState::Missing:
+      return "the disk's folder has gone, and what is in its place lacks the space or cannot be "
+             "used";
+    default:
+      return {};
+  }
+}
+
 Result<Reply> health(const Context& context) {
   NPUKIT_ASSIGN(const AgentStatus agent, context.store.agent_status());
+  const std::string_view disk = disk_problem(agent.stats.disk_state);
+  const char* const separator = agent.problem.empty() || disk.empty() ? "" : "; ";
   return json_reply({{"status", "ok"},
                      {"service_ready", true},
                      {"role", kUnknown},
@@ -54,7 +71,9 @@ Result<Reply> health(const Context& context) {
                      {"pool", context.store.pool_name()},
                      {"agent", agent.running},
                      {"directory", to_string(agent.directory)},
-                     {"problem", agent.problem}});
+                     {"disk", to_string(agent.stats.disk_state)},
+                     {"disk_losses", agent.stats.disk_losses},
+                     {"problem", fmt::format("{}{}{}", agent.problem, separator, disk)}});
 }
 
 Result<Reply> alive(const Context& /*context*/) { return Reply{"ok"}; }

@@ -27,8 +27,8 @@ constexpr std::array kCodes = {ErrorCode::InvalidArgument,
                                ErrorCode::Device,
                                ErrorCode::System,
                                ErrorCode::Unreachable};
-constexpr std::array kActions = {Action::Remove, Action::Prefetch, Action::Evict,
-                                 Action::Ping,   Action::Clear,    Action::Refresh};
+constexpr std::array kActions = {Action::Remove, Action::Prefetch, Action::Evict,     Action::Ping,
+                                 Action::Clear,  Action::Refresh,  Action::ClearLocal};
 
 template <typename Table, typename Value>
 std::size_t place_in(const Table& table, Value value) {
