@@ -6,7 +6,7 @@ include(CMakePackageConfigHelpers)
 
 set(parts store snapshot bind hold profile)
 set(internals base topology device store_copy store_directory store_disk store_eviction store_pool
-              store_net store_tier store_transport)
+              store_net store_core store_transport)
 foreach(name IN LISTS parts internals)
   set_target_properties(npukit_${name} PROPERTIES EXPORT_NAME ${name})
   install(TARGETS npukit_${name} EXPORT npukit INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

@@ -11,7 +11,7 @@ set(wire_needs npukit_store_http npukit_store_transport)
 
 if(NPUKIT_FUZZ)
   # The rest of npukit_store_http would bring the whole store with it.
-  set(http ${PROJECT_SOURCE_DIR}/src/store/http)
+  set(http ${PROJECT_SOURCE_DIR}/src/store/agent/http)
   npukit_library(http_protocol
     SOURCES ${http}/connection.cpp ${http}/message.cpp ${http}/protocol.cpp
     PUBLIC npukit_store_transport

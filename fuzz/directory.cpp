@@ -3,8 +3,8 @@
 #include <sys/socket.h>
 
 #include "harness.h"
-#include "store/directory/roster.h"
-#include "store/transport/net.h"
+#include "store/core/transport/net.h"
+#include "store/tiers/remote/directory/member_list.h"
 
 namespace npukit::fuzz {
 namespace {
@@ -26,12 +26,12 @@ void check_stored(std::string_view bytes) {
   decode_records(bytes, records);
   for (const Record& record : records) {
     require(std::ranges::count(records, record.holder(), &Record::holder) == 1);
-    const Record again = Record::of(record.holder(), record.listing());
-    require(again.is_sound() && again.listing() == record.listing());
+    const Record again = Record::of(record.holder(), record.info());
+    require(again.is_sound() && again.info() == record.info());
   }
   if (const auto key = KeyName::parse(bytes)) require(bytes_of(KeyName(*key)) == bytes);
-  if (const auto member = decode_card(bytes, read_struct<store::Incarnation>(bytes))) {
-    require(bytes.starts_with(encode_card(*member)));
+  if (const auto member = decode_host(bytes, read_struct<store::Incarnation>(bytes))) {
+    require(bytes.starts_with(encode_host(*member)));
   }
 }
 
@@ -47,7 +47,7 @@ class Parrot {
 
   FileDescriptor answer(store::directory::Connection& connection, std::string_view replies) const {
     const store::DirectoryServer server{"127.0.0.1", ntohs(address_.sin_port)};
-    require(connection.open(server, store::directory::patiently()).has_value());
+    require(connection.open(server, store::directory::default_deadline()).has_value());
     FileDescriptor socket(accept(listener_.get(), nullptr, nullptr));
     const linger at_once{.l_onoff = 1, .l_linger = 0};  // Or closed sockets use up the ports.
     setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
@@ -65,8 +65,8 @@ void check_replies(std::string_view replies) {
   store::directory::Connection connection;
   const FileDescriptor server = parrot.answer(connection, replies.substr(0, 16384));
   // The replies are there already, so the deadline can be past.
-  const auto roster = read_roster(connection, {});
-  require(roster || (roster.error().code == ErrorCode::Unreachable && !connection.is_open()));
+  const auto members = read_members(connection, {});
+  require(members || (members.error().code == ErrorCode::Unreachable && !connection.is_open()));
 }
 
 }  // namespace

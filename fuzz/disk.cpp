@@ -4,9 +4,9 @@
 #include "base/log.h"
 #include "harness.h"
 #include "small_memory.h"
-#include "store/disk/format.h"
-#include "store/disk/restorer.h"
-#include "store/disk/writer.h"
+#include "store/tiers/disk/backend/format.h"
+#include "store/tiers/disk/backend/restorer.h"
+#include "store/tiers/disk/backend/segment_writer.h"
 
 namespace npukit::fuzz {
 namespace {
@@ -62,14 +62,14 @@ std::vector<std::string> write_segments(const std::string& folder, std::string_v
   return keys;
 }
 
-// As a DiskTier does, but with one of its threads: the others would take most of the time.
+// As a DiskBackend does, but with one of its threads: the others would take most of the time.
 std::size_t open_and_read(const std::string& path, store::Keys keys) {
   const auto folder = disk::Folder::open(path, false).value();
   SmallMemory memory;
   disk::Buffers buffers(0);
   disk::Catalog catalog({.folder = path, .bytes = kMiB});
   disk::Reader reader(*folder, buffers);
-  disk::Writer writer(catalog, memory, *folder, reader, buffers);
+  disk::SegmentWriter writer(catalog, memory, *folder, reader, buffers);
   require(writer.load().has_value());
   require(catalog.stats().used_bytes <= catalog.capacity());
 

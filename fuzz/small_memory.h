@@ -2,17 +2,17 @@
 #pragma once
 
 #include "base/errors.h"
-#include "store/tier/holder.h"
+#include "store/core/backend.h"
 
 namespace npukit::fuzz {
 
-class SmallMemory final : public store::Holder {
+class SmallMemory final : public store::Backend {
  public:
   static constexpr std::string_view kKey = "key";
   static constexpr std::string_view kValue = "in two pieces";
 
-  std::vector<std::optional<store::Listing>> describe(store::Keys keys) override {
-    std::vector<std::optional<store::Listing>> listings(keys.size());
+  std::vector<std::optional<store::CopyInfo>> describe(store::Keys keys) override {
+    std::vector<std::optional<store::CopyInfo>> listings(keys.size());
     for (std::size_t i = 0; i < keys.size(); ++i) {
       if (keys[i] == kKey) listings[i] = {kValue.size(), 1};
     }

@@ -1,10 +1,10 @@
 // The request traces that `npukit store replay` reads.
-#include "store/replay/trace.h"
+#include "store/tools/replay/trace.h"
 
 #include <algorithm>
 
 #include "harness.h"
-#include "store/replay/line_reader.h"
+#include "store/tools/replay/line_reader.h"
 
 namespace npukit::fuzz {
 namespace {
@@ -24,7 +24,7 @@ std::vector<std::string> short_lines_of(const Source& source) {
 }  // namespace
 
 void fuzz_trace(std::string_view input) {
-  input = input.substr(0, Source::kMostPipeBytes);
+  input = input.substr(0, Source::kMaxPipeBytes);
   require(short_lines_of(Source::file(input)) == short_lines_of(Source::pipe(input)));
 
   const auto trace = store::read_trace(Source::file(input).path());

@@ -3,9 +3,9 @@
 
 #include "harness.h"
 #include "small_memory.h"
-#include "store/http/protocol.h"
-#include "store/transport/handshake.h"
-#include "store/transport/service.h"
+#include "store/agent/http/protocol.h"
+#include "store/core/transport/handshake.h"
+#include "store/core/transport/service.h"
 
 namespace npukit::fuzz {
 namespace {
@@ -18,19 +18,21 @@ struct SocketPair {
     near = ParentDescriptor::from([&] {
       std::array<int, 2> ends{};
       require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0);
-      far = FileDescriptor(ends[1]);
+      remote = FileDescriptor(ends[1]);
       return ends[0];
     });
   }
-  void send(std::string_view bytes) const { require(write_all(far.get(), "", bytes).has_value()); }
+  void send(std::string_view bytes) const {
+    require(write_all(remote.get(), "", bytes).has_value());
+  }
   ParentDescriptor after_only(std::string_view bytes) {
     send(bytes);
-    shutdown(far.get(), SHUT_WR);
+    shutdown(remote.get(), SHUT_WR);
     return std::move(near);
   }
 
   ParentDescriptor near;
-  FileDescriptor far;
+  FileDescriptor remote;
 };
 
 // A frame has one encoding, so whatever decodes must encode to the same bytes.
@@ -95,7 +97,7 @@ void serve_requests(std::string_view input) {
 void answer_http(std::string_view input) {
   using namespace store::http;
   static Protocol protocol([](const Request& request) {
-    require(request.body.size() <= kMostBodyBytes);
+    require(request.body.size() <= kMaxBodyBytes);
     for (const std::string& key : request.parameters("key")) {
       const std::string line = as_line(key);
       require(is_utf8(line) && line.find_first_of("\r\n") == std::string::npos);

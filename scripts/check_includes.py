@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator
+from fnmatch import fnmatch
 from pathlib import Path
 
 PARTS = {"store", "snapshot", "bind", "hold", "profile"}
@@ -14,27 +15,34 @@ LAYERS: dict[str, set[str]] = {
     "topology": {"base"},
     "device": {"topology", "base"},
     **dict.fromkeys(PARTS, BELOW_PARTS),
-    "cli": PARTS | BELOW_PARTS,
-    "bindings": PARTS | BELOW_PARTS,
+    "native": {"store", "base"},
+    "cli": PARTS | BELOW_PARTS | {"native"},
+    "bindings": PARTS | BELOW_PARTS | {"native"},
 }
 
-# All that these folders of src/store may include, besides themselves, base and public headers.
-STORE_FOLDERS: dict[str, set[str]] = {
-    "tier": set(),
-    "net": set(),
-    "transport": {"net", "tier"},
-    "directory": {"net", "tier"},
-    "disk": {"tier"},
-    "replay": set(),
-    "eviction": set(),
-    "copy": {"device", "topology"},
-    "pool": {"eviction", "copy", "tier", "topology"},
+# The rows of src/store. A file may include its own folder and the rows above, but no other folder
+# of its row. The empty name stands for the files of src/store itself.
+STORE_ROWS = ("core", "tiers/pool", "tiers/*", "cache", "agent", "", "tools")
+
+# These folders of src/store stand on less: all that they may include of it, besides themselves.
+NARROW_FOLDERS: dict[str, tuple[str, ...]] = {
+    "core/copy": ("core",),
+    "core/net": ("core",),
+    "core": (),
+    "tiers/pool/eviction": (),
+    "tiers/pool/index": ("core", "tiers/pool/eviction"),
+    "tiers/pool/memory": ("core", "core/copy", "tiers/pool/index"),
+    "tiers/disk/backend": ("core",),
+    "tiers/remote/directory": ("core", "core/net"),
+    "agent/http": ("core", "core/net", "core/transport"),
+    "tools/replay": (),
 }
+STORE = Path("src/store")
 
 # A public header belongs to the layer that its name begins with, but for these.
 PUBLIC_LAYERS = {"error": "base", "pool": "store", "cluster": "store"}
 
-SOURCE_FOLDERS = ("include", "src", "python/bindings")
+SOURCE_FOLDERS = ("include", "src", "python/bindings", "compat")
 
 
 def is_public(file: Path) -> bool:
@@ -42,15 +50,32 @@ def is_public(file: Path) -> bool:
 
 
 def layer_of(file: Path) -> str:
+    if file.is_relative_to("compat/native/bindings"):
+        return "bindings"
     if not is_public(file):
         return file.parts[1]
     name = file.stem.partition("_")[0]
     return PUBLIC_LAYERS.get(name, name)
 
 
-def folder_of(file: Path) -> str:
-    """The folder within src/store, or else the layer."""
-    return file.parts[2] if Path("src/store") in file.parent.parents else layer_of(file)
+def row_of(file: Path) -> tuple[int, str]:
+    """The row of a file of src/store, and its folder in that row. The row is -1 if it has none."""
+    parts = file.parent.relative_to(STORE).parts
+    folder = "/".join(parts[: 2 if parts[:1] == ("tiers",) else 1])
+    rows = (number for number, row in enumerate(STORE_ROWS) if fnmatch(folder, row))
+    return next(rows, -1), folder
+
+
+def store_objection(file: Path, header: Path) -> str | None:
+    (row, folder), (other_row, other) = row_of(file), row_of(header)
+    if row < 0:
+        return f"src/store has no row for {folder}"
+    if folder != other and other_row >= row:
+        return f"{other or 'the Store'} is not below {folder or 'the Store'}"
+    own, its = (path.parent.relative_to(STORE).as_posix() for path in (file, header))
+    if own in NARROW_FOLDERS and its not in (own, *NARROW_FOLDERS[own]):
+        return f"{own} knows only {', '.join(NARROW_FOLDERS[own]) or 'itself'}"
+    return None
 
 
 def objection(file: Path, header: Path) -> str | None:
@@ -59,11 +84,8 @@ def objection(file: Path, header: Path) -> str | None:
         return "a public header includes only public headers"
     if own != other and other not in LAYERS[own]:
         return f"{other} is not below {own}"
-    folder = folder_of(file)
-    if folder in STORE_FOLDERS and not is_public(header):
-        allowed = {folder, "base", *STORE_FOLDERS[folder]}
-        if folder_of(header) not in allowed:
-            return f"store/{folder} knows only {', '.join(sorted(allowed - {folder}))}"
+    if file.is_relative_to(STORE) and header.is_relative_to(STORE):
+        return store_objection(file, header)
     return None
 
 

@@ -3,7 +3,7 @@
 lint() {
   setup
   local sources
-  mapfile -t sources < <(find include src python tests fuzz bench examples \( -name '*.h' -o -name '*.cpp' \) | sort)
+  mapfile -t sources < <(find include src compat python tests fuzz bench examples \( -name '*.h' -o -name '*.cpp' \) | sort)
   if [[ ${1:-} == --fix ]]; then
     .venv/bin/clang-format -i "${sources[@]}"
     .venv/bin/ruff check --quiet --fix-only

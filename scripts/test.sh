@@ -41,7 +41,7 @@ test_neon() {
   mkdir -p build/neon
   aarch64-linux-gnu-g++ -std=c++20 -O2 -static -Isrc -I$source -I$source/include \
     $source/src/gtest-all.cc $source/src/gtest_main.cc \
-    src/store/copy/kernel.cpp tests/store/kernel_test.cpp tests/profile/byte_mask_test.cpp \
+    src/store/core/copy/kernel.cpp tests/store/kernel_test.cpp tests/profile/byte_mask_test.cpp \
     -o build/neon/kernel_test 2>build/neon/log ||
     { cat build/neon/log >&2; return 1; }
   qemu-aarch64 build/neon/kernel_test

@@ -12,8 +12,8 @@
 #include "base/size.h"
 #include "device/workload.h"
 #include "simulator/client.h"
-#include "store/copy/device_batch.h"
-#include "store/copy/host_copier.h"
+#include "store/core/copy/device_batch.h"
+#include "store/core/copy/host_copier.h"
 
 namespace npukit {
 namespace {
@@ -24,7 +24,7 @@ using store::Transfer;
 using test::Workload;
 
 constexpr int kRounds = 9;
-constexpr std::size_t kLeastWorkingSet = 128 * kMiB;
+constexpr std::size_t kMinWorkingSet = 128 * kMiB;
 
 struct Shape {
   const char* name;
@@ -110,7 +110,7 @@ class Trial {
   static std::uint32_t batches_for(const Shape& shape) {
     const std::size_t bytes =
         shape.keys * std::accumulate(shape.pieces.begin(), shape.pieces.end(), std::size_t{0});
-    return round_up(kLeastWorkingSet, bytes) / bytes;
+    return round_up(kMinWorkingSet, bytes) / bytes;
   }
 
   static void check(const std::vector<store::DeviceCopier::Fault>& faults) {

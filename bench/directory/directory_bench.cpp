@@ -12,7 +12,7 @@
 
 #include "base/text.h"
 #include "directory/server.h"
-#include "store/directory/connection.h"
+#include "store/tiers/remote/directory/connection.h"
 
 namespace npukit::test {
 namespace {

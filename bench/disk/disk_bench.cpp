@@ -14,7 +14,7 @@
 
 #include "../median.h"
 #include "base/process.h"
-#include "store/disk/disk_tier.h"
+#include "store/tiers/disk/backend/disk_backend.h"
 
 namespace {
 
@@ -33,7 +33,7 @@ T must(Result<T> result) {
 }
 
 // Values take turns in one shared mapping. The benchmark is done with each before it is reused.
-class Ring final : public Holder {
+class Ring final : public Backend {
  public:
   Ring()
       : arena_(static_cast<char*>(mmap(nullptr, kMemoryBytes, PROT_READ | PROT_WRITE,
@@ -43,12 +43,12 @@ class Ring final : public Holder {
     std::generate_n(reinterpret_cast<std::uint64_t*>(arena_.get()), kMemoryBytes / 8, random);
   }
 
-  std::vector<std::optional<Listing>> describe(Keys keys) override {
-    std::vector<std::optional<Listing>> listings;
-    for (const auto& held : hold(keys, Purpose::Upkeep)) {
-      listings.push_back(held ? std::optional(Listing{held->size, held->serial}) : std::nullopt);
+  std::vector<std::optional<CopyInfo>> describe(Keys keys) override {
+    std::vector<std::optional<CopyInfo>> infos;
+    for (const auto& held : hold(keys, Purpose::Internal)) {
+      infos.push_back(held ? std::optional(CopyInfo{held->size, held->serial}) : std::nullopt);
     }
-    return listings;
+    return infos;
   }
   std::vector<std::optional<Held>> hold(Keys keys, Purpose /*purpose*/) override {
     const std::scoped_lock lock(mutex_);
@@ -60,14 +60,14 @@ class Ring final : public Holder {
     return held;
   }
   std::vector<Result<Incoming>> reserve(Keys keys, std::span<const std::uint64_t> sizes) override {
-    std::vector<Result<Incoming>> rooms;
+    std::vector<Result<Incoming>> reservations;
     for (std::size_t i = 0; i < keys.size(); ++i) {
       if (next_ + sizes[i] > kMemoryBytes) next_ = 0;
-      rooms.emplace_back(
+      reservations.emplace_back(
           Incoming{std::make_shared<std::string>(keys[i]), {{arena_.get() + next_, sizes[i]}}});
       next_ += round_up(sizes[i], kPoolGranuleBytes);
     }
-    return rooms;
+    return reservations;
   }
   std::vector<Status> commit(std::span<const Incoming> values) override {
     const std::scoped_lock lock(mutex_);
@@ -113,7 +113,7 @@ double run_fio(const std::string& folder, std::uint64_t block, std::size_t depth
 
 void measure(const std::string& folder, std::uint64_t size, std::span<const std::size_t> batches) {
   Ring memory;
-  auto tier = must(DiskTier::open({folder, 8 * kDataBytes}, memory));
+  auto tier = must(DiskBackend::open({folder, 8 * kDataBytes}, memory));
   must(tier->forget_all());
   std::vector<std::string> names(kDataBytes / size);
   for (std::size_t i = 0; i < names.size(); ++i) names[i] = fmt::format("block-{}", i);
@@ -129,14 +129,14 @@ void measure(const std::string& folder, std::uint64_t size, std::span<const std:
 
   const double written = in_batches(kMemoryBytes / 2 / size, [&](Keys batch) {
     std::vector<Incoming> values;
-    for (auto& room : memory.reserve(batch, std::vector(batch.size(), size)))
-      values.push_back(*room);
+    for (auto& space : memory.reserve(batch, std::vector(batch.size(), size)))
+      values.push_back(*space);
     memory.commit(values);
     for (const Status& status : tier->act(Action::Evict, batch)) must(status);
   });
   tier.reset();
   const auto closed = Clock::now();
-  tier = must(DiskTier::open({folder, 8 * kDataBytes}, memory));
+  tier = must(DiskBackend::open({folder, 8 * kDataBytes}, memory));
   fmt::print("{} values of {} bytes: evicted at {:.2f} GB/s, reopened in {:.1f} ms\n", keys.size(),
              size, written / 1e9, seconds_since(closed) * 1e3);
 

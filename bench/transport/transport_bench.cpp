@@ -13,8 +13,8 @@
 #include "base/errors.h"
 #include "base/size.h"
 #include "base/text.h"
-#include "store/transport/peer.h"
-#include "store/transport/server.h"
+#include "store/core/transport/peer.h"
+#include "store/core/transport/server.h"
 
 namespace npukit::store {
 namespace {
@@ -34,12 +34,12 @@ std::shared_ptr<char> map_filled(bool huge, char filling) {
 }
 
 // The key "N" is block N. A put overwrites it.
-class BlockHolder final : public Holder {
+class BlockBackend final : public Backend {
  public:
-  BlockHolder(std::uint64_t block, bool huge) : block_(block), memory_(map_filled(huge, 'h')) {}
+  BlockBackend(std::uint64_t block, bool huge) : block_(block), memory_(map_filled(huge, 'h')) {}
 
-  std::vector<std::optional<Listing>> describe(Keys keys) override {
-    return {keys.size(), Listing{block_, 1}};
+  std::vector<std::optional<CopyInfo>> describe(Keys keys) override {
+    return {keys.size(), CopyInfo{block_, 1}};
   }
   std::vector<std::optional<Held>> hold(Keys keys, Purpose /*purpose*/) override {
     std::vector<std::optional<Held>> held;
@@ -47,9 +47,9 @@ class BlockHolder final : public Holder {
     return held;
   }
   std::vector<Result<Incoming>> reserve(Keys keys, std::span<const std::uint64_t>) override {
-    std::vector<Result<Incoming>> rooms;
-    for (const auto key : keys) rooms.emplace_back(Incoming{memory_, {{at(key), block_}}});
-    return rooms;
+    std::vector<Result<Incoming>> reservations;
+    for (const auto key : keys) reservations.emplace_back(Incoming{memory_, {{at(key), block_}}});
+    return reservations;
   }
   std::vector<Status> commit(std::span<const Incoming> values) override {
     return std::vector<Status>(values.size());
@@ -92,12 +92,12 @@ Status run(const Settings& settings) {
   const std::uint64_t batch = std::max<std::uint64_t>(settings.at("batch"), 1);
   const bool ucx = settings.at("ucx") != 0;
   const Security security{.secret = fmt::format("{}", Clock::now().time_since_epoch().count())};
-  BlockHolder holder(block, settings.at("huge") != 0);
+  BlockBackend backend(block, settings.at("huge") != 0);
   const std::string address = settings.at("unix") != 0
                                   ? fmt::format("unix:/tmp/npukit-bench-{}.socket", getpid())
                                   : "127.0.0.1:0";
   NPUKIT_ASSIGN(const auto server,
-                Server::start({.address = address, .security = security, .ucx = ucx}, holder));
+                Server::start({.address = address, .security = security, .ucx = ucx}, backend));
   const PeerOptions options{.address = server->address(),
                             .security = security,
                             .ucx = ucx,
@@ -131,7 +131,7 @@ Status run(const Settings& settings) {
   NPUKIT_ASSIGN(const double sending, median_time(3, send_all));
 
   const Piece page{target.get(), 4 * kKiB};
-  const Fetch small{"0", {&page, 1}, Fetch::Range{.serial = 1}};
+  const Fetch small{"0", {&page, 1}, ValueOffset{.serial = 1}};
   const std::vector<std::string_view> names(256, "a key of the usual length, which is 48 or so");
   NPUKIT_ASSIGN(const double reading,
                 median_time(2001, [&] { return peer->fetch({&small, 1})[0]; }));

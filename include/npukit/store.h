@@ -192,10 +192,6 @@ class Store {
   Result<std::size_t> longest_prefix(std::span<const std::string_view> keys);
   // Nothing for a miss. A value that is not in the pool's memory has the serial 0.
   Result<std::optional<ObjectInfo>> info(std::string_view key);
-  // The same for the pool's memory alone, so that it never waits.
-  Result<std::optional<ObjectInfo>> info_in_memory(std::string_view key);
-  // Whether a key that is not in the pool's memory may be on its disk or on another host.
-  [[nodiscard]] bool reaches_further();
   // Every copy of each key, the nearest first. Unlike other look-ups, it always asks the directory.
   Result<std::vector<std::vector<Replica>>> replicas(std::span<const std::string_view> keys);
 

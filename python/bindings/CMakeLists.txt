@@ -33,11 +33,12 @@ function(npukit_extension name)
   endif()
 endfunction()
 
-npukit_extension(core LIBRARIES npukit_store SOURCES
-  cluster.cpp keys.cpp module.cpp parts.cpp pool.cpp store.cpp store_handle.cpp values.cpp view.cpp
-  secrets.cpp
-  memcache/client.cpp memcache/data.cpp memcache/gva_calls.cpp memcache/key_calls.cpp
-  memcache/key_info.cpp)
+set(memcache ${PROJECT_SOURCE_DIR}/compat/native/bindings)
+npukit_extension(core LIBRARIES npukit_memcache npukit_store SOURCES
+  cluster.cpp keys.cpp module.cpp parts.cpp pool.cpp secrets.cpp store.cpp store_handle.cpp
+  values.cpp view.cpp
+  ${memcache}/client.cpp ${memcache}/data.cpp ${memcache}/gva_calls.cpp ${memcache}/key_calls.cpp
+  ${memcache}/key_info.cpp)
 
 add_subdirectory(snapshot)
 add_subdirectory(bind)

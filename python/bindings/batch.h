@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "calls.h"
-#include "store/tier/key.h"
+#include "store/core/key.h"
 
 namespace npukit::python {
 

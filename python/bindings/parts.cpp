@@ -37,25 +37,26 @@ class Parts {
     const nb::tuple given = snapshot(value_list, "values");
     require_one_each(handles().size(), given.size(), "values");
     const auto values = std::make_shared<Values<Whole>>();
-    std::vector<std::size_t> places;
+    std::vector<std::size_t> indices;
     for (std::size_t i = 0; i < given.size(); ++i) {
       if (!is_wanted(handles()[i])) continue;
       values->add(given[i]);
-      places.push_back(i);
+      indices.push_back(i);
     }
     std::vector<Part> parts;
-    for (const std::size_t i : places) {
+    for (const std::size_t i : indices) {
       const std::size_t at = parts.size();
       parts.push_back(
           {*handles()[i], offset.value_or(next_[i]), values->pieces(at), values->memory(at)});
       next_[i] = parts.back().offset;
       for (const auto& piece : parts.back().pieces) next_[i] += piece.size;
     }
-    return {[call, values, places, parts, handles = handles_, store = store().shared()] {
+    return {[call, values, indices, parts, handles = handles_, store = store().shared()] {
       values->wait_for_streams();
       std::vector<Status> done = without_gil([&] { return ((*store).*call)(parts); });
       std::vector<Status> results(handles->size(), store::no_such_key());
-      for (std::size_t at = 0; at < places.size(); ++at) results[places[at]] = std::move(done[at]);
+      for (std::size_t at = 0; at < indices.size(); ++at)
+        results[indices[at]] = std::move(done[at]);
       return batch_results(results, hit);
     }};
   }

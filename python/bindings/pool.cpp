@@ -20,8 +20,8 @@ std::uint64_t size_from(nb::handle size) {
 }
 
 std::chrono::milliseconds duration_from(double seconds) {
-  constexpr double kLongestSeconds = 1e9;
-  const double bounded = std::isnan(seconds) ? -1 : std::clamp(seconds, -1.0, kLongestSeconds);
+  constexpr double kMaxSeconds = 1e9;
+  const double bounded = std::isnan(seconds) ? -1 : std::clamp(seconds, -1.0, kMaxSeconds);
   return std::chrono::milliseconds(std::llround(bounded * 1000));
 }
 

@@ -3,8 +3,8 @@
 
 #include "base/errors.h"
 #include "module.h"
-#include "store/transport/secret.h"
-#include "store/transport/user_secret.h"
+#include "store/core/transport/secret.h"
+#include "store/core/transport/user_secret.h"
 
 namespace npukit::python {
 namespace {

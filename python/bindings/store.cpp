@@ -194,9 +194,7 @@ void bind_transfers(nb::class_<StoreHandle>& type) {
           [](const StoreHandle& self, nb::handle key) {
             const Key text(key);
             const auto pin = [&](Store& store) { return store.view(text); };
-            const bool in_memory =
-                self.quick().info_in_memory(text).value_or(std::nullopt).has_value();
-            auto view = in_memory ? pin(self.quick()) : self.call(pin);
+            auto view = self.info_in_pool(text) ? pin(self.quick()) : self.call(pin);
             return is_miss(view) ? nb::none() : wrap_view(unwrap(std::move(view)));
           },
           "key"_a, "Pins the value and gives access without a copy. None for a miss.");

@@ -6,14 +6,15 @@
 #include "base/parent_only.h"
 #include "base/size.h"
 #include "store/access.h"
-#include "store/getting.h"
+#include "store/cache/getting.h"
+#include "store/tiers/pool/reading.h"
 #include "values.h"
 
 namespace npukit::python {
 namespace {
 
 // Copying this much takes a few microseconds; getting the GIL back can take five milliseconds.
-constexpr std::uint64_t kMostBytesWithGil = 32 * kKiB;
+constexpr std::uint64_t kMaxBytesWithGil = 32 * kKiB;
 
 std::set<StoreHandle*>& handles() {
   static std::set<StoreHandle*> all;
@@ -24,11 +25,11 @@ Piece piece_of(const nb::bytes& bytes) { return {PyBytes_AS_STRING(bytes.ptr()),
 
 // With one look-up. Nothing for whatever takes the longer way, which also names any fault.
 std::optional<nb::bytes> small_hit(Store& store, std::string_view key) {
-  const auto session = store::Access::session(store);
-  if (!session || spans_are_on()) return std::nullopt;
-  store::DirectRead read(**session);
+  const auto cache = store::Access::cache(store);
+  if (!cache || spans_are_on()) return std::nullopt;
+  store::DirectRead read((*cache)->pool);
   const auto size = read.pin(key);
-  if (!size || *size > kMostBytesWithGil) return std::nullopt;
+  if (!size || *size > kMaxBytesWithGil) return std::nullopt;
   nb::bytes value = bytes_of_size(*size);
   read.copy_to(piece_of(value).data);
   return value;
@@ -78,26 +79,36 @@ Result<bool> StoreHandle::exists(std::string_view key) const {
   return info(key).map([](const std::optional<ObjectInfo>& found) { return found.has_value(); });
 }
 
+std::optional<ObjectInfo> StoreHandle::info_in_pool(std::string_view key) const {
+  const auto cache = store::Access::cache(quick());
+  return cache ? store::describe((*cache)->pool, key) : std::nullopt;
+}
+
+bool StoreHandle::has_other_tiers() const {
+  const auto cache = store::Access::cache(quick());
+  return cache && (*cache)->has_other_tiers();
+}
+
 Result<std::optional<ObjectInfo>> StoreHandle::info(std::string_view key) const {
-  Store& nearby = quick();
-  auto in_memory = nearby.info_in_memory(key);
-  if (!in_memory || *in_memory || !nearby.reaches_further()) return in_memory;
+  NPUKIT_ASSIGN(const store::Cache* const cache, store::Access::cache(quick()));
+  const std::optional<ObjectInfo> in_pool = store::describe(cache->pool, key);
+  if (in_pool || !cache->has_other_tiers()) return in_pool;
   return call([&](Store& store) { return store.info(key); });
 }
 
 Result<nb::bytes> StoreHandle::get_bytes(std::string_view key) const {
   if (std::optional<nb::bytes> value = small_hit(quick(), key)) return std::move(*value);
   for (;;) {
-    const auto in_memory = quick().info_in_memory(key).value_or(std::nullopt);
-    if (!in_memory && quick().reaches_further()) {
-      std::vector<Result<nb::bytes>> far = try_get({&key, 1});
-      if (was_replaced(far.front())) continue;
-      return std::move(far.front());
+    const auto in_memory = info_in_pool(key);
+    if (!in_memory && has_other_tiers()) {
+      std::vector<Result<nb::bytes>> remote = try_get({&key, 1});
+      if (was_replaced(remote.front())) continue;
+      return std::move(remote.front());
     }
     nb::bytes value = bytes_of_size(in_memory.value_or(ObjectInfo{}).size);
     const Piece piece = piece_of(value);
     const auto get = [&](Store& store) { return store.get({key, {&piece, 1}}); };
-    const Status status = piece.size <= kMostBytesWithGil ? get(quick()) : call(get);
+    const Status status = piece.size <= kMaxBytesWithGil ? get(quick()) : call(get);
     if (status) return value;
     if (!was_replaced(status)) return Failure(status.error());
   }
@@ -116,8 +127,8 @@ std::vector<Result<nb::bytes>> StoreHandle::try_get(std::span<const std::string_
   std::shared_ptr<Store> open = shared();
   std::optional<store::SizedGet> sized;
   const Status located = without_gil([&]() -> Status {
-    NPUKIT_ASSIGN(store::Session * session, store::Access::session(*open));
-    sized.emplace(*session, keys);
+    NPUKIT_ASSIGN(store::Cache * cache, store::Access::cache(*open));
+    sized.emplace(*cache, keys);
     return {};
   });
   std::vector<Result<nb::bytes>> values;

@@ -20,7 +20,7 @@ class StoreHandle {
   // At exit, so that a pool goes with its last client even if nobody closed it.
   static void close_all();
   void close();
-  void share(const StoreHandle& other) { store_ = other.store_; }
+  void share(std::shared_ptr<Store> store) { store_ = std::move(store); }
   [[nodiscard]] bool is_open() const { return store_ != nullptr; }
 
   // For calls that cannot wait and take less time than handing over the GIL. Raises if closed.
@@ -39,6 +39,8 @@ class StoreHandle {
   // Raises if closed.
   [[nodiscard]] const std::shared_ptr<Store>& shared() const;
 
+  // It never waits, since it asks no other tier.
+  [[nodiscard]] std::optional<ObjectInfo> info_in_pool(std::string_view key) const;
   // These keep the GIL for a small hit in the pool's memory, and let go for whatever may wait.
   [[nodiscard]] Result<bool> exists(std::string_view key) const;
   [[nodiscard]] Result<std::optional<ObjectInfo>> info(std::string_view key) const;
@@ -48,6 +50,7 @@ class StoreHandle {
       std::span<const std::string_view> keys) const;
 
  private:
+  [[nodiscard]] bool has_other_tiers() const;
   // SizeMismatch for a key that gets another value meanwhile.
   [[nodiscard]] std::vector<Result<nb::bytes>> try_get(
       std::span<const std::string_view> keys) const;

@@ -8,7 +8,7 @@
 namespace npukit::python {
 namespace {
 
-constexpr std::size_t kMostRunsPerArray = std::size_t{1} << 22;
+constexpr std::size_t kMaxRunsPerArray = std::size_t{1} << 22;
 // DLPack's kDLExtDev, which is how PyTorch exports an NPU tensor.
 constexpr int kExtensionDevice = 12;
 
@@ -197,10 +197,10 @@ void Values<Item>::add_array(std::size_t address, std::size_t element_size,
   }
   double runs = run_size == 0 ? 0 : 1;
   for (const Axis& axis : axes) runs *= static_cast<double>(axis.length);
-  if (runs > kMostRunsPerArray) {
+  if (runs > kMaxRunsPerArray) {
     reject(
         fmt::format("the array lies in {} separate runs, and the limit is {}: make it contiguous",
-                    runs, kMostRunsPerArray));
+                    runs, kMaxRunsPerArray));
   }
   if (runs > 0) add_runs(address, run_size, axes);
 }

@@ -18,9 +18,9 @@ Failure already_there(const std::string& path) {
 
 // A link stays, and the file that it names is written, even if that is not there yet.
 std::filesystem::path final_target(std::filesystem::path path) {
-  constexpr int kMostLinks = 40;
+  constexpr int kMaxLinks = 40;
   std::error_code no_link;
-  for (int links = 0; links < kMostLinks; ++links) {
+  for (int links = 0; links < kMaxLinks; ++links) {
     const auto next = std::filesystem::read_symlink(path, no_link);
     if (no_link) break;
     path = path.parent_path() / next;

@@ -19,7 +19,7 @@
 namespace npukit {
 namespace {
 
-constexpr std::size_t kMostCapturedBytes = 16 * kMiB;
+constexpr std::size_t kMaxCapturedBytes = 16 * kMiB;
 constexpr int kExitPollMilliseconds = 20;
 
 std::vector<char*> pointers_to(std::vector<std::string>& strings) {
@@ -100,7 +100,7 @@ struct Pipe {
     const ssize_t count = reader ? read(reader.get(), buffer.data(), buffer.size()) : 0;
     if (count == 0) reader.close();
     if (count > 0)
-      text.append(buffer, 0, std::min<std::size_t>(count, kMostCapturedBytes - text.size()));
+      text.append(buffer, 0, std::min<std::size_t>(count, kMaxCapturedBytes - text.size()));
   }
 };
 

@@ -20,7 +20,7 @@
 namespace npukit {
 namespace {
 
-constexpr std::size_t kMostSpans = std::size_t{1} << 20;
+constexpr std::size_t kMaxSpans = std::size_t{1} << 20;
 
 struct Record {
   std::atomic<const char*> name;  // Stored last: null until the rest is there.
@@ -28,7 +28,7 @@ struct Record {
   std::atomic<std::uint64_t> end_ns;
   std::atomic<std::int64_t> thread;
 };
-constexpr std::size_t kRecordBytes = kMostSpans * sizeof(Record);
+constexpr std::size_t kRecordBytes = kMaxSpans * sizeof(Record);
 
 Record* records = nullptr;  // Mapped once and for good: a late span may still write to it.
 std::atomic<std::size_t> spans_seen{0};
@@ -41,7 +41,7 @@ std::uint64_t now_ns(const char* /*name*/) {
 
 void keep(const char* name, std::uint64_t start_ns) {
   const std::size_t slot = spans_seen.fetch_add(1, std::memory_order_relaxed);
-  if (slot >= kMostSpans) return;
+  if (slot >= kMaxSpans) return;
   if (this_thread == 0) this_thread = syscall(SYS_gettid);
   Record& record = records[slot];
   record.end_ns.store(std::max(now_ns(name), start_ns), std::memory_order_relaxed);
@@ -66,7 +66,7 @@ Status write_records(const std::string& path) {
   std::string text = fmt::format(
       R"([{{"ph":"M","name":"process_name","pid":{},"tid":0,"args":{{"name":"npukit"}}}})", pid);
   const std::size_t seen = spans_seen;
-  for (std::size_t i = 0; i < std::min(seen, kMostSpans); ++i) {
+  for (std::size_t i = 0; i < std::min(seen, kMaxSpans); ++i) {
     const char* const name = records[i].name;
     if (name == nullptr) continue;
     const std::uint64_t start = records[i].start_ns;
@@ -78,8 +78,8 @@ Status write_records(const std::string& path) {
     if (text.size() >= kWriteBytes)
       NPUKIT_TRY(write_all(file.get(), path, std::exchange(text, {})));
   }
-  if (seen > kMostSpans) {
-    log(LogLevel::Warning, "{} holds only the first {} of {} spans", path, kMostSpans, seen);
+  if (seen > kMaxSpans) {
+    log(LogLevel::Warning, "{} holds only the first {} of {} spans", path, kMaxSpans, seen);
   }
   return write_all(file.get(), path, text + "]\n");
 }

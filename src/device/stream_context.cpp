@@ -69,7 +69,7 @@ CopyStatus StreamContext::batch_failed(Error error, std::size_t culprit, std::si
 Result<StreamContext::Stream> StreamContext::take_stream() {
   {
     const std::scoped_lock lock(mutex_);
-    if (stuck_.size() >= kMostStuckStreams) NPUKIT_TRY(reclaim_stuck());
+    if (stuck_.size() >= kMaxStuckStreams) NPUKIT_TRY(reclaim_stuck());
     if (!idle_.empty()) {
       Stream stream = idle_.back();
       idle_.pop_back();

@@ -14,10 +14,10 @@ using CopyStatus = tl::expected<void, CopyFailure>;
 // Each copy in progress has a stream to itself. Streams are made on demand, and kept.
 //
 // A stream that will not stop is set aside, as is the pinned memory that it may write. So that they
-// do not pile up, copies are refused once there are kMostStuckStreams, until all of those stop.
+// do not pile up, copies are refused once there are kMaxStuckStreams, until all of those stop.
 class StreamContext : public Context {
  public:
-  static constexpr std::size_t kMostStuckStreams = 16;
+  static constexpr std::size_t kMaxStuckStreams = 16;
 
   // The vendor's own context of the device, which the application shares.
   [[nodiscard]] void* handle() const { return handle_; }

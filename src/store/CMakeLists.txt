@@ -1,26 +1,18 @@
-add_subdirectory(copy)
-add_subdirectory(eviction)
-add_subdirectory(pool)
-add_subdirectory(tier)
-add_subdirectory(net)
-add_subdirectory(transport)
-add_subdirectory(directory)
-add_subdirectory(disk)
-
 npukit_library(store
-  SOURCES benchmark.cpp client.cpp draft_state.cpp drafts.cpp getting.cpp leases.cpp maintenance.cpp
-          meter.cpp plan.cpp pools.cpp reading.cpp reserving.cpp session.cpp store.cpp
-          waiting_parts.cpp writing.cpp
-          agent/agent.cpp agent/catalogue.cpp agent/feed.cpp agent/late_removals.cpp
-          agent/membership.cpp agent/pool_holder.cpp agent/post.cpp agent/settings.cpp
-          cluster/buffer.cpp cluster/fetching.cpp cluster/links.cpp cluster/locating.cpp
-          cluster/notice.cpp cluster/orders.cpp cluster/placing.cpp cluster/status.cpp
-          cluster/removals.cpp cluster/transfers.cpp
-          gva/allocating.cpp gva/borrowing.cpp gva/describing.cpp gva/gva_space.cpp
-          gva/joining.cpp gva/known_values.cpp gva/leasing.cpp
-  PUBLIC npukit_base npukit_store_tier
-  PRIVATE npukit_device npukit_store_copy npukit_store_directory npukit_store_disk npukit_store_pool
-          npukit_store_transport npukit_topology)
+  SOURCES client.cpp pools.cpp store.cpp tools/benchmark.cpp
+          agent/agent.cpp agent/cluster_member.cpp agent/copy_table.cpp agent/election.cpp
+          agent/pool_backend.cpp agent/settings.cpp agent/status.cpp agent/tombstone_reader.cpp
+          cache/cache.cpp cache/change_stream.cpp cache/draft_state.cpp cache/drafts.cpp
+          cache/getting.cpp cache/leases.cpp cache/looking_up.cpp cache/waiting_parts.cpp
+          cache/walk.cpp
+  PUBLIC npukit_base npukit_store_core
+  PRIVATE npukit_device npukit_store_transport npukit_topology)
 
-add_subdirectory(replay)
-add_subdirectory(http)
+add_subdirectory(core)
+# Each tier adds its own sources to the library.
+file(GLOB tiers CONFIGURE_DEPENDS tiers/*)
+foreach(tier IN LISTS tiers)
+  add_subdirectory(${tier})
+endforeach()
+add_subdirectory(agent/http)
+add_subdirectory(tools/replay)

@@ -5,17 +5,12 @@
 
 namespace npukit::store {
 
-class GvaSpace;
-class Meter;
-class Session;
+class Cache;
 
-// The pointers are valid for as long as the Store, in this process.
 class Access {
  public:
-  static Result<Session*> session(Store& store);
-  static Result<GvaSpace*> gvas(Store& store);
-  // Null if the store cannot be used.
-  static const Meter* meter(Store& store);
+  // The pointer is valid for as long as the Store, in this process.
+  static Result<Cache*> cache(Store& store);
 };
 
 }  // namespace npukit::store

@@ -7,7 +7,7 @@
 #include "base/environment.h"
 #include "base/errors.h"
 #include "npukit/pool.h"
-#include "store/session.h"
+#include "store/tiers/pool/pool.h"
 
 namespace npukit {
 namespace {
@@ -113,7 +113,7 @@ Result<std::string> resolve_pool_name_for_removal(std::optional<std::string_view
 Status create_pool(std::string_view name, std::uint64_t size, std::uint64_t max_objects) {
   const StoreOptions options{
       .pool = std::string(name), .size = size, .keep = true, .max_objects = max_objects};
-  NPUKIT_TRY(store::Session::open(options, store::AttachOptions::Mode::Create));
+  NPUKIT_TRY(store::Pool::open(options, store::AttachOptions::Mode::Create));
   return {};
 }
 

@@ -21,7 +21,8 @@ import npukit
 import npukit.http
 
 LIST = Path(__file__).with_suffix(".txt")
-ROUTES = Path(__file__).parents[2] / "src/store/http/routes.cpp"
+ROOT = Path(__file__).parents[2]
+ROUTES = [ROOT / folder / "http/routes.cpp" for folder in ("src/store/agent", "compat/native")]
 COMMAND = Path(sys.executable).parent / "npukit"
 
 MODULES = (
@@ -67,7 +68,7 @@ def served():
         _, page = ask("GET", "/metrics")
         for name, labels in re.findall(r"^(\w+)(\{.*\})? ", page, re.MULTILINE):
             yield f"metric {name}", re.findall(r'(\w+)="', labels)
-        for method, target in re.findall(r'\{"([A-Z]+)", "(/.*?)"', ROUTES.read_text()):
+        for method, target in re.findall(r'\{"([A-Z]+)", "(/.*?)"', "".join(map(Path.read_text, ROUTES))):
             if ask(method, target)[0] not in (404, 405):
                 yield f"route {method} {target}", []
 

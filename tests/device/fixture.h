@@ -12,7 +12,7 @@
 #include "base/size.h"
 #include "device/workload.h"
 #include "simulator/client.h"
-#include "store/copy/host_copier.h"
+#include "store/core/copy/host_copier.h"
 #include "support/results.h"
 
 namespace npukit::test {

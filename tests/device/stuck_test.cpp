@@ -5,7 +5,7 @@
 namespace npukit::test {
 namespace {
 
-constexpr int kMostStuck = device::StreamContext::kMostStuckStreams;
+constexpr int kMaxStuck = device::StreamContext::kMaxStuckStreams;
 
 using Stuck = TargetTest;
 
@@ -15,16 +15,16 @@ TEST_P(Stuck, StreamsAndRingsAreCappedAndComeBack) {
   for (int outage = 0; outage < 3; ++outage) {
     sim->fail(is_cuda ? "cuStreamSynchronize" : "aclrtSynchronizeStream", 1, 0,
               is_cuda ? 999 : kDriverError);
-    for (int call = 0; call < 3 * kMostStuck; ++call) {
+    for (int call = 0; call < 3 * kMaxStuck; ++call) {
       const auto faults = copier->copy(0, Direction::ToPool, work.plan, work.arenas);
       ASSERT_THAT(items_of(faults), ElementsAre(0));
-      const bool refused = call >= kMostStuck;
+      const bool refused = call >= kMaxStuck;
       EXPECT_THAT(faults[0].error.message,
                   HasSubstr(refused ? "no more are started" : "may still be copying"));
       EXPECT_FALSE(refused && faults[0].may_be_in_flight);
     }
-    EXPECT_EQ(sim->count("streams"), kMostStuck);
-    EXPECT_LE(sim->count("pinned_buffers"), kMostStuck + 1);
+    EXPECT_EQ(sim->count("streams"), kMaxStuck);
+    EXPECT_LE(sim->count("pinned_buffers"), kMaxStuck + 1);
     EXPECT_EQ(sim->count("violations"), 0);
 
     sim->reset();

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "device/buffer.h"
-#include "store/copy/device_copier.h"
+#include "store/core/copy/device_copier.h"
 
 namespace npukit::test {
 

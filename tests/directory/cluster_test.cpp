@@ -13,7 +13,7 @@ namespace npukit::test {
 namespace {
 
 using namespace std::chrono_literals;
-using store::Listing;
+using store::CopyInfo;
 using Epochs = std::vector<std::pair<std::uint64_t, bool>>;
 
 class Directory : public testing::Test {
@@ -31,7 +31,7 @@ class Directory : public testing::Test {
   }
 
   Server server;
-  std::unique_ptr<store::Finder> finder = server.finder();
+  std::unique_ptr<store::DirectoryClient> client = server.client();
 };
 
 TEST_F(Directory, FindsWhatHostsList) {
@@ -40,23 +40,23 @@ TEST_F(Directory, FindsWhatHostsList) {
   ASSERT_TRUE(a.sees(0));
   Host b(server.url(), 2);
   ASSERT_TRUE(b.sees(1));
-  const Listing on_disk{1ULL << 40, 0, Tier::Disk};
+  const CopyInfo on_disk{1ULL << 40, 0, Tier::Disk};
   b.registrar->update({{{key(2), on_disk}}});
   ASSERT_TRUE(a.registrar->flush(soon()) && b.registrar->flush(soon()));
 
-  const auto hosts = must(finder->hosts(soon()));
+  const auto hosts = must(client->hosts(soon()));
   ASSERT_EQ(hosts.size(), 2U);
   EXPECT_EQ(std::tie(hosts[1].rank, hosts[1].pool_id, hosts[1].name, hosts[1].address,
-                     hosts[1].figures.disk_capacity_bytes),
+                     hosts[1].usage.disk_capacity_bytes),
             std::tuple(1U, 2U, "host2", "127.0.0.1:1", 6U));
-  std::vector<std::tuple<std::uint32_t, store::Incarnation, Listing>> found;
-  for (const auto& record : must(finder->find({{key(9), key(1), key(2)}}, soon()))) {
-    found.emplace_back(record.key, record.holder, record.listing);
+  std::vector<std::tuple<std::uint32_t, store::Incarnation, CopyInfo>> found;
+  for (const auto& record : must(client->find({{key(9), key(1), key(2)}}, soon()))) {
+    found.emplace_back(record.key, record.holder, record.info);
   }
   ASSERT_EQ(found.size(), 3U);
-  EXPECT_EQ(found[0], std::tuple(1U, hosts[0].incarnation, Listing{1, 1}));
+  EXPECT_EQ(found[0], std::tuple(1U, hosts[0].incarnation, CopyInfo{1, 1}));
   EXPECT_EQ(std::ranges::count(found, std::tuple(2U, hosts[1].incarnation, on_disk)), 1);
-  EXPECT_TRUE(must(finder->find({}, soon())).empty());
+  EXPECT_TRUE(must(client->find({}, soon())).empty());
   EXPECT_EQ(a.heard().epochs, (Epochs{{1, false}}));
   EXPECT_EQ(a.registrar->stats().listed_keys, 3U);
   EXPECT_EQ(a.registrar->stats().pending_changes, 0U);
@@ -66,10 +66,10 @@ TEST_F(Directory, ALongLookUpKeepsItsOrder) {
   Host host(server.url(), 1);
   host.put(4000, 5000);
   ASSERT_TRUE(host.sees(0) && host.registrar->flush(soon()));
-  const auto records = must(finder->find(keys(0, 10000), soon()));
+  const auto records = must(client->find(keys(0, 10000), soon()));
   ASSERT_EQ(records.size(), 5000U);
   for (std::uint32_t i = 0; i < 5000; ++i) {
-    ASSERT_TRUE(records[i].key == 4000 + i && records[i].listing.size == 4000 + i);
+    ASSERT_TRUE(records[i].key == 4000 + i && records[i].info.size == 4000 + i);
   }
 }
 
@@ -82,9 +82,9 @@ TEST_F(Directory, ALaterRecordOverridesAndTheOldOneIsTidiedAway) {
   }
   host.remove(1, 1);
   ASSERT_TRUE(host.registrar->flush(soon()));
-  const auto records = must(finder->find(keys(0, 2), soon()));
+  const auto records = must(client->find(keys(0, 2), soon()));
   ASSERT_EQ(records.size(), 1U);
-  EXPECT_EQ(records[0].listing.serial, 3U);
+  EXPECT_EQ(records[0].info.serial, 3U);
   EXPECT_TRUE(comes_to_hold(0, 1) && comes_to_hold(1, 0));
   EXPECT_EQ(server.ask({"EXISTS", name_of(key(1))})[0], "0");
 }
@@ -95,7 +95,7 @@ TEST_F(Directory, ConcurrentTidyingLosesNoOtherHostsRecord) {
   std::vector<std::jthread> threads;
   for (Host& host : hosts) {
     threads.emplace_back([&] {
-      const auto own = server.finder();
+      const auto own = server.client();
       const auto self = must(own->hosts(soon()))[host.heard().view->rank].incarnation;
       for (const auto end = in(400ms); in(0ms) < end;) {
         host.remove(0, 8);
@@ -126,13 +126,13 @@ TEST_F(Directory, ForeignValuesAreIgnoredAndTheDepartedAreSweptAway) {
   goes.put(5001, 1);
   ASSERT_TRUE(stays.sees(1) && goes.sees(1));
   ASSERT_TRUE(stays.registrar->flush(soon()) && goes.registrar->flush(soon()));
-  EXPECT_EQ(must(finder->find(keys(0, 6000), soon())).size(), 2002U);
+  EXPECT_EQ(must(client->find(keys(0, 6000), soon())).size(), 2002U);
 
   goes.registrar.reset();
-  EXPECT_EQ(must(finder->hosts(soon())).size(), 1U);
+  EXPECT_EQ(must(client->hosts(soon())).size(), 1U);
   ASSERT_TRUE(stays.sees(0) && is_swept(1));
-  EXPECT_EQ(must(finder->find(keys(0, 6000), soon())).size(), 2U);
-  EXPECT_EQ(count_listed(*finder, 0, 2), 2U);
+  EXPECT_EQ(must(client->find(keys(0, 6000), soon())).size(), 2U);
+  EXPECT_EQ(count_listed(*client, 0, 2), 2U);
   EXPECT_EQ(server.ask({"EXISTS", "theirs", name_of(key(5000)), name_of(key(5001))})[0], "3");
 }
 
@@ -153,7 +153,7 @@ TEST_F(Directory, ARankIsKeptIfFreeAndTakenOverFromTheSamePool) {
     const Host host(server.url(), 1, {.last_rank = 7});
     pause();
   });
-  ASSERT_TRUE(comes_true([&] { return must(finder->hosts(soon())).size() == 1; }));
+  ASSERT_TRUE(comes_true([&] { return must(client->hosts(soon())).size() == 1; }));
   killed.kill();
   const Host restarted(server.url(), 1);
   ASSERT_TRUE(restarted.sees(0));
@@ -170,13 +170,13 @@ TEST_F(Directory, AHostDeclaredDeadReturnsWithItsKeys) {
   Host& sleeper = hosts.back();
   sleeper.put(0, 10);
   ASSERT_TRUE(sleeper.registrar->flush(soon()) && hosts.front().sees(2));
-  const auto before = must(finder->hosts(soon()))[2].incarnation;
+  const auto before = must(client->hosts(soon()))[2].incarnation;
   sleeper.stalled = true;
   EXPECT_TRUE(hosts.front().sees(1));  // It is not the one that watches the sleeper.
   sleeper.stalled = false;
   ASSERT_TRUE(hosts.front().sees(2));
-  EXPECT_NE(must(finder->hosts(soon()))[2].incarnation, before);
-  EXPECT_TRUE(comes_true([&] { return count_listed(*finder, 0, 10) == 10; }));
+  EXPECT_NE(must(client->hosts(soon()))[2].incarnation, before);
+  EXPECT_TRUE(comes_true([&] { return count_listed(*client, 0, 10) == 10; }));
   EXPECT_EQ(sleeper.registrar->stats().republications, 1U);
 }
 
@@ -185,7 +185,7 @@ TEST_F(Directory, OthersHearOfANewCapacity) {
   const Host b(server.url(), 2);
   ASSERT_TRUE(b.sees(1));
   a.capacity = 2000;
-  EXPECT_TRUE(comes_true([&] { return b.heard().view->others[0].figures.capacity_bytes == 2000; }));
+  EXPECT_TRUE(comes_true([&] { return b.heard().view->others[0].usage.capacity_bytes == 2000; }));
 }
 
 TEST_F(Directory, ANewEpochDropsKeysEverywhere) {
@@ -198,7 +198,7 @@ TEST_F(Directory, ANewEpochDropsKeysEverywhere) {
   EXPECT_EQ(a.heard().epochs, (Epochs{{1, false}, {2, true}}));
   EXPECT_TRUE(failed_with(b.registrar->refresh(soon()), ErrorCode::Busy, "not now"));
   EXPECT_TRUE(a.heard().view->others.empty());
-  EXPECT_EQ(count_listed(*finder, 0, 5), 0U);
+  EXPECT_EQ(count_listed(*client, 0, 5), 0U);
 
   b.refusing = false;
   ASSERT_TRUE(succeeded(b.registrar->refresh(soon())) && succeeded(a.registrar->refresh(soon())));
@@ -206,7 +206,7 @@ TEST_F(Directory, ANewEpochDropsKeysEverywhere) {
   EXPECT_EQ(a.heard().view->others.size(), 1U);
   b.put(4, 1);
   ASSERT_TRUE(b.registrar->flush(soon()));
-  EXPECT_EQ(count_listed(*finder, 0, 5), 1U);
+  EXPECT_EQ(count_listed(*client, 0, 5), 1U);
 
   const Host missed_it(server.url(), 3, {.epoch = 1});
   const Host never_joined(server.url(), 4);
@@ -227,22 +227,22 @@ TEST_F(Directory, ARestoredEpochCostsANewcomerNothing) {
   EXPECT_EQ(newcomer.heard().epochs, (Epochs{{1, false}, {3, false}, {5, false}}));
   EXPECT_EQ(stale.heard().epochs, (Epochs{{5, true}}));
   EXPECT_EQ(current.heard().epochs, Epochs());
-  EXPECT_TRUE(comes_true([&] { return count_listed(*finder, 0, 5) == 5; }));
+  EXPECT_TRUE(comes_true([&] { return count_listed(*client, 0, 5) == 5; }));
 }
 
 TEST_F(Directory, AHostIsNotListedUntilItHasAnAddress) {
   Host host(server.url(), 1, {.epoch = 1}, true);
   ASSERT_TRUE(comes_true([&] { return host.heard().refusals >= 2; }));
-  EXPECT_TRUE(must(finder->hosts(soon())).empty());
+  EXPECT_TRUE(must(client->hosts(soon())).empty());
   host.refusing = false;
   EXPECT_TRUE(host.sees(0));
 }
 
 TEST_F(Directory, AForkedChildGetsAConnectionOfItsOwn) {
-  ASSERT_TRUE(succeeded(finder->hosts(soon())));
+  ASSERT_TRUE(succeeded(client->hosts(soon())));
   const int before = std::stoi(server.info("total_connections_received"));
-  RUN_IN_CHILD({ EXPECT_TRUE(succeeded(finder->hosts(soon()))); });
-  EXPECT_TRUE(succeeded(finder->hosts(soon())));
+  RUN_IN_CHILD({ EXPECT_TRUE(succeeded(client->hosts(soon()))); });
+  EXPECT_TRUE(succeeded(client->hosts(soon())));
   EXPECT_EQ(std::stoi(server.info("total_connections_received")), before + 2);  // One is info()'s.
 }
 

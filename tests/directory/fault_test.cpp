@@ -31,8 +31,8 @@ using testing::HasSubstr;
 using testing::Not;
 
 bool lists(const Server& server, std::uint64_t count) {
-  const auto finder = server.finder();
-  return comes_true([&] { return count_listed(*finder, 0, count) == count; });
+  const auto client = server.client();
+  return comes_true([&] { return count_listed(*client, 0, count) == count; });
 }
 
 TEST(Outage, AnEmptyServerGetsKeysRanksAndTheEpochBack) {
@@ -41,8 +41,8 @@ TEST(Outage, AnEmptyServerGetsKeysRanksAndTheEpochBack) {
   const Host b(server.url(), 2, {.last_rank = 2, .epoch = 6});
   a.put(0, 3000);
   ASSERT_TRUE(a.sees(1) && a.registrar->flush(soon()));
-  const auto finder = server.finder();
-  ASSERT_EQ(count_listed(*finder, 0, 3000), 3000U);
+  const auto client = server.client();
+  ASSERT_EQ(count_listed(*client, 0, 3000), 3000U);
 
   server.kill();
   EXPECT_THAT(a.loss(), HasSubstr(std::to_string(server.port())));
@@ -52,8 +52,8 @@ TEST(Outage, AnEmptyServerGetsKeysRanksAndTheEpochBack) {
   EXPECT_FALSE(a.registrar->flush(store::Deadline::max()));
   EXPECT_TRUE(failed_with(a.registrar->raise_epoch(soon()), ErrorCode::Unreachable, "refused"));
   server.start();
-  EXPECT_TRUE(succeeded(finder->hosts(soon())));  // Its connection is from before.
-  EXPECT_TRUE(comes_true([&] { return count_listed(*finder, 0, 3010) == 3005; }));
+  EXPECT_TRUE(succeeded(client->hosts(soon())));  // Its connection is from before.
+  EXPECT_TRUE(comes_true([&] { return count_listed(*client, 0, 3010) == 3005; }));
   ASSERT_TRUE(a.sees(1));
   EXPECT_EQ(a.heard().view->rank, 4U);
   EXPECT_EQ(a.heard().losses.size(), 1U);
@@ -75,9 +75,9 @@ TEST(Outage, AnOldDumpStillHasTheLeaseButNotTheLastKeys) {
   ASSERT_TRUE(host.registrar->flush(soon()));
   server.kill();
   server.start();
-  const auto finder = server.finder();
-  EXPECT_TRUE(comes_true([&] { return count_listed(*finder, 5, 25) == 25; }));
-  EXPECT_EQ(count_listed(*finder, 0, 5), 0U);
+  const auto client = server.client();
+  EXPECT_TRUE(comes_true([&] { return count_listed(*client, 5, 25) == 25; }));
+  EXPECT_EQ(count_listed(*client, 0, 5), 0U);
 }
 
 TEST(Outage, AFrozenServerHoldsNobodyUp) {
@@ -85,18 +85,18 @@ TEST(Outage, AFrozenServerHoldsNobodyUp) {
   Host host(server.url(), 1);
   Host leaver(server.url(), 2);
   ASSERT_TRUE(host.sees(1));
-  const auto finder = server.finder();
+  const auto client = server.client();
   server.signal(SIGSTOP);
   host.put(0, 10);
   EXPECT_FALSE(host.registrar->flush(in(20ms)));
-  EXPECT_TRUE(failed_with(finder->find(keys(0, 9), in(20ms)), ErrorCode::Unreachable, "in time"));
-  EXPECT_TRUE(failed_with(finder->hosts(in(20ms)), ErrorCode::Unreachable, "in time"));
+  EXPECT_TRUE(failed_with(client->find(keys(0, 9), in(20ms)), ErrorCode::Unreachable, "in time"));
+  EXPECT_TRUE(failed_with(client->hosts(in(20ms)), ErrorCode::Unreachable, "in time"));
   EXPECT_TRUE(failed_with(host.registrar->refresh(in(20ms)), ErrorCode::Unreachable, "in time"));
   EXPECT_FALSE(host.registrar->raise_epoch(in(20ms)));
   leaver.registrar.reset();
   EXPECT_THAT(host.loss(), HasSubstr("did not answer"));
   server.signal(SIGCONT);
-  EXPECT_TRUE(comes_true([&] { return count_listed(*finder, 0, 10) == 10; }));
+  EXPECT_TRUE(comes_true([&] { return count_listed(*client, 0, 10) == 10; }));
   EXPECT_EQ(server.ask({"GET", "npk1:epoch"})[0], "1");
 }
 
@@ -145,7 +145,7 @@ TEST(Login, TakesPasswordsUsersAndDatabases) {
   const Host host(server.url("app:p%40ss@") + "/3", 1);
   host.put(0, 5);
   ASSERT_TRUE(host.sees(0) && host.registrar->flush(soon()));
-  EXPECT_EQ(count_listed(*store::Finder::make(host.heard().view->server), 0, 5), 5U);
+  EXPECT_EQ(count_listed(*store::DirectoryClient::make(host.heard().view->server), 0, 5), 5U);
   EXPECT_NE(server.info("db3"), "");
 
   EXPECT_THAT(Host(server.url(), 2).loss(), HasSubstr("needs a password"));
@@ -161,7 +161,7 @@ TEST(Login, ResolvesANameForClients) {
   const Host host(fmt::format("redis://localhost:{}", server.port()), 1);
   ASSERT_TRUE(host.sees(0));
   EXPECT_EQ(host.heard().view->server.host, "127.0.0.1");
-  EXPECT_TRUE(failed_with(store::Finder::make({"localhost", server.port()})->hosts(soon()),
+  EXPECT_TRUE(failed_with(store::DirectoryClient::make({"localhost", server.port()})->hosts(soon()),
                           ErrorCode::Unreachable, "numeric"));
 }
 
@@ -172,10 +172,11 @@ TEST(Login, ANameServerCannotHoldUpTheDestructor) {
 
 TEST(Login, ReachesIpv6) {
   const Server server({.settings = "bind 127.0.0.1 -::1"});
-  if (!store::Finder::make({"::1", server.port()})->hosts(soon())) GTEST_SKIP() << "no IPv6";
+  if (!store::DirectoryClient::make({"::1", server.port()})->hosts(soon()))
+    GTEST_SKIP() << "no IPv6";
   const Host host(fmt::format("redis://[::1]:{}", server.port()), 1);
   ASSERT_TRUE(host.sees(0));
-  EXPECT_EQ(must(server.finder()->hosts(soon()))[0].address, "::1:1");
+  EXPECT_EQ(must(server.client()->hosts(soon()))[0].address, "::1:1");
 }
 
 // Gives the same answer to whatever it is sent.
@@ -210,7 +211,7 @@ TEST(Impostors, AreNamed) {
        }) {
     const Impostor impostor(answer);
     EXPECT_TRUE(failed_with(
-        store::Finder::make({"127.0.0.1", impostor.port.number})->find(keys(0, 2), soon()),
+        store::DirectoryClient::make({"127.0.0.1", impostor.port.number})->find(keys(0, 2), soon()),
         ErrorCode::Unreachable, cause));
     if (answer.starts_with('-')) continue;  // A pipeline would wait for the other replies.
     const Host host(fmt::format("redis://127.0.0.1:{}", impostor.port.number), 1);
@@ -224,8 +225,9 @@ TEST(Impostors, GiveNoRecordsAndGetNoPasswordIntoAnError) {
        {"", "*1\r\n$-1\r\n", "*2\r\n*1\r\n:1\r\n:1\r\n", "*2000000000\r\n", "$2000000000\r\nx",
         ":1\r\n", "-ERR unknown command AUTH hunter2\r\n"}) {
     const Impostor impostor(answer);
-    const auto found = store::Finder::make({"127.0.0.1", impostor.port.number, "", "hunter2"})
-                           ->find(keys(0, 2), in(50ms));
+    const auto found =
+        store::DirectoryClient::make({"127.0.0.1", impostor.port.number, "", "hunter2"})
+            ->find(keys(0, 2), in(50ms));
     ASSERT_TRUE(failed_with(found, ErrorCode::Unreachable)) << answer;
     EXPECT_THAT(found.error().message, Not(HasSubstr("hunter2")));
   }
@@ -280,7 +282,7 @@ TEST_P(SlowFailover, ListsEveryKeyOnTheNewMaster) {
   master.ask({"CLIENT", "KILL", "TYPE", "replica"});
   host.put(100, 100);
   ASSERT_TRUE(host.registrar->flush(soon()));
-  ASSERT_EQ(count_listed(*replica.finder(), 100, 100), 0U);
+  ASSERT_EQ(count_listed(*replica.client(), 100, 100), 0U);
   master.signal(GetParam());
   if (GetParam() == SIGCONT) sentinel.ask({"SENTINEL", "FAILOVER", "main"});
   EXPECT_TRUE(lists(replica, 200));

@@ -5,8 +5,8 @@
 #include <random>
 
 #include "directory/server.h"
-#include "store/directory/format.h"
-#include "store/directory/ledger.h"
+#include "store/tiers/remote/directory/format.h"
+#include "store/tiers/remote/directory/publish_queue.h"
 #include "support/results.h"
 
 namespace npukit::store::directory {
@@ -62,98 +62,98 @@ TEST(Address, NamesTheMistakeAndNeverThePassword) {
 TEST(Format, IsTheDocumentedOne) {
   using namespace std::string_view_literals;
   EXPECT_EQ(bytes_of(KeyName({1, 2})), "npk1:\1\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0"sv);
-  EXPECT_EQ(bytes_of(Record::of(1, Listing{3, 2, Tier::Disk})),
+  EXPECT_EQ(bytes_of(Record::of(1, CopyInfo{3, 2, TierKind::Disk})),
             "\1\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0\3\0\0\0\0\0\x8b\x29"sv);
 }
 
 // Plays the directory for a ledger, with lost batches and outages.
-TEST(Ledger, LeavesTheDirectoryWithWhatIsHeld) {
+TEST(PublishQueue, LeavesTheDirectoryWithWhatIsHeld) {
   std::mt19937 random(7);
-  Ledger ledger;
-  std::map<std::uint64_t, Listing> held;
-  std::map<std::uint64_t, Listing> listed;
+  PublishQueue queue;
+  std::map<std::uint64_t, CopyInfo> held;
+  std::map<std::uint64_t, CopyInfo> listed;
   std::vector<Outgoing> batch;
   const auto change_some = [&] {
     for (auto left = random() % 400; left > 0; --left) {
       const Digest digest = key(random() % 1500);
       if (random() % 2 == 0) {
-        ledger.apply({digest, held[digest.low] = Listing{random() % 3, random() % 2}});
+        queue.apply({digest, held[digest.low] = CopyInfo{random() % 3, random() % 2}});
       } else {
         held.erase(digest.low);
-        ledger.apply({digest, std::nullopt});
+        queue.apply({digest, std::nullopt});
       }
     }
   };
   const auto deliver = [&] {
     for (const auto& [change, overrides] : batch) {
       ASSERT_EQ(overrides, listed.erase(change.key.low) == 1);
-      if (change.listing) listed[change.key.low] = *change.listing;
+      if (change.info) listed[change.key.low] = *change.info;
     }
-    ledger.confirm();
+    queue.confirm();
   };
   for (int round = 0; round < 150; ++round) {
     change_some();
-    ledger.take(batch);
+    queue.take(batch);
     change_some();
     if (random() % 8 == 0) {
-      ledger.put_back(batch);
-      ledger.start_over();
+      queue.put_back(batch);
+      queue.start_over();
       listed.clear();
     } else {
       deliver();
     }
     if (round % 5 != 0) continue;
-    for (; ledger.has_work(); deliver()) ledger.take(batch);
+    for (; queue.has_work(); deliver()) queue.take(batch);
     ASSERT_TRUE(listed == held);
-    ASSERT_EQ(ledger.held(), held.size());
-    ASSERT_EQ(ledger.unsent(), 0U);
+    ASSERT_EQ(queue.held(), held.size());
+    ASSERT_EQ(queue.unsent(), 0U);
   }
 }
 
-TEST(Ledger, DoesNotGrowWithChurnDuringAnOutage) {
-  Ledger ledger;
+TEST(PublishQueue, DoesNotGrowWithChurnDuringAnOutage) {
+  PublishQueue queue;
   for (std::uint64_t i = 0; i < 10000; ++i) {
-    ledger.apply({key(i), Listing{}});
-    ledger.apply({key(i - 10), std::nullopt});
+    queue.apply({key(i), CopyInfo{}});
+    queue.apply({key(i - 10), std::nullopt});
   }
-  EXPECT_EQ(ledger.unsent(), 10U);
-  EXPECT_LE(ledger.mark(), 11U);
+  EXPECT_EQ(queue.unsent(), 10U);
+  EXPECT_LE(queue.mark(), 11U);
 }
 
-TEST(Ledger, ANewKeyOvertakesRepublicationAndRetractions) {
-  Ledger ledger;
+TEST(PublishQueue, ANewKeyOvertakesRepublicationAndRetractions) {
+  PublishQueue queue;
   std::vector<Outgoing> batch;
-  for (std::uint64_t i = 0; i < 10000; ++i) ledger.apply({key(i), Listing{}});
-  for (; ledger.has_work(); ledger.confirm()) ledger.take(batch);
+  for (std::uint64_t i = 0; i < 10000; ++i) queue.apply({key(i), CopyInfo{}});
+  for (; queue.has_work(); queue.confirm()) queue.take(batch);
 
-  ledger.start_over();
-  ledger.apply({key(20000), Listing{}});
-  ledger.take(batch);
-  ledger.confirm();
+  queue.start_over();
+  queue.apply({key(20000), CopyInfo{}});
+  queue.take(batch);
+  queue.confirm();
   EXPECT_EQ(batch[0].change.key, key(20000));
-  EXPECT_TRUE(ledger.has_delivered(ledger.mark()));
-  for (; ledger.has_work(); ledger.confirm()) ledger.take(batch);
+  EXPECT_TRUE(queue.has_delivered(queue.mark()));
+  for (; queue.has_work(); queue.confirm()) queue.take(batch);
 
-  for (std::uint64_t i = 0; i < 10000; ++i) ledger.apply({key(i), std::nullopt});
-  ledger.apply({key(9999), Listing{1}});
-  ledger.take(batch);
+  for (std::uint64_t i = 0; i < 10000; ++i) queue.apply({key(i), std::nullopt});
+  queue.apply({key(9999), CopyInfo{1}});
+  queue.take(batch);
   EXPECT_EQ(batch[0].change.key, key(9999));
   EXPECT_LT(batch.size(), 1000U);
 }
 
-TEST(Ledger, ALostBatchIsNotCountedAsDelivered) {
-  Ledger ledger;
+TEST(PublishQueue, ALostBatchIsNotCountedAsDelivered) {
+  PublishQueue queue;
   std::vector<Outgoing> batch;
-  ledger.apply({key(1), Listing{}});
-  const std::uint64_t mark = ledger.mark();
-  ledger.take(batch);
-  ledger.put_back(batch);
-  ledger.start_over();
-  EXPECT_FALSE(ledger.has_delivered(mark));
-  ledger.take(batch);
-  ledger.confirm();
+  queue.apply({key(1), CopyInfo{}});
+  const std::uint64_t mark = queue.mark();
+  queue.take(batch);
+  queue.put_back(batch);
+  queue.start_over();
+  EXPECT_FALSE(queue.has_delivered(mark));
+  queue.take(batch);
+  queue.confirm();
   EXPECT_EQ(batch.size(), 1U);
-  EXPECT_TRUE(ledger.has_delivered(mark));
+  EXPECT_TRUE(queue.has_delivered(mark));
 }
 
 }  // namespace

@@ -14,7 +14,7 @@
 
 #include "base/environment.h"
 #include "base/text.h"
-#include "store/directory/connection.h"
+#include "store/tiers/remote/directory/connection.h"
 
 namespace npukit::test {
 namespace {
@@ -38,7 +38,7 @@ std::string python_constant(std::string_view name) {
 
 bool comes_true(const std::function<bool()>& condition) {
   for (const auto deadline = soon(); !condition(); std::this_thread::sleep_for(5ms)) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
+    if (Clock::now() > deadline) return false;
   }
   return true;
 }
@@ -141,8 +141,8 @@ std::string Server::url(const std::string& login) const {
   return fmt::format("redis://{}127.0.0.1:{}", login, port());
 }
 
-std::unique_ptr<store::Finder> Server::finder() const {
-  return store::Finder::make({"127.0.0.1", port()});
+std::unique_ptr<store::DirectoryClient> Server::client() const {
+  return store::DirectoryClient::make({"127.0.0.1", port()});
 }
 
 store::Digest key(std::uint64_t number) { return store::Digest::of(directory::bytes_of(number)); }
@@ -169,7 +169,7 @@ Host::Host(const std::string& url, std::uint64_t pool_id, store::RegistrarOption
 void Host::put(std::uint64_t first, std::uint64_t count, std::uint64_t serial) const {
   std::vector<store::Change> changes(count);
   for (store::Change& change : changes) {
-    change = {key(first), store::Listing{first, serial}};
+    change = {key(first), store::CopyInfo{first, serial}};
     ++first;
   }
   registrar->update(changes);
@@ -209,7 +209,7 @@ Result<std::string> Host::peer_address(const std::string& local_host) {
   return local_host + ":1";
 }
 
-store::HostFigures Host::figures() { return {1, 2, capacity, 4, 5, 6}; }
+store::HostUsage Host::usage() { return {1, 2, capacity, 4, 5, 6}; }
 
 Status Host::enter_epoch(std::uint64_t epoch, bool drop) {
   NPUKIT_TRY(refuse_if_asked());
@@ -218,7 +218,7 @@ Status Host::enter_epoch(std::uint64_t epoch, bool drop) {
   return {};
 }
 
-void Host::view_changed(const store::ClusterView& view) {
+void Host::view_changed(const store::DirectoryView& view) {
   const std::lock_guard lock(mutex_);
   heard_.view = view;
 }
@@ -235,13 +235,13 @@ void Host::directory_lost(const Error& cause) {
   heard_.losses.push_back(cause.message);
 }
 
-std::size_t count_listed(store::Finder& finder, std::uint64_t first, std::uint64_t count) {
-  const auto records = finder.find(keys(first, count), soon());
-  const auto hosts = finder.hosts(soon());
+std::size_t count_listed(store::DirectoryClient& client, std::uint64_t first, std::uint64_t count) {
+  const auto records = client.find(keys(first, count), soon());
+  const auto hosts = client.hosts(soon());
   if (!records || !hosts) return 0;
   std::set<std::uint32_t> listed;
   for (const store::KeyRecord& record : *records) {
-    for (const store::HostCard& host : *hosts) {
+    for (const store::HostRecord& host : *hosts) {
       if (host.incarnation == record.holder) listed.insert(record.key);
     }
   }

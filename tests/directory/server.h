@@ -12,16 +12,15 @@
 #include <vector>
 
 #include "base/file.h"
-#include "store/directory/finder.h"
-#include "store/directory/registrar.h"
+#include "store/tiers/remote/directory/client.h"
+#include "store/tiers/remote/directory/registrar.h"
 
 namespace npukit::test {
 
+using store::Clock;
 using Words = std::vector<std::string>;
 
-inline store::Deadline in(std::chrono::milliseconds time) {
-  return std::chrono::steady_clock::now() + time;
-}
+inline store::Deadline in(std::chrono::milliseconds time) { return Clock::now() + time; }
 inline store::Deadline soon() { return in(std::chrono::seconds(20)); }
 
 // Like eventually(), but light enough for a condition that asks a server.
@@ -57,7 +56,7 @@ class Server {
   [[nodiscard]] std::string info(const std::string& field) const;
   [[nodiscard]] std::uint16_t port() const { return port_.number; }
   [[nodiscard]] std::string url(const std::string& login = "") const;
-  [[nodiscard]] std::unique_ptr<store::Finder> finder() const;
+  [[nodiscard]] std::unique_ptr<store::DirectoryClient> client() const;
   static std::string acl();
 
  private:
@@ -75,7 +74,7 @@ std::string name_of(const store::Digest& key);
 class Host final : public store::RegistrarListener {
  public:
   struct Heard {
-    std::optional<store::ClusterView> view;  // Nothing during an outage.
+    std::optional<store::DirectoryView> view;  // Nothing during an outage.
     std::vector<std::pair<std::uint64_t, bool>> epochs;
     Words losses;
     int answers = 0;
@@ -94,9 +93,9 @@ class Host final : public store::RegistrarListener {
   [[nodiscard]] std::string loss() const;
 
   Result<std::string> peer_address(const std::string& local_host) override;
-  store::HostFigures figures() override;
+  store::HostUsage usage() override;
   Status enter_epoch(std::uint64_t epoch, bool drop) override;
-  void view_changed(const store::ClusterView& view) override;
+  void view_changed(const store::DirectoryView& view) override;
   void directory_answered() override;
   void directory_lost(const Error& cause) override;
 
@@ -115,6 +114,6 @@ class Host final : public store::RegistrarListener {
 };
 
 // How many of the keys have a record of a live host.
-std::size_t count_listed(store::Finder& finder, std::uint64_t first, std::uint64_t count);
+std::size_t count_listed(store::DirectoryClient& client, std::uint64_t first, std::uint64_t count);
 
 }  // namespace npukit::test

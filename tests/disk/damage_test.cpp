@@ -7,7 +7,7 @@
 #include <random>
 
 #include "disk/fixture.h"
-#include "store/disk/format.h"
+#include "store/tiers/disk/backend/format.h"
 
 namespace npukit::store {
 namespace {

@@ -8,7 +8,7 @@
 #include <filesystem>
 
 #include "base/file.h"
-#include "store/tier/pieces.h"
+#include "store/core/pieces.h"
 
 namespace npukit::store {
 
@@ -83,15 +83,15 @@ bool Memory::put(const std::string& key, std::string_view bytes) {
 
 bool Memory::has(std::string_view key) { return describe({&key, 1})[0].has_value(); }
 
-std::vector<std::optional<Listing>> Memory::describe(Keys keys) {
+std::vector<std::optional<CopyInfo>> Memory::describe(Keys keys) {
   if (before_describe) before_describe();
   const std::scoped_lock lock(mutex_);
-  std::vector<std::optional<Listing>> listings(keys.size());
+  std::vector<std::optional<CopyInfo>> infos(keys.size());
   for (std::size_t i = 0; i < keys.size(); ++i) {
     const auto found = values_.find(keys[i]);
-    if (found != values_.end()) listings[i] = Listing{found->second->size, found->second->serial};
+    if (found != values_.end()) infos[i] = CopyInfo{found->second->size, found->second->serial};
   }
-  return listings;
+  return infos;
 }
 
 std::vector<std::optional<Held>> Memory::hold(Keys keys, Purpose purpose) {
@@ -105,26 +105,26 @@ std::vector<std::optional<Held>> Memory::hold(Keys keys, Purpose purpose) {
     for (const Piece& piece : value.pieces) held[i]->pieces.push_back({piece.data, piece.size});
   }
   lock.unlock();
-  if (purpose == Purpose::Upkeep && after_upkeep_hold) after_upkeep_hold();
+  if (purpose == Purpose::Internal && after_internal_hold) after_internal_hold();
   return held;
 }
 
 std::vector<Result<Incoming>> Memory::reserve(Keys keys, std::span<const std::uint64_t> sizes) {
-  std::vector<Result<Incoming>> rooms;
+  std::vector<Result<Incoming>> incoming;
   std::unique_lock lock(mutex_);
   for (std::size_t i = 0; i < keys.size(); ++i) {
     if (values_.contains(keys[i])) {
-      rooms.emplace_back(fail(ErrorCode::AlreadyExists, "it is there"));
+      incoming.emplace_back(fail(ErrorCode::AlreadyExists, "it is there"));
     } else if (const auto value = allocate(keys[i], sizes[i])) {
-      ++reservations;
-      rooms.emplace_back(Incoming{value, value->pieces});
+      ++incoming;
+      incoming.emplace_back(Incoming{value, value->pieces});
     } else {
-      rooms.emplace_back(fail(ErrorCode::NoSpace, "memory is full"));
+      incoming.emplace_back(fail(ErrorCode::NoSpace, "memory is full"));
     }
   }
   lock.unlock();
   if (after_reserve) after_reserve();
-  return rooms;
+  return incoming;
 }
 
 std::vector<Status> Memory::commit(std::span<const Incoming> values) {
@@ -177,11 +177,11 @@ DiskTest::~DiskTest() {
 
 void DiskTest::open() {
   announced_.clear();
-  auto opened = DiskTier::open(options, memory);
+  auto opened = DiskBackend::open(options, memory);
   // QEMU cannot map an empty file while it feigns larger pages.
   if (!opened && test::is_emulated() && opened.error().message.starts_with("cannot lock folder")) {
     std::filesystem::resize_file(options.folder + "/npukit.lock", 1);
-    opened = DiskTier::open(options, memory);
+    opened = DiskBackend::open(options, memory);
   }
   tier = test::must(std::move(opened));
 }
@@ -219,7 +219,7 @@ std::optional<std::string> DiskTest::get(std::string_view name) {
   return held[0] ? std::optional(bytes_of(*held[0])) : std::nullopt;
 }
 
-std::optional<Listing> DiskTest::describe(std::string_view name) {
+std::optional<CopyInfo> DiskTest::describe(std::string_view name) {
   return tier->describe({&name, 1})[0];
 }
 

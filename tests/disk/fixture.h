@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "store/disk/disk_tier.h"
+#include "store/tiers/disk/backend/disk_backend.h"
 #include "support/process.h"
 #include "support/results.h"
 
@@ -20,13 +20,13 @@ namespace npukit::store {
 std::string make_value(std::uint64_t seed, std::size_t size);
 std::string bytes_of(const Held& held);
 
-class Memory : public Holder {
+class Memory : public Backend {
  public:
   std::uint64_t limit = 0;
   bool aligned = true;  // Or else each value lies in two pieces at odd addresses.
   std::function<void(const std::string& key, std::uint64_t size, std::uint64_t serial)> feed;
   // For tests that do something at the worst moment. They run without the lock.
-  std::function<void()> after_upkeep_hold;
+  std::function<void()> after_internal_hold;
   std::function<void()> after_reserve;
   std::function<void()> before_describe;
   std::atomic<int> reservations{0};
@@ -35,7 +35,7 @@ class Memory : public Holder {
   bool put(const std::string& key, std::string_view bytes);
   bool has(std::string_view key);
 
-  std::vector<std::optional<Listing>> describe(Keys keys) override;
+  std::vector<std::optional<CopyInfo>> describe(Keys keys) override;
   std::vector<std::optional<Held>> hold(Keys keys, Purpose purpose) override;
   std::vector<Result<Incoming>> reserve(Keys keys, std::span<const std::uint64_t> sizes) override;
   std::vector<Status> commit(std::span<const Incoming> values) override;
@@ -74,7 +74,7 @@ class DiskTest : public testing::Test {
   int count_readable(int first, int end, std::size_t size);
 
   std::optional<std::string> get(std::string_view name);
-  std::optional<Listing> describe(std::string_view name);
+  std::optional<CopyInfo> describe(std::string_view name);
   Status act(Action action, std::string_view name);
 
   // Paths, sorted, so the oldest segment is first.
@@ -86,7 +86,7 @@ class DiskTest : public testing::Test {
   std::string root;
   DiskOptions options;
   Memory memory;
-  std::unique_ptr<DiskTier> tier;
+  std::unique_ptr<DiskBackend> tier;
 
  private:
   std::mutex announced_mutex_;

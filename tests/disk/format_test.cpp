@@ -1,9 +1,9 @@
-#include "store/disk/format.h"
+#include "store/tiers/disk/backend/format.h"
 
 #include <random>
 
 #include "disk/fixture.h"
-#include "store/disk/backlog.h"
+#include "store/tiers/disk/backend/backlog.h"
 
 namespace npukit::store::disk {
 namespace {

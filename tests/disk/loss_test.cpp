@@ -81,7 +81,7 @@ TEST_F(Loss, IsNoticedUnaskedAndWhatMemoryHasIsWrittenAgain) {
   ASSERT_TRUE(test::eventually([&] { return tier->stats().writes == 12; }));
   EXPECT_GT(tier->stats().losses, 0U);
   EXPECT_EQ(announced(), 4U);
-  EXPECT_TRUE(test::failed_with(DiskTier::open(options, memory), ErrorCode::Busy));
+  EXPECT_TRUE(test::failed_with(DiskBackend::open(options, memory), ErrorCode::Busy));
   reopen();
   EXPECT_EQ(count_readable(0, 8, kLostSize), 4);
 }
@@ -92,7 +92,7 @@ TEST_F(Loss, OfTheLockAloneCostsNoValue) {
   EXPECT_TRUE(test::succeeded(act(Action::Evict, key(4))));
   EXPECT_EQ(count_readable(0, 8, kLostSize), 8);
   EXPECT_EQ(tier->stats().losses, 0U);
-  EXPECT_TRUE(test::failed_with(DiskTier::open(options, memory), ErrorCode::Busy));
+  EXPECT_TRUE(test::failed_with(DiskBackend::open(options, memory), ErrorCode::Busy));
 }
 
 TEST_F(Loss, AnOlderCopyOfTheFolderBringsNoRemovedKeyBack) {
@@ -114,7 +114,7 @@ TEST_F(Loss, AnotherAgentThatTakesTheFolderKeepsItsFiles) {
   fill();
   DiskOptions theirs{.folder = root + "/theirs", .bytes = options.bytes};
   Memory other_memory;
-  const auto other = test::must(DiskTier::open(theirs, other_memory));
+  const auto other = test::must(DiskBackend::open(theirs, other_memory));
   fs::rename(options.folder, root + "/moved");
   fs::create_directory_symlink(theirs.folder, options.folder);
   EXPECT_TRUE(test::failed_with(act(Action::Evict, key(4)), ErrorCode::System, options.folder));

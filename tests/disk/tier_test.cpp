@@ -30,9 +30,9 @@ TEST_F(RealDisk, ValuesOfAnySizeSurviveARestart) {
     reopen();
     EXPECT_EQ(announced(), sizes.size());
     for (const std::size_t size : sizes) {
-      EXPECT_TRUE((describe(name(size)) == Listing{size, 0, Tier::Disk})) << size;
+      EXPECT_TRUE((describe(name(size)) == CopyInfo{size, 0, TierKind::Disk})) << size;
       EXPECT_TRUE(get(name(size)) == make_value(way, size)) << size;
-      EXPECT_EQ(describe(name(size))->tier, Tier::Memory);
+      EXPECT_EQ(describe(name(size))->tier, TierKind::Memory);
     }
     settle();
     EXPECT_EQ(tier->stats().writes, 0U);
@@ -153,7 +153,7 @@ TEST_F(Disk, RemovalsOutlastARestart) {
 TEST_F(Disk, ARemovalWinsOverAWriteUnderWay) {
   for (const Action action : {Action::Remove, Action::Clear}) {
     std::latch removed(1);
-    memory.after_upkeep_hold = [&] {
+    memory.after_internal_hold = [&] {
       EXPECT_TRUE(succeeded(act(action, "a")));
       removed.count_down();
     };
@@ -265,7 +265,7 @@ TEST_F(Disk, ItReopensWithAnotherSize) {
 
 TEST_F(Disk, ASecondAgentIsRefusedByName) {
   open();
-  EXPECT_TRUE(failed_with(DiskTier::open(options, memory), ErrorCode::Busy, options.folder));
+  EXPECT_TRUE(failed_with(DiskBackend::open(options, memory), ErrorCode::Busy, options.folder));
   const auto started = test::share_with_children<std::atomic<bool>>();
   const test::Child forked([&] {
     *started = true;
@@ -277,17 +277,17 @@ TEST_F(Disk, ASecondAgentIsRefusedByName) {
 
 TEST_F(Disk, BadOptionsAreRefused) {
   EXPECT_TRUE(
-      failed_with(DiskTier::open({"", kGiB}, memory), ErrorCode::InvalidArgument, "folder"));
+      failed_with(DiskBackend::open({"", kGiB}, memory), ErrorCode::InvalidArgument, "folder"));
   EXPECT_TRUE(
-      failed_with(DiskTier::open({root, 1}, memory), ErrorCode::InvalidArgument, "256 KiB"));
+      failed_with(DiskBackend::open({root, 1}, memory), ErrorCode::InvalidArgument, "256 KiB"));
   write_file(options.folder, "a file");
-  EXPECT_TRUE(failed_with(DiskTier::open(options, memory), ErrorCode::System, options.folder));
+  EXPECT_TRUE(failed_with(DiskBackend::open(options, memory), ErrorCode::System, options.folder));
 }
 
 TEST_F(Disk, ANewerFormatIsRefusedAndLeftAlone) {
   mkdir(options.folder.c_str(), 0700);
   write_file(options.folder + "/npukit-v2-0000000000000001.state", "?");
-  const auto opened = DiskTier::open(options, memory);
+  const auto opened = DiskBackend::open(options, memory);
   EXPECT_TRUE(
       failed_with(opened, ErrorCode::Incompatible, options.folder + " has format version 2"));
   EXPECT_EQ(files().size(), 1U);

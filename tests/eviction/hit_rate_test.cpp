@@ -7,7 +7,7 @@
 #include "base/environment.h"
 #include "eviction/model_pool.h"
 #include "eviction/workload.h"
-#include "store/replay/lru.h"
+#include "store/tools/replay/lru.h"
 #include "support/results.h"
 
 namespace npukit::test {
@@ -17,11 +17,11 @@ using store::TouchOrder;
 using store::Trace;
 
 // In points, against the better of the two kinds of LRU.
-double lead_over_lru(const Workload& workload, std::uint64_t room) {
+double lead_over_lru(const Workload& workload, std::uint64_t space) {
   const Trace& trace = workload.trace();
-  const std::uint64_t lru = std::max(lru_hit_blocks(trace, room, TouchOrder::HeadFirst),
-                                     lru_hit_blocks(trace, room, TouchOrder::TailFirst));
-  ModelPool pool({.room = room});
+  const std::uint64_t lru = std::max(lru_hit_blocks(trace, space, TouchOrder::HeadFirst),
+                                     lru_hit_blocks(trace, space, TouchOrder::TailFirst));
+  ModelPool pool({.space = space});
   return workload.play(pool) - percent_of(trace, lru);
 }
 
@@ -42,8 +42,8 @@ TEST(HitRate, IsNeverAPointUnderLru) {
       {"new favourites", Workload().documents(600).documents(600).documents(600)},
   };
   for (const auto& [name, workload] : workloads) {
-    for (const std::uint64_t room : {10, 100, 500, 2000}) {
-      EXPECT_GT(lead_over_lru(workload, room), -1) << name << ", room for " << room;
+    for (const std::uint64_t space : {10, 100, 500, 2000}) {
+      EXPECT_GT(lead_over_lru(workload, space), -1) << name << ", room for " << space;
     }
   }
 }
@@ -51,8 +51,8 @@ TEST(HitRate, IsNeverAPointUnderLru) {
 TEST(HitRate, MatchesLruWhereOneBlockOfRoomDecides) {
   Workload workload;
   workload.chat(100, 4, 4).used_twice(500, 6);
-  for (std::uint64_t room = 96; room <= 120; ++room) {
-    EXPECT_GT(lead_over_lru(workload, room), -1) << "room for " << room;
+  for (std::uint64_t space = 96; space <= 120; ++space) {
+    EXPECT_GT(lead_over_lru(workload, space), -1) << "room for " << space;
   }
 }
 
@@ -65,8 +65,8 @@ TEST(HitRate, BeatsLruWhereReuseForetellsReuse) {
 TEST(HitRate, FollowsAPoolThatGrows) {
   Workload workload;
   workload.documents(4000);
-  ModelPool grown({.room = 300});
-  ModelPool large({.room = 1500});
+  ModelPool grown({.space = 300});
+  ModelPool large({.space = 1500});
   workload.play(grown);
   workload.play(large);
   grown.grow(1200);
@@ -76,7 +76,7 @@ TEST(HitRate, FollowsAPoolThatGrows) {
 }
 
 struct Floor {
-  std::uint64_t room;
+  std::uint64_t space;
   double percent;
 };
 
@@ -92,7 +92,7 @@ class ConversationTrace : public testing::TestWithParam<Floor> {
 
   [[nodiscard]] double hit_percent(Ranks ranks, std::uint64_t hash_seed = 0) const {
     const Key copies = ranks == Ranks::One ? 1 : 2;
-    ModelPool pool({.room = GetParam().room * copies, .hash_seed = hash_seed});
+    ModelPool pool({.space = GetParam().space * copies, .hash_seed = hash_seed});
     std::uint64_t hits = 0;
     for (std::size_t i = 0; i < trace_.size(); ++i) {
       std::vector<std::vector<Key>> batches(ranks == Ranks::TwoInTurn ? 2 : 1);
@@ -127,10 +127,10 @@ TEST_P(ConversationTrace, StaysWithinAPointWithTwoRanks) {
   EXPECT_GE(hit_percent(Ranks::TwoInterleaved), GetParam().percent - 1);
 }
 
-INSTANTIATE_TEST_SUITE_P(Room, ConversationTrace,
+INSTANTIATE_TEST_SUITE_P(Space, ConversationTrace,
                          testing::Values(Floor{2000, 10}, Floor{5000, 16}, Floor{10'000, 21.5},
                                          Floor{30'000, 32.4}),
-                         [](const auto& test) { return std::to_string(test.param.room); });
+                         [](const auto& test) { return std::to_string(test.param.space); });
 
 }  // namespace
 }  // namespace npukit::test

@@ -16,9 +16,9 @@ using store::Policy;
 using store::Use;
 
 ModelPool::ModelPool(const Options& options)
-    : capacity_(options.room * kBlockBytes),
+    : capacity_(options.space * kBlockBytes),
       hash_seed_(options.hash_seed),
-      entries_(8 * options.room + 1),
+      entries_(8 * options.space + 1),
       region_(map_zeros(Policy::memory_bytes(options.max_objects))),
       policy_(region_.get(), options.max_objects,
               {reinterpret_cast<std::byte*>(&entries_[0].node), sizeof(Entry)}) {

@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "store/eviction/policy.h"
+#include "store/tiers/pool/eviction/policy.h"
 
 namespace npukit::test {
 
@@ -20,7 +20,7 @@ using Key = std::uint32_t;  // Small, because it indexes a table.
 class ModelPool {
  public:
   struct Options {
-    std::uint64_t room;  // In blocks of kBlockBytes.
+    std::uint64_t space;  // In blocks of kBlockBytes.
     std::uint64_t hash_seed = 0;
     std::uint64_t max_objects = std::uint64_t{16} << 20;
   };

@@ -44,14 +44,14 @@ std::size_t resident_bytes(std::span<std::byte> region) {
 }
 
 TEST(Policy, ZerosAreAnEmptyOrder) {
-  ModelPool pool({.room = 4});
+  ModelPool pool({.space = 4});
   EXPECT_EQ(resident_bytes(pool.region()), 0);
   EXPECT_EQ(pool.policy().victim(), 0);
   EXPECT_THAT(pool.problems(), IsEmpty());
 }
 
 TEST(Policy, StartsAsLruAndEvictsATailBeforeItsHead) {
-  ModelPool pool({.room = 8});
+  ModelPool pool({.space = 8});
   pool.put(Keys{1, 2, 3});
   pool.put(Keys{4, 5});
   pool.put(Keys{6});
@@ -61,7 +61,7 @@ TEST(Policy, StartsAsLruAndEvictsATailBeforeItsHead) {
 }
 
 TEST(Policy, APutOfAStoredKeyMakesItRecentButIsNoReuse) {
-  ModelPool pool({.room = 8});
+  ModelPool pool({.space = 8});
   pool.put(Keys{1, 2});
   pool.put(Keys{3});
   pool.put(Keys{1, 4, 1, 4, 2});
@@ -71,7 +71,7 @@ TEST(Policy, APutOfAStoredKeyMakesItRecentButIsNoReuse) {
 }
 
 TEST(Policy, RemembersEvictedKeysButNotRemovedOnes) {
-  ModelPool pool({.room = 8});
+  ModelPool pool({.space = 8});
   pool.put(Keys{1});
   pool.put(Keys{2});
   ASSERT_EQ(pool.evict(), 1);
@@ -83,13 +83,13 @@ TEST(Policy, RemembersEvictedKeysButNotRemovedOnes) {
 }
 
 TEST(Policy, LearnsThatAPutExtendsThePrefixJustRead) {
-  ModelPool pool({.room = 16});
+  ModelPool pool({.space = 16});
   for (const std::size_t length : {2, 4, 6, 8}) pool.serve(keys_from(1, length));
   EXPECT_THAT(pool.eviction_order(), ElementsAre(8, 7, 6, 5, 4, 3, 2, 1));
 }
 
 TEST(Policy, LeavesNoGapInAPrefixOnceItHasLeftLru) {
-  ModelPool pool({.room = 300});
+  ModelPool pool({.space = 300});
   Workload workload;
   workload.chat(3000, 100, 4).play(pool);
   const store::Trace& trace = workload.trace();
@@ -100,14 +100,14 @@ TEST(Policy, LeavesNoGapInAPrefixOnceItHasLeftLru) {
 }
 
 TEST(Policy, SparesTheLatestPutWhileOlderEntriesRemain) {
-  ModelPool pool({.room = 400});
+  ModelPool pool({.space = 400});
   train(pool);
   pool.put(keys_from(kUnusedKey, 100));
   for (int i = 0; i < 250; ++i) ASSERT_LT(pool.evict(), kUnusedKey);
 }
 
 TEST(Policy, OffersEveryOtherEntryBeforeAPostponedOne) {
-  ModelPool pool({.room = 400});
+  ModelPool pool({.space = 400});
   train(pool);
   const std::size_t live = pool.live().size();
   std::set<store::EntryId> offered;
@@ -121,7 +121,7 @@ TEST(Policy, OffersEveryOtherEntryBeforeAPostponedOne) {
 
 TEST(Policy, KeepsItsInvariantsUnderRandomCallsAndSizes) {
   std::mt19937 random(7);
-  ModelPool pool({.room = 200});
+  ModelPool pool({.space = 200});
   for (int step = 0; step < 30'000; ++step) {
     Keys keys(1 + random() % 4);
     for (Key& key : keys) key = random() % (1 + random() % 1000);
@@ -143,10 +143,10 @@ TEST(Policy, KeepsItsInvariantsUnderRandomCallsAndSizes) {
 }
 
 TEST(Policy, TouchesMemoryForTheLiveKeysOnly) {
-  for (const std::uint64_t room : {10, 60'000}) {
-    ModelPool pool({.room = room, .max_objects = 100'000'000});
+  for (const std::uint64_t space : {10, 60'000}) {
+    ModelPool pool({.space = space, .max_objects = 100'000'000});
     for (Key key = 0; key < 120'000; key += 10) pool.put(keys_from(key, 10));
-    EXPECT_LE(pool.policy().touched_bytes(), 40 * room + kMiB + 64 * kKiB);
+    EXPECT_LE(pool.policy().touched_bytes(), 40 * space + kMiB + 64 * kKiB);
     EXPECT_LE(resident_bytes(pool.region()),
               pool.policy().touched_bytes() + 32 * kernel_page_bytes());
   }

@@ -5,7 +5,7 @@
 
 #include "eviction/model_pool.h"
 #include "eviction/workload.h"
-#include "store/eviction/policy_state.h"
+#include "store/tiers/pool/eviction/policy_state.h"
 
 namespace npukit::test {
 namespace {
@@ -26,7 +26,7 @@ void scribble(std::span<std::byte> bytes, std::size_t count, std::mt19937& rando
 }
 
 TEST(Recovery, KeepsTheAgeOrderWhenEveryLinkIsLost) {
-  ModelPool pool({.room = 8});
+  ModelPool pool({.space = 8});
   pool.put(std::vector<Key>{1, 2, 3});
   pool.put(std::vector<Key>{4, 5});
   pool.get(std::vector<Key>{1});
@@ -41,8 +41,8 @@ TEST(Recovery, KeepsTheAgeOrderWhenEveryLinkIsLost) {
 TEST(Recovery, KeepsWhatWasLearnt) {
   Workload workload;
   workload.documents(3000);
-  ModelPool intact({.room = 500});
-  ModelPool rebuilt({.room = 500});
+  ModelPool intact({.space = 500});
+  ModelPool rebuilt({.space = 500});
   workload.play(intact);
   workload.play(rebuilt);
   rebuilt.policy().rebuild(rebuilt.live());
@@ -55,7 +55,7 @@ TEST(Recovery, RebuildsFromScribbledState) {
   std::mt19937 random(3);
   Workload workload;
   workload.documents(100).chat(50, 5, 4);
-  ModelPool pool({.room = 100, .max_objects = 800});
+  ModelPool pool({.space = 100, .max_objects = 800});
   for (int round = 0; round < 120; ++round) {
     workload.play(pool);
     ASSERT_THAT(pool.problems(), IsEmpty()) << "in round " << round;
@@ -73,7 +73,7 @@ TEST(Recovery, RebuildsFromScribbledState) {
 }
 
 TEST(Recovery, CheckNamesWhatIsWrong) {
-  ModelPool pool({.room = 8});
+  ModelPool pool({.space = 8});
   pool.put(std::vector<Key>{1, 2, 3, 4});
   const store::PolicyNode sound = pool.node(2);
 

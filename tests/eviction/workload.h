@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "eviction/model_pool.h"
-#include "store/replay/trace.h"
+#include "store/tools/replay/trace.h"
 
 namespace npukit::test {
 

@@ -4,8 +4,9 @@ import re
 import shutil
 
 import pytest
-from ordering.sites import PASSAGES, STORE, orderings
+from ordering.sites import PASSAGES, ROOT, orderings
 
+FOLDERS = ("src/store", "compat/native")
 ADVICE = """
 Run `./run test ordering`, and if that passes:
     python tests/ordering/sites.py >tests/ordering/orderings.txt
@@ -19,18 +20,22 @@ def test_the_source_has_the_orderings_that_were_checked(root):
 
 def test_every_file_with_a_fence_is_modelled():
     fenced = {
-        str(path.relative_to(STORE))
-        for path in STORE.rglob("*.*")
+        str(path.relative_to(ROOT))
+        for folder in FOLDERS
+        for path in (ROOT / folder).rglob("*.*")
         if re.search(r"atomic_thread_fence\(|fence_pins\(", path.read_text())
     }
-    assert fenced - set(PASSAGES.splitlines()) == {"copy/kernel.cpp"}  # Streaming stores.
+    streaming_stores = "src/store/core/copy/kernel.cpp"
+    assert fenced - set(PASSAGES.splitlines()) == {streaming_stores}
 
 
 def test_a_weaker_ordering_and_a_lost_fence_are_noticed(tmp_path):
-    store = shutil.copytree(STORE, tmp_path / "store")
-    pins, reading = store / "pool/pins.h", store / "reading.cpp"
+    for folder in FOLDERS:
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    pool = tmp_path / "src/store/tiers/pool"
+    pins, reading = pool / "index/pins.h", pool / "reading.cpp"
     pins.write_text(pins.read_text().replace("order_seq_cst", "order_acq_rel"))
-    assert orderings(store)["PIN_FENCE"] == "ACQ_REL"
+    assert orderings(tmp_path)["PIN_FENCE"] == "ACQ_REL"
     reading.write_text(reading.read_text().replace("fence_pins();", "// fence_pins();", 1))
     with pytest.raises(LookupError, match="read_step"):
-        orderings(store)
+        orderings(tmp_path)

@@ -1,4 +1,4 @@
-#include "store/replay/plain_request.h"
+#include "store/tools/replay/plain_request.h"
 
 #include <gmock/gmock.h>
 

@@ -1,4 +1,4 @@
-#include "store/replay/replay.h"
+#include "store/tools/replay/replay.h"
 
 #include <gmock/gmock.h>
 
@@ -8,7 +8,7 @@
 
 #include "base/environment.h"
 #include "npukit/store.h"
-#include "store/replay/block_contents.h"
+#include "store/tools/replay/block_contents.h"
 #include "support/process.h"
 #include "support/results.h"
 

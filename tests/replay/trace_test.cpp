@@ -1,4 +1,4 @@
-#include "store/replay/trace.h"
+#include "store/tools/replay/trace.h"
 
 #include <gmock/gmock.h>
 #include <sys/mman.h>
@@ -7,7 +7,7 @@
 #include <array>
 
 #include "base/file.h"
-#include "store/replay/lru.h"
+#include "store/tools/replay/lru.h"
 #include "support/results.h"
 
 namespace npukit::store {

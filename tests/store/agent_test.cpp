@@ -3,9 +3,9 @@
 
 #include <filesystem>
 
-#include "store/cluster/errands.h"
+#include "store/core/fan_out.h"
+#include "store/core/net/address.h"
 #include "store/fixture.h"
-#include "store/net/address.h"
 
 namespace npukit::test {
 namespace {
@@ -53,13 +53,13 @@ TEST_F(PoolAgent, ARemovalWhileItIsAwaySaysThatTheDiskWasNotAsked) {
   std::filesystem::remove_all(with_disk.disk);
 }
 
-TEST(Errands, AreDoneByTheCallerWhenNoThreadCanBeHad) {
+TEST(BackgroundTask, IsDoneByTheCallerWhenNoThreadCanBeStarted) {
   RUN_IN_CHILD({
     pthread_attr_t too_large;
     pthread_attr_init(&too_large);
     pthread_attr_setstacksize(&too_large, std::size_t{1} << 60);
     ASSERT_EQ(pthread_setattr_default_np(&too_large), 0);
-    EXPECT_EQ(store::Beside<pthread_t>(pthread_self).get(), pthread_self());
+    EXPECT_EQ(store::BackgroundTask<pthread_t>(pthread_self).get(), pthread_self());
   });
 }
 

@@ -10,7 +10,7 @@
 
 #include "base/file.h"
 #include "store/fixture.h"
-#include "store/pool/segment.h"
+#include "store/tiers/pool/memory/segment.h"
 #include "topology/memory.h"
 
 namespace npukit::test {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "store/copy/host_copier.h"
+#include "store/core/copy/host_copier.h"
 #include "store/fixture.h"
 
 namespace npukit::test {

@@ -5,9 +5,9 @@
 
 #include "base/file.h"
 #include "simulator/client.h"
+#include "store/core/key.h"
 #include "store/fixture.h"
-#include "store/pool/crash_point.h"
-#include "store/tier/key.h"
+#include "store/tiers/pool/index/crash_point.h"
 
 namespace npukit::test {
 namespace {

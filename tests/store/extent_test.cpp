@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "store/pool/extent_table.h"
+#include "store/tiers/pool/index/extent_table.h"
 
 namespace npukit::store {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "store/pool/crash_point.h"
-#include "store/pool/segment.h"
+#include "store/tiers/pool/index/crash_point.h"
+#include "store/tiers/pool/memory/segment.h"
 #include "support/emulation.h"
 
 namespace npukit::test {

@@ -1,5 +1,5 @@
 // It depends on nothing but the kernels, so that it is easy to cross-compile.
-#include "store/copy/kernel.h"
+#include "store/core/copy/kernel.h"
 
 #include <gtest/gtest.h>
 

@@ -1,7 +1,7 @@
 #include <numeric>
 
+#include "store/cache/range_set.h"
 #include "store/fixture.h"
-#include "store/range_set.h"
 
 namespace npukit::test {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 #include "store/fixture.h"
-#include "store/pool/attachment.h"
+#include "store/tiers/pool/memory/attachment.h"
 
 namespace npukit::test {
 namespace {
@@ -106,7 +106,7 @@ TEST_F(Refusal, CheckReportsDamageToTheIndex) {
   const store::Index index(segment.memory().data());
   store::Entry& entry = index.entries[index.keys.find(store::Key::of("key3")).id];
   entry.first_extent = index.entries[index.keys.find(store::Key::of("key4")).id].first_extent;
-  index.header.ledger.objects += 1;
+  index.header.counters.objects += 1;
   const std::string report = testing::PrintToString(must(store.check()));
   EXPECT_NE(report.find("count of objects is 11"), std::string::npos) << report;
   EXPECT_NE(report.find("lost or owned twice"), std::string::npos) << report;

@@ -1,5 +1,5 @@
 #include "store/fixture.h"
-#include "store/pool/attachment.h"
+#include "store/tiers/pool/memory/attachment.h"
 
 namespace npukit::test {
 namespace {
@@ -118,12 +118,12 @@ TEST_F(Stopped, APutThatWaitsForAStoppedWriterDoesNotBlockOthersForGood) {
       stop_at("put: about to copy", [](Store& own) { must(put(own, "a", 5 * kStoppedValue)); });
   const auto attachment = must(store::Attachment::open({.name = pool}));
   must(attachment->admit_others());
-  const store::Ledger& ledger = attachment->index().header.ledger;
+  const store::Counters& counters = attachment->index().header.counters;
   Child large([&] {
     Store own = open({.lend = 0, .timeout = std::chrono::seconds(60)});
     must(put(own, "large", 10 * kStoppedValue));
   });
-  ASSERT_TRUE(eventually([&] { return ledger.waiter_since_ns.get() != 0; }));
+  ASSERT_TRUE(eventually([&] { return counters.waiter_since_ns.get() != 0; }));
   // While the writer that it waits for stays stopped, its precedence runs out.
   Store patient = open({.lend = 0, .timeout = std::chrono::seconds(60)});
   EXPECT_TRUE(succeeded(put(patient, "small", 1)));

@@ -13,11 +13,11 @@ class Concurrent : public PoolTest {
     for (int i = 0; i < count; ++i) threads.emplace_back(body, i);
   }
 
-  static constexpr std::chrono::seconds kPatient{60};
+  static constexpr std::chrono::seconds kLongTimeouts{60};
 };
 
 TEST_F(Concurrent, EveryKindOfCallUnderEviction) {
-  Store store = open({.lend = kMiB, .timeout = kPatient});
+  Store store = open({.lend = kMiB, .timeout = kLongTimeouts});
   on_threads(6, [&](int thread) {
     std::mt19937_64 random(thread);
     for (int step = 0; step < 1500; ++step) {
@@ -33,7 +33,7 @@ TEST_F(Concurrent, EveryKindOfCallUnderEviction) {
 }
 
 TEST_F(Concurrent, StoredKeysAreNeverMissedWhileTheTableGrowsAndChurns) {
-  Store store = open({.size = 8 * kMiB, .timeout = kPatient});
+  Store store = open({.size = 8 * kMiB, .timeout = kLongTimeouts});
   const Names steady = names("steady", 300);
   must(put_all(store, steady, 8));
   std::atomic<bool> done = false;
@@ -52,7 +52,7 @@ TEST_F(Concurrent, StoredKeysAreNeverMissedWhileTheTableGrowsAndChurns) {
 }
 
 TEST_F(Concurrent, BurstsOfLargePutsIntoAFullPoolAllSucceed) {
-  Store store = open({.size = 3 * kMiB, .timeout = kPatient});
+  Store store = open({.size = 3 * kMiB, .timeout = kLongTimeouts});
   on_threads(6, [&](int thread) {
     for (int round = 0; round < 8; ++round) {
       const Names keys = names(std::to_string(thread) + "/" + std::to_string(round) + "/", 3);
@@ -65,7 +65,7 @@ TEST_F(Concurrent, BurstsOfLargePutsIntoAFullPoolAllSucceed) {
 }
 
 TEST_F(Concurrent, APutOfTheWholePoolIsNotStarvedBySmallOnes) {
-  Store store = open({.size = 2 * kMiB, .timeout = kPatient});
+  Store store = open({.size = 2 * kMiB, .timeout = kLongTimeouts});
   const Bytes bytes(2 * kMiB);
   std::atomic<bool> done = false;
   on_threads(8, [&](int thread) {
@@ -78,7 +78,7 @@ TEST_F(Concurrent, APutOfTheWholePoolIsNotStarvedBySmallOnes) {
 }
 
 TEST_F(Concurrent, RacingPutsOfOneKeyAgreeOnOneValue) {
-  Store store = open({.size = 8 * kMiB, .timeout = kPatient});
+  Store store = open({.size = 8 * kMiB, .timeout = kLongTimeouts});
   const Names keys = names("key", 300);
   std::array<std::vector<std::size_t>, 4> sizes_seen;
   on_threads(sizes_seen.size(), [&](int thread) {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "store/transport/handshake.h"
+#include "store/core/transport/handshake.h"
 #include "transport/fixture.h"
 
 namespace npukit::test {
@@ -18,13 +18,11 @@ class Access : public testing::Test {
   void start(ServerOptions options) {
     if (options.address.empty()) options.address = kAnyPort;
     server.reset();
-    server = must(Server::start(options, holder));
+    server = must(Server::start(options, backend));
   }
   Status ping_with(const Security& security, std::uint64_t pool_id = 0) {
-    return ping(*must(Peer::make({.address = server->address(),
-                                  .security = security,
-                                  .pool_id = pool_id,
-                                  .patience = 20s})));
+    return ping(*must(Peer::make(
+        {.address = server->address(), .security = security, .pool_id = pool_id, .timeout = 20s})));
   }
   testing::AssertionResult refuses(const Security& security, std::string_view phrase) {
     return failed_with(ping_with(security), ErrorCode::Unreachable, phrase);
@@ -33,7 +31,7 @@ class Access : public testing::Test {
     return eventually([&] { return server->stats().refused == count; });
   }
 
-  MemoryHolder holder;
+  MemoryBackend backend;
   std::unique_ptr<Server> server;
 };
 
@@ -56,18 +54,18 @@ TEST_F(Access, BothEndsNeedTheSameSecretAndPool) {
 TEST_F(Access, AProofServesNeitherAsTheAgentsNorTwice) {
   start({.security = {kSecret}});
   const auto listener = must(Listener::open(must(Endpoint::parse(kAnyPort)).addresses.at(0)));
-  const Patience patience{20s};
+  const Timeouts timeouts{20s};
   const auto peer = must(
-      Peer::make({.address = listener->address().text(), .security = {kSecret}, .patience = 20s}));
+      Peer::make({.address = listener->address().text(), .security = {kSecret}, .timeout = 20s}));
   std::jthread caller([&] {
     EXPECT_TRUE(failed_with(ping(*peer), ErrorCode::Unreachable, "did not prove the secret"));
   });
-  must(wait_for(listener->get(), POLLIN, patience));
+  must(wait_for(listener->get(), POLLIN, timeouts));
   SocketAddress from;
   Channel mock(listener->accept(from));
-  const Frame hello = must(mock.read_frame(kMaxHandshakeBytes, patience));
+  const Frame hello = must(mock.read_frame(kMaxHandshakeBytes, timeouts));
   must(mock.write(encode_token(Kind::Challenge, {})));
-  const Frame proof = must(mock.read_frame(kMaxHandshakeBytes, patience));
+  const Frame proof = must(mock.read_frame(kMaxHandshakeBytes, timeouts));
   must(mock.write(encode_token(Kind::Welcome, must(decode_proof(proof.body)).mac)));
   EXPECT_EQ((hello.body + proof.body + read_to_end(mock)).find(kSecret), std::string::npos);
 
@@ -138,7 +136,7 @@ TEST_F(Access, BeyondLoopbackNeedsASecretOrInsecure) {
 TEST_F(Access, HostNamesServeForBothEnds) {
   start({.address = "localhost:0"});
   const std::string port = server->address().substr(server->address().rfind(':'));
-  EXPECT_TRUE(succeeded(ping(*must(Peer::make({.address = "localhost" + port, .patience = 20s})))));
+  EXPECT_TRUE(succeeded(ping(*must(Peer::make({.address = "localhost" + port, .timeout = 20s})))));
 }
 
 TEST_F(Access, GarbageAndOtherVersionsAreTurnedAway) {
@@ -165,7 +163,7 @@ TEST_F(Access, GarbageAndOtherVersionsAreTurnedAway) {
 
 TEST_F(Access, StrangersCannotCrowdOutPeers) {
   start({.stall = 1min, .max_peers = 2, .max_strangers = 4});
-  const auto first = must(Peer::make({.address = server->address(), .patience = 20s}));
+  const auto first = must(Peer::make({.address = server->address(), .timeout = 20s}));
   ASSERT_TRUE(succeeded(ping(*first)));
   std::vector<std::unique_ptr<Channel>> strangers(40);
   for (auto& stranger : strangers) stranger = connect_raw(server->address());
@@ -181,7 +179,7 @@ TEST_F(Access, AUnixSocketIsPrivateAndReplacesOnlyAStaleOne) {
   const ServerOptions options{.address = "unix:" + path};
   {
     const AgentProcess other(options);
-    EXPECT_TRUE(failed_with(Server::start(options, holder), ErrorCode::System, "in use"));
+    EXPECT_TRUE(failed_with(Server::start(options, backend), ErrorCode::System, "in use"));
   }
   struct stat status{};
   ASSERT_EQ(stat(path.c_str(), &status), 0);
@@ -193,7 +191,7 @@ TEST_F(Access, AUnixSocketIsPrivateAndReplacesOnlyAStaleOne) {
   EXPECT_NE(stat(path.c_str(), &status), 0);
 
   std::ofstream(path) << "precious";
-  EXPECT_TRUE(failed_with(Server::start(options, holder), ErrorCode::AlreadyExists, "no socket"));
+  EXPECT_TRUE(failed_with(Server::start(options, backend), ErrorCode::AlreadyExists, "no socket"));
   EXPECT_EQ(must(read_file(path)), "precious");
 }
 
@@ -206,11 +204,11 @@ TEST_F(Access, UcxDoesNotGoWithTls) {
 #ifdef NPUKIT_HAS_UCX
 TEST_F(Access, UcxIsUsedOnlyIfBothEndsAskForIt) {
   const std::string value = pattern(kLarge, 1);
-  holder.put("large", value);
+  backend.put("large", value);
   for (const bool agent_asks : {false, true}) {
     start({.ucx = agent_asks});
     const auto peer =
-        must(Peer::make({.address = server->address(), .ucx = !agent_asks, .patience = 20s}));
+        must(Peer::make({.address = server->address(), .ucx = !agent_asks, .timeout = 20s}));
     EXPECT_TRUE(must(fetch_one(*peer, "large", kLarge)) == value);
     EXPECT_EQ(server->stats().ucx_bytes, 0);
   }
@@ -238,9 +236,9 @@ const Traits kTraitsAtStart = traits_of_process();
 
 TEST_F(Access, UcxStaysOnLoopbackAndLeavesTheProcessAlone) {
   unsetenv("UCX_TLS");
-  holder.put("key", "value");
+  backend.put("key", "value");
   start({.ucx = true});
-  const auto peer = must(Peer::make({.address = server->address(), .ucx = true, .patience = 20s}));
+  const auto peer = must(Peer::make({.address = server->address(), .ucx = true, .timeout = 20s}));
   EXPECT_EQ(must(fetch_one(*peer, "key", 5)), "value");
   EXPECT_EQ(server->stats().ucx_bytes, 5);
   EXPECT_EQ(traits_of_process(), kTraitsAtStart);

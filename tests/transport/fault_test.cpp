@@ -16,7 +16,7 @@ using namespace transport;
 
 constexpr std::array<std::string_view, 1> kKeys{"large"};
 
-std::chrono::milliseconds patience() { return is_emulated() ? 2s : 400ms; }
+std::chrono::milliseconds timeout() { return is_emulated() ? 2s : 400ms; }
 
 std::string fetch_request() {
   return encode_request(
@@ -41,16 +41,16 @@ class LostAgent : public testing::TestWithParam<std::string> {
     return must(Peer::make({.address = agent.address,
                             .security = options.security,
                             .ucx = options.ucx,
-                            .patience = patience()}));
+                            .timeout = timeout()}));
   }
   using Fault = std::function<void(const AgentProcess&)>;
   void lose_in_mid_read(const Fault& fault, const Fault& repair = {}) const {
     const auto holds = share_with_children<std::atomic<int>>();
     const AgentProcess agent(
-        options, [&](MemoryHolder& holder) { holder.before_hold = [&](Keys) { ++*holds; }; });
+        options, [&](MemoryBackend& backend) { backend.before_hold = [&](Keys) { ++*holds; }; });
     const auto peer = peer_of(agent);
     LongRead read;
-    Clock::time_point lost;
+    Deadline lost;
     std::jthread saboteur([&] {
       eventually([&] { return *holds >= 6; });
       fault(agent);
@@ -58,7 +58,7 @@ class LostAgent : public testing::TestWithParam<std::string> {
     });
     const auto statuses = peer->fetch(read.items);
     saboteur.join();
-    EXPECT_LT(Clock::now() - lost, 2 * patience());
+    EXPECT_LT(Clock::now() - lost, 2 * timeout());
     EXPECT_TRUE(std::ranges::any_of(statuses, &Status::has_value));
     EXPECT_TRUE(failed_with(statuses.back(), ErrorCode::Unreachable, agent.address));
     if (!repair) return;
@@ -92,15 +92,15 @@ TEST_P(LostAgent, CutOffInMidRead) {
 }
 
 TEST_P(LostAgent, FrozenInMidWriteStoresNoWrongBytes) {
-  const AgentProcess agent(options, [](MemoryHolder& holder) {
-    holder.before_reserve = [](Keys keys) {
+  const AgentProcess agent(options, [](MemoryBackend& backend) {
+    backend.before_reserve = [](Keys keys) {
       if (keys[0] != "doomed") return;
       std::thread([] {
         std::this_thread::sleep_for(1ms);
         kill(getpid(), SIGSTOP);
       }).detach();
     };
-    holder.before_commit = [] { std::this_thread::sleep_for(100ms); };
+    backend.before_commit = [] { std::this_thread::sleep_for(100ms); };
   });
   const auto peer = peer_of(agent);
   std::string value = pattern(kLarge, 2);
@@ -135,7 +135,7 @@ INSTANTIATE_TEST_SUITE_P(Ucx, LostAgent, testing::Values("ucx_tcp", "ucx_shm"),
 
 TEST(Fault, AFrozenAgentDoesNotOutlastADeadline) {
   const AgentProcess agent({kAnyPort});
-  const auto peer = must(Peer::make({.address = agent.address, .patience = 1min}));
+  const auto peer = must(Peer::make({.address = agent.address, .timeout = 1min}));
   ASSERT_TRUE(succeeded(ping(*peer)));
   agent.freeze();
   for (const char* connection : {"idle", "new"}) {
@@ -149,14 +149,14 @@ TEST(Fault, AFrozenAgentDoesNotOutlastADeadline) {
 }
 
 TEST(Fault, LentPagesAreNotTrustedOnceTheAgentHasGivenUp) {
-  MemoryHolder holder;
-  holder.put("large", pattern(300'000, 1));
-  const auto server = must(Server::start({.address = kAnyPort, .stall = 100ms}, holder));
+  MemoryBackend backend;
+  backend.put("large", pattern(300'000, 1));
+  const auto server = must(Server::start({.address = kAnyPort, .stall = 100ms}, backend));
   const auto reader = connect_admitted(server->address());
   must(reader->write(encode_request(
       {.kind = Kind::Fetch, .items = {{.key = "large", .size = 300'000, .length = 300'000}}})));
-  ASSERT_TRUE(eventually([&] { return server->stats().refused == 1 && holder.pins == 0; }));
-  holder.scribble_on("large");
+  ASSERT_TRUE(eventually([&] { return server->stats().refused == 1 && backend.pins == 0; }));
+  backend.scribble_on("large");
 
   Frame frame{Kind::Busy};
   while (frame.kind == Kind::Busy) frame = must(reader->read_frame(kMaxFrameBytes, {20s}));
@@ -166,9 +166,9 @@ TEST(Fault, LentPagesAreNotTrustedOnceTheAgentHasGivenUp) {
 }
 
 TEST(Fault, ConcurrentStallsAreEndedAndHoldNothing) {
-  MemoryHolder holder;
-  holder.put("large", pattern(kLarge, 1));
-  const auto server = must(Server::start({.address = kAnyPort, .stall = 300ms}, holder));
+  MemoryBackend backend;
+  backend.put("large", pattern(kLarge, 1));
+  const auto server = must(Server::start({.address = kAnyPort, .stall = 300ms}, backend));
   const std::string address = server->address();
   const auto idle = connect_admitted(address);
   const auto silent = connect_raw(address);
@@ -182,29 +182,29 @@ TEST(Fault, ConcurrentStallsAreEndedAndHoldNothing) {
   must(mid_value->write(encode_request({.kind = Kind::Offer, .items = {{.key = "k", .size = 9}}}) +
                         "half"));
 
-  const auto peer = must(Peer::make({.address = address, .patience = 20s}));
+  const auto peer = must(Peer::make({.address = address, .timeout = 20s}));
   EXPECT_TRUE(succeeded(ping(*peer)));
   EXPECT_TRUE(eventually([&] { return server->stats().connections == 2; }));
   EXPECT_EQ(server->stats().refused, 5);
-  EXPECT_EQ(holder.pins, 0);
-  EXPECT_EQ(holder.reservations, 0);
-  EXPECT_FALSE(holder.get("k"));
+  EXPECT_EQ(backend.pins, 0);
+  EXPECT_EQ(backend.reservations, 0);
+  EXPECT_FALSE(backend.get("k"));
 }
 
-TEST(Fault, ConcurrentCallsOutwaitASlowHolder) {
-  MemoryHolder holder;
-  holder.put("large", "value");
+TEST(Fault, ConcurrentCallsOutwaitASlowBackend) {
+  MemoryBackend backend;
+  backend.put("large", "value");
   std::latch disk(1);
   std::atomic<int> blocked = 0;
-  holder.before_commit = [&] {
+  backend.before_commit = [&] {
     ++blocked;
     disk.wait();
   };
-  holder.before_hold = [&](Keys) { holder.before_commit(); };
-  const auto server = must(Server::start({.address = kAnyPort, .max_requests = 3}, holder));
-  const auto peer = must(Peer::make({.address = server->address(), .patience = patience()}));
-  const auto hasty = must(
-      Peer::make({.address = server->address(), .patience = patience(), .longest_busy = 600ms}));
+  backend.before_hold = [&](Keys) { backend.before_commit(); };
+  const auto server = must(Server::start({.address = kAnyPort, .max_requests = 3}, backend));
+  const auto peer = must(Peer::make({.address = server->address(), .timeout = timeout()}));
+  const auto hasty =
+      must(Peer::make({.address = server->address(), .timeout = timeout(), .busy_timeout = 600ms}));
 
   const auto read = [&] { EXPECT_TRUE(fetch_one(*peer, "large", 5) == "value"); };
   const std::jthread reader(read);
@@ -221,27 +221,27 @@ TEST(Fault, ConcurrentCallsOutwaitASlowHolder) {
 }
 
 TEST(Fault, ConcurrentReadsEndWithTheServer) {
-  MemoryHolder holder;
-  holder.put("large", pattern(kLarge, 1));
-  auto server = must(Server::start({.address = kAnyPort, .stall = 1h}, holder));
+  MemoryBackend backend;
+  backend.put("large", pattern(kLarge, 1));
+  auto server = must(Server::start({.address = kAnyPort, .stall = 1h}, backend));
   const auto not_reading = connect_admitted(server->address());
   must(not_reading->write(fetch_request()));
-  const auto peer = must(Peer::make({.address = server->address(), .patience = 1h}));
+  const auto peer = must(Peer::make({.address = server->address(), .timeout = 1h}));
   const std::jthread reader([&] {
     while (fetch_one(*peer, "large", kLarge)) {
     }
   });
-  EXPECT_TRUE(eventually([&] { return holder.reads > 2; }));
+  EXPECT_TRUE(eventually([&] { return backend.reads > 2; }));
   server.reset();
-  EXPECT_EQ(holder.pins, 0);
+  EXPECT_EQ(backend.pins, 0);
 }
 
 TEST(Fault, PinsEndWhenDroppedOrDueOrOrphaned) {
-  MemoryHolder holder;
-  const std::uint64_t serial = holder.put("large", "value");
-  const auto server = must(Server::start({kAnyPort}, holder));
-  const auto unpinned = [&] { return eventually([&] { return holder.pins == 0; }); };
-  auto peer = must(Peer::make({.address = server->address(), .patience = 20s}));
+  MemoryBackend backend;
+  const std::uint64_t serial = backend.put("large", "value");
+  const auto server = must(Server::start({kAnyPort}, backend));
+  const auto unpinned = [&] { return eventually([&] { return backend.pins == 0; }); };
+  auto peer = must(Peer::make({.address = server->address(), .timeout = 20s}));
   const std::array<std::string_view, 2> keys{"absent", "large"};
   auto pins = peer->pin(keys, 1ms);
   EXPECT_TRUE(failed_with(pins.at(0), ErrorCode::NotFound));
@@ -251,14 +251,14 @@ TEST(Fault, PinsEndWhenDroppedOrDueOrOrphaned) {
   pins = peer->pin(keys, 1h);
   peer.reset();
   Child([&] { pins.clear(); }).wait();
-  EXPECT_EQ(holder.pins, 1);
+  EXPECT_EQ(backend.pins, 1);
   pins.clear();
   EXPECT_TRUE(unpinned());
 
   const auto channel = connect_admitted(server->address());
   must(channel->write(
       encode_request({.kind = Kind::Pin, .duration_ms = UINT32_MAX, .items = {{.key = "large"}}})));
-  EXPECT_TRUE(eventually([&] { return holder.pins == 1; }));
+  EXPECT_TRUE(eventually([&] { return backend.pins == 1; }));
   channel->shut_down();
   EXPECT_TRUE(unpinned());
 }
@@ -269,17 +269,17 @@ std::ptrdiff_t entries_in(const char* folder) {
 
 TEST(Fault, AForkedChildKeepsNoSocket) {
   const auto files_before = entries_in("/proc/self/fd");
-  MemoryHolder holder;
-  holder.put("large", pattern(kLarge, 1));
-  auto server = must(Server::start({"unix:" + scratch_folder() + "/forked"}, holder));
-  const auto peer = must(Peer::make({.address = server->address(), .patience = 20s}));
+  MemoryBackend backend;
+  backend.put("large", pattern(kLarge, 1));
+  auto server = must(Server::start({"unix:" + scratch_folder() + "/forked"}, backend));
+  const auto peer = must(Peer::make({.address = server->address(), .timeout = 20s}));
   const auto pins = peer->pin(kKeys, 1h);
   ASSERT_TRUE(succeeded(fetch_one(*peer, "large", kLarge)));
   RUN_IN_CHILD({
     EXPECT_EQ(entries_in("/proc/self/fd"), files_before);
     server.reset();
   });
-  EXPECT_TRUE(succeeded(ping(*must(Peer::make({.address = server->address(), .patience = 20s})))));
+  EXPECT_TRUE(succeeded(ping(*must(Peer::make({.address = server->address(), .timeout = 20s})))));
 }
 
 TEST(Fault, IdleConnectionsAndSmallCallsCostNoThreads) {
@@ -289,7 +289,7 @@ TEST(Fault, IdleConnectionsAndSmallCallsCostNoThreads) {
   EXPECT_LT(entries_in(("/proc/" + std::to_string(agent.child->pid()) + "/task").c_str()), 50);
 
   const auto threads_before = entries_in("/proc/self/task");
-  const auto peer = must(Peer::make({.address = agent.address, .patience = 20s}));
+  const auto peer = must(Peer::make({.address = agent.address, .timeout = 20s}));
   EXPECT_TRUE(succeeded(send_one(*peer, "small", "value")));
   EXPECT_EQ(must(fetch_one(*peer, "small", 5)), "value");
   EXPECT_LE(entries_in("/proc/self/task"), threads_before);

@@ -5,12 +5,12 @@
 
 #include "base/errors.h"
 #include "base/process.h"
-#include "store/transport/handshake.h"
+#include "store/core/transport/handshake.h"
 
 namespace npukit::test {
 namespace {
 
-constexpr transport::Patience kAmple{30s};
+constexpr transport::Timeouts kAmple{30s};
 
 Failure error_of(ErrorCode code) { return Failure(Error{code, "the holder says no"}); }
 
@@ -35,35 +35,35 @@ struct Counted {
 
 }  // namespace
 
-std::uint64_t MemoryHolder::put(const std::string& key, std::string bytes) {
+std::uint64_t MemoryBackend::put(const std::string& key, std::string bytes) {
   const std::scoped_lock lock(mutex_);
   values_[key] = {std::make_shared<std::string>(std::move(bytes)), ++last_serial_};
   return last_serial_;
 }
 
-std::optional<std::string> MemoryHolder::get(const std::string& key) {
+std::optional<std::string> MemoryBackend::get(const std::string& key) {
   const std::scoped_lock lock(mutex_);
   if (!values_.contains(key)) return std::nullopt;
   return *values_[key].bytes;
 }
 
-void MemoryHolder::scribble_on(const std::string& key) {
+void MemoryBackend::scribble_on(const std::string& key) {
   const std::scoped_lock lock(mutex_);
   std::string& bytes = *values_.at(key).bytes;
   std::memset(bytes.data(), '!', bytes.size());
 }
 
-std::vector<std::optional<Listing>> MemoryHolder::describe(Keys keys) {
+std::vector<std::optional<CopyInfo>> MemoryBackend::describe(Keys keys) {
   const std::scoped_lock lock(mutex_);
-  std::vector<std::optional<Listing>> found(keys.size());
+  std::vector<std::optional<CopyInfo>> found(keys.size());
   for (std::size_t i = 0; i < keys.size(); ++i) {
     const auto at = values_.find(keys[i]);
-    if (at != values_.end()) found[i] = Listing{at->second.bytes->size(), at->second.serial};
+    if (at != values_.end()) found[i] = CopyInfo{at->second.bytes->size(), at->second.serial};
   }
   return found;
 }
 
-std::vector<std::optional<Held>> MemoryHolder::hold(Keys keys, Purpose purpose) {
+std::vector<std::optional<Held>> MemoryBackend::hold(Keys keys, Purpose purpose) {
   if (before_hold) before_hold(keys);
   const std::scoped_lock lock(mutex_);
   std::vector<std::optional<Held>> found(keys.size());
@@ -78,39 +78,39 @@ std::vector<std::optional<Held>> MemoryHolder::hold(Keys keys, Purpose purpose) 
   return found;
 }
 
-std::vector<Result<Incoming>> MemoryHolder::reserve(Keys keys,
-                                                    std::span<const std::uint64_t> sizes) {
+std::vector<Result<Incoming>> MemoryBackend::reserve(Keys keys,
+                                                     std::span<const std::uint64_t> sizes) {
   if (before_reserve) before_reserve(keys);
   const std::scoped_lock lock(mutex_);
-  std::vector<Result<Incoming>> rooms;
+  std::vector<Result<Incoming>> incoming;
   for (std::size_t i = 0; i < keys.size(); ++i) {
     if (values_.contains(keys[i])) {
-      rooms.emplace_back(error_of(ErrorCode::AlreadyExists));
+      incoming.emplace_back(error_of(ErrorCode::AlreadyExists));
     } else if (sizes[i] > kCapacity) {
-      rooms.emplace_back(error_of(ErrorCode::NoSpace));
+      incoming.emplace_back(error_of(ErrorCode::NoSpace));
     } else {
       const auto bytes = std::make_shared<std::string>(sizes[i], '\0');
-      rooms.emplace_back(Incoming{std::make_shared<Counted>(reservations, keys[i], bytes),
-                                  pieces_of<Piece>(*bytes)});
+      incoming.emplace_back(Incoming{std::make_shared<Counted>(reservations, keys[i], bytes),
+                                         pieces_of<Piece>(*bytes)});
     }
   }
-  return rooms;
+  return incoming;
 }
 
-std::vector<Status> MemoryHolder::commit(std::span<const Incoming> values) {
+std::vector<Status> MemoryBackend::commit(std::span<const Incoming> values) {
   if (before_commit) before_commit();
   const std::scoped_lock lock(mutex_);
   for (const Incoming& value : values) {
-    const auto& room = *static_cast<const Counted*>(value.reservation.get());
-    values_.emplace(room.key, Value{room.bytes, ++last_serial_});
+    const auto& space = *static_cast<const Counted*>(value.reservation.get());
+    values_.emplace(space.key, Value{space.bytes, ++last_serial_});
   }
   return std::vector<Status>(values.size());
 }
 
-std::vector<Status> MemoryHolder::act(Action action, Keys keys) {
+std::vector<Status> MemoryBackend::act(Action action, Keys keys) {
   const std::scoped_lock lock(mutex_);
   if (action == Action::Clear) values_.clear();
-  if (!transport::takes_keys(action)) return std::vector<Status>(1);
+  if (!takes_keys(action)) return std::vector<Status>(1);
   std::vector<Status> statuses;
   for (const std::string_view key : keys) {
     if (action != Action::Remove) {
@@ -151,7 +151,7 @@ TlsFiles tls_of(const std::string& name) {
 }
 
 Result<std::string> fetch_one(Peer& peer, std::string_view key, std::size_t size,
-                              std::optional<Fetch::Range> range) {
+                              std::optional<ValueOffset> range) {
   std::string value(size, '\0');
   const Piece piece{value.data(), size};
   const Fetch item{key, {&piece, 1}, range};
@@ -193,23 +193,23 @@ std::string read_to_end(transport::Channel& channel) {
 }
 
 AgentProcess::AgentProcess(const ServerOptions& options,
-                           const std::function<void(MemoryHolder&)>& prepare) {
-  struct Board {
+                           const std::function<void(MemoryBackend&)>& prepare) {
+  struct ControlBlock {
     std::array<char, 128> address{};
     std::atomic<bool> is_ready{false};
   };
-  const auto board = share_with_children<Board>();
+  const auto control = share_with_children<ControlBlock>();
   child = std::make_unique<Child>([&] {
-    MemoryHolder holder;
-    holder.put("large", pattern(kLarge, 1));
-    if (prepare) prepare(holder);
-    const auto server = must(Server::start(options, holder));
-    server->address().copy(board->address.data(), board->address.size() - 1);
-    board->is_ready = true;
+    MemoryBackend backend;
+    backend.put("large", pattern(kLarge, 1));
+    if (prepare) prepare(backend);
+    const auto server = must(Server::start(options, backend));
+    server->address().copy(control->address.data(), control->address.size() - 1);
+    control->is_ready = true;
     for (;;) pause();
   });
-  EXPECT_TRUE(eventually([&] { return board->is_ready.load(); }));
-  address = board->address.data();
+  EXPECT_TRUE(eventually([&] { return control->is_ready.load(); }));
+  address = control->address.data();
 }
 
 void AgentProcess::freeze() const {

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "store/transport/channel.h"
-#include "store/transport/peer.h"
-#include "store/transport/server.h"
+#include "store/core/transport/channel.h"
+#include "store/core/transport/peer.h"
+#include "store/core/transport/server.h"
 #include "support/process.h"
 #include "support/results.h"
 #include "transport/memory_holder.h"
@@ -30,7 +30,7 @@ const std::string& scratch_folder();
 TlsFiles tls_of(const std::string& name);
 
 Result<std::string> fetch_one(Peer& peer, std::string_view key, std::size_t size,
-                              std::optional<Fetch::Range> range = {});
+                              std::optional<ValueOffset> range = {});
 Status send_one(Peer& peer, std::string_view key, std::string_view value);
 Status ping(Peer& peer);
 
@@ -42,17 +42,16 @@ std::string read_to_end(transport::Channel& channel);
 
 template <typename Action>
 std::chrono::milliseconds time_of(Action action) {
-  const auto start = std::chrono::steady_clock::now();
+  const auto start = Clock::now();
   action();
-  return std::chrono::duration_cast<std::chrono::milliseconds>(std::chrono::steady_clock::now() -
-                                                               start);
+  return std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start);
 }
 
 // An agent in a process of its own, which holds pattern(kLarge, 1) under "large".
 class AgentProcess {
  public:
   explicit AgentProcess(const ServerOptions& options,
-                        const std::function<void(MemoryHolder&)>& prepare = {});
+                        const std::function<void(MemoryBackend&)>& prepare = {});
   void freeze() const;
 
   std::string address;

@@ -7,11 +7,11 @@
 #include <mutex>
 #include <string>
 
-#include "store/tier/holder.h"
+#include "store/core/backend.h"
 
 namespace npukit::test {
 
-class MemoryHolder final : public store::Holder {
+class MemoryBackend final : public store::Backend {
  public:
   static constexpr std::uint64_t kCapacity = std::uint64_t{256} << 20;
 
@@ -21,7 +21,7 @@ class MemoryHolder final : public store::Holder {
   // Changes the bytes in place, as a pool does when it reuses their memory.
   void scribble_on(const std::string& key);
 
-  std::vector<std::optional<store::Listing>> describe(store::Keys keys) override;
+  std::vector<std::optional<store::CopyInfo>> describe(store::Keys keys) override;
   std::vector<std::optional<store::Held>> hold(store::Keys keys, store::Purpose purpose) override;
   std::vector<Result<store::Incoming>> reserve(store::Keys keys,
                                                std::span<const std::uint64_t> sizes) override;

@@ -14,12 +14,12 @@ class Transfer : public testing::TestWithParam<std::string> {
     const bool ucx = GetParam().starts_with("ucx");
     if (ucx) setenv("UCX_TLS", GetParam() == "ucx_tcp" ? "tcp" : "sm", 1);
     const std::string address = GetParam() == "unix" ? "unix:" + scratch_folder() + "/s" : kAnyPort;
-    server = must(Server::start({.address = address, .security = security, .ucx = ucx}, holder));
+    server = must(Server::start({.address = address, .security = security, .ucx = ucx}, backend));
     peer = must(Peer::make(
-        {.address = server->address(), .security = security, .ucx = ucx, .patience = 20s}));
+        {.address = server->address(), .security = security, .ucx = ucx, .timeout = 20s}));
   }
 
-  MemoryHolder holder;
+  MemoryBackend backend;
   std::unique_ptr<Server> server;
   std::unique_ptr<Peer> peer;
 };
@@ -73,53 +73,53 @@ TEST_P(Transfer, ValuesOfAnySizeAndShapeGoAndComeBack) {
   }
   for (const Status& status : peer->fetch(fetches)) ASSERT_TRUE(succeeded(status));
   for (const Value& value : values) {
-    ASSERT_TRUE(holder.get(value.key) == joined(value.from)) << value.key;
+    ASSERT_TRUE(backend.get(value.key) == joined(value.from)) << value.key;
     ASSERT_TRUE(joined(value.into) == joined(value.from)) << value.key;
   }
   EXPECT_EQ(server->stats().received_bytes, total) << "a key that is there is not sent again";
   EXPECT_EQ(server->stats().sent_bytes, total);
   EXPECT_EQ(server->stats().ucx_bytes, GetParam().starts_with("ucx") ? 2 * total : 0);
-  EXPECT_EQ(holder.reads, std::ssize(values)) << "a striped value counts once";
-  EXPECT_EQ(holder.reservations, 0);
-  EXPECT_TRUE(eventually([&] { return holder.pins == 0; }));
+  EXPECT_EQ(backend.reads, std::ssize(values)) << "a striped value counts once";
+  EXPECT_EQ(backend.reservations, 0);
+  EXPECT_TRUE(eventually([&] { return backend.pins == 0; }));
 }
 
 TEST_P(Transfer, APinnedValueStaysReadableAfterItsKeyIsRemoved) {
   start();
-  const std::uint64_t serial = holder.put("key", "first");
+  const std::uint64_t serial = backend.put("key", "first");
   const std::array<std::string_view, 1> keys{"key"};
   auto pins = peer->pin(keys, std::chrono::minutes(1));
   must(peer->act(Action::Remove, keys).at(0));
-  holder.put("key", "other");
-  EXPECT_EQ(must(fetch_one(*peer, "key", 4, Fetch::Range{serial, 1})), "irst");
+  backend.put("key", "other");
+  EXPECT_EQ(must(fetch_one(*peer, "key", 4, ValueOffset{serial, 1})), "irst");
   pins.clear();
-  EXPECT_TRUE(eventually([&] { return holder.pins == 0; }));
+  EXPECT_TRUE(eventually([&] { return backend.pins == 0; }));
   EXPECT_TRUE(
-      failed_with(fetch_one(*peer, "key", 4, Fetch::Range{serial, 1}), ErrorCode::NotFound));
+      failed_with(fetch_one(*peer, "key", 4, ValueOffset{serial, 1}), ErrorCode::NotFound));
 }
 
 TEST_P(Transfer, AValuePinnedTwiceStaysUntilItsLastPinGoes) {
   start();
-  const std::uint64_t serial = holder.put("key", "first");
+  const std::uint64_t serial = backend.put("key", "first");
   const std::array<std::string_view, 1> keys{"key"};
   auto earlier = peer->pin(keys, std::chrono::minutes(1));
   auto later = peer->pin(keys, std::chrono::minutes(1));
-  holder.put("witness", "w");
+  backend.put("witness", "w");
   auto witness = peer->pin(std::array<std::string_view, 1>{"witness"}, std::chrono::minutes(1));
   must(peer->act(Action::Remove, keys).at(0));
   earlier.clear();
   witness.clear();
-  EXPECT_TRUE(eventually([&] { return holder.pins == 1; }));
-  EXPECT_EQ(must(fetch_one(*peer, "key", 4, Fetch::Range{serial, 1})), "irst");
+  EXPECT_TRUE(eventually([&] { return backend.pins == 1; }));
+  EXPECT_EQ(must(fetch_one(*peer, "key", 4, ValueOffset{serial, 1})), "irst");
   later.clear();
-  EXPECT_TRUE(eventually([&] { return holder.pins == 0; }));
+  EXPECT_TRUE(eventually([&] { return backend.pins == 0; }));
 }
 
 TEST_P(Transfer, EachItemHasItsOwnResult) {
   start();
   const std::string large = pattern(kLarge, 1);
-  const std::uint64_t serial = holder.put("large", large);
-  holder.put("small", "12345");
+  const std::uint64_t serial = backend.put("large", large);
+  backend.put("small", "12345");
   std::string bytes(16, '.');
   const std::array<Piece, 3> pieces{{{bytes.data(), 5}, {&bytes[5], 4}, {&bytes[11], 5}}};
   const std::string long_key(kMaxKeyBytes + 1, 'k');
@@ -134,42 +134,41 @@ TEST_P(Transfer, EachItemHasItsOwnResult) {
   EXPECT_TRUE(succeeded(statuses.at(3)));
   EXPECT_EQ(bytes, "...........12345");
 
-  using Range = Fetch::Range;
-  EXPECT_TRUE(must(fetch_one(*peer, "large", 4'000'000, Range{serial, 77})) ==
+  EXPECT_TRUE(must(fetch_one(*peer, "large", 4'000'000, ValueOffset{serial, 77})) ==
               large.substr(77, 4'000'000));
-  EXPECT_TRUE(failed_with(fetch_one(*peer, "large", 9, Range{serial + 1, 0}), ErrorCode::NotFound));
+  EXPECT_TRUE(failed_with(fetch_one(*peer, "large", 9, ValueOffset{serial + 1, 0}), ErrorCode::NotFound));
   EXPECT_TRUE(
-      failed_with(fetch_one(*peer, "large", kLarge, Range{serial, 1}), ErrorCode::SizeMismatch));
-  EXPECT_TRUE(failed_with(fetch_one(*peer, "large", 9, Range{serial, UINT64_MAX}),
+      failed_with(fetch_one(*peer, "large", kLarge, ValueOffset{serial, 1}), ErrorCode::SizeMismatch));
+  EXPECT_TRUE(failed_with(fetch_one(*peer, "large", 9, ValueOffset{serial, UINT64_MAX}),
                           ErrorCode::InvalidArgument));
   EXPECT_TRUE(failed_with(fetch_one(*peer, "large", kLarge - 1), ErrorCode::SizeMismatch));
   EXPECT_TRUE(failed_with(fetch_one(*peer, "absent", kLarge), ErrorCode::NotFound));
 
-  const ConstPiece too_large{bytes.data(), MemoryHolder::kCapacity + 1};
+  const ConstPiece too_large{bytes.data(), MemoryBackend::kCapacity + 1};
   const PutItem put{"too large", {&too_large, 1}};
   EXPECT_TRUE(failed_with(peer->send({&put, 1}).at(0), ErrorCode::NoSpace, "the holder says no"));
 
   const std::vector<std::string_view> keys = {"absent", "", "large"};
   EXPECT_EQ(must(peer->describe(keys, Deadline::max())),
-            (std::vector<std::optional<Listing>>{{}, {}, Listing{kLarge, serial}}));
+            (std::vector<std::optional<CopyInfo>>{{}, {}, CopyInfo{kLarge, serial}}));
   EXPECT_TRUE(failed_with(peer->act(Action::Evict, keys).at(2), ErrorCode::Unsupported));
   const auto removed = peer->act(Action::Remove, keys);
   EXPECT_TRUE(failed_with(removed.at(0), ErrorCode::NotFound));
   EXPECT_TRUE(succeeded(removed.at(2)));
   EXPECT_TRUE(peer->act(Action::Remove, {}).empty());
   EXPECT_TRUE(succeeded(peer->act(Action::Clear, {}).at(0)));
-  EXPECT_FALSE(holder.get("small"));
+  EXPECT_FALSE(backend.get("small"));
   EXPECT_EQ(server->stats().refused, 0);
 }
 
 TEST_P(Transfer, AValueThatChangesBetweenStripesIsReadAgainWhole) {
   std::mutex mutex;
   std::uint64_t version = 0;
-  holder.before_hold = [&](Keys) {
+  backend.before_hold = [&](Keys) {
     // Each stripe may see a later value than its own, but the last sees a later one than the first.
     const std::scoped_lock lock(mutex);
     if (version != 0) std::this_thread::sleep_for(5ms);
-    holder.put("key", pattern(kLarge, ++version));
+    backend.put("key", pattern(kLarge, ++version));
   };
   start();
   const std::string value = must(fetch_one(*peer, "key", kLarge));
@@ -200,7 +199,7 @@ TEST_P(Transfer, ConcurrentCallsShareOnePeer) {
     });
   }
   threads.clear();
-  EXPECT_TRUE(eventually([&] { return holder.pins == 0; }));
+  EXPECT_TRUE(eventually([&] { return backend.pins == 0; }));
   EXPECT_EQ(server->stats().refused, 0);
 }
 

@@ -1,9 +1,9 @@
 // The frames, and how a call is divided into them.
-#include "store/transport/wire.h"
+#include "store/core/transport/wire.h"
 
 #include <random>
 
-#include "store/transport/batches.h"
+#include "store/core/transport/batches.h"
 #include "support/results.h"
 
 namespace npukit::test {
@@ -34,7 +34,7 @@ TEST(Wire, TheBytesAreThoseOfVersionOne) {
             "\x01\0"
             "\x01\0k\x04\0\0\0\0\0\0\0"sv);
   const Reply reply{true,
-                    {Listing{1, 2, Tier::Disk}, tl::unexpected(Error{ErrorCode::NoSpace, "x"})}};
+                    {CopyInfo{1, 2, TierKind::Disk}, tl::unexpected(Error{ErrorCode::NoSpace, "x"})}};
   EXPECT_EQ(encode_reply(reply),
             "NPK\x06\x18\0\0\0"
             "\x01\x02\0"
@@ -58,7 +58,7 @@ TEST(Wire, TheLargestRequestAndReplyFitAFrame) {
 // Each message has one encoding, so whatever is accepted must give the same bytes again.
 TEST(Wire, DamagedFramesAreRefusedOrMeanWhatTheySay) {
   std::vector<std::string> frames = {
-      encode_reply({false, {Listing{1, 2}, tl::unexpected(Error{ErrorCode::Busy, "why"})}})};
+      encode_reply({false, {CopyInfo{1, 2}, tl::unexpected(Error{ErrorCode::Busy, "why"})}})};
   for (const Request& request : sample_requests()) {
     frames.push_back(encode_request(request));
     const std::string body = frames.back().substr(kHeaderBytes);

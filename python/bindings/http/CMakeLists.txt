@@ -1,1 +1,1 @@
-npukit_extension(http LIBRARIES npukit_store_http SOURCES module.cpp)
+npukit_extension(http LIBRARIES npukit_memcache_http SOURCES module.cpp)

@@ -4,9 +4,10 @@
 
 #include "base/errors.h"
 #include "calls.h"
+#include "native/http/routes.h"
 #include "paths.h"
-#include "store/http/server.h"
-#include "store/transport/secret.h"
+#include "store/agent/http/server.h"
+#include "store/core/transport/secret.h"
 
 namespace npukit::python {
 namespace {
@@ -24,7 +25,8 @@ Handle start(const std::string& address, const std::string& secret, nb::handle s
   store::HttpOptions options{.address = address,
                              .tls = tls_from(tls),
                              .insecure = store::is_insecure(insecure),
-                             .keys_on_loopback_only = keys_on_loopback_only};
+                             .keys_on_loopback_only = keys_on_loopback_only,
+                             .extension = memcache::http_extension()};
   const std::string path = path_from(secret_file);
   return unwrap(without_gil([&]() -> Result<Handle> {
     NPUKIT_ASSIGN(options.secret, store::find_secret(secret, path));

@@ -9,8 +9,8 @@
 #include "base/text.h"
 #include "cli/doctor/checks.h"
 #include "npukit/store.h"
-#include "store/net/address.h"
-#include "store/transport/secret.h"
+#include "store/core/net/address.h"
+#include "store/core/transport/secret.h"
 
 namespace npukit::cli::doctor {
 namespace {

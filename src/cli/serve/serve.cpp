@@ -12,12 +12,13 @@
 #include "cli/parts.h"
 #include "cli/serve/service.h"
 #include "cli/store/commands.h"
+#include "native/http/routes.h"
 #include "store/access.h"
+#include "store/agent/http/server.h"
 #include "store/agent/settings.h"
-#include "store/disk/disk_tier.h"
-#include "store/http/server.h"
-#include "store/net/address.h"
-#include "store/session.h"
+#include "store/cache/cache.h"
+#include "store/core/net/address.h"
+#include "store/tiers/disk/backend/disk_backend.h"
 
 namespace npukit::cli {
 namespace {
@@ -66,7 +67,7 @@ Result<std::string> parse_listen(const std::string& address) {
 
 Result<std::uint64_t> parse_disk_size(std::string_view text) {
   NPUKIT_ASSIGN(const std::uint64_t bytes, parse_size(text));
-  NPUKIT_TRY(store::DiskTier::check_size(bytes));
+  NPUKIT_TRY(store::DiskBackend::check_size(bytes));
   return bytes;
 }
 
@@ -92,7 +93,8 @@ Result<Plan> make_plan(const Arguments& arguments) {
   plan.http = {.address = arguments.http,
                .secret = settings.options.secret,
                .tls = arguments.https ? plan.agent.tls : TlsFiles{},
-               .insecure = settings.options.insecure};
+               .insecure = settings.options.insecure,
+               .extension = memcache::http_extension()};
   NPUKIT_TRY(HttpServer::check(*plan.http));
   return plan;
 }
@@ -118,8 +120,8 @@ Status apply_size(Store& store, std::uint64_t size) {
 }
 
 Status keep_pool(Store& store) {
-  NPUKIT_ASSIGN(store::Session* const session, store::Access::session(store));
-  return session->attachment->keep();
+  NPUKIT_ASSIGN(store::Cache* const cache, store::Access::cache(store));
+  return cache->pool.attachment->keep();
 }
 
 Json null_if_empty(const std::string& text) { return text.empty() ? Json() : Json(text); }
@@ -180,7 +182,7 @@ Status serve(const Arguments& arguments, const Plan& plan, bool json) {
   // A service may have no standard output, and serves all the same.
   std::ignore = write_all(STDOUT_FILENO, "standard output", line);
   notify_systemd("READY=1");
-  while (!signals.wait(kPoolCheckInterval)) NPUKIT_TRY(store->info_in_memory({}));
+  while (!signals.wait(kPoolCheckInterval)) NPUKIT_TRY(store::Access::cache(*store));
   notify_systemd("STOPPING=1");
   return {};
 }
@@ -205,7 +207,7 @@ void declare_serve(Command program) {
       .parsed("--size SIZE", into(arguments->size, parse_size),
               "The capacity of a new pool (default: 0, which lends no memory)")
       .count("--max-objects", arguments->max_objects,
-             "The most keys that a new pool can hold (default: 16,777,216)", store::kMostObjects)
+             "The most keys that a new pool can hold (default: 16,777,216)", store::kMaxObjects)
       .parsed("--cluster URL", into(agent.cluster, parse_cluster),
               "The directory, as redis://HOST:PORT (default: $NPUKIT_CLUSTER, else none)")
       .parsed("--listen HOST:PORT", into(agent.listen, parse_listen),

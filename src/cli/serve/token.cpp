@@ -1,8 +1,8 @@
 // `npukit token`: the bearer token of the guarded HTTP routes.
 #include "cli/output.h"
 #include "cli/parts.h"
-#include "store/transport/secret.h"
-#include "store/transport/user_secret.h"
+#include "store/core/transport/secret.h"
+#include "store/core/transport/user_secret.h"
 
 namespace npukit::cli {
 namespace {

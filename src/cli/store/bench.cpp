@@ -1,4 +1,4 @@
-#include "store/benchmark.h"
+#include "store/tools/benchmark.h"
 
 #include "base/size.h"
 #include "cli/output.h"

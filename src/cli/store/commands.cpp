@@ -2,7 +2,7 @@
 
 #include "cli/messages.h"
 #include "cli/parts.h"
-#include "store/tier/key.h"
+#include "store/core/key.h"
 
 namespace npukit::cli {
 namespace {

@@ -2,7 +2,7 @@
 #include "cli/output.h"
 #include "cli/store/commands.h"
 #include "cli/terminal.h"
-#include "store/pool/layout.h"
+#include "store/tiers/pool/index/layout.h"
 
 namespace npukit::cli {
 namespace {
@@ -33,7 +33,7 @@ void add_create(Command store) {
           arguments->pool)
       .size("--size", arguments->size, "Its capacity, such as 512M or 28G", Need::Required)
       .count("--max-objects", arguments->max_objects,
-             "The most keys that it can hold (default: 16,777,216)", store::kMostObjects)
+             "The most keys that it can hold (default: 16,777,216)", store::kMaxObjects)
       .runs(with(arguments, run_create));
 }
 

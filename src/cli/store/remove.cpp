@@ -7,7 +7,7 @@
 #include "cli/store/commands.h"
 #include "cli/store/key_tally.h"
 #include "store/access.h"
-#include "store/session.h"
+#include "store/cache/cache.h"
 
 namespace npukit::cli {
 namespace {
@@ -34,13 +34,13 @@ Result<std::uint64_t> count_values(Store& store, bool local) {
 
 // The hosts that clearing the cluster would empty besides this one, in words. Empty if none.
 Result<std::string> describe_other_hosts(Store& store) {
-  NPUKIT_ASSIGN(const store::Session* session, store::Access::session(store));
-  const store::Board& board = session->index.board;
-  if (!board.has(store::Board::kJoined | store::Board::kPeers)) return "";
+  NPUKIT_ASSIGN(const store::Cache* cache, store::Access::cache(store));
+  const store::ControlBlock& control = cache->pool.control;
+  if (!control.has(store::ControlBlock::kJoined | store::ControlBlock::kPeers)) return "";
   const auto hosts = store.hosts();
   if (hosts && hosts->size() > 1) return counted(hosts->size() - 1, "other host");
   const bool may_have_others =
-      !hosts || board.has(store::Board::kPeers | store::Board::kEverHadPeers);
+      !hosts || control.has(store::ControlBlock::kPeers | store::ControlBlock::kEverHadPeers);
   return may_have_others ? "any host of its cluster that is away now" : "";
 }
 

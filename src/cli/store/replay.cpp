@@ -1,10 +1,10 @@
-#include "store/replay/replay.h"
+#include "store/tools/replay/replay.h"
 
 #include "base/size.h"
 #include "cli/output.h"
 #include "cli/store/commands.h"
 #include "cli/terminal.h"
-#include "store/replay/trace.h"
+#include "store/tools/replay/trace.h"
 
 namespace npukit::cli {
 namespace {

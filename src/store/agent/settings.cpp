@@ -5,10 +5,10 @@
 #include "base/environment.h"
 #include "base/errors.h"
 #include "base/text.h"
-#include "store/cluster/status.h"
-#include "store/net/address.h"
-#include "store/transport/secret.h"
-#include "store/transport/user_secret.h"
+#include "store/agent/status.h"
+#include "store/core/net/address.h"
+#include "store/core/transport/secret.h"
+#include "store/core/transport/user_secret.h"
 
 namespace npukit::store {
 namespace {

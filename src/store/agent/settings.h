@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "npukit/cluster.h"
-#include "store/directory/address.h"
-#include "store/transport/server.h"
+#include "store/core/transport/server.h"
+#include "store/tiers/remote/directory/address.h"
 
 namespace npukit::store {
 

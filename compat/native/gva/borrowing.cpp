@@ -1,0 +1,50 @@
+// Reading through another process's leases, as vLLM-Ascend's workers do through their scheduler's.
+#include "native/gva/gva_space.h"
+#include "store/tiers/pool/reading.h"
+
+namespace npukit::memcache {
+
+Status GvaSpace::read_borrowed(std::span<const GvaCopy<Piece>> copies, Memory memory) {
+  if (pool_.control.has(ControlBlock::kPeers)) {
+    // Another pool's address could be some other value's here.
+    return fail(ErrorCode::NotFound,
+                "GVAs cannot be passed between processes in a cluster: each must take its own "
+                "leases (in vLLM-Ascend, turn use_scheduler_lookup off)");
+  }
+  NPUKIT_TRY(borrow(copies));
+  return read(copies, memory);
+}
+
+Status GvaSpace::borrow(std::span<const GvaCopy<Piece>> copies) {
+  const std::scoped_lock lock(mutex_);
+  const Deadline now = Clock::now();
+  known_.trim();
+  std::vector<Gva> strange;
+  for (const GvaCopy<Piece>& copy : copies) {
+    Known* const value = known_.at(copy.address);
+    if (value == nullptr) {
+      strange.push_back(copy.address);
+    } else if (value->has_expired(now)) {
+      value->leases = 0;
+    }
+  }
+  if (strange.empty()) return {};
+  std::ranges::sort(strange);
+
+  // No table leads from a serial to its entry, but a leased value is among the pinned ones.
+  ScopedPins pins(pool_.index.pins, pool_.attachment->client());
+  for (const EntryId id : pool_.index.pins.scan().held) {
+    const Entry& entry = pool_.index.entries[id];
+    const Found found{id, entry.stamp.load(std::memory_order_acquire).in(EntryState::Live)};
+    const Gva gva = gva_of(found.stamp.serial());
+    const std::uint64_t size = entry.size.load(std::memory_order_relaxed);
+    const auto address = std::ranges::lower_bound(strange, gva);
+    if (address == strange.end() || *address - gva >= size) continue;
+    if (!pins.add(id)) return out_of_pins(pool_);
+    fence_pins();
+    if (survived(pool_, found)) known_.remember(entry.hash, gva, size, now).found = found;
+  }
+  return {};
+}
+
+}  // namespace npukit::memcache

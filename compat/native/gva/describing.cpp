@@ -1,0 +1,147 @@
+// Key info: each value's size, replicas and address.
+#include "native/gva/gva_space.h"
+
+namespace npukit::memcache {
+namespace {
+
+constexpr std::chrono::seconds kPromiseTime{1};
+constexpr std::size_t kPromises = 1 << 14;
+
+bool is_on_disk(const Replica& replica) { return replica.tier == TierKind::Disk; }
+
+// Restores the values that are only on disks, and says whether there were any. Each goes into the
+// memory of a host whose disk has it, and this host comes first.
+bool restore_from_disks(Cache& cache, Keys keys, std::span<const KeyFacts> facts) {
+  std::vector<std::string_view> here;
+  std::vector<std::string_view> elsewhere;
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (facts[i].gva != 0 || facts[i].replicas.empty()) continue;
+    (facts[i].replicas.front().rank == cache.pool.rank() ? here : elsewhere).push_back(keys[i]);
+  }
+  if (here.empty() && elsewhere.empty()) return false;
+  // The values that are in memory already must not be evicted for those behind them in a prefix.
+  const auto pins = pin_values(cache.pool, keys, Purpose::Internal);
+  if (!here.empty()) cache.pool.agent.act(Action::Prefetch, here);
+  cache.move(elsewhere, TierKind::Memory);
+  return true;
+}
+
+}  // namespace
+
+std::vector<KeyFacts> GvaSpace::describe(Keys keys, OnDisk on_disk) {
+  const auto timer = pool_.metrics.time(Timed::LookUp);
+  if (!cache_->has_other_tiers()) return describe_memory(keys);
+  std::vector<KeyFacts> facts = describe_all_tiers(keys);
+  if (on_disk == OnDisk::Restore) {
+    if (restore_from_disks(*cache_, keys, facts)) facts = describe_all_tiers(keys);
+    for (KeyFacts& fact : facts) {
+      std::erase_if(fact.replicas, is_on_disk);
+      if (fact.gva == 0) fact = {};
+    }
+  }
+  promise(keys, facts);
+  return facts;
+}
+
+std::vector<KeyFacts> GvaSpace::describe_memory(Keys keys) const {
+  const std::vector<Found> found = find_all(pool_, keys);
+  std::vector<KeyFacts> facts(keys.size());
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    const std::optional<ObjectInfo> info = store::describe(pool_, found[i]);
+    if (!info) continue;
+    facts[i].size = info->size;
+    facts[i].gva = gva_of(info->serial);
+  }
+  return facts;
+}
+
+std::vector<KeyFacts> GvaSpace::describe_all_tiers(Keys keys) {
+  std::vector<KeyFacts> facts = describe_memory(keys);
+  const auto missing =
+      indices_where(keys.size(), [&](std::uint32_t i) { return facts[i].gva == 0; });
+  const Locations where = cache_->locate(keys, missing, Copies::Reachable, TimeoutKind::LookUp);
+  const std::scoped_lock lock(mutex_);
+  known_.trim();
+  for (const std::uint32_t i : missing) {
+    KeyFacts& fact = facts[i];
+    const std::span<const Location> copies = where.of(i);
+    if (copies.empty()) continue;
+    const auto readable = std::ranges::find(copies, TierKind::Memory,
+                                            [](const Location& copy) { return copy.info.tier; });
+    fact.size = (readable != copies.end() ? *readable : copies.front()).info.size;
+    std::vector<WriteId> in_memory;
+    for (const auto& [key, tier, source, info] : copies) {
+      if (info.size != fact.size) continue;
+      fact.replicas.push_back(
+          {source->is_local ? pool_.rank() : source->rank, info.tier, fact.size});
+      if (info.tier == TierKind::Memory) in_memory.push_back({source->pool_id, info.serial});
+    }
+    if (in_memory.empty()) continue;
+    if (readable->source->is_local) {  // It has just come into the pool.
+      fact = describe_memory(keys.subspan(i, 1)).front();
+      continue;
+    }
+    fact.gva = name_remote(Key::of(keys[i]).hash, fact.size, std::move(in_memory));
+    if (fact.gva == 0) fact = {};
+  }
+  if (!known_.has_pins()) return facts;
+  const Deadline now = Clock::now();
+  for (std::size_t i = 0; i < keys.size(); ++i) show_lease(Key::of(keys[i]).hash, facts[i], now);
+  return facts;
+}
+
+// vLLM-Ascend 0.35 leases first, and then reads at the address in the key info. That must be the
+// leased one, even if the directory still lists a disk, or another copy has become the nearest.
+void GvaSpace::show_lease(std::uint64_t key_hash, KeyFacts& fact, Deadline now) {
+  if (fact.gva == 0 && fact.replicas.empty()) return;
+  const Known* leased = nullptr;
+  for (const Known* value = known_.first_of(key_hash); value != nullptr; value = value->same_key) {
+    if (value->leases == 0 || value->has_expired(now) || value->is_idle()) continue;
+    if (value->gva == fact.gva) return;
+    if (leased == nullptr || value->expires > leased->expires) leased = value;
+  }
+  // Another value in the same pool means that the leased one was removed.
+  if (leased == nullptr || (!leased->remote && fact.replicas.empty())) return;
+  const std::uint32_t rank = leased->remote ? leased->remote->value->source->rank : pool_.rank();
+  fact = {leased->size, leased->gva, {{rank, TierKind::Memory, leased->size}}};
+}
+
+void GvaSpace::promise(Keys keys, std::span<const KeyFacts> facts) {
+  const std::scoped_lock lock(mutex_);
+  promises_.resize(kPromises);
+  const Deadline until = Clock::now() + kPromiseTime;
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    const std::uint64_t hash = Key::of(keys[i]).hash;
+    promises_[hash % kPromises] = {hash, facts[i].gva, until};
+  }
+}
+
+// The address that this process has for any of the replicas, else a new one. 0 if none is left.
+Gva GvaSpace::name_remote(std::uint64_t key_hash, std::uint64_t size,
+                          std::vector<WriteId> replicas) {
+  const Deadline now = Clock::now();
+  for (Known* value = known_.first_of(key_hash); value != nullptr; value = value->same_key) {
+    if (!value->remote || std::ranges::count(value->remote->replicas, replicas.front()) == 0)
+      continue;
+    if (value->leases == 0) value->expires = now;
+    return value->gva;
+  }
+  const Result<std::uint64_t> serial = pool_.foreign_serial(size);
+  if (!serial) return 0;
+  Known& value = known_.remember(key_hash, gva_of(*serial), size, now);
+  value.remote = std::make_unique<Known::Remote>(Known::Remote{std::move(replicas)});
+  return value.gva;
+}
+
+// vLLM-Ascend takes a key's address first, and then its lease, and only logs a copy that fails. If
+// the value has changed tiers or hosts in between, the lease must fail, so that it recomputes.
+bool GvaSpace::breaks_promise(std::uint64_t key_hash, Gva gva, bool was_in_memory, Deadline now) {
+  if (promises_.empty()) return false;
+  Promise& promise = promises_[key_hash % kPromises];
+  if (promise.key_hash != key_hash || now > promise.until) return false;
+  const Gva promised = std::exchange(promise.gva, 0);
+  if (promised == 0 || promised == gva) return false;
+  return !was_in_memory || promised >= gva_of(Pool::kFirstForeignSerial);
+}
+
+}  // namespace npukit::memcache

@@ -1,0 +1,134 @@
+// MemCache's view of the store: values have global virtual addresses, and leases have times.
+//
+// A GVA names a value, not a place. It comes from a serial that the pool never repeats, so an old
+// one can fail but never reaches another value's bytes. Each pool's start somewhere else, since a
+// caller can keep one for longer than its pool lives.
+#pragma once
+
+#include <condition_variable>
+#include <thread>
+#include <unordered_map>
+
+#include "native/gva/known_values.h"
+#include "store/cache/drafts.h"
+
+namespace npukit::memcache {
+
+struct KeyFacts {
+  std::uint64_t size = 0;
+  Gva gva = 0;                    // 0 for a miss, and for a value that is only on disk.
+  std::vector<Replica> replicas;  // Empty for a value in the pool's memory.
+};
+
+template <typename AnyPiece>
+struct GvaCopy {
+  Gva address;
+  std::span<const AnyPiece> pieces;  // Back to back from there.
+};
+
+// One process's allocations and leases. Thread-safe. The errors mean: NotFound, no such value in
+// this process's reach; Busy, it is still being written; Timeout, its lease or allocation ran out.
+class GvaSpace {
+ public:
+  using Time = std::chrono::milliseconds;  // 0 asks for the default.
+
+  explicit GvaSpace(Cache& cache)
+      : cache_(cache.shared_from_this()), pool_(cache.pool), known_(pool_) {}
+
+  [[nodiscard]] bool inherited() const { return pool_.inherited(); }
+
+  // What to do about a value that no host has in memory.
+  enum class OnDisk : std::uint8_t {
+    Show,
+    Restore,  // It is a miss if that fails.
+  };
+  std::vector<KeyFacts> describe(Keys keys, OnDisk on_disk);
+
+  // An allocation lapses when it has not been written to for `idle`. A key that is stored, or open
+  // in this process, gives the address that it has.
+  std::vector<Result<Gva>> allocate(Keys keys, std::span<const std::uint64_t> sizes, Time idle);
+  // Both copy every valid range, and then give the first error. A stored value is not written to.
+  Status write(std::span<const GvaCopy<ConstPiece>> copies, Memory memory);
+  Status read(std::span<const GvaCopy<Piece>> copies, Memory memory);
+  // The same, but any process of the pool may hold the leases.
+  Status read_borrowed(std::span<const GvaCopy<Piece>> copies, Memory memory);
+  // Ends one allocation of each key. A value is stored once its writers, in any process, have
+  // covered it. What a writer that failed may have written does not count.
+  std::vector<Status> finish(Keys keys, const std::vector<bool>& succeeded);
+
+  std::vector<Status> lease(Keys keys, Time duration);
+  // Ends one lease of each key. An error if some key had none.
+  Status release(Keys keys);
+
+ private:
+  struct Allocation {
+    DraftPointer draft;
+    std::uint32_t writers = 0;  // Those that have not finished.
+    Time idle{};
+    Deadline lapses;
+  };
+  using Allocations = std::map<Gva, Allocation>;
+
+  // The address that describe() gave for a key just now, which the caller will use after lease().
+  struct Promise {
+    std::uint64_t key_hash = 0;
+    Gva gva = 0;
+    Deadline until;
+  };
+
+  // Callers take 0 for a failure, and serials start there. The sum stays below 2^63.
+  [[nodiscard]] Gva gva_of(std::uint64_t serial) const {
+    const bool is_foreign = serial >= Pool::kFirstForeignSerial;
+    return (std::uint64_t{1} << 48) + (start_ << (is_foreign ? 21 : 27)) + serial;
+  }
+
+  // In allocating.cpp. Those that follow need the mutex.
+  Allocation* allocation_at(Gva address);
+  Allocation* allocation_of(std::string_view key);
+  Result<Gva> join(Allocation& allocation, std::uint64_t size, Time idle, Deadline now);
+  Result<Gva> open(const DraftPointer& draft, std::uint64_t size, Time idle, Deadline now);
+  void close(const DraftState& draft);
+  void note_finished(const DraftState& draft, Deadline now);
+  std::uint32_t writers_of_stored(std::uint64_t key_hash, Deadline now);
+  void end_writer_of_stored(std::uint64_t key_hash);
+  Status check_finished(std::string_view key);
+  Result<DraftPointer> end_writer(std::string_view key, bool succeeded, Deadline now);
+  Status check_skippable(Gva address, std::span<const ConstPiece> pieces);
+  Deadline lapse(Deadline now);
+
+  // In describing.cpp. The first two take the mutex.
+  std::vector<KeyFacts> describe_all_tiers(Keys keys);
+  void promise(Keys keys, std::span<const KeyFacts> facts);
+  void show_lease(std::uint64_t key_hash, KeyFacts& fact, Deadline now);
+  Gva name_remote(std::uint64_t key_hash, std::uint64_t size, std::vector<WriteId> replicas);
+  bool breaks_promise(std::uint64_t key_hash, Gva gva, bool was_in_memory, Deadline now);
+  [[nodiscard]] std::vector<KeyFacts> describe_memory(Keys keys) const;
+
+  // In leasing.cpp. The first two take the mutex.
+  std::vector<Status> lease_in_memory(Keys keys, Time duration, Flow flow);
+  std::vector<Status> lease_remote(store::Tier& tier, Source& source, Keys keys, Time duration);
+  Result<Known*> begin_read(Gva address, Deadline now);
+
+  // In borrowing.cpp. It takes the mutex.
+  Status borrow(std::span<const GvaCopy<Piece>> copies);
+
+  // In gva_space.cpp.
+  static Failure unknown(Gva address);
+  void wake_by(Deadline deadline);
+  void watch_times(const std::stop_token& stop);
+
+  const std::shared_ptr<Cache> cache_;
+  Pool& pool_;
+  const std::uint64_t start_ = pool_.attachment->pool_id() >> 30;  // 34 random bits.
+  std::mutex mutex_;
+  KnownValues known_;
+  Allocations allocations_;
+  std::unordered_map<std::string_view, Allocation*> allocations_by_key_;
+  std::vector<Promise> promises_;  // By key hash. Only in a cluster, or with a disk.
+
+  std::condition_variable_any sooner_;
+  Deadline next_wake_ = Deadline::max();
+  std::jthread timer_;
+};
+
+}  // namespace npukit::memcache

@@ -1,0 +1,38 @@
+// One client's socket, in clear or under TLS. No call waits for long.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "store/core/net/socket.h"
+#include "store/core/transport/tls.h"
+
+namespace npukit::store::http {
+
+// For a whole request to arrive, and for the client to take more of the reply.
+inline constexpr std::chrono::seconds kTimeout{10};
+
+class Connection {
+ public:
+  explicit Connection(ParentDescriptor socket) : socket_(std::move(socket)) {}
+
+  Status start_tls(const transport::TlsContext& context);
+  // At least one byte, or an error.
+  Result<std::size_t> read(std::span<char> buffer);
+  Status write(std::string_view bytes);
+  // Ends the connection so that the client gets the reply, even if its request was left unread.
+  void finish();
+
+  // Fails the calls above at once. It alone may be called from another thread.
+  void cut() const;
+  [[nodiscard]] int socket() const { return socket_.get(); }
+
+ private:
+  [[nodiscard]] Status wait(short events, Deadline deadline) const;
+
+  ParentDescriptor socket_;
+  std::unique_ptr<transport::TlsSession> tls_;
+  const Deadline request_deadline_ = Clock::now() + kTimeout;
+};
+
+}  // namespace npukit::store::http

@@ -1,0 +1,115 @@
+#include "store/agent/http/routes.h"
+
+#include <algorithm>
+#include <ctime>
+
+#include "base/errors.h"
+
+namespace npukit::store::http {
+namespace {
+
+Reply error_reply(const std::string& message, int status) {
+  return json_reply(
+      {{"success", false}, {"error_message", message}, {"timestamp", std::time(nullptr)}}, status);
+}
+
+// Anyone may read it, so it names no path. The agent's log does.
+std::string_view disk_problem(DiskState state) {
+  switch (state) {
+    case DiskState::Recovered:
+      return "the disk has lost values in the last ten minutes, and is in use again";
+    case DiskState::Failing:
+      return "writes to the disk fail";
+    case DiskState::Missing:
+      return "the disk's folder has gone, and what is in its place lacks the space or cannot be "
+             "used";
+    default:
+      return {};
+  }
+}
+
+Result<Reply> health(Store& store, Json fields) {
+  NPUKIT_ASSIGN(const AgentStatus agent, store.agent_status());
+  const std::string_view disk = disk_problem(agent.stats.disk_state);
+  const char* const separator = agent.problem.empty() || disk.empty() ? "" : "; ";
+  fields.update({{"status", "ok"},
+                 {"pool", store.pool_name()},
+                 {"agent", agent.running},
+                 {"directory", to_string(agent.directory)},
+                 {"disk", to_string(agent.stats.disk_state)},
+                 {"disk_losses", agent.stats.disk_losses},
+                 {"problem", fmt::format("{}{}{}", agent.problem, separator, disk)}});
+  return json_reply(fields);
+}
+
+// Whatever a client adds to a removal may be meant to narrow it, so nothing is ignored.
+Status check_removal(const Route& route, const Request& request) {
+  const std::vector<std::string_view> names = request.parameter_names();
+  for (const std::string_view name : names) {
+    if (name.empty() || name != route.removal_parameter) {
+      return fail(ErrorCode::InvalidArgument, "DELETE {} has no '{}' parameter", route.path,
+                  as_line(name));
+    }
+  }
+  if (names.size() > 1) {
+    return fail(ErrorCode::InvalidArgument, "DELETE {} takes one '{}'", route.path, names.front());
+  }
+  if (request.has_body)
+    return fail(ErrorCode::InvalidArgument, "DELETE {} takes no body", route.path);
+  return {};
+}
+
+}  // namespace
+
+Result<std::string> Context::required(std::string_view name) const {
+  if (auto value = request.parameter(name)) return std::move(*value);
+  return fail(ErrorCode::InvalidArgument, "Missing '{}' parameter", name);
+}
+
+Reply json_reply(const Json& object, int status) {
+  return {object.dump(-1, ' ', false, Json::error_handler_t::replace),
+          "application/json; charset=utf-8", status};
+}
+
+Routes::Routes(Guard guard, const Extension& extension)
+    : guard_(std::move(guard)), routes_(extension.routes) {
+  const auto answer_health = [fields = extension.health_fields](const Context& context) {
+    return health(context.store, fields);
+  };
+  const auto answer_metrics = [add =
+                                   extension.add_metrics](const Context& context) -> Result<Reply> {
+    NPUKIT_ASSIGN(const Readings readings, Readings::of(context.store));
+    MetricsPage page;
+    add_store_metrics(page, readings);
+    if (add) add(page, context.store, readings);
+    return Reply{page.text(), "text/plain; version=0.0.4; charset=utf-8"};
+  };
+  routes_.push_back({"GET", "/health", answer_health});
+  routes_.push_back({"GET", "/livez", [](const Context&) { return Reply{"ok"}; }});
+  routes_.push_back({"GET", "/metrics", answer_metrics});
+}
+
+Reply Routes::answer(const Request& request, Store& store) const {
+  const auto route = std::ranges::find_if(routes_, [&](const Route& one) {
+    return one.path == request.path() && one.method == request.method;
+  });
+  if (route == routes_.end()) {
+    return std::ranges::count(routes_, request.path(), &Route::path) == 0
+               ? error_reply("No such route", 404)
+               : error_reply("This route does not take that method", 405);
+  }
+  if (route->audience == Audience::Guarded) {
+    const Status admitted = guard_.admit(request);
+    if (!admitted) return error_reply(admitted.error().message, 401);
+  }
+  if (route->method == "DELETE") {
+    const Status checked = check_removal(*route, request);
+    if (!checked) return error_reply(checked.error().message + ", so nothing was removed", 400);
+  }
+  Result<Reply> reply = route->answer({request, store});
+  if (reply) return std::move(*reply);
+  return error_reply(reply.error().message,
+                     reply.error().code == ErrorCode::Closed ? 503 : route->error_status);
+}
+
+}  // namespace npukit::store::http

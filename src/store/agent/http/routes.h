@@ -1,0 +1,53 @@
+// What each request is answered with: /health, /livez, /metrics, and an extension's routes.
+#pragma once
+
+#include <functional>
+#include <nlohmann/json.hpp>
+
+#include "store/agent/http/guard.h"
+#include "store/agent/http/metrics.h"
+
+namespace npukit::store::http {
+
+using Json = nlohmann::json;
+
+struct Context {
+  const Request& request;
+  Store& store;
+
+  [[nodiscard]] Result<std::string> required(std::string_view name) const;
+};
+
+enum class Audience { Anyone, Guarded };
+
+struct Route {
+  std::string_view method;
+  std::string_view path;
+  std::function<Result<Reply>(const Context&)> answer;  // Any number of threads may call it.
+  Audience audience = Audience::Anyone;
+  std::string_view removal_parameter;  // It is the only one that a DELETE takes.
+  int error_status = 500;              // A pool that has been destroyed always gives 503.
+};
+
+// What an interface on top of the store adds to the server.
+struct Extension {
+  std::vector<Route> routes;
+  Json health_fields = Json::object();
+  std::function<void(MetricsPage&, Store&, const Readings&)> add_metrics;
+};
+
+Reply json_reply(const Json& object, int status = 200);
+
+class Routes {
+ public:
+  Routes(Guard guard, const Extension& extension);
+
+  // Any number of threads may call it.
+  Reply answer(const Request& request, Store& store) const;
+
+ private:
+  const Guard guard_;
+  std::vector<Route> routes_;
+};
+
+}  // namespace npukit::store::http

@@ -1,0 +1,24 @@
+// The pool's memory, as the transport and the disk tier see it.
+#pragma once
+
+#include "store/cache/cache.h"
+#include "store/core/backend.h"
+
+namespace npukit::store {
+
+class PoolBackend final : public Backend {
+ public:
+  explicit PoolBackend(Cache& cache) : cache_(cache) {}
+
+  std::vector<std::optional<CopyInfo>> describe(Keys keys) override;
+  std::vector<std::optional<Held>> hold(Keys keys, Purpose purpose) override;
+  std::vector<Result<Incoming>> reserve(Keys keys, std::span<const std::uint64_t> sizes) override;
+  std::vector<Status> commit(std::span<const Incoming> values) override;
+  std::vector<Status> act(Action action, Keys keys) override;
+  [[nodiscard]] std::uint64_t capacity() const override { return cache_.pool.index.capacity(); }
+
+ private:
+  Cache& cache_;
+};
+
+}  // namespace npukit::store

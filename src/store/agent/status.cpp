@@ -1,0 +1,115 @@
+#include "store/agent/status.h"
+
+#include <unistd.h>
+
+#include <bit>
+
+namespace npukit {
+
+const char* to_string(DirectoryState state) {
+  constexpr std::array kNames = {"none", "waiting", "up", "down"};
+  return kNames.at(static_cast<std::size_t>(state));
+}
+
+const char* to_string(DiskState state) {
+  constexpr std::array kNames = {"none", "ok", "recovered", "failing", "missing"};
+  // The number comes from the pool, which a later release's agent may have written.
+  const auto index = static_cast<std::size_t>(state);
+  return index < kNames.size() ? kNames[index] : "failing";
+}
+
+namespace store {
+namespace {
+
+using StatWords = std::array<std::uint64_t, sizeof(AgentStats) / sizeof(std::uint64_t)>;
+
+AgentStats read_stats(const ControlBlock& control) {
+  StatWords words;
+  for (std::size_t i = 0; i < words.size(); ++i) words[i] = control.agent_stats[i].load();
+  return std::bit_cast<AgentStats>(words);
+}
+
+HostInfo info_of(const HostRecord& record) {
+  const HostUsage& usage = record.usage;
+  return {.rank = record.rank,
+          .name = record.name,
+          .address = record.address,
+          .objects = usage.objects,
+          .used_bytes = usage.used_bytes,
+          .capacity_bytes = usage.capacity_bytes,
+          .disk_objects = usage.disk_objects,
+          .disk_used_bytes = usage.disk_used_bytes,
+          .disk_capacity_bytes = usage.disk_capacity_bytes};
+}
+
+}  // namespace
+
+std::string host_name() {
+  std::array<char, 64> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+void write_agent_stats(ControlBlock& control, const AgentStats& stats) {
+  const auto words = std::bit_cast<StatWords>(stats);
+  for (std::size_t i = 0; i < words.size(); ++i) control.agent_stats[i].store(words[i]);
+}
+
+AgentStatus agent_status(Cache& cache) {
+  const ControlBlock& control = cache.pool.control;
+  const std::shared_ptr<const AgentConfig> current = cache.pool.agent.config();
+  const AgentConfig& config = *current;
+  AgentStatus status{.running = cache.pool.attachment->is_alive(control.agent.load()),
+                     .directory_url = config.directory_url,
+                     .problem = config.problem,
+                     .problem_code = config.problem_code,
+                     .name = config.name.empty() ? host_name() : config.name,
+                     .address = config.address,
+                     .rank = cache.pool.rank(),
+                     .epoch = control.epoch.load(),
+                     .stats = read_stats(control)};
+  if (config.directory_url.empty()) return status;
+  if (!status.running) {
+    status.problem = "the pool's agent has died";
+    status.problem_code = ErrorCode::Unreachable;
+  }
+  const bool is_up = status.running && cache.cluster.directory_is_up(TimeoutKind::Transfer);
+  status.directory = !control.has(ControlBlock::kJoined) ? DirectoryState::Waiting
+                     : is_up                             ? DirectoryState::Up
+                                                         : DirectoryState::Down;
+  return status;
+}
+
+HostUsage own_usage(const Cache& cache) {
+  const Counters& counters = cache.pool.index.header.counters;
+  const AgentStats stats = read_stats(cache.pool.control);
+  return {.objects = counters.objects.get(),
+          .used_bytes = counters.value_bytes.get(),
+          .capacity_bytes = cache.pool.index.capacity(),
+          .disk_objects = stats.disk_objects,
+          .disk_used_bytes = stats.disk_used_bytes,
+          .disk_capacity_bytes = stats.disk_capacity_bytes};
+}
+
+Result<std::vector<HostInfo>> list_hosts(Cache& cache) {
+  const ControlBlock& control = cache.pool.control;
+  const AgentStatus status = agent_status(cache);
+  std::vector<HostInfo> hosts{info_of({.rank = status.rank,
+                                       .name = status.name,
+                                       .address = status.address,
+                                       .usage = own_usage(cache)})};
+  hosts.front().local = true;
+  if (!control.has(ControlBlock::kJoined)) return hosts;
+
+  NPUKIT_ASSIGN(const auto records, cache.cluster.hosts());
+  for (const HostRecord& record : records) {
+    if (record.pool_id == cache.pool.attachment->pool_id()) continue;
+    hosts.push_back(info_of(record));
+    hosts.back().reachable = control.suspects[record.rank % kMaxHosts].load() != record.incarnation;
+  }
+  std::ranges::sort(hosts, {}, &HostInfo::rank);
+  return hosts;
+}
+
+}  // namespace store
+}  // namespace npukit

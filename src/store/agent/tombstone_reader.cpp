@@ -1,0 +1,32 @@
+#include "store/agent/tombstone_reader.h"
+
+#include "base/log.h"
+#include "store/tiers/disk/tombstones.h"
+
+namespace npukit::store {
+
+Status TombstoneReader::apply() {
+  if (!are_due()) return {};
+  const std::scoped_lock lock(mutex_);
+  const std::uint64_t end = control_.removals.end();
+  std::vector<Digest> keys;
+  if (!control_.removals.read(control_.removals_applied.load(), end,
+                              [&](const auto& note) { keys.push_back({note[0], note[1]}); })) {
+    log(LogLevel::Warning,
+        "too many keys were removed while the agent was away, so its disk is emptied");
+    keys = {kAllKeys};
+  }
+  NPUKIT_TRY(forget(std::move(keys)));
+  control_.removals_applied.store(end);
+  return {};
+}
+
+Status TombstoneReader::forget(std::vector<Digest> keys) {
+  std::ranges::copy(read_tombstones(folder_), std::back_inserter(keys));
+  if (keys.empty()) return {};
+  NPUKIT_TRY(std::ranges::count(keys, kAllKeys) != 0 ? disk_.forget_all() : disk_.forget(keys));
+  delete_tombstones(folder_);
+  return {};
+}
+
+}  // namespace npukit::store

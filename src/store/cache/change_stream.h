@@ -1,0 +1,73 @@
+// Tells subscribers which values have come into this host's memory or disk, and which have left.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "store/core/backend.h"
+#include "store/core/digest.h"
+#include "store/tiers/pool/index/index.h"
+
+namespace npukit::store {
+
+// In memory, a key's old value may be reported gone after its new one has come. Serials tell them
+// apart. The disk's events for one key are in order.
+struct Event {
+  Digest digest;
+  CopyInfo copy;
+  bool is_present = false;
+  std::string key;  // It is known only for a value that has come into memory.
+};
+
+// The pool's writers only note which entries changed. The stream compares those with what it last
+// reported, so if notes are lost, to a full ring or a writer's death, a scan sets it right.
+class ChangeStream {
+ public:
+  // It may be called from several threads at once, and must not wait for the disk.
+  using Subscriber = std::function<void(std::span<const Event>)>;
+
+  explicit ChangeStream(Index& index) : index_(index) {}
+  ChangeStream(const ChangeStream&) = delete;
+  ChangeStream& operator=(const ChangeStream&) = delete;
+  ~ChangeStream();
+
+  // Only before the first event.
+  void subscribe(Subscriber subscriber) { subscribers_.push_back(std::move(subscriber)); }
+  // For a tier that knows its own changes.
+  void publish(std::span<const Event> events) const;
+
+  // Needs the writer lock. The first catch_up() after it reports everything that the pool holds.
+  void watch_pool();
+  [[nodiscard]] bool is_watching() const { return is_watching_.load(); }
+  // Thread-safe. Gives the number of the pool's changes that have now been reported.
+  std::uint64_t catch_up();
+  // An estimate of the values that were put and evicted between two looks, and never reported.
+  [[nodiscard]] std::uint64_t overlooked() const { return overlooked_.load(); }
+
+ private:
+  struct Reported {
+    Digest digest;
+    EntryStamp stamp{};  // Unless it is live, nothing has been reported.
+  };
+
+  void compare(EntryId id);
+  void flush();
+  void count_overlooked(std::uint64_t puts);
+
+  Index& index_;
+  std::vector<Subscriber> subscribers_;
+  std::atomic<bool> is_watching_{false};
+  std::mutex mutex_;
+  std::optional<std::uint64_t> recoveries_;
+  std::uint64_t position_ = 0;
+  std::vector<Reported> reported_;  // By half the entry's id, since each takes two lines or more.
+  std::vector<Event> events_;
+  std::uint64_t known_puts_ = 0;  // How many of the pool's puts are reported, or known to be gone.
+  std::uint64_t evictions_ = 0;   // The pool's count before the last look.
+  std::atomic<std::uint64_t> overlooked_{0};
+};
+
+}  // namespace npukit::store

@@ -1,0 +1,78 @@
+// One value that is being written in parts.
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <string>
+
+#include "store/cache/range_set.h"
+#include "store/tiers/pool/pool.h"
+
+namespace npukit::store {
+
+// What a commit does about bytes that nobody wrote. They would be an evicted value's.
+enum class Gaps {
+  Refuse,
+  Zero,  // Unless a write failed: then they are bytes that the writer meant to have.
+  None,  // The caller has filled the pieces itself.
+};
+
+// Thread-safe.
+class DraftState {
+ public:
+  // Takes over a reserved entry, and the pin that marks it as a draft's.
+  DraftState(Pool& owner, std::string_view value_key, EntryId reserved);
+  // For a pool with no memory: the value goes to another host when it is committed.
+  DraftState(Pool& owner, std::string_view value_key, Buffer memory, std::uint64_t value_serial);
+  // For a key that has a value already.
+  DraftState(Pool& owner, std::string_view value_key, std::uint64_t value_size, Found existing);
+  DraftState(const DraftState&) = delete;
+  DraftState& operator=(const DraftState&) = delete;
+  ~DraftState();
+
+  // A successful begin_write must be followed by end_write.
+  Status begin_write(bool from_device);
+  void end_write(Range range, bool from_device, const DeviceCopier::Fault* fault);
+  void note_refused_write();
+  // Its bytes must all be written again.
+  void forget_writes();
+
+  // These three do not wait for the writes under way.
+  [[nodiscard]] RangeSet written();
+  [[nodiscard]] bool is_covered();
+  [[nodiscard]] bool has_failed_write();
+  // Where a range of an open draft lies, after the writes under way.
+  Result<std::vector<ConstPiece>> bytes_of(Range range);
+
+  // Waits for the writes under way. If it gives true, end_commit must follow. False: it is stored.
+  Result<bool> begin_commit(Gaps gaps);
+  // `spent`: its room has been published or freed. Otherwise it is open again.
+  void end_commit(bool spent);
+
+  [[nodiscard]] bool wanted() const { return !existing_value; }
+
+  const std::shared_ptr<Pool> pool;
+  const std::string key;
+  const std::uint64_t size;
+  const std::uint64_t serial;
+  const EntryId entry = 0;
+  const Buffer buffer;  // Only without an entry.
+  const Found existing_value;
+
+ private:
+  enum class Phase { Open, Committing, Stored };
+
+  Status fill_gaps(Gaps gaps);
+  template <typename Visit>
+  void visit_runs(std::span<const MappedArena> arenas, Range range, Visit visit) const;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  Phase phase_ = Phase::Open;
+  unsigned writes_ = 0;
+  unsigned device_writes_ = 0;  // One that may never end stays counted.
+  bool has_failed_ = false;
+  RangeSet written_;
+};
+
+}  // namespace npukit::store

@@ -1,0 +1,16 @@
+// Finding out whether and where keys are stored. None of it counts as a use.
+#pragma once
+
+#include "store/cache/cache.h"
+
+namespace npukit::store {
+
+std::vector<bool> find_stored(Cache& cache, Keys keys);
+// How many keys, from the first, are all stored.
+std::size_t count_leading(Cache& cache, Keys keys);
+
+// Each key's best copy comes first. With Copies::Nearest, the pool's copy is its only one.
+std::vector<std::vector<Replica>> list_replicas(Cache& cache, Keys keys, Copies copies,
+                                                TimeoutKind timeout);
+
+}  // namespace npukit::store

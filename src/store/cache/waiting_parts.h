@@ -1,0 +1,53 @@
+// Parts of values whose other parts are still being written, by any process of the cluster.
+//
+// A part is a value of its own, so it outlives its writer and is evicted like any other. A key's
+// parts are numbered from 0, under a random id that a marker value holds. Parts are found only
+// through the marker, so once that is removed or evicted, none of them can join a later write.
+// Hosts do not agree on who was first, so a marker or a number can have a value on each.
+#pragma once
+
+#include "store/cache/drafts.h"
+#include "store/cache/leases.h"
+
+namespace npukit::store {
+
+// vLLM-Ascend pads each rank's shard of a value to a multiple of this.
+inline constexpr std::uint64_t kShardAlignment = 2 * kMiB;
+
+struct WaitingPart {
+  std::string name;
+  LeaseState lease;
+  std::uint64_t value_size = 0;  // 0 if it could not be read.
+  std::vector<Range> ranges;
+};
+
+// What waits under one key. Its parts stay pinned for as long as it lives.
+struct WaitingParts {
+  std::vector<std::uint64_t> ids;  // Empty without a marker.
+  std::vector<WaitingPart> parts;
+
+  [[nodiscard]] bool has(std::string_view name) const;
+};
+
+std::vector<WaitingParts> find_waiting_parts(Cache& cache, Keys keys);
+
+// A marker or a part, ready to be put.
+struct NewPart {
+  std::string name;
+  std::vector<std::uint64_t> header;
+  std::vector<ConstPiece> pieces;
+};
+
+// The marker if the key has none, and else the written ranges under a number that is free. Another
+// writer may take the name first, which shows when the parts are next found.
+Result<NewPart> next_part(DraftState& draft, const WaitingParts& waiting);
+// Returns when other hosts can find them.
+std::vector<Status> put_parts(Cache& cache, std::span<const NewPart> parts);
+
+// Writes the part's ranges into the draft.
+Status copy_part(Cache& cache, const WaitingPart& part, DraftState& draft);
+
+// Fails for a key whose parts may be left on a host that does not answer.
+std::vector<Status> remove_waiting_parts(Cache& cache, Keys keys);
+
+}  // namespace npukit::store

@@ -1,0 +1,99 @@
+#include "store/core/copy/copy_team.h"
+
+#include <sched.h>
+
+#include <chrono>
+#include <system_error>
+
+#include "base/log.h"
+#include "base/thread.h"
+
+namespace npukit::store {
+namespace {
+
+// Batches come in bursts, and waking a sleeping core costs about as much as this.
+constexpr std::chrono::microseconds kSpinTime{150};
+constexpr int kSpinsBeforeYield = 2000;
+
+}  // namespace
+
+CopyTeam::CopyTeam(const CpuSet& cpus, std::size_t helpers) : cpus_(cpus) {
+  try {
+    while (helpers_.size() < helpers) {
+      helpers_.push_back(start_thread("npukit-copy", [this](const std::stop_token&) { serve(); }));
+    }
+  } catch (const std::system_error& error) {
+    log(LogLevel::Info, "copying with {} helper threads: {}", helpers_.size(), error.what());
+  }
+}
+
+CopyTeam::~CopyTeam() {
+  const std::scoped_lock lock(mutex_);
+  stopping_ = true;
+  posted_.notify_all();
+}
+
+void CopyTeam::share(const std::function<void()>& work, std::size_t max_helpers) {
+  const std::size_t indices = std::min(max_helpers, helpers_.size());
+  if (indices == 0) {
+    work();
+    return;
+  }
+  Job job{&work, indices, sched_getcpu()};
+  {
+    const std::scoped_lock lock(mutex_);
+    jobs_.push_back(&job);
+    has_job_.store(true, std::memory_order_relaxed);
+  }
+  for (std::size_t i = 0; i < indices; ++i) posted_.notify_one();
+  work();
+  {
+    const std::scoped_lock lock(mutex_);
+    std::erase(jobs_, &job);
+    has_job_.store(!jobs_.empty(), std::memory_order_relaxed);
+  }
+  // Each helper has at most one short task left.
+  for (int spins = 0; job.running.load(std::memory_order_acquire) != 0; ++spins) {
+    spins < kSpinsBeforeYield ? cpu_relax() : std::this_thread::yield();
+  }
+}
+
+void CopyTeam::serve() {
+  (void)bind_this_thread(cpus_);  // Unbound, it still copies.
+  for (;;) {
+    spin_for_job();
+    std::unique_lock lock(mutex_);
+    posted_.wait(lock, [this] { return stopping_ || !jobs_.empty(); });
+    if (stopping_) return;
+    Job& job = *jobs_.front();
+    if (job.caller_cpu == sched_getcpu() && cpus_.size() > 1) {
+      const int shared_cpu = job.caller_cpu;
+      job.caller_cpu = -1;  // Try only once.
+      lock.unlock();
+      leave_cpu(shared_cpu);
+      continue;
+    }
+    job.running.fetch_add(1, std::memory_order_relaxed);
+    if (--job.indices == 0) jobs_.erase(jobs_.begin());
+    has_job_.store(!jobs_.empty(), std::memory_order_relaxed);
+    lock.unlock();
+    (*job.work)();
+    job.running.fetch_sub(1, std::memory_order_release);
+  }
+}
+
+void CopyTeam::spin_for_job() const {
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  while (!has_job_.load(std::memory_order_relaxed) && std::chrono::steady_clock::now() < deadline) {
+    cpu_relax();
+  }
+}
+
+// The scheduler likes to wake a thread on its waker's CPU, where a helper is of no use.
+void CopyTeam::leave_cpu(int cpu) const {
+  CpuSet others = cpus_;
+  others.erase(cpu);
+  (void)bind_this_thread(others);
+}
+
+}  // namespace npukit::store

@@ -1,0 +1,37 @@
+// Giving a plan to a device in batches, and telling which items failed.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "device/runtime.h"
+#include "store/core/copy/device_copier.h"
+#include "store/core/copy/transfer.h"
+
+namespace npukit::store {
+
+// The first error of each item. Thread-safe.
+class FaultList {
+ public:
+  void add(std::span<const Transfer> transfers, const Error& error, bool may_be_in_flight = false);
+  // Removes the transfers of items that have failed.
+  void drop_failed(std::vector<Transfer>& transfers) const;
+  std::vector<DeviceCopier::Fault> take();
+
+ private:
+  mutable std::mutex mutex_;
+  std::map<std::uint32_t, DeviceCopier::Fault> faults_;
+};
+
+// Makes one call for each device::kMaxBatchCopies transfers. Where the runtime blames one transfer,
+// only its item fails; otherwise all items of that batch do. Transfer::pool points into the pool if
+// `in_pool`, else into staging memory.
+//
+// Every failure goes to `faults`. The result is an error only if the device could not be stopped,
+// and then the rest of the plan has been failed untried.
+Status copy_in_batches(device::Context& context, Direction direction,
+                       std::span<const Transfer> plan, bool in_pool, FaultList& faults);
+
+}  // namespace npukit::store

@@ -1,0 +1,115 @@
+#include "store/core/copy/device_copier.h"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "base/errors.h"
+#include "base/log.h"
+#include "base/size.h"
+#include "device/buffer.h"
+#include "device/runtime.h"
+#include "store/core/copy/device_batch.h"
+#include "store/core/copy/staging.h"
+
+namespace npukit::store {
+
+struct DeviceCopier::State {
+  // Registering 40 GB takes seconds, so each arena has its own lock.
+  struct Registration {
+    std::mutex mutex;
+    bool tried = false;
+    std::optional<device::Buffer> buffer;
+  };
+
+  State(HostCopier& host, device::Runtime* given) : given_runtime(given), staging(host) {}
+
+  [[nodiscard]] Result<device::Runtime*> runtime() const {
+    return given_runtime != nullptr ? given_runtime : device::default_runtime();
+  }
+
+  // Asks the runtime the first time, and remembers a refusal too.
+  bool is_registered(device::Runtime& owner, int device, std::span<std::byte> arena) {
+    if (arena.empty()) return false;
+    std::unique_lock table_lock(mutex);
+    Registration& registration = registrations[arena.data()];
+    table_lock.unlock();
+
+    const std::scoped_lock lock(registration.mutex);
+    if (!std::exchange(registration.tried, true)) {
+      if (auto buffer = device::Buffer::registered(owner, device, arena)) {
+        registration.buffer = std::move(*buffer);
+      } else {
+        log(LogLevel::Info, "device copies to an arena of {} are staged: {}",
+            format_size(arena.size()), buffer.error().message);
+      }
+    }
+    return registration.buffer.has_value();
+  }
+
+  device::Runtime* const given_runtime;
+  Staging staging;
+  std::mutex mutex;
+  std::map<const std::byte*, Registration> registrations;
+};
+
+DeviceCopier::DeviceCopier(HostCopier& host) : state_(std::make_unique<State>(host, nullptr)) {}
+
+DeviceCopier::DeviceCopier(HostCopier& host, device::Runtime& runtime)
+    : state_(std::make_unique<State>(host, &runtime)) {}
+
+DeviceCopier::~DeviceCopier() = default;
+
+Result<std::optional<int>> DeviceCopier::locate(const void* pointer, Memory memory) {
+  NPUKIT_ASSIGN(device::Runtime* const runtime, state_->runtime());
+  if (!runtime->is_accelerator()) return std::nullopt;
+  NPUKIT_ASSIGN(const std::optional<int> device, runtime->device_of(pointer));
+  if (!device && memory == Memory::Device) {
+    return fail(ErrorCode::InvalidArgument,
+                "{} was passed as device memory, but it is not on any {} device", pointer,
+                runtime->name());
+  }
+  return device;
+}
+
+std::vector<DeviceCopier::Fault> DeviceCopier::copy(int device, Direction direction,
+                                                    std::span<const Transfer> plan,
+                                                    std::span<const Arena> arenas) {
+  if (plan.empty()) return {};
+  FaultList faults;
+  const Status entered = state_->runtime().and_then([&](device::Runtime* runtime) {
+    return runtime->with_device(device, [&](device::Context& context) -> Status {
+      std::vector<std::optional<bool>> registered(arenas.size());
+      std::vector<Transfer> direct;
+      std::vector<Transfer> staged;
+      for (const Transfer& transfer : plan) {
+        auto& known = registered[transfer.arena];
+        if (!known) known = state_->is_registered(*runtime, device, arenas[transfer.arena].memory);
+        (*known ? direct : staged).push_back(transfer);
+      }
+      if (const Status stopped = copy_in_batches(context, direction, direct, true, faults);
+          !stopped) {
+        faults.add(staged, stopped.error());
+      } else if (!staged.empty()) {
+        state_->staging.copy(*runtime, device, direction, staged,
+                             arenas[staged.front().arena].numa_node, faults);
+      }
+      return {};
+    });
+  });
+  if (!entered) faults.add(plan, entered.error());
+  return faults.take();
+}
+
+Status DeviceCopier::prepare(int device, std::span<const Arena> arenas) {
+  NPUKIT_ASSIGN(device::Runtime* const runtime, state_->runtime());
+  if (!runtime->is_accelerator()) return {};
+  return runtime->with_device(device, [&](device::Context& /*context*/) -> Status {
+    const auto refused = std::ranges::count_if(arenas, [&](const Arena& arena) {
+      return !arena.memory.empty() && !state_->is_registered(*runtime, device, arena.memory);
+    });
+    return refused == 0 ? Status{} : state_->staging.prepare(*runtime, device);
+  });
+}
+
+}  // namespace npukit::store

@@ -1,0 +1,62 @@
+// Copies between an accelerator's memory and the pool.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "npukit/error.h"
+#include "npukit/store.h"
+#include "store/core/copy/transfer.h"
+
+namespace npukit::device {
+class Runtime;
+}
+
+namespace npukit::store {
+
+class HostCopier;
+
+// An arena that the runtime agrees to register is copied to directly, and any other through pinned
+// staging memory. Thread-safe. It does not survive a fork: the child must not use or destroy it.
+class DeviceCopier {
+ public:
+  struct Arena {
+    std::span<std::byte> memory;  // Page-aligned. Empty if this client has not mapped it.
+    int numa_node = 0;
+  };
+
+  struct Fault {
+    std::uint32_t item = 0;
+    Error error;
+    // The runtime did not confirm that it has stopped touching the item's part of the pool.
+    bool may_be_in_flight = false;
+  };
+
+  // Uses the default runtime, and loads it only when it is needed.
+  explicit DeviceCopier(HostCopier& host);
+  DeviceCopier(HostCopier& host, device::Runtime& runtime);
+  // Must run before the arenas are unmapped. Safe at exit, and after the runtime was finalised.
+  ~DeviceCopier();
+
+  // The device that holds `pointer`, or nothing if it is to be copied as host memory. Where there
+  // is an accelerator, Memory::Device with any other pointer is an error. It opens no device.
+  Result<std::optional<int>> locate(const void* pointer, Memory memory);
+
+  // All transfers are on `device`, and Transfer::arena indexes `arenas`. Gives one Fault for each
+  // item that failed, by rising item. The other items are complete.
+  std::vector<Fault> copy(int device, Direction direction, std::span<const Transfer> plan,
+                          std::span<const Arena> arenas);
+
+  // Does now what the first copy would: opens the device, registers the arenas, sets up staging.
+  Status prepare(int device, std::span<const Arena> arenas);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace npukit::store

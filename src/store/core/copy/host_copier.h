@@ -1,0 +1,32 @@
+// Copies between host buffers: streaming stores, and helper threads for large plans.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include "store/core/copy/transfer.h"
+
+namespace npukit::store {
+
+class CopyTeam;
+
+// Thread-safe. It does not survive a fork: the child must not use or destroy it.
+class HostCopier {
+ public:
+  HostCopier();
+  ~HostCopier();
+
+  // When it returns, the bytes are fenced: a release store publishes them to other cores, and a
+  // device may read them. Helpers run on `numa_node` if this process is allowed there.
+  void copy(Direction direction, std::span<const Transfer> plan, int numa_node);
+
+ private:
+  CopyTeam& team_for(int numa_node);
+
+  std::mutex mutex_;
+  std::map<int, std::unique_ptr<CopyTeam>> teams_;
+};
+
+}  // namespace npukit::store

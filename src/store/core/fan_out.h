@@ -1,0 +1,67 @@
+// Splitting a batch among several targets, and asking them all at once.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <future>
+#include <system_error>
+#include <vector>
+
+#include "base/thread.h"
+#include "store/core/indices.h"
+
+namespace npukit::store {
+
+// A task on a thread of its own, which ends before this object does. If no thread can be started,
+// the constructor runs the task.
+template <typename T>
+class BackgroundTask {
+ public:
+  explicit BackgroundTask(std::function<T()> action) {
+    const auto task = std::make_shared<std::packaged_task<T()>>(std::move(action));
+    outcome_ = task->get_future();
+    try {
+      thread_ = start_thread("npukit-task", [task](const std::stop_token&) { (*task)(); });
+    } catch (const std::system_error&) {
+      (*task)();
+    }
+  }
+  T get() { return outcome_.get(); }
+
+ private:
+  std::future<T> outcome_;
+  std::jthread thread_;
+};
+
+template <typename Target>
+class FanOut {
+ public:
+  void add(Target& target, std::uint32_t index) {
+    auto request = std::ranges::find(requests_, &target, &Request::target);
+    if (request == requests_.end()) request = requests_.insert(request, {&target, {}});
+    request->indices.push_back(index);
+  }
+  [[nodiscard]] bool empty() const { return requests_.empty(); }
+
+  // Calls ask(target, indices) for all targets in parallel, so silent ones cost one timeout in all.
+  template <typename Ask>
+  void run(Ask ask) const {
+    if (requests_.empty()) return;
+    std::vector<BackgroundTask<void>> others;
+    for (const Request& request : std::span(requests_).subspan(1)) {
+      others.emplace_back([&] { ask(*request.target, Indices(request.indices)); });
+    }
+    ask(*requests_.front().target, Indices(requests_.front().indices));
+    for (BackgroundTask<void>& other : others) other.get();
+  }
+
+ private:
+  struct Request {
+    Target* target;
+    std::vector<std::uint32_t> indices;
+  };
+
+  std::vector<Request> requests_;
+};
+
+}  // namespace npukit::store

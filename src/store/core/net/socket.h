@@ -1,0 +1,38 @@
+// Non-blocking sockets that a forked child does not keep.
+#pragma once
+
+#include <sys/socket.h>
+#include <sys/types.h>
+
+#include <memory>
+
+#include "base/parent_only.h"
+#include "store/core/net/address.h"
+#include "store/core/net/timeouts.h"
+
+namespace npukit::store::net {
+
+// The error is an errno: ETIMEDOUT when patience runs out.
+tl::expected<ParentDescriptor, int> try_to_connect(const SocketAddress& address,
+                                                   const Timeouts& timeouts);
+// The same, with the error in words.
+Result<ParentDescriptor> connect_to(const SocketAddress& address, const Timeouts& timeouts);
+
+class Listener {
+ public:
+  // Replaces a Unix socket's file if nothing listens there.
+  static Result<std::unique_ptr<Listener>> open(const SocketAddress& address);
+  ~Listener();
+
+  // Without a descriptor, errno says why.
+  [[nodiscard]] ParentDescriptor accept(SocketAddress& from) const;
+  [[nodiscard]] int get() const { return socket_.get(); }
+  [[nodiscard]] const SocketAddress& address() const { return address_; }
+
+ private:
+  ParentDescriptor socket_;
+  SocketAddress address_;
+  ino_t file_ = 0;
+};
+
+}  // namespace npukit::store::net

@@ -1,0 +1,91 @@
+// The seam between the cache and the places, besides the pool's memory, that can hold a value.
+#pragma once
+
+#include <optional>
+
+#include "store/core/locations.h"
+
+namespace npukit::store {
+
+using Statuses = std::vector<Status>;
+
+// Look-ups run on an engine's scheduler thread, so they give up sooner than transfers do.
+enum class TimeoutKind : std::uint8_t { LookUp, Transfer };
+
+enum class Copies : std::uint8_t {
+  Nearest,    // A tier may skip the keys that an earlier tier has found.
+  Reachable,  // Every copy whose source is not known to be down.
+  All,
+};
+
+struct LookUpRequest {
+  Keys keys;
+  Copies copies;
+  TimeoutKind timeout;
+  Deadline deadline;  // All tiers share it.
+};
+
+// Where a read starts in a value, and which write that value must have come from.
+struct ValueOffset {
+  std::uint64_t serial = 0;
+  std::uint64_t offset = 0;
+};
+
+// Without `from`, the pieces must add up to the whole value. After a failure they hold anything.
+struct ReadRequest {
+  std::string_view key;
+  std::span<const Piece> pieces;
+  Memory memory = Memory::Host;
+  std::optional<ValueOffset> from;
+};
+
+// Keeps a value readable at its source until it is dropped, its time is up, or this process ends.
+// Dropping it never blocks.
+struct RemotePin {
+  std::shared_ptr<const void> pin;
+  std::uint64_t size = 0;
+  std::uint64_t serial = 0;
+};
+
+enum class ClearScope : std::uint8_t { ThisHost, Cluster };
+
+// One call for each batch, with valid keys and one result for each. A missing key is NotFound.
+// Thread-safe. A copy that cannot be reached is Unreachable, which the cache makes a miss of for a
+// read, and an error for a removal.
+class Tier {
+ public:
+  virtual ~Tier() = default;
+
+  // False if it can have no value now. It is called after each miss, so it must not wait.
+  [[nodiscard]] virtual bool is_active() = 0;
+  virtual void locate(const LookUpRequest& request, Locations& found) = 0;
+  // These two take a source that locate() gave. A range past the value's end is SizeMismatch.
+  virtual Statuses read(Source& source, std::span<const ReadRequest> reads) = 0;
+  virtual std::vector<Result<RemotePin>> pin(Source& source, Keys keys,
+                                             std::chrono::milliseconds duration) = 0;
+
+  // A put that no tier takes goes to the pool.
+  [[nodiscard]] virtual bool takes(const Placement& /*placement*/) { return false; }
+  virtual Statuses write(std::span<const PutItem> /*items*/, const Placement& /*placement*/) {
+    return {};
+  }
+
+  // These are called on an inactive tier too, and after the pool has done its part. An empty list
+  // of results means that the tier has none of the keys.
+  virtual Statuses move(Keys keys, TierKind to) = 0;
+  virtual Statuses remove(Keys keys) = 0;
+  virtual Status clear(ClearScope scope) = 0;
+};
+
+// What several sources said of one key comes to a failure, else a success, else Unsupported, else
+// a miss. Of two misses, one that explains itself stays.
+inline void merge_status(Status& result, Status another) {
+  const auto weight = [](const Status& status) {
+    if (status) return 3;
+    if (is_miss(status)) return status.error().message == no_such_key().value().message ? 0 : 1;
+    return status.error().code == ErrorCode::Unsupported ? 2 : 4;
+  };
+  if (weight(another) > weight(result)) result = std::move(another);
+}
+
+}  // namespace npukit::store

@@ -1,0 +1,26 @@
+// Moving bytes between a caller's memory, which may be a device's, and one host.
+#pragma once
+
+#include "store/core/copy/copier.h"
+#include "store/core/transport/host.h"
+
+namespace npukit::store {
+
+// The part that is common to the tiers whose sources are hosts. Host memory goes straight to and
+// from the connection, and a device's passes through a buffer.
+class HostTier : public Tier {
+ public:
+  explicit HostTier(Copier& copier) : copier_(copier) {}
+
+  Statuses read(Source& source, std::span<const ReadRequest> items) final;
+  std::vector<Result<RemotePin>> pin(Source& source, Keys keys,
+                                     std::chrono::milliseconds duration) final;
+
+ protected:
+  Statuses send(Host& host, std::span<const PutItem> items);
+
+ private:
+  Copier& copier_;
+};
+
+}  // namespace npukit::store

@@ -1,0 +1,50 @@
+#include "store/core/transport/secret.h"
+
+#include <fmt/ranges.h>
+
+#include "base/environment.h"
+#include "base/errors.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "store/core/transport/hmac.h"
+
+namespace npukit::store {
+namespace {
+
+Result<std::string> read_secret_file(const std::string& path) {
+  NPUKIT_ASSIGN(const std::string content, read_file(path, 2 * kMaxSecretBytes));
+  std::string_view secret = content;
+  if (secret.starts_with("\xEF\xBB\xBF")) secret.remove_prefix(3);
+  secret = trim(secret);
+  if (secret.empty()) return fail(ErrorCode::InvalidArgument, "the secret file {} is empty", path);
+  return std::string(secret);
+}
+
+// No purpose begins as a handshake's transcript does.
+Result<std::string> derive(const std::string& secret, std::string_view purpose) {
+  NPUKIT_ASSIGN(const transport::Token mac, transport::hmac_sha256(secret, purpose));
+  return fmt::format("{:02x}", fmt::join(mac, ""));
+}
+
+}  // namespace
+
+Result<std::string> find_secret(const std::string& secret, const std::string& file) {
+  if (!file.empty()) return read_secret_file(file);
+  if (!secret.empty()) return secret;
+  if (const auto named = environment("NPUKIT_SECRET_FILE")) {
+    return read_from_variable("NPUKIT_SECRET_FILE", read_secret_file(*named));
+  }
+  return std::string(trim(environment("NPUKIT_SECRET").value_or("")));
+}
+
+bool is_insecure(bool option) { return option || environment_flag("NPUKIT_INSECURE"); }
+
+Result<std::string> derive_http_token(const std::string& secret) {
+  return derive(secret, "npukit-http-token");
+}
+
+Result<std::string> derive_directory_password(const std::string& secret) {
+  return derive(secret, "npukit-directory-password");
+}
+
+}  // namespace npukit::store

@@ -1,0 +1,49 @@
+// Mutual TLS 1.3 on a non-blocking socket.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "npukit/cluster.h"
+#include "store/core/transport/wire.h"
+
+struct ssl_st;
+struct ssl_ctx_st;
+
+namespace npukit::store::transport {
+
+// Null when TLS is off.
+using TlsContext = std::shared_ptr<ssl_ctx_st>;
+
+Result<TlsContext> load_tls(const TlsFiles& files);
+
+// OpenSSL's reason for this thread's last failure, which it then forgets.
+std::string last_tls_error();
+
+enum class Role { Peer, Agent };
+
+// For one thread at a time. A call that gives false or 0 is to be repeated, with the same bytes,
+// once the socket is ready for awaited().
+class TlsSession {
+ public:
+  static Result<std::unique_ptr<TlsSession>> start(const TlsContext& context, int socket,
+                                                   Role role);
+
+  Result<bool> shake_hands();
+  Result<std::size_t> read(void* data, std::size_t size);
+  Result<std::size_t> write(const void* data, std::size_t size);
+
+  [[nodiscard]] short awaited() const { return awaited_; }
+  [[nodiscard]] bool has_buffered() const;
+  // The same at both ends of this session, and in no other.
+  [[nodiscard]] Result<Token> binding() const;
+
+ private:
+  Result<std::size_t> outcome_of(int result);
+
+  int socket_ = -1;
+  short awaited_ = 0;
+  std::unique_ptr<ssl_st, void (*)(ssl_st*)> ssl_{nullptr, nullptr};
+};
+
+}  // namespace npukit::store::transport

@@ -1,0 +1,135 @@
+// The frames of docs/wire-format.md, as pure functions over bytes. Bad input is Corrupt.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "store/core/backend.h"
+
+namespace npukit::store::transport {
+
+inline constexpr std::uint16_t kWireVersion = 1;
+inline constexpr std::size_t kHeaderBytes = 8;
+// Limits on a frame's body, before and after the handshake.
+inline constexpr std::size_t kMaxHandshakeBytes = 128;
+inline constexpr std::size_t kMaxFrameBytes = std::size_t{512} << 10;
+inline constexpr std::size_t kMaxFrameItems = 1024;
+// Small enough that no sum over a frame overflows.
+inline constexpr std::uint64_t kMaxValueBytes = std::uint64_t{1} << 48;
+
+enum class Kind : std::uint8_t {
+  Hello = 1,
+  Challenge,
+  Proof,
+  Welcome,
+  Refusal,
+  Reply,
+  Busy,
+  Describe,
+  Fetch,
+  Consumed,
+  Offer,
+  Pin,
+  Release,
+  Act,
+  Ucx,
+};
+
+struct Header {
+  Kind kind = Kind::Hello;
+  std::uint32_t body_bytes = 0;
+};
+
+struct Frame {
+  Kind kind = Kind::Hello;
+  std::string body;
+};
+
+// Every encode_ function gives a whole frame, and every decode_ function but this takes a body.
+Result<Header> decode_header(std::span<const char, kHeaderBytes> bytes, std::size_t limit);
+std::string encode_frame(Kind kind, std::string_view body = {});
+
+// A nonce or a proof.
+using Token = std::array<unsigned char, 32>;
+
+struct Hello {
+  std::uint16_t version = kWireVersion;
+  bool has_secret = false;  // Of another version's Hello, only the version is read.
+  Token nonce{};
+};
+
+struct Proof {
+  std::uint64_t pool_id = 0;
+  Token mac{};
+};
+
+enum class Refusal : std::uint8_t {
+  Version = 1,
+  SecretNeeded,
+  SecretUnexpected,
+  WrongSecret,
+  OtherPool,
+  Full,
+};
+
+std::string encode_hello(const Hello& hello);
+Result<Hello> decode_hello(std::string_view body);
+std::string encode_token(Kind kind, const Token& token);
+Result<Token> decode_token(std::string_view body);
+std::string encode_proof(const Proof& proof);
+Result<Proof> decode_proof(std::string_view body);
+std::string encode_refusal(Refusal refusal);
+// Why the agent turned us away, in words.
+std::string explain_refusal(std::string_view body);
+
+// Each kind of request carries only the fields that it needs.
+struct Item {
+  std::string_view key;
+  bool is_range = false;  // Fetch: the value must have `serial`. Otherwise it must have `size`.
+  bool is_read = false;   // Fetch: it counts as a hit and a use.
+  std::uint64_t size = 0;
+  std::uint64_t serial = 0;
+  std::uint64_t offset = 0;
+  std::uint64_t length = 0;
+  std::uint64_t pin = 0;  // Pin, Release: a number that the peer picks.
+
+  bool operator==(const Item&) const = default;
+};
+
+struct Request {
+  Kind kind = Kind::Describe;
+  Action action = Action::Ping;
+  std::uint32_t duration_ms = 0;
+  std::vector<Item> items;
+
+  bool operator==(const Request&) const = default;
+};
+
+// The items must be within the limits.
+std::string encode_request(const Request& request);
+// The keys point into `body`.
+Result<Request> decode_request(Kind kind, std::string_view body);
+
+// With no address, it declines or withdraws.
+struct UcxOffer {
+  std::uint64_t tag = 0;
+  std::string address;
+};
+
+std::string encode_ucx(const UcxOffer& offer);
+Result<UcxOffer> decode_ucx(std::string_view body);
+
+struct Reply {
+  // The values that follow are not copies: they are good only once Consumed has been answered.
+  bool is_lent = false;
+  std::vector<Result<CopyInfo>> answers;
+};
+
+std::string encode_reply(const Reply& reply);
+Result<Reply> decode_reply(std::string_view body, std::size_t expected_answers);
+
+}  // namespace npukit::store::transport

@@ -1,0 +1,5 @@
+npukit_library(store_disk
+  SOURCES backlog.cpp buffers.cpp catalog.cpp catalog_queues.cpp disk_backend.cpp folder.cpp
+          format.cpp inspector.cpp reader.cpp restorer.cpp segment_writer.cpp segments.cpp
+          segments_append.cpp stager.cpp
+  PUBLIC npukit_store_core)

@@ -1,0 +1,123 @@
+#include "store/tiers/disk/backend/buffers.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+#include <chrono>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "store/tiers/disk/backend/format.h"
+
+#include "store/core/clock.h"
+
+namespace npukit::store::disk {
+
+struct Unmap {
+  std::uint64_t size = 0;
+  void operator()(char* data) const { munmap(data, size); }
+};
+using Mapping = std::unique_ptr<char, Unmap>;
+
+namespace {
+
+constexpr std::uint64_t kSlabBytes = 16 * kMiB;
+constexpr auto kIdleTime = std::chrono::seconds(5);
+
+// Older kernels do not align a mapping for huge pages by themselves.
+Mapping map(std::uint64_t size) {
+  void* start = mmap(nullptr, size + kHugePageBytes, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) return nullptr;
+  const auto address = reinterpret_cast<std::uintptr_t>(start);
+  const std::uint64_t lead = round_up(address, kHugePageBytes) - address;
+  char* data = static_cast<char*>(start) + lead;
+  if (lead > 0) munmap(start, lead);
+  munmap(data + size, kHugePageBytes - lead);
+  madvise(data, size, MADV_HUGEPAGE);
+  // A fork would make the pages copy-on-write under a direct read.
+  madvise(data, size, MADV_DONTFORK);
+  return {data, Unmap{size}};
+}
+
+}  // namespace
+
+struct Buffers::Shelf {
+  std::uint64_t keep_bytes = 0;
+  std::mutex mutex;
+  std::multimap<std::uint64_t, Mapping> spare;
+  std::uint64_t total_bytes = 0;  // Spare and in use.
+  Deadline last_taken;
+
+  // Moves spare buffers out, for the caller to unmap without the lock.
+  std::vector<Mapping> shrink_to(std::uint64_t bytes) {
+    std::vector<Mapping> surplus;
+    while (total_bytes > bytes && !spare.empty()) {
+      auto node = spare.extract(spare.begin());
+      total_bytes -= node.key();
+      surplus.push_back(std::move(node.mapped()));
+    }
+    return surplus;
+  }
+};
+
+Buffers::Buffers(std::uint64_t keep_bytes) : shelf_(std::make_shared<Shelf>()) {
+  shelf_->keep_bytes = keep_bytes;
+}
+
+std::shared_ptr<char> Buffers::take(std::uint64_t size) {
+  if (size < kHugePageBytes) {
+    void* data = std::aligned_alloc(kBlockBytes, std::max(padded(size), kBlockBytes));
+    return {static_cast<char*>(data), [](char* small) { std::free(small); }};
+  }
+  // Similar sizes share buffers.
+  size = round_up(size, std::max(std::bit_floor(size) / 8, kHugePageBytes));
+  Mapping mapping;
+  std::vector<Mapping> surplus;
+  {
+    const std::scoped_lock lock(shelf_->mutex);
+    shelf_->last_taken = Clock::now();
+    if (auto node = shelf_->spare.extract(size)) {
+      mapping = std::move(node.mapped());
+    } else {
+      shelf_->total_bytes += size;
+      surplus = shelf_->shrink_to(shelf_->keep_bytes);
+    }
+  }
+  if (!mapping) mapping = map(size);
+  return {mapping.release(), [shelf = shelf_, size](char* data) {
+            Mapping returned(data, Unmap{size});
+            const std::scoped_lock lock(shelf->mutex);
+            if (returned && shelf->total_bytes <= shelf->keep_bytes) {
+              // At the front, to be taken again while it is in the cache.
+              shelf->spare.emplace_hint(shelf->spare.lower_bound(size), size, std::move(returned));
+            } else {
+              shelf->total_bytes -= size;
+            }
+          }};
+}
+
+std::shared_ptr<char> Buffers::take_in_turn(std::uint64_t size) {
+  if (size > kSlabBytes / 4) return take(size);
+  const std::scoped_lock lock(slab_mutex_);
+  std::shared_ptr<char> slab = slab_.lock();
+  if (!slab || slab_used_ + padded(size) > kSlabBytes) {
+    slab = take(kSlabBytes);
+    if (!slab) return nullptr;
+    slab_ = slab;
+    slab_used_ = 0;
+  }
+  return {slab, slab.get() + std::exchange(slab_used_, slab_used_ + padded(size))};
+}
+
+void Buffers::trim() {
+  std::vector<Mapping> surplus;
+  const std::scoped_lock lock(shelf_->mutex);
+  if (Clock::now() - shelf_->last_taken > kIdleTime) surplus = shelf_->shrink_to(0);
+}
+
+}  // namespace npukit::store::disk

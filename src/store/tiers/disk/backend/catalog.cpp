@@ -1,0 +1,202 @@
+#include "store/tiers/disk/backend/catalog.h"
+
+#include <utility>
+
+namespace npukit::store::disk {
+namespace {
+
+// Long enough for a monitor to see a loss that was made good at once.
+constexpr std::chrono::minutes kLossShownFor{10};
+
+}  // namespace
+
+Catalog::Catalog(DiskOptions options) : options_(std::move(options)), backlog_(options_.bytes) {}
+
+DiskStats Catalog::stats() const {
+  const std::scoped_lock lock(mutex_);
+  DiskStats stats = stats_;
+  stats.objects = entries_.size();
+  stats.capacity_bytes = options_.bytes;
+  stats.queued = backlog_.size() + staged_count_;
+  const bool lost_lately = stats.losses != 0 && Clock::now() < last_loss_ + kLossShownFor;
+  stats.state = folder_is_missing_ ? DiskState::Missing
+                : write_error_     ? DiskState::Failing
+                : lost_lately      ? DiskState::Recovered
+                                   : DiskState::Ok;
+  return stats;
+}
+
+std::optional<Entry> Catalog::find(const Digest& key) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = entries_.find(key);
+  if (found == entries_.end() || found->second.doubted) return std::nullopt;
+  return found->second;
+}
+
+bool Catalog::knows(const Digest& key) const {
+  const std::scoped_lock lock(mutex_);
+  return entries_.contains(key);
+}
+
+bool Catalog::confirm_read(const Digest& key, const Entry& entry, bool is_use) {
+  const std::scoped_lock lock(mutex_);
+  Entry* current = with_bytes(key, entry.size, entry.checksum);
+  if (current == nullptr || current->doubted) return false;
+  current->read |= is_use;
+  ++stats_.reads;
+  stats_.read_bytes += entry.size;
+  return true;
+}
+
+void Catalog::note_restored(const Digest& key, const Entry& entry,
+                            std::optional<std::uint64_t> serial) {
+  const std::scoped_lock lock(mutex_);
+  Entry* current = with_bytes(key, entry.size, entry.checksum);
+  if (current == nullptr) return;
+  current->restored = !serial;
+  if (serial) current->serial = *serial;
+}
+
+void Catalog::note_damaged(const Digest& key, const Entry& entry) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = entries_.find(key);
+  if (found == entries_.end() || found->second.place != entry.place) return;
+  ++stats_.damaged;
+  drop(found);
+}
+
+bool Catalog::remove(const Digest& key) {
+  const std::scoped_lock lock(mutex_);
+  backlog_.cancel(key);
+  const auto found = entries_.find(key);
+  if (found == entries_.end()) return false;
+  drop(found);
+  return true;
+}
+
+void Catalog::clear() {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [key, entry] : entries_) announce(key, std::nullopt);
+  entries_.clear();
+  backlog_.clear();
+  clear_ = true;
+  ++removals_;
+  writer_.notify_one();
+}
+
+Status Catalog::wait_for_removals() {
+  std::unique_lock lock(mutex_);
+  if (!removal_status_) {  // Have the writer try again.
+    ++removals_;
+    writer_.notify_one();
+  }
+  progress_.wait(lock, [&, ours = removals_] { return removals_done_ >= ours; });
+  return removal_status_;
+}
+
+void Catalog::loaded(const Digest& key, const Record& record, Place place) {
+  const std::scoped_lock lock(mutex_);
+  const auto [entry, added] = entries_.try_emplace(key);
+  if (!added) bury(entry->second);
+  entry->second = {
+      .size = record.size, .checksum = record.checksum, .place = place, .offset = record.offset};
+  announce(key, record.size);
+}
+
+void Catalog::removals_done(std::uint64_t removals, Status status) {
+  const std::scoped_lock lock(mutex_);
+  removals_done_ = removals;
+  removal_status_ = std::move(status);
+  progress_.notify_all();
+}
+
+void Catalog::retire(const Digest& key, Place place, StagedPtr copy,
+                     std::optional<Wanted> rewrite) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = entries_.find(key);
+  if (found == entries_.end() || found->second.place != place) return;
+  if (!copy) {
+    drop(found);
+    // At the end, a second round would only push out the newer values that are being saved.
+    if (rewrite && !closing_ && !backlog_.has(key))
+      enqueue(std::move(*rewrite), Backlog::Lane::Aging);
+    return;
+  }
+  bury(found->second);
+  found->second.place = {};
+  found->second.read = false;
+  found->second.staged = copy;
+  staging_used_ += space_for_staging(copy->size);
+  ++staged_count_;
+  staged_.push_front(std::move(copy));  // No file has it meanwhile.
+}
+
+Status Catalog::inspect(std::span<const std::uint64_t> segments) {
+  std::unique_lock lock(mutex_);
+  to_inspect_.insert(to_inspect_.end(), segments.begin(), segments.end());
+  writer_.notify_one();
+  progress_.wait(lock, [&, ours = ++inspections_] { return inspections_done_ >= ours; });
+  return inspection_status_;
+}
+
+void Catalog::inspections_done(std::uint64_t inspections, Status status) {
+  const std::scoped_lock lock(mutex_);
+  inspections_done_ = inspections;
+  inspection_status_ = std::move(status);
+  progress_.notify_all();
+}
+
+std::uint64_t Catalog::lose(const std::function<bool(const Entry&)>& is_lost) {
+  const std::scoped_lock lock(mutex_);
+  const std::size_t before = entries_.size();
+  for (auto entry = entries_.begin(); entry != entries_.end();) {
+    const bool lost = entry->second.place.segment != 0 && is_lost(entry->second);
+    entry = lost ? drop(entry) : std::next(entry);
+  }
+  ++stats_.losses;
+  last_loss_ = Clock::now();
+  stats_.damaged += before - entries_.size();
+  return before - entries_.size();
+}
+
+void Catalog::set_folder_missing(bool is_missing) {
+  const std::scoped_lock lock(mutex_);
+  folder_is_missing_ = is_missing;
+  if (is_missing) return;
+  write_error_.reset();
+  stagers_.notify_all();
+}
+
+std::vector<std::string> Catalog::keys_in_memory() const {
+  return options_.keys_in_memory ? options_.keys_in_memory() : std::vector<std::string>();
+}
+
+void Catalog::set_used_bytes(std::uint64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  stats_.used_bytes = bytes;
+}
+
+Entry* Catalog::with_bytes(const Digest& key, std::uint64_t size, std::uint64_t checksum) {
+  const auto found = entries_.find(key);
+  return found != entries_.end() && found->second.has_bytes(size, checksum) ? &found->second
+                                                                            : nullptr;
+}
+
+// A staged value counts too: the writer may be giving it a record right now.
+void Catalog::bury(const Entry& entry) {
+  if (entry.place.segment != 0) dead_.push_back(entry.place);
+  ++removals_;
+  writer_.notify_one();
+}
+
+Catalog::Entries::iterator Catalog::drop(Entries::iterator entry) {
+  bury(entry->second);
+  announce(entry->first, std::nullopt);
+  return entries_.erase(entry);
+}
+
+void Catalog::announce(const Digest& key, std::optional<std::uint64_t> size) const {
+  if (options_.changed) options_.changed(key, size);
+}
+
+}  // namespace npukit::store::disk

@@ -1,0 +1,156 @@
+// What the disk has and what it owes: the state that all of the tier's threads share.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "store/tiers/disk/backend/backlog.h"
+#include "store/tiers/disk/backend/disk_backend.h"
+#include "store/tiers/disk/backend/format.h"
+#include "store/tiers/disk/backend/staged.h"
+
+namespace npukit::store::disk {
+
+struct Entry {
+  std::uint64_t size = 0;
+  std::uint64_t checksum = 0;
+  std::uint64_t serial = 0;  // Of the last value in memory known to have these bytes.
+  StagedPtr staged;          // Until it has a place.
+  Place place;
+  std::uint64_t offset = 0;
+  bool read = false;      // Since it was written.
+  bool doubted = false;   // The key was put again, and the bytes are still to be compared.
+  bool restored = false;  // It went back into memory under a serial that we have not learnt.
+
+  [[nodiscard]] bool has_bytes(std::uint64_t other_size, std::uint64_t other_checksum) const {
+    return size == other_size && checksum == other_checksum;
+  }
+};
+
+// One round of the writer, in this order.
+struct WriterRound {
+  bool clear = false;
+  std::vector<Place> dead;
+  std::uint64_t removals = 0;  // These are durable once the two above are done.
+  std::vector<StagedPtr> values;
+  bool last = false;
+  // Before all else: segments whose files somebody waits to hear of, and the number of the last
+  // such call, or 0.
+  std::vector<std::uint64_t> to_inspect;
+  std::uint64_t inspections = 0;
+};
+
+// Thread-safe. Its lock is never held across I/O, a copy or a call to the memory.
+class Catalog {
+ public:
+  explicit Catalog(DiskOptions options);
+
+  [[nodiscard]] std::uint64_t capacity() const { return options_.bytes; }
+  [[nodiscard]] std::uint64_t largest_copy() const { return options_.staging_bytes / 4; }
+  [[nodiscard]] std::uint64_t overflow_bytes() const { return options_.overflow_bytes; }
+  [[nodiscard]] DiskStats stats() const;
+
+  // Reading. A doubted entry is not found.
+  [[nodiscard]] std::optional<Entry> find(const Digest& key) const;
+  [[nodiscard]] bool knows(const Digest& key) const;  // Even a doubted one.
+  // False if the key has lost these bytes meanwhile.
+  bool confirm_read(const Digest& key, const Entry& entry, bool is_use);
+  void note_restored(const Digest& key, const Entry& entry, std::optional<std::uint64_t> serial);
+  void note_damaged(const Digest& key, const Entry& entry);
+
+  // Removing. It is durable after wait_for_removals().
+  bool remove(const Digest& key);
+  void clear();
+  Status wait_for_removals();
+
+  // Staging. Each key from next() or claim() has room set aside until one of the three calls after.
+  void want(Wanted wanted);
+  // For a value that has been in memory for a while. It does nothing if the disk has or owes it.
+  void want_again(Wanted wanted);
+  // Waits for keys that are due. None means stop.
+  std::vector<Wanted> next(std::uint64_t memory_bytes);
+  // Jumps the queue. False if the disk has the value already.
+  bool claim(Wanted& wanted);
+  // False, and the room is kept, unless the disk has these bytes under the key.
+  bool unchanged(const Wanted& wanted, std::uint64_t size, std::uint64_t checksum,
+                 std::uint64_t serial);
+  void stage(const Wanted& wanted, StagedPtr value, std::uint64_t serial);
+  void missed(const Wanted& wanted);
+  // Waits until the key is not staged, and gives its entry or the reason why it has none.
+  Result<Entry> wait_until_written(const Digest& key);
+
+  // Losing files. inspect() returns when the entries of those that are gone have been dropped.
+  Status inspect(std::span<const std::uint64_t> segments);
+  void inspections_done(std::uint64_t inspections, Status status);
+  // Drops the written values that pass the test, and counts them.
+  std::uint64_t lose(const std::function<bool(const Entry&)>& is_lost);
+  void set_folder_missing(bool is_missing);
+  [[nodiscard]] std::vector<std::string> keys_in_memory() const;
+
+  // Writing.
+  void loaded(const Digest& key, const Record& record, Place place);
+  // Waits a second at most.
+  WriterRound round();
+  void removals_done(std::uint64_t removals, Status status);
+  void written(const StagedPtr& value, Place place, std::uint64_t offset);
+  void failed(std::span<const StagedPtr> values, const Error& error);
+  // The record at `place` is about to go. `copy` takes over, or `rewrite` is queued, or neither.
+  void retire(const Digest& key, Place place, StagedPtr copy, std::optional<Wanted> rewrite);
+  void set_used_bytes(std::uint64_t bytes);
+
+  // Waits for what is queued, and then tells the stagers and the writer to stop.
+  void close(std::chrono::milliseconds timeout);
+
+ private:
+  using Entries = std::unordered_map<Digest, Entry, Digest::Hash>;
+
+  [[nodiscard]] std::uint64_t space_for_staging(std::uint64_t size) const;
+  [[nodiscard]] bool has_space(std::uint64_t size) const;
+  void release(std::uint64_t size);
+  Entry* with_bytes(const Digest& key, std::uint64_t size, std::uint64_t checksum);
+  void bury(const Entry& entry);
+  Entries::iterator drop(Entries::iterator entry);
+  void enqueue(Wanted wanted, Backlog::Lane lane);
+  void give_up(const Wanted& wanted);
+  void announce(const Digest& key, std::optional<std::uint64_t> size) const;
+
+  DiskOptions options_;
+  mutable std::mutex mutex_;
+  std::condition_variable stagers_;
+  std::condition_variable writer_;
+  std::condition_variable progress_;
+
+  Entries entries_;
+  Backlog backlog_;
+  std::deque<StagedPtr> staged_;
+  std::uint64_t staged_count_ = 0;  // With those that the writer has taken.
+  std::uint64_t staging_used_ = 0;
+
+  std::vector<Place> dead_;
+  bool clear_ = false;
+  std::uint64_t removals_ = 0;
+  std::uint64_t removals_done_ = 0;
+  Status removal_status_;
+
+  std::vector<std::uint64_t> to_inspect_;
+  std::uint64_t inspections_ = 0;
+  std::uint64_t inspections_done_ = 0;
+  Status inspection_status_;
+
+  std::optional<Error> write_error_;  // Until a write succeeds.
+  Deadline retry_at_;
+  Deadline last_loss_;
+  bool folder_is_missing_ = false;
+  bool closing_ = false;
+  bool stopped_ = false;
+  DiskStats stats_;
+};
+
+}  // namespace npukit::store::disk

@@ -1,0 +1,227 @@
+// The catalog's way for a value: from the backlog, through staging, to its place on the disk.
+#include <algorithm>
+
+#include "base/errors.h"
+#include "store/tiers/disk/backend/catalog.h"
+
+namespace npukit::store::disk {
+namespace {
+
+constexpr std::size_t kStageKeys = 64;  // Pinned at once.
+constexpr std::uint64_t kStageBytes = 2 * kMiB;
+constexpr std::uint64_t kRoundBytes = 32 * kMiB;  // A removal waits for no more than this.
+constexpr auto kRetryPause = std::chrono::milliseconds(250);
+
+}  // namespace
+
+void Catalog::want(Wanted wanted) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = entries_.find(wanted.digest);
+  if (found == entries_.end()) return enqueue(std::move(wanted), Backlog::Lane::Aging);
+  Entry& entry = found->second;
+  if (entry.serial == wanted.serial && entry.size == wanted.size && !entry.doubted) return;
+  if (!std::exchange(entry.restored, false) || entry.size != wanted.size) entry.doubted = true;
+  enqueue(std::move(wanted), Backlog::Lane::Urgent);
+}
+
+void Catalog::want_again(Wanted wanted) {
+  const std::scoped_lock lock(mutex_);
+  if (stopped_ || entries_.contains(wanted.digest) || backlog_.has(wanted.digest)) return;
+  enqueue(std::move(wanted), Backlog::Lane::Retry);
+}
+
+std::vector<Wanted> Catalog::next(std::uint64_t memory_bytes) {
+  std::unique_lock lock(mutex_);
+  std::vector<Wanted> batch;
+  while (!stopped_) {
+    backlog_.set_memory(closing_ ? 0 : memory_bytes);
+    // While writes fail, one value at a time finds out whether they still do.
+    const bool pausing = write_error_ && Clock::now() < retry_at_;
+    for (std::uint64_t bytes = 0; batch.size() < kStageKeys && bytes < kStageBytes;) {
+      const auto lane = backlog_.due(pausing || (write_error_ && staging_used_ > 0));
+      if (!lane || !has_space(backlog_.front(*lane).size)) break;
+      batch.push_back(backlog_.pop(*lane));
+      staging_used_ += space_for_staging(batch.back().size);
+      bytes += batch.back().size;
+    }
+    if (!batch.empty()) break;
+    if (pausing) {
+      stagers_.wait_for(lock, Clock::time_to_block(retry_at_));
+    } else {
+      stagers_.wait(lock);
+    }
+  }
+  return batch;
+}
+
+bool Catalog::claim(Wanted& wanted) {
+  std::unique_lock lock(mutex_);
+  const auto found = entries_.find(wanted.digest);
+  if (found != entries_.end() && found->second.serial == wanted.serial && !found->second.doubted) {
+    return false;
+  }
+  // Rather than compete with the stagers for room, it may exceed the limit by one value.
+  progress_.wait(lock, [&] { return staging_used_ <= options_.staging_bytes; });
+  backlog_.admit(wanted);
+  staging_used_ += space_for_staging(wanted.size);
+  return true;
+}
+
+bool Catalog::unchanged(const Wanted& wanted, std::uint64_t size, std::uint64_t checksum,
+                        std::uint64_t serial) {
+  const std::scoped_lock lock(mutex_);
+  Entry* entry = with_bytes(wanted.digest, size, checksum);
+  if (entry == nullptr) return false;
+  if (backlog_.finish(wanted)) {
+    entry->serial = serial;
+    entry->doubted = false;
+  }
+  release(wanted.size);
+  return true;
+}
+
+void Catalog::stage(const Wanted& wanted, StagedPtr value, std::uint64_t serial) {
+  const std::scoped_lock lock(mutex_);
+  release(wanted.size);
+  if (!backlog_.finish(wanted)) return;
+  backlog_.learn(wanted.size, true);
+  const auto [entry, added] = entries_.try_emplace(wanted.digest);
+  if (!added) bury(entry->second);
+  entry->second = {value->size, value->checksum, serial, value};
+  announce(wanted.digest, value->size);
+  staging_used_ += space_for_staging(value->size);
+  ++staged_count_;
+  staged_.push_back(std::move(value));
+  writer_.notify_one();
+}
+
+void Catalog::missed(const Wanted& wanted) {
+  const std::scoped_lock lock(mutex_);
+  release(wanted.size);
+  give_up(wanted);
+}
+
+Result<Entry> Catalog::wait_until_written(const Digest& key) {
+  std::unique_lock lock(mutex_);
+  auto found = entries_.end();
+  progress_.wait(lock, [&] {
+    found = entries_.find(key);
+    return found == entries_.end() || !found->second.staged;
+  });
+  if (found != entries_.end()) return found->second;
+  if (write_error_) return Failure(*write_error_);
+  return fail(ErrorCode::NoSpace, "the disk folder {} has no room for the value", options_.folder);
+}
+
+WriterRound Catalog::round() {
+  std::unique_lock lock(mutex_);
+  Clock::wait_until(writer_, lock, Clock::now() + std::chrono::seconds(1), [&] {
+    return stopped_ || removals_ > removals_done_ || inspections_ > inspections_done_ ||
+           !staged_.empty();
+  });
+  WriterRound round{.clear = std::exchange(clear_, false),
+                    .dead = std::exchange(dead_, {}),
+                    .removals = removals_,
+                    .last = stopped_,
+                    .to_inspect = std::exchange(to_inspect_, {}),
+                    .inspections = inspections_ > inspections_done_ ? inspections_ : 0};
+  for (std::uint64_t bytes = 0; !stopped_ && !staged_.empty() && bytes < kRoundBytes;) {
+    StagedPtr value = std::move(staged_.front());
+    staged_.pop_front();
+    const auto found = entries_.find(value->digest);
+    if (found != entries_.end() && found->second.staged == value) {
+      bytes += footprint(value->size);
+      round.values.push_back(std::move(value));
+    } else {
+      --staged_count_;
+      release(value->size);
+    }
+  }
+  return round;
+}
+
+void Catalog::written(const StagedPtr& value, Place place, std::uint64_t offset) {
+  const std::scoped_lock lock(mutex_);
+  --staged_count_;
+  release(value->size);
+  write_error_.reset();
+  ++stats_.writes;
+  stats_.written_bytes += value->size;
+  const auto found = entries_.find(value->digest);
+  if (found == entries_.end() || found->second.staged != value) return bury({.place = place});
+  found->second.staged = nullptr;
+  found->second.place = place;
+  found->second.offset = offset;
+}
+
+void Catalog::failed(std::span<const StagedPtr> values, const Error& error) {
+  const std::scoped_lock lock(mutex_);
+  write_error_ = error;
+  // A folder that has been deleted must not pass for a missing key.
+  if (error.code == ErrorCode::NotFound) write_error_->code = ErrorCode::System;
+  retry_at_ = Clock::now() + kRetryPause;
+  ++stats_.write_errors;
+  for (const StagedPtr& value : values) {
+    --staged_count_;
+    release(value->size);
+    const auto found = entries_.find(value->digest);
+    if (found == entries_.end() || found->second.staged != value) continue;
+    const std::uint64_t serial = found->second.serial;
+    drop(found);
+    if (backlog_.has(value->digest)) continue;
+    enqueue({value->key, value->digest, value->size, serial, true}, Backlog::Lane::Retry);
+  }
+}
+
+void Catalog::close(std::chrono::milliseconds timeout) {
+  std::unique_lock lock(mutex_);
+  closing_ = true;
+  retry_at_ = {};
+  stagers_.notify_all();
+  Clock::wait_until(progress_, lock, Clock::now() + timeout, [&, errors = stats_.write_errors] {
+    return backlog_.size() + staged_count_ == 0 || stats_.write_errors > errors;
+  });
+  backlog_.clear();
+  for (auto entry = entries_.begin(); entry != entries_.end();) {
+    entry = entry->second.doubted ? drop(entry) : std::next(entry);
+  }
+  stopped_ = true;
+  stagers_.notify_all();
+  writer_.notify_one();
+}
+
+// A pinned value takes no memory of ours, but counts enough that few are pinned at once.
+std::uint64_t Catalog::space_for_staging(std::uint64_t size) const {
+  return size > largest_copy() ? options_.staging_bytes / 2
+                               : footprint(std::max(size, kBlockBytes));
+}
+
+bool Catalog::has_space(std::uint64_t size) const {
+  return staging_used_ == 0 || staging_used_ + space_for_staging(size) <= options_.staging_bytes;
+}
+
+void Catalog::release(std::uint64_t size) {
+  staging_used_ -= space_for_staging(size);
+  if (backlog_.size() > 0) stagers_.notify_all();
+  progress_.notify_all();
+}
+
+void Catalog::enqueue(Wanted wanted, Backlog::Lane lane) {
+  if (const auto surplus = backlog_.add(std::move(wanted), lane)) give_up(*surplus);
+  stagers_.notify_one();
+}
+
+// What was put is gone unseen, so a copy on disk may be stale unless it is known to be that value.
+void Catalog::give_up(const Wanted& wanted) {
+  if (!backlog_.finish(wanted)) return;
+  const auto found = entries_.find(wanted.digest);
+  if (found != entries_.end()) {
+    if (found->second.serial == wanted.serial) found->second.doubted = false;
+    if (!found->second.doubted) return;
+    drop(found);
+  }
+  ++stats_.missed;
+  backlog_.learn(wanted.size, false);
+}
+
+}  // namespace npukit::store::disk

@@ -1,0 +1,253 @@
+#include "store/tiers/disk/backend/disk_backend.h"
+
+#include <system_error>
+
+#include "base/errors.h"
+#include "base/log.h"
+#include "store/core/indices.h"
+#include "store/tiers/disk/backend/restorer.h"
+#include "store/tiers/disk/backend/segment_writer.h"
+#include "store/tiers/disk/backend/stager.h"
+
+namespace npukit::store::disk {
+namespace {
+
+constexpr std::uint64_t kMinBytes = 256 * kKiB;
+constexpr std::uint64_t kReadingBytes = 128 * kMiB;  // Kept for reuse, beside the staged values.
+constexpr auto kClosingTimeout = std::chrono::seconds(4);
+
+class Tiered final : public DiskBackend {
+ public:
+  Tiered(DiskOptions options, std::unique_ptr<Folder> folder, Backend& memory)
+      : memory_(memory),
+        folder_(std::move(folder)),
+        buffers_(options.staging_bytes + kReadingBytes),
+        catalog_(std::move(options)),
+        reader_(*folder_, buffers_),
+        restorer_(catalog_, memory, reader_, buffers_, catalog_.overflow_bytes()),
+        writer_(catalog_, memory, *folder_, reader_, buffers_),
+        stager_(catalog_, memory, buffers_) {}
+  ~Tiered() override { catalog_.close(kClosingTimeout); }
+
+  Status start() {
+    NPUKIT_TRY(writer_.load());
+    const std::uint64_t space = folder_->free_bytes() + stats().used_bytes;
+    if (space < catalog_.capacity()) {
+      log(LogLevel::Warning,
+          "the disk folder {} has room for {} of its {}, and writing stops there", folder_->path(),
+          format_size(space), format_size(catalog_.capacity()));
+    }
+    try {
+      reader_.start();
+      writer_.start();
+      stager_.start();
+    } catch (const std::system_error& error) {
+      return fail_errno(error.code().value(), "start the disk's threads");
+    }
+    return {};
+  }
+
+  std::vector<std::optional<CopyInfo>> describe(Keys keys) override {
+    auto infos = memory_.describe(keys);
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      if (infos[i]) continue;
+      if (const auto entry = catalog_.find(Digest::of(keys[i]))) {
+        infos[i] = CopyInfo{entry->size, 0, TierKind::Disk};
+      }
+    }
+    return infos;
+  }
+
+  std::vector<std::optional<Held>> hold(Keys keys, Purpose purpose) override {
+    auto held = memory_.hold(keys, purpose);
+    // Asks a source for the keys that are still missing and that the disk knows.
+    const auto fill_from = [&](const auto& source) {
+      const auto missing = indices_where(keys.size(), [&](std::uint32_t i) {
+        return !held[i] && catalog_.knows(Digest::of(keys[i]));
+      });
+      if (missing.empty()) return false;
+      scatter(source(pick(keys, missing)), missing, held);
+      return true;
+    };
+    const bool tried = fill_from([&](Keys missing) {
+      restorer_.restore(missing, purpose);
+      return memory_.hold(missing, purpose);
+    });
+    if (tried)
+      fill_from([&](Keys missing) { return restorer_.read_into_buffers(missing, purpose); });
+    return held;
+  }
+
+  std::vector<Result<Incoming>> reserve(Keys keys, std::span<const std::uint64_t> sizes) override {
+    return memory_.reserve(keys, sizes);
+  }
+  std::vector<Status> commit(std::span<const Incoming> values) override {
+    return memory_.commit(values);
+  }
+  [[nodiscard]] std::uint64_t capacity() const override { return memory_.capacity(); }
+
+  std::vector<Status> act(Action action, Keys keys) override {
+    switch (action) {
+      case Action::Remove:
+        return remove(keys);
+      case Action::Prefetch:
+        return restorer_.restore(keys, Purpose::Read);
+      case Action::Evict:
+        return evict(keys);
+      case Action::Clear:
+      case Action::ClearLocal:
+        return clear();
+      default:
+        return memory_.act(action, keys);
+    }
+  }
+
+  void stored(std::string key, std::uint64_t size, std::uint64_t serial) override {
+    if (!is_valid_key(key)) return;
+    const Digest digest = Digest::of(key);
+    catalog_.want({std::move(key), digest, size, serial});
+  }
+
+  Status forget(std::span<const Digest> keys) override {
+    {
+      const auto barred = restorer_.bar_commits();
+      for (const Digest& key : keys) catalog_.remove(key);
+    }
+    return catalog_.wait_for_removals();
+  }
+
+  Status forget_all() override {
+    {
+      const auto barred = restorer_.bar_commits();
+      catalog_.clear();
+    }
+    return catalog_.wait_for_removals();
+  }
+
+  [[nodiscard]] std::uint64_t epoch() const override { return folder_->epoch(); }
+  Status set_epoch(std::uint64_t epoch) override { return folder_->set_epoch(epoch); }
+  [[nodiscard]] DiskStats stats() const override { return catalog_.stats(); }
+
+ private:
+  // Memory goes first: after that no stager can find the value, and the catalog cancels the rest.
+  std::vector<Status> remove(Keys keys) {
+    auto barred = restorer_.bar_commits();
+    std::vector<Status> statuses = memory_.act(Action::Remove, keys);
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      const bool on_disk = catalog_.remove(Digest::of(keys[i]));
+      if (on_disk && is_miss(statuses[i])) statuses[i] = {};
+    }
+    barred.unlock();
+    if (const Status durable = catalog_.wait_for_removals(); !durable) {
+      statuses.assign(keys.size(), durable);
+    }
+    return statuses;
+  }
+
+  std::vector<Status> clear() {
+    auto barred = restorer_.bar_commits();
+    std::vector<Status> statuses = memory_.act(Action::Clear, {});
+    catalog_.clear();
+    barred.unlock();
+    if (Status durable = catalog_.wait_for_removals(); !durable) return {std::move(durable)};
+    return statuses;
+  }
+
+  // Gives the entry of each value, once it is on disk.
+  std::vector<Result<Entry>> save(Keys keys) {
+    std::vector<Result<Entry>> saved(keys.size());
+    std::vector<bool> is_new(keys.size());
+    const auto in_memory = memory_.describe(keys);
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      const Digest digest = Digest::of(keys[i]);
+      if (in_memory[i]) {
+        Wanted wanted{std::string(keys[i]), digest, in_memory[i]->size, in_memory[i]->serial};
+        if (catalog_.claim(wanted)) stager_.stage({&wanted, 1});
+        is_new[i] = catalog_.find(digest).value_or(Entry{}).staged != nullptr;
+      } else if (!catalog_.find(digest)) {
+        saved[i] = no_such_key();
+      }
+    }
+    std::vector<std::uint64_t> segments;
+    for (std::size_t i = keys.size(); i-- > 0;) {  // Later values can push earlier ones out.
+      if (saved[i]) saved[i] = catalog_.wait_until_written(Digest::of(keys[i]));
+      if (!saved[i]) continue;
+      if (segments.empty() || segments.back() != saved[i]->place.segment) {
+        segments.push_back(saved[i]->place.segment);
+      }
+      // An older copy is read back before it becomes the only one. That drops it if it is damaged.
+      if (in_memory[i] && !is_new[i])
+        restorer_.read_into_buffers(keys.subspan(i, 1), Purpose::Internal);
+    }
+    const Status inspected = catalog_.inspect(segments);
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      if (!saved[i]) continue;
+      if (!inspected) {
+        saved[i] = Failure(inspected.error());
+      } else if (!catalog_.knows(Digest::of(keys[i]))) {
+        saved[i] = fail(in_memory[i] ? ErrorCode::Corrupt : ErrorCode::NotFound,
+                        "the value's copy in {} has been lost", folder_->path());
+      } else {
+        saved[i] = catalog_.wait_until_written(Digest::of(keys[i]));  // It may be on its way anew.
+      }
+    }
+    return saved;
+  }
+
+  std::vector<Status> evict(Keys keys) {
+    const DiskStats before = stats();
+    std::vector<Result<Entry>> saved = save(keys);
+    // The first try may only have found out that files are lost, or that the folder is back.
+    if (const DiskStats now = stats();
+        now.damaged != before.damaged || now.losses != before.losses ||
+        (before.state == DiskState::Missing && now.state != before.state)) {
+      const auto failed = indices_where(keys.size(), [&](std::uint32_t i) { return !saved[i]; });
+      scatter(save(pick(keys, failed)), failed, saved);
+    }
+    std::vector<Status> statuses;
+    statuses.reserve(keys.size());
+    for (const Result<Entry>& entry : saved) statuses.push_back(entry.map([](const Entry&) {}));
+
+    const auto after = memory_.describe(keys);
+    // A value that came in meanwhile stays.
+    const auto written = indices_where(keys.size(), [&](std::uint32_t i) {
+      return statuses[i] && after[i] && after[i]->serial == saved[i]->serial;
+    });
+    std::vector<Status> removed = memory_.act(Action::Remove, pick(keys, written));
+    for (std::size_t at = 0; at < removed.size(); ++at) {
+      if (!is_miss(removed[at])) statuses[written[at]] = std::move(removed[at]);
+    }
+    return statuses;
+  }
+
+  Backend& memory_;
+  std::unique_ptr<Folder> folder_;
+  Buffers buffers_;
+  Catalog catalog_;
+  Reader reader_;
+  Restorer restorer_;
+  SegmentWriter writer_;
+  Stager stager_;
+};
+
+}  // namespace
+}  // namespace npukit::store::disk
+
+namespace npukit::store {
+
+Status DiskBackend::check_size(std::uint64_t bytes) {
+  if (bytes >= disk::kMinBytes) return {};
+  return fail(ErrorCode::InvalidArgument, "the disk's size is at least {}, and {} was given",
+              format_size(disk::kMinBytes), format_size(bytes));
+}
+
+Result<std::unique_ptr<DiskBackend>> DiskBackend::open(DiskOptions options, Backend& memory) {
+  if (options.folder.empty()) return fail(ErrorCode::InvalidArgument, "the disk needs a folder");
+  NPUKIT_TRY(check_size(options.bytes));
+  NPUKIT_ASSIGN(auto folder, disk::Folder::open(options.folder, options.direct));
+  auto tier = std::make_unique<disk::Tiered>(std::move(options), std::move(folder), memory);
+  NPUKIT_TRY(tier->start());
+  return tier;
+}
+
+}  // namespace npukit::store

@@ -1,0 +1,91 @@
+// The disk tier's folder: its lock, its files and its epoch.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <shared_mutex>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "base/parent_only.h"
+#include "store/tiers/disk/backend/format.h"
+
+namespace npukit::store::disk {
+
+// How far a read or a write came. A short read with no error met the end of the file.
+struct Moved {
+  std::uint64_t bytes = 0;
+  int error = 0;
+};
+
+Moved read_at(const FileDescriptor& file, std::vector<iovec> parts, std::uint64_t offset);
+Moved write_at(const FileDescriptor& file, std::vector<iovec> parts, std::uint64_t offset);
+
+// Thread-safe. Files are opened for each use, so a large disk needs no more descriptors than a
+// small one, and a file that was deleted behind our back is noticed.
+class Folder {
+ public:
+  static constexpr std::uint64_t kOwnBytes = 2 * kBlockBytes;  // The copies of the state.
+
+  // Makes the folder if need be, and locks it.
+  static Result<std::unique_ptr<Folder>> open(const std::string& path, bool direct);
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] Result<std::vector<FileName>> list() const;
+  [[nodiscard]] std::uint64_t free_bytes() const;
+
+  // These are for one thread at a time. While it is closed, the folder has no files.
+  [[nodiscard]] bool is_open() const { return static_cast<bool>(directory_); }
+  // False once the path names another folder, or none.
+  [[nodiscard]] bool is_at_path() const;
+  [[nodiscard]] bool path_is_on_own_file_system() const;
+  // Its lock and its state.
+  [[nodiscard]] bool has_own_files() const;
+  // Busy if another agent has locked the folder meanwhile.
+  Status renew_own_files();
+  void close();
+  // Opens whatever is at the path now, and deletes its values, which have missed removals. It makes
+  // and changes nothing unless the file system has that much space.
+  Status reopen(std::uint64_t bytes_needed);
+
+  // 0 for a missing file.
+  [[nodiscard]] Result<std::uint64_t> size_of(FileName name) const;
+  // It sets errno if it fails. Values files are opened for direct I/O where that works.
+  [[nodiscard]] FileDescriptor open_file(FileName name, int flags) const;
+  // Takes a range of a values file out of the page cache, if it went through it.
+  void uncache(const FileDescriptor& file, std::uint64_t offset, std::uint64_t size) const;
+  // A missing file is no error. It is durable after sync().
+  Status remove(FileName name) const;
+  Status sync() const;
+  // "cannot ACTION FILE: reason". A full disk is NoSpace.
+  [[nodiscard]] tl::unexpected<Error> failure(int error, std::string_view action,
+                                              FileName name) const;
+
+  [[nodiscard]] std::uint64_t epoch() const { return epoch_.load(); }
+  Status set_epoch(std::uint64_t epoch);
+
+ private:
+  Status open_and_lock();
+  Status lock();
+  [[nodiscard]] bool has_lock() const;
+  Status write_states(const State& state);
+  Status load_state();
+  Status write_state(std::uint64_t copy, const State& state) const;
+
+  std::string path_;
+  mutable std::shared_mutex directory_mutex_;  // Guards replacing the descriptor.
+  FileDescriptor directory_;
+  ParentDescriptor lock_;
+  std::atomic<bool> is_locked_{false};
+  mutable std::atomic<bool> direct_{true};
+  std::mutex state_mutex_;
+  std::uint64_t sequence_ = 0;
+  std::atomic<std::uint64_t> epoch_{0};
+};
+
+}  // namespace npukit::store::disk

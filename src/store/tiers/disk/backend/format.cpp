@@ -1,0 +1,145 @@
+#include "store/tiers/disk/backend/format.h"
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+
+#include "store/core/key.h"
+
+namespace npukit::store::disk {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr std::string_view kPrefix = "npukit-v";
+constexpr std::array<std::string_view, 3> kSuffixes{"keys", "values", "state"};
+constexpr std::uint64_t kMaxFileBytes = std::uint64_t{1} << 60;  // Sums of two cannot overflow.
+
+struct StoredRecord {
+  std::uint32_t version;
+  std::uint32_t key_size;
+  std::uint64_t segment;
+  std::uint64_t slot;
+  std::uint64_t offset;
+  std::uint64_t size;
+  std::uint64_t value_checksum;
+  std::uint64_t reserved;
+  std::array<char, kMaxKeyBytes> key;
+  std::uint64_t checksum;
+};
+static_assert(sizeof(StoredRecord) == kRecordBytes);
+
+struct StoredState {
+  std::uint32_t version;
+  std::uint32_t reserved;
+  std::uint64_t sequence;
+  std::uint64_t epoch;
+  std::uint64_t checksum;
+};
+static_assert(sizeof(StoredState) == kStateBytes);
+
+template <typename Stored>
+std::array<char, sizeof(Stored)> seal(Stored stored) {
+  stored.version = kFormatVersion;
+  stored.checksum = XXH3_64bits(&stored, offsetof(Stored, checksum));
+  return std::bit_cast<std::array<char, sizeof(Stored)>>(stored);
+}
+
+template <typename Stored>
+std::optional<Stored> unseal(std::string_view bytes) {
+  if (bytes.size() < sizeof(Stored)) return std::nullopt;
+  Stored stored;
+  bytes.copy(reinterpret_cast<char*>(&stored), sizeof(Stored));
+  if (stored.version != kFormatVersion ||
+      stored.checksum != XXH3_64bits(&stored, offsetof(Stored, checksum))) {
+    return std::nullopt;
+  }
+  return stored;
+}
+
+}  // namespace
+
+std::string to_string(FileName name) {
+  return fmt::format("{}{}-{:016x}.{}", kPrefix, kFormatVersion, name.number,
+                     kSuffixes.at(static_cast<std::size_t>(name.kind)));
+}
+
+std::optional<FileName> parse_file_name(std::string_view text) {
+  const std::string_view tail = text.substr(text.rfind('-') + 1);
+  std::uint64_t number = 0;
+  std::from_chars(tail.data(), tail.data() + tail.size(), number, 16);
+  if (number == 0 || number > kMaxFileBytes) return std::nullopt;
+  for (const FileKind kind : {FileKind::Keys, FileKind::Values, FileKind::State}) {
+    if (const FileName name{kind, number}; to_string(name) == text) return name;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::uint32_t> version_in(std::string_view file_name) {
+  if (!file_name.starts_with(kPrefix)) return std::nullopt;
+  const char* end = file_name.data() + file_name.size();
+  std::uint32_t version = 0;
+  const auto [rest, error] = std::from_chars(file_name.data() + kPrefix.size(), end, version);
+  if (error != std::errc() || rest == end || *rest != '-') return std::nullopt;
+  return version;
+}
+
+std::array<char, kRecordBytes> encode_record(const Record& record, Place place) {
+  StoredRecord stored{.key_size = static_cast<std::uint32_t>(record.key.size()),
+                      .segment = place.segment,
+                      .slot = place.slot,
+                      .offset = record.offset,
+                      .size = record.size,
+                      .value_checksum = record.checksum};
+  record.key.copy(stored.key.data(), stored.key.size());
+  return seal(stored);
+}
+
+std::optional<Record> decode_record(std::string_view bytes, Place place) {
+  const auto stored = unseal<StoredRecord>(bytes);
+  if (!stored || stored->segment != place.segment || stored->slot != place.slot ||
+      stored->key_size == 0 || stored->key_size > kMaxKeyBytes ||
+      stored->offset % kBlockBytes != 0 || stored->offset > kMaxFileBytes ||
+      stored->size > kMaxFileBytes) {
+    return std::nullopt;
+  }
+  return Record{bytes.substr(offsetof(StoredRecord, key), stored->key_size), stored->offset,
+                stored->size, stored->value_checksum};
+}
+
+std::array<char, kStateBytes> encode_state(const State& state) {
+  return seal(StoredState{.sequence = state.sequence, .epoch = state.epoch});
+}
+
+std::optional<State> decode_state(std::string_view bytes) {
+  const auto stored = unseal<StoredState>(bytes);
+  if (!stored) return std::nullopt;
+  return State{stored->sequence, stored->epoch};
+}
+
+std::uint64_t checksum_of(std::span<const ConstPiece> pieces, std::uint64_t offset) {
+  std::uint64_t sum = 0;
+  XXH3_state_t split;  // For a stripe that spans pieces.
+  XXH3_INITSTATE(&split);
+  for (const ConstPiece& piece : pieces) {
+    const char* data = static_cast<const char*>(piece.data);
+    for (std::size_t left = piece.size; left > 0;) {
+      const std::uint64_t stripe = offset / kStripeBytes;
+      const std::uint64_t filled = offset % kStripeBytes;
+      const std::size_t count = std::min<std::uint64_t>(left, kStripeBytes - filled);
+      if (count == kStripeBytes) {
+        sum += XXH3_64bits_withSeed(data, count, stripe);
+      } else {
+        if (filled == 0) XXH3_64bits_reset_withSeed(&split, stripe);
+        XXH3_64bits_update(&split, data, count);
+        if (filled + count == kStripeBytes) sum += XXH3_64bits_digest(&split);
+      }
+      data += count;
+      offset += count;
+      left -= count;
+    }
+  }
+  return offset % kStripeBytes == 0 ? sum : sum + XXH3_64bits_digest(&split);
+}
+
+}  // namespace npukit::store::disk

@@ -1,0 +1,55 @@
+// Reads and checks values, many parts at once.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <span>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+#include "store/tiers/disk/backend/buffers.h"
+#include "store/tiers/disk/backend/catalog.h"
+#include "store/tiers/disk/backend/folder.h"
+
+namespace npukit::store::disk {
+
+struct Read {
+  std::string_view key;
+  Digest digest;
+  Entry entry;
+  std::vector<Piece> into;
+  // Corrupt if the files do not have the value. Any other error may pass.
+  Status status;
+};
+
+// Thread-safe. Each thread makes one request and then checks its bytes, while the others wait for
+// the disk.
+class Reader {
+ public:
+  Reader(const Folder& folder, Buffers& buffers) : folder_(folder), buffers_(buffers) {}
+
+  void start();
+  void read(std::span<Read> reads);
+
+ private:
+  struct Part;
+  struct Job;
+
+  // Takes the job's next request, and does it without the lock.
+  void work_on(Job& job, std::unique_lock<std::mutex>& lock);
+  // The parts follow one another in one file.
+  void read_parts(std::span<Part> parts);
+  [[nodiscard]] Status check_record(const FileDescriptor& file, const Read& read) const;
+  [[nodiscard]] tl::unexpected<Error> failure(int error, FileName name) const;
+
+  const Folder& folder_;
+  Buffers& buffers_;
+  std::mutex mutex_;
+  std::condition_variable_any work_;
+  std::deque<Job*> jobs_;  // Those with requests that nobody has taken.
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace npukit::store::disk

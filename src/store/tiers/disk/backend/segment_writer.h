@@ -1,0 +1,48 @@
+// The one thread that changes the segments: it writes staged values, erases removed ones, and
+// chooses what survives when the oldest segment goes.
+#pragma once
+
+#include <span>
+#include <thread>
+#include <vector>
+
+#include "store/tiers/disk/backend/inspector.h"
+#include "store/tiers/disk/backend/reader.h"
+#include "store/tiers/disk/backend/segments.h"
+
+namespace npukit::store::disk {
+
+class SegmentWriter {
+ public:
+  SegmentWriter(Catalog& catalog, Backend& memory, Folder& folder, Reader& reader,
+                Buffers& buffers);
+
+  // Fills the catalog from the files, and shrinks them to the capacity.
+  Status load();
+  // The thread runs until the catalog is closed.
+  void start();
+
+ private:
+  void remove(const WriterRound& round);
+  void write(std::span<const StagedPtr> values);
+  Status make_space(std::span<const StagedPtr> values);
+  void retire(const std::vector<Segments::Resident>& residents, std::uint64_t& copy_budget);
+  bool spend(std::uint64_t size);
+
+  Catalog& catalog_;
+  Backend& memory_;
+  Reader& reader_;
+  Buffers& buffers_;
+  const Folder& folder_;
+  Segments segments_;
+  Inspector inspector_;
+  // Removals that are not durable yet.
+  bool must_clear_ = false;
+  std::vector<Place> must_erase_;
+  // Bytes that may be written a second time. Only new values earn them, so rewriting cannot loop.
+  std::uint64_t credit_ = 0;
+  Deadline next_warning_;
+  std::jthread thread_;
+};
+
+}  // namespace npukit::store::disk

@@ -1,0 +1,113 @@
+// The log: pairs of files that are filled in turn and dropped oldest first.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "store/tiers/disk/backend/buffers.h"
+#include "store/tiers/disk/backend/folder.h"
+#include "store/tiers/disk/backend/staged.h"
+
+namespace npukit::store::disk {
+
+// One thread uses it. Every change is durable when its call succeeds.
+class Segments {
+ public:
+  struct Written {
+    Place place;
+    std::uint64_t offset = 0;
+  };
+  struct Appended {
+    std::vector<Written> written;  // For the first so many values.
+    Status status;                 // Why the others failed.
+    bool segment_was_old = false;  // It was begun by an earlier call.
+  };
+  struct Resident {
+    Digest digest;
+    Place place;
+    std::string key;  // Empty if its record is damaged.
+  };
+
+  struct FileSizes {
+    std::uint64_t keys_bytes = 0;
+    std::uint64_t values_bytes = 0;
+  };
+  using Shortened = std::map<std::uint64_t, FileSizes>;  // What is left of each segment.
+
+  Segments(const Folder& folder, Buffers& buffers, std::uint64_t capacity);
+
+  // Reports every sound record, oldest first, and gives the places of the others, to be erased.
+  Result<std::vector<Place>> load(
+      const std::function<void(const Digest&, const Record&, Place)>& found);
+
+  [[nodiscard]] std::uint64_t used_bytes() const { return used_bytes_; }
+  [[nodiscard]] static bool can_hold(std::uint64_t capacity, std::uint64_t size);
+
+  // How many of these, at least one, belong in one append().
+  std::size_t plan(std::span<const StagedPtr> values);
+  // The bytes that must go before these can be appended.
+  [[nodiscard]] std::uint64_t excess(std::span<const StagedPtr> values) const;
+  Appended append(std::span<const StagedPtr> values);
+
+  // Where to cut() next: a segment's first slot, or a later one if the segment is oversized.
+  [[nodiscard]] Place oldest(std::uint64_t excess) const;
+  // The live records from there to the end of the segment.
+  [[nodiscard]] std::vector<Resident> residents(Place from) const;
+  Status cut(Place from);
+
+  // Wipes out records. A segment that cannot be written to is deleted instead, and added to `lost`.
+  Status erase(std::vector<Place> indices, Shortened& lost);
+  Status clear();
+
+  // At most `count`, in order.
+  [[nodiscard]] std::vector<std::uint64_t> numbers_after(std::uint64_t number,
+                                                         std::size_t count) const;
+  // Those of the segments whose files hold less than was written to them.
+  [[nodiscard]] Result<Shortened> find_shortened(std::span<const std::uint64_t> numbers) const;
+  // They are never appended to again. Files of unknown segments are deleted, since their records
+  // could not be erased.
+  Status accept_loss(const Shortened& shortened);
+  // Leaves the files as they are.
+  void forget();
+
+ private:
+  struct Slot {
+    Digest digest;
+    std::uint64_t offset = 0;
+    bool live = false;
+  };
+  struct Segment {
+    std::vector<Slot> slots;
+    std::uint64_t keys_bytes = 0;
+    std::uint64_t values_bytes = 0;
+
+    [[nodiscard]] std::uint64_t bytes() const { return padded(keys_bytes) + padded(values_bytes); }
+    [[nodiscard]] bool empty() const;
+  };
+
+  Status load_one(std::uint64_t number, std::vector<Place>& unsound,
+                  const std::function<void(const Digest&, const Record&, Place)>& found);
+  void resize(Segment& segment, std::uint64_t keys_bytes, std::uint64_t values_bytes);
+  Status begin_segment();
+  Moved write_values(const FileDescriptor& file, std::span<const StagedPtr> values,
+                     std::uint64_t offset);
+  Status append_to_active(std::span<const StagedPtr> values, std::vector<Written>& written);
+  [[nodiscard]] Status zero(std::span<const Place> indices) const;
+  [[nodiscard]] Status truncate(FileName name, std::uint64_t size) const;
+  Status remove(std::uint64_t number);
+
+  const Folder& folder_;
+  Buffers& buffers_;
+  std::uint64_t capacity_;
+  std::uint64_t segment_bytes_;
+  std::map<std::uint64_t, Segment> segments_;
+  std::uint64_t active_ = 0;  // The one that is being filled, if any.
+  std::uint64_t last_number_ = 0;
+  std::uint64_t used_bytes_ = Folder::kOwnBytes;
+};
+
+}  // namespace npukit::store::disk

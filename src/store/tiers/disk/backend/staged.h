@@ -1,0 +1,27 @@
+// A value on its way to the disk.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "npukit/store.h"
+#include "store/core/digest.h"
+
+namespace npukit::store::disk {
+
+struct Staged {
+  std::string key;
+  Digest digest;
+  std::uint64_t size = 0;
+  std::uint64_t checksum = 0;
+  std::vector<ConstPiece> pieces;
+  std::shared_ptr<char> buffer;     // The one piece, padded with zeros. Or else:
+  std::shared_ptr<const void> pin;  // the pool's own pieces, of a value too large to copy.
+  bool again = false;               // The disk has had it before.
+};
+
+using StagedPtr = std::shared_ptr<const Staged>;
+
+}  // namespace npukit::store::disk

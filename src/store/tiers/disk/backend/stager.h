@@ -1,0 +1,32 @@
+// Copies values out of memory before they are evicted, without waiting for the disk.
+#pragma once
+
+#include <span>
+#include <thread>
+#include <vector>
+
+#include "store/tiers/disk/backend/buffers.h"
+#include "store/tiers/disk/backend/catalog.h"
+
+namespace npukit::store::disk {
+
+class Stager {
+ public:
+  Stager(Catalog& catalog, Backend& memory, Buffers& buffers)
+      : catalog_(catalog), memory_(memory), buffers_(buffers) {}
+
+  // The threads run until the catalog is closed.
+  void start();
+  // For keys that the catalog has set room aside for.
+  void stage(std::span<const Wanted> batch);
+
+ private:
+  void stage_one(const Wanted& wanted, Held held);
+
+  Catalog& catalog_;
+  Backend& memory_;
+  Buffers& buffers_;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace npukit::store::disk

@@ -1,0 +1,57 @@
+#include "store/tiers/pool/agent_link.h"
+
+#include "base/ordering.h"
+
+namespace npukit::store {
+namespace {
+
+// The agent has a heartbeat for itself and for the directory several times a second.
+constexpr std::chrono::milliseconds kHeartbeatTimeout{1500};
+constexpr int kLookUpTimeoutsPerTransfer = 5;
+
+}  // namespace
+
+bool has_heartbeat(const Counter& seen_ns, std::uint64_t failed_ns) {
+  const std::uint64_t seen = seen_ns.load(kRelaxed);
+  return seen > failed_ns && !has_passed(kHeartbeatTimeout, seen);
+}
+
+// Only this user can open the agent's socket, so it needs no secret.
+AgentLink::AgentLink(Attachment& attachment)
+    : attachment_(attachment),
+      control_(attachment.index().control),
+      host_(std::make_shared<Host>(
+          HostRecord{.pool_id = attachment.pool_id()},
+          PeerOptions{.address = "unix:" + agent_socket_path(attachment.pool_id()),
+                      .pool_id = attachment.pool_id()},
+          control_.agent_slow_ns)) {}
+
+bool AgentLink::is_up(TimeoutKind timeout) const {
+  return has_heartbeat(control_.agent_seen_ns,
+                       timeout == TimeoutKind::LookUp ? control_.agent_slow_ns.load(kRelaxed) : 0);
+}
+
+Statuses AgentLink::act(Action action, Keys keys) {
+  if (is_up(TimeoutKind::Transfer)) return host_->act(action, keys);
+  const Status absent =
+      fail(ErrorCode::Unreachable, "the agent of pool '{}' is not running", attachment_.name());
+  return {takes_keys(action) ? keys.size() : 1, absent};
+}
+
+std::shared_ptr<const AgentConfig> AgentLink::config() {
+  const std::scoped_lock lock(mutex_);
+  const std::uint64_t version = control_.config_version.load(std::memory_order_acquire);
+  if (version == version_) return config_;
+  if (std::optional<AgentConfig> config = read_agent_config(control_, version)) {
+    config_ = std::make_shared<AgentConfig>(std::move(*config));
+    version_ = version;
+  }
+  return config_;
+}
+
+Deadline AgentLink::deadline(TimeoutKind timeout) {
+  const std::chrono::milliseconds look_up(config()->lookup_timeout_ms);
+  return Clock::now() + look_up * (timeout == TimeoutKind::LookUp ? 1 : kLookUpTimeoutsPerTransfer);
+}
+
+}  // namespace npukit::store

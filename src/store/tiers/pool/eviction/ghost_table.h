@@ -1,0 +1,53 @@
+// Remembers recently evicted keys, so that one that returns is known to have been reused.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "store/tiers/pool/eviction/node.h"
+
+namespace npukit::store {
+
+struct Ghost {
+  Stamp used_at;
+  std::uint32_t reuse_class;
+  bool early;  // It was evicted while LRU would have kept it.
+};
+
+// A view of a lossy hash table: a full bucket forgets its oldest ghost. Any bytes are a valid
+// table, so it needs no repair after a crash, and no moving when the bucket count changes.
+class GhostTable {
+ public:
+  struct Slot {
+    std::uint64_t fingerprint : 20;  // 0 in a free slot.
+    std::uint64_t reuse_class : 3;
+    std::uint64_t early : 1;
+    std::uint64_t used_at : 40;  // The stamp's low bits.
+  };
+  using Bucket = std::array<Slot, 8>;
+  static_assert(sizeof(Bucket) == 64);
+
+  // The size for a pool that is full at `live_keys`: 40 bytes a key, and 1 MiB at least.
+  static std::uint64_t buckets_for(std::uint64_t live_keys);
+
+  // `bucket_count` is below 2^32. With none, remember() must not be called.
+  GhostTable(Bucket* buckets, std::uint64_t bucket_count, Stamp now)
+      : buckets_(buckets), bucket_count_(bucket_count), now_(now) {}
+
+  void remember(std::uint64_t hash, const Ghost& ghost);
+  // Finds the key's ghost, and forgets it.
+  std::optional<Ghost> take(std::uint64_t hash);
+  void prefetch(std::uint64_t hash) const;
+
+ private:
+  [[nodiscard]] Bucket& bucket_of(std::uint64_t hash) const;
+  [[nodiscard]] Stamp age_of(Slot slot) const;
+
+  Bucket* buckets_;
+  std::uint64_t bucket_count_;
+  Stamp now_;
+};
+
+}  // namespace npukit::store

@@ -1,0 +1,89 @@
+// Decides which entry a full pool evicts. docs/eviction.md explains how.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "store/tiers/pool/eviction/ghost_table.h"
+#include "store/tiers/pool/eviction/node.h"
+
+namespace npukit::store {
+
+struct PolicyState;
+
+struct Use {
+  EntryId id;
+  std::uint64_t hash;   // XXH3-64 of the key.
+  std::uint64_t bytes;  // Space taken. May be 0.
+};
+
+// A view of state in shared memory, of which every process makes its own. The caller holds the
+// pool's writer lock. Only rebuild() and check() allocate, or take more than constant time per key.
+class Policy {
+ public:
+  struct Put {
+    Use use;
+    bool existed;  // The key was stored already. That makes it recent, but is not a reuse.
+  };
+
+  // The size of the region, which is sparse, zero-filled and page-aligned.
+  static std::size_t memory_bytes(std::uint64_t max_objects);
+  // Writes nothing.
+  Policy(std::byte* memory, std::uint64_t max_objects, NodeTable nodes);
+
+  // One put batch, head of the prefix first, after the evictions that made room for it.
+  void stored(std::span<const Put> batch);
+  // A get. The keys of one batch come last first. Look-ups are not reported.
+  void read(const Use& use);
+
+  // The next entry to evict, or 0 if there is none. It stays in the order.
+  [[nodiscard]] EntryId victim() const;
+  // For prefetching: the entry, or 0, that is likely to follow a victim, and its ghost's place.
+  [[nodiscard]] EntryId likely_after(EntryId victim) const { return nodes_[victim].newer; }
+  void prefetch_ghost(std::uint64_t hash) const;
+  void evicted(const Use& use);
+  // As evicted(), but the key is not remembered.
+  void removed(const Use& use);
+  // For a pinned victim: until the next stored(), victim() offers every other entry before it.
+  void postpone(EntryId id);
+
+  // Recovers from a writer that died in any call, this one included. The region and the nodes may
+  // hold any bytes; the age order, the classes and what was learnt survive where they are sound.
+  void rebuild(std::span<const Use> live);
+  // Describes each invariant that does not hold, whatever the bytes are.
+  void check(std::span<const Use> live, std::vector<std::string>& problems) const;
+  // The size of the state and of the ghost table, which is all that it touches of the region.
+  [[nodiscard]] std::uint64_t touched_bytes() const;
+
+ private:
+  static std::uint32_t weight_of(const Use& use);
+  [[nodiscard]] GhostTable ghosts() const;
+  [[nodiscard]] EntryId oldest() const;
+
+  // Sets up the node of a new entry. True if LRU would have had a hit instead.
+  bool admit(const Use& use);
+  void extend_run(EntryId id);
+  void refresh_run();
+  void count_use();
+  void grow_ghost_table();
+
+  // Makes the entry the newest of its class, and puts it on top of the stack.
+  void link(EntryId id);
+  // Takes it out of its list. It keeps its place in the stack, as a ghost does.
+  void unlink(EntryId id);
+  // Takes it out of both.
+  void withdraw(EntryId id);
+
+  PolicyState* state_;
+  GhostTable::Bucket* buckets_;
+  std::uint64_t max_objects_;
+  NodeTable nodes_;
+  // Where in the stack each class's oldest key was last found.
+  mutable std::array<std::uint32_t, kClasses> band_guesses_{};
+};
+
+}  // namespace npukit::store

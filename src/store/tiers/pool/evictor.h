@@ -1,0 +1,62 @@
+// Making room for new values: deciding what can fit, and evicting only for that.
+#pragma once
+
+#include "store/tiers/pool/index_writer.h"
+
+namespace npukit::store {
+
+// An amount of both things that a pool can run out of.
+struct Space {
+  std::uint64_t bytes = 0;
+  std::uint64_t objects = 0;
+
+  static Space for_value(std::uint64_t size) { return {space_for(size), 1}; }
+  [[nodiscard]] bool holds(Space need) const {
+    return need.bytes <= bytes && need.objects <= objects;
+  }
+  Space operator+(Space other) const { return {bytes + other.bytes, objects + other.objects}; }
+  Space operator-(Space other) const {
+    return {bytes - std::min(bytes, other.bytes), objects - std::min(objects, other.objects)};
+  }
+};
+
+// What puts can get from a pool, each with more patience than the last.
+struct Prospects {
+  Space by_evicting;    // Now.
+  Space after_writers;  // Once the values being written are published.
+  Space after_readers;  // Once the reads under way have ended too. Users hold the rest.
+};
+
+// Works within one hold of the writer lock.
+class Evictor {
+ public:
+  explicit Evictor(IndexWriter& writer);
+
+  [[nodiscard]] Space free() const;
+  // Whether the index may not grow, for lack of memory.
+  [[nodiscard]] bool index_is_capped() const { return object_limit_ < index_.header.max_objects; }
+  // Whether `need` fits with no eviction, once the dead are cleared away.
+  [[nodiscard]] bool has_space_for(Space need);
+  // Nothing if eviction is sure to make room for `need`.
+  [[nodiscard]] std::optional<Prospects> shortage(Space need);
+  // It may fall short if readers pin the victims meanwhile.
+  void evict_for(Space need);
+
+  // A put that needs most of the pool would never find it free of other writers. So the put that
+  // has waited longest says so, and later ones stand back for a while. `since_ns` is when the
+  // caller began to wait, or 0.
+  [[nodiscard]] bool must_yield(std::uint64_t since_ns) const;
+  void set_waiting(std::uint64_t since_ns);
+
+ private:
+  [[nodiscard]] Space live() const;
+  [[nodiscard]] Space pinned_space(std::span<const EntryId> ids, EntryState state) const;
+  [[nodiscard]] EntryId next_victim(const PinnedSet& pinned);
+
+  IndexWriter& writer_;
+  Index& index_;
+  std::uint64_t object_limit_;
+  std::uint64_t second_chances_ = 0;
+};
+
+}  // namespace npukit::store

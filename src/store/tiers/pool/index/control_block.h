@@ -1,0 +1,145 @@
+// The part of the index through which a pool's clients and its agent talk. All zeros means that the
+// pool never had an agent.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "npukit/cluster.h"
+#include "store/tiers/pool/index/futex.h"
+#include "store/tiers/pool/index/layout.h"
+
+namespace npukit::store {
+
+using Counter = std::atomic<std::uint64_t>;
+
+// The last kNotes of an endless sequence. Only the holder of the writer lock appends, and it never
+// waits for the reader, which learns when it has been lapped.
+template <typename Word, std::size_t kWords, std::size_t kNotes>
+class Ring {
+ public:
+  using Note = std::array<Word, kWords>;
+
+  [[nodiscard]] std::uint64_t end() const { return end_.load(std::memory_order_acquire); }
+
+  void append(const Note& note) {
+    const std::uint64_t at = end_.load(std::memory_order_relaxed);
+    for (std::size_t i = 0; i < kWords; ++i) {
+      notes_[at % kNotes][i].store(note[i], std::memory_order_release);
+    }
+    end_.store(at + 1, std::memory_order_release);
+  }
+
+  // Visits the notes from `begin` to `stop`. False if some were overwritten first.
+  template <typename Visit>
+  [[nodiscard]] bool read(std::uint64_t begin, std::uint64_t stop, Visit visit) const {
+    for (std::uint64_t at = begin; at < stop; ++at) {
+      Note note;
+      for (std::size_t i = 0; i < kWords; ++i) {
+        note[i] = notes_[at % kNotes][i].load(std::memory_order_acquire);
+      }
+      if (end() - at >= kNotes) return false;
+      visit(note);
+    }
+    return true;
+  }
+
+ private:
+  alignas(kFalseSharingBytes) Counter end_;
+  alignas(kFalseSharingBytes) std::array<std::array<std::atomic<Word>, kWords>, kNotes> notes_;
+};
+
+// One group of clients' share of Traffic and of the counts that interfaces keep of their calls.
+struct alignas(kFalseSharingBytes) MetricsShard {
+  struct Flow {
+    Counter values;
+    Counter bytes;
+  };
+  struct Latency {
+    std::array<Counter, 25> buckets;
+    Counter total_ns;
+  };
+
+  std::array<Flow, 4> flows;
+  Counter misses;
+  Counter directory_timeouts;
+  std::array<Latency, 3> latencies;
+  std::array<std::array<Counter, 3>, 24> calls;
+};
+
+struct ControlBlock {
+  // Its place in the index, in what the header leaves of the first 2 MiB.
+  static constexpr std::uint64_t kOffset = 512 * kKiB;
+
+  enum Flag : std::uint32_t {
+    kMetricsOn = 1 << 0,
+    kWatched = 1 << 1,  // The agent wants to hear of changes.
+    kDisk = 1 << 2,
+    kHadDisk = 1 << 3,  // It stays when the agent goes, since the disk's files do.
+    kJoined = 1 << 4,   // A directory has answered.
+    kPeers = 1 << 5,    // It lists other hosts.
+    // These stay too.
+    kHadPeers = 1 << 6,  // It did when it was last read.
+    kTlsOnly = 1 << 7,   // A client has stood by with TLS, so no agent may join a cluster without.
+    kEverHadPeers = 1 << 8,  // It has listed other hosts, which may come back with their values.
+  };
+
+  [[nodiscard]] bool has(std::uint32_t any) const {
+    return (flags.load(std::memory_order_relaxed) & any) != 0;
+  }
+
+  void wake_agent() {
+    wakeups.fetch_add(1);
+    futex_wake(wakeups);
+  }
+  // Needs the writer lock. Call it after the entry's state has changed.
+  void note_change(EntryId id) {
+    if (!has(kWatched)) return;
+    changes.append({id});
+    if (agent_sleeps.load(std::memory_order_relaxed) != 0 && agent_sleeps.exchange(0) != 0)
+      wake_agent();
+  }
+
+  std::atomic<std::uint32_t> flags;
+  std::atomic<ClientId> agent;
+  std::atomic<ClientId> standby_agent;  // The agent, if it gives way to a claimant.
+  std::atomic<ClientId> candidate;
+  Counter config_version;           // Odd while the notice is being written.
+  Counter epoch;                    // The cluster's, as of this pool's keys. 0 if it never joined.
+  std::atomic<std::uint32_t> rank;  // Plus one. 0 if it never had one.
+  std::atomic<std::uint32_t> settled;  // The agent has had its first try at the directory.
+
+  // Clients use a service while it was seen lately, and after its last failure. One that was too
+  // slow for a look-up is still tried by gets, which are more patient.
+  alignas(kFalseSharingBytes) Counter agent_seen_ns;
+  Counter agent_slow_ns;
+  Counter directory_seen_ns;
+  Counter directory_failed_ns;
+  Counter directory_slow_ns;
+
+  alignas(kFalseSharingBytes) Counter foreign_serials;  // For values that are in no arena.
+  std::atomic<std::uint32_t> wakeups;                   // A futex that wakes the agent.
+  std::atomic<std::uint32_t> published;     // A futex: the low half of how many changes are listed.
+  std::atomic<std::uint32_t> agent_sleeps;  // The agent has stopped polling, until the next change.
+  Counter removals_applied;
+
+  std::array<Counter, 32> agent_stats;
+  std::array<Counter, 1024> suspects;  // By rank: the incarnation that failed to answer.
+  std::array<MetricsShard, 32> metrics;
+
+  // The ids of entries that became live or ceased to be.
+  Ring<EntryId, 1, 65536> changes;
+  // The digests of keys that were removed while the agent could not be told. Zero means all keys.
+  Ring<std::uint64_t, 2, 32768> removals;
+
+  Counter config_bytes;
+  std::array<Counter, 48 * kKiB> config;
+};
+
+static_assert(sizeof(IndexHeader) <= ControlBlock::kOffset &&
+              ControlBlock::kOffset + sizeof(ControlBlock) <= 2 * kMiB);
+static_assert(sizeof(MetricsShard) == 1280 &&
+              sizeof(AgentStats) <= sizeof(ControlBlock::agent_stats));
+
+}  // namespace npukit::store

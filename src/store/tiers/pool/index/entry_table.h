@@ -1,0 +1,134 @@
+// The table of entries: the one part of the index that is trusted after a crash.
+#pragma once
+
+#include <cstring>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/prefetch.h"
+#include "store/tiers/pool/index/layout.h"
+
+namespace npukit::store {
+
+// A live object, as a look-up saw it. False if there was none.
+struct Found {
+  EntryId id = 0;
+  EntryStamp stamp{};
+
+  explicit operator bool() const { return id != 0; }
+};
+
+// Entries are cut from slabs, each of which holds one length of entry for good. So an id always
+// points at an entry, and a look-up may follow a stale one. An id is an offset in 64-byte lines.
+class EntryTable {
+ public:
+  static constexpr std::uint32_t kLineBytes = sizeof(Entry);
+  static constexpr std::uint32_t kSlabLines = 1024;
+  static constexpr std::uint32_t kSlabBytes = kSlabLines * kLineBytes;
+
+  // Enough for max_objects entries of every length.
+  static std::uint64_t max_slabs(std::uint64_t max_objects);
+
+  EntryTable(EntryTableState& state, std::byte* slabs, std::byte* slab_key_lines)
+      : state_(&state),
+        entries_(reinterpret_cast<Entry*>(slabs)),
+        slab_key_lines_(reinterpret_cast<std::uint8_t*>(slab_key_lines)) {}
+
+  Entry& operator[](EntryId id) const { return entries_[id]; }
+
+  // Without the lock: the entry, if it is live and has this key.
+  [[nodiscard]] Found match(EntryId id, std::string_view key) const {
+    const Entry& entry = entries_[id];
+    const EntryStamp stamp = entry.stamp.load(std::memory_order_acquire);
+    if (stamp.state() != EntryState::Live ||
+        entry.key_length.load(std::memory_order_relaxed) != key.size()) {
+      return {};
+    }
+    const KeyWord* words = key_words(id);
+    const std::size_t last = (key.size() - 1) / 8;
+    std::uint64_t difference = words[last].load(std::memory_order_relaxed) ^ last_word(key);
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < last; ++i) {
+      difference |= words[i].load(std::memory_order_relaxed) ^ word_at(key, 8 * i);
+    }
+    return {difference == 0 && unchanged(id, stamp) ? id : 0, stamp};
+  }
+
+  // Whether what was just read from the entry belongs to the object that had this stamp.
+  [[nodiscard]] bool unchanged(EntryId id, EntryStamp stamp) const {
+    std::atomic_thread_fence(std::memory_order_acquire);
+    return entries_[id].stamp.load(std::memory_order_relaxed) == stamp;
+  }
+
+  // Without the lock: the key, if the entry is live.
+  [[nodiscard]] std::optional<std::string> live_key(EntryId id) const;
+
+  [[nodiscard]] EntryState state(EntryId id) const {
+    return entries_[id].stamp.load(std::memory_order_acquire).state();
+  }
+  void set_state(EntryId id, EntryState state) const;
+
+  void prefetch(EntryId id, std::size_t key_length) const {
+    for (std::size_t line = 0; line <= key_lines(key_length); ++line) {
+      prefetch_line(&entries_[id + line]);
+    }
+  }
+
+  // Slabs are numbered from 1 to slabs(), which leaves id 0 to mean none.
+  [[nodiscard]] std::uint32_t slabs() const {
+    return state_->slabs.load(std::memory_order_acquire);
+  }
+  [[nodiscard]] std::uint64_t extent_bytes() const { return (slabs() + 1ULL) * kSlabBytes; }
+  [[nodiscard]] std::uint64_t in_use() const { return state_->in_use.get(); }
+  [[nodiscard]] bool is_entry(EntryId id) const;
+
+  template <typename Visit>
+  void for_each_in_slab(std::uint32_t slab, Visit visit) const {
+    const std::uint32_t lines = slab_key_lines_[slab] + 1U;
+    for (std::uint32_t at = 0; at + lines <= kSlabLines; at += lines) visit(slab * kSlabLines + at);
+  }
+  template <typename Visit>
+  void for_each(Visit visit) const {
+    for (std::uint32_t slab = 1, last = slabs(); slab <= last; ++slab)
+      for_each_in_slab(slab, visit);
+  }
+
+  // The rest needs the writer lock.
+
+  // A Free entry that holds this key. Fewer than max_objects must be in use.
+  EntryId allocate(std::string_view key);
+  void release(EntryId id);
+  void rebuild_free_lists();
+  void check(std::vector<std::string>& problems) const;
+
+ private:
+  using KeyWord = std::atomic<std::uint64_t>;
+
+  static std::size_t key_lines(std::size_t key_length) {
+    return (key_length + kLineBytes - 1) / kLineBytes;
+  }
+  static std::uint64_t word_at(std::string_view key, std::size_t offset) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, &key[offset], sizeof word);
+    return word;
+  }
+  // The key's last 1 to 8 bytes, padded with zeros.
+  static std::uint64_t last_word(std::string_view key) {
+    if (key.size() >= 8) return word_at(key, key.size() - 8) >> (-key.size() % 8 * 8);
+    std::uint64_t word = 0;
+    key.copy(reinterpret_cast<char*>(&word), key.size());
+    return word;
+  }
+  [[nodiscard]] KeyWord* key_words(EntryId id) const {
+    return reinterpret_cast<KeyWord*>(&entries_[id + 1]);
+  }
+  void push_free(EntryId id);
+  void add_slab(std::size_t lines_of_key);
+
+  EntryTableState* state_;
+  Entry* entries_;
+  std::uint8_t* slab_key_lines_;
+};
+
+}  // namespace npukit::store

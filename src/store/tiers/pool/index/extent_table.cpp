@@ -1,0 +1,281 @@
+#include "store/tiers/pool/index/extent_table.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "store/tiers/pool/index/crash_point.h"
+
+namespace npukit::store {
+namespace {
+
+std::size_t bin_for(std::uint64_t size) {
+  const std::uint64_t granules = size / kPoolGranuleBytes;
+  if (granules < 8) return granules;
+  const std::size_t shift = std::bit_width(granules) - 4;
+  return 8 * shift + (granules >> shift);
+}
+
+}  // namespace
+
+std::uint64_t ExtentTable::spare_records() const {
+  // Record 0 is never used, and each arena still to come needs one.
+  const std::uint64_t usable = max_extents(header_->max_objects) - 1 - kMaxArenas;
+  return usable - std::min(usable, state_->in_use.get());
+}
+
+ExtentTable::Chain ExtentTable::allocate(std::uint64_t space, int numa_node) {
+  Chain chain;
+  for (ExtentId* link = &chain.first; space > 0; ++chain.extents) {
+    ExtentId id = best_fit(space, numa_node);
+    if (id == 0) id = largest();
+    unlist(id);
+    crash_point("extents: taken");
+    Extent& extent = extents_[id];
+    if (extent.size > space) {
+      add_free({extent.address.bits + space}, extent.size - space, id, extent.after);
+      extent.size = space;
+    }
+    space -= extent.size;
+    extent.next = 0;
+    *link = id;
+    link = &extent.next;
+  }
+  return chain;
+}
+
+void ExtentTable::release(ExtentId first) {
+  const auto is_free = [this](ExtentId id) {
+    return id != 0 && extents_[id].previous != Extent::kOwned;
+  };
+  for (ExtentId next = first; next != 0;) {
+    ExtentId id = std::exchange(next, extents_[next].next);
+    if (is_free(extents_[id].after)) {
+      unlist(extents_[id].after);
+      absorb_next(id);
+    }
+    if (is_free(extents_[id].before)) {
+      id = extents_[id].before;
+      unlist(id);
+      absorb_next(id);
+    }
+    crash_point("extents: merged");
+    list(id);
+  }
+}
+
+void ExtentTable::add_arena(std::uint32_t arena) {
+  add_free(Address::start_of(arena), header_->arenas[arena].size, 0, 0);
+}
+
+ExtentId ExtentTable::best_fit(std::uint64_t space, int numa_node) const {
+  ExtentId elsewhere = 0;
+  const std::uint32_t arenas = header_->arena_slots.load(std::memory_order_relaxed);
+  for (std::uint32_t arena = 0; arena < arenas; ++arena) {
+    const ExtentId id = fit_in(header_->free_lists[arena], space);
+    if (id == 0) continue;
+    if (header_->arenas[arena].numa_node == numa_node) return id;
+    if (elsewhere == 0) elsewhere = id;
+  }
+  return elsewhere;
+}
+
+ExtentId ExtentTable::fit_in(const FreeLists& lists, std::uint64_t space) const {
+  if (lists.bytes.get() < space) return 0;
+  // Equal values are the rule, so the size's own bin usually begins with an exact fit.
+  std::size_t bin = bin_for(space);
+  if (const ExtentId id = lists.heads[bin]; id != 0 && extents_[id].size >= space) return id;
+  for (++bin; bin < FreeLists::kBins; bin = round_up(bin + 1, 64)) {
+    const std::uint64_t filled = lists.filled_bins[bin / 64] >> bin % 64;
+    if (filled != 0) return lists.heads[bin + std::countr_zero(filled)];
+  }
+  return 0;
+}
+
+ExtentId ExtentTable::largest() const {
+  ExtentId best = 0;
+  const std::uint32_t arenas = header_->arena_slots.load(std::memory_order_relaxed);
+  for (const FreeLists& lists : std::span(header_->free_lists).first(arenas)) {
+    for (std::size_t word = lists.filled_bins.size(); word-- > 0;) {
+      if (lists.filled_bins[word] == 0) continue;
+      const ExtentId id = lists.heads[64 * word + std::bit_width(lists.filled_bins[word]) - 1];
+      if (best == 0 || extents_[id].size > extents_[best].size) best = id;
+      break;
+    }
+  }
+  return best;
+}
+
+ExtentId ExtentTable::new_record() {
+  state_->in_use += 1;
+  if (const ExtentId id = state_->spare_head; id != 0) {
+    state_->spare_head = extents_[id].next;
+    return id;
+  }
+  state_->high_water += 1;
+  return static_cast<ExtentId>(state_->high_water.get());
+}
+
+void ExtentTable::drop_record(ExtentId id) {
+  extents_[id].next = std::exchange(state_->spare_head, id);
+  state_->in_use -= 1;
+}
+
+ExtentId ExtentTable::add_free(Address address, std::uint64_t size, ExtentId before,
+                               ExtentId after) {
+  const ExtentId id = new_record();
+  extents_[id] = {.address = address, .size = size, .before = before, .after = after};
+  if (before != 0) extents_[before].after = id;
+  if (after != 0) extents_[after].before = id;
+  list(id);
+  return id;
+}
+
+void ExtentTable::list(ExtentId id) {
+  Extent& extent = extents_[id];
+  FreeLists& lists = header_->free_lists[extent.address.arena()];
+  const std::size_t bin = bin_for(extent.size);
+  extent.previous = 0;
+  extent.next = std::exchange(lists.heads[bin], id);
+  if (extent.next != 0) extents_[extent.next].previous = id;
+  lists.filled_bins[bin / 64] |= 1ULL << bin % 64;
+  lists.bytes += extent.size;
+  state_->free_bytes += extent.size;
+}
+
+void ExtentTable::unlist(ExtentId id) {
+  Extent& extent = extents_[id];
+  FreeLists& lists = header_->free_lists[extent.address.arena()];
+  const std::size_t bin = bin_for(extent.size);
+  (extent.previous != 0 ? extents_[extent.previous].next : lists.heads[bin]) = extent.next;
+  if (extent.next != 0) extents_[extent.next].previous = extent.previous;
+  if (lists.heads[bin] == 0) lists.filled_bins[bin / 64] &= ~(1ULL << bin % 64);
+  extent.previous = Extent::kOwned;
+  lists.bytes -= extent.size;
+  state_->free_bytes -= extent.size;
+}
+
+void ExtentTable::absorb_next(ExtentId id) {
+  Extent& extent = extents_[id];
+  const ExtentId absorbed = extent.after;
+  extent.size += extents_[absorbed].size;
+  extent.after = extents_[absorbed].after;
+  if (extent.after != 0) extents_[extent.after].before = id;
+  drop_record(absorbed);
+}
+
+std::vector<std::uint32_t> ExtentTable::ready_arenas() const {
+  std::vector<std::uint32_t> ready;
+  for (std::uint32_t arena = 0; arena < kMaxArenas; ++arena) {
+    if (header_->arenas[arena].state.load() == ArenaState::Ready) ready.push_back(arena);
+  }
+  return ready;
+}
+
+void ExtentTable::sort_by_address(std::vector<ExtentId>& ids) const {
+  // Sorting the addresses themselves spares a cache miss per comparison.
+  std::vector<std::pair<std::uint64_t, ExtentId>> indices;
+  indices.reserve(ids.size());
+  for (const ExtentId id : ids) indices.emplace_back(extents_[id].address.bits, id);
+  std::ranges::sort(indices);
+  std::ranges::transform(indices, ids.begin(), [](const auto& place) { return place.second; });
+}
+
+void ExtentTable::rebuild(std::span<const Claim> claims) {
+  std::vector<ExtentId> owned;
+  std::vector<bool> is_owned(state_->high_water.get() + 1);
+  for (const Claim& claim : claims) {
+    for (ExtentId id = claim.first; id != 0; id = extents_[id].next) {
+      owned.push_back(id);
+      is_owned[id] = true;
+    }
+  }
+  sort_by_address(owned);
+
+  state_->spare_head = 0;
+  state_->free_bytes.set(0);
+  state_->in_use.set(state_->high_water.get());
+  for (ExtentId id = 1; id < is_owned.size(); ++id) {
+    if (!is_owned[id]) drop_record(id);
+  }
+  crash_point("recovery: extent records sorted");
+
+  auto next_owned = owned.begin();
+  for (const std::uint32_t arena : ready_arenas()) {
+    FreeLists& lists = header_->free_lists[arena];
+    lists.bytes.set(0);
+    lists.filled_bins = {};
+    lists.heads = {};
+    Address at = Address::start_of(arena);
+    ExtentId before = 0;
+    const auto free_up_to = [&](std::uint64_t offset) {
+      if (offset > at.offset()) before = add_free(at, offset - at.offset(), before, 0);
+    };
+    for (; next_owned != owned.end() && extents_[*next_owned].address.arena() == arena;
+         ++next_owned) {
+      Extent& extent = extents_[*next_owned];
+      free_up_to(extent.address.offset());
+      extent.before = before;
+      extent.after = 0;
+      if (before != 0) extents_[before].after = *next_owned;
+      before = *next_owned;
+      at = {extent.address.bits + extent.size};
+    }
+    free_up_to(header_->arenas[arena].size);
+  }
+}
+
+void ExtentTable::check(std::span<const Claim> claims, std::vector<std::string>& problems) const {
+  std::vector<ExtentId> all;
+  std::vector<bool> seen(state_->high_water.get() + 1);
+  // The bytes in a chain, or nothing if it leaves the table or meets another.
+  const auto walk = [&](ExtentId id, bool owned) -> std::optional<std::uint64_t> {
+    std::uint64_t bytes = 0;
+    for (; id != 0; id = extents_[id].next) {
+      if (id >= seen.size() || seen[id] || (extents_[id].previous == Extent::kOwned) != owned) {
+        return std::nullopt;
+      }
+      seen[id] = true;
+      all.push_back(id);
+      bytes += extents_[id].size;
+    }
+    return bytes;
+  };
+
+  const auto broken = std::ranges::count_if(
+      claims, [&](const Claim& claim) { return walk(claim.first, true) != claim.space; });
+  if (broken != 0) problems.push_back(fmt::format("{} values have damaged extents", broken));
+  std::uint64_t free = 0;
+  for (const std::uint32_t arena : ready_arenas()) {
+    const FreeLists& lists = header_->free_lists[arena];
+    std::uint64_t listed = 0;
+    for (const ExtentId head : lists.heads) listed += walk(head, false).value_or(0);
+    if (listed != lists.bytes.get()) {
+      problems.push_back(fmt::format("the free lists of arena {} are damaged", arena));
+    }
+    free += listed;
+  }
+  if (free != free_bytes() || all.size() != state_->in_use.get()) {
+    problems.emplace_back("the totals of free bytes and extents are wrong");
+  }
+
+  sort_by_address(all);
+  auto next = all.begin();
+  for (const std::uint32_t arena : ready_arenas()) {
+    std::uint64_t covered = 0;
+    bool tiled = true;
+    for (ExtentId before = 0; next != all.end() && extents_[*next].address.arena() == arena;) {
+      const Extent& extent = extents_[*next];
+      tiled = tiled && extent.address.offset() == covered && extent.before == before;
+      covered += extent.size;
+      before = *next++;
+    }
+    if (!tiled || covered != header_->arenas[arena].size) {
+      problems.push_back(fmt::format("space in arena {} is lost or owned twice", arena));
+    }
+  }
+}
+
+}  // namespace npukit::store

@@ -1,0 +1,71 @@
+// Space in the arenas: who owns which run of bytes, and which runs are free.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "store/tiers/pool/index/layout.h"
+
+namespace npukit::store {
+
+// A segregated-fit allocator whose records live in the index, so that arenas hold nothing but
+// values. An allocation may take several extents, so it succeeds whenever enough bytes are free.
+// An owned chain's addresses, sizes and `next` links hold still; all else needs the writer lock.
+class ExtentTable {
+ public:
+  static std::uint64_t max_extents(std::uint64_t max_objects) {
+    return 4 * max_objects + (1 << 20);
+  }
+
+  ExtentTable(IndexHeader& header, std::byte* extents)
+      : header_(&header), state_(&header.extents), extents_(reinterpret_cast<Extent*>(extents)) {}
+
+  const Extent& operator[](ExtentId id) const { return extents_[id]; }
+
+  [[nodiscard]] std::uint64_t free_bytes() const { return state_->free_bytes.get(); }
+  // An allocation uses up at most one record.
+  [[nodiscard]] std::uint64_t spare_records() const;
+  [[nodiscard]] std::uint64_t table_bytes() const {
+    return (state_->high_water.get() + 1) * sizeof(Extent);
+  }
+
+  struct Chain {
+    ExtentId first = 0;
+    std::uint64_t extents = 0;
+  };
+  // `space` is a multiple of the granule, and at most free_bytes(). Prefers one extent to several,
+  // and then the arenas of `numa_node` to others.
+  Chain allocate(std::uint64_t space, int numa_node);
+  void release(ExtentId first);
+  void add_arena(std::uint32_t arena);
+
+  // What one entry says that it owns.
+  struct Claim {
+    ExtentId first;
+    std::uint64_t space;
+  };
+  // Makes everything free but these chains, which it does not disturb.
+  void rebuild(std::span<const Claim> claims);
+  void check(std::span<const Claim> claims, std::vector<std::string>& problems) const;
+
+ private:
+  [[nodiscard]] std::vector<std::uint32_t> ready_arenas() const;
+  [[nodiscard]] ExtentId best_fit(std::uint64_t space, int numa_node) const;
+  [[nodiscard]] ExtentId fit_in(const FreeLists& lists, std::uint64_t space) const;
+  [[nodiscard]] ExtentId largest() const;
+  void sort_by_address(std::vector<ExtentId>& ids) const;
+  ExtentId new_record();
+  void drop_record(ExtentId id);
+  // Makes a free extent that follows `before` in its arena.
+  ExtentId add_free(Address address, std::uint64_t size, ExtentId before, ExtentId after);
+  void list(ExtentId id);
+  void unlist(ExtentId id);
+  void absorb_next(ExtentId id);
+
+  IndexHeader* header_;
+  ExtentTableState* state_;
+  Extent* extents_;
+};
+
+}  // namespace npukit::store

@@ -1,0 +1,84 @@
+#include "store/tiers/pool/index/index.h"
+
+#include "store/core/pages.h"
+
+namespace npukit::store {
+namespace {
+
+// Tables start on a huge page's boundary, which is also a page's on every kernel.
+constexpr std::uint64_t kTableAlignment = 2 * kMiB;
+
+}  // namespace
+
+IndexLayout::IndexLayout(std::uint64_t max_objects) : total_bytes(sizeof(IndexHeader)) {
+  const auto place = [this](std::uint64_t bytes) {
+    const std::uint64_t offset = round_up(total_bytes, kTableAlignment);
+    total_bytes = round_up(offset + bytes, kTableAlignment);
+    return offset;
+  };
+  read_log = place(ReadLog::kBytes);
+  slab_table = place(EntryTable::max_slabs(max_objects));
+  pins = place(PinTable::max_blocks(max_objects) * sizeof(PinBlock));
+  policy = place(Policy::memory_bytes(max_objects));
+  overflow = place(KeyTable::max_overflow_buckets(max_objects) * sizeof(Bucket));
+  buckets = place(KeyTable::max_buckets(max_objects) * sizeof(Bucket));
+  extents = place(ExtentTable::max_extents(max_objects) * sizeof(Extent));
+  entries = place(EntryTable::max_slabs(max_objects) * EntryTable::kSlabBytes);
+}
+
+Index::Index(std::byte* segment)
+    : Index(segment, IndexLayout(reinterpret_cast<IndexHeader*>(segment)->max_objects)) {}
+
+Index::Index(std::byte* segment, const IndexLayout& layout)
+    : header(*reinterpret_cast<IndexHeader*>(segment)),
+      control(*reinterpret_cast<ControlBlock*>(segment + ControlBlock::kOffset)),
+      entries(header.entries, segment + layout.entries, segment + layout.slab_table),
+      keys(header.keys, segment + layout.buckets, segment + layout.overflow, entries),
+      extents(header, segment + layout.extents),
+      pins(header, segment + layout.pins),
+      reads(header, segment + layout.read_log, entries),
+      policy(segment + layout.policy, header.max_objects,
+             NodeTable{segment + layout.entries + offsetof(Entry, order), sizeof(Entry)}),
+      segment_(segment),
+      layout_(layout) {}
+
+std::uint64_t Index::capacity() const {
+  std::uint64_t bytes = 0;
+  for (const ArenaRecord& arena : std::span(header.arenas).first(header.arena_slots.load())) {
+    if (arena.state.load() == ArenaState::Ready) bytes += arena.size;
+  }
+  return bytes;
+}
+
+std::array<std::span<std::byte>, 3> Index::large_tables() const {
+  return {std::span(segment_ + layout_.buckets, keys.bucket_bytes()),
+          std::span(segment_ + layout_.extents, extents.table_bytes()),
+          std::span(segment_ + layout_.entries, entries.extent_bytes())};
+}
+
+std::uint64_t Index::table_bytes() const {
+  std::uint64_t bytes = offsetof(IndexHeader, free_lists) +
+                        header.arena_slots.load() * sizeof(FreeLists) + ReadLog::kBytes +
+                        entries.slabs() + pins.table_bytes() + keys.overflow_bytes() +
+                        header.counters.policy_bytes.get();
+  const auto tables = large_tables();
+  for (std::size_t i = 0; i < tables.size(); ++i) {
+    bytes += std::max<std::uint64_t>(tables[i].size(), header.promoted_bytes[i].load());
+  }
+  return bytes;
+}
+
+void Index::promote_growth() const {
+  const auto tables = large_tables();
+  for (std::size_t i = 0; i < tables.size(); ++i) {
+    // A small pool's index stays small.
+    if (tables[i].size() <= kTableAlignment) continue;
+    const std::uint64_t end = round_up(tables[i].size(), kTableAlignment);
+    std::uint64_t start = header.promoted_bytes[i].load(std::memory_order_relaxed);
+    if (start < end && header.promoted_bytes[i].compare_exchange_strong(start, end)) {
+      promote_to_huge_pages({tables[i].data() + start, end - start});
+    }
+  }
+}
+
+}  // namespace npukit::store

@@ -1,0 +1,65 @@
+// How readers tell the eviction policy what they read, without taking the lock.
+#pragma once
+
+#include <algorithm>
+#include <ranges>
+#include <span>
+
+#include "base/prefetch.h"
+#include "store/tiers/pool/index/entry_table.h"
+
+namespace npukit::store {
+
+// A ring that readers append to and the writer drains. It is only advice: when readers lap the
+// writer, the oldest notes are lost, and Entry::unseen_read stands in for them.
+class ReadLog {
+ public:
+  static constexpr std::uint64_t kNotes = 32768;
+  static constexpr std::uint64_t kBytes = kNotes * sizeof(std::uint64_t);
+
+  ReadLog(IndexHeader& header, std::byte* notes, EntryTable entries)
+      : header_(&header),
+        notes_(reinterpret_cast<std::atomic<std::uint64_t>*>(notes)),
+        entries_(entries) {}
+
+  // The reads of one batch, which must still be pinned. They are noted last first, so that the head
+  // of a prefix counts as more recent than its tail.
+  void append(std::span<const Found> reads) const {
+    std::uint64_t at = header_->reads_logged.fetch_add(reads.size(), std::memory_order_relaxed);
+    for (const Found& read : reads | std::views::reverse) {
+      std::atomic<bool>& unseen = entries_[read.id].unseen_read;
+      if (!unseen.load(std::memory_order_relaxed)) unseen.store(true, std::memory_order_relaxed);
+      notes_[at++ % kNotes].store(note_for(read.id, read.stamp), std::memory_order_release);
+    }
+  }
+
+  // Needs the writer lock. Visits the ids of the objects that are still live, oldest read first.
+  template <typename Visit>
+  void drain(Visit visit) const {
+    constexpr std::uint64_t kLookAhead = 8;
+    const std::uint64_t end = header_->reads_logged.load(std::memory_order_relaxed);
+    for (std::uint64_t at = std::max(header_->reads_drained, end - std::min(end, kNotes)); at < end;
+         ++at) {
+      const EntryId upcoming = notes_[(at + kLookAhead) % kNotes].load(std::memory_order_relaxed);
+      prefetch_line(&entries_[upcoming]);
+      const std::uint64_t note = notes_[at % kNotes].load(std::memory_order_acquire);
+      if (note == 0) continue;
+      notes_[at % kNotes].store(0, std::memory_order_relaxed);
+      const auto id = static_cast<EntryId>(note);
+      const EntryStamp stamp = entries_[id].stamp.load(std::memory_order_relaxed);
+      if (stamp.state() == EntryState::Live && note_for(id, stamp) == note) visit(id);
+    }
+    header_->reads_drained = end;
+  }
+
+ private:
+  static std::uint64_t note_for(EntryId id, EntryStamp stamp) {
+    return stamp.serial() / kPoolGranuleBytes << 32 | id;
+  }
+
+  IndexHeader* header_;
+  std::atomic<std::uint64_t>* notes_;
+  EntryTable entries_;
+};
+
+}  // namespace npukit::store

@@ -1,0 +1,222 @@
+#include "store/tiers/pool/index_writer.h"
+
+#include <exception>
+#include <map>
+#include <utility>
+
+#include "base/errors.h"
+#include "base/ordering.h"
+#include "store/core/clock.h"
+#include "store/tiers/pool/index/crash_point.h"
+#include "store/tiers/pool/writer_lock.h"
+
+namespace npukit::store {
+namespace {
+
+constexpr std::chrono::milliseconds kSweepInterval{1};
+// A value in more extents than this is a sign that free space has crumbled.
+constexpr std::uint64_t kManyExtents = 16;
+
+}  // namespace
+
+IndexWriter::IndexWriter(Attachment& attachment)
+    : attachment_(&attachment, Unlock{std::uncaught_exceptions()}) {}
+
+void IndexWriter::Unlock::operator()(Attachment* attachment) const {
+  Index& index = attachment->index();
+  if (std::uncaught_exceptions() > exceptions) {
+    index.header.needs_recovery.store(1, kRelaxed);
+  } else {
+    index.header.counters.policy_bytes.set(index.policy.touched_bytes());
+  }
+  crash_point("lock: about to release");
+  unlock_writers(index.header);
+}
+
+Result<IndexWriter> IndexWriter::lock(Attachment& attachment, std::chrono::milliseconds timeout) {
+  NPUKIT_TRY(lock_writers(attachment, timeout));
+  IndexWriter writer(attachment);
+  crash_point("lock: taken");
+  if (writer.index().header.needs_recovery.load(kRelaxed) != 0) writer.recover();
+  if (writer.index().header.has_offered_arenas.load(kRelaxed) != 0) writer.accept_offered_arenas();
+  return writer;
+}
+
+Use IndexWriter::use_of(EntryId id) const {
+  const Entry& entry = index().entries[id];
+  return {id, entry.hash, space_for(entry.size.load(kRelaxed))};
+}
+
+EntryId IndexWriter::reserve(const Key& key, std::uint64_t size, int numa_node) {
+  const std::uint64_t space = space_for(size);
+  const EntryId id = index().entries.allocate(key.text);
+  crash_point("reserve: entry taken");
+  const auto chain = index().extents.allocate(space, numa_node);
+
+  Entry& entry = index().entries[id];
+  entry.size.store(size, kRelaxed);
+  entry.hash = key.hash;
+  entry.first_extent = chain.first;
+  entry.address = chain.extents == 1 ? index().extents[chain.first].address : Entry::kScattered;
+  entry.device_writing.store(false, kRelaxed);
+  entry.unseen_read.store(false, kRelaxed);
+  entry.links.owner = attachment_->client();
+  // Serials advance by size, so that a serial plus an offset names one byte of one object for good.
+  const EntryStamp stamp{counters().next_serial.get()};
+  counters().next_serial += std::max(space, kPoolGranuleBytes);
+  crash_point("reserve: entry filled");
+  entry.stamp.store(stamp.in(EntryState::Writing), std::memory_order_release);
+  crash_point("reserve: writing");
+
+  link(counters().writing_head, id);
+  counters().writing_space += space;
+  counters().largest_space.set(std::max(counters().largest_space.get(), space));
+  adjust_slack(space, chain.extents);
+  return id;
+}
+
+// In a pool that is always full, neighbouring extents are never free together, so with mixed sizes
+// they would be cut ever smaller. A little free space lets them merge. It grows only while values
+// come out scattered, and equal values never need any.
+void IndexWriter::adjust_slack(std::uint64_t space, std::uint64_t extents) {
+  Gauge& slack = counters().slack;
+  if (extents > kManyExtents) {
+    slack.set(std::min(slack.get() + space / 8, index().capacity() / 20));
+  } else {
+    slack -= std::min(slack.get(), space / 32);
+  }
+}
+
+void IndexWriter::publish(EntryId id) {
+  const std::uint64_t size = index().entries[id].size.load(kRelaxed);
+  index().keys.grow_for(counters().objects.get() + 1);
+  index().keys.insert(id);
+  crash_point("publish: key inserted");
+  unlink(counters().writing_head, id);
+  index().entries.set_state(id, EntryState::Live);
+  crash_point("publish: live");
+  index().control.note_change(id);
+  counters().writing_space -= space_for(size);
+  counters().live_space += space_for(size);
+  counters().value_bytes += size;
+  counters().objects += 1;
+  counters().puts += 1;
+}
+
+void IndexWriter::discard(EntryId id) {
+  Entry& entry = index().entries[id];
+  if (!entry.device_writing.load(kRelaxed)) {
+    free_unpublished(id);
+    return;
+  }
+  entry.links.quarantined_at_ns = now_ns();
+  index().entries.set_state(id, EntryState::Quarantined);
+}
+
+void IndexWriter::retire(EntryId id, Reason reason) {
+  const Use use = use_of(id);
+  index().entries.set_state(id, EntryState::Retired);
+  crash_point("retire: hidden");
+  index().control.note_change(id);
+  index().keys.erase(id);
+  crash_point("retire: key erased");
+  if (reason == Reason::Evicted) {
+    index().policy.evicted(use);
+    counters().evictions += 1;
+  } else {
+    index().policy.removed(use);
+  }
+  link(counters().retired_head, id);
+  counters().live_space -= use.bytes;
+  counters().value_bytes -= index().entries[id].size.load(kRelaxed);
+  counters().objects -= 1;
+}
+
+void IndexWriter::free_retired() {
+  if (counters().retired_head == 0) return;
+  const PinnedSet pinned = index().pins.scan();
+  crash_point("retire: pins scanned");
+  for (EntryId next = counters().retired_head; next != 0;) {
+    const EntryId id = std::exchange(next, index().entries[next].links.next);
+    if (pinned.contains(id)) continue;
+    unlink(counters().retired_head, id);
+    free(id);
+  }
+}
+
+void IndexWriter::sweep() {
+  std::map<ClientId, bool> probed;
+  const auto is_alive = [&](ClientId client) {
+    const auto [verdict, is_new] = probed.try_emplace(client);
+    if (is_new) verdict->second = attachment_->is_alive(client);
+    return verdict->second;
+  };
+  index().pins.release_dead(is_alive);
+  crash_point("sweep: pins released");
+
+  for (EntryId next = counters().writing_head; next != 0;) {
+    const EntryLinks links = index().entries[next].links;
+    const EntryId id = std::exchange(next, links.next);
+    const EntryState state = index().entries.state(id);
+    if (state == EntryState::Quarantined) {
+      if (has_passed(kQuarantine, links.quarantined_at_ns)) free_unpublished(id);
+    } else if (state == EntryState::Abandoned || !is_alive(links.owner)) {
+      discard(id);
+    }
+  }
+  free_retired();
+  counters().last_sweep_ns.set(now_ns());
+}
+
+void IndexWriter::sweep_if_due() {
+  if (has_passed(kSweepInterval, counters().last_sweep_ns.get())) {
+    sweep();
+  } else {
+    free_retired();
+  }
+}
+
+void IndexWriter::report_reads_to_policy() {
+  index().reads.drain([this](EntryId id) {
+    index().entries[id].unseen_read.store(false, kRelaxed);
+    index().policy.read(use_of(id));
+  });
+}
+
+void IndexWriter::accept_offered_arenas() {
+  IndexHeader& header = index().header;
+  header.has_offered_arenas.store(0);
+  for (std::uint32_t arena = 0; arena < kMaxArenas; ++arena) {
+    if (header.arenas[arena].state.load() != ArenaState::Offered) continue;
+    header.arenas[arena].state.store(ArenaState::Ready);
+    crash_point("lend: ready");
+    header.ready_arenas.fetch_add(1);
+    index().extents.add_arena(arena);
+  }
+}
+
+void IndexWriter::link(EntryId& head, EntryId id) {
+  EntryLinks& links = index().entries[id].links;
+  links.previous = 0;
+  links.next = std::exchange(head, id);
+  if (links.next != 0) index().entries[links.next].links.previous = id;
+}
+
+void IndexWriter::unlink(EntryId& head, EntryId id) {
+  const EntryLinks links = index().entries[id].links;
+  (links.previous != 0 ? index().entries[links.previous].links.next : head) = links.next;
+  if (links.next != 0) index().entries[links.next].links.previous = links.previous;
+}
+
+void IndexWriter::free(EntryId id) {
+  index().entries.release(id);
+  index().extents.release(index().entries[id].first_extent);
+}
+
+void IndexWriter::free_unpublished(EntryId id) {
+  counters().writing_space -= use_of(id).bytes;
+  unlink(counters().writing_head, id);
+  free(id);
+}
+
+}  // namespace npukit::store

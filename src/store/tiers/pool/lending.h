@@ -1,0 +1,26 @@
+// Giving a pool its memory.
+#pragma once
+
+#include <optional>
+
+#include "store/tiers/pool/memory/attachment.h"
+
+namespace npukit::store {
+
+// The largest pool or arena.
+inline constexpr std::uint64_t kMaxPoolBytes = std::uint64_t{1} << 46;
+
+// These three need the pool file locked.
+
+// Adds the arenas of a pool of fixed size: one for each NUMA node if it is large.
+Status add_fixed_memory(Attachment& attachment, std::uint64_t bytes);
+// Adds a modest arena, if the pool has none that is committed.
+Status add_default_memory(Attachment& attachment, int numa_node);
+// Deals with arenas whose lenders died midway: frees them, or offers them if they were committed.
+void settle_unfinished_arenas(Attachment& attachment);
+
+// Adopts an arena of this size whose lender has gone, or else adds one. Without a node, any node's
+// arena is adopted. The pages are committed with the file unlocked, so workers start side by side.
+Status lend_memory(Attachment& attachment, std::uint64_t bytes, std::optional<int> numa_node);
+
+}  // namespace npukit::store

@@ -1,0 +1,57 @@
+// All that one client holds of its pool.
+#pragma once
+
+#include <memory>
+
+#include "store/core/copy/copier.h"
+#include "store/tiers/pool/agent_link.h"
+#include "store/tiers/pool/memory/arenas.h"
+#include "store/tiers/pool/metrics.h"
+
+namespace npukit::store {
+
+// The most keys that one step of a batch pins, or reserves under one hold of the lock.
+inline constexpr std::size_t kStepKeys = 4096;
+
+bool asks_to_keep(const StoreOptions& options);
+
+// A forked child must neither use nor destroy its parent's object, whose threads and locks it does
+// not have. This deleter sees to the second.
+template <typename T>
+void delete_unless_inherited(T* object) {
+  if (!object->inherited()) std::default_delete<T>()(object);
+}
+
+class Pool : public std::enable_shared_from_this<Pool> {
+ public:
+  static Result<std::shared_ptr<Pool>> open(const StoreOptions& options, AttachOptions::Mode mode);
+  Pool(std::unique_ptr<Attachment> attached, const StoreOptions& options);
+
+  [[nodiscard]] bool inherited() const { return fork_count_ != fork_count(); }
+  Status lend(std::optional<std::uint64_t> bytes, std::optional<int> device);
+  // It is 0 outside a cluster.
+  [[nodiscard]] std::uint32_t rank() const {
+    return control.has(ControlBlock::kJoined) ? control.rank.load() - 1 : 0;
+  }
+
+  static constexpr std::uint64_t kFirstForeignSerial = std::uint64_t{1} << 62;
+  // A serial, like an entry's, for a value that is in no arena. NoSpace once 4 EiB have had one.
+  [[nodiscard]] Result<std::uint64_t> foreign_serial(std::uint64_t size) const;
+
+  const std::unique_ptr<Attachment> attachment;
+  Index& index;
+  ControlBlock& control;
+  const std::chrono::milliseconds timeout;
+  std::atomic<int> numa_node;  // This client's values go there if it has the space.
+  std::atomic<bool> warned_of_memory{false};
+  ArenaMappings arenas;
+  HeldPins held_pins;
+  Copier copier;
+  const Metrics metrics;
+  AgentLink agent;
+
+ private:
+  const std::uint32_t fork_count_ = fork_count();
+};
+
+}  // namespace npukit::store

@@ -1,0 +1,164 @@
+#include "store/tiers/pool/reading.h"
+
+#include <cstring>
+
+#include "store/tiers/pool/index/crash_point.h"
+#include "store/tiers/pool/runs.h"
+
+namespace npukit::store {
+namespace {
+
+// More than this, and the prefetches wait for one another.
+constexpr std::uint64_t kPrefetchedBytes = kKiB;
+
+Status check_pinned(const Pool& pool, Found found, std::uint64_t buffer_size) {
+  if (!found || !survived(pool, found)) return no_such_key();
+  const std::uint64_t size = pool.index.entries[found.id].size.load(std::memory_order_relaxed);
+  if (size == buffer_size) return {};
+  return size_mismatch(size, buffer_size);
+}
+
+void read_step(Pool& pool, std::span<const GetItem> items, std::span<Status> results, Flow flow) {
+  std::vector<std::string_view> keys(items.size());
+  std::ranges::transform(items, keys.begin(), &GetItem::key);
+  const std::vector<Found> found = find_all(pool, keys);
+  crash_point("get: found");
+
+  ScopedPins pins(pool.index.pins, pool.attachment->client());
+  std::size_t pieces = 0;
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (found[i] && !pins.add(found[i].id)) results[i] = out_of_pins(pool);
+    pieces += items[i].pieces.size();
+  }
+  fence_pins();
+  crash_point("get: pinned");
+  const auto arenas = pool.arenas.current();
+  if (!arenas) {
+    std::ranges::fill(results, Status(Failure(arenas.error())));
+    return;
+  }
+
+  EntryPlan plan(pool, *arenas, pieces);
+  std::vector<Found> reads;
+  reads.reserve(items.size());
+  std::uint64_t bytes = 0;
+  const auto add_to_plan = [&](std::uint32_t i) -> Status {
+    NPUKIT_ASSIGN(const std::uint64_t size, validated_size(items[i]));
+    NPUKIT_TRY(check_pinned(pool, found[i], size));
+    NPUKIT_ASSIGN(const std::optional<int> device, pool.copier.device_of(items[i]));
+    plan.add(i, found[i].id, items[i].pieces, device);
+    reads.push_back(found[i]);
+    bytes += size;
+    return {};
+  };
+  for (std::uint32_t i = 0; i < items.size(); ++i) {
+    if (results[i]) results[i] = add_to_plan(i);
+  }
+  pool.index.reads.append(reads);
+  pool.metrics.count(flow, reads.size(), bytes);
+  crash_point("get: about to copy");
+  for (auto& fault : plan.run(Direction::FromPool)) {
+    results[fault.item] = Failure(std::move(fault.error));
+  }
+  crash_point("get: copied");
+}
+
+}  // namespace
+
+Failure out_of_pins(const Pool& pool) {
+  return fail(ErrorCode::NoSpace, "pool '{}' has no room for more pins: release some views",
+              pool.attachment->name());
+}
+
+std::vector<Found> find_all(const Pool& pool, Keys keys) {
+  const Span span("npukit.look_up");
+  std::vector<Found> found(keys.size());
+  pool.index.keys.find(keys, found);
+  return found;
+}
+
+Statuses read_batch(Pool& pool, std::span<const GetItem> items, Flow flow) {
+  Statuses results(items.size());
+  // Last step first, as within a step, so that the head of a prefix is the most recently read.
+  for (std::size_t end = items.size(); end > 0;) {
+    const std::size_t count = std::min(end, kStepKeys);
+    end -= count;
+    read_step(pool, items.subspan(end, count), std::span(results).subspan(end, count), flow);
+  }
+  return results;
+}
+
+Result<std::uint64_t> DirectRead::pin(std::string_view key) {
+  found_ = pool_.index.keys.find(Key::of(key));
+  if (!found_) return no_such_key();
+  if (!pins_.add(found_.id)) return out_of_pins(pool_);
+  fence_pins();
+  if (!survived(pool_, found_)) return no_such_key();
+  NPUKIT_ASSIGN(arenas_, pool_.arenas.current());
+  // The value is seldom in a cache. Its start travels while the caller makes room for it.
+  for_each_run(pool_.index, arenas_, found_.id, {0, kPrefetchedBytes},
+               [](std::uint32_t, std::span<std::byte> run) { prefetch_lines(run); });
+  return pool_.index.entries[found_.id].size.load(std::memory_order_relaxed);
+}
+
+void DirectRead::copy_to(void* buffer) const {
+  pool_.index.reads.append({&found_, 1});
+  crash_point("get: about to copy");
+  auto* const first = static_cast<std::byte*>(buffer);
+  std::byte* to = first;
+  for_each_run(pool_.index, arenas_, found_.id, [&](std::uint32_t, std::span<std::byte> run) {
+    std::memcpy(to, run.data(), run.size());
+    to += run.size();
+  });
+  pool_.metrics.count(Flow::MemoryHit, 1, static_cast<std::uint64_t>(to - first));
+}
+
+Status read_directly(Pool& pool, const GetItem& item) {
+  NPUKIT_ASSIGN(const std::uint64_t buffer_size, validated_size(item));
+  DirectRead read(pool);
+  NPUKIT_ASSIGN(const std::uint64_t size, read.pin(item.key));
+  if (size != buffer_size) return size_mismatch(size, buffer_size);
+  read.copy_to(item.pieces[0].data);
+  return {};
+}
+
+std::vector<Result<Pinned>> pin_values(Pool& pool, Keys keys, Purpose purpose) {
+  std::vector<Result<Pinned>> values;
+  values.reserve(keys.size());
+  for (const Found found : find_all(pool, keys)) {
+    if (!found) {
+      const std::string_view key = keys[values.size()];
+      values.emplace_back(is_valid_key(key) ? no_such_key() : invalid_key(key));
+    } else if (!pool.held_pins.add(found.id)) {
+      values.emplace_back(out_of_pins(pool));
+    } else {
+      auto unpin = [owner = pool.shared_from_this(), id = found.id](const void*) {
+        if (!owner->inherited()) owner->held_pins.remove(id);
+      };
+      values.emplace_back(Pinned{std::shared_ptr<const void>(&pool, std::move(unpin)), found});
+    }
+  }
+  fence_pins();
+  crash_point("view: pinned");
+
+  std::vector<Found> reads;
+  for (Result<Pinned>& value : values) {
+    if (value && !survived(pool, value->found)) value = no_such_key();
+    if (!value) continue;
+    value->size = pool.index.entries[value->found.id].size.load(std::memory_order_relaxed);
+    if (purpose == Purpose::Read) reads.push_back(value->found);
+  }
+  pool.index.reads.append(reads);
+  return values;
+}
+
+Result<std::vector<ConstPiece>> pieces_of(Pool& pool, EntryId pinned) {
+  NPUKIT_ASSIGN(const auto arenas, pool.arenas.current());
+  std::vector<ConstPiece> pieces;
+  for_each_run(pool.index, arenas, pinned, [&](std::uint32_t, std::span<std::byte> run) {
+    pieces.push_back({run.data(), run.size()});
+  });
+  return pieces;
+}
+
+}  // namespace npukit::store

@@ -1,0 +1,69 @@
+// Reading the pool's memory: find, pin, check, copy. It takes no lock that other processes share.
+#pragma once
+
+#include "base/span.h"
+#include "store/tiers/pool/pool.h"
+
+namespace npukit::store {
+
+// The hits are counted as `flow`. The caller counts the misses.
+Statuses read_batch(Pool& pool, std::span<const GetItem> items, Flow flow);
+
+// One piece of host memory this small is copied without a plan. That path has no spans.
+inline bool is_direct(const GetItem& item) {
+  constexpr std::uint64_t kMaxDirectBytes = 64 * kKiB;
+  return item.memory == Memory::Host && item.pieces.size() == 1 &&
+         item.pieces[0].size <= kMaxDirectBytes && !spans_are_on();
+}
+Status read_directly(Pool& pool, const GetItem& item);
+
+// The two steps of that path, between which a caller can make a buffer of the value's size.
+class DirectRead {
+ public:
+  explicit DirectRead(Pool& pool)
+      : pool_(pool), pins_(pool.index.pins, pool.attachment->client()) {}
+
+  // Keeps the key's value in place, and gives its size.
+  [[nodiscard]] Result<std::uint64_t> pin(std::string_view key);
+  // After a pin that succeeded.
+  void copy_to(void* buffer) const;
+
+ private:
+  Pool& pool_;
+  ScopedPins pins_;
+  Found found_;
+  std::span<const MappedArena> arenas_;
+};
+
+// After a pin and its fence: whether the object is still there, and so will stay.
+inline bool survived(const Pool& pool, Found found) {
+  return pool.index.entries[found.id].stamp.load(std::memory_order_acquire) == found.stamp;
+}
+
+Failure out_of_pins(const Pool& pool);
+
+// A value in the pool's memory, kept in place.
+struct Pinned {
+  std::shared_ptr<const void> pin;  // Keeps the session alive too.
+  Found found;
+  std::uint64_t size = 0;
+};
+std::vector<Result<Pinned>> pin_values(Pool& pool, Keys keys, Purpose purpose);
+Result<std::vector<ConstPiece>> pieces_of(Pool& pool, EntryId pinned);
+
+// Nothing if the value has gone since it was found.
+inline std::optional<ObjectInfo> describe(const Pool& pool, Found found) {
+  if (!found) return std::nullopt;
+  const ObjectInfo info{pool.index.entries[found.id].size.load(std::memory_order_relaxed),
+                        found.stamp.serial()};
+  if (!pool.index.entries.unchanged(found.id, found.stamp)) return std::nullopt;
+  return info;
+}
+
+inline std::optional<ObjectInfo> describe(const Pool& pool, std::string_view key) {
+  return describe(pool, pool.index.keys.find(Key::of(key)));
+}
+
+std::vector<Found> find_all(const Pool& pool, Keys keys);
+
+}  // namespace npukit::store

@@ -1,0 +1,256 @@
+#include "store/tiers/pool/reserving.h"
+
+#include <numeric>
+#include <ranges>
+#include <thread>
+#include <utility>
+
+#include "base/interruption.h"
+#include "base/log.h"
+#include "store/core/clock.h"
+#include "store/tiers/pool/evictor.h"
+#include "store/tiers/pool/lending.h"
+#include "store/tiers/pool/reading.h"
+
+namespace npukit::store {
+namespace {
+
+// Reads end by themselves, soon. One that takes longer than this is treated like a view.
+constexpr std::chrono::milliseconds kReaderTimeout{500};
+
+Space space_wanted(const Put& put) {
+  return put.stage == Put::Stage::Wanted ? Space::for_value(put.size) : Space{};
+}
+
+// Under the lock. It spares a stored key a second look-up.
+Found find_again(const Pool& pool, const Put& put) {
+  return put.found && survived(pool, put.found) ? put.found : pool.index.keys.find(put.key);
+}
+
+class Reserver {
+ public:
+  using Take = std::function<Status(std::span<Put>)>;
+
+  Reserver(Pool& pool, const Take& take) : pool_(pool), index_(pool.index), take_(take) {}
+
+  void run(std::span<Put> puts) {
+    while (!puts.empty()) {
+      const auto window = puts.last(std::min(puts.size(), kStepKeys));
+      const auto done = run_step(window);
+      if (!done) {
+        for (Put& put : puts) fail_unless_stored(put, done.error());
+        return;
+      }
+      puts = puts.first(puts.size() - *done);
+    }
+  }
+
+ private:
+  // Deals with some puts at the window's end, and says how many. It may be none, after a pause.
+  Result<std::size_t> run_step(std::span<Put> window) {
+    if (!look_up(window)) {
+      // Making the keys recent is not worth a wait.
+      if (auto writer = IndexWriter::lock(*pool_.attachment, {})) {
+        writer->report_reads_to_policy();
+        refresh_present(*writer, window);
+      }
+      return window.size();
+    }
+    const Abandoner abandoner{index_, window};
+    NPUKIT_ASSIGN(const auto step, reserve(window));
+    if (index_is_capped_ && !pool_.warned_of_memory.exchange(true)) {
+      log(LogLevel::Warning,
+          "memory is too short for the index of pool '{}' to grow, so new keys evict old ones",
+          pool_.attachment->name());
+    }
+    if (step.empty()) {
+      NPUKIT_TRY(InterruptScope::check());
+      wait_for_space(window);
+      return 0;
+    }
+    waiting_since_ns_ = 0;
+    NPUKIT_TRY(take_(step));
+    index_.promote_growth();
+    return step.size();
+  }
+
+  // Leaves whatever is still reserved for the next sweep. That needs no lock.
+  struct Abandoner {
+    Index& index;
+    std::span<Put> puts;
+    ~Abandoner() {
+      for (const Put& put : puts) {
+        if (put.stage != Put::Stage::Reserved) continue;
+        index.entries.set_state(put.entry, EntryState::Abandoned);
+      }
+    }
+  };
+
+  void fail_unless_stored(Put& put, const Error& error) {
+    if (put.stage != Put::Stage::Ended && !index_.keys.find(put.key)) put.fail_with(error);
+  }
+
+  // Whether there is anything to write.
+  bool look_up(std::span<Put> puts) {
+    constexpr std::size_t kLookAhead = 8;
+    bool any = false;
+    for (std::size_t i = 0; i < puts.size(); ++i) {
+      if (i + kLookAhead < puts.size()) index_.keys.prefetch(puts[i + kLookAhead].key.hash);
+      if (puts[i].stage == Put::Stage::Ended) continue;
+      puts[i].found = index_.keys.find(puts[i].key);
+      puts[i].stage = puts[i].found ? Put::Stage::Present : Put::Stage::Wanted;
+      any = any || puts[i].stage == Put::Stage::Wanted;
+    }
+    return any;
+  }
+
+  Result<std::span<Put>> reserve(std::span<Put> window) {
+    NPUKIT_ASSIGN(IndexWriter writer, IndexWriter::lock(*pool_.attachment, pool_.timeout));
+    writer.report_reads_to_policy();
+    Evictor maker(writer);
+    Space need =
+        std::transform_reduce(window.begin(), window.end(), Space{}, std::plus{}, space_wanted);
+    prospects_.reset();
+    index_is_capped_ = maker.index_is_capped();
+    is_yielding_ = maker.must_yield(waiting_since_ns_);
+    if (is_yielding_) return window.last(0);
+    if (!maker.has_space_for(need)) {
+      prospects_ = maker.shortage(need);
+      if (prospects_) need = admit(window);
+      if (need.objects != 0) refresh_present(writer, window);
+      maker.evict_for(need);
+    }
+
+    std::size_t count = 0;
+    for (Put& put : window | std::views::reverse) {
+      if (put.stage == Put::Stage::Wanted) {
+        if (!maker.free().holds(space_wanted(put))) break;
+        put.entry = writer.reserve(put.key, put.size, pool_.numa_node);
+        put.stage = Put::Stage::Reserved;
+      }
+      ++count;
+    }
+    const bool waits_for_writers =
+        count == 0 && prospects_ && prospects_->after_writers.holds(space_wanted(window.back()));
+    maker.set_waiting(waits_for_writers ? waiting_since_ns_ : 0);
+    return window.last(count);
+  }
+
+  // Fails the puts that can never fit, and adds up those at the end that can now.
+  Space admit(std::span<Put> window) {
+    Space admitted;
+    bool full = false;
+    for (Put& put : window | std::views::reverse) {
+      if (!prospects_->after_readers.holds(space_wanted(put))) put.fail_with(no_space(put));
+      full = full || !prospects_->by_evicting.holds(admitted + space_wanted(put));
+      if (!full) admitted = admitted + space_wanted(put);
+    }
+    return admitted;
+  }
+
+  [[nodiscard]] Error no_space(const Put& put) const {
+    const std::string& name = pool_.attachment->name();
+    const std::uint64_t capacity = index_.capacity();
+    if (capacity == 0) {
+      return fail(ErrorCode::NoSpace, "pool '{}' has no memory: no client has lent it any yet",
+                  name)
+          .value();
+    }
+    if (put.size > capacity) {
+      return fail(ErrorCode::NoSpace, "a value of {} is larger than pool '{}', which has {}",
+                  format_size(put.size), name, format_size(capacity))
+          .value();
+    }
+    return fail(ErrorCode::NoSpace,
+                "no room for a value of {} in pool '{}': {} of its {} are pinned by readers or "
+                "drafts",
+                format_size(put.size), name,
+                format_size(capacity - prospects_->after_writers.bytes), format_size(capacity))
+        .value();
+  }
+
+  // The last put needs room that other clients are using just now.
+  void wait_for_space(std::span<Put> window) {
+    if (waiting_since_ns_ == 0) waiting_since_ns_ = now_ns();
+    const std::chrono::nanoseconds waited(now_ns() - waiting_since_ns_);
+    const bool readers_overdue = prospects_ && waited >= std::min(kReaderTimeout, pool_.timeout);
+    const auto gave_up = [&](Put& put) {
+      if (readers_overdue && !prospects_->after_writers.holds(space_wanted(put))) {
+        put.fail_with(no_space(put));
+      } else if (waited >= pool_.timeout && put.stage == Put::Stage::Wanted) {
+        put.fail_with(fail(ErrorCode::Timeout,
+                           "waited {} ms for room in pool '{}': another writer has it reserved, "
+                           "and may be stopped",
+                           pool_.timeout.count(), pool_.attachment->name())
+                          .value());
+      }
+      return put.stage == Put::Stage::Ended;
+    };
+    if (is_yielding_ || !gave_up(window.back())) {
+      std::this_thread::sleep_for(std::clamp<std::chrono::nanoseconds>(
+          waited / 4, std::chrono::microseconds{20}, std::chrono::milliseconds{1}));
+      return;
+    }
+    // The rest have waited just as long. Those that fit now still get their turn.
+    for (Put& put : window) {
+      if (prospects_ && !prospects_->by_evicting.holds(space_wanted(put))) gave_up(put);
+    }
+  }
+
+  // Makes the keys that are there already recent, so that a batch does not evict its own.
+  void refresh_present(const IndexWriter& writer, std::span<const Put> puts) {
+    std::vector<Policy::Put> present;
+    for (const Put& put : puts) {
+      if (put.stage != Put::Stage::Present) continue;
+      const Found found = find_again(pool_, put);
+      if (found) present.push_back({writer.use_of(found.id), true});
+    }
+    if (!present.empty()) index_.policy.stored(present);
+  }
+
+  Pool& pool_;
+  Index& index_;
+  const Take& take_;
+  std::optional<Prospects> prospects_;  // Of the last step, if it was short of room.
+  std::uint64_t waiting_since_ns_ = 0;
+  bool is_yielding_ = false;
+  bool index_is_capped_ = false;
+};
+
+}  // namespace
+
+Status check_value_size(std::uint64_t size) {
+  if (size <= kMaxPoolBytes) return {};
+  return fail(ErrorCode::NoSpace, "a value of {} is larger than any pool", format_size(size));
+}
+
+void reserve_in_steps(Pool& pool, std::span<Put> puts,
+                      const std::function<Status(std::span<Put>)>& take) {
+  Reserver(pool, take).run(puts);
+}
+
+Status publish(Pool& pool, std::span<Put> puts) {
+  std::vector<Policy::Put> stored;
+  stored.reserve(puts.size());
+  Traffic::Flow published;
+  NPUKIT_ASSIGN(IndexWriter writer, IndexWriter::lock(*pool.attachment, pool.timeout));
+  for (Put& put : puts) {
+    if (put.stage == Put::Stage::Ended) continue;
+    // If two clients wrote the same key, the first to publish wins.
+    const Found existing = find_again(pool, put);
+    if (existing) stored.push_back({writer.use_of(existing.id), true});
+    if (std::exchange(put.stage, Put::Stage::Ended) != Put::Stage::Reserved) continue;
+    if (existing || !*put.result) {
+      writer.discard(put.entry);
+    } else {
+      writer.publish(put.entry);
+      published = {published.values + 1, published.bytes + put.size};
+      stored.push_back({writer.use_of(put.entry), false});
+    }
+  }
+  pool.index.policy.stored(stored);
+  pool.metrics.count(Flow::Put, published.values, published.bytes);
+  return {};
+}
+
+}  // namespace npukit::store

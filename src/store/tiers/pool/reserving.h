@@ -1,0 +1,63 @@
+// The two ends of a write, both under the lock: reserving room, and publishing.
+#pragma once
+
+#include <functional>
+
+#include "store/tiers/pool/pool.h"
+
+namespace npukit::store {
+
+// One value on its way into the pool.
+struct Put {
+  enum class Stage {
+    Wanted,
+    Present,   // The pool has the key already.
+    Reserved,  // It owns an entry in the state Writing.
+    Ended,     // Published, handed on, or failed.
+  };
+
+  Status* result;
+  Key key;
+  std::uint64_t size;
+  const PutItem* item = nullptr;  // Its bytes, if they come at once.
+  std::optional<int> device;
+  Stage stage = Stage::Wanted;
+  EntryId entry = 0;
+  Found found;  // By the last look-up.
+
+  void fail_with(Error error) {
+    *result = Failure(std::move(error));
+    stage = Stage::Ended;
+  }
+};
+
+// Finds the puts of a batch that repeat an earlier one's key.
+class FirstOfKey {
+ public:
+  explicit FirstOfKey(std::size_t items) : slots_(std::bit_ceil(2 * items)) {}
+
+  // The first put with this one's key, which may be this one.
+  const Put& find_or_add(const Put& put) {
+    for (std::size_t at = put.key.hash;; ++at) {
+      const Put*& slot = slots_[at & (slots_.size() - 1)];
+      if (slot == nullptr) slot = &put;
+      if (slot->key.hash == put.key.hash && slot->key.text == put.key.text) return *slot;
+    }
+  }
+
+ private:
+  std::vector<const Put*> slots_;
+};
+
+Status check_value_size(std::uint64_t size);
+
+// Reserves room in steps, each of as many puts as the pool can take at once, from the last put to
+// the first. `take` gets each step, and must end the puts that are Reserved, or they are abandoned.
+void reserve_in_steps(Pool& pool, std::span<Put> puts,
+                      const std::function<Status(std::span<Put>)>& take);
+
+// Ends every put, and stores those that are Reserved and have not failed. After an error, nothing
+// has changed.
+Status publish(Pool& pool, std::span<Put> puts);
+
+}  // namespace npukit::store

@@ -1,0 +1,135 @@
+#include "store/tiers/remote/cluster.h"
+
+#include "base/log.h"
+#include "base/ordering.h"
+
+namespace npukit::store {
+namespace {
+
+constexpr std::chrono::seconds kHostListTimeout{1};
+
+bool connects_alike(const AgentConfig& a, const AgentConfig& b) {
+  const auto settings = [](const AgentConfig& config) {
+    const TlsFiles& tls = config.security.tls;
+    return std::tie(config.security.secret, tls.authority, tls.certificate, tls.key,
+                    tls.key_password, tls.revocations, config.ucx, config.streams);
+  };
+  return settings(a) == settings(b);
+}
+
+}  // namespace
+
+bool Cluster::directory_is_up(TimeoutKind timeout) const {
+  const std::uint64_t slow_ns =
+      timeout == TimeoutKind::LookUp ? control_.directory_slow_ns.load(kRelaxed) : 0;
+  return has_heartbeat(control_.directory_seen_ns,
+                       std::max(control_.directory_failed_ns.load(kRelaxed), slow_ns));
+}
+
+std::shared_ptr<const ClusterView> Cluster::view() {
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<const AgentConfig> config = pool_.agent.config();
+  if (view_ && view_->config == config) return view_;
+  auto fresh = make_view(std::move(config));
+  const auto outdated = std::exchange(view_, fresh);
+  knows_others_.store(!fresh->others.empty(), kRelaxed);
+  lock.unlock();
+  if (!outdated) return fresh;
+  for (const auto& [incarnation, host] : outdated->by_incarnation) {
+    const auto kept = fresh->by_incarnation.find(incarnation);
+    if (kept == fresh->by_incarnation.end() || kept->second != host) host->retire();
+  }
+  return fresh;
+}
+
+// Hosts that have not changed keep their connections.
+std::shared_ptr<const ClusterView> Cluster::make_view(
+    std::shared_ptr<const AgentConfig> config) const {
+  auto fresh = std::make_shared<ClusterView>();
+  const ClusterView* const old =
+      view_ && connects_alike(*view_->config, *config) ? view_.get() : nullptr;
+  for (const HostRecord& record : config->others) {
+    std::shared_ptr<Host> host;
+    if (old != nullptr && old->by_incarnation.contains(record.incarnation)) {
+      host = old->by_incarnation.at(record.incarnation);
+    }
+    if (!host || host->record.rank != record.rank || host->record.address != record.address ||
+        host->record.usage.capacity_bytes != record.usage.capacity_bytes) {
+      host = std::make_shared<Host>(record,
+                                    PeerOptions{.address = record.address,
+                                                .security = config->security,
+                                                .ucx = config->ucx,
+                                                .pool_id = record.pool_id,
+                                                .streams = config->streams},
+                                    control_.suspects[record.rank % kMaxHosts]);
+    }
+    fresh->by_incarnation.emplace(record.incarnation, host);
+    fresh->others.push_back(std::move(host));
+  }
+  fresh->config = std::move(config);
+  return fresh;
+}
+
+template <typename Ask>
+auto Cluster::with_directory(Ask ask) {
+  const DirectoryServer server = pool_.agent.config()->directory;
+  std::unique_lock lock(mutex_);
+  if (server != server_) {
+    idle_clients_.clear();
+    server_ = server;
+  }
+  if (idle_clients_.empty()) idle_clients_.push_back(DirectoryClient::make(server));
+  std::unique_ptr<DirectoryClient> client = std::move(idle_clients_.back());
+  idle_clients_.pop_back();
+  lock.unlock();
+
+  auto answer = ask(*client);
+  lock.lock();
+  if (server == server_) idle_clients_.push_back(std::move(client));
+  return answer;
+}
+
+Result<std::vector<KeyRecord>> Cluster::find(std::span<const Digest> keys, TimeoutKind timeout,
+                                             Deadline deadline) {
+  if (!directory_is_up(timeout) || Clock::now() >= deadline) return directory_down();
+  auto records =
+      with_directory([&](DirectoryClient& client) { return client.find(keys, deadline); });
+  if (!records) {
+    (timeout == TimeoutKind::LookUp ? control_.directory_slow_ns : control_.directory_failed_ns)
+        .store(now_ns(), kRelaxed);
+    pool_.metrics.count_directory_timeout();
+    log(LogLevel::Info, "{}", records.error().message);
+  }
+  return records;
+}
+
+Result<std::vector<HostRecord>> Cluster::hosts() {
+  if (!directory_is_up(TimeoutKind::Transfer)) return directory_down();
+  return with_directory(
+      [](DirectoryClient& client) { return client.hosts(Clock::now() + kHostListTimeout); });
+}
+
+Failure Cluster::directory_down() const {
+  const std::shared_ptr<const AgentConfig> config = pool_.agent.config();
+  return fail(ErrorCode::Unreachable, "the directory at {} cannot be used: {}",
+              config->directory_url,
+              config->problem.empty() ? "it or the pool's agent does not answer" : config->problem);
+}
+
+void Cluster::wait_until_published() {
+  if (!control_.has(ControlBlock::kPeers) || !directory_is_up(TimeoutKind::Transfer)) return;
+  if (!has_heartbeat(control_.directory_seen_ns, publishing_slow_ns_.load(kRelaxed))) return;
+  const auto wanted = static_cast<std::uint32_t>(control_.changes.end());
+  const Deadline end = pool_.agent.deadline(TimeoutKind::LookUp);
+  for (bool has_woken = false;; has_woken = true) {
+    const std::uint32_t published = control_.published.load(std::memory_order_acquire);
+    if (static_cast<std::int32_t>(published - wanted) >= 0) return;
+    if (Clock::now() >= end) break;
+    if (!has_woken) control_.wake_agent();
+    futex_wait(control_.published, published, Clock::time_to_block(end));
+  }
+  publishing_slow_ns_.store(now_ns(), kRelaxed);
+  pool_.metrics.count_directory_timeout();
+}
+
+}  // namespace npukit::store

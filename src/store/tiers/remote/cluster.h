@@ -1,0 +1,62 @@
+// One client's connections to the directory and to the other hosts.
+#pragma once
+
+#include <unordered_map>
+
+#include "store/tiers/pool/pool.h"
+#include "store/tiers/remote/directory/client.h"
+
+namespace npukit::store {
+
+// The hosts of one version of the agent's config.
+struct ClusterView {
+  std::shared_ptr<const AgentConfig> config;
+  std::vector<std::shared_ptr<Host>> others;
+  std::unordered_map<Incarnation, std::shared_ptr<Host>> by_incarnation;
+};
+
+// Thread-safe.
+class Cluster {
+ public:
+  explicit Cluster(Pool& pool) : pool_(pool), control_(pool.control) {}
+
+  // Once this is false, nothing asks for the view any more. So it also closes the connections to
+  // the hosts that have left.
+  [[nodiscard]] bool has_peers() {
+    if (control_.has(ControlBlock::kPeers)) return true;
+    if (knows_others_.load(std::memory_order_relaxed)) [[unlikely]] {
+      std::ignore = view();
+    }
+    return false;
+  }
+  [[nodiscard]] bool directory_is_up(TimeoutKind timeout) const;
+  [[nodiscard]] Failure directory_down() const;
+  [[nodiscard]] std::shared_ptr<const ClusterView> view();
+
+  // These two are Unreachable at once while the directory is down.
+  Result<std::vector<KeyRecord>> find(std::span<const Digest> keys, TimeoutKind timeout,
+                                      Deadline deadline);
+  Result<std::vector<HostRecord>> hosts();
+
+  // Returns when the directory knows what the pool holds now, or after a look-up's timeout. After
+  // a timeout it does not wait again until the agent has heard from the directory.
+  void wait_until_published();
+
+ private:
+  [[nodiscard]] std::shared_ptr<const ClusterView> make_view(
+      std::shared_ptr<const AgentConfig> config) const;
+  template <typename Ask>
+  auto with_directory(Ask ask);
+
+  Pool& pool_;
+  ControlBlock& control_;
+  Counter publishing_slow_ns_{0};
+  std::atomic<bool> knows_others_{false};
+
+  std::mutex mutex_;
+  std::shared_ptr<const ClusterView> view_;
+  DirectoryServer server_;
+  std::vector<std::unique_ptr<DirectoryClient>> idle_clients_;
+};
+
+}  // namespace npukit::store

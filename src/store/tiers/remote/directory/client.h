@@ -1,0 +1,29 @@
+// A client's read-only connection to the directory.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "store/core/cluster_records.h"
+#include "store/core/digest.h"
+#include "store/tiers/remote/directory/address.h"
+
+namespace npukit::store {
+
+// For one thread at a time. It connects on demand, and again after a failure. Every call returns by
+// its deadline, connecting and logging in included, with Unreachable if it has no answer by then.
+// No call raises SIGPIPE.
+class DirectoryClient {
+ public:
+  // The host must be a numeric address, since resolving a name has no deadline.
+  static std::unique_ptr<DirectoryClient> make(DirectoryServer server);
+  virtual ~DirectoryClient() = default;
+
+  // One round trip, however many keys. By rising key, with at most one record for each holder.
+  virtual Result<std::vector<KeyRecord>> find(std::span<const Digest> keys, Deadline deadline) = 0;
+  // The live hosts by rank, with figures that are at most a few seconds old.
+  virtual Result<std::vector<HostRecord>> hosts(Deadline deadline) = 0;
+};
+
+}  // namespace npukit::store

@@ -1,0 +1,212 @@
+#include "store/tiers/remote/directory/garbage_collector.h"
+
+#include "base/log.h"
+#include "base/thread.h"
+#include "store/tiers/remote/directory/member_list.h"
+
+namespace npukit::store::directory {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kGathering = 100ms;  // For fuller batches.
+constexpr auto kSweepDelay = 1s;    // Hosts that are listing their keys again go first.
+constexpr int kSweepRest = 3;  // Times the work: a sweep takes a quarter of the server at most.
+constexpr std::size_t kMaxUntidy = 1 << 18;
+// The server's cost of WATCH grows with the square of this.
+constexpr std::size_t kWatchedKeys = 64;
+
+}  // namespace
+
+GarbageCollector::GarbageCollector()
+    : thread_(start_thread("npukit-janitor", [this](const std::stop_token& stop) { run(stop); })) {}
+
+void GarbageCollector::tidy_later(std::span<const Digest> keys) {
+  const std::lock_guard lock(mutex_);
+  if (untidy_.empty()) wake_.notify_one();
+  if (untidy_.size() + keys.size() > kMaxUntidy) {
+    lost_track_ = true;
+  } else {
+    untidy_.insert(untidy_.end(), keys.begin(), keys.end());
+  }
+}
+
+void GarbageCollector::resume(const DirectoryServer& server, bool sweep) {
+  const std::lock_guard lock(mutex_);
+  if (server_ == server && sweep_asked_ == sweep) return;
+  server_ = server;
+  sweep_asked_ = sweep;
+  wake_.notify_one();
+}
+
+void GarbageCollector::pause() {
+  const std::lock_guard lock(mutex_);
+  server_.reset();
+}
+
+void GarbageCollector::run(const std::stop_token& stop) {
+  std::string last_problem;
+  Duration rest = kGathering;
+  Deadline sweep_at = Deadline::max();
+  std::unique_lock lock(mutex_);
+  const auto wants_sweep = [&] { return sweep_asked_ || lost_track_; };
+  const auto has_work = [&] { return server_ && (!untidy_.empty() || sweep_ || wants_sweep()); };
+  while (true) {
+    if (!has_work()) sweep_at = Deadline::max();
+    wake_.wait(lock, stop, has_work);
+    Clock::wait_until(wake_, lock, Clock::now() + rest, [] { return false; }, stop);
+    if (stop.stop_requested()) return;
+    if (!server_) continue;
+    const auto start = Clock::now();
+    sweep_at = wants_sweep() && !sweep_ ? std::min(sweep_at, start + kSweepDelay) : Deadline::max();
+    if (start >= sweep_at) {
+      sweep_ = Sweep{};
+      sweep_at = Deadline::max();
+      lost_track_ = false;
+    }
+    const DirectoryServer server = *server_;
+    const std::vector<Digest> keys = std::exchange(untidy_, {});
+    lock.unlock();
+
+    Status status;
+    if (!connection_.is_usable() || connection_.server() != server) {
+      // Neither a cursor nor a verdict is good on another server.
+      if (sweep_) sweep_ = Sweep{};
+      is_alive_.clear();
+      status = connection_.open(server, default_deadline(), stop);
+    }
+    if (status) status = tidy(keys);
+    if (status && sweep_) status = sweep_on();
+    rest =
+        sweep_ ? std::min<Duration>(kSweepRest * (Clock::now() - start), kGathering) : kGathering;
+    if (!status) {
+      rest = kTimeout;
+      if (connection_.fault() == Connection::Fault::Refusal &&
+          std::exchange(last_problem, status.error().message) != status.error().message) {
+        log(LogLevel::Warning, "old records stay in the directory: {}", last_problem);
+      }
+      tidy_later(keys);
+    }
+    lock.lock();
+  }
+}
+
+Status GarbageCollector::sweep_on() {
+  if (sweep_->cursor == "0") {
+    NPUKIT_ASSIGN(MemberList members, read_members(connection_, default_deadline()));
+    sweep_->departed = std::move(members.departed);
+    is_alive_.clear();
+  }
+  NPUKIT_TRY(connection_.run(
+      {{"SCAN", sweep_->cursor, "MATCH", std::string(kPrefix) + "*", "COUNT", "512"}},
+      default_deadline()));
+  const auto reply = connection_.reply(0);  // An array of the cursor and an array of names.
+  if (reply.size() < 3) return connection_.foreign();
+  std::string cursor(reply[1].text);
+  std::vector<Digest> keys;
+  for (const Value& name : reply.subspan(3)) {
+    if (const auto key = KeyName::parse(name.text)) keys.push_back(*key);
+  }
+  if (!keys.empty()) {
+    // Most need nothing, which is cheaper to find out without WATCH.
+    NPUKIT_ASSIGN(const auto rewrites, inspect({}, keys));
+    keys.clear();
+    for (const Rewrite& rewrite : rewrites) keys.push_back(rewrite.key);
+    NPUKIT_TRY(tidy(keys));
+  }
+  if (cursor != "0") {
+    sweep_->cursor = std::move(cursor);
+    return {};
+  }
+  NPUKIT_TRY(forget_departed(connection_, sweep_->departed));
+  sweep_.reset();
+  return {};
+}
+
+Status GarbageCollector::tidy(std::span<const Digest> keys) {
+  // A busy key spoils its whole batch, so batches shrink until it is alone. Then it can wait.
+  for (std::size_t size = kWatchedKeys; !keys.empty();) {
+    const auto batch = keys.first(std::min(size, keys.size()));
+    NPUKIT_ASSIGN(const bool done, try_to_tidy(batch));
+    if (!done && batch.size() > 1) {
+      size = batch.size() / 2;
+      continue;
+    }
+    if (!done) tidy_later(batch);
+    keys = keys.subspan(batch.size());
+    size = std::min(2 * size, kWatchedKeys);
+  }
+  return {};
+}
+
+Result<bool> GarbageCollector::try_to_tidy(std::span<const Digest> keys) {
+  Commands commands{{"UNWATCH"}};
+  commands.add("WATCH", keys);
+  NPUKIT_ASSIGN(const auto rewrites, inspect(std::move(commands), keys));
+  if (rewrites.empty()) return true;
+  Commands transaction{{"MULTI"}};
+  std::vector<Digest> empty;
+  for (const auto& [key, value] : rewrites) {
+    if (value.empty()) {
+      empty.push_back(key);
+    } else {
+      transaction.add({"SET", bytes_of(KeyName(key)), value});
+    }
+  }
+  if (!empty.empty()) transaction.add("DEL", empty);
+  transaction.add({"EXEC"});
+  NPUKIT_TRY(connection_.run(transaction, default_deadline()));
+  return connection_.committed();
+}
+
+Result<std::vector<GarbageCollector::Rewrite>> GarbageCollector::inspect(
+    Commands commands, std::span<const Digest> keys) {
+  commands.add("MGET", keys);
+  NPUKIT_TRY(connection_.run(commands, default_deadline()));
+  NPUKIT_ASSIGN(const auto items, connection_.items(commands.count() - 1, keys.size()));
+  // Copied out, because learning fates may use the connection.
+  struct Found {
+    std::size_t bytes;
+    std::size_t end;  // In `records`.
+  };
+  std::vector<Found> found;
+  std::vector<Record> records;
+  std::vector<Record> latest;
+  for (const Value& item : items) {
+    decode_records(item.text, latest);
+    records.insert(records.end(), latest.rbegin(), latest.rend());
+    found.push_back({item.text.size(), records.size()});
+  }
+  NPUKIT_TRY(learn_fates(records));
+
+  std::vector<Rewrite> rewrites;
+  std::string value;
+  for (std::size_t i = 0, next = 0; i < keys.size(); ++i) {
+    if (next == found[i].end) continue;  // Absent, or not ours.
+    value.clear();
+    for (; next < found[i].end; ++next) {
+      const Record& record = records[next];
+      if (record.is_held() && is_alive_[record.holder()]) value += bytes_of(record);
+    }
+    if (value.size() != found[i].bytes) rewrites.push_back({keys[i], value});
+  }
+  return rewrites;
+}
+
+// A host has its lease before it writes a record, and never gets a lost one back. So a holder that
+// is missing from a roster read after its record is dead for good, and a newcomer is safe.
+Status GarbageCollector::learn_fates(std::span<const Record> records) {
+  if (Clock::now() - learnt_at_ > kLease) {
+    is_alive_.clear();
+    learnt_at_ = Clock::now();
+  }
+  const auto is_known = [&](const Record& record) { return is_alive_.contains(record.holder()); };
+  if (std::ranges::all_of(records, is_known)) return {};
+  NPUKIT_ASSIGN(const MemberList members, read_members(connection_, default_deadline()));
+  for (const Record& record : records) is_alive_[record.holder()] = false;
+  for (const Incarnation dead : members.departed) is_alive_[dead] = false;
+  for (const Member& member : members.live) is_alive_[member.host_record.incarnation] = true;
+  return {};
+}
+
+}  // namespace npukit::store::directory

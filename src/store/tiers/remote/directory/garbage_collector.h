@@ -1,0 +1,58 @@
+// The thread that takes out of the directory the records that no longer say anything: those that
+// were overridden or retracted, and those of dead incarnations. Nobody waits for it.
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <unordered_map>
+
+#include "store/tiers/remote/directory/connection.h"
+
+namespace npukit::store::directory {
+
+// Thread-safe.
+class GarbageCollector {
+ public:
+  GarbageCollector();
+
+  void tidy_later(std::span<const Digest> keys);
+  // With `sweep`, it goes through all keys soon, and then forgets the hosts that had departed.
+  void resume(const DirectoryServer& server, bool sweep);
+  void pause();
+
+ private:
+  struct Sweep {
+    std::vector<Incarnation> departed;
+    std::string cursor = "0";
+  };
+  struct Rewrite {
+    Digest key;
+    std::string value;  // Empty: delete it.
+  };
+
+  void run(const std::stop_token& stop);
+  Status sweep_on();
+  Status tidy(std::span<const Digest> keys);
+  Result<bool> try_to_tidy(std::span<const Digest> keys);
+  // `commands` gets an MGET, and is run.
+  Result<std::vector<Rewrite>> inspect(Commands commands, std::span<const Digest> keys);
+  Status learn_fates(std::span<const Record> records);
+
+  std::mutex mutex_;
+  std::condition_variable_any wake_;
+  std::optional<DirectoryServer> server_;
+  std::vector<Digest> untidy_;
+  bool sweep_asked_ = false;
+  bool lost_track_ = false;  // Of untidy keys, which only a sweep can find now.
+
+  // The thread's own.
+  Connection connection_;
+  std::optional<Sweep> sweep_;
+  std::unordered_map<Incarnation, bool> is_alive_;
+  Deadline learnt_at_;
+  std::jthread thread_;
+};
+
+}  // namespace npukit::store::directory

@@ -1,0 +1,46 @@
+// Finds the directory's master: by resolving its name, or by asking its sentinels.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "store/core/net/look_up.h"
+#include "store/tiers/remote/directory/connection.h"
+
+namespace npukit::store::directory {
+
+// For one thread. A request to stop ends any wait.
+class MasterResolver {
+ public:
+  MasterResolver(DirectoryAddress address, std::stop_token stop);
+
+  // InvalidArgument if the address is for loopback only, and the server is not there.
+  Status connect(Connection& connection);
+  // Whether the sentinels now name another master. An old master need not know that it is one.
+  // It asks at most once a second, and briefly.
+  bool master_has_moved();
+  // The next connect() starts with another sentinel, in case this one is cut off from the rest.
+  void doubt_sentinel();
+
+ private:
+  using Addresses = Result<std::vector<net::SocketAddress>>;
+
+  Addresses resolve(const DirectoryServer& server, Deadline deadline);
+  Status open(Connection& connection, DirectoryServer server, Duration timeout,
+              const DerivedPasswords& derived = {});
+  Result<DirectoryServer> ask_sentinel();
+  Result<DirectoryServer> ask_sentinels();
+
+  DirectoryAddress address_;
+  std::stop_token stop_;
+  std::map<std::string, std::shared_ptr<net::LookUp>> look_ups_;  // Unfinished, by name.
+  Connection sentinel_;
+  std::size_t current_ = 0;  // Of the sentinels.
+  DirectoryServer master_;   // As they named it.
+  Deadline next_question_;
+};
+
+}  // namespace npukit::store::directory

@@ -1,0 +1,177 @@
+#include "store/tiers/remote/directory/member_list.h"
+
+#include "base/random.h"
+#include "base/text.h"
+
+namespace npukit::store::directory {
+namespace {
+
+constexpr std::string_view kHostsKey = "npk1:hosts";
+constexpr std::string_view kVersionKey = "npk1:version";
+constexpr std::string_view kEpochKey = "npk1:epoch";
+constexpr std::string_view kClearedKey = "npk1:cleared";
+
+// The name and the address follow. Readers ignore whatever comes after those.
+struct HostRecordHead {
+  Incarnation incarnation;
+  std::uint64_t pool_id;
+  std::uint64_t epoch;
+  HostUsage usage;
+  std::uint32_t rank;
+  std::uint16_t name_bytes;
+  std::uint16_t address_bytes;
+};
+
+std::string host_key(Incarnation incarnation) {
+  return fmt::format("{}host:{:020}", kPrefix, incarnation);
+}
+
+// A malformed one counts as none, and so does one that could overflow.
+std::uint64_t epoch_in(const Value& value) {
+  return static_cast<std::uint64_t>(
+      std::max<std::int64_t>(parse_integer<std::int64_t>(value.text).value_or(0), 0));
+}
+
+void add_lease(Commands& commands, const Member& member, std::string_view condition) {
+  commands.add({"SET", host_key(member.host_record.incarnation), encode_host(member), "PX",
+                std::to_string(kLease.count()), condition});
+}
+
+// A counter could come back to the same value after the server lost its data.
+void add_new_version(Commands& commands) {
+  commands.add({"SET", kVersionKey, fmt::format("{:016x}", random_id())});
+}
+
+Result<bool> commit(Connection& connection, Commands& transaction) {
+  add_new_version(transaction);
+  transaction.add({"EXEC"});
+  NPUKIT_TRY(connection.run(transaction, default_deadline()));
+  return connection.committed();
+}
+
+}  // namespace
+
+std::string encode_host(const Member& member) {
+  const HostRecord& host_record = member.host_record;
+  const HostRecordHead head{host_record.incarnation,
+                            host_record.pool_id,
+                            member.epoch,
+                            host_record.usage,
+                            host_record.rank,
+                            static_cast<std::uint16_t>(host_record.name.size()),
+                            static_cast<std::uint16_t>(host_record.address.size())};
+  return std::string(bytes_of(head)) + host_record.name + host_record.address;
+}
+
+std::optional<Member> decode_host(std::string_view bytes, Incarnation incarnation) {
+  if (bytes.size() < sizeof(HostRecordHead)) return std::nullopt;
+  const auto head = read_struct<HostRecordHead>(bytes);
+  bytes.remove_prefix(sizeof head);
+  if (head.incarnation != incarnation || head.rank >= kMaxHosts ||
+      head.name_bytes > kMaxNameBytes || head.address_bytes > kMaxAddressBytes ||
+      std::cmp_less(bytes.size(), head.name_bytes + head.address_bytes)) {
+    return std::nullopt;
+  }
+  return Member{
+      {incarnation, head.rank, head.pool_id, std::string(bytes.substr(0, head.name_bytes)),
+       std::string(bytes.substr(head.name_bytes, head.address_bytes)), head.usage},
+      head.epoch};
+}
+
+const Member* MemberList::find(Incarnation incarnation) const {
+  for (const Member& member : live) {
+    if (member.host_record.incarnation == incarnation) return &member;
+  }
+  return nullptr;
+}
+
+Result<MemberList> read_members(Connection& connection, Deadline deadline) {
+  // The version comes first, so that a change in the midst of this is noticed by the next poll.
+  Commands commands{{"MGET", kVersionKey, kEpochKey, kClearedKey}, {"SMEMBERS", kHostsKey}};
+  NPUKIT_TRY(connection.run(commands, deadline));
+  NPUKIT_ASSIGN(const auto head, connection.items(0, 3));
+  NPUKIT_ASSIGN(const auto names, connection.items(1));
+  MemberList members{std::string(head[0].text), epoch_in(head[1]), epoch_in(head[2])};
+  std::vector<Incarnation> known;
+  for (const Value& name : names) {
+    const Incarnation incarnation = parse_integer<Incarnation>(name.text).value_or(0);
+    if (incarnation != 0 && name.text[0] != '0') known.push_back(incarnation);
+  }
+  if (known.empty()) return members;
+
+  commands.clear();
+  commands.begin("MGET", known.size());
+  for (const Incarnation incarnation : known) commands.argument(host_key(incarnation));
+  NPUKIT_TRY(connection.run(commands, deadline));
+  NPUKIT_ASSIGN(const auto host_records, connection.items(0, known.size()));
+  for (std::size_t i = 0; i < known.size(); ++i) {
+    if (auto member = decode_host(host_records[i].text, known[i])) {
+      members.live.push_back(std::move(*member));
+    } else {
+      members.departed.push_back(known[i]);
+    }
+  }
+  std::ranges::sort(members.live, {}, [](const Member& member) { return member.host_record.rank; });
+  return members;
+}
+
+Result<Heartbeat> take_heartbeat(Connection& connection, const Member* to_renew,
+                                 const Member* neighbour) {
+  Commands commands{{"MGET", kVersionKey, kEpochKey}};
+  if (neighbour != nullptr) commands.add({"PTTL", host_key(neighbour->host_record.incarnation)});
+  if (to_renew != nullptr) add_lease(commands, *to_renew, "XX");
+  NPUKIT_TRY(connection.run(commands, default_deadline()));
+  NPUKIT_ASSIGN(const auto head, connection.items(0, 2));
+  Heartbeat heartbeat{.renewed = connection.reply(commands.count() - 1)[0].kind != Value::Kind::Nil,
+                      .version = std::string(head[0].text),
+                      .epoch = epoch_in(head[1])};
+  if (neighbour != nullptr) {
+    heartbeat.neighbours_lease = std::chrono::milliseconds(connection.reply(1)[0].number);
+  }
+  return heartbeat;
+}
+
+Status watch_members(Connection& connection) {
+  return connection.run({{"UNWATCH"}, {"WATCH", kHostsKey, kEpochKey}}, default_deadline());
+}
+
+Result<bool> enlist(Connection& connection, const Member& member,
+                    std::span<const Incarnation> replaced) {
+  // A host that would not be allowed to list keys learns it here, and is never listed itself.
+  Commands commands{{"MULTI"}, {"SET", kVersionKey, ""}, {"APPEND", kVersionKey, ""}};
+  for (const Incarnation old : replaced) {
+    commands.add({"DEL", host_key(old)});
+    commands.add({"SADD", kHostsKey, std::to_string(old)});
+  }
+  commands.add({"SADD", kHostsKey, std::to_string(member.host_record.incarnation)});
+  add_lease(commands, member, "NX");
+  return commit(connection, commands);
+}
+
+Result<bool> write_epoch(Connection& connection, std::uint64_t epoch, EpochChange change) {
+  Commands commands{{"MULTI"}, {"SET", kEpochKey, std::to_string(epoch)}};
+  if (change == EpochChange::Raise) commands.add({"SET", kClearedKey, std::to_string(epoch)});
+  return commit(connection, commands);
+}
+
+Status announce_change(Connection& connection) {
+  Commands commands;
+  add_new_version(commands);
+  return connection.run(commands, default_deadline());
+}
+
+Status delist(Connection& connection, Incarnation incarnation, Deadline deadline) {
+  Commands commands{{"DEL", host_key(incarnation)}};
+  add_new_version(commands);
+  return connection.run(commands, deadline);
+}
+
+Status forget_departed(Connection& connection, std::span<const Incarnation> swept) {
+  if (swept.empty()) return {};
+  Commands commands;
+  for (const Incarnation old : swept) commands.add({"SREM", kHostsKey, std::to_string(old)});
+  add_new_version(commands);
+  return connection.run(commands, default_deadline());
+}
+
+}  // namespace npukit::store::directory

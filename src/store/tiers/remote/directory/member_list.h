@@ -1,0 +1,62 @@
+// The directory's table of hosts and its epoch, and the commands that read and change them.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "store/tiers/remote/directory/connection.h"
+
+namespace npukit::store::directory {
+
+inline constexpr std::chrono::milliseconds kLease{3000};
+
+struct Member {
+  HostRecord host_record;
+  std::uint64_t epoch = 0;
+};
+
+struct MemberList {
+  [[nodiscard]] const Member* find(Incarnation incarnation) const;
+
+  std::string version;        // Random, and new after each change.
+  std::uint64_t epoch = 0;    // 0 in an empty directory.
+  std::uint64_t cleared = 0;  // The last epoch that was raised on this server, and not restored.
+  std::vector<Member> live;   // By rank.
+  // Not yet swept away. An incarnation that has lost its lease never gets it back.
+  std::vector<Incarnation> departed;
+};
+
+// What is stored under a host's lease. Nothing if it is damaged, or another incarnation's.
+std::string encode_host(const Member& member);
+std::optional<Member> decode_host(std::string_view bytes, Incarnation incarnation);
+
+// Two round trips.
+Result<MemberList> read_members(Connection& connection, Deadline deadline);
+
+struct Heartbeat {
+  bool renewed = true;
+  std::string version;
+  std::uint64_t epoch = 0;
+  std::chrono::milliseconds neighbours_lease = kLease;  // Negative if it has run out.
+};
+
+// The steady poll, whose cost does not depend on the number of hosts. Both arguments are optional.
+Result<Heartbeat> take_heartbeat(Connection& connection, const Member* to_renew,
+                                 const Member* neighbour);
+
+// The two calls after this one give false, and do nothing, if the roster has changed since.
+Status watch_members(Connection& connection);
+// Ends the leases of `replaced`, and leaves them to be swept.
+Result<bool> enlist(Connection& connection, const Member& member,
+                    std::span<const Incarnation> replaced);
+enum class EpochChange : std::uint8_t { Restore, Raise };
+Result<bool> write_epoch(Connection& connection, std::uint64_t epoch, EpochChange change);
+
+// Makes every agent read the roster again.
+Status announce_change(Connection& connection);
+Status delist(Connection& connection, Incarnation incarnation, Deadline deadline);
+Status forget_departed(Connection& connection, std::span<const Incarnation> swept);
+
+}  // namespace npukit::store::directory

@@ -1,0 +1,80 @@
+// This host's place in the cluster: its lease, rank and epoch, and its view of the others.
+#pragma once
+
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "store/tiers/remote/directory/master_resolver.h"
+#include "store/tiers/remote/directory/member_list.h"
+#include "store/tiers/remote/directory/publisher.h"
+#include "store/tiers/remote/directory/registrar.h"
+
+namespace npukit::store::directory {
+
+// For one thread, which makes all calls to the listener.
+class Membership {
+ public:
+  // What callers want of a round.
+  struct Errand {
+    bool read_members = false;
+    std::optional<Deadline> raise_epoch_by;
+  };
+
+  Membership(const RegistrarOptions& options, RegistrarListener& listener, Publisher& publisher,
+             GarbageCollector& collector, const std::stop_token& stop);
+
+  // Connects and joins as needed, renews the lease, and tells the listener what has changed.
+  Status keep_up(const Errand& errand);
+  // Until the next round.
+  [[nodiscard]] Duration rest() const { return rest_; }
+  void leave();
+
+ private:
+  Status round(const Errand& errand);
+  // The failure of a round, with the code that the listener is promised.
+  [[nodiscard]] Error diagnose(Error failure) const;
+  Status connect();
+  Result<bool> members_may_have_changed();
+  Status raise_epoch(Deadline deadline);
+  Status settle();
+  Status read();
+  Status enter_epoch();
+  Status learn_address();
+  Result<bool> join();
+  [[nodiscard]] Result<std::uint32_t> choose_rank() const;
+  [[nodiscard]] bool is_ours(const Member& member) const;
+  void report_view();
+  // For a failure that is this host's own, and no outage.
+  Status own(Status status);
+
+  RegistrarListener& listener_;
+  Publisher& publisher_;
+  GarbageCollector& collector_;
+  MasterResolver resolver_;
+  std::stop_token stop_;
+  Connection connection_;
+  std::string server_identity_;  // Changes whenever writes may have been lost. Empty if unknown.
+
+  Member self_;
+  bool listed_ = false;
+  std::optional<std::uint32_t> last_rank_;
+  std::optional<std::string> local_host_;  // That the address was asked for.
+  Deadline renew_at_;
+  std::uint64_t highest_epoch_;
+  bool must_drop_ = false;
+  // A first epoch may come from an emptied directory, and be corrected until then.
+  Deadline newcomer_until_;
+  std::uint64_t cleared_at_entry_ = 0;
+
+  MemberList members_;
+  std::optional<DirectoryView> view_;  // As the listener has it.
+  bool in_outage_ = false;
+  ErrorCode reported_ = ErrorCode::Unreachable;  // Of this outage.
+  bool own_failure_ = false;
+  Deadline failed_at_;
+  Duration backoff_{};
+  Duration rest_{};
+};
+
+}  // namespace npukit::store::directory

@@ -1,0 +1,142 @@
+#include "store/tiers/remote/directory/publish_queue.h"
+
+#include "store/tiers/remote/directory/format.h"
+
+namespace npukit::store::directory {
+namespace {
+
+// A new key waits for at most one batch of old work, which takes a server about a millisecond.
+constexpr std::size_t kBatch = 512;
+constexpr std::size_t kNewest = 2048;
+
+}  // namespace
+
+std::size_t PublishQueue::home_of(const Digest& key) const {
+  return (((key.low ^ std::rotl(key.high, 17)) * 0x9e3779b97f4a7c15) >> 32) & (index_.size() - 1);
+}
+
+std::size_t PublishQueue::index_of(const Digest& key) const {
+  std::size_t place = home_of(key);
+  while (index_[place] != kNoSlot && entries_[index_[place]].key != key) {
+    place = (place + 1) & (index_.size() - 1);
+  }
+  return place;
+}
+
+PublishQueue::Slot PublishQueue::insert(const Digest& key) {
+  if (free_.empty()) {
+    if (2 * entries_.size() >= index_.size()) {
+      index_.assign(2 * index_.size(), kNoSlot);
+      for (Slot slot = 0; slot < entries_.size(); ++slot) {
+        index_[index_of(entries_[slot].key)] = slot;
+      }
+    }
+    free_.push_back(static_cast<Slot>(entries_.size()));
+    entries_.emplace_back();
+  }
+  const Slot slot = free_.back();
+  free_.pop_back();
+  entries_[slot].key = key;
+  index_[index_of(key)] = slot;
+  return slot;
+}
+
+void PublishQueue::erase(Slot slot) {
+  set_unsent(entries_[slot], false);
+  free_.push_back(slot);
+  // Later keys move up into the gap, unless that would put them before their home.
+  const std::size_t mask = index_.size() - 1;
+  std::size_t gap = index_of(entries_[slot].key);
+  for (std::size_t next = (gap + 1) & mask; index_[next] != kNoSlot; next = (next + 1) & mask) {
+    if (((next - home_of(entries_[index_[next]].key)) & mask) >= ((next - gap) & mask)) {
+      index_[gap] = index_[next];
+      gap = next;
+    }
+  }
+  index_[gap] = kNoSlot;
+}
+
+void PublishQueue::set_unsent(Entry& entry, bool unsent) {
+  if (entry.unsent != unsent) unsent_ = unsent ? unsent_ + 1 : unsent_ - 1;
+  entry.unsent = unsent;
+}
+
+void PublishQueue::apply(const Change& change) {
+  Slot slot = index_[index_of(change.key)];
+  if (slot == kNoSlot && !change.info) return;
+  if (slot == kNoSlot) slot = insert(change.key);
+  Entry& entry = entries_[slot];
+  if (change.info) {
+    if (entry.held && entry.listed && !entry.unsent && entry.info() == *change.info) return;
+    if (!entry.held) ++held_;
+    entry.held = true;
+    entry.size = std::min(change.info->size, Record::kMaxSize);
+    entry.serial = change.info->serial;
+    entry.on_disk = change.info->tier == TierKind::Disk;
+    if (newest_.size() == kNewest) newest_.pop_front();
+    newest_.push_back(slot);
+  } else {
+    if (entry.held) --held_;
+    entry.held = false;
+    if (!entry.listed) return erase(slot);
+  }
+  set_unsent(entry, true);
+  if (!entry.queued) queue_.push_back(slot);
+  entry.queued = true;
+}
+
+void PublishQueue::start_over() {
+  for (Slot slot = 0; slot < entries_.size(); ++slot) {
+    Entry& entry = entries_[slot];
+    if (entry.listed && !entry.held) erase(slot);
+    entry.listed = false;
+    set_unsent(entry, entry.held);
+  }
+  republished_ = 0;
+  to_republish_ = entries_.size();
+}
+
+void PublishQueue::clear() {
+  const std::uint64_t end = mark();
+  *this = PublishQueue();
+  taken_ = delivered_ = end;
+}
+
+void PublishQueue::send(Slot slot, std::vector<Outgoing>& batch) {
+  Entry& entry = entries_[slot];
+  if (!entry.unsent) return;
+  batch.push_back(
+      {{entry.key, entry.held ? std::optional(entry.info()) : std::nullopt}, entry.listed});
+  entry.listed = entry.held;
+  set_unsent(entry, false);
+  if (!entry.held) erase(slot);
+}
+
+void PublishQueue::take(std::vector<Outgoing>& batch) {
+  batch.clear();
+  for (const Slot slot : newest_) send(slot, batch);
+  newest_.clear();
+  const std::size_t limit = batch.size() + kBatch;
+  for (; !queue_.empty() && batch.size() < limit; queue_.pop_front(), ++taken_) {
+    entries_[queue_.front()].queued = false;
+    send(queue_.front(), batch);
+  }
+  // Fewer when they would hold up a change, but never none.
+  const std::size_t end = batch.empty() ? kBatch : batch.size() + kBatch / 4;
+  while (republished_ < to_republish_ && batch.size() < end) {
+    send(static_cast<Slot>(republished_++), batch);
+  }
+}
+
+void PublishQueue::put_back(std::span<const Outgoing> batch) {
+  // At the front, so that the marks that covered them still do.
+  for (const Outgoing& lost : batch) {
+    const Slot slot = index_[index_of(lost.change.key)];
+    if (slot == kNoSlot || entries_[slot].queued || taken_ == delivered_) continue;
+    entries_[slot].queued = true;
+    queue_.push_front(slot);
+    --taken_;
+  }
+}
+
+}  // namespace npukit::store::directory

@@ -1,0 +1,83 @@
+// The keys that this host holds, and which of them the directory has yet to hear about.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <span>
+#include <vector>
+
+#include "store/tiers/remote/directory/registrar.h"
+
+namespace npukit::store::directory {
+
+struct Outgoing {
+  Change change;
+  bool overrides = false;  // It leaves an older record behind, to be tidied away.
+};
+
+// Changes to one key are merged, so it has an entry only for a key that is held, or whose
+// retraction is due. One batch is out at a time. Not thread-safe.
+class PublishQueue {
+ public:
+  void apply(const Change& change);
+  // The directory has nothing of ours any more, so every key is to be sent again.
+  void start_over();
+  void clear();
+
+  [[nodiscard]] bool has_work() const {
+    return delivered_ < mark() || republished_ < to_republish_;
+  }
+  // The newest additions, then the oldest changes, then keys to send again. It can be empty.
+  void take(std::vector<Outgoing>& batch);
+  void confirm() { delivered_ = taken_; }
+  // The batch may have been lost. start_over() must come before the next one.
+  void put_back(std::span<const Outgoing> batch);
+
+  // Stands for all changes so far.
+  [[nodiscard]] std::uint64_t mark() const { return taken_ + queue_.size(); }
+  [[nodiscard]] bool has_delivered(std::uint64_t mark) const { return delivered_ >= mark; }
+  [[nodiscard]] std::uint64_t held() const { return held_; }
+  [[nodiscard]] std::uint64_t unsent() const { return unsent_; }
+
+ private:
+  using Slot = std::uint32_t;
+  static constexpr Slot kNoSlot = UINT32_MAX;
+
+  struct Entry {
+    Digest key;
+    std::uint64_t serial = 0;
+    std::uint64_t size : 48 = 0;
+    bool on_disk : 1 = false;
+    bool held : 1 = false;
+    bool listed : 1 = false;  // The last record that was sent says that we hold it.
+    bool unsent : 1 = false;
+    bool queued : 1 = false;  // It belongs to the slot, and outlasts the key.
+
+    [[nodiscard]] CopyInfo info() const {
+      return {size, serial, on_disk ? TierKind::Disk : TierKind::Memory};
+    }
+  };
+  static_assert(sizeof(Entry) == 32);
+
+  // Where the key is in the index, or would go.
+  [[nodiscard]] std::size_t index_of(const Digest& key) const;
+  [[nodiscard]] std::size_t home_of(const Digest& key) const;
+  Slot insert(const Digest& key);
+  void erase(Slot slot);
+  void set_unsent(Entry& entry, bool unsent);
+  void send(Slot slot, std::vector<Outgoing>& batch);
+
+  std::deque<Entry> entries_;
+  std::vector<Slot> free_;
+  std::vector<Slot> index_ = std::vector<Slot>(16, kNoSlot);  // Linear probing, at most half full.
+  std::deque<Slot> queue_;                                    // Changes, the oldest first.
+  std::deque<Slot> newest_;                                   // Additions, which overtake those.
+  std::uint64_t taken_ = 0;                                   // Off the queue, ever.
+  std::uint64_t delivered_ = 0;
+  std::size_t republished_ = 0;  // Slots.
+  std::size_t to_republish_ = 0;
+  std::uint64_t held_ = 0;
+  std::uint64_t unsent_ = 0;
+};
+
+}  // namespace npukit::store::directory

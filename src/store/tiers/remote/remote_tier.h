@@ -1,0 +1,10 @@
+// The memory and the disks of the cluster's other hosts.
+#pragma once
+
+#include "store/tiers/remote/cluster.h"
+
+namespace npukit::store {
+
+std::unique_ptr<Tier> make_remote_tier(Pool& pool, Cluster& cluster);
+
+}  // namespace npukit::store
