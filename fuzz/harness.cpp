@@ -49,12 +49,12 @@ std::uint64_t take_number(std::string_view& input, std::size_t bytes) {
 }
 
 std::vector<std::string_view> cut_up(std::string_view input) {
-  constexpr std::size_t kMostPieces = 16;  // What a pipe takes without a reader.
+  constexpr std::size_t kMaxPieces = 16;  // What a pipe takes without a reader.
   std::vector<std::string_view> pieces;
   while (!input.empty()) {
     const std::size_t choice = static_cast<unsigned char>(input.front()) + input.size();
     const std::size_t size = 1 + choice / 2 % (choice % 2 == 0 ? 3 : 128);
-    pieces.push_back(input.substr(0, pieces.size() + 1 < kMostPieces ? size : input.size()));
+    pieces.push_back(input.substr(0, pieces.size() + 1 < kMaxPieces ? size : input.size()));
     input.remove_prefix(pieces.back().size());
   }
   return pieces;
@@ -91,7 +91,7 @@ Source Source::file(std::string_view input) {
 
 Source Source::pipe(std::string_view input) {
   std::array<int, 2> ends{};
-  require(input.size() <= kMostPipeBytes && pipe2(ends.data(), O_DIRECT | O_CLOEXEC) == 0);
+  require(input.size() <= kMaxPipeBytes && pipe2(ends.data(), O_DIRECT | O_CLOEXEC) == 0);
   const FileDescriptor writer(ends[1]);
   for (const std::string_view piece : cut_up(input)) {
     require(write_all(writer.get(), "a pipe", piece).has_value());

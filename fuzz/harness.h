@@ -36,9 +36,9 @@ const std::string& unpack_files(std::string_view input);
 class Source {
  public:
   static Source file(std::string_view input);
-  // A pipe, whose reads end where cut_up() cuts. It holds kMostPipeBytes at most.
+  // A pipe, whose reads end where cut_up() cuts. It holds kMaxPipeBytes at most.
   static Source pipe(std::string_view input);
-  static constexpr std::size_t kMostPipeBytes = 4096;
+  static constexpr std::size_t kMaxPipeBytes = 4096;
 
   [[nodiscard]] int descriptor() const { return file_.get(); }
   [[nodiscard]] std::string path() const;

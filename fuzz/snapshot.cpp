@@ -89,7 +89,7 @@ void check_slice(const snapshot::History& history, snapshot::Encoding encoding) 
 void fuzz_snapshot(std::string_view input) {
   const bool is_coded = input.starts_with('H');
   const auto file = snapshot::parse(is_coded ? history_from(input.substr(1)) : input);
-  if (!is_coded && input.size() <= Source::kMostPipeBytes) {
+  if (!is_coded && input.size() <= Source::kMaxPipeBytes) {
     const auto piped = snapshot::load(Source::pipe(input).path());
     require(piped.has_value() == file.has_value());
     require(!file || std::ranges::equal(file->devices, piped->devices, [](auto& one, auto& other) {

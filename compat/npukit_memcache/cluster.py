@@ -53,8 +53,10 @@ def _stand_by(store: npukit.Store, config: LocalConfig | MetaConfig) -> None:
 
 def _directory_url(config: LocalConfig | MetaConfig) -> str:
     place = Place.of(config.meta_service_url)
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(place.host, place.host)
-    return f"redis://{Place(host, place.port)}"
+    # Without one of these no directory listens on all interfaces, and the agent should say why.
+    if may_use_network() or os.environ.get("NPUKIT_CLUSTER_PASSWORD"):
+        place = Place({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(place.host, place.host), place.port)
+    return f"redis://{place}"
 
 
 def _listen_address(config: LocalConfig | MetaConfig) -> str:

@@ -105,7 +105,7 @@ const char* to_string(DirectoryState state);
 enum class DiskState : std::uint64_t {
   None,  // The pool has no agent, or its agent has no disk.
   Ok,
-  Recovered,  // It works, but has lost files in the last ten minutes.
+  Recovered,  // It works, but has lost values in the last ten minutes.
   Failing,    // The last write failed.
   Missing,    // Its folder has gone, and what is in its place cannot be used.
 };

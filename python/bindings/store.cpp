@@ -104,6 +104,7 @@ void open(StoreHandle* self, const std::optional<std::string>& pool, nb::handle 
                              .timeout = duration_from(timeout)};
   Store store = unwrap(without_gil([&] { return Store::open(options); }));
   std::construct_at(self, std::make_shared<Store>(std::move(store)));
+  self->may_clear = resolve_pool_name_for_removal(pool).map([](const std::string&) {});
 }
 
 void bind_lifetime(nb::class_<StoreHandle>& type) {
@@ -259,6 +260,7 @@ void bind_maintenance(nb::class_<StoreHandle>& type) {
       .def(
           "clear",
           [](const StoreHandle& self, bool local) {
+            unwrap(self.may_clear);
             unwrap(self.call(std::mem_fn(local ? &Store::clear_local : &Store::clear)));
           },
           nb::kw_only(), "local"_a = false,

@@ -49,6 +49,9 @@ class StoreHandle {
   [[nodiscard]] std::vector<Result<nb::bytes>> get_bytes(
       std::span<const std::string_view> keys) const;
 
+  // It is a failure if the pool was opened under an empty name.
+  Status may_clear;
+
  private:
   [[nodiscard]] bool has_other_tiers() const;
   // SizeMismatch for a key that gets another value meanwhile.

@@ -42,13 +42,21 @@ bool format_has_objects(std::string_view format) {
   return false;
 }
 
-bool holds_pointers(nb::handle object, const char* format) {
+bool holds_pointers(const Py_buffer& buffer) {
+  const char* const format = buffer.format;
   if (format != nullptr && format_has_objects(format)) return true;
+  nb::handle owner = buffer.obj;
+  if (owner.is_valid() && PyMemoryView_Check(owner.ptr()))
+    owner = PyMemoryView_GET_BASE(owner.ptr());
+  if (!owner.is_valid()) return false;
+  // Every ctypes object has a metaclass, and the usual buffers have none.
+  if (!PyType_CheckExact(owner.type().ptr()) &&
+      nb::cast<bool>(PythonFunction("npukit._buffers", "holds_pointers")(owner.type()))) {
+    return true;
+  }
   // NumPy gives some types no format, and shows the fields that a view leaves out as padding.
   if (format != nullptr && format[0] != 'T') return false;
-  if (PyMemoryView_Check(object.ptr())) object = PyMemoryView_GET_BASE(object.ptr());
-  if (!object.is_valid()) return false;
-  const nb::object type = nb::getattr(object, "dtype", nb::none());
+  const nb::object type = nb::getattr(owner, "dtype", nb::none());
   return nb::getattr(type, "hasobject", nb::none()).is(nb::bool_(true));
 }
 
@@ -141,8 +149,10 @@ void Values<Item>::add_buffer(nb::handle object) {
   if (kWritable && buffer.readonly != 0) {
     reject(fmt::format("cannot read into a read-only {}", Py_TYPE(object.ptr())->tp_name));
   }
-  if (holds_pointers(object, buffer.format)) {
-    reject("an array of Python objects or of StringDType holds pointers, and has no bytes to copy");
+  if (holds_pointers(buffer)) {
+    reject(
+        "the buffer holds pointers, such as Python objects or StringDType, so it has no bytes to "
+        "copy");
   }
 
   const auto address = reinterpret_cast<std::size_t>(buffer.buf);

@@ -68,7 +68,9 @@ def served():
         _, page = ask("GET", "/metrics")
         for name, labels in re.findall(r"^(\w+)(\{.*\})? ", page, re.MULTILINE):
             yield f"metric {name}", re.findall(r'(\w+)="', labels)
-        for method, target in re.findall(r'\{"([A-Z]+)", "(/.*?)"', "".join(map(Path.read_text, ROUTES))):
+        for method, target in re.findall(
+            r'\{"([A-Z]+)", "(/.*?)"', "".join(map(Path.read_text, ROUTES))
+        ):
             if ask(method, target)[0] not in (404, 405):
                 yield f"route {method} {target}", []
 

@@ -116,7 +116,7 @@ std::vector<Result<Incoming>> Memory::reserve(Keys keys, std::span<const std::ui
     if (values_.contains(keys[i])) {
       incoming.emplace_back(fail(ErrorCode::AlreadyExists, "it is there"));
     } else if (const auto value = allocate(keys[i], sizes[i])) {
-      ++incoming;
+      ++reservations;
       incoming.emplace_back(Incoming{value, value->pieces});
     } else {
       incoming.emplace_back(fail(ErrorCode::NoSpace, "memory is full"));

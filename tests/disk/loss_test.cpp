@@ -36,6 +36,10 @@ class Loss : public DiskTest {
         [=] { delete_files(".keys"); },
         [=] { delete_files(".values"); },
         [this] { fs::resize_file(files(".values").at(0), 0); },
+        [this] {
+          const std::string file = files(".values").at(0);
+          write_file(file, std::string(fs::file_size(file), '\0'));
+        },
         [this] { fs::remove_all(options.folder); },
         [this] { fs::rename(options.folder, root + "/moved"); },
     };
@@ -51,12 +55,7 @@ class Loss : public DiskTest {
 };
 
 TEST_F(Loss, WhatEvictCallsSavedIsOnDisk) {
-  auto all = mishaps();
-  all.emplace_back([this] {
-    const std::string file = files(".values").at(0);
-    write_file(file, std::string(fs::file_size(file), '\0'));
-  });
-  for (const auto& mishap : all) {
+  for (const auto& mishap : mishaps()) {
     start_anew();
     mishap();
     for (int i = 4; i < 8; ++i) EXPECT_TRUE(test::succeeded(act(Action::Evict, key(i))));
@@ -71,7 +70,8 @@ TEST_F(Loss, EvictDoesNotVouchForAValueThatHasGone) {
     start_anew();
     mishap();
     EXPECT_TRUE(test::failed_with(act(Action::Evict, key(0)), ErrorCode::NotFound));
-    EXPECT_FALSE(describe(key(1)));
+    EXPECT_FALSE(describe(key(0)));
+    EXPECT_EQ(tier->stats().state, DiskState::Recovered);
   }
 }
 

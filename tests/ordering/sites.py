@@ -175,7 +175,7 @@ src/store/tiers/pool/agent_config.cpp
     config_version.load(kRelaxed) != version
 src/store/tiers/pool/agent_link.cpp
     version = control_.config_version.load(<NOTICE_VERSION>);
-    read_agent_config(control_, version);
+    read_agent_config(control_, version)
 """
 
 SPELLINGS = {

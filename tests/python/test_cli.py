@@ -130,6 +130,8 @@ def test_an_empty_name_destroys_and_removes_nothing(cli, store, monkeypatch, com
     assert b"name is empty" in cli(*command, "--pool", "", status=2).stderr
     with pytest.raises(npukit.InvalidArgumentError, match="name is empty"):
         npukit.destroy_pool("", force=True)
+    with npukit.Store("") as unnamed, pytest.raises(ValueError, match="name is empty"):
+        unnamed.clear()
     assert store.get("key") == b"value"
 
     monkeypatch.setenv("NPUKIT_POOL", "")

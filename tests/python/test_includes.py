@@ -16,7 +16,12 @@ import pytest
         ("src/store/a.cpp", '"native/b.h"', "compat/native/b.h", "native is not below store"),
         ("src/store/cache/a.cpp", '"store/b.h"', "src/store/b.h", "the Store is not below cache"),
         ("src/store/core/a.h", '"../cache/b.h"', "src/store/cache/b.h", "cache is not below core"),
-        ("src/store/tiers/new/a.h", '"../disk/b.h"', "src/store/tiers/disk/b.h", "disk is not below"),
+        (
+            "src/store/tiers/new/a.h",
+            '"../disk/b.h"',
+            "src/store/tiers/disk/b.h",
+            "disk is not below",
+        ),
         ("src/store/core/net/a.h", '"../copy/b.h"', "src/store/core/copy/b.h", "knows only core"),
         ("src/store/misc/a.h", '"store/core/b.h"', "src/store/core/b.h", "no row for misc"),
         ("src/new/a.cpp", '"base/b.h"', "src/base/b.h", "no layer named new"),

@@ -144,6 +144,35 @@ def test_a_key_that_is_listed_twice_keeps_its_first_value(client):
     assert client.get_batch(["parts", "whole", "layers"]) == [b"first"] * 3
 
 
+def test_the_first_bytes_stay_however_two_writers_split_theirs(client):
+    first, second = client.batch_alloc(["key", "key"], [6, 4])
+    assert write(client, first + 1, b"irs") == write(client, second, b"f###") == 0
+    assert write(client, first + 2, b"##t!") == 0
+    assert (
+        client.batch_write_finish(["key"], [0]) == client.batch_write_finish(["key"], [-1]) == [0]
+    )
+    assert client.get("key") == b"first!"
+
+
+@pytest.mark.parametrize("remove", ["remove", "clear"])
+def test_a_removal_drops_a_finished_part_that_waits_for_this_process(client, store, remove):
+    gva, _ = client.batch_alloc(["key", "key"], [6, 6])
+    assert write(client, gva, b"old") == 0 and client.batch_write_finish(["key"], [0]) == [0]
+    store.remove("key") if remove == "remove" else store.clear()
+    assert write(client, gva + 3, b"new") == 0 and client.batch_write_finish(["key"], [0]) == [0]
+    assert client.is_exist("key") == 0
+
+
+def test_the_finish_of_a_lapsed_allocation_leaves_the_next_one_open(client, store):
+    client.batch_alloc(["key"], [4 * MIB], 1, 1)
+    eventually(lambda: store.stats().free_bytes == 8 * MIB)
+    (gva,) = client.batch_alloc(["key"], [4 * MIB])
+    for at, layer in enumerate([b"0", b"1"]):
+        assert write(client, gva + at, layer) == write(client, gva + 2 * MIB + at, layer) == 0
+        assert client.batch_write_finish(["key"], [0]) == [0]
+    assert client.get("key") == b"01".ljust(2 * MIB, b"\0") * 2
+
+
 def test_an_old_gva_never_reaches_another_value(client):
     (old,) = client.batch_alloc(["key"], [8 * MIB])
     write(client, old, b"o" * 8 * MIB)

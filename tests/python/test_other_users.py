@@ -8,6 +8,7 @@ import stat
 import struct
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,8 @@ import pytest
 from npukit.directory import Directory
 from npukit.http import HttpServer
 from serving import COMMAND, ask, bearer, connect
+from support.cluster import open_memcache
+from support.memcache import write_config
 from support.processes import free_port, freeze, thaw, wait_for
 
 OTHER = 65534
@@ -251,3 +254,32 @@ def test_token_follows_the_secret_in_force(tmp_path, monkeypatch):
     assert json.loads(token("--json").stdout) == {"token": of_the_file.strip()}
     missing = token("--secret-file", tmp_path / "absent")
     assert (missing.returncode, missing.stdout) == (1, "") and "absent" in missing.stderr
+
+
+@NEEDS_ROOT
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_worker_joins_another_users_directory_only_if_it_is_named(cluster, pool, is_named):
+    port = free_port()
+    become = ["setpriv", f"--reuid={OTHER}", f"--regid={OTHER}", "--clear-groups"]
+    server = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", "/"]
+    cluster.process([*become, "--pdeathsig=KILL", *server])
+    worker = cluster.worker(
+        MMC_LOCAL_CONFIG_PATH=str(write_config(cluster.folder / "local.conf", port)),
+        NPUKIT_CLUSTER=f"redis://127.0.0.1:{port}" if is_named else "",
+    )
+    worker.run(open_memcache)
+    with npukit.Store(pool, lend=0) as store:
+        if is_named:
+            wait_for(lambda: store.agent_status().directory == "up")
+        else:
+            wait_for(lambda: "another user's" in store.agent_status().problem)
+            assert store.agent_status().directory == "waiting"
+
+
+@pytest.mark.parametrize(("mode", "is_named"), [(0o644, True), (0o640, False)])
+def test_a_secret_that_everyone_can_read_is_pointed_out(mode, is_named):
+    with tempfile.NamedTemporaryFile("w", dir="/dev/shm") as file:
+        print("a" * 64, file=file, flush=True)
+        os.chmod(file.name, mode)
+        done = subprocess.run([COMMAND, "token", "--secret-file", file.name], capture_output=True)
+    assert done.returncode == 0 and (b"chmod 600" in done.stderr) == is_named

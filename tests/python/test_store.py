@@ -2,6 +2,7 @@ import array
 import ctypes
 import mmap
 import os
+import pickle
 import threading
 
 import npukit
@@ -123,6 +124,12 @@ def test_mistakes_raise_and_name_their_cause(store, call, error, cause):
     assert store.keys() == ["key"]
 
 
+class Packed(ctypes.Structure):
+    _pack_ = 1
+    _layout_ = "ms"
+    _fields_ = (("flag", ctypes.c_char), ("what", ctypes.py_object))
+
+
 WITH_OBJECT = np.zeros(4, [("number", "i8"), ("what", "O"), ("more", "i8")])
 
 
@@ -136,7 +143,11 @@ WITH_OBJECT = np.zeros(4, [("number", "i8"), ("what", "O"), ("more", "i8")])
         np.zeros(4, [("when", "M8[s]"), ("what", "O")]),
         np.zeros(4, [("a:b", "O")]),
         np.array(["x" * 100] * 4, np.dtypes.StringDType()),
+        pickle.PickleBuffer(WITH_OBJECT[["number", "more"]]),
         (ctypes.py_object * 4)(),
+        (ctypes.c_char_p * 4)(),
+        (ctypes.POINTER(ctypes.c_int) * 4)(),
+        memoryview(Packed()),
     ],
     ids=lambda value: type(value).__name__,
 )

@@ -1,9 +1,11 @@
 // The writing half of GvaSpace.
-#include <set>
+#include <list>
 
 #include "native/gva/gva_space.h"
 #include "native/gva/joining.h"
+#include "store/cache/waiting_parts.h"
 #include "store/core/indices.h"
+#include "store/core/pieces.h"
 #include "store/tiers/pool/reading.h"
 
 namespace npukit::memcache {
@@ -21,6 +23,32 @@ Status check_fits(std::uint64_t wanted, std::uint64_t size) {
   return fail(ErrorCode::SizeMismatch, "{} bytes were asked for a key that has {}", wanted, size);
 }
 
+// The writes of one call. Where writers share a draft, the first bytes stay, as in a put.
+class WriteList {
+ public:
+  void add(const RangeWrite& write, bool is_shared) {
+    const Result<Range> range = validated_range(write, write.draft->size);
+    if (!is_shared || !range) return writes.push_back(write);
+    const auto [taken, is_first] = taken_.try_emplace(write.draft);
+    if (is_first) taken->second = write.draft->written();
+    const std::vector<ConstPiece> pieces(write.pieces.begin(), write.pieces.end());
+    for (const Range gap : taken->second.gaps(write.draft->size)) {
+      const std::uint64_t start = std::max(gap.offset, range->offset);
+      const std::uint64_t end = std::min(gap.offset + gap.size, range->offset + range->size);
+      if (start >= end) continue;
+      const auto& part = slices_.emplace_back(slice(pieces, start - range->offset, end - start));
+      writes.push_back({write.draft, start, part, write.memory});
+    }
+    taken->second.insert(*range);
+  }
+
+  std::vector<RangeWrite> writes;
+
+ private:
+  std::map<const DraftState*, RangeSet> taken_;
+  std::list<std::vector<ConstPiece>> slices_;
+};
+
 }  // namespace
 
 GvaSpace::Allocation* GvaSpace::allocation_at(Gva address) {
@@ -37,7 +65,7 @@ GvaSpace::Allocation* GvaSpace::allocation_of(std::string_view key) {
 
 Result<Gva> GvaSpace::join(Allocation& allocation, std::uint64_t size, Time idle, Deadline now) {
   NPUKIT_TRY(check_fits(size, allocation.draft->size));
-  ++allocation.writers;
+  allocation.is_shared = ++allocation.writers > 1 || allocation.is_shared;
   allocation.idle = std::max(allocation.idle, idle);
   allocation.lapses = now + allocation.idle;
   wake_by(allocation.lapses);
@@ -113,8 +141,7 @@ Status GvaSpace::check_skippable(Gva address, std::span<const ConstPiece> pieces
 Status GvaSpace::write(std::span<const GvaCopy<ConstPiece>> copies, Memory memory) {
   Status outcome;
   std::vector<DraftPointer> drafts;
-  std::vector<RangeWrite> writes;
-  std::set<std::pair<Gva, std::uint64_t>> shared_ranges;
+  WriteList list;
   {
     const std::scoped_lock lock(mutex_);
     const Deadline now = Clock::now();
@@ -125,16 +152,11 @@ Status GvaSpace::write(std::span<const GvaCopy<ConstPiece>> copies, Memory memor
         continue;
       }
       allocation->lapses = now + allocation->idle;
-      // Of a key that is listed twice, the first value stays, as in a put.
-      if (allocation->writers > 1 &&
-          !shared_ranges.emplace(address, total_size(pieces).value_or(0)).second) {
-        continue;
-      }
       DraftState* const draft = drafts.emplace_back(allocation->draft).get();
-      writes.push_back({draft, address - gva_of(draft->serial), pieces, memory});
+      list.add({draft, address - gva_of(draft->serial), pieces, memory}, allocation->is_shared);
     }
   }
-  for (Status& written : write_ranges(pool_, writes)) {
+  for (Status& written : write_ranges(pool_, list.writes)) {
     // Closed: another thread has finished it meanwhile.
     if (outcome && !written && written.error().code != ErrorCode::Closed)
       outcome = std::move(written);
@@ -209,7 +231,33 @@ Result<DraftPointer> GvaSpace::end_writer(std::string_view key, bool succeeded, 
   return succeeded ? draft : nullptr;
 }
 
+// A part that was finished before a removal must not count after it, even if it waits in a draft.
+void GvaSpace::forget_if_removed(Keys keys) {
+  std::vector<std::pair<DraftPointer, std::uint64_t>> watched;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const std::string_view key : keys) {
+      Allocation* const allocation = allocation_of(key);
+      if (allocation == nullptr || allocation->marker == 0) continue;
+      watched.emplace_back(allocation->draft, std::exchange(allocation->marker, 0));
+    }
+  }
+  for (const auto& [draft, marker] : watched) {
+    if (!has_marker(*cache_, draft->key, marker)) draft->forget_writes();
+  }
+}
+
+void GvaSpace::watch_for_removal(Keys keys) {
+  for (const std::string_view key : keys) {
+    const std::uint64_t marker = put_marker(*cache_, key);
+    const std::scoped_lock lock(mutex_);
+    if (Allocation* const allocation = allocation_of(key)) allocation->marker = marker;
+  }
+}
+
 std::vector<Status> GvaSpace::finish(Keys keys, const std::vector<bool>& succeeded) {
+  forget_if_removed(keys);
+  std::vector<std::string_view> left_open;
   std::vector<Status> results(keys.size());
   std::vector<std::uint32_t> committed;
   std::vector<DraftPointer> drafts;
@@ -226,6 +274,7 @@ std::vector<Status> GvaSpace::finish(Keys keys, const std::vector<bool>& succeed
     first[i] = first_of_key.emplace(keys[i], i).first->second;
     const Result<DraftPointer> due = end_writer(keys[i], succeeded[first[i]], now);
     if (!due && first[i] == i) results[i] = Failure(due.error());
+    if (due == nullptr && allocation_of(keys[i]) != nullptr) left_open.push_back(keys[i]);
     if (!due || *due == nullptr || is_due[first[i]]) continue;
     is_due[first[i]] = true;
     committed.push_back(first[i]);
@@ -233,6 +282,7 @@ std::vector<Status> GvaSpace::finish(Keys keys, const std::vector<bool>& succeed
   }
   lock.unlock();
 
+  watch_for_removal(left_open);
   scatter(commit_or_join(*cache_, to_commit), committed, results);
   lock.lock();
   now = Clock::now();
@@ -261,6 +311,9 @@ Deadline GvaSpace::lapse(Deadline now) {
     // It may have been stored and leased in the moment before finish() closes it.
     if (!value.found) value.role = Known::Role::Lapsed;
     value.was_allocated = true;
+    // A slow writer's finish may still come, and must not end a later allocation of the key.
+    value.writers += allocation.writers;
+    value.writers_lapse = now + kDefaultIdle;
     close(*draft);
   }
   return next;

@@ -64,6 +64,10 @@ class GvaSpace {
   struct Allocation {
     DraftPointer draft;
     std::uint32_t writers = 0;  // Those that have not finished.
+    bool is_shared = false;     // It has had two writers at once.
+    // Once a writer has finished and left the rest to others, a removal of the key ends this
+    // marker.
+    std::uint64_t marker = 0;
     Time idle{};
     Deadline lapses;
   };
@@ -93,6 +97,9 @@ class GvaSpace {
   void end_writer_of_stored(std::uint64_t key_hash);
   Status check_finished(std::string_view key);
   Result<DraftPointer> end_writer(std::string_view key, bool succeeded, Deadline now);
+  // These two take the mutex.
+  void forget_if_removed(Keys keys);
+  void watch_for_removal(Keys keys);
   Status check_skippable(Gva address, std::span<const ConstPiece> pieces);
   Deadline lapse(Deadline now);
 

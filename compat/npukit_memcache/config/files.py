@@ -13,7 +13,7 @@ import npukit
 
 from npukit_memcache.config.kinds import KEY_PREFIX, Setting, fault
 from npukit_memcache.config.settings import C, LocalConfig, MetaConfig, log_unused
-from npukit_memcache.config.unknown import may_ask_for_tls, nearest_key
+from npukit_memcache.config.unknown import may_ask_for_tls, names_tls, nearest_key
 
 _MOST_FILE_BYTES = 1 << 20
 _MOST_SETTINGS = 1000
@@ -87,11 +87,11 @@ def _assignments(path: Path) -> Iterator[tuple[int, str, str]]:
         key, equals, text = line.partition("=")
         if equals and not re.search(r"#|^\s*;", key):
             yield number, key.strip()[:_MOST_KEY_CHARACTERS], text
+        elif (start := re.match(r"\s*([\w-]+[._][\w.-]+)", key)) and names_tls(start[1]):
+            raise npukit.InvalidArgumentError(
+                f"{path}, line {number}: it has no '=', and skipping it could leave TLS off"
+            )
         elif key.lstrip().startswith(KEY_PREFIX):
-            if ".tls." in key.partition("#")[0]:
-                raise npukit.InvalidArgumentError(
-                    f"{path}, line {number} has no '=', and skipping it could leave TLS off"
-                )
             _log.warning("npukit: %s, line %d is skipped: it has no '='", path, number)
 
 

@@ -75,6 +75,10 @@ Finding check_sharing() {
                            memcache_file_needs_secret));
   finding.summary = has_secret ? "a secret is set" : "no secret is set";
   finding.details = {{"secret", has_secret}, {"insecure", is_open}, {"works_alone", works_alone}};
+  if (store::anyone_can_read(environment("NPUKIT_SECRET_FILE").value_or(""))) {
+    finding.flag(Verdict::Warning, "every user of this host can read the secret, and so the cache",
+                 "Give the file in NPUKIT_SECRET_FILE the mode 0600.");
+  }
   if (is_open) {
     finding.flag(Verdict::Warning, "NPUKIT_INSECURE lets anyone who can connect read the cache",
                  "Set NPUKIT_SECRET_FILE on every host instead.");

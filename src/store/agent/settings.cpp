@@ -52,6 +52,9 @@ Status add_credentials(const AgentOptions& options, Security& security,
     if (options.listen == "auto") {
       directory.why_loopback_only =
           fmt::format("with no secret and no TLS each host works alone. {}", kHowToShare);
+      // A standby's address may be only its configuration's default, where nobody meant to listen.
+      directory.derived.refuses_other_users =
+          options.standby && options.cluster != environment("NPUKIT_CLUSTER");
     }
   }
   std::string& password = directory.server.password;

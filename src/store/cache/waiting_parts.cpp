@@ -178,6 +178,17 @@ std::vector<WaitingParts> find_waiting_parts(Cache& cache, Keys keys) {
   return waiting;
 }
 
+std::uint64_t put_marker(Cache& cache, std::string_view key) {
+  const NewPart marker{marker_name(key), {random_id()}};
+  put_parts(cache, {&marker, 1});
+  const std::vector<std::uint64_t> ids = find_waiting_parts(cache, {&key, 1}).front().ids;
+  return ids.empty() ? 0 : ids.front();
+}
+
+bool has_marker(Cache& cache, std::string_view key, std::uint64_t id) {
+  return std::ranges::count(find_waiting_parts(cache, {&key, 1}).front().ids, id) != 0;
+}
+
 Result<NewPart> next_part(DraftState& draft, const WaitingParts& waiting) {
   const std::string marker = marker_name(draft.key);
   if (waiting.ids.empty()) return NewPart{marker, {random_id()}};

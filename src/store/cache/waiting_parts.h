@@ -31,6 +31,10 @@ struct WaitingParts {
 
 std::vector<WaitingParts> find_waiting_parts(Cache& cache, Keys keys);
 
+// For a part that waits elsewhere. The id is that of the key's marker, or 0 if none could be put.
+std::uint64_t put_marker(Cache& cache, std::string_view key);
+bool has_marker(Cache& cache, std::string_view key, std::uint64_t id);
+
 // A marker or a part, ready to be put.
 struct NewPart {
   std::string name;

@@ -2,9 +2,13 @@
 
 #include <fmt/ranges.h>
 
+#include <atomic>
+#include <filesystem>
+
 #include "base/environment.h"
 #include "base/errors.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "store/core/transport/hmac.h"
 
@@ -17,6 +21,11 @@ Result<std::string> read_secret_file(const std::string& path) {
   if (secret.starts_with("\xEF\xBB\xBF")) secret.remove_prefix(3);
   secret = trim(secret);
   if (secret.empty()) return fail(ErrorCode::InvalidArgument, "the secret file {} is empty", path);
+  static std::atomic<bool> has_warned{false};
+  if (anyone_can_read(path) && !has_warned.exchange(true)) {
+    log(LogLevel::Warning,
+        "every user of this host can read the secret, and so the cache: chmod 600 {}", path);
+  }
   return std::string(secret);
 }
 
@@ -35,6 +44,21 @@ Result<std::string> find_secret(const std::string& secret, const std::string& fi
     return read_from_variable("NPUKIT_SECRET_FILE", read_secret_file(*named));
   }
   return std::string(trim(environment("NPUKIT_SECRET").value_or("")));
+}
+
+bool anyone_can_read(const std::string& path) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const auto allows = [&](const fs::path& part, fs::perms right) {
+    return (fs::status(part, error).permissions() & right) != fs::perms::none;
+  };
+  fs::path part = fs::canonical(path, error);
+  if (error || !allows(part, fs::perms::others_read)) return false;
+  while (part.has_relative_path()) {
+    part = part.parent_path();
+    if (!allows(part, fs::perms::others_exec)) return false;
+  }
+  return true;
 }
 
 bool is_insecure(bool option) { return option || environment_flag("NPUKIT_INSECURE"); }

@@ -18,7 +18,7 @@ DiskStats Catalog::stats() const {
   stats.objects = entries_.size();
   stats.capacity_bytes = options_.bytes;
   stats.queued = backlog_.size() + staged_count_;
-  const bool lost_lately = stats.losses != 0 && Clock::now() < last_loss_ + kLossShownFor;
+  const bool lost_lately = last_loss_ && Clock::now() < *last_loss_ + kLossShownFor;
   stats.state = folder_is_missing_ ? DiskState::Missing
                 : write_error_     ? DiskState::Failing
                 : lost_lately      ? DiskState::Recovered
@@ -62,6 +62,7 @@ void Catalog::note_damaged(const Digest& key, const Entry& entry) {
   const auto found = entries_.find(key);
   if (found == entries_.end() || found->second.place != entry.place) return;
   ++stats_.damaged;
+  last_loss_ = Clock::now();
   drop(found);
 }
 

@@ -146,7 +146,7 @@ class Catalog {
 
   std::optional<Error> write_error_;  // Until a write succeeds.
   Deadline retry_at_;
-  Deadline last_loss_;
+  std::optional<Deadline> last_loss_;
   bool folder_is_missing_ = false;
   bool closing_ = false;
   bool stopped_ = false;

@@ -175,9 +175,8 @@ class Tiered final : public DiskBackend {
       if (segments.empty() || segments.back() != saved[i]->place.segment) {
         segments.push_back(saved[i]->place.segment);
       }
-      // An older copy is read back before it becomes the only one. That drops it if it is damaged.
-      if (in_memory[i] && !is_new[i])
-        restorer_.read_into_buffers(keys.subspan(i, 1), Purpose::Internal);
+      // An older copy is read back before it is called saved. That drops it if it is damaged.
+      if (!is_new[i]) restorer_.read_into_buffers(keys.subspan(i, 1), Purpose::Internal);
     }
     const Status inspected = catalog_.inspect(segments);
     for (std::size_t i = 0; i < keys.size(); ++i) {

@@ -18,6 +18,8 @@ std::string endpoint_of(const DirectoryServer& server);
 struct DerivedPasswords {
   std::string from_secret;
   std::string from_user_secret;  // Sent only to a server of this user, on loopback.
+  // Whoever runs a directory can clear its cluster, and any user can take a port on loopback.
+  bool refuses_other_users = false;
 };
 
 struct DirectoryAddress {

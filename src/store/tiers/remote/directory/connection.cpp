@@ -132,9 +132,14 @@ Status Connection::log_in(Deadline deadline) {
 Status Connection::log_in_if_asked(const DerivedPasswords& derived, Deadline deadline) {
   const auto was_refused = [this] { return reply(0)[0].kind == Kind::Refusal; };
   NPUKIT_TRY(exchange({{"MGET", kPrefix}}, deadline, "NOAUTH"));
-  if (!was_refused()) return {};
   // Another user who had taken the port would learn the password of this user's directories.
   const bool is_own = net::peer_may_be_own_user(socket_.get());
+  if (!was_refused()) {
+    if (is_own || !derived.refuses_other_users) return {};
+    return failed(Fault::NeedsLogin,
+                  "is another user's, and has no password: to use it all the same, name it in "
+                  "NPUKIT_CLUSTER");
+  }
   for (const std::string& password :
        {derived.from_secret, is_own ? derived.from_user_secret : ""}) {
     if (password.empty()) continue;
