@@ -16,7 +16,7 @@ KEYS = {name: numbered(name, 4) for name in "ab"}
 def hosts(cluster):
     cluster.start_directory()
     hosts = cluster.start(
-        *(cluster.host(name, disk=cluster.folder / name, disk_size="8M") for name in KEYS)
+        *(cluster.host(name, disk=cluster.folder / name, disk_size="64M") for name in KEYS)
     )
     for host in hosts:
         fill(host.store, KEYS[host.name])
