@@ -1,6 +1,7 @@
 // What arrives on an agent's or a peer's socket: frames, the handshake, requests, and HTTP.
 #include <sys/socket.h>
 
+#include "base/escape.h"
 #include "harness.h"
 #include "small_memory.h"
 #include "store/agent/http/protocol.h"
@@ -99,7 +100,7 @@ void answer_http(std::string_view input) {
   static Protocol protocol([](const Request& request) {
     require(request.body.size() <= kMaxBodyBytes);
     for (const std::string& key : request.parameters("key")) {
-      const std::string line = as_line(key);
+      const std::string line = printable(key);
       require(is_utf8(line) && line.find_first_of("\r\n") == std::string::npos);
     }
     return Reply{};

@@ -9,24 +9,6 @@
 
 namespace npukit::cli {
 
-std::string printable(std::string_view text, std::string_view kept) {
-  std::string shown;
-  unsigned char previous = 0;
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (previous == 0xC2 && byte >= 0x80 && byte < 0xA0) {  // U+0080 to U+009F are controls too.
-      shown.pop_back();
-      shown += fmt::format("\\xc2\\x{:02x}", byte);
-    } else if ((byte < 0x20 || byte == 0x7F || c == '\\') && kept.find(c) == kept.npos) {
-      shown += fmt::format("\\x{:02x}", byte);
-    } else {
-      shown += c;
-    }
-    previous = byte;
-  }
-  return shown;
-}
-
 std::string counted(std::uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }

@@ -6,11 +6,9 @@
 #include <string_view>
 #include <vector>
 
-namespace npukit::cli {
+#include "base/escape.h"
 
-// Control characters and backslashes as \xNN, but for those in `kept`, so that a key cannot drive
-// the terminal.
-std::string printable(std::string_view text, std::string_view kept = "");
+namespace npukit::cli {
 
 // "1 key", "2 keys".
 std::string counted(std::uint64_t count, std::string_view noun);

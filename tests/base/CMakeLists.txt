@@ -1,1 +1,3 @@
-npukit_test(base SOURCES parsing_test.cpp process_test.cpp support_test.cpp LIBRARIES npukit_base)
+npukit_test(base
+  SOURCES escape_test.cpp parsing_test.cpp process_test.cpp support_test.cpp
+  LIBRARIES npukit_base)

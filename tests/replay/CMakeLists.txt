@@ -1,3 +1,3 @@
 npukit_test(replay
-  SOURCES plain_request_test.cpp replay_test.cpp trace_test.cpp
+  SOURCES replay_test.cpp trace_test.cpp
   LIBRARIES npukit_store npukit_store_replay nlohmann_json::nlohmann_json)

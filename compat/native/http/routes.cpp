@@ -2,6 +2,7 @@
 
 #include <ctime>
 
+#include "base/escape.h"
 #include "base/text.h"
 #include "native/calls.h"
 #include "native/http/reports.h"
@@ -37,7 +38,7 @@ Result<Reply> all_keys(const Context& context) {
   count(context.store, Call::GetAllKeys, Outcome::Success);
   std::ranges::sort(keys);
   Reply reply;
-  for (const std::string& key : keys) (reply.body += as_line(key)) += '\n';
+  for (const std::string& key : keys) (reply.body += printable(key)) += '\n';
   return reply;
 }
 
@@ -47,7 +48,7 @@ Json describe(std::string_view key, const std::vector<Replica>& replicas) {
     blobs.push_back(
         {{"rank", copy.rank}, {"medium", copy.tier == TierKind::Disk ? "SSD" : "DRAM"}});
   }
-  return {{"key", is_utf8(key) ? std::string(key) : as_line(key)},
+  return {{"key", is_utf8(key) ? std::string(key) : printable(key)},
           {"size", replicas.empty() ? 0 : replicas.front().size},
           {"prot", 0},
           {"numBlobs", replicas.size()},

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/escape.h"
 #include "base/errors.h"
 #include "store/agent/http/message.h"
 
@@ -17,7 +18,7 @@ void add_pool(MetricsPage& page, const Readings& readings) {
   page.gauge("npukit_info", "The version, the pool and the host's name.")
       .is(1, {{"version", NPUKIT_VERSION},
               {"pool", readings.pool_name},
-              {"name", as_line(readings.agent.name)}});
+              {"name", printable(readings.agent.name)}});
   const AgentStats& agent = readings.agent.stats;
   page.gauge("npukit_objects", "Values that this host holds.")
       .where("tier", "memory", pool.objects)

@@ -4,6 +4,7 @@
 #include <ctime>
 
 #include "base/errors.h"
+#include "base/escape.h"
 
 namespace npukit::store::http {
 namespace {
@@ -48,7 +49,7 @@ Status check_removal(const Route& route, const Request& request) {
   for (const std::string_view name : names) {
     if (name.empty() || name != route.removal_parameter) {
       return fail(ErrorCode::InvalidArgument, "DELETE {} has no '{}' parameter", route.path,
-                  as_line(name));
+                  printable(name));
     }
   }
   if (names.size() > 1) {

@@ -29,7 +29,7 @@ Result<std::string> read_secret_file(const std::string& path) {
   return std::string(secret);
 }
 
-// No purpose begins as a handshake's transcript does.
+// A purpose must not begin like a handshake's transcript, which is signed with the same secret.
 Result<std::string> derive(const std::string& secret, std::string_view purpose) {
   NPUKIT_ASSIGN(const transport::Token mac, transport::hmac_sha256(secret, purpose));
   return fmt::format("{:02x}", fmt::join(mac, ""));

@@ -1,6 +1,6 @@
 # Traces and the LRU baseline need no pool, so the eviction tests use them too.
 npukit_library(store_trace
-  SOURCES line_reader.cpp lru.cpp plain_request.cpp trace.cpp
+  SOURCES line_reader.cpp lru.cpp trace.cpp
   PUBLIC npukit_base
   PRIVATE nlohmann_json::nlohmann_json)
 

@@ -13,7 +13,7 @@ constexpr std::uint64_t kStretchBytes = 256 * kKiB;
 // A stretch starts at one of this many words. The table is small enough to stay in the CPU's cache.
 constexpr std::uint64_t kStarts = 16384;
 
-// One to one, so different ids get different labels.
+// The mapping is one to one, so different ids get different labels.
 std::uint64_t scramble(std::uint64_t value) {
   constexpr std::uint64_t kOdd = 0x9e3779b97f4a7c15;
   value = (value + 1) * kOdd;

@@ -13,7 +13,7 @@ enum class TouchOrder {
   TailFirst,  // LRU that evicts a prefix's tail before its head.
 };
 
-// The leading blocks of each request that an LRU cache with room for `blocks` would find, in all.
+// Counts the leading blocks of all requests that an LRU cache of `blocks` blocks would find.
 std::uint64_t lru_hit_blocks(const Trace& trace, std::uint64_t blocks,
                              TouchOrder order = TouchOrder::HeadFirst);
 

@@ -48,7 +48,7 @@ class Engine {
   }
 
  private:
-  // Blocks beyond the pool's room can never be hits, and would push out their own prefix.
+  // Blocks beyond the pool's capacity can never be hits, and would push out their own prefix.
   [[nodiscard]] std::span<const BlockId> what_fits(std::span<const BlockId> request) const {
     if (request.size() <= space_) return request;
     std::unordered_set<BlockId> distinct;
@@ -78,7 +78,7 @@ class Engine {
     for (std::size_t i = start; i < end; ++i) {
       Piece& piece = get_pieces_[i - start];
       piece = {buffer(i).data(), buffer(i).size()};
-      // A get that wrote nothing must not pass for having left this block from an earlier one.
+      // Otherwise a get that wrote nothing could pass with an earlier get's bytes.
       buffer(i).front() = ~buffer(i).front();
       gets_.push_back({.key = keys_[i], .pieces = {&piece, 1}});
     }
@@ -116,7 +116,7 @@ class Engine {
   std::size_t blocks_per_read_;
   std::vector<std::byte> read_buffer_;
 
-  // The request in hand. The vectors are kept so that they allocate only when they grow.
+  // These describe the current request. They are kept so that they allocate only when they grow.
   std::span<const BlockId> request_;
   std::vector<std::array<char, std::numeric_limits<BlockId>::digits10 + 1>> key_text_;
   std::vector<std::string_view> keys_;

@@ -11,7 +11,7 @@
 namespace npukit::store {
 
 struct ReplayOptions {
-  std::uint64_t blocks = 0;      // The pool has room for exactly this many.
+  std::uint64_t blocks = 0;      // The pool holds exactly this many blocks.
   std::uint64_t block_size = 0;  // In bytes.
   std::function<void(std::size_t requests_done)> progress;  // Optional. Called after each request.
 };
@@ -21,14 +21,14 @@ struct ReplayResult {
   std::uint64_t blocks = 0;          // The sum of the requests' lengths.
   std::uint64_t hit_blocks = 0;      // The leading blocks of each request that were found.
   std::uint64_t corrupt_blocks = 0;  // Blocks that read back wrong.
-  std::uint64_t lru_hit_blocks = 0;  // What plain LRU would have found in the same room.
-  double seconds = 0;                // For the requests: not for making the pool, or for LRU.
+  std::uint64_t lru_hit_blocks = 0;  // What plain LRU would have found at the same capacity.
+  double seconds = 0;                // It leaves out making the pool, and the LRU baseline.
 };
 
-// The pool is private, whatever the environment says, and goes however the process ends.
+// The pool is private, whatever the environment says, and is freed however the process ends.
 // Besides the pool it needs a few MiB, or one block if that is more.
 Result<ReplayResult> replay(const Trace& trace, const ReplayOptions& options);
-// The same on the caller's pool, which is empty and has the room that the options state.
+// Replays on the caller's pool, which must be empty and have the capacity that the options state.
 Result<ReplayResult> replay_on(Store& store, const Trace& trace, const ReplayOptions& options);
 
 }  // namespace npukit::store

@@ -14,7 +14,6 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "store/tools/replay/line_reader.h"
-#include "store/tools/replay/plain_request.h"
 
 namespace npukit::store {
 namespace {
@@ -27,15 +26,9 @@ class RequestParser final : public nlohmann::json_sax<Json> {
   // The blocks are valid until the next call.
   Result<std::span<const BlockId>> parse(std::string_view line) {
     blocks_.clear();
-    if (read_plain_request(line, plain_ids_)) {
-      for (const std::uint64_t id : plain_ids_) {
-        if (!add(numbers_, id)) return fail(ErrorCode::InvalidArgument, "{}", problem_);
-      }
-      return blocks_;
-    }
     depth_ = 0;
     place_ = Place::BeforeIds;
-    // The JSON parser would take one for the end of the line.
+    // The JSON parser would take a zero byte for the end of the line.
     if (line.find('\0') != std::string_view::npos) {
       return fail(ErrorCode::InvalidArgument, "not valid JSON: it has a zero byte");
     }
@@ -128,7 +121,6 @@ class RequestParser final : public nlohmann::json_sax<Json> {
   std::pmr::monotonic_buffer_resource memory_;
   Numbers numbers_{&memory_};
   Numbers numbers_of_negatives_{&memory_};  // -1 and 2^64 - 1 are different ids.
-  std::vector<std::uint64_t> plain_ids_;
   std::vector<BlockId> blocks_;
   std::size_t depth_ = 0;
   Place place_ = Place::BeforeIds;

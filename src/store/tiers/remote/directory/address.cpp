@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "base/errors.h"
+#include "base/escape.h"
 #include "base/text.h"
 #include "store/core/net/address.h"
 
@@ -32,32 +33,10 @@ bool has_only(std::string_view text, std::string_view punctuation) {
   });
 }
 
-Result<std::string> percent_decoded(std::string_view text) {
-  std::string plain;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    if (text[at] != '%') {
-      plain += text[at];
-      continue;
-    }
-    std::uint8_t byte = 0;
-    const char* const digits = text.data() + at + 1;
-    if (text.size() - at < 3 || std::from_chars(digits, digits + 2, byte, 16).ptr != digits + 2) {
-      return invalid("has a % without two hexadecimal digits: write % itself as %25");
-    }
-    plain += static_cast<char>(byte);
-    at += 2;
-  }
-  return plain;
-}
-
-std::string percent_encoded(std::string_view text) {
-  std::string coded;
-  for (const char letter : text) {
-    coded += has_only({&letter, 1}, "-._~")
-                 ? std::string(1, letter)
-                 : fmt::format("%{:02X}", static_cast<unsigned char>(letter));
-  }
-  return coded;
+Result<std::string> decoded_part(std::string_view text) {
+  PercentDecoded decoded = percent_decode(text);
+  if (!decoded.has_stray_percent) return std::move(decoded.bytes);
+  return invalid("has a % without two hexadecimal digits: write % itself as %25");
 }
 
 Status parse_endpoint(std::string_view text, std::uint16_t usual_port, DirectoryServer& server) {
@@ -68,7 +47,7 @@ Status parse_endpoint(std::string_view text, std::uint16_t usual_port, Directory
     return invalid("needs brackets around an IPv6 address, as in redis://[::1]:6379");
   }
   NPUKIT_ASSIGN(server.host,
-                percent_decoded(bracketed ? text.substr(1, end - 1) : text.substr(0, end)));
+                decoded_part(bracketed ? text.substr(1, end - 1) : text.substr(0, end)));
   if (server.host.empty()) return invalid("names no host");
   if (!has_only(server.host, bracketed ? ":.%-_" : ".-_")) {
     return invalid("has a host that is neither a name nor an address");
@@ -89,7 +68,7 @@ Status parse_sentinels(std::string_view hosts, std::string_view query, Directory
       return invalid("has an option other than sentinel_user and sentinel_password");
     }
     std::string& field = name == "sentinel_user" ? sentinel.user : sentinel.password;
-    NPUKIT_ASSIGN(field, percent_decoded(option));
+    NPUKIT_ASSIGN(field, decoded_part(option));
   }
   for (const std::string_view host : split(hosts, ',')) {
     NPUKIT_TRY(parse_endpoint(host, kSentinelPort, sentinel));
@@ -136,15 +115,15 @@ Result<DirectoryAddress> DirectoryAddress::parse(std::string_view url) {
     if (login.find(':') == std::string_view::npos) {
       return invalid("needs a colon before the password, as in redis://:PASSWORD@HOST");
     }
-    NPUKIT_ASSIGN(address.server.user, percent_decoded(take_until(login, ':')));
-    NPUKIT_ASSIGN(address.server.password, percent_decoded(login));
+    NPUKIT_ASSIGN(address.server.user, decoded_part(take_until(login, ':')));
+    NPUKIT_ASSIGN(address.server.password, decoded_part(login));
     url.remove_prefix(at + 1);
   }
   std::string_view path = take_until(url, '?');
   const std::string_view hosts = take_until(path, '/');
   if (by_sentinel) {
     NPUKIT_TRY(parse_sentinels(hosts, url, address));
-    NPUKIT_ASSIGN(address.master, percent_decoded(take_until(path, '/')));
+    NPUKIT_ASSIGN(address.master, decoded_part(take_until(path, '/')));
     if (address.master.empty()) {
       return invalid("needs the master's name, as in redis+sentinel://HOST:PORT/MASTER");
     }
@@ -165,11 +144,11 @@ Result<DirectoryAddress> DirectoryAddress::parse(std::string_view url) {
 
 std::string DirectoryAddress::shown() const {
   std::string url = sentinels.empty() ? "redis://" : "redis+sentinel://";
-  if (!server.user.empty()) url += percent_encoded(server.user) + "@";
+  if (!server.user.empty()) url += percent_encode(server.user) + "@";
   if (sentinels.empty()) url += url_endpoint(server);
   for (const DirectoryServer& sentinel : sentinels) {
     url += url_endpoint(sentinel);
-    url += &sentinel == &sentinels.back() ? fmt::format("/{}", percent_encoded(master)) : ",";
+    url += &sentinel == &sentinels.back() ? fmt::format("/{}", percent_encode(master)) : ",";
   }
   if (server.database != 0) url += fmt::format("/{}", server.database);
   return url;
