@@ -1,6 +1,6 @@
 add_executable(npukit_command
   command.cpp main.cpp messages.cpp output.cpp streams.cpp terminal.cpp
-  program/completion.cpp program/help.cpp program/hints.cpp program/parser.cpp program/tree.cpp
+  program/completion.cpp program/help.cpp program/hints.cpp program/parser.cpp
   store/activity.cpp store/bench.cpp store/check.cpp store/cluster_report.cpp store/commands.cpp
   store/create.cpp store/destroy.cpp store/get.cpp store/hosts.cpp store/keys.cpp
   store/list.cpp store/put.cpp store/remove.cpp store/replay.cpp store/screen.cpp
@@ -27,6 +27,8 @@ foreach(source IN LISTS sources)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${CMAKE_MATCH_1})
   endif()
 endforeach()
+# These two include CLI11 as well.
+set_source_files_properties(command.cpp main.cpp PROPERTIES UNITY_GROUP program)
 
 if(SKBUILD)
   install(TARGETS npukit_command DESTINATION ${SKBUILD_SCRIPTS_DIR})

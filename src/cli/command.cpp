@@ -6,7 +6,7 @@
 #include "base/size.h"
 #include "base/text.h"
 #include "cli/messages.h"
-#include "cli/program/tree.h"
+#include "cli/program/node.h"
 #include "cli/streams.h"
 #include "profile/analysis/numbers.h"
 
@@ -47,19 +47,24 @@ Result<std::chrono::milliseconds> parse_positive_time(std::string_view text) {
 
 Command Command::command(const std::string& name, const std::string& help,
                          const std::string& examples) const {
-  return Command(node_->commands.emplace_back(
-      Node{.name = name, .path = node_->path + ' ' + name, .help = help, .examples = examples}));
+  const auto below = std::make_shared<Node>(name, node_->path + ' ' + name, help, examples);
+  node_->add_subcommand(below);
+  return Command(*below);
 }
 
 Command& Command::flag(std::string_view name, bool& value, const std::string& help) {
-  node_->arguments.emplace_back(name, help).flag = &value;
+  node_->add_flag(std::string(name), help)->each([&value](const std::string& word) {
+    value = word != "false";
+  });
   return *this;
 }
 
 Command& Command::parsed(std::string_view form, Reader read, const std::string& help, Need need) {
-  Argument& argument = node_->arguments.emplace_back(form, help);
-  argument.read = std::move(read);
-  argument.required = need == Need::Required;
+  CLI::Option* option = node_->add_option(std::string(form.substr(0, form.find_first_of(" ."))));
+  option->description(help)->option_text(std::string(form));
+  option->take_all()->required(need == Need::Required);
+  if (form.ends_with("...")) option->expected(1, -1)->allow_extra_args();
+  node_->readers[option] = std::move(read);
   return *this;
 }
 
@@ -120,7 +125,7 @@ Command& Command::time(const std::string& name, std::chrono::milliseconds& value
 }
 
 Command& Command::offers(std::string_view words) {
-  node_->arguments.back().offers = words;
+  node_->offers[node_->arguments().back()] = words;
   return *this;
 }
 
@@ -134,13 +139,13 @@ Command& Command::devices(Reader read_list, const std::string& help) {
 
 Command& Command::program(std::vector<std::string>& words, const std::string& help, Need need) {
   texts("COMMAND...", words, help, need);
-  node_->arguments.back().follows_dashes = true;
+  node_->program = node_->arguments().back();
   return *this;
 }
 
 Command& Command::output(std::string& path, const std::string& by_default) {
-  node_->rules.emplace_back([&path](const Given& given) -> Status {
-    if (!is_stdout(path) || !given.contains("--json")) return {};
+  rule([&path, node = node_]() -> Status {
+    if (!is_stdout(path) || !node->has("--json")) return {};
     return fail(ErrorCode::InvalidArgument, "--json and --output {} cannot share standard output",
                 path);
   });
@@ -153,29 +158,27 @@ Command& Command::force(bool& replace) {
 }
 
 Command& Command::implied_force() {
-  node_->arguments.emplace_back("--force", "Not needed: an output that exists is always replaced");
+  node_->add_flag("--force", "Not needed: an output that exists is always replaced");
   return *this;
 }
 
 Command& Command::rule(std::function<Status()> holds) {
-  node_->rules.emplace_back([holds = std::move(holds)](const Given&) { return holds(); });
+  node_->rules.push_back(std::move(holds));
   return *this;
 }
 
 Command& Command::not_both(const std::string& first, const std::string& second) {
-  node_->rules.emplace_back([first, second](const Given& given) -> Status {
-    if (!given.contains(first) || !given.contains(second)) return {};
+  return rule([first, second, node = node_]() -> Status {
+    if (!node->has(first) || !node->has(second)) return {};
     return fail(ErrorCode::InvalidArgument, "{} excludes {}: give only one", first, second);
   });
-  return *this;
 }
 
 Command& Command::either(const std::string& first, const std::string& second) {
-  node_->rules.emplace_back([first, second](const Given& given) -> Status {
-    if (given.contains(first) || given.contains(second)) return {};
+  return not_both(first, second).rule([first, second, node = node_]() -> Status {
+    if (node->has(first) || node->has(second)) return {};
     return fail(ErrorCode::InvalidArgument, "{} or {} is required", first, second);
   });
-  return not_both(first, second);
 }
 
 Command& Command::blames_arguments() {

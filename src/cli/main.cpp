@@ -29,13 +29,13 @@ ExitStatus refuse(const Node& command, const std::vector<std::string>& problems)
 
 Result<ExitStatus> carry_out(const Invocation& invocation) {
   const Node& command = *invocation.command;
-  const bool json = invocation.given.contains("--json");
+  const bool json = command.has("--json");
   if (!invocation.problems.empty()) return refuse(command, invocation.problems);
-  if (invocation.given.contains("--version")) {
+  if (command.has("--version")) {
     std::puts(json ? R"({"version":")" NPUKIT_VERSION R"("})" : "npukit " NPUKIT_VERSION);
     return ExitStatus::Done;
   }
-  if (invocation.given.contains("--help")) {
+  if (command.has("--help")) {
     fmt::print("{}", help_of(command));
     return ExitStatus::Done;
   }
@@ -52,10 +52,8 @@ Result<ExitStatus> carry_out(const Invocation& invocation) {
 }
 
 ExitStatus run(const std::vector<std::string>& words) {
-  Node root{.name = "npukit",
-            .path = "npukit",
-            .help = "The host-side toolkit of an NPU inference node",
-            .examples = "npukit doctor\nnpukit help store create"};
+  Node root("npukit", "npukit", "The host-side toolkit of an NPU inference node",
+            "npukit doctor\nnpukit help store create");
   declare(root);
   Result<ExitStatus> status;
   try {

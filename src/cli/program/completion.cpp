@@ -59,21 +59,20 @@ constexpr const char* kBashCompletionInZsh =
 std::string completion_cases(const Node& node) {
   std::string names;
   std::string below;
-  for (const Node& command : node.commands) {
-    names += " " + command.name;
-    below += completion_cases(command);
+  for (const Node* command : node.commands()) {
+    names += " " + command->get_name();
+    below += completion_cases(*command);
   }
   std::string flags;
   std::string valued;
   std::string offers;
-  for (const Argument& argument : node.all_arguments()) {
-    for (const std::string& name : argument.names) {
-      if (!argument.offers.empty()) {
-        offers += fmt::format(",{}={}", argument.is_positional() ? "" : name, argument.offers);
-      }
-      if (argument.is_positional()) continue;
+  for (const CLI::Option* argument : node.arguments()) {
+    const auto offer = node.offers.find(argument);
+    for (const std::string& name : argument->get_positional() ? Words{""} : spellings(*argument)) {
+      if (offer != node.offers.end()) offers += fmt::format(",{}={}", name, offer->second);
+      if (name.empty()) continue;
       flags += " " + name;
-      if (argument.read) valued += " " + name;
+      if (node.readers.contains(argument)) valued += " " + name;
     }
   }
   return fmt::format("      '{}') names='{}' flags='{}' valued='{}' offers='{}' ;;\n{}", node.path,

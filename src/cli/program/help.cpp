@@ -1,5 +1,7 @@
 #include "cli/program/help.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "base/text.h"
@@ -53,17 +55,18 @@ std::string usage_of(const Node& command) {
   std::string needed;
   std::string positionals;
   std::string program;
-  for (const Argument& argument : command.arguments) {
-    const std::string form = (argument.follows_dashes ? "-- " : "") + argument.form;
-    if (argument.is_positional()) {
-      (argument.follows_dashes ? program : positionals) +=
-          argument.required ? " " + form : " [" + form + "]";
-    } else if (argument.required) {
+  for (const CLI::Option* argument : command.arguments()) {
+    const bool is_program = argument == command.program;
+    const std::string form = (is_program ? "-- " : "") + argument->get_option_text();
+    if (argument->get_positional()) {
+      (is_program ? program : positionals) +=
+          argument->get_required() ? " " + form : " [" + form + "]";
+    } else if (argument->get_required()) {
       needed += " " + form;
     }
   }
   return fmt::format("{}{}{} [OPTIONS]{}{}", command.path, positionals, needed, program,
-                     command.commands.empty() ? "" : "\n       " + of_group);
+                     command.commands().empty() ? "" : "\n       " + of_group);
 }
 
 }  // namespace
@@ -71,14 +74,19 @@ std::string usage_of(const Node& command) {
 std::string help_of(const Node& command) {
   std::vector<Entry> positionals;
   std::vector<Entry> options;
-  for (const Argument& argument : command.all_arguments()) {
-    (argument.is_positional() ? positionals : options).push_back({argument.form, argument.help});
+  for (const CLI::Option* argument : command.arguments()) {
+    const std::string& form = argument->get_option_text();
+    (argument->get_positional() ? positionals : options)
+        .push_back({form.empty() ? fmt::format("{}", fmt::join(spellings(*argument), ",")) : form,
+                    argument->get_description()});
   }
   std::vector<Entry> commands;
-  for (const Node& below : command.commands) commands.push_back({below.name, below.help});
+  for (const Node* below : command.commands()) {
+    commands.push_back({below->get_name(), below->get_description()});
+  }
   const std::vector<std::string_view> examples = split(command.examples, '\n');
 
-  std::string text = fmt::format("{}\nUsage: {}\n", wrapped(command.help, 0), usage_of(command));
+  std::string text = fmt::format("{}\nUsage: {}\n", wrapped(command.get_description(), 0), usage_of(command));
   text += section("Subcommands", commands) + section("Arguments", positionals) +
           section("Options", options);
   text += examples.size() == 1 ? "\nExample:\n" : "\nExamples:\n";
@@ -91,11 +99,12 @@ void declare_help(Node& root) {
   const auto names = std::make_shared<std::vector<std::string>>();
   const auto find_subject = [&root, subject, names]() -> Status {
     for (const std::string& name : *names) {
-      const Node* below = (*subject)->find(name);
-      if (below == nullptr) {
+      const std::vector<const Node*> commands = (*subject)->commands();
+      const auto below = std::ranges::find(commands, name, &Node::get_name);
+      if (below == commands.end()) {
         return fail(ErrorCode::InvalidArgument, "{}", unknown_command(root, **subject, name));
       }
-      *subject = below;
+      *subject = *below;
     }
     return {};
   };

@@ -1,7 +1,7 @@
 // The commands that describe the others.
 #pragma once
 
-#include "cli/program/tree.h"
+#include "cli/program/node.h"
 
 namespace npukit::cli {
 

@@ -42,9 +42,9 @@ bool resembles(std::string_view word, std::string_view name) {
 }
 
 void find_everywhere(const Node& node, const std::string& name, std::vector<std::string>& paths) {
-  for (const Node& command : node.commands) {
-    if (command.name == name) paths.push_back(command.path);
-    find_everywhere(command, name, paths);
+  for (const Node* command : node.commands()) {
+    if (command->get_name() == name) paths.push_back(command->path);
+    find_everywhere(*command, name, paths);
   }
 }
 
@@ -56,8 +56,8 @@ std::string suggesting(const std::vector<std::string>& guesses) {
 
 std::string unknown_command(const Node& root, const Node& group, const std::string& word) {
   std::vector<std::string> guesses;
-  for (const Node& command : group.commands) {
-    if (resembles(word, command.name)) guesses.push_back(command.path);
+  for (const Node* command : group.commands()) {
+    if (resembles(word, command->get_name())) guesses.push_back(command->path);
   }
   if (guesses.empty()) find_everywhere(root, word, guesses);
   return fmt::format("unknown command '{}'{}", word, suggesting(guesses));
@@ -65,14 +65,14 @@ std::string unknown_command(const Node& root, const Node& group, const std::stri
 
 std::string unknown_option(const Node& command, const std::string& word) {
   std::vector<std::string> guesses;
-  for (const Argument& argument : command.all_arguments()) {
-    if (argument.is_positional()) continue;
-    if (std::ranges::count(argument.names, word) != 0) {
+  for (const CLI::Option* argument : command.arguments()) {
+    const Words names = spellings(*argument);
+    if (std::ranges::count(names, word) != 0) {
       return fmt::format("{} must come after `{}`, and before any --", word, command.path);
     }
     const auto like = std::ranges::find_if(
-        argument.names, [&](const std::string& name) { return resembles(word, name); });
-    if (like != argument.names.end()) guesses.push_back(*like);
+        names, [&](const std::string& name) { return resembles(word, name); });
+    if (like != names.end()) guesses.push_back(*like);
   }
   return fmt::format("unknown option '{}'{}", word, suggesting(guesses));
 }

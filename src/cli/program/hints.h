@@ -1,7 +1,7 @@
 // Telling the user that a word is unknown, and what they may have meant.
 #pragma once
 
-#include "cli/program/tree.h"
+#include "cli/program/node.h"
 
 namespace npukit::cli {
 

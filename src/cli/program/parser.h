@@ -1,18 +1,16 @@
-// Reading a command line. Only parser.cpp includes CLI11, which is slow to compile.
+// Reading a command line.
 #pragma once
 
-#include "cli/program/tree.h"
+#include "cli/program/node.h"
 
 namespace npukit::cli {
 
 struct Invocation {
-  const Node* command = nullptr;  // The last that was named, else the root.
-  Given given;
-  // All that is wrong. With --help or --version, only an unknown command is.
-  std::vector<std::string> problems;
+  const Node* command = nullptr;  // It is the last that was named, or else the root.
+  Words problems;                 // With --help or --version, most are left out.
 };
 
 // Also sets the variables of that command's arguments. `words` lacks the program's name.
-Invocation parse_command_line(const Node& root, const std::vector<std::string>& words);
+Invocation parse_command_line(Node& root, const Words& words);
 
 }  // namespace npukit::cli
