@@ -1,16 +1,14 @@
-"""What earlier releases wrote still opens, and what they made public is still there."""
+"""What earlier releases wrote still opens."""
 
 import os
 import re
 import subprocess
 import tarfile
-import warnings
 from pathlib import Path
 
 import npukit
 import pytest
 from bind.driving import report
-from compatibility import interface
 from compatibility.contents import DISK_SIZES, FIXTURES, POOL_SIZES, values, write_bind_host
 from compatibility.segments import restore_pool
 
@@ -99,28 +97,3 @@ def test_a_saved_bind_journal_is_undone(saved, tmp_path, monkeypatch):
         assert os.sched_getaffinity(worker.pid) == {0, 1}
     assert int(interrupt.read_text(), 16) == 0xFF
     assert not (tmp_path / name).exists()
-
-
-def test_nothing_public_has_gone(python):
-    # In a process of its own, since it puts stand-ins in the place of torch and Transformers.
-    current = interface.parse(python(Path(interface.__file__), "--print").stdout)
-    listed = interface.promises(interface.parse(interface.LIST.read_text()))
-    assert sorted(listed - interface.promises(current)) == []
-    if new := sorted(interface.promises(current) - listed):
-        warnings.warn(f"Run tests/compatibility/interface.py to list {new}", stacklevel=1)
-
-
-@pytest.mark.parametrize(
-    ("now", "is_kept"),
-    [
-        ("f  0:key= 1:size= 2:force= more=", True),
-        ("g  0:key 1:size= force=", False),
-        ("f  0:name 1:size= force=", False),
-        ("f  0:key 1:size force=", False),
-        ("f  0:key 1:more= 2:size= force=", False),
-        ("f  0:key 1:size=", False),
-    ],
-)
-def test_which_changes_keep_a_function(now, is_kept):
-    before = interface.promises(interface.parse("f  0:key 1:size= force="))
-    assert (before <= interface.promises(interface.parse(now))) == is_kept

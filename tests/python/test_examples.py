@@ -9,7 +9,6 @@ from pathlib import Path
 
 import npukit
 import pytest
-from compatibility import interface
 from support import manual
 
 from bench.snapshot.workloads import fragmenting
@@ -104,9 +103,18 @@ def test_the_commands_in_the_docs_run(page, workplace):
         assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
 
 
+def commands_and_flags(path=()):
+    program = Path(sys.executable).parent / "npukit"
+    text = subprocess.check_output([program, *path, "--help"], text=True)
+    yield path, ",".join(re.findall(r"^  (-\S+)", text, re.MULTILINE)).split(",")
+    below = text.partition("\nSubcommands:\n")[2].partition("\n\n")[0]
+    for name in re.findall(r"^  (\S+)", below, re.MULTILINE):
+        yield from commands_and_flags((*path, name))
+
+
 @pytest.fixture(scope="module")
 def flags_by_command():
-    return {tuple(name.split()[2:]): flags for name, flags in interface.commands()}
+    return dict(commands_and_flags())
 
 
 def unknown_words(words, flags_by_command):
