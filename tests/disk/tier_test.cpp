@@ -258,6 +258,8 @@ TEST_F(Disk, ItReopensWithAnotherSize) {
   EXPECT_LE(folder_bytes(), options.bytes);
   EXPECT_GE(count_readable(0, 100, kValueSize), 14);
   EXPECT_EQ(announced(), tier->stats().objects);
+  // The stagers still pin the last two values that were restored, and this memory waits for no pin.
+  settle();
   put_settled(100, 104, kValueSize);
   EXPECT_LE(folder_bytes(), options.bytes);
   EXPECT_GE(tier->stats().objects, 12U);

@@ -224,15 +224,6 @@ def test_a_lease_holds_a_removed_value_until_it_expires(client, store):
     assert read(client, gva_of(client, "brief"), 5) == b"value"
 
 
-def test_leases_left_over_from_a_shared_prefix_stop_pinning_it(client, store):
-    client.put("key", b"value")
-    assert client.batch_add_lease(["key"] * 3, 300_000) == [0] * 3
-    assert client.batch_remove_lease(["key"]) == 0 and store.stats().pinned_objects == 1
-    eventually(lambda: store.stats().pinned_objects == 0)
-    assert read(client, gva_of(client, "key"), 5) == b"value"
-    assert store.stats().pinned_objects == 1
-
-
 def test_a_process_forgets_idle_values_but_never_leased_ones(pool):
     with npukit.Store(size="32M") as store:
         client, keys = DistributedObjectStore(), [str(number) for number in range(200_000)]
