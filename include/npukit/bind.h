@@ -66,6 +66,9 @@ struct Plan {
   std::vector<Skipped> skipped;  // Ascend 950 devices that stay unbound.
   Cpus uvb_cpus;                 // For the Ascend 950's polling threads.
   std::vector<std::string> warnings;
+
+  // An error that names the cause, if a selected device is skipped.
+  [[nodiscard]] Status status() const;
 };
 
 // Changes nothing. A device's plan does not depend on which others are selected or visible.
@@ -83,7 +86,7 @@ struct Change {
 struct Binding {
   pid_t pid = 0;
   Mode mode = Mode::Auto;
-  std::optional<DevicePlan> plan;  // Nothing if the device stays unbound.
+  std::optional<DevicePlan> plan;  // Set by every call that succeeds.
   std::vector<Change> changes;
   std::uint64_t migrated_bytes = 0;
   std::vector<Skipped> skipped;
@@ -96,7 +99,8 @@ struct ApplyOptions {
 };
 
 // Binds a running process, after recording its masks for undo(). What may not be moved (interrupts,
-// pages) is listed as skipped. After an error, every mask is as it was.
+// pages) is listed as skipped. A device that gets no CPUs is an error. After an error, every mask
+// is as it was.
 Result<Binding> apply(pid_t pid, const Options& options, const ApplyOptions& how = {});
 
 struct Finished {

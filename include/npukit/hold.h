@@ -52,6 +52,9 @@ struct HoldOptions {
   // Finalise the vendor's runtime on release, if this hold initialised it. That ends it for the
   // whole process, so it suits only programs that do nothing else with devices.
   bool finalise_runtime = false;
+  // Unless 0, hold only this many of `devices`: any that have the memory, all at once or none.
+  // Nothing is held while it waits.
+  int count = 0;
 };
 
 enum class HoldState {
@@ -96,7 +99,7 @@ class Hold {
   // Success only if every device got all that was asked. Otherwise it names each that did not, with
   // OutOfMemory for a shortfall, or Busy while some are still filling.
   [[nodiscard]] Status status() const;
-  // By rising device.
+  // By rising device. With a `count`, all candidates until it has picked, and then only those.
   [[nodiscard]] std::vector<DeviceHold> devices() const;
   [[nodiscard]] bool is_released() const;
   [[nodiscard]] const std::string& id() const;

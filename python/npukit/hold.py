@@ -65,6 +65,8 @@ class Hold:
     block, or when it is collected. `wait`, or a `timeout` in seconds, takes memory as it comes
     free. A shortfall releases everything and raises OutOfMemoryError, unless `strict` is False:
     then see `complete`.
+
+    `count` takes any that many of `devices` that have the memory, and holds none while it waits.
     """
 
     def __init__(
@@ -73,6 +75,7 @@ class Hold:
         *,
         leave: int | str | None = None,
         devices: int | str | Iterable[int] = "all",
+        count: int | None = None,
         chunk: int | str = "512M",
         wait: bool = False,
         timeout: float | None = None,
@@ -82,6 +85,8 @@ class Hold:
     ) -> None:
         if (size is None) == (leave is None):
             raise InvalidArgumentError("give either size or leave")
+        if count is not None and not 0 < operator.index(count) < 2**31:
+            raise InvalidArgumentError(f"count must be a number of devices, not {count}")
         self._handle = _hold.start(
             size=None if size is None else _size_text(size),
             leave="" if leave is None else _size_text(leave),
@@ -92,6 +97,7 @@ class Hold:
             strict=strict,
             runtime=runtime or "",
             label=label,
+            count=count or 0,
         )
         # It also runs at exit, while the vendor's runtime still works.
         self._finalizer = weakref.finalize(self, self._handle.release)

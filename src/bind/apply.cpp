@@ -137,9 +137,7 @@ std::string why_memory_stays(const Error& error) {
 
 Result<Binding> bind_process(pid_t pid, const Plan& plan, const std::string& root, bool dry_run) {
   Binding binding{
-      .pid = pid, .mode = plan.mode, .skipped = plan.skipped, .warnings = plan.warnings};
-  if (plan.devices.empty()) return binding;
-  binding.plan = plan.devices.front();
+      .pid = pid, .mode = plan.mode, .plan = plan.devices.front(), .warnings = plan.warnings};
   if (dry_run) {
     NPUKIT_TRY(rehearse(movable_shared(plan, root, binding.skipped), binding));
   } else {
@@ -157,7 +155,7 @@ Result<Binding> apply(pid_t pid, const Options& options, const ApplyOptions& how
   }
   NPUKIT_ASSIGN(Binding binding, bind_process(pid, plan, options.host, how.dry_run));
   // Outside the journal's lock, since it can take minutes.
-  if (how.migrate && binding.plan) migrate(how.dry_run, binding);
+  if (how.migrate) migrate(how.dry_run, binding);
   return binding;
 }
 

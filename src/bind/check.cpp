@@ -84,10 +84,6 @@ void find_overlap(const Worker& worker, const Worker& other, CheckReport& report
 Result<Journal> expectation(pid_t pid, const Options& options, CheckReport& report) {
   NPUKIT_ASSIGN(const Thread process, find_process(pid));
   NPUKIT_ASSIGN(const Plan plan, plan_for_worker(pid, options));
-  if (plan.devices.empty()) {
-    return fail(ErrorCode::NotFound, "{} has no plan: {}", plan.skipped[0].what,
-                plan.skipped[0].why);
-  }
   Journal journal = Journal::of(process);
   journal.plan = plan.devices.front();
   std::vector<Skipped> skipped;

@@ -25,26 +25,18 @@ std::string visible_list(pid_t pid) {
   return {};
 }
 
-Result<std::vector<int>> select(topology::Host& host, const Options& options, pid_t pid) {
+Result<std::vector<int>> select(const topology::Host& host, const Options& options, pid_t pid) {
   if (options.device && options.rank) {
     return fail(ErrorCode::InvalidArgument, "name a device or a rank, not both");
   }
   if (options.device) return std::vector{*options.device};
-  const std::string list = visible_list(pid);
-  NPUKIT_ASSIGN(std::vector<int> visible, visible_devices(host, list));
-  const std::string joined = fmt::format("{}", fmt::join(visible, ","));
-  if (!list.empty() && list != joined) {
-    host.warnings.push_back(
-        fmt::format("ASCEND_RT_VISIBLE_DEVICES={} was read as {}; write it so, since CANN wants "
-                    "ascending ids without spaces or repeats",
-                    as_literal(list), joined));
-  }
+  NPUKIT_ASSIGN(std::vector<int> visible, visible_devices(host, visible_list(pid)));
   if (!options.rank) return visible;
   if (*options.rank < 0 || static_cast<std::size_t>(*options.rank) >= visible.size()) {
     return fail(ErrorCode::InvalidArgument,
                 "rank {} is out of range: the visible devices are {}; use a rank from 0 to {}, or "
                 "add to ASCEND_RT_VISIBLE_DEVICES",
-                *options.rank, joined, visible.size() - 1);
+                *options.rank, fmt::join(visible, ","), visible.size() - 1);
   }
   return std::vector{visible[*options.rank]};
 }
@@ -56,7 +48,7 @@ Result<Plan> plan_within(pid_t pid, const Options& options) {
     NPUKIT_ASSIGN(mode, read_from_variable("NPUKIT_BIND_MODE", parse_mode(*text)));
   }
   NPUKIT_ASSIGN(const auto query, host_query(options, pid));
-  NPUKIT_ASSIGN(topology::Host host, topology::discover(query));
+  NPUKIT_ASSIGN(const topology::Host host, topology::discover(query));
   NPUKIT_ASSIGN(const std::vector<int> selected, select(host, options, pid));
   return make_plan(host, selected, mode);
 }
@@ -100,7 +92,9 @@ Result<Plan> plan_for_worker(pid_t pid, Options options) {
                   as_literal(*text));
     }
   }
-  return plan_within(pid == getpid() ? 0 : pid, options);
+  NPUKIT_ASSIGN(Plan plan, plan_within(pid == getpid() ? 0 : pid, options));
+  NPUKIT_TRY(plan.status());
+  return plan;
 }
 
 }  // namespace npukit::bind

@@ -3,9 +3,8 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "base/literal.h"
-#include "base/text.h"
 #include "bind/pools.h"
+#include "topology/visible_devices.h"
 
 namespace npukit::bind {
 namespace {
@@ -93,29 +92,16 @@ Result<DevicePlan> with_roles(const Host& host, const Device& device, const Pool
 }  // namespace
 
 Result<std::vector<int>> visible_devices(const Host& host, std::string_view list) {
-  std::set<int> ids;
-  if (trim(list).empty()) {
-    for (const Device& device : host.devices) ids.insert(device.id);
-    return std::vector(ids.begin(), ids.end());
-  }
-  for (std::size_t start = 0; start <= list.size();) {
-    const std::size_t end = std::min(list.find(',', start), list.size());
-    const std::string_view item = trim(list.substr(start, end - start));
-    const auto id = parse_integer<int>(item);
-    if (!id || item.starts_with('-')) {
-      return fail(ErrorCode::InvalidArgument,
-                  "ASCEND_RT_VISIBLE_DEVICES={} is malformed: {} is not a device id; write "
-                  "numbers between commas, such as 0,1",
-                  as_literal(list), as_literal(item));
-    }
-    if (const auto place = place_of(host, *id); !place) {
-      return fail(ErrorCode::InvalidArgument, "ASCEND_RT_VISIBLE_DEVICES: {}",
+  NPUKIT_ASSIGN(std::vector<int> ids, topology::parse_visible_devices(list));
+  for (const int id : ids) {
+    if (const auto place = place_of(host, id); !place) {
+      return fail(ErrorCode::InvalidArgument, "{}: {}", topology::kVisibleDevicesVariable,
                   place.error().message);
     }
-    ids.insert(*id);
-    start = end + 1;
   }
-  return std::vector(ids.begin(), ids.end());
+  if (!ids.empty()) return ids;
+  for (const Device& device : host.devices) ids.push_back(device.id);
+  return ids;
 }
 
 Result<Plan> make_plan(const Host& host, const std::vector<int>& selected, Mode mode) {
@@ -123,7 +109,7 @@ Result<Plan> make_plan(const Host& host, const std::vector<int>& selected, Mode 
   NPUKIT_ASSIGN(const Sharing sharing, share(host, mode));
   Plan plan{.mode = sharing.mode, .reason = sharing.reason, .warnings = host.warnings};
   const bool has_roles = !has_family(host, Family::Ascend950);
-  if (!has_roles && plan.mode == Mode::TopoAffinity) plan.uvb_cpus = uvb_cpus(host);
+  if (!has_roles && plan.mode == Mode::TopoAffinity) plan.uvb_cpus = uvb_cpus(host, sharing.pools);
   if (has_roles && plan.mode == Mode::GlobalSlice &&
       host.allowed.size() < kRoles * host.devices.size()) {
     return fail(
@@ -145,6 +131,16 @@ Result<Plan> make_plan(const Host& host, const std::vector<int>& selected, Mode 
     }
   }
   return plan;
+}
+
+Status Plan::status() const {
+  if (skipped.empty()) return {};
+  const std::string others =
+      skipped.size() == 1 ? "" : fmt::format(" and {} more", skipped.size() - 1);
+  return fail(ErrorCode::Unsupported,
+              "{}{} cannot be bound: {}; --mode global_slice (NPUKIT_BIND_MODE) shares the CPUs "
+              "without regard to affinity",
+              skipped[0].what, others, skipped[0].why);
 }
 
 Cpus DevicePlan::irq_cpus() const { return sq_cpu && cq_cpu ? Cpus{*sq_cpu, *cq_cpu} : Cpus{}; }

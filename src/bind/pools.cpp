@@ -62,7 +62,7 @@ std::string ids_of(const Host& host, const std::vector<std::size_t>& members) {
 }
 
 std::string why_no_base(const topology::Device& device) {
-  if (device.affinity.empty()) return "the topology names no CPUs near it";
+  if (device.affinity.empty()) return "neither DCMI nor npu-smi tells which CPUs are near it";
   return fmt::format("none of the CPUs near it ({}) is allowed", format_cpu_list(device.affinity));
 }
 
@@ -135,10 +135,12 @@ std::optional<Pools> share_by_affinity(const Host& host) {
   return pools;
 }
 
-CpuSet uvb_cpus(const Host& host) {
+CpuSet uvb_cpus(const Host& host, const Pools& pools) {
   const auto first = host.nodes.find(0);
   if (first == host.nodes.end()) return {};
-  return difference(intersection(first->second, host.allowed), {0});
+  CpuSet taken{0};
+  for (const Pool& pool : pools) taken.insert(pool.cpus.begin(), pool.cpus.end());
+  return difference(intersection(first->second, host.allowed), taken);
 }
 
 Pools cut_clusters(const Host& host) {
@@ -150,19 +152,19 @@ Pools cut_clusters(const Host& host) {
     pools[i].reason =
         nodes.empty() ? why_no_base(host.devices[i]) : "the CPUs near it span several nodes";
   }
-  const CpuSet reserved = uvb_cpus(host);
   const std::size_t cluster_size = kCoresPerCluster * host.threads_per_core;
   for (const auto& [node, members] : by_node) {
     std::vector<std::vector<int>> clusters(1);
     const auto listed = host.nodes.find(node);
     for (const std::size_t core :
          cores_within(host, listed == host.nodes.end() ? CpuSet{} : listed->second)) {
-      for (const int cpu : host.cores[core]) {
-        if (!reserved.contains(cpu)) clusters.back().push_back(cpu);
-      }
+      clusters.back().insert(clusters.back().end(), host.cores[core].begin(),
+                             host.cores[core].end());
       if (clusters.back().size() >= cluster_size) clusters.emplace_back();
     }
     clusters.pop_back();  // The incomplete one.
+    // Node 0's first cluster is left to CPU 0's housekeeping and the polling threads.
+    if (node == 0 && !clusters.empty()) clusters.erase(clusters.begin());
     for (std::size_t place = 0; place < members.size(); ++place) {
       pools[members[place]] =
           clusters.size() >= members.size()

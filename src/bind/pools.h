@@ -21,8 +21,8 @@ Pools slice_globally(const topology::Host& host);
 // Nothing if two devices' CPUs intersect without being identical.
 std::optional<Pools> share_by_affinity(const topology::Host& host);
 
-// For the Ascend 950.
-CpuSet uvb_cpus(const topology::Host& host);
+// For the Ascend 950. Its polling threads get what the pools leave of node 0, but for CPU 0.
 Pools cut_clusters(const topology::Host& host);
+CpuSet uvb_cpus(const topology::Host& host, const Pools& pools);
 
 }  // namespace npukit::bind

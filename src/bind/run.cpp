@@ -91,21 +91,19 @@ Result<Finished> run(const std::vector<std::string>& command, const Options& opt
   if (command.empty()) return fail(ErrorCode::InvalidArgument, "no program was named");
   NPUKIT_ASSIGN(const Plan plan, plan_for_worker(getpid(), options));
   NPUKIT_ASSIGN(Binding binding, bind_process(getpid(), plan, options.host, false));
-  if (binding.plan) {
-    const Status preferred = topology::prefer_node_from_now(binding.plan->numa_node);
-    if (!preferred)
-      binding.skipped.push_back({"preferred node", why_memory_stays(preferred.error())});
-  }
+  const Status preferred = topology::prefer_node_from_now(binding.plan->numa_node);
+  if (!preferred)
+    binding.skipped.push_back({"preferred node", why_memory_stays(preferred.error())});
   if (before_start) before_start(binding);
 
   Supervisor supervisor;
   const auto watch = [&](pid_t pid) {
     binding.pid = pid;
-    if (binding.plan) supervisor.look(pid);
+    supervisor.look(pid);
   };
   const auto status = run_attached({command}, watch, kTick);
   // The interrupts go back with their worker.
-  const auto undone = binding.plan ? undo(supervisor.holder()) : UndoReport{};
+  const auto undone = undo(supervisor.holder());
   for (const std::string& problem :
        undone ? undone->failures : std::vector{undone.error().message}) {
     log(LogLevel::Warning, "{}", problem);

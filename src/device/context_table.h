@@ -38,6 +38,10 @@ class ContextTable {
     return slot.context.get();
   }
 
+  [[nodiscard]] bool is_open(int device) const {
+    return check_device_id(device) && slots_[device].open;
+  }
+
   [[nodiscard]] std::vector<int> open_devices() const {
     std::vector<int> devices;
     for (int device = 0; device < kMaxDevices; ++device) {

@@ -4,6 +4,7 @@
 #include "base/errors.h"
 #include "base/log.h"
 #include "device/ascend/installation.h"
+#include "device/ascend/pci.h"
 #include "device/ascend/runtime.h"
 #include "device/cuda/api.h"
 #include "device/cuda/runtime.h"
@@ -53,7 +54,9 @@ Result<Runtime*> default_runtime() {
 std::optional<int> numa_node_of_device(int device) {
   const auto runtime = default_runtime();
   const auto address = runtime ? (*runtime)->pci_address(device) : std::nullopt;
-  return address ? topology::node_of_pci_device(*address) : std::nullopt;
+  if (address) return topology::node_of_pci_device(*address);
+  const bool is_ascend = runtime && (*runtime)->name() == "ascend";
+  return is_ascend ? ascend::node_by_affinity(device) : std::nullopt;
 }
 
 }  // namespace npukit::device

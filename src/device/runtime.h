@@ -105,6 +105,9 @@ class Runtime {
   // capture.
   virtual Status with_device(int device, const Work& work) = 0;
 
+  // Gives back one device, if it is open. No call on it may be under way.
+  virtual Status close_device(int /*device*/) { return {}; }
+
   // Gives back the devices, as the destructor would, and the reference to the vendor's runtime.
   // Every step is tried, and the first failure is returned. It must be the last call, with none
   // under way.

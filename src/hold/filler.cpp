@@ -41,9 +41,7 @@ Filler::Filler(device::Runtime& runtime, int device, const HoldOptions& options,
   on_progress_(figures_);
 }
 
-Status Filler::take() {
-  NPUKIT_TRY(refresh());
-  const device::ScopeExit remember([&] { least_free_bytes_ = figures_.memory.free_bytes; });
+Status Filler::size_request() {
   const HoldAmount& amount = options_.amount;
   if (amount.kind == HoldAmount::Kind::Percent) {
     const auto total = static_cast<double>(figures_.memory.total_bytes);
@@ -61,7 +59,20 @@ Status Filler::take() {
                 format_size(figures_.requested_bytes), kMaxChunks,
                 format_size(options_.chunk_bytes));
   }
+  return {};
+}
 
+Status Filler::look() {
+  NPUKIT_TRY(refresh());
+  NPUKIT_TRY(size_request());
+  if (figures_.requested_bytes <= figures_.held_bytes + figures_.memory.free_bytes) return {};
+  return fail(ErrorCode::OutOfMemory, "only {} is free", format_size(figures_.memory.free_bytes));
+}
+
+Status Filler::take() {
+  NPUKIT_TRY(refresh());
+  const device::ScopeExit remember([&] { least_free_bytes_ = figures_.memory.free_bytes; });
+  NPUKIT_TRY(size_request());
   Status taken =
       runtime_.is_accelerator() ? take_up_to(figures_.requested_bytes) : take_from_host();
   if (!leaves()) return taken;

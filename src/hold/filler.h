@@ -11,7 +11,7 @@
 
 namespace npukit::hold {
 
-// For one thread. Its owner must call free_all().
+// For one thread at a time. Its owner must call free_all().
 class Filler {
  public:
   struct Figures {
@@ -24,6 +24,8 @@ class Filler {
   Filler(device::Runtime& runtime, int device, const HoldOptions& options, std::stop_token stop,
          std::function<void(const Figures&)> on_progress);
 
+  // Allocates nothing. OutOfMemory unless the device reports enough free memory for take().
+  Status look();
   // Takes what is missing, or as much of it as there is: then the error is OutOfMemory. It is
   // Closed after a stop request.
   Status take();
@@ -32,9 +34,11 @@ class Filler {
   // Whether the device has noticeably more free memory than when take() last ended.
   bool has_gained_memory();
   Status free_all();
+  [[nodiscard]] const Figures& figures() const { return figures_; }
 
  private:
   Status refresh();
+  Status size_request();
   Status take_up_to(std::uint64_t target);
   Status take_from_host();
   Status give_back_excess();

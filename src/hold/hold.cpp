@@ -6,6 +6,7 @@
 #include <array>
 #include <condition_variable>
 #include <ctime>
+#include <map>
 #include <mutex>
 #include <set>
 #include <system_error>
@@ -20,6 +21,7 @@
 #include "device/scope_exit.h"
 #include "hold/filler.h"
 #include "hold/options.h"
+#include "hold/picker.h"
 #include "hold/registry.h"
 #include "hold/visible_devices.h"
 
@@ -39,7 +41,7 @@ bool is_settled(const DeviceHold& one) {
 }  // namespace
 
 // A thread for each device fills it, and later frees it. One more keeps the record, and does the
-// closing, whoever asked for the release.
+// closing, whoever asked for the release. With a count, one thread first picks the devices.
 class Hold::Holder {
  public:
   Holder(HoldOptions options, std::unique_ptr<device::Runtime> runtime)
@@ -51,11 +53,20 @@ class Hold::Holder {
   }
 
   Status start() {
+    NPUKIT_TRY(hold::check_visible_devices(runtime_name));
     NPUKIT_ASSIGN(device_count_, runtime_->device_count());
+    NPUKIT_TRY(hold::check_visible_devices(runtime_name, device_count_));
     std::set<int> ids(options_.devices.begin(), options_.devices.end());
     for (int device = 0; options_.devices.empty() && device < device_count_; ++device)
       ids.insert(device);
     if (ids.empty()) return fail(ErrorCode::Device, "no {} device is visible", runtime_name);
+    if (options_.count > 0 && std::max(options_.count - 1, *ids.rbegin()) >= device_count_) {
+      return fail(ErrorCode::InvalidArgument, "{}: {}",
+                  options_.count > device_count_
+                      ? fmt::format("the count is {}", options_.count)
+                      : fmt::format("there is no device {}", *ids.rbegin()),
+                  shown_devices());
+    }
 
     listing_ = {.pid = pid,
                 .started = std::time(nullptr),
@@ -63,15 +74,20 @@ class Hold::Holder {
                 .label = options_.label};
     for (const int device : ids) {
       devices_.push_back({.device = device});
-      listing_.devices.push_back({device, hold::host_device(runtime_name, device)});
+      host_devices_[device] = hold::host_device(runtime_name, device);
     }
     (void)list_holds();  // It sweeps away the records of holders that were killed.
     if (const Status listed = publish(); !listed) {
       log(LogLevel::Warning, "this hold will not be listed: {}", listed.error().message);
     }
     try {
-      for (DeviceHold& one : devices_) {
-        fillers_.push_back(start_thread("npukit-fill", [this, &one](const auto&) { serve(one); }));
+      if (options_.count > 0) {
+        fillers_.push_back(start_thread(
+            "npukit-pick", [this, ids](const auto&) { pick_and_serve({ids.begin(), ids.end()}); }));
+      } else {
+        for (DeviceHold& one : devices_)
+          fillers_.push_back(
+              start_thread("npukit-fill", [this, &one](const auto&) { serve(one); }));
       }
       keeper_ = start_thread("npukit-hold", [this](const auto&) { keep(); });
     } catch (const std::system_error& error) {
@@ -89,9 +105,10 @@ class Hold::Holder {
 
   Status status() {
     const std::scoped_lock lock(mutex_);
-    std::string message;
+    std::string message = why_not_picked_;
     for (const DeviceHold& one : devices_) {
       if (one.state == HoldState::Held || one.state == HoldState::Released) continue;
+      if (is_settled(one) && one.problem.empty()) continue;
       message += fmt::format("{}device {}: {}", message.empty() ? "" : "; ", one.device,
                              is_settled(one) ? one.problem : to_string(one.state));
     }
@@ -138,41 +155,99 @@ class Hold::Holder {
     return !stop_.stop_requested();
   }
 
+  [[nodiscard]] std::string shown_devices() const {
+    return fmt::format("the {} runtime shows {} device{}", runtime_name, device_count_,
+                       device_count_ == 1 ? "" : "s");
+  }
+
+  [[nodiscard]] Clock::time_point deadline_from_now() const {
+    return options_.timeout ? Clock::now() + *options_.timeout : Clock::time_point::max();
+  }
+
+  // Under the lock.
+  DeviceHold& entry_of(int device) {
+    return *std::ranges::find(devices_, device, &DeviceHold::device);
+  }
+
+  void show_progress(int device, const hold::Filler::Figures& figures) {
+    const std::scoped_lock lock(mutex_);
+    DeviceHold& one = entry_of(device);
+    one.requested_bytes = figures.requested_bytes;
+    one.held_bytes = figures.held_bytes;
+    one.free_bytes = figures.memory.free_bytes;
+    one.total_bytes = figures.memory.total_bytes;
+  }
+
   void serve(DeviceHold& one) {
     device::mark_own_thread();
     hold::Filler filler(*runtime_, one.device, options_, stop_.get_token(),
-                        [&](const auto& figures) {
-                          const std::scoped_lock lock(mutex_);
-                          one.requested_bytes = figures.requested_bytes;
-                          one.held_bytes = figures.held_bytes;
-                          one.free_bytes = figures.memory.free_bytes;
-                          one.total_bytes = figures.memory.total_bytes;
-                        });
+                        std::bind_front(&Holder::show_progress, this, one.device));
     const Status filled = fill(filler, one);
     update([&] {
       settle(one, filled);
       (void)publish();  // So that whoever learns that the fill has ended finds it listed so.
     });
+    hold_until_released(one.device, filler, filled.has_value());
+  }
 
+  void hold_until_released(int device, hold::Filler& filler, bool filled) {
     const bool follows = filled && options_.wait && options_.amount.kind == HoldAmount::Kind::Leave;
     while (pause(follows ? kPollInterval : std::chrono::hours(1))) {
       if (follows && filler.has_gained_memory()) (void)filler.take();
     }
     const Status freed = filler.free_all();
     update([&] {
-      if (filled) one.state = HoldState::Released;
+      if (filled) entry_of(device).state = HoldState::Released;
       device::keep_first_failure(release_outcome_, freed);
     });
   }
 
-  Status fill(hold::Filler& filler, DeviceHold& one) {
-    if (one.device >= device_count_) {
-      return fail(ErrorCode::InvalidArgument,
-                  "there is no such device: the {} runtime shows {} device{}", runtime_name,
-                  device_count_, device_count_ == 1 ? "" : "s");
+  void pick_and_serve(const std::vector<int>& ids) {
+    hold::Picker picker(*runtime_, ids, options_, stop_.get_token(),
+                        std::bind_front(&Holder::show_progress, this));
+    const auto picked = wait_to_pick(picker);
+    if (!picked) return update([&] { settle_unpicked(picker, picked.error()); });
+    update([&] {
+      for (const auto* one : *picked) entry_of(one->device).state = HoldState::Held;
+      std::erase_if(devices_, [](const DeviceHold& one) { return one.state != HoldState::Held; });
+      (void)publish();
+    });
+    hold::Picker::in_parallel(
+        *picked, [&](auto& one) { hold_until_released(one.device, one.filler, true); });
+  }
+
+  Result<hold::Picker::Candidates> wait_to_pick(hold::Picker& picker) {
+    const auto deadline = deadline_from_now();
+    for (;;) {
+      auto picked = picker.pick();
+      if (picked || picked.error().code != ErrorCode::OutOfMemory || !options_.wait) return picked;
+      const std::string& cause = picked.error().message;
+      if (!picker.could_succeed())
+        return fail(ErrorCode::OutOfMemory, "waiting cannot help: {}", cause);
+      if (Clock::now() >= deadline) return fail(ErrorCode::OutOfMemory, "timed out: {}", cause);
+      update([&] {
+        for (DeviceHold& one : devices_) one.state = HoldState::Waiting;
+      });
+      if (!pause()) return fail(ErrorCode::Closed, "released while it waited for memory");
     }
-    const auto deadline =
-        options_.timeout ? Clock::now() + *options_.timeout : Clock::time_point::max();
+  }
+
+  // Under the lock. A device that had the memory is short too, but has no problem of its own.
+  void settle_unpicked(const hold::Picker& picker, const Error& error) {
+    first_failure_ = error.code;
+    why_not_picked_ = error.message;
+    for (const hold::Picker::Candidate& candidate : picker.candidates()) {
+      DeviceHold& one = entry_of(candidate.device);
+      one.state = HoldState::Short;
+      if (!candidate.outcome) settle(one, candidate.outcome);
+    }
+    stop_.request_stop();
+  }
+
+  Status fill(hold::Filler& filler, DeviceHold& one) {
+    if (one.device >= device_count_)
+      return fail(ErrorCode::InvalidArgument, "there is no such device: {}", shown_devices());
+    const auto deadline = deadline_from_now();
     for (;;) {
       Status taken = filler.take();
       if (taken || taken.error().code != ErrorCode::OutOfMemory || !options_.wait) return taken;
@@ -198,7 +273,7 @@ class Hold::Holder {
     const bool is_short = code == ErrorCode::OutOfMemory || code == ErrorCode::Closed;
     one.state = is_short ? HoldState::Short : HoldState::Failed;
     one.problem = cause;
-    if (one.total_bytes != 0 && one.held_bytes < one.requested_bytes) {
+    if (options_.count == 0 && one.total_bytes != 0 && one.held_bytes < one.requested_bytes) {
       one.problem = fmt::format("got {} of {} ({} short): {}", format_size(one.held_bytes),
                                 format_size(one.requested_bytes),
                                 format_size(one.requested_bytes - one.held_bytes), cause);
@@ -209,10 +284,10 @@ class Hold::Holder {
 
   // Under the lock, once there are threads.
   Status publish() {
-    for (std::size_t i = 0; i < devices_.size(); ++i) {
-      listing_.devices[i].state = to_string(devices_[i].state);
-      listing_.devices[i].requested_bytes = devices_[i].requested_bytes;
-      listing_.devices[i].held_bytes = devices_[i].held_bytes;
+    listing_.devices.clear();
+    for (const DeviceHold& one : devices_) {
+      listing_.devices.push_back({one.device, host_devices_[one.device], to_string(one.state),
+                                  one.requested_bytes, one.held_bytes});
     }
     return record_->publish(listing_);
   }
@@ -243,6 +318,7 @@ class Hold::Holder {
   const std::unique_ptr<device::Runtime> runtime_;
   int device_count_ = 0;
   HoldListing listing_;
+  std::map<int, std::string> host_devices_;
   std::optional<hold::Record> record_{id};
   std::stop_source stop_;
 
@@ -251,6 +327,7 @@ class Hold::Holder {
   std::condition_variable_any stopping_;
   std::vector<DeviceHold> devices_;
   std::optional<ErrorCode> first_failure_;
+  std::string why_not_picked_;
   Status release_outcome_;
   bool released_ = false;
 

@@ -47,6 +47,13 @@ Result<HoldAmount> HoldAmount::parse(std::string_view text) {
 Status hold::check(const HoldOptions& options) {
   NPUKIT_TRY(check_amount(options.amount));
   for (const int id : options.devices) NPUKIT_TRY(device::check_device_id(id));
+  if (options.count < 0 || options.count > device::kMaxDevices)
+    return fail(ErrorCode::InvalidArgument, "the count must be from 1 to {}", device::kMaxDevices);
+  if (const CpuSet named(options.devices.begin(), options.devices.end());
+      !named.empty() && options.count > std::ssize(named)) {
+    return fail(ErrorCode::InvalidArgument, "the count is {}, but the list of devices has only {}",
+                options.count, named.size());
+  }
   if (!options.runtime.empty()) NPUKIT_TRY(parse_runtime(options.runtime));
   if (options.chunk_bytes == 0)
     return fail(ErrorCode::InvalidArgument, "the chunk must be above 0");

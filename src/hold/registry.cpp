@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <pwd.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -139,6 +140,18 @@ std::string hold::new_hold_id() {
   std::random_device source;
   return fmt::format("{:x}", std::uniform_int_distribution<std::uint32_t>(0xA000'0000)(source));
 }
+
+hold::PickingLock::PickingLock(const std::stop_token& stop)
+    : folder_(open(folder().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
+  const auto deadline = std::chrono::steady_clock::now() + 10s;
+  while (flock(folder_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
+         !stop.stop_requested() && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(10ms);
+  }
+}
+
+// Closing would not do: a forked child may have the descriptor too.
+hold::PickingLock::~PickingLock() { flock(folder_.get(), LOCK_UN); }
 
 hold::Record::Record(const std::string& id) : path_(path_of(id)) {}
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 
@@ -19,6 +20,19 @@ std::string new_hold_id();
 // A record's JSON object. Nothing if the text is not one.
 std::string encode_listing(const HoldListing& listing);
 std::optional<HoldListing> decode_listing(std::string_view text);
+
+// Makes holds that pick devices take turns, so that two do not each fill half of the same ones.
+// Anyone can lock the folder, so after ten seconds, or a stop request, it goes on without the lock.
+class PickingLock {
+ public:
+  explicit PickingLock(const std::stop_token& stop);
+  PickingLock(const PickingLock&) = delete;
+  PickingLock& operator=(const PickingLock&) = delete;
+  ~PickingLock();
+
+ private:
+  FileDescriptor folder_;
+};
 
 // A hold's own file, which the destructor removes.
 class Record {

@@ -1,16 +1,27 @@
 #include "hold/visible_devices.h"
 
 #include "base/environment.h"
+#include "base/errors.h"
 #include "base/text.h"
+#include "topology/visible_devices.h"
 
 namespace npukit::hold {
 namespace {
 
 const char* variable_of(std::string_view runtime) {
-  return runtime == "ascend" ? "ASCEND_RT_VISIBLE_DEVICES" : "CUDA_VISIBLE_DEVICES";
+  return runtime == "ascend" ? topology::kVisibleDevicesVariable : "CUDA_VISIBLE_DEVICES";
 }
 
 }  // namespace
+
+Status check_visible_devices(std::string_view runtime, std::optional<int> device_count) {
+  if (runtime != "ascend") return {};
+  NPUKIT_ASSIGN(const std::vector<int> ids,
+                topology::parse_visible_devices(environment(variable_of(runtime)).value_or("")));
+  if (!device_count || *device_count >= std::ssize(ids)) return {};
+  return fail(ErrorCode::InvalidArgument, "{}: there is no device {} on this host",
+              variable_of(runtime), ids[*device_count]);
+}
 
 std::string host_device(std::string_view runtime, int device) {
   const auto visible = runtime == "host" ? std::nullopt : environment(variable_of(runtime));

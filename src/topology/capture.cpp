@@ -1,6 +1,7 @@
 #include "topology/capture.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -70,6 +71,7 @@ void record_kernel_files(const Host& host, const std::string& root, Files& files
   }
   std::set<int> irqs;
   for (const Device& device : host.devices) {
+    if (device.pci_address.empty()) continue;
     const std::string folder = pci_folder(device.pci_address, "");
     for (const char* name : {"/vendor", "/device", "/numa_node"}) copy(folder + name);
     for (const int irq : irqs_of_pci_device(device.pci_address, root)) {
@@ -89,11 +91,27 @@ void record_kernel_files(const Host& host, const std::string& root, Files& files
   }
 }
 
+// Half a capture would be read as another host, so a failure leaves the folder as empty as it was.
+Status write_capture(const Files& files, const std::string& folder) {
+  for (const auto& [path, content] : files) {
+    Status written = make_folders(folder + path.substr(0, path.rfind('/')));
+    if (written) written = write_text(folder + path, content);
+    if (written) continue;
+    std::error_code ignored;
+    for (const auto& file : files)
+      std::filesystem::remove_all(folder + file.first.substr(0, file.first.find('/', 1)), ignored);
+    return written;
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<CaptureReport> capture(const HostQuery& query, const std::string& folder) {
   if (folder.empty()) return fail(ErrorCode::InvalidArgument, "the capture's folder has no name");
-  if (!names_in(folder).empty()) {
+  // A folder that cannot be listed does not count as empty.
+  if (std::error_code error; std::filesystem::exists(folder, error) &&
+                             (!std::filesystem::is_empty(folder, error) || error)) {
     return fail(ErrorCode::AlreadyExists, "{} is not empty; name a new folder", folder);
   }
   Host host;
@@ -110,10 +128,7 @@ Result<CaptureReport> capture(const HostQuery& query, const std::string& folder)
   if (const auto table = dcmi_table(query.root)) files["/dcmi.txt"] = *table;
   record_npu_smi(npu_smi, host, files);
   record_kernel_files(host, query.root, files);
-  for (const auto& [path, content] : files) {
-    NPUKIT_TRY(make_folders(folder + path.substr(0, path.rfind('/'))));
-    NPUKIT_TRY(write_text(folder + path, content));
-  }
+  NPUKIT_TRY(write_capture(files, folder));
   return CaptureReport{files.size(), host.warnings};
 }
 

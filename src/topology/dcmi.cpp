@@ -15,7 +15,8 @@
 namespace npukit::topology {
 namespace {
 
-constexpr int kMostCards = 64;
+constexpr int kMaxCards = 64;
+constexpr unsigned kPciIdOf950 = 0xd806;
 
 struct ChipInfo {
   std::array<char, 32> type, name, version;
@@ -24,50 +25,44 @@ struct ChipInfo {
 };
 static_assert(sizeof(ChipInfo) == 132);
 
-// The driver writes up to 32 bytes.
-using AffinityText = std::array<char, 256>;
+std::string_view or_dash(std::string_view text) { return text.empty() ? "-" : text; }
 
-template <std::size_t Size>
-std::string text_of(const std::array<char, Size>& buffer) {
-  const std::string_view text = trim({buffer.data(), strnlen(buffer.data(), Size)});
-  return std::string(text.empty() ? "-" : text);
-}
-
-std::string line_for(const Device& device, const PcieInfo& pcie, const AffinityText& affinity) {
+std::string line_for(const Device& device, unsigned pci_id, std::string_view affinity) {
   return fmt::format("{}\t{}\t{}\t{}\t{}\t{:#06x}\t{}\t{}\n", device.id, device.card, device.chip,
-                     device.physical_id ? std::to_string(*device.physical_id) : "-", pcie.address(),
-                     pcie.product, text_of(affinity), device.name);
+                     device.physical_id ? std::to_string(*device.physical_id) : "-",
+                     or_dash(device.pci_address), pci_id, or_dash(affinity), or_dash(device.name));
 }
 
 template <typename... Ids>
-AffinityText ask_affinity(const Dcmi& dcmi, const char* name, Ids... ids) {
-  AffinityText text{};
-  int length = text.size();
-  return dcmi.call(name, ids..., text.data(), &length) ? text : AffinityText{};
+std::string ask_chip_name(const Dcmi& dcmi, const char* call, Ids... ids) {
+  ChipInfo info{};
+  if (!dcmi.call(call, ids..., &info)) return {};
+  return std::string(trim({info.name.data(), strnlen(info.name.data(), info.name.size())}));
+}
+
+std::optional<int> ask_physical_id(const Dcmi& dcmi, const char* call, int device) {
+  unsigned physical = 0;
+  if (!dcmi.call(call, static_cast<unsigned>(device), &physical)) return std::nullopt;
+  return static_cast<int>(physical);
 }
 
 Result<std::string> describe_chip(const Dcmi& dcmi, int card, int chip) {
   Device device{.card = card, .chip = chip};
   NPUKIT_TRY(dcmi.call("dcmi_get_device_logic_id", &device.id, card, chip));
   NPUKIT_ASSIGN(const PcieInfo pcie, dcmi.pcie_info(card, chip));
-  if (unsigned physical = 0; dcmi.call("dcmi_get_device_phyid_from_logicid",
-                                       static_cast<unsigned>(device.id), &physical)) {
-    device.physical_id = static_cast<int>(physical);
-  }
-  ChipInfo info{};
-  device.name =
-      dcmi.call("dcmi_get_device_chip_info_v2", card, chip, &info) ? text_of(info.name) : "-";
-  return line_for(device, pcie,
-                  ask_affinity(dcmi, "dcmi_get_affinity_cpu_info_by_device_id", card, chip));
+  device.pci_address = pcie.address();
+  device.physical_id = ask_physical_id(dcmi, "dcmi_get_device_phyid_from_logicid", device.id);
+  device.name = ask_chip_name(dcmi, "dcmi_get_device_chip_info_v2", card, chip);
+  return line_for(device, pcie.product, dcmi.affinity(card, chip));
 }
 
 Result<std::string> describe_cards(const Dcmi& dcmi) {
   NPUKIT_TRY(dcmi.call("dcmi_init"));
-  std::array<int, kMostCards> cards{};
+  std::array<int, kMaxCards> cards{};
   int count = 0;
-  NPUKIT_TRY(dcmi.call("dcmi_get_card_list", &count, cards.data(), kMostCards));
+  NPUKIT_TRY(dcmi.call("dcmi_get_card_list", &count, cards.data(), kMaxCards));
   std::string table;
-  for (int i = 0; i < std::min(count, kMostCards); ++i) {
+  for (int i = 0; i < std::min(count, kMaxCards); ++i) {
     int chips = 0;
     int mcu = 0;
     int cpu = 0;
@@ -82,15 +77,19 @@ Result<std::string> describe_cards(const Dcmi& dcmi) {
 
 Result<std::string> describe_950(const Dcmi& dcmi) {
   NPUKIT_TRY(dcmi.call("dcmiv2_init"));
-  std::array<int, kMostCards> ids{};
+  std::array<int, kMaxCards> ids{};
   int count = 0;
-  NPUKIT_TRY(dcmi.call("dcmiv2_get_device_list", ids.data(), &count, kMostCards));
+  NPUKIT_TRY(dcmi.call("dcmiv2_get_device_list", ids.data(), &count, kMaxCards));
   std::string table;
-  for (int i = 0; i < std::min(count, kMostCards); ++i) {
-    PcieInfo pcie{};
-    NPUKIT_TRY(dcmi.call("dcmiv2_get_device_pcie_info", ids[i], &pcie));
-    table += line_for({.id = ids[i], .card = ids[i], .name = "-"}, pcie,
-                      ask_affinity(dcmi, "dcmiv2_get_affinity_cpu_info_by_dev_id", ids[i]));
+  for (int i = 0; i < std::min(count, kMaxCards); ++i) {
+    const int id = ids[i];
+    const Device device{
+        .id = id,
+        .card = id,
+        .physical_id = ask_physical_id(dcmi, "dcmiv2_get_chip_phy_id_by_dev_id", id),
+        .name = ask_chip_name(dcmi, "dcmiv2_get_device_chip_info", id),
+        .pci_address = dcmi.pcie_info_of_950(id).map(&PcieInfo::address).value_or("")};
+    table += line_for(device, kPciIdOf950, dcmi.affinity_of_950(id));
   }
   return table;
 }
@@ -118,7 +117,7 @@ Result<std::vector<Device>> parse_dcmi_table(std::string_view text) {
     if (fields.empty()) continue;
     const auto number = [&](std::size_t at) { return parse_integer<int>(fields[at]); };
     if (fields.size() < 8 || !number(0) || !number(1) || !number(2) ||
-        !parse_pci_address(fields[4])) {
+        (fields[4] != "-" && !parse_pci_address(fields[4]))) {
       return fail(ErrorCode::Corrupt, "{} does not describe a device", as_literal(line));
     }
     const auto name = trim(line.substr(fields[7].data() - line.data()));
@@ -128,7 +127,7 @@ Result<std::vector<Device>> parse_dcmi_table(std::string_view text) {
                        .physical_id = number(3),
                        .name = std::string(name == "-" ? "" : name),
                        .family = family_of_pci_id(fields[5]),
-                       .pci_address = lower_case(fields[4]),
+                       .pci_address = fields[4] == "-" ? "" : lower_case(fields[4]),
                        .affinity = parse_cpu_list(fields[6]).value_or(CpuSet{})});
   }
   if (devices.empty()) return fail(ErrorCode::NotFound, "DCMI lists no device");

@@ -2,7 +2,19 @@
 
 #include <dlfcn.h>
 
+#include "base/text.h"
+
 namespace npukit::topology {
+namespace {
+
+template <typename... Ids>
+std::string ask_affinity(const Dcmi& dcmi, const char* name, Ids... ids) {
+  std::array<char, 256> text{};  // The driver writes up to 32 bytes.
+  int length = text.size() - 1;
+  return dcmi.call(name, ids..., text.data(), &length) ? std::string(trim(text.data())) : "";
+}
+
+}  // namespace
 
 std::string PcieInfo::address() const {
   return fmt::format("{:04x}:{:02x}:{:02x}.{:x}", domain, bus, slot, function);
@@ -25,6 +37,23 @@ Result<PcieInfo> Dcmi::pcie_info(int card, int chip) const {
   PcieInfo info{};
   NPUKIT_TRY(call("dcmi_get_device_pcie_info_v2", card, chip, &info));
   return info;
+}
+
+std::string Dcmi::affinity(int card, int chip) const {
+  return ask_affinity(*this, "dcmi_get_affinity_cpu_info_by_device_id", card, chip);
+}
+
+Result<PcieInfo> Dcmi::pcie_info_of_950(int device) const {
+  PcieInfo info{};
+  NPUKIT_TRY(call("dcmiv2_get_device_pcie_info", device, &info));
+  return info;
+}
+
+std::string Dcmi::affinity_of_950(int device) const {
+  // Drivers export the call under either name.
+  constexpr const char* kName = "dcmiv2_get_affinity_cpu_info_by_dev_id";
+  return ask_affinity(*this, find(kName) ? kName : "dcmiv2_get_affinity_cpu_info_by_device_id",
+                      device);
 }
 
 Result<void*> Dcmi::find(const char* name) const {

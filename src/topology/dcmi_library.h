@@ -35,8 +35,13 @@ class Dcmi {
     return {};
   }
 
-  // After dcmi_init.
+  // These need dcmi_init. An affinity is a list of CPUs, and is empty if the driver tells none.
   [[nodiscard]] Result<PcieInfo> pcie_info(int card, int chip) const;
+  [[nodiscard]] std::string affinity(int card, int chip) const;
+
+  // The Ascend 950 answers only these, which need dcmiv2_init. A UB board has no PCI address.
+  [[nodiscard]] Result<PcieInfo> pcie_info_of_950(int device) const;
+  [[nodiscard]] std::string affinity_of_950(int device) const;
 
  private:
   explicit Dcmi(void* handle) : handle_(handle) {}

@@ -80,6 +80,7 @@ Status affinity_from_npu_smi(NpuSmi& npu_smi, std::vector<Device>& devices) {
   auto rows = parse_affinity(table);
   if (!rows) return Failure(npu_smi.unreadable(question, rows.error()));
   for (Device& device : devices) {
+    if (!device.affinity.empty()) continue;
     const auto die = rows->find(fmt::format("Phy-ID{}", device.physical_id.value_or(device.id)));
     device.affinity = die != rows->end() ? die->second : (*rows)[fmt::format("NPU{}", device.card)];
   }
@@ -88,13 +89,17 @@ Status affinity_from_npu_smi(NpuSmi& npu_smi, std::vector<Device>& devices) {
 
 // DCMI names node 0 for a device whose node is unknown, and cuts long lists short.
 bool confirm_dcmi_affinity(const std::string& root, std::vector<Device>& devices) {
-  const bool complete = std::ranges::all_of(devices, [&](const Device& device) {
+  const auto is_told = [&](const Device& device) {
     return !device.affinity.empty() && pci_file(device, "/numa_node", root) != "-1";
-  });
+  };
+  const bool complete = std::ranges::all_of(devices, is_told);
   for (Device& device : devices) {
-    const auto node = node_of_pci_device(device.pci_address, root);
-    if (!complete) device.affinity.clear();
-    if (complete && node) device.affinity = cpus_of_node(*node, root);
+    // Each Ascend 950 is planned by itself, and npu-smi knows no affinity on a UB board.
+    if (!complete && !(device.family == Family::Ascend950 && is_told(device))) {
+      device.affinity.clear();
+    } else if (const auto node = node_of_pci_device(device.pci_address, root)) {
+      device.affinity = cpus_of_node(*node, root);
+    }
   }
   return complete;
 }

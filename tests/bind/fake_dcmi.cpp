@@ -1,4 +1,5 @@
-// A libdcmi.so of two A2 cards, 4 and 96. FAKE_DCMI=busy or 950 changes its answers.
+// A libdcmi.so of two A2 cards, 4 and 96. FAKE_DCMI=busy changes its answers. FAKE_DCMI=950pcie,
+// 950ub or 950pod makes it two Ascend 950 devices; on the pod, only the first tells its affinity.
 #include <cstdlib>
 #include <cstring>
 #include <string_view>
@@ -10,7 +11,7 @@ constexpr int kHeldByAnotherContainer = -8020;
 
 bool plays(std::string_view part) {
   const char* chosen = std::getenv("FAKE_DCMI");
-  return chosen != nullptr && chosen == part;
+  return chosen != nullptr && std::string_view(chosen).starts_with(part);
 }
 
 // Four ids, then domain, bus, device and function.
@@ -65,10 +66,20 @@ int dcmi_get_affinity_cpu_info_by_device_id(int card, int /*chip*/, char* list, 
 int dcmiv2_init() { return plays("950") ? 0 : kUnsupported; }
 
 int dcmiv2_get_device_list(int* ids, int* count, int /*room*/) {
-  *count = 1;
-  ids[0] = 3;
+  *count = 2;
+  ids[0] = 0;
+  ids[1] = 1;
   return 0;
 }
 
-int dcmiv2_get_device_pcie_info(int id, unsigned* words) { return write_pcie(words, 0xD806, id); }
+int dcmiv2_get_device_chip_info(int /*id*/, char* info) { return write_text(info + 32, "950PR"); }
+
+int dcmiv2_get_affinity_cpu_info_by_dev_id(int id, char* list, int* /*length*/) {
+  if (id == 1 && plays("950pod")) return kUnsupported;
+  return write_text(list, id == 0 ? "0-15" : "16-31");
+}
+
+int dcmiv2_get_device_pcie_info(int id, unsigned* words) {
+  return plays("950pcie") ? write_pcie(words, 0xD806, id) : kUnsupported;
+}
 }

@@ -71,15 +71,21 @@ TEST(Planner, TooFewCpusRefuseEverySliceButOnlyTheStarvedShare) {
       failed_with(make_plan(host, {0}, Mode::GlobalSlice), ErrorCode::InvalidArgument, "too few"));
 }
 
-TEST(Planner, A950GetsOneClusterAndLeavesNode0ToThePollers) {
+TEST(Planner, A950GetsOneClusterAndThePollersGetTheRestOfNode0) {
   const Plan plan = plan_all(
       host_of({"0-23", "24-47", "48-55"}, {"24-47", "0-23", "24-47", ""}, Family::Ascend950));
-  EXPECT_EQ(pools_of(plan), "24-31;32-39;");
+  EXPECT_EQ(pools_of(plan), "24-31;8-15;32-39;");
   EXPECT_EQ(plan.devices[0].main, cpus("24-31"));
-  EXPECT_EQ(plan.uvb_cpus, cpus("1-23"));
-  ASSERT_EQ(plan.skipped.size(), 2);
-  EXPECT_EQ(plan.skipped[0].what, "device 1");
-  EXPECT_EQ(plan.skipped[1].what, "device 3");
+  EXPECT_EQ(plan.uvb_cpus, cpus("1-7,16-23"));
+  ASSERT_EQ(plan.skipped.size(), 1);
+  EXPECT_EQ(plan.skipped[0].what, "device 3");
+  EXPECT_FALSE(plan.status());
+}
+
+TEST(Planner, A950NeverTakesTheFirstClusterOfNode0) {
+  const Plan plan = plan_all(host_of({"0-15"}, {"0-15", "0-15"}, Family::Ascend950));
+  EXPECT_EQ(plan.skipped.size(), 2);
+  EXPECT_EQ(plan.uvb_cpus, cpus("1-15"));
 }
 
 TEST(Planner, A950ClusterIsEightWholeCores) {

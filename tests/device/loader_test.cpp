@@ -160,6 +160,30 @@ TEST(Loader, DependenciesComeFromTheDriverAndGiveThePciAddress) {
   });
 }
 
+TEST(Loader, A950GivesItsPciAddressThroughItsOwnCalls) {
+  in_new_process([](const fs::path&) {
+    setenv("NPUKIT_SIM_950", "pcie", 1);
+    ASSERT_TRUE(succeeded(
+        device::Library::load("libdcmi.so", device::ascend::driver_folders(sim::folder()))));
+    use_simulated_cann();
+    setenv("ASCEND_RT_VISIBLE_DEVICES", "4,6", 1);
+    EXPECT_EQ(must(device::default_runtime())->pci_address(1), "0000:C6:00.0");
+  });
+}
+
+TEST(Loader, A950OnAUbBoardHasANodeButNoPciAddress) {
+  if (!fs::exists("/sys/devices/system/node/node0/cpu0")) GTEST_SKIP() << "CPU 0 is not on node 0";
+  in_new_process([](const fs::path&) {
+    setenv("NPUKIT_SIM_950", "ub", 1);
+    ASSERT_TRUE(succeeded(
+        device::Library::load("libdcmi.so", device::ascend::driver_folders(sim::folder()))));
+    use_simulated_cann();
+    EXPECT_EQ(must(device::default_runtime())->pci_address(1), std::nullopt);
+    EXPECT_EQ(device::numa_node_of_device(1), 0);
+    EXPECT_EQ(device::numa_node_of_device(8), std::nullopt);
+  });
+}
+
 // Copies the simulated libraries named in `from` into `folder`.
 void install(const fs::path& folder, const char* from) {
   fs::create_directories(folder);

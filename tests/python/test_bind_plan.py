@@ -2,14 +2,16 @@
 
 import json
 import os
+import resource
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
 import npukit
 import npukit.bind
 import pytest
-from bind.driving import bind, report
+from bind.driving import bind, command, report
 from bind.hosts import Chip, write, write_host, write_npu_smi
 
 pytest_plugins = ["bind.driving"]
@@ -188,23 +190,82 @@ def test_a_narrowed_mask_does_not_narrow_the_plan(live):
     assert report("topology", prefix=["taskset", "-c", first])["allowed"] == whole
 
 
-def test_dcmi_is_preferred_and_npu_smi_stands_in(host, live, root, tmp_path, monkeypatch):
+@pytest.fixture
+def dcmi(root, tmp_path, monkeypatch):
     source = root / "tests/bind/fake_dcmi.cpp"
     compiler = shutil.which("c++") or "g++"
     subprocess.run(
-        [compiler, "-std=c++17", "-shared", "-fPIC", "-o", tmp_path / "libdcmi.so", source],
+        [compiler, "-std=c++20", "-shared", "-fPIC", "-o", tmp_path / "libdcmi.so", source],
         check=True,
     )
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
 
-    def devices(*arguments, **environment):
-        found = report("topology", *arguments, **environment)["devices"]
-        return [(one["card"], one["family"], one["pci_address"], one["affinity"]) for one in found]
 
+def devices(*arguments, **environment):
+    found = report("topology", *arguments, **environment)["devices"]
+    return [(one["card"], one["family"], one["pci_address"], one["affinity"]) for one in found]
+
+
+def test_dcmi_is_preferred_and_npu_smi_stands_in(host, live, dcmi, tmp_path):
     told = [(4, "A2", "00ab:04:00.0", "0-7"), (96, "A2", "00ab:60:00.0", "8-15")]
     assert devices() == told
     assert not (host / "asked").exists()
     bind("capture", tmp_path / "capture")
     assert devices("--host", tmp_path / "capture") == told
-    assert devices(FAKE_DCMI="950") == [(3, "950", "00ab:03:00.0", "")]
     assert [card for card, *_ in devices(FAKE_DCMI="busy")] == [2, 5, 96]
+
+
+@pytest.mark.parametrize(
+    ("board", "told"),
+    [
+        ("950pcie", [(0, "950", "00ab:00:00.0", "0-15"), (1, "950", "00ab:01:00.0", "16-31")]),
+        ("950ub", [(0, "950", "", "0-15"), (1, "950", "", "16-31")]),
+        ("950pod", [(0, "950", "", "0-15"), (1, "950", "", "")]),
+    ],
+)
+def test_a_950_is_found_through_its_own_dcmi_calls(host, live, dcmi, tmp_path, board, told):
+    assert devices(FAKE_DCMI=board) == told
+    bind("capture", tmp_path / "capture", FAKE_DCMI=board)
+    assert devices("--host", tmp_path / "capture") == told
+
+
+def host_of_950s(folder, *affinities):
+    chips = [Chip(card, affinity) for card, affinity in enumerate(affinities)]
+    return write_host(folder / "950", {0: "0-31", 1: "32-63"}, chips, name="Ascend950PR")
+
+
+def test_every_950_is_planned_on_either_node(tmp_path):
+    host = host_of_950s(tmp_path, "0-31", "0-31", "32-63", "32-63")
+    made = report("plan", "--host", host)
+    assert [one["main"] for one in made["plan"]] == ["8-15", "16-23", "32-39", "40-47"]
+    assert (made["uvb"], made["complete"]) == ("1-7,24-31", True)
+
+
+def test_an_unbound_950_shows_in_the_exit_status(tmp_path):
+    host = host_of_950s(tmp_path, "32-63", "")
+    done = bind("plan", "--json", "--host", host, status=1)
+    assert "device 1 cannot be bound: neither DCMI nor npu-smi" in done.stderr
+    assert json.loads(done.stdout)["complete"] is False
+    assert not npukit.bind.plan(host).complete
+    assert report("plan", "--host", host, **{VISIBLE: "0"})["complete"]
+    assert report("plan", "--host", host, "--mode", "global_slice")["complete"]
+
+    unbound = ["--host", host, "--device", 1]
+    assert bind("run", *unbound, "--", "echo", "started", status=1).stdout == ""
+    assert "cannot be bound" in bind("apply", "--pid", os.getpid(), *unbound, status=1).stderr
+    with pytest.raises(npukit.Error, match="device 1 cannot be bound"):
+        npukit.bind.bind_cpus(1, host=host)
+
+
+def test_a_failed_capture_leaves_its_folder_empty(host, tmp_path):
+    folder = tmp_path / "capture"
+    done = subprocess.run(
+        command("capture", folder, "--host", host),
+        preexec_fn=lambda: (
+            signal.signal(signal.SIGXFSZ, signal.SIG_IGN),
+            resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
+        ),
+        capture_output=True,
+        check=False,
+    )
+    assert (done.returncode, list(folder.iterdir())) == (1, [])

@@ -13,6 +13,9 @@
  *   NPUKIT_SIM_DEVICES   how many devices there are, each of 64 GiB: 1 to 16 (default 2)
  *   ASCEND_RT_VISIBLE_DEVICES  lowers that number to the length of its list
  *
+ * Read by libdcmi.so:
+ *   NPUKIT_SIM_950       pcie or ub: it is the driver of that Ascend 950 board
+ *
  * For programs that cannot call the functions below:
  *   NPUKIT_SIM_FAIL      NAME:NTH:TIMES:CODE, as npukit_sim_fail(); several with commas between
  *   NPUKIT_SIM_RAISE     NAME:NTH:SIGNAL sends the process that signal during that call

@@ -69,8 +69,8 @@ nb::object bind_self(const nb::bytes& host, const std::string& mode, const std::
   options.rank = rank;
   const bind::Binding binding =
       unwrap(without_gil([&] { return bind::apply(getpid(), options, {.migrate = migrate}); }));
-  return record("Binding")(binding.plan ? wrap(*binding.plan) : nb::none(), wrap(binding.changes),
-                           binding.migrated_bytes, wrap(binding.skipped), wrap(binding.warnings));
+  return record("Binding")(wrap(*binding.plan), wrap(binding.changes), binding.migrated_bytes,
+                           wrap(binding.skipped), wrap(binding.warnings));
 }
 
 }  // namespace

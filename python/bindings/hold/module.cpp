@@ -17,8 +17,8 @@ nb::object record(const char* name) { return nb::module_::import_("npukit.hold")
 
 Hold start(const std::optional<std::string>& size, const std::string& leave,
            std::vector<int> devices, const std::string& chunk, bool wait,
-           std::optional<std::int64_t> timeout, bool strict, std::string runtime,
-           std::string label) {
+           std::optional<std::int64_t> timeout, bool strict, std::string runtime, std::string label,
+           int count) {
   const HoldOptions options{
       .amount =
           size ? unwrap(HoldAmount::parse(*size)) : HoldAmount::all_but(unwrap(parse_size(leave))),
@@ -28,7 +28,8 @@ Hold start(const std::optional<std::string>& size, const std::string& leave,
       .timeout = timeout ? std::optional(milliseconds(*timeout)) : std::nullopt,
       .strict = strict,
       .runtime = std::move(runtime),
-      .label = std::move(label)};
+      .label = std::move(label),
+      .count = count};
   return unwrap(without_gil([&] { return Hold::start(options); }));
 }
 
@@ -68,7 +69,7 @@ void bind_hold(nb::module_& module) {
       .def("release", [](Hold& hold) { unwrap(without_gil([&] { return hold.release(); })); });
   module.def("start", start, nb::arg("size").none(), nb::arg("leave"), nb::arg("devices"),
              nb::arg("chunk"), nb::arg("wait"), nb::arg("timeout_ms").none(), nb::arg("strict"),
-             nb::arg("runtime"), nb::arg("label"));
+             nb::arg("runtime"), nb::arg("label"), nb::arg("count"));
   module.def("parse_devices",
              [](const std::string& text) { return unwrap(hold::parse_devices(text)); });
   module.def("list_holds", [] { return to_list(unwrap(without_gil(list_holds)), wrap_listing); });

@@ -62,7 +62,8 @@ def bind_cpus(
     """Binds this process for the `rank_id`-th visible device, or for the device `npu_id`.
 
     Call it once the runtime has started its threads. A second call gives the same binding.
-    What may not be moved is logged, and listed in the result. After an error nothing has changed.
+    What may not be moved is logged, and listed in the result. A device that gets no CPUs is an
+    error. After an error nothing has changed.
     """
     rank, device = (_id("rank", rank_id), None) if npu_id is None else (None, _id("device", npu_id))
     binding = _bind.bind_self(_folder(host), mode, _cpu_list(cpus), device, rank, bool(migrate))

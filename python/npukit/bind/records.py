@@ -34,7 +34,13 @@ class Plan:
     uvb: tuple[int, ...]
     """The CPUs of an Ascend 950's polling threads."""
     skipped: tuple[Skipped, ...]
+    """The Ascend 950 devices that get no CPUs."""
     warnings: tuple[str, ...]
+
+    @property
+    def complete(self) -> bool:
+        """Whether every visible device has a plan."""
+        return not self.skipped
 
 
 @dataclass(frozen=True)
@@ -49,8 +55,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Binding:
-    plan: DevicePlan | None
-    """None for an Ascend 950 that stays unbound; `skipped` says why."""
+    plan: DevicePlan
     changes: tuple[Change, ...]
     migrated_bytes: int
     skipped: tuple[Skipped, ...]

@@ -63,7 +63,7 @@ Json json_of(const std::vector<Item>& items) {
 Json json_of(const bind::Binding& binding) {
   return {{"pid", binding.pid},
           {"mode", to_string(binding.mode)},
-          {"plan", binding.plan ? json_of(*binding.plan) : Json()},
+          {"plan", json_of(*binding.plan)},
           {"changes", json_of(binding.changes)},
           {"skipped", json_of(binding.skipped)},
           {"warnings", binding.warnings}};
@@ -91,6 +91,7 @@ void print_as_json(const bind::Plan& plan) {
   }
   print_json({{"mode", to_string(plan.mode)},
               {"mode_reason", plan.reason},
+              {"complete", plan.skipped.empty()},
               {"plan", json_of(plan.devices)},
               {"reasons", reasons},
               {"uvb", format_cpu_list(plan.uvb_cpus)},

@@ -9,6 +9,7 @@ Result<ExitStatus> run_plan(const bind::Options& options, bool json) {
   NPUKIT_ASSIGN(const bind::Plan plan, bind::plan(options));
   print_warnings(plan.warnings);
   print_report(plan, json);
+  NPUKIT_TRY(plan.status());
   return ExitStatus::Done;
 }
 

@@ -97,16 +97,14 @@ void print_as_text(const bind::Plan& plan) {
 
 void print_as_text(const Applied& applied) {
   const auto& [binding, how] = applied;
-  if (binding.plan) {
-    fmt::print("{} process {} for device {}\n\n", how.dry_run ? "Would bind" : "Bound", binding.pid,
-               binding.plan->device);
-    print_plans({*binding.plan});
-    fmt::print("\n{}", binding.changes.empty() ? "No mask needs changing.\n" : "");
-    print_changes(binding.changes);
-    if (how.migrate) {
-      fmt::print("{} {} to node {}\n", how.dry_run ? "Would migrate" : "Migrated",
-                 format_size(binding.migrated_bytes), binding.plan->numa_node);
-    }
+  fmt::print("{} process {} for device {}\n\n", how.dry_run ? "Would bind" : "Bound", binding.pid,
+             binding.plan->device);
+  print_plans({*binding.plan});
+  fmt::print("\n{}", binding.changes.empty() ? "No mask needs changing.\n" : "");
+  print_changes(binding.changes);
+  if (how.migrate) {
+    fmt::print("{} {} to node {}\n", how.dry_run ? "Would migrate" : "Migrated",
+               format_size(binding.migrated_bytes), binding.plan->numa_node);
   }
   print_skipped(binding.skipped);
 }

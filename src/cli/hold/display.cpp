@@ -18,7 +18,8 @@ Colour colour_of(HoldState state) {
 
 }  // namespace
 
-FillProgress::FillProgress() : on_terminal_(is_terminal(STDERR_FILENO)) {}
+FillProgress::FillProgress(int count)
+    : on_terminal_(is_terminal(STDERR_FILENO)), count_(static_cast<std::size_t>(count)) {}
 
 FillProgress::~FillProgress() {
   if (on_terminal_) say(kEraseLine);
@@ -36,14 +37,20 @@ void FillProgress::show(const std::vector<DeviceHold>& devices) {
     if (!reported_.emplace(one.device, one.state).second) continue;
     if (!one.problem.empty()) {
       text += fmt::format("npukit: device {}: {}\n", one.device, printable(one.problem));
+    } else if (one.state == HoldState::Waiting && count_ > 0) {
+      if (&one != &devices.front()) continue;
+      text += fmt::format("npukit: waiting until {} of {} can give the memory\n", count_,
+                          counted(devices.size(), "device"));
     } else if (one.state == HoldState::Waiting) {
       text += fmt::format("npukit: device {}: waiting for memory, with {} so far\n", one.device,
                           format_size(one.held_bytes));
     }
   }
   if (on_terminal_) {
+    const std::size_t wanted = count_ > 0 ? count_ : devices.size();
+    if (wanted < devices.size()) requested = requested / devices.size() * wanted;
     text += fmt::format("{} {} of {}, {}/{} devices full", bar(held, requested), format_size(held),
-                        format_size(requested), full, devices.size());
+                        format_size(requested), full, wanted);
   }
   say(text);
 }

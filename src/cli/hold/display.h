@@ -14,7 +14,8 @@ namespace npukit::cli::hold_commands {
 // the destructor erases.
 class FillProgress {
  public:
-  FillProgress();
+  // `count` is as in HoldOptions.
+  explicit FillProgress(int count);
   FillProgress(const FillProgress&) = delete;
   FillProgress& operator=(const FillProgress&) = delete;
   ~FillProgress();
@@ -23,6 +24,7 @@ class FillProgress {
 
  private:
   const bool on_terminal_;
+  const std::size_t count_;
   std::set<std::pair<int, HoldState>> reported_;
 };
 

@@ -18,6 +18,7 @@
 #include "cli/messages.h"
 #include "cli/streams.h"
 #include "device/ascend/installation.h"
+#include "device/context_table.h"
 #include "device/runtime.h"
 #include "hold/options.h"
 #include "hold/visible_devices.h"
@@ -35,6 +36,7 @@ struct TakeArguments {
   HoldOptions options{.strict = false, .finalise_runtime = true};
   std::optional<HoldAmount> size;
   std::optional<std::uint64_t> leave;
+  std::uint64_t count = 0;
   Duration duration;
   bool keep = false;
   std::vector<std::string> command;
@@ -43,6 +45,7 @@ struct TakeArguments {
 HoldOptions options_of(const TakeArguments& arguments) {
   HoldOptions options = arguments.options;
   options.amount = arguments.size ? *arguments.size : HoldAmount::all_but(*arguments.leave);
+  options.count = static_cast<int>(arguments.count);
   if (!arguments.command.empty()) options.wait = options.strict = true;
   if (options.timeout) options.wait = true;
   if (options.wait && !options.timeout) options.timeout = arguments.duration;
@@ -88,8 +91,8 @@ FileDescriptor report_stream(bool json, bool has_command) {
       fcntl(has_command ? STDERR_FILENO : STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
 }
 
-void fill(Hold& hold, ExitSignals& signals) {
-  FillProgress progress;
+void fill(Hold& hold, int count, ExitSignals& signals) {
+  FillProgress progress(count);
   while (!hold.wait_until_settled(kPollInterval) && !signals.wait()) progress.show(hold.devices());
   if (signals.wait()) (void)hold.release();
   progress.show(hold.devices());
@@ -143,7 +146,7 @@ Result<ExitStatus> run_take(const TakeArguments& arguments, bool json) {
   const FileDescriptor report = report_stream(json, has_command);
   const auto started = Clock::now();
   NPUKIT_ASSIGN(Hold hold, Hold::start(options));
-  fill(hold, signals);
+  fill(hold, options.count, signals);
   const bool complete = hold.status().has_value();
   const std::vector<DeviceHold> devices = hold.devices();
   // If --for limited the wait, an incomplete hold has only what the wait left of it.
@@ -164,11 +167,16 @@ Result<ExitStatus> run_take(const TakeArguments& arguments, bool json) {
   NPUKIT_TRY(hold.release());
   NPUKIT_TRY(reported);
   if (complete) return ExitStatus::Done;
+  const char* const consequence = has_command ? ", so the command was not started" : "";
+  if (options.count > 0) {
+    const std::string all = hold.status().error().message;
+    // The devices' own problems, which follow the cause, have been shown already.
+    return fail(ErrorCode::OutOfMemory, "{}{}", all.substr(0, all.find(';')), consequence);
+  }
   const auto lacking =
       std::ranges::count_if(devices, [](const auto& one) { return !one.problem.empty(); });
   return fail(ErrorCode::OutOfMemory, "{} of {} did not get the memory asked for{}", lacking,
-              counted(devices.size(), "device"),
-              has_command ? ", so the command was not started" : "");
+              counted(devices.size(), "device"), consequence);
 }
 
 }  // namespace
@@ -178,9 +186,13 @@ Command add_take(Command program) {
   HoldOptions& options = arguments->options;
   Command take = program.command("hold", "Reserve device memory",
                                  "npukit hold --devices 0-3 --size 90% --for 2h\n"
+                                 "npukit hold --count 2 --size 60G -- python job.py\n"
                                  "npukit hold --leave 16G --keep -- python model.py");
   take.devices(into(options.devices, hold::parse_devices),
                "Such as 0,2-3 (default: all that are visible)")
+      .count("--count", arguments->count,
+             "Take any N of them that have the memory, and none until all N do",
+             device::kMaxDevices)
       .parsed("--size SIZE", into(arguments->size, HoldAmount::parse),
               "How much to hold on each: 28G, or 90% of its total")
       .parsed("--leave SIZE", into(arguments->leave, parse_size), "Hold all that is free but this")

@@ -1,4 +1,4 @@
-// An Ascend device's PCI address, from the driver's management library (DCMI).
+// Where an Ascend device is attached, from the driver's management library (DCMI).
 #pragma once
 
 #include <optional>
@@ -12,5 +12,8 @@ namespace npukit::device::ascend {
 std::optional<int> logical_id(int device, std::string_view visible_devices);
 
 std::optional<std::string> pci_address(int device);
+
+// The node of the CPUs near an Ascend 950. On a UB board there is no PCI address to tell it.
+std::optional<int> node_by_affinity(int device);
 
 }  // namespace npukit::device::ascend

@@ -68,6 +68,19 @@ class AscendRuntime final : public Runtime {
     return own_threads_.run([&] { return run(device, work); });
   }
 
+  Status close_device(int device) override {
+    NPUKIT_TRY(guard_.check());
+    if (!contexts_.is_open(device)) return {};
+    const auto reset = [&] { return api_.call(api_.reset_device, device); };
+    Status closed = with_device(device, [&](Context& context) {
+      static_cast<AscendContext&>(context).destroy_streams();
+      return reset();
+    });
+    if (!closed) closed = reset();
+    contexts_.forget(device);
+    return closed;
+  }
+
   Status close(Finalise finalise) override {
     NPUKIT_TRY(guard_.check());
     Status outcome = close_devices();
@@ -88,15 +101,8 @@ class AscendRuntime final : public Runtime {
   Status close_devices() {
     NPUKIT_TRY(guard_.check());
     Status outcome;
-    for (const int device : contexts_.open_devices()) {
-      const auto reset = [&] { return api_.call(api_.reset_device, device); };
-      const Status closed = with_device(device, [&](Context& context) {
-        static_cast<AscendContext&>(context).destroy_streams();
-        return reset();
-      });
-      if (!closed) keep_first_failure(outcome, reset());
-      contexts_.forget(device);
-    }
+    for (const int device : contexts_.open_devices())
+      keep_first_failure(outcome, close_device(device));
     return outcome;
   }
 

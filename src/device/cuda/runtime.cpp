@@ -76,21 +76,27 @@ class CudaRuntime final : public Runtime {
     return work(*context);
   }
 
+  Status close_device(int device) override {
+    NPUKIT_TRY(guard_.check());
+    if (!contexts_.is_open(device)) return {};
+    (void)with_device(device, [](Context& context) -> Status {
+      static_cast<CudaContext&>(context).destroy_streams();
+      return {};
+    });
+    Status released = try_twice([&]() -> Status {
+      NPUKIT_ASSIGN(const int handle, handle_of(device));
+      return api_.call(api_.release_context, handle);
+    });
+    contexts_.forget(device);
+    return released;
+  }
+
   // The driver has no call that finalises it.
   Status close(Finalise /*finalise*/) override {
     NPUKIT_TRY(guard_.check());
     Status outcome;
-    for (const int device : contexts_.open_devices()) {
-      (void)with_device(device, [](Context& context) -> Status {
-        static_cast<CudaContext&>(context).destroy_streams();
-        return {};
-      });
-      keep_first_failure(outcome, try_twice([&]() -> Status {
-                           NPUKIT_ASSIGN(const int handle, handle_of(device));
-                           return api_.call(api_.release_context, handle);
-                         }));
-      contexts_.forget(device);
-    }
+    for (const int device : contexts_.open_devices())
+      keep_first_failure(outcome, close_device(device));
     return outcome;
   }
 
