@@ -62,7 +62,10 @@ void analyse(const snapshot::History& history, const snapshot::OwnFrames& own) {
   const DeviceSnapshot middle = state_at(history, history.end() / 2);
   find_inconsistencies(*history.device);
   diagnose_request(history, own, 3 << 20);
-  for (const auto grouping : {Grouping::Stack, Grouping::Frame, Grouping::Stream, Grouping::Pool}) {
+  memory_in(history, find_steps(history).spans);
+  memory_in(history, find_annotations(history));
+  for (const auto grouping :
+       {Grouping::Stack, Grouping::Frame, Grouping::Stream, Grouping::Pool, Grouping::Category}) {
     changes(middle, own, *history.device, own, grouping);
   }
   const Subject subject{*history.file, {&history, 1}, own};
@@ -97,6 +100,11 @@ void fuzz_snapshot(std::string_view input) {
     }));
   }
   if (!file) return require(file.error().code == ErrorCode::Corrupt);
+  if (file->host) {
+    const snapshot::History host(*file, *file->host);
+    find_leaks(host);
+    state_at(host, host.end() / 2);
+  }
   if (file->devices.empty()) return;
   const snapshot::History history(*file, file->devices.back());
   analyse(history, snapshot::OwnFrames(file->tables.stacks));

@@ -29,6 +29,9 @@ inline constexpr StackId kNoStack = 0;
 using PoolId = std::array<std::int64_t, 2>;  // (0, 0) is the default pool.
 using EventIndex = std::int32_t;
 
+// The device number of pinned host memory.
+inline constexpr int kHost = -1;
+
 struct Frame {
   std::string filename;
   std::int64_t line = -1;
@@ -94,6 +97,7 @@ struct EventDetails {
   std::optional<PoolId> pool_id;
   std::optional<std::string> compile_context;
   std::optional<std::string> user_metadata;
+  std::optional<std::string> category;  // PyTorch's profiler writes it.
 };
 
 // What the records of one file share, and refer to by number.
@@ -126,6 +130,19 @@ enum class BlockState : std::int8_t { Inactive = -1, ActivePendingFree = 0, Acti
 std::string_view name_of(BlockState state);
 std::optional<BlockState> state_named(std::string_view name);
 
+// What a block is for.
+enum class Category : std::uint8_t {
+  Weights,
+  Gradients,
+  OptimizerState,
+  Activations,
+  KvCache,
+  Temporary,
+  Unknown,
+};
+inline constexpr std::size_t kCategories = static_cast<std::size_t>(Category::Unknown) + 1;
+std::string_view name_of(Category category);
+
 struct Block {
   std::int64_t size = 0;
   std::int64_t requested_size = 0;
@@ -136,6 +153,7 @@ struct Block {
   std::int64_t segment_ptr = -1;
   std::optional<EventIndex> alloc_event_idx;
   std::optional<EventIndex> free_event_idx;
+  Category category = Category::Unknown;  // Only replay sets it.
 
   static Block from_dict(const Dict& dict, Tables& tables);
   static Block build_from_event(const TraceEntry& event);
@@ -205,16 +223,23 @@ struct Snapshot {
   Tables tables;
   std::vector<DeviceSnapshot> devices;  // Those with segments or events, in order.
   std::vector<Annotation> annotations;
-  std::string allocator_settings;  // As JSON text. Empty if the file has none.
+  std::string allocator_settings;      // As JSON text. Empty if the file has none.
+  std::optional<DeviceSnapshot> host;  // Pinned host memory, if the file records any.
 
+  // kHost finds `host`.
   [[nodiscard]] const DeviceSnapshot* find_device(int device) const;
 };
 
 using OnProgress = std::function<void(std::size_t done, std::size_t total)>;
 
+inline constexpr std::uint64_t kDefaultMaxUnpacked = std::uint64_t{4} << 30;
+
 // Reads a pickle (protocols 2 to 5) or JSON, plain or gzipped. Nothing in it is ever executed.
-// A file that is no snapshot, or is damaged, gives ErrorCode::Corrupt.
-Result<Snapshot> load(const std::string& path, const OnProgress& on_progress = {});
-Result<Snapshot> parse(std::string_view content);
+// A file that is no snapshot, or is damaged, gives ErrorCode::Corrupt. So does gzip data that
+// unpacks to more than `max_unpacked` bytes, or whose records take over a quarter of that in
+// memory.
+Result<Snapshot> load(const std::string& path, const OnProgress& on_progress = {},
+                      std::uint64_t max_unpacked = kDefaultMaxUnpacked);
+Result<Snapshot> parse(std::string_view content, std::uint64_t max_unpacked = kDefaultMaxUnpacked);
 
 }  // namespace npukit::snapshot

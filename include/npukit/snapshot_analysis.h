@@ -38,17 +38,49 @@ bool has_history(const History& history);
 // Caveats for the reader: missing or cut history, mismatches, estimates.
 std::vector<std::string> notes_on(const History& history);
 
-enum class Grouping { Stack, Frame, Stream, Pool };
+// A step or an annotation: the events from position `start` up to position `end`.
+struct Span {
+  std::string name;
+  // A step's number, or which of the annotations of that name it is, from 1.
+  std::int64_t number = 0;
+  EventIndex start = 0;
+  EventIndex end = 0;
+};
+
+// The ranges that the program marked with record_function or with metadata, by their start.
+std::vector<Span> find_annotations(const History& history);
+
+struct Steps {
+  std::vector<Span> spans;  // In order. They do not overlap.
+  bool annotated = false;   // Otherwise they were inferred from the stacks.
+};
+
+Steps find_steps(const History& history);
+
+// Allocated bytes.
+struct SpanMemory {
+  std::int64_t at_start = 0;
+  std::int64_t at_end = 0;
+  Peak peak;
+};
+
+std::vector<SpanMemory> memory_in(const History& history, std::span<const Span> spans);
+
+// The bytes allocated at a position, indexed by Category.
+std::array<std::int64_t, kCategories> bytes_by_category(const History& history,
+                                                        EventIndex position);
+
+enum class Grouping { Stack, Frame, Stream, Pool, Category };
 
 struct Holder {
   std::string label;
-  StackId stack = kNoStack;  // Its largest, if grouped by stack or frame.
+  StackId stack = kNoStack;  // Its largest, if grouped by stack, frame or category.
   std::int64_t bytes = 0;    // In active blocks.
   std::int64_t blocks = 0;
   std::int64_t reserved_bytes = 0;  // If grouped by stream or pool.
 };
 
-// Largest first.
+// Largest first. Only a state from replay has categories.
 std::vector<Holder> holders(const DeviceSnapshot& state, Grouping grouping, const OwnFrames& own);
 
 struct Change {
@@ -65,7 +97,7 @@ std::vector<Change> changes(const DeviceSnapshot& before, const OwnFrames& befor
                             const DeviceSnapshot& after, const OwnFrames& after_frames,
                             Grouping grouping);
 
-enum class Verdict { Full, Fragmented, HeldElsewhere, OutsideAllocator };
+enum class Verdict { Full, Fragmented, HeldElsewhere, OutsideAllocator, TooLarge };
 std::string_view name_of(Verdict verdict);
 
 struct OutOfMemory {
@@ -77,12 +109,16 @@ struct OutOfMemory {
   std::int64_t other_pool_bytes = 0;          // Cached in other pools and workspaces.
   std::int64_t pending_bytes = 0;             // Freed, but still in use on another stream.
   std::optional<std::int64_t> outside_bytes;  // A lower bound, unless the capacity was given.
-  bool fits = false;  // A free block of the request's stream, pool and size class would hold it.
+  // A free block of the request's stream, pool and size class would hold it, or the memory that
+  // the allocator gives back before it fails.
+  bool fits = false;
   Verdict verdict = Verdict::Full;
   std::string explanation;
   std::string setting;  // "NAME=value", or empty if none would help.
   std::string advice;
   std::vector<Holder> holders;  // The largest few, by own frame.
+  // Wholly free segments and pages, which count in none of the cached bytes above.
+  std::int64_t releasable_bytes = 0;
 };
 
 // Each oom event, in order. `capacity` is the device's size, which snapshots do not record.
@@ -103,8 +139,13 @@ struct Leak {
   EventIndex last_event = 0;
 };
 
-// Stacks whose live bytes keep growing until the trace's end or its last failure, largest first.
+// With fewer steps than this, finding no leak does not show that there is none.
+inline constexpr std::size_t kStepsToRuleOutLeaks = 4;
+
+// Stacks whose live bytes keep growing, in three steps or more, until the trace's end or its last
+// failure. Largest first.
 std::vector<Leak> find_leaks(const History& history);
+std::vector<Leak> find_leaks(const History& history, const Steps& steps);
 
 // Ways in which the final state contradicts itself. History has the trace's mismatches.
 std::vector<std::string> find_inconsistencies(const DeviceSnapshot& state);

@@ -33,6 +33,7 @@ struct BlockLife {
   Lifetime life;
   EventIndex free_requested = kAfterTrace;
   StackId frames = kNoStack;
+  Category category = Category::Unknown;
 };
 
 // A segment for as long as its range stayed the same.

@@ -2,7 +2,8 @@ find_package(ZLIB REQUIRED)
 find_package(SQLite3 REQUIRED)
 
 # The report's page is compiled in, with its style sheet and scripts inlined.
-set(scripts data.js widgets.js timeline.js segments.js flame.js holders.js verdicts.js main.js)
+set(scripts data.js widgets.js timeline.js spans.js segments.js flame.js holders.js verdicts.js
+            main.js)
 list(TRANSFORM scripts PREPEND report/)
 set(script "")
 foreach(name ${scripts})
@@ -17,7 +18,8 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${scripts} report
 
 npukit_library(snapshot
   SOURCES allocator_rules.cpp dicts.cpp entities.cpp findings.cpp history.cpp replay.cpp
-          analysis/health.cpp analysis/holders.cpp analysis/leaks.cpp analysis/oom.cpp
+          analysis/annotations.cpp analysis/categories.cpp analysis/loop.cpp analysis/phases.cpp
+          analysis/steps.cpp analysis/health.cpp analysis/holders.cpp analysis/leaks.cpp analysis/oom.cpp
           read/assemble.cpp read/document.cpp read/input.cpp read/json.cpp read/load.cpp
           read/pickle.cpp report/report.cpp selection.cpp
           write/slice.cpp write/sqlite.cpp write/text_formats.cpp

@@ -72,7 +72,8 @@ TraceEntry TraceEntry::from_dict(const Dict& dict, Tables& tables) {
   if (dict.contains("pool_id")) details.pool_id = dict["pool_id"].get<PoolId>();
   if (dict.contains("compile_context")) details.compile_context = dict.value("compile_context", "");
   if (dict.contains("user_metadata")) details.user_metadata = dict.value("user_metadata", "");
-  if (!details.action.empty() || details.pool_id || details.compile_context ||
+  if (dict.contains("category")) details.category = dict.value("category", "");
+  if (!details.action.empty() || details.category || details.pool_id || details.compile_context ||
       details.user_metadata) {
     event.details = static_cast<std::uint32_t>(tables.details.size());
     tables.details.push_back(std::move(details));
@@ -91,6 +92,7 @@ Dict TraceEntry::to_dict(const Tables& tables) const {
   if (more.pool_id) dict["pool_id"] = *more.pool_id;
   if (more.compile_context) dict["compile_context"] = *more.compile_context;
   if (more.user_metadata) dict["user_metadata"] = *more.user_metadata;
+  if (more.category) dict["category"] = *more.category;
   dict["frames"] = frames_of(frames, tables);
   return dict;
 }
@@ -152,13 +154,16 @@ Dict Segment::to_dict(const Tables& tables) const {
 DeviceSnapshot DeviceSnapshot::from_dict(const Dict& dict, int device, Tables& tables,
                                          bool ignore_inactive_blocks) {
   DeviceSnapshot snapshot{.device = device};
-  for (const Dict& segment : dict.is_array() ? dict : list_at(dict, "segments")) {
-    if (segment.value("device", 0) != device) continue;
+  const bool is_host = device == kHost;
+  for (const Dict& segment :
+       dict.is_array() ? dict : list_at(dict, is_host ? "host_segments" : "segments")) {
+    if (segment.value("device", is_host && !dict.is_array() ? kHost : 0) != device) continue;
     snapshot.segments.push_back(Segment::from_dict(segment, tables, ignore_inactive_blocks));
+    snapshot.segments.back().device = device;
   }
   const Dict& traces = list_at(dict, "device_traces");
-  if (const auto index = static_cast<std::size_t>(device); index < traces.size()) {
-    for (const Dict& event : traces[index])
+  if (const auto index = static_cast<std::size_t>(device); is_host || index < traces.size()) {
+    for (const Dict& event : is_host ? list_at(dict, "host_traces") : traces[index])
       snapshot.trace_entries.push_back(TraceEntry::from_dict(event, tables));
   }
   snapshot.recount();
@@ -166,6 +171,11 @@ DeviceSnapshot DeviceSnapshot::from_dict(const Dict& dict, int device, Tables& t
 }
 
 Dict DeviceSnapshot::to_dict(const Tables& tables) const {
+  if (device == kHost) {
+    return {{"segments", Dict::array()},
+            {"host_segments", list_of(segments, tables)},
+            {"host_traces", list_of(trace_entries, tables)}};
+  }
   Dict traces(static_cast<std::size_t>(std::max(device, 0)), Dict::array());
   traces.push_back(list_of(trace_entries, tables));
   return {{"segments", list_of(segments, tables)}, {"device_traces", std::move(traces)}};

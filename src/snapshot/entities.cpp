@@ -95,6 +95,12 @@ std::optional<BlockState> state_named(std::string_view name) {
   return std::nullopt;
 }
 
+std::string_view name_of(Category category) {
+  constexpr std::array<std::string_view, kCategories> kNames = {
+      "weights", "gradients", "optimizer_state", "activations", "kv_cache", "temporary", "unknown"};
+  return kNames[static_cast<std::size_t>(category)];
+}
+
 std::string_view name_of(SegmentType type) {
   return type == SegmentType::Small ? "small" : "large";
 }
@@ -163,6 +169,7 @@ std::ptrdiff_t DeviceSnapshot::find_segment_idx_by_addr(std::int64_t addr,
 }
 
 const DeviceSnapshot* Snapshot::find_device(int device) const {
+  if (device == kHost) return host ? &*host : nullptr;
   const auto found = std::ranges::find(devices, device, &DeviceSnapshot::device);
   return found == devices.end() ? nullptr : &*found;
 }

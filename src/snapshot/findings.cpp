@@ -1,5 +1,7 @@
 #include "snapshot/findings.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -22,6 +24,40 @@ void add_origin(Dict& json, StackId stack, const OwnFrames& own) {
   json["frame"] = own.of(stack) ? frames[*own.of(stack)].to_dict() : Dict();
   Dict& list = json["frames"] = Dict::array();
   for (const FrameId frame : own.stacks()[stack]) list.push_back(frames[frame].to_dict());
+}
+
+Dict categories_at(const History& history, EventIndex position) {
+  const auto bytes = bytes_by_category(history, position);
+  Dict json;
+  for (std::size_t i = 0; i < kCategories; ++i)
+    json[std::string(name_of(static_cast<Category>(i)))] = bytes[i];
+  return json;
+}
+
+Dict spans_json(const History& history, std::span<const Span> spans) {
+  const std::vector<SpanMemory> memory = memory_in(history, spans);
+  Dict list = Dict::array();
+  for (std::size_t i = 0; i < spans.size(); ++i) {
+    list.push_back({{"name", spans[i].name},
+                    {"number", spans[i].number},
+                    {"first_event", spans[i].start},
+                    {"events", spans[i].end - spans[i].start},
+                    {"start_bytes", memory[i].at_start},
+                    {"peak_bytes", memory[i].peak.bytes},
+                    {"end_bytes", memory[i].at_end},
+                    {"peak_event", event_before(memory[i].peak)}});
+  }
+  return list;
+}
+
+std::string why_leaks_are_unknown(std::size_t steps) {
+  const std::string seen = steps == 0   ? "No annotation or stack shows the history's steps"
+                           : steps == 1 ? "The history has only 1 step"
+                                        : fmt::format("The history has only {} steps", steps);
+  return fmt::format(
+      "{}, and within a step, activations and gradients grow as a leak does. Record at least {} "
+      "steps, with stacks. If there were more, mark each with record_function(\"step\").",
+      seen, kStepsToRuleOutLeaks);
 }
 
 }  // namespace
@@ -57,6 +93,46 @@ Dict summary_json(const History& history) {
           {"oom_events", count_ooms(device)},
           {"mismatches", history.mismatch_count},
           {"backend", history.from_npu ? "npu" : "cuda"},
+          {"categories", categories_at(history, history.end())},
+          {"peak_categories", categories_at(history, history.peak_allocated.position)},
+          {"notes", notes_on(history)}};
+}
+
+Dict steps_json(const History& history) {
+  const Steps steps = find_steps(history);
+  const std::vector<Span> annotations = find_annotations(history);
+  std::vector<std::string> notes = notes_on(history);
+  if (annotations.empty() && std::ranges::count(history.file->annotations, history.device->device,
+                                                &Annotation::device) > 0) {
+    notes.emplace_back(
+        "The file's annotations cannot be placed: the events have no times, or all came later.");
+  }
+  return {{"device", history.device->device},
+          {"steps_from", unless(steps.spans.empty(), steps.annotated ? "annotations" : "stacks")},
+          {"step_count", steps.spans.size()},
+          {"annotation_count", annotations.size()},
+          {"steps", spans_json(history, steps.spans)},
+          {"annotations", spans_json(history, annotations)},
+          {"notes", notes}};
+}
+
+Dict leaks_json(const History& history, const OwnFrames& own, std::uint64_t min_growth,
+                std::uint64_t limit) {
+  const Steps steps = find_steps(history);
+  std::vector<Leak> leaks = find_leaks(history, steps);
+  std::erase_if(leaks,
+                [&](const Leak& leak) { return std::cmp_less(leak.growth_bytes, min_growth); });
+  const bool unknown = leaks.empty() && steps.spans.size() < kStepsToRuleOutLeaks;
+  const auto shown = std::span(leaks).first(std::min<std::uint64_t>(leaks.size(), limit));
+  return {{"device", history.device->device},
+          {"verdict", unknown         ? "cannot_tell"
+                      : leaks.empty() ? "no_leak"
+                                      : "leak"},
+          {"reason", unless(!unknown, why_leaks_are_unknown(steps.spans.size()))},
+          {"events", history.end()},
+          {"steps", steps.spans.size()},
+          {"leak_count", leaks.size()},
+          {"leaks", json_list(shown, own)},
           {"notes", notes_on(history)}};
 }
 
@@ -82,6 +158,7 @@ Dict to_json(const OutOfMemory& oom, const OwnFrames& own) {
                {"allocated_bytes", oom.totals.allocated},
                {"free_bytes", oom.free_bytes},
                {"largest_free_block_bytes", oom.largest_free_block},
+               {"releasable_bytes", oom.releasable_bytes},
                {"other_stream_bytes", oom.other_stream_bytes},
                {"other_pool_bytes", oom.other_pool_bytes},
                {"pending_bytes", oom.pending_bytes},

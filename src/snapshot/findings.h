@@ -12,6 +12,11 @@ Dict summary_json(const History& history);
 Dict to_json(const Holder& holder, Grouping grouping, const OwnFrames& own);
 Dict to_json(const OutOfMemory& oom, const OwnFrames& own);
 Dict to_json(const Leak& leak, const OwnFrames& own);
+// The steps and the annotations.
+Dict steps_json(const History& history);
+// Whether anything leaks, with the `limit` largest of the leaks that grew by `min_growth` or more.
+Dict leaks_json(const History& history, const OwnFrames& own, std::uint64_t min_growth,
+                std::uint64_t limit);
 
 template <typename Findings, typename... Context>
 auto json_list(const Findings& findings, const Context&... context) {

@@ -7,6 +7,7 @@
 
 #include "npukit/snapshot_replay.h"
 #include "snapshot/allocator_rules.h"
+#include "snapshot/analysis/categories.h"
 
 namespace npukit::snapshot {
 namespace {
@@ -88,6 +89,11 @@ class Rewinder {
     return history_.blocks[block];
   }
 
+  // The host's allocator records the sizes of its blocks, where a device's records requests.
+  [[nodiscard]] std::int64_t block_size(std::int64_t recorded) const {
+    return history_.device->device == kHost ? recorded : rounding_.block_size(recorded);
+  }
+
   void undo_free(const TraceEntry& event) {
     const auto [entry, added] =
         live_.emplace(Place(event.stream, event.addr), history_.blocks.size());
@@ -95,7 +101,7 @@ class Rewinder {
     // The request is older than the trace, unless it turns up or this event is both steps.
     const bool two_steps = records_requests_ && event.action == Action::FreeCompleted;
     history_.blocks.push_back({event.addr,
-                               rounding_.block_size(event.size),
+                               block_size(event.size),
                                event.size,
                                event.stream,
                                {.died = event.idx},
@@ -253,6 +259,7 @@ History::History(const Snapshot& of_file, const DeviceSnapshot& of_device)
       block_of_event(of_device.trace_entries.size(), kNoBlock),
       at_end{of_device.total_reserved, of_device.total_allocated, of_device.total_activated} {
   Rewinder(*this).run();
+  assign_categories(*this);
   Totals totals = at_end;
   for (EventIndex position = end();; apply(--position, -1, totals)) {
     if (totals.reserved >= peak_reserved.bytes) peak_reserved = {totals.reserved, position};

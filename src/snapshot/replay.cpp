@@ -58,7 +58,8 @@ void Replay::fill(Segment& segment) const {
                   .state = pending ? BlockState::ActivePendingFree : BlockState::ActiveAllocated,
                   .frames = block.frames,
                   .alloc_event_idx = in_trace(block.life.born),
-                  .free_event_idx = in_trace(block.life.died)});
+                  .free_event_idx = in_trace(block.life.died),
+                  .category = block.category});
     next = block.address + block.size;
     // A block tells the type of a restored expandable range better than the range's size does.
     if (segment.is_expandable && segment.free_or_unmap_event_idx)

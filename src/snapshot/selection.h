@@ -7,7 +7,12 @@ namespace npukit::snapshot {
 
 Result<Grouping> parse_grouping(std::string_view text);
 
-// "end", "start", "peak", "peak-reserved", "oom" (the last), or the number of an event.
+// "device 0", or "pinned host memory".
+std::string name_of_device(int device);
+
+// "end", "start", "peak", "peak-reserved", "oom" (the last), the number of an event, "step:N",
+// "step:last", "annotation:NAME" or "annotation:NAME@N". A step or an annotation means its end,
+// unless ":start" or ":peak" follows.
 class Moment {
  public:
   static Result<Moment> parse(std::string_view text);

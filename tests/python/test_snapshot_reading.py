@@ -180,3 +180,37 @@ def test_no_history_still_gives_totals(tmp_path):
     device = first_device("summary", save(tmp_path, fragmenting()["segments"]))
     assert (device["events"], device["peak_reserved_bytes"]) == (0, 400 << 20)
     assert "torch_npu.npu.memory._record_memory_history()" in device["notes"][0]
+
+
+def test_gzip_data_past_the_limit_is_refused(tmp_path):
+    padded = gzip.compress(b'{"segments": []' + b" " * (3 << 20) + b"}")
+    path = save(tmp_path, padded)
+    message = run("summary", path, "--max-unpacked", "2M", status=1).stderr
+    assert "unpacks to more than 2 MiB" in message
+    assert "--max-unpacked" in message
+    with pytest.raises(npukit.CorruptError, match="unpacks to more than 2 MiB"):
+        load(path, max_unpacked="2M")
+    assert loads(padded, max_unpacked="4M").devices == []
+    assert loads(WHOLE, max_unpacked=1).devices == [0]  # A plain file has no limit.
+
+
+MANY = 100_000
+EVENT = {"action": "alloc", "addr": 0}
+SMALL_BUT_COSTLY = {
+    "events": b'{"device_traces":[[' + b'{"action":"alloc"},' * MANY + b"{}]]}",
+    "numbers": b"[" + b"0," * 10 * MANY + b"0]",
+    "lists": b"[" + b"[0]," * MANY + b"0]",
+    "memo": b"\x80\x04N" + b"\x94" * 50 * MANY + b".",
+    "operands": b"\x80\x04" + b"N" * 10 * MANY + b".",
+    "tuples": b"\x80\x04]" + b"N\x85a" * MANY + b".",
+    "one event many times": pickle.dumps({"device_traces": [[EVENT] * MANY]}),
+    "one block many times": pickle.dumps(
+        [{"address": 0, "total_size": 0, "blocks": [{"size": 0, "state": "inactive"}] * MANY}]
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", SMALL_BUT_COSTLY)
+def test_gzip_data_whose_records_need_too_much_memory_is_refused(kind):
+    with pytest.raises(npukit.CorruptError, match="need more than 4 MiB of memory"):
+        loads(gzip.compress(SMALL_BUT_COSTLY[kind]), max_unpacked="16M")

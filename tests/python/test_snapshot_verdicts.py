@@ -1,9 +1,14 @@
 """Planted faults get the right verdict."""
 
+import json
+import pickle
+
 import pytest
+from npukit.snapshot import Snapshot, loads
 
 from bench.snapshot.allocator import MIB, Allocator
 from bench.snapshot.workloads import called_from, fragmenting, serving, training
+from tests.snapshot.jobs import MODULE_CALL, Job, in_loop, inside, trained
 from tests.snapshot.tool import answer, first_device, run, save
 
 
@@ -151,14 +156,6 @@ def test_check(tmp_path):
     assert "allocated_size" in run("check", save(tmp_path, snapshot), status=3).stdout
 
 
-def inside(*callers):
-    """A stack of (file, line, name), innermost first."""
-    return [dict(zip(("filename", "line", "name"), caller, strict=True)) for caller in callers]
-
-
-MODULE_CALL = ("/lib/torch/nn/modules/module.py", 1750, "_call_impl")
-
-
 def leaking_lines(folder, allocator):
     leaks = first_device("leaks", save(folder, allocator.snapshot()))["leaks"]
     return sorted(leak["frame"]["line"] for leak in leaks)
@@ -225,3 +222,88 @@ def test_oom_text_shows_the_devices_that_failed(tmp_path):
     path = save(tmp_path, snapshot)
     assert "Device 1" not in run("oom", path).stdout
     assert len(answer("oom", path)["devices"]) == 2
+
+
+def with_free_segments(*, expandable=False, stream=0):
+    """40 MiB are in use, and three times 40 MiB are cached."""
+    allocator = Allocator(npu=False, expandable=expandable)
+    allocator.allocate(40 * MIB, [])
+    for block in [allocator.allocate(40 * MIB, [], stream=stream) for _ in range(3)]:
+        allocator.free(block)
+    return allocator
+
+
+@pytest.mark.parametrize("options", [{}, {"stream": 1}, {"expandable": True}])
+def test_wholly_free_memory_is_no_fragmentation(tmp_path, options):
+    snapshot = with_free_segments(**options).snapshot()
+    path = save(tmp_path, snapshot)
+    device = first_device("oom", path, "--request", "100M")
+    assert (device["ooms"], device["request_fits"]) == ([], True)
+    (oom,) = Snapshot.from_dict(snapshot).ooms(request="130M")
+    assert (oom["verdict"], oom["setting"], oom["releasable_bytes"]) == ("full", None, 120 * MIB)
+
+
+def test_free_segments_at_a_recorded_failure_point_to_graph_capture():
+    snapshot = with_free_segments().snapshot()
+    snapshot["device_traces"][0].append({"action": "oom", "size": 100 * MIB, "device_free": 0})
+    (oom,) = Snapshot.from_dict(snapshot).ooms()
+    assert (oom["verdict"], oom["setting"]) == ("held_elsewhere", None)
+    assert "graph is being captured" in oom["explanation"]
+
+
+def test_holes_are_fragmentation_if_they_make_up_what_free_segments_lack():
+    allocator = Allocator(npu=False)
+    blocks = [allocator.allocate(4 * MIB, []) for _ in range(50)]
+    for block in blocks[:40:2] + blocks[40:]:
+        allocator.free(block)
+    (oom,) = Snapshot.from_dict(allocator.snapshot()).ooms(request="100M")
+    assert oom["verdict"] == "fragmented"
+    assert (oom["free_bytes"], oom["releasable_bytes"]) == (80 * MIB, 40 * MIB)
+
+
+@pytest.mark.parametrize("size", [65 << 30, 1 << 50, 1 << 59, 2**63, 2**64 - 512, 2**80, -512])
+@pytest.mark.parametrize("encode", [pickle.dumps, lambda record: json.dumps(record).encode()])
+@pytest.mark.parametrize("capacity", [None, "64G"])
+def test_a_request_larger_than_the_device(size, encode, capacity):
+    snapshot = with_free_segments().snapshot()
+    failure = {"action": "oom", "size": size, "device_free": 60 << 30, "frames": in_loop(7)}
+    snapshot["device_traces"][0].append(failure)
+    (oom,) = loads(encode(snapshot)).ooms(capacity=capacity)
+    assert (oom["verdict"], oom["setting"]) == ("too_large", None)
+    assert oom["requested_bytes"] == (size if 0 < size < 2**63 else 2**63 - 1)
+    assert "Check the size at /job/train.py:7" in oom["advice"]
+
+
+def test_an_unrecorded_request_larger_than_the_device(tmp_path):
+    oom = ["oom", save(tmp_path, training())]
+    assert "larger than any device" in run(*oom, "--request", "5000T").stdout
+    assert "which has 64 GiB" in run(*oom, "--request", "65G", "--capacity", "64G").stdout
+
+
+@pytest.mark.parametrize("cpp_frames", [False, True])
+@pytest.mark.parametrize(
+    ("steps", "leak", "verdict"),
+    [
+        (1, False, "cannot_tell"),
+        (2, True, "cannot_tell"),
+        (3, False, "cannot_tell"),
+        (3, True, "leak"),
+        (4, False, "no_leak"),
+        (20, True, "leak"),
+    ],
+)
+def test_a_leak_verdict_needs_a_few_steps(steps, leak, verdict, cpp_frames):
+    report = Snapshot.from_dict(trained(steps, leak=leak, cpp_frames=cpp_frames)).leak_report()
+    assert (report["steps"], report["verdict"]) == (steps, verdict)
+    assert [one["frame"]["line"] for one in report["leaks"]] == [15] * (verdict == "leak")
+
+
+def test_growth_in_a_loop_within_one_step_is_no_leak(tmp_path):
+    job = Job()
+    job.forward()
+    for _ in range(20):
+        job.take(2, in_loop(12))
+        job.free(job.take(2, in_loop(13)))
+    path = save(tmp_path, job.snapshot())
+    assert "cannot tell" in run("leaks", path).stdout
+    assert "too few to rule out a leak" in run("check", path, "--no-leaks").stderr

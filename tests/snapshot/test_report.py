@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from bench.snapshot.allocator import MIB, Allocator
 from bench.snapshot.browser import offline_page
 from bench.snapshot.workloads import called_from, fragmenting, training
+from tests.snapshot.jobs import Job, in_loop, pinned, trained
 from tests.snapshot.tool import HOSTILE, answer, save, with_hostile_frame
 
 
@@ -101,3 +102,45 @@ def test_devices_and_missing_history(page, show):
 def test_an_empty_snapshot(page, show):
     show({"segments": []})
     expect(page.locator("#status")).to_contain_text("no segments")
+
+
+def test_steps_annotations_and_categories(page, show):
+    show(trained(5, annotated=True))
+    expect(page.locator("#verdicts")).to_contain_text("No stack keeps growing over the 5 steps")
+    expect(page.locator("#verdicts")).to_contain_text("96 MiB optimizer state, 52 MiB gradients")
+    page.select_option("#coloring", "category")
+    expect(page.locator("#legend")).to_contain_text("weightsgradientsoptimizer stateactivations")
+    page.select_option("#go-span", label="forward")
+    expect(page.locator("#moment")).to_contain_text("in step 6 / ProfilerStep#6 / forward")
+    expect(page.locator("#holders tr", has_text="activations")).to_contain_text("26 MiB")
+    page.click("#zoom-reset")
+    page.locator("#spans").click(position={"x": 1200, "y": 8})
+    expect(page.locator("#moment")).to_contain_text("in step 9")
+    page.click("#zoom-reset")
+
+
+def test_one_step_cannot_tell_and_annotations_stay_text(page, show):
+    job = Job()
+    with job.marked(HOSTILE):
+        job.step()
+    show(job.snapshot(annotated=True))
+    expect(page.locator("#verdicts")).to_contain_text("Cannot tell whether anything leaks")
+    assert HOSTILE in page.locator("#moment").text_content()
+    expect(page.locator("img")).to_have_count(0)
+
+
+def test_a_request_that_is_too_large(page, show):
+    snapshot = trained(1)
+    failure = {"action": "oom", "size": 2**64 - 512, "device_free": 0, "frames": in_loop(7)}
+    snapshot["device_traces"][0].append(failure)
+    show(snapshot)
+    expect(page.locator(".verdict").first).to_contain_text("the request was too large")
+    expect(page.locator(".verdict").first).to_contain_text("8 EiB or more")
+
+
+def test_pinned_host_memory(page, show):
+    show(trained(1) | pinned([MIB] * 6))
+    expect(page.locator("#figures")).to_contain_text("Pinned host memory6 MiB")
+    page.select_option("#device", label="Pinned host memory")
+    expect(page.locator("#verdicts")).to_contain_text("6 MiB peak of pinned host memory")
+    expect(page.locator("#holders")).to_contain_text("train.py:31")

@@ -55,6 +55,7 @@ void bind_file(nb::module_& module) {
            [](const Snapshot& file) {
              return to_list(file.devices, [](const DeviceSnapshot& d) { return d.device; });
            })
+      .def("has_host", [](const Snapshot& file) { return file.host.has_value(); })
       .def(
           "device",
           [](const Snapshot& file, int number) {
@@ -89,15 +90,17 @@ void bind_file(nb::module_& module) {
            })
       .def_ro("allocator_settings", &Snapshot::allocator_settings);
 
-  module.def("load", [](const nb::bytes& path) {
+  module.def("load", [](const nb::bytes& path, std::uint64_t max_unpacked) {
     const std::string name(path.c_str(), path.size());
     if (name.find('\0') != std::string::npos) throw nb::value_error("embedded null byte");
-    return unwrap(without_gil([&] { return load(name); }));
+    return unwrap(without_gil([&] { return load(name, {}, max_unpacked); }));
   });
-  module.def("parse", [](const nb::bytes& content) {
+  module.def("parse", [](const nb::bytes& content, std::uint64_t max_unpacked) {
     const std::string_view bytes(content.c_str(), content.size());
-    return unwrap(without_gil([&] { return parse(bytes); }));
+    return unwrap(without_gil([&] { return parse(bytes, max_unpacked); }));
   });
+  module.attr("HOST") = kHost;
+  module.attr("DEFAULT_MAX_UNPACKED") = kDefaultMaxUnpacked;
   nb::list actions;
   for (int code = 0; code <= static_cast<int>(Action::Unknown); ++code)
     actions.append(text(name_of(static_cast<Action>(code))));
@@ -158,6 +161,11 @@ void bind_history(nb::module_& module) {
              return nb::bytes(rows.data(), rows.size() * sizeof(Totals));
            })
       .def("summary", [](const History& history) { return json_text(summary_json(history)); })
+      .def("steps", [](const History& history) { return json_text(steps_json(history)); })
+      .def("position",
+           [](const History& history, const std::string& at) {
+             return unwrap(unwrap(Moment::parse(at)).position_in(history));
+           })
       .def("holders",
            [](const History& history, const std::string& at, const std::string& by,
               const std::string& own_path) {
@@ -170,14 +178,19 @@ void bind_history(nb::module_& module) {
       .def(
           "ooms",
           [](const History& history, std::optional<std::int64_t> capacity,
-             const std::string& own_path) {
+             std::optional<std::int64_t> request, const std::string& own_path) {
             const OwnFrames own(history.tables().stacks, own_path);
-            return json_text(json_list(diagnose_ooms(history, own, capacity), own));
+            std::vector<OutOfMemory> ooms = diagnose_ooms(history, own, capacity);
+            if (request) {
+              OutOfMemory asked = diagnose_request(history, own, *request, capacity);
+              if (!asked.fits) ooms.push_back(std::move(asked));
+            }
+            return json_text(json_list(ooms, own));
           },
-          nb::arg("capacity").none(), nb::arg("own_path"))
+          nb::arg("capacity").none(), nb::arg("request").none(), nb::arg("own_path"))
       .def("leaks", [](const History& history, const std::string& own_path) {
         return json_text(
-            json_list(find_leaks(history), OwnFrames(history.tables().stacks, own_path)));
+            leaks_json(history, OwnFrames(history.tables().stacks, own_path), 0, UINT64_MAX));
       });
 
   nb::class_<Replay>(module, "Replay")

@@ -4,7 +4,7 @@ The entity classes have the fields and methods of MindStudio's, so code written 
 after changing its import.
 """
 
-from npukit._snapshot import ACTIONS
+from npukit._snapshot import ACTIONS, HOST
 from npukit.snapshot.entities import Block, BlockState, DeviceSnapshot, Frame, Segment, TraceEntry
 from npukit.snapshot.file import Snapshot, load, loads
 from npukit.snapshot.replay import Replay
@@ -12,6 +12,7 @@ from npukit.snapshot.simulate import AllocatorHooker, SimulateDeviceSnapshot, Si
 
 __all__ = [
     "ACTIONS",
+    "HOST",
     "AllocatorHooker",
     "Block",
     "BlockState",

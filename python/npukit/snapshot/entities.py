@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
+from npukit._snapshot import HOST
+
 Record = dict[str, Any]
 
 _SMALL_SEGMENT = 2 << 20
@@ -302,13 +304,14 @@ class DeviceSnapshot:
             snapshot_dict if isinstance(snapshot_dict, Mapping) else {"segments": snapshot_dict}
         )
         sharing = _Sharing()
-        segments = [
-            Segment.from_dict(record, ignore_inactive_blocks, _sharing=sharing)
-            for record in whole.get("segments") or ()
-            if record.get("device", 0) == device
-        ]
-        traces = whole.get("device_traces") or ()
-        records = traces[device] if 0 <= device < len(traces) else ()
+        if device == HOST:
+            own = [{**record, "device": HOST} for record in whole.get("host_segments") or ()]
+            records = whole.get("host_traces") or ()
+        else:
+            own = [one for one in whole.get("segments") or () if one.get("device", 0) == device]
+            traces = whole.get("device_traces") or ()
+            records = traces[device] if 0 <= device < len(traces) else ()
+        segments = [Segment.from_dict(one, ignore_inactive_blocks, _sharing=sharing) for one in own]
         events = [TraceEntry.from_dict(record, _sharing=sharing) for record in records]
         for index, event in enumerate(events):
             event.idx, event.device = index, device
@@ -317,10 +320,10 @@ class DeviceSnapshot:
     def to_dict(self) -> Record:
         sharing = _Sharing()
         events = [event.to_dict(_sharing=sharing) for event in self.trace_entries]
-        return {
-            "segments": [segment.to_dict(_sharing=sharing) for segment in self.segments],
-            "device_traces": [*([] for _ in range(self.device)), events],
-        }
+        segments = [segment.to_dict(_sharing=sharing) for segment in self.segments]
+        if self.device == HOST:
+            return {"segments": [], "host_segments": segments, "host_traces": events}
+        return {"segments": segments, "device_traces": [*([] for _ in range(self.device)), events]}
 
     def find_segment_idx_by_addr(self, addr: int, stream: int | None = None) -> int:
         """The segment that contains the address, or -1."""

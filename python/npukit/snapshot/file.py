@@ -23,10 +23,15 @@ def _findings(text: str) -> list[Record]:
     return cast("list[Record]", json.loads(text))
 
 
+def _bytes(size: int | str | None) -> int | None:
+    return None if size is None else parse_size(str(size))
+
+
 class Snapshot:
     """All devices of one file. The analyses give the same fields as the command's `--json`.
 
-    They describe the file as it was read: edits to entities do not reach them.
+    They describe the file as it was read: edits to entities do not reach them. Pinned host memory
+    is the device `HOST`.
     """
 
     def __init__(self, file: _snapshot.File) -> None:
@@ -46,6 +51,11 @@ class Snapshot:
         return self._file.devices()
 
     @property
+    def has_host(self) -> bool:
+        """Whether the file records pinned host memory."""
+        return self._file.has_host()
+
+    @property
     def allocator_settings(self) -> Record:
         return cast("Record", json.loads(self._file.allocator_settings or "{}"))
 
@@ -56,8 +66,11 @@ class Snapshot:
             for name, start, device, time in self._file.annotations()
         ]
 
+    def _all(self) -> list[int]:
+        return [*self.devices, _snapshot.HOST] if self.has_host else self.devices
+
     def _number(self, device: int | None) -> int:
-        return next(iter(self.devices), 0) if device is None else device
+        return next(iter(self._all()), 0) if device is None else device
 
     def _history(self, device: int | None) -> _snapshot.History:
         number = self._number(device)
@@ -98,8 +111,10 @@ class Snapshot:
         """A new cursor at the final state."""
         return Replay(self._records, self._history(device), self._number(device))
 
-    def state_at(self, event: int, device: int | None = None) -> DeviceSnapshot:
-        """The state just after an event. -1 gives the state before the first."""
+    def state_at(self, event: int | str, device: int | None = None) -> DeviceSnapshot:
+        """The state just after an event, or at a moment as for `top`. -1 is before the first."""
+        if isinstance(event, str):
+            event = self._history(device).position(event) - 1
         replay = self.replay(device)
         if not -1 <= event < replay.position:
             raise IndexError(f"there is no event {event}: the device has {replay.position}")
@@ -107,31 +122,52 @@ class Snapshot:
         return replay.state()
 
     def summary(self) -> list[Record]:
-        return [json.loads(self._history(device).summary()) for device in self.devices]
+        """One record for each device, and a last one for pinned host memory if there is any."""
+        return [json.loads(self._history(device).summary()) for device in self._all()]
+
+    def steps(self, device: int | None = None) -> Record:
+        """The `steps` and the `annotations`, each with its events and its allocated bytes."""
+        return cast("Record", json.loads(self._history(device).steps()))
 
     def top(
         self, device: int | None = None, *, at: int | str = "end", by: str = "frame", own: str = ""
     ) -> list[Record]:
+        """`at` and `by` take what the command's `--at` and `--by` do."""
         return _findings(self._history(device).holders(str(at), by, own))
 
     def ooms(
-        self, device: int | None = None, *, capacity: int | str | None = None, own: str = ""
+        self,
+        device: int | None = None,
+        *,
+        capacity: int | str | None = None,
+        request: int | str | None = None,
+        own: str = "",
     ) -> list[Record]:
-        size = None if capacity is None else parse_size(str(capacity))
-        return _findings(self._history(device).ooms(size, own))
+        """Each recorded failure, and then `request`, unless it fits in the final state."""
+        return _findings(self._history(device).ooms(_bytes(capacity), _bytes(request), own))
+
+    def leak_report(self, device: int | None = None, *, own: str = "") -> Record:
+        """The `leaks`, and a `verdict`: "leak", "no_leak", or "cannot_tell" with a `reason`."""
+        return cast("Record", json.loads(self._history(device).leaks(own)))
 
     def leaks(self, device: int | None = None, *, own: str = "") -> list[Record]:
-        return _findings(self._history(device).leaks(own))
+        """It is also empty if the history is too short to tell: see `leak_report`."""
+        return cast("list[Record]", self.leak_report(device, own=own)["leaks"])
 
 
-def load(path: str | bytes | os.PathLike[str]) -> Snapshot:
+def load(
+    path: str | bytes | os.PathLike[str],
+    *,
+    max_unpacked: int | str = _snapshot.DEFAULT_MAX_UNPACKED,
+) -> Snapshot:
     """Reads a pickle or JSON, plain or gzipped, and never executes anything in it.
 
-    Raises npukit.CorruptError if it is damaged or is no snapshot.
+    Raises npukit.CorruptError if it is damaged, is no snapshot, or is gzip data that unpacks to
+    more than `max_unpacked` or needs over a quarter of that in memory.
     """
-    return Snapshot(_snapshot.load(os.fsencode(path)))
+    return Snapshot(_snapshot.load(os.fsencode(path), parse_size(str(max_unpacked))))
 
 
-def loads(content: bytes) -> Snapshot:
+def loads(content: bytes, *, max_unpacked: int | str = _snapshot.DEFAULT_MAX_UNPACKED) -> Snapshot:
     """As `load`, from memory."""
-    return Snapshot(_snapshot.parse(bytes(content)))
+    return Snapshot(_snapshot.parse(bytes(content), parse_size(str(max_unpacked))))

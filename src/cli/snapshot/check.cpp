@@ -13,7 +13,7 @@ constexpr std::size_t kShownAsText = 10;
 
 void print_check(const Json& device) {
   const Json& problems = device["problems"];
-  fmt::print("Device {}: {}\n", device["device"].dump(), problems.empty() ? "ok" : "FAILED");
+  fmt::print("{}: {}\n", title_of(device), problems.empty() ? "ok" : "FAILED");
   for (std::size_t i = 0; i < std::min(problems.size(), kShownAsText); ++i) {
     fmt::print("  {}: {}\n", shown(problems[i]["check"]), shown(problems[i]["message"]));
   }
@@ -37,8 +37,10 @@ Result<ExitStatus> run_check(const CheckArguments& arguments, bool json) {
   }
   const std::vector<std::string> warnings = find_unchecked(opened->histories, arguments.budgets);
   print_warnings(warnings);
-  json ? print_json({{"ok", ok}, {"devices", devices}, {"warnings", warnings}})
-       : print_devices(devices, false, print_check);
+  Json report = {{"ok", ok}};
+  report.update(with_host_apart(devices));
+  report["warnings"] = warnings;
+  json ? print_json(report) : print_devices(devices, false, print_check);
   return ok ? ExitStatus::Done : ExitStatus::CheckFailed;
 }
 

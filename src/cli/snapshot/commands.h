@@ -13,6 +13,7 @@ namespace npukit::cli::snapshots {
 
 void add_summary(Command group);
 void add_top(Command group);
+void add_steps(Command group);
 void add_oom(Command group);
 void add_leaks(Command group);
 void add_diff(Command group);

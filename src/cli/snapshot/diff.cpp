@@ -27,7 +27,7 @@ void print_innermost(std::string_view callstack) {
 }
 
 void print_diff(const Json& device, Grouping grouping) {
-  fmt::print("Device {}: reserved {}, allocated {}\n", device["device"].dump(),
+  fmt::print("{}: reserved {}, allocated {}\n", title_of(device),
              signed_bytes(device, "reserved_delta_bytes"),
              signed_bytes(device, "allocated_delta_bytes"));
   if (device["changes"].empty()) return fmt::print("No holder changed.\n");
@@ -62,22 +62,30 @@ Json to_json(const Change& change) {
 }
 
 Result<ExitStatus> run_diff(const DiffArguments& arguments, bool json) {
-  const auto& [path, wanted, own_path] = arguments.before;
-  NPUKIT_ASSIGN(const auto before, open({.path = path, .own_path = own_path}));
-  NPUKIT_ASSIGN(const auto after, open({.path = arguments.after_path, .own_path = own_path}));
+  Source source = arguments.before;
+  const std::set<int> wanted = std::exchange(source.devices, {});
+  NPUKIT_ASSIGN(const auto before, open(source));
+  source.path = arguments.after_path;
+  NPUKIT_ASSIGN(const auto after, open(source));
   std::set<int> numbers;
   for (const Opened* opened : {before.get(), after.get()}) {
-    for (const DeviceSnapshot& device : opened->file.devices) numbers.insert(device.device);
+    for (const History& history : opened->histories) numbers.insert(history.device->device);
   }
   for (const int number : wanted) {
     if (!numbers.contains(number))
-      return fail(ErrorCode::NotFound, "neither file has anything for device {}", number);
+      return fail(ErrorCode::NotFound, "neither file has anything for {}", name_of_device(number));
   }
   if (!wanted.empty()) numbers = wanted;
   Json devices = Json::array();
   for (const int number : numbers) {
-    NPUKIT_ASSIGN(const DeviceSnapshot old_state, state_of(*before, number, arguments.moment));
-    NPUKIT_ASSIGN(const DeviceSnapshot new_state, state_of(*after, number, arguments.moment));
+    const auto was = state_of(*before, number, arguments.moment);
+    const auto is = state_of(*after, number, arguments.moment);
+    // The host's trace has events and steps of its own, and seldom the moment that a device has.
+    if (number == kHost && numbers.size() > 1 && !(was && is)) continue;
+    NPUKIT_TRY(was);
+    NPUKIT_TRY(is);
+    const DeviceSnapshot& old_state = *was;
+    const DeviceSnapshot& new_state = *is;
     const std::vector<Change> all =
         changes(old_state, before->own, new_state, after->own, arguments.grouping);
     Json list = Json::array();

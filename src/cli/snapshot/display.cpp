@@ -9,12 +9,28 @@ namespace npukit::cli::snapshots {
 
 using namespace npukit::snapshot;
 
+Json with_host_apart(const Json& devices) {
+  Json report = {{"devices", Json::array()}};
+  for (const Json& device : devices) {
+    if (device["device"] == kHost) {
+      report["host"] = device;
+    } else {
+      report["devices"].push_back(device);
+    }
+  }
+  return report;
+}
+
+std::string title_of(const Json& device) {
+  return device["device"] == kHost ? "Pinned host memory" : "Device " + device["device"].dump();
+}
+
 void print_devices(const Json& devices, bool json, const std::function<void(const Json&)>& print) {
-  if (json) return print_json({{"devices", devices}});
+  if (json) return print_json(with_host_apart(devices));
   if (devices.empty()) {
     fmt::print(
-        "The snapshot has no segments and no events. To record history, call\n"
-        "torch_npu.npu.memory._record_memory_history() (or torch.cuda's) before the work "
+        "The snapshot has no segments and no events on any device. To record history,\n"
+        "call torch_npu.npu.memory._record_memory_history() (or torch.cuda's) before the work "
         "starts.\n");
   }
   for (const Json& device : devices) {

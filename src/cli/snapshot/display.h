@@ -7,8 +7,12 @@
 
 namespace npukit::cli::snapshots {
 
-// Prints {"devices": ...}, or else each device by `print`.
+// {"devices": ...}, with the entry of pinned host memory apart, as "host".
+Json with_host_apart(const Json& devices);
+// Prints that, or else each device by `print`.
 void print_devices(const Json& devices, bool json, const std::function<void(const Json&)>& print);
+// "Device 0", or "Pinned host memory".
+std::string title_of(const Json& device);
 // Python frames, innermost first; native ones if there are no others.
 void print_frames(const Json& frames);
 

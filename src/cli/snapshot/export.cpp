@@ -21,7 +21,7 @@ constexpr std::array kFormats = {Format{"sqlite", ".db"},
 constexpr std::string_view kFormatNames = "sqlite, csv, blocks-csv, perfetto or folded";
 
 struct ExportArguments {
-  Source source;
+  Source source{.with_host = false};
   std::optional<Format> format;
   std::string output;
   Moment moment;

@@ -6,6 +6,7 @@
 #include "cli/output.h"
 #include "cli/streams.h"
 #include "cli/terminal.h"
+#include "snapshot/selection.h"
 
 namespace npukit::cli::snapshots {
 namespace {
@@ -23,17 +24,19 @@ Opened::Opened(Snapshot loaded, const Source& source)
     if (source.wants(device.device)) histories.emplace_back(file, device);
     progress.update(histories.size(), file.devices.size());
   }
+  if (file.host && source.wants(kHost)) histories.emplace_back(file, *file.host);
 }
 
 Result<std::unique_ptr<Opened>> open(const Source& source) {
-  NPUKIT_ASSIGN(Snapshot file, load(path_to_read(source), showing("Reading")));
+  NPUKIT_ASSIGN(Snapshot file, load(path_to_read(source), showing("Reading"), source.max_unpacked));
   for (const int wanted : source.devices) {
     if (file.find_device(wanted) != nullptr) continue;
     std::string present;
     for (const DeviceSnapshot& device : file.devices)
       present += fmt::format("{}{}", present.empty() ? "" : ", ", device.device);
-    return fail(ErrorCode::NotFound, "{} has nothing for device {} (it has: {})", source.name(),
-                wanted, present.empty() ? "none" : present);
+    if (file.host) present += present.empty() ? "host" : ", host";
+    return fail(ErrorCode::NotFound, "{} has nothing for {} (it has: {})", source.name(),
+                name_of_device(wanted), present.empty() ? "none" : present);
   }
   return std::make_unique<Opened>(std::move(file), source);
 }

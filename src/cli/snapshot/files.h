@@ -12,16 +12,20 @@ namespace npukit::cli::snapshots {
 using namespace npukit::snapshot;
 
 struct Source {
-  [[nodiscard]] bool wants(int device) const { return devices.empty() || devices.contains(device); }
+  [[nodiscard]] bool wants(int device) const {
+    return devices.empty() ? device != kHost || with_host : devices.contains(device);
+  }
   // What outputs are named after.
   [[nodiscard]] std::string name() const { return path == "-" ? "snapshot" : path; }
 
   std::string path;
   std::set<int> devices;  // Empty for all.
   std::string own_path;
+  std::uint64_t max_unpacked = kDefaultMaxUnpacked;
+  bool with_host = true;  // Whether the command covers pinned host memory.
 };
 
-// A file with the history of each chosen device.
+// A file with the history of each chosen device, and then that of the host.
 struct Opened {
   explicit Opened(Snapshot loaded, const Source& source);
   Opened(const Opened&) = delete;

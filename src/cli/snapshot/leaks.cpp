@@ -11,11 +11,16 @@ struct LeaksArguments {
 
 void print_leaks(const Json& device) {
   const std::size_t count = device["leak_count"];
-  fmt::print("Device {}: {} growing over {}\n", device["device"].dump(),
+  if (device["verdict"] == "cannot_tell") {
+    fmt::print("{}: cannot tell whether anything leaks\n  {}\n", title_of(device),
+               shown(device["reason"]));
+    return;
+  }
+  fmt::print("{}: {} growing over {} ({})\n", title_of(device),
              count == 0   ? "no stack keeps"
              : count == 1 ? "1 stack keeps"
                           : fmt::format("{} stacks keep", count),
-             counted(device["events"], "event"));
+             counted(device["steps"], "step"), counted(device["events"], "event"));
   for (const Json& leak : device["leaks"]) {
     fmt::print("\n  +{}  {}\n    {} rises, from event {} to {}\n", bytes_at(leak, "growth_bytes"),
                shown(leak["label"]), leak["rises"].dump(), leak["first_event"].dump(),
@@ -28,17 +33,8 @@ void print_leaks(const Json& device) {
 Result<ExitStatus> run_leaks(const LeaksArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const auto opened, open(arguments.source));
   Json devices = Json::array();
-  for (const History& history : opened->histories) {
-    std::vector<Leak> leaks = find_leaks(history);
-    std::erase_if(leaks, [&](const Leak& leak) {
-      return std::cmp_less(leak.growth_bytes, arguments.min_growth);
-    });
-    devices.push_back({{"device", history.device->device},
-                       {"events", history.end()},
-                       {"leak_count", leaks.size()},
-                       {"leaks", json_list(first_of(leaks, arguments.limit), opened->own)},
-                       {"notes", notes_on(history)}});
-  }
+  for (const History& history : opened->histories)
+    devices.push_back(leaks_json(history, opened->own, arguments.min_growth, arguments.limit));
   print_devices(devices, json, print_leaks);
   return ExitStatus::Done;
 }

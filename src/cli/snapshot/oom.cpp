@@ -4,7 +4,7 @@ namespace npukit::cli::snapshots {
 namespace {
 
 struct OomArguments {
-  Source source;
+  Source source{.with_host = false};
   std::optional<std::int64_t> capacity;
   std::uint64_t request = 0;
   std::uint64_t limit = 0;
@@ -14,6 +14,7 @@ constexpr std::uint64_t kFailuresShownAsText = 3;
 
 std::string_view headline(const Json& verdict) {
   if (verdict == "full") return "really full";
+  if (verdict == "too_large") return "request too large";
   if (verdict == "fragmented") return "fragmented";
   return verdict == "held_elsewhere" ? "held by another stream or pool"
                                      : "used outside the allocator";
@@ -35,6 +36,8 @@ void print_oom(const Json& oom) {
        fmt::format("{} on other streams, {} in other pools", bytes_at(oom, "other_stream_bytes"),
                    bytes_at(oom, "other_pool_bytes"))},
       {"  Free on device", bytes_at(oom, "device_free_bytes")}};
+  if (oom["releasable_bytes"] != 0)
+    rows.push_back({"  Wholly free", bytes_at(oom, "releasable_bytes")});
   for (const Json& holder : oom["holders"]) {
     rows.push_back({&holder == &oom["holders"].front() ? "  Held by" : "",
                     fmt::format("{:<10} {}", bytes_at(holder, "bytes"), shown(holder["label"]))});
@@ -47,6 +50,8 @@ void print_oom(const Json& oom) {
 void print_failures(const Json& device) {
   const std::size_t count = device["oom_count"];
   if (device["ooms"].empty()) {
+    if (device["request_fits"] == true)
+      return fmt::print("Device {}: the request would not fail\n", device["device"].dump());
     fmt::print(
         "Device {}: the trace has no oom event. If the job did fail, give the size from its error\n"
         "message with --request, to judge it against the final state.\n",
@@ -71,6 +76,18 @@ std::vector<std::string> notes_with_leak(const History& history, const OwnFrames
   return notes;
 }
 
+std::string why_no_verdict(const OutOfMemory& asked) {
+  const std::string how =
+      asked.largest_free_block >= asked.event.size || asked.releasable_bytes == 0
+          ? ""
+          : fmt::format(" {} is wholly free, and the allocator gives that back before it fails.",
+                        format_bytes(asked.releasable_bytes));
+  return fmt::format(
+      "A request for {} fits in the final state, so it gets no verdict.{} Memory may have been "
+      "freed between the failure and the dump.",
+      format_bytes(asked.event.size), how);
+}
+
 Result<ExitStatus> run_oom(const OomArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const auto opened, open(arguments.source));
   const std::uint64_t limit = arguments.limit > 0 ? arguments.limit
@@ -83,22 +100,22 @@ Result<ExitStatus> run_oom(const OomArguments& arguments, bool json) {
     std::map<std::string, std::size_t> verdicts;
     for (const OutOfMemory& oom : ooms) ++verdicts[std::string(name_of(oom.verdict))];
     std::vector<std::string> notes = notes_with_leak(history, opened->own);
+    Json request_fits;
     if (arguments.request > 0) {
-      const auto request =
-          static_cast<std::int64_t>(std::min(arguments.request, std::uint64_t{1} << 56));
-      ooms.push_back(diagnose_request(history, opened->own, request, arguments.capacity));
-      if (ooms.back().fits) {
-        ooms.pop_back();
-        notes.insert(notes.begin(),
-                     fmt::format("A request for {} fits in the final state, so it gets no verdict: "
-                                 "memory may have been freed before the dump.",
-                                 format_bytes(request)));
+      OutOfMemory asked = diagnose_request(
+          history, opened->own, static_cast<std::int64_t>(arguments.request), arguments.capacity);
+      request_fits = asked.fits;
+      if (asked.fits) {
+        notes.insert(notes.begin(), why_no_verdict(asked));
+      } else {
+        ooms.push_back(std::move(asked));
       }
     }
     devices.push_back(
         {{"device", history.device->device},
          {"oom_count", recorded},
          {"verdicts", verdicts},
+         {"request_fits", request_fits},
          {"ooms", json_list(std::span(ooms).last(std::min<std::uint64_t>(ooms.size(), limit)),
                             opened->own)},
          {"notes", notes}});

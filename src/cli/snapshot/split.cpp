@@ -5,7 +5,7 @@ namespace npukit::cli::snapshots {
 namespace {
 
 struct SplitArguments {
-  Source source;
+  Source source{.with_host = false};
   std::string folder;
   SplitOptions how;
 };

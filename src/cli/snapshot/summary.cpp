@@ -8,8 +8,20 @@ std::string with_peak(const Json& device, const char* now, const char* peak, con
                      event.is_null() ? "" : " at event " + event.dump());
 }
 
+void print_categories(const Json& device) {
+  Table rows = {{"  Allocated for", "At the peak", "At the end"}};
+  for (const auto& category : device["categories"].items()) {
+    const char* const name = category.key().c_str();
+    if (category.value() == 0 && device["peak_categories"][name] == 0) continue;
+    if (rows.size() == 1 && category.key() == name_of(Category::Unknown)) return;  // It comes last.
+    rows.push_back({"    " + category.key(), bytes_at(device["peak_categories"], name),
+                    bytes_at(device["categories"], name)});
+  }
+  if (rows.size() > 1) print_table(rows);
+}
+
 void print_summary(const Json& device) {
-  fmt::print("Device {}: {}, {}\n", device["device"].dump(), counted(device["segments"], "segment"),
+  fmt::print("{}: {}, {}\n", title_of(device), counted(device["segments"], "segment"),
              counted(device["events"], "event"));
   Table rows = {
       {"  Reserved",
@@ -27,6 +39,7 @@ void print_summary(const Json& device) {
     rows.push_back({"  Out of memory", fmt::format("{} failed (see `npukit snapshot oom`)",
                                                    device["oom_events"].dump())});
   print_table(rows);
+  print_categories(device);
 }
 
 Result<ExitStatus> run_summary(const Source& source, bool json) {
@@ -41,8 +54,8 @@ Result<ExitStatus> run_summary(const Source& source, bool json) {
 
 void add_summary(Command group) {
   const auto source = std::make_shared<Source>();
-  reading(group, "summary", "Show each device's totals, peaks and fragmentation", "job.pickle",
-          *source)
+  reading(group, "summary", "Show each device's totals, peaks, fragmentation and categories",
+          "job.pickle", *source)
       .runs(with(source, run_summary));
 }
 

@@ -11,7 +11,7 @@ struct TopArguments {
 };
 
 void print_top(const Json& device, Grouping grouping) {
-  fmt::print("Device {}{}: {} active, {} reserved\n", device["device"].dump(),
+  fmt::print("{}{}: {} active, {} reserved\n", title_of(device),
              device["event"].is_null() ? "" : ", after event " + device["event"].dump(),
              bytes_at(device, "active_bytes"), bytes_at(device, "reserved_bytes"));
   const double active = std::max(device["active_bytes"].get<double>(), 1.0);
@@ -35,7 +35,7 @@ Result<ExitStatus> run_top(const TopArguments& arguments, bool json) {
   for (const History& history : opened->histories) {
     const Result<EventIndex> position = arguments.moment.position_in(history);
     if (!position) {
-      missing = Failure(position.error());
+      if (missing) missing = Failure(position.error());
       continue;
     }
     const DeviceSnapshot state = state_at(history, *position);

@@ -6,6 +6,7 @@
 
 #include "snapshot/bytes.h"
 #include "snapshot/findings.h"
+#include "snapshot/selection.h"
 
 namespace npukit::snapshot {
 
@@ -16,6 +17,13 @@ std::vector<Problem> find_problems(const History& history, const OwnFrames& own,
   const auto add = [&](std::string_view check, std::string message) {
     problems.push_back({check, std::move(message)});
   };
+  if (budgets.no_leaks) {
+    for (const Leak& leak : find_leaks(history))
+      add("no-leaks",
+          fmt::format("{} grew by {}", own.text(leak.stack), format_bytes(leak.growth_bytes)));
+  }
+  // The budgets are a device's. The host's trace also has memory that its segments do not list.
+  if (device.device == kHost) return problems;
   const auto budget = [&](std::string_view check, std::string_view what, std::int64_t bytes,
                           std::uint64_t most) {
     if (most == 0 || std::cmp_less_equal(bytes, most)) return;
@@ -35,11 +43,6 @@ std::vector<Problem> find_problems(const History& history, const OwnFrames& own,
   }
   if (const auto failed = count_ooms(device); budgets.no_oom && failed != 0)
     add("no-oom", fmt::format("requests that ran out of memory: {}", failed));
-  if (budgets.no_leaks) {
-    for (const Leak& leak : find_leaks(history))
-      add("no-leaks",
-          fmt::format("{} grew by {}", own.text(leak.stack), format_bytes(leak.growth_bytes)));
-  }
   for (const std::string& fault : find_inconsistencies(device)) add("segments", fault);
   for (const Mismatch& mismatch : history.mismatches)
     add("replay", fmt::format("event {}: {}", mismatch.event, mismatch.message));
@@ -53,9 +56,15 @@ std::vector<std::string> find_unchecked(std::span<const History> histories,
   const bool asks_of_the_past = budgets.max_peak != 0 || budgets.max_peak_allocated != 0 ||
                                 budgets.no_oom || budgets.no_leaks;
   for (const History& history : histories) {
-    if (!asks_of_the_past || has_history(history)) continue;
-    warnings.push_back(fmt::format("device {} has no history, so only its final state was checked",
-                                   history.device->device));
+    const std::string name = name_of_device(history.device->device);
+    if (asks_of_the_past && !has_history(history)) {
+      warnings.push_back(
+          fmt::format("{} has no history, so only its final state was checked", name));
+    } else if (budgets.no_leaks && find_steps(history).spans.size() < kStepsToRuleOutLeaks) {
+      warnings.push_back(
+          fmt::format("{} has fewer than {} steps, which is too few to rule out a leak", name,
+                      kStepsToRuleOutLeaks));
+    }
   }
   return warnings;
 }

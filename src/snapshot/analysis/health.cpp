@@ -70,11 +70,13 @@ bool has_history(const History& history) {
 std::vector<std::string> notes_on(const History& history) {
   std::vector<std::string> notes;
   const auto& trace = history.device->trace_entries;
+  const bool is_host = history.device->device == kHost;
   if (!has_history(history)) {
     notes.push_back(fmt::format(
         "There is no history, so the peaks are only the final values. To record it, call "
-        "{}.memory._record_memory_history() before the work starts.",
-        history.from_npu ? "torch_npu.npu" : "torch.cuda"));
+        "{}.memory._record_memory_history({}) before the work starts.",
+        history.from_npu ? "torch_npu.npu" : "torch.cuda",
+        is_host ? "record_pinned_host_memory=True" : ""));
   } else if (history.at_start.reserved > 0) {
     notes.push_back(fmt::format(
         "The history is cut: {} was already reserved at its first event. Recording began late or "
@@ -83,11 +85,11 @@ std::vector<std::string> notes_on(const History& history) {
   }
   if (history.mismatch_count > 0) {
     notes.push_back(
-        fmt::format("{} of {} events contradict the state, so past figures may be wrong. `npukit "
-                    "snapshot check` lists them.",
-                    history.mismatch_count, trace.size()));
+        fmt::format("{} of {} events contradict the state, so past figures may be wrong.{}",
+                    history.mismatch_count, trace.size(),
+                    is_host ? "" : " `npukit snapshot check` lists them."));
   }
-  if (!history.blocks.empty() && history.blocks.back().life.died != kAfterTrace) {
+  if (!is_host && !history.blocks.empty() && history.blocks.back().life.died != kAfterTrace) {
     notes.emplace_back(
         "Past allocated and active bytes are estimates: events record requests, and the sizes of "
         "freed blocks are inferred from the allocator's rounding.");

@@ -73,6 +73,21 @@ std::vector<Holder> by_stack(const DeviceSnapshot& state, const OwnFrames& own) 
   return list;
 }
 
+std::vector<Holder> by_category(const DeviceSnapshot& state) {
+  std::map<std::pair<Category, StackId>, Holder> groups;
+  for (const Segment& segment : state.segments) {
+    for (const Block& block : segment.blocks) {
+      if (block.state != BlockState::Inactive)
+        add_blocks(groups[{block.category, block.frames}], block);
+    }
+  }
+  std::vector<Holder> list;
+  list.reserve(groups.size());
+  for (const auto& [key, holder] : groups)
+    list.push_back({std::string(name_of(key.first)), key.second, holder.bytes, holder.blocks});
+  return list;
+}
+
 std::vector<Holder> largest_first(std::vector<Holder> list) {
   std::ranges::stable_sort(list, std::greater(), &Holder::bytes);
   return list;
@@ -116,7 +131,8 @@ std::string OwnFrames::text(StackId stack) const {
 std::vector<Holder> holders(const DeviceSnapshot& state, Grouping grouping, const OwnFrames& own) {
   if (grouping == Grouping::Stream || grouping == Grouping::Pool)
     return largest_first(by_segment(state, grouping));
-  std::vector<Holder> stacks = largest_first(by_stack(state, own));
+  std::vector<Holder> stacks =
+      largest_first(grouping == Grouping::Category ? by_category(state) : by_stack(state, own));
   return grouping == Grouping::Stack ? stacks : largest_first(merge_labels(stacks));
 }
 

@@ -4,13 +4,15 @@
 #include <algorithm>
 #include <bit>
 
-#include "npukit/snapshot_analysis.h"
+#include "snapshot/analysis/phases.h"
 
 namespace npukit::snapshot {
 namespace {
 
 constexpr int kWindows = 8;
 constexpr int kWindowsNeeded = 3;
+// The first step raises the floor by what it sets up, and the last by what it has not yet freed.
+constexpr std::size_t kStepsToShowLeak = 3;
 
 struct Course {
   std::int64_t live = 0;
@@ -21,94 +23,15 @@ struct Course {
   std::vector<EventIndex> rises;  // Newest first.
 };
 
-// Loading weights, or an optimizer's first step, can fill a short trace and look like a leak.
-bool builds_model_state(const Stacks& stacks, StackId stack) {
-  constexpr std::array<std::string_view, 7> kLoaders = {
-      "from_pretrained", "load_state_dict", "load_model",      "load_weights",
-      "load_checkpoint", "create_weights",  "reset_parameters"};
-  // Lightning and LBFGS run the whole training step inside the optimizer's, as a closure.
-  bool in_closure = false;
-  for (const FrameId id : stacks[stack]) {
-    const Frame& frame = stacks.frames()[id];
-    in_closure |= frame.name.ends_with("closure") || frame.name == "_call_impl";
-    const bool optimizer = frame.filename.ends_with("optim/optimizer.py") ||
-                           frame.filename.ends_with("optim\\optimizer.py");
-    if (std::ranges::count(kLoaders, frame.name) > 0 || (optimizer && !in_closure) ||
-        (frame.name == "_apply" && frame.filename.ends_with("module.py")))
-      return true;
-  }
-  return false;
+// The layers of one pass raise the floor again and again, but all in one step. What lies between
+// two marked steps counts with the earlier one.
+std::size_t steps_with_rises(const Course& course, const Steps& steps) {
+  std::set<std::ptrdiff_t> seen;
+  for (const EventIndex rise : course.rises)
+    seen.insert(std::ranges::upper_bound(steps.spans, rise, {}, &Span::start) -
+                steps.spans.begin());
+  return seen.size();
 }
-
-// The layers of one pass look like steps, and its activations or gradients like a leak.
-class Passes {
- public:
-  explicit Passes(const History& history) : history_(history), stacks_(history.tables().stacks) {
-    python_.resize(stacks_.size());
-    for (StackId stack = 0; stack < stacks_.size(); ++stack) {
-      for (const FrameId id : stacks_[stack]) {
-        if (is_python(stacks_.frames()[id])) python_[stack].push_back(id);
-      }
-    }
-  }
-
-  [[nodiscard]] bool one_holds(const Leak& leak) const {
-    return in_one_backward(leak) || in_one_forward(leak);
-  }
-
- private:
-  using Frames = std::span<const FrameId>;
-
-  [[nodiscard]] bool calls(Frames frames, std::string_view name) const {
-    return std::ranges::any_of(
-        frames, [&](FrameId id) { return stacks_.frames()[id].name.starts_with(name); });
-  }
-
-  [[nodiscard]] StackId allocating(EventIndex event) const {
-    const BlockLife* block = history_.block_of(event);
-    return block != nullptr && block->life.born == event ? block->frames : kNoStack;
-  }
-
-  // The outer frames of `callers` that the event's allocation, if any, also has.
-  [[nodiscard]] Frames shared(Frames callers, EventIndex event) const {
-    const Frames frames = python_[allocating(event)];
-    if (frames.empty()) return callers;
-    const auto differs =
-        std::mismatch(callers.rbegin(), callers.rend(), frames.rbegin(), frames.rend()).first;
-    return callers.last(static_cast<std::size_t>(differs - callers.rbegin()));
-  }
-
-  [[nodiscard]] bool in_one_backward(const Leak& leak) const {
-    constexpr std::string_view kEngine = "torch::autograd::Engine::evaluate_function";
-    for (EventIndex event = leak.first_event; event <= leak.last_event; ++event) {
-      const Frames frames = stacks_[allocating(event)];
-      if (!frames.empty() && !calls(frames, kEngine)) return false;
-    }
-    return leak.stack != kNoStack;
-  }
-
-  // The loop that all the growth happened in is inside a module's call if the allocation before
-  // that loop was too.
-  [[nodiscard]] bool in_one_forward(const Leak& leak) const {
-    constexpr std::string_view kModuleCall = "_call_impl";
-    Frames loop = python_[leak.stack];
-    for (EventIndex event = leak.first_event; event <= leak.last_event; ++event) {
-      const Frames fewer = shared(loop, event);
-      if (fewer.size() < loop.size() && !calls(fewer, kModuleCall)) return false;
-      loop = fewer;
-    }
-    for (EventIndex event = leak.first_event - 1; event >= 0; --event) {
-      const Frames fewer = shared(loop, event);
-      if (fewer.size() < loop.size()) return calls(fewer, kModuleCall);
-    }
-    return false;
-  }
-
-  const History& history_;
-  const Stacks& stacks_;
-  // PyTorch interleaves C++ frames differently from one allocation to the next.
-  std::vector<std::vector<FrameId>> python_;
-};
 
 // Work runs from the first free to the last allocation: before is loading, and after is teardown.
 Lifetime working_span(const History& history, EventIndex end) {
@@ -164,33 +87,40 @@ bool keeps_growing(const Course& course, Lifetime work) {
   return quiet <= std::clamp(2 * longest_pause, span / kWindows, span / 3);
 }
 
-std::vector<Leak> leaks_until(const History& history, EventIndex end) {
+std::vector<Leak> leaks_until(const History& history, const Steps& steps, EventIndex end) {
   const Lifetime work = working_span(history, end);
   if (work.born >= work.died) return {};  // Memory that only fills shows no steps to leak in.
   const std::vector<Course> courses = courses_of(history, work.died);
+  StackMeanings meanings(history.tables().stacks);
   std::vector<Leak> leaks;
   for (StackId stack = 0; stack < courses.size(); ++stack) {
     const Course& course = courses[stack];
-    if (!keeps_growing(course, work) || builds_model_state(history.tables().stacks, stack))
+    if (!keeps_growing(course, work) || steps_with_rises(course, steps) < kStepsToShowLeak)
       continue;
+    // Weights and an optimizer's state are made piece by piece, and are meant to stay.
+    const Phase phase = meanings.of(stack).phase;
+    if (phase == Phase::Loading || phase == Phase::Optimizer) continue;
     leaks.push_back({stack, course.final - course.floor, course.final, std::ssize(course.rises),
                      course.rises.back(), course.rises.front()});
   }
-  const Passes passes(history);
-  std::erase_if(leaks, [&](const Leak& leak) { return passes.one_holds(leak); });
   return leaks;
 }
 
 }  // namespace
 
 std::vector<Leak> find_leaks(const History& history) {
-  std::vector<Leak> leaks = leaks_until(history, history.end());
+  return find_leaks(history, find_steps(history));
+}
+
+std::vector<Leak> find_leaks(const History& history, const Steps& steps) {
+  if (steps.spans.size() < kStepsToShowLeak) return {};
+  std::vector<Leak> leaks = leaks_until(history, steps, history.end());
   // A job that survives its failure often drops what leaked, and works on before the dump.
   const auto& trace = history.device->trace_entries;
   const auto failure =
       std::ranges::find(trace.rbegin(), trace.rend(), Action::Oom, &TraceEntry::action);
   if (failure != trace.rend()) {
-    for (const Leak& leak : leaks_until(history, failure->idx)) {
+    for (const Leak& leak : leaks_until(history, steps, failure->idx)) {
       if (std::ranges::count(leaks, leak.stack, &Leak::stack) == 0) leaks.push_back(leak);
     }
   }

@@ -1,6 +1,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <limits>
+#include <nlohmann/json.hpp>
 #include <ranges>
 
 #include "npukit/snapshot_analysis.h"
@@ -16,44 +18,54 @@ constexpr std::int64_t kNegligibleShare = 100;
 constexpr std::int64_t kThinShare = 20;
 // The runtime itself always takes some of the device, so under 10% outside is normal.
 constexpr std::int64_t kUsualOutsideShare = 10;
+// No accelerator has this much memory.
+constexpr std::int64_t kBeyondAnyDevice = std::int64_t{1} << 40;
+constexpr std::int64_t kBeyondAnyCapacity = std::int64_t{1} << 56;
 
 std::int64_t device_free(const TraceEntry& event) {
   return std::max<std::int64_t>(event.device_free, 0);
 }
 
+// An expandable segment can give back each of its pages that is wholly free.
+std::int64_t free_page_bytes(const Segment& segment) {
+  const std::int64_t page =
+      segment.segment_type == SegmentType::Small ? kSmallSegment : kLargeSegment;
+  std::int64_t bytes = 0;
+  for (const Block& block : segment.blocks) {
+    if (block.state != BlockState::Inactive) continue;
+    const std::int64_t offset = block.address - segment.address;
+    bytes +=
+        std::max<std::int64_t>((offset + block.size) / page * page - round_to(offset, page), 0);
+  }
+  return bytes;
+}
+
+bool is_set_to_expand(const Snapshot& file) {
+  const Dict settings = Dict::parse(file.allocator_settings, nullptr, false);
+  return settings.contains("expandable_segments") && settings["expandable_segments"] == true;
+}
+
 class Diagnosis {
  public:
-  Diagnosis(const History& history, const DeviceSnapshot& state, const TraceEntry& event)
+  Diagnosis(const History& history, const DeviceSnapshot& state, const TraceEntry& event,
+            std::string origin)
       : variable_(history.from_npu ? "PYTORCH_NPU_ALLOC_CONF" : "PYTORCH_CUDA_ALLOC_CONF"),
         monitor_(history.from_npu ? "npu-smi info" : "nvidia-smi"),
+        origin_(std::move(origin)),
+        expandable_(is_set_to_expand(*history.file)),
         oom_{.event = event,
              .totals = {state.total_reserved, state.total_allocated, state.total_activated},
              .pending_bytes = state.total_activated - state.total_allocated} {
     const PoolId pool = history.tables().details[event.details].pool_id.value_or(PoolId{});
-    for (const Segment& segment : state.segments) {
-      expandable_ |= segment.is_expandable;
-      const std::int64_t free = segment.total_size - segment.active_size;
-      if (segment.is_workspace || segment.segment_pool_id != pool) {
-        oom_.other_pool_bytes += free;
-      } else if (segment.stream != event.stream) {
-        oom_.other_stream_bytes += free;
-      } else {
-        oom_.free_bytes += free;
-        for (const Block& block : segment.blocks) {
-          if (block.state != BlockState::Inactive) continue;
-          oom_.largest_free_block = std::max(oom_.largest_free_block, block.size);
-          oom_.fits |=
-              block.size >= event.size && segment.segment_type == type_for_block(event.size);
-        }
-      }
-    }
+    for (const Segment& segment : state.segments) count_free_memory(segment, pool);
   }
 
   // `most_seen` is the most that the allocator had, or could have had, earlier in the trace.
   OutOfMemory conclude(std::optional<std::int64_t> capacity, std::int64_t most_seen) {
     const std::int64_t request = oom_.event.size;
-    const std::int64_t spare = device_free(oom_.event);
-    const std::int64_t within_reach = oom_.totals.reserved + spare;
+    const std::int64_t within_reach = oom_.totals.reserved + device_free(oom_.event);
+    // What the allocator gives back is as good as free on the device.
+    const std::int64_t spare = device_free(oom_.event) + oom_.releasable_bytes;
     const std::int64_t elsewhere =
         oom_.other_stream_bytes + oom_.other_pool_bytes + oom_.pending_bytes;
     const std::int64_t cached = oom_.free_bytes + elsewhere;
@@ -62,8 +74,15 @@ class Diagnosis {
       oom_.outside_bytes = std::max<std::int64_t>(size - within_reach, 0);
     const std::int64_t outside = oom_.outside_bytes.value_or(0);
 
-    if (spare >= segment_for_block(request) + kSmallSegment) {
+    const bool size_known = capacity || oom_.event.device_free >= 0;
+    const std::int64_t largest =
+        size_known ? std::min(std::max(size, within_reach), kBeyondAnyCapacity) : kBeyondAnyDevice;
+    if (request > largest && !oom_.fits) {
+      too_large(capacity, largest);
+    } else if (device_free(oom_.event) >= segment_for_block(request) + kSmallSegment) {
       refused();
+    } else if (oom_.releasable_bytes > 0 && spare >= segment_for_block(request)) {
+      not_given_back();
     } else if (cached + spare >= request && cached >= oom_.totals.reserved / kNegligibleShare &&
                cached > 0) {
       const bool own_would_do = oom_.free_bytes + spare >= request && oom_.free_bytes > 0;
@@ -82,7 +101,75 @@ class Diagnosis {
   }
 
  private:
-  [[nodiscard]] std::string request_text() const { return format_bytes(oom_.event.size); }
+  [[nodiscard]] std::string request_text() const {
+    const bool saturated = oom_.event.size == std::numeric_limits<std::int64_t>::max();
+    return format_bytes(oom_.event.size) + (saturated ? " or more" : "");
+  }
+
+  // Before it fails, the allocator gives back all that is wholly free in the default pool, on every
+  // stream, and torch_npu's workspaces too.
+  void count_free_memory(const Segment& segment, const PoolId& pool) {
+    const TraceEntry& event = oom_.event;
+    const bool recorded = event.idx >= 0;
+    // A workspace shows the moment of the dump, not that of a recorded failure.
+    if (segment.is_workspace && recorded) return;
+    expandable_ |= segment.is_expandable;
+    const bool unused = segment.active_size == 0;
+    const bool serves_request = !segment.is_workspace && segment.segment_pool_id == pool;
+    std::int64_t free = segment.total_size - segment.active_size;
+    if (segment.segment_pool_id == PoolId{}) {
+      // The pages that a recorded failure left mapped were evidently larger than the usual ones.
+      const bool by_page = segment.is_expandable && !recorded;
+      const std::int64_t releasable = unused ? free : by_page ? free_page_bytes(segment) : 0;
+      oom_.releasable_bytes += releasable;
+      free -= releasable;
+    }
+    if (!serves_request || (unused && segment.segment_pool_id != PoolId{})) {
+      oom_.other_pool_bytes += free;
+    } else if (segment.stream != event.stream) {
+      oom_.other_stream_bytes += free;
+    } else {
+      oom_.free_bytes += free;
+    }
+    if (!serves_request || segment.stream != event.stream) return;
+    for (const Block& block : segment.blocks) {
+      if (block.state != BlockState::Inactive) continue;
+      if (!unused)
+        oom_.largest_free_block = std::max(oom_.largest_free_block, std::min(block.size, free));
+      oom_.fits |= block.size >= event.size && segment.segment_type == type_for_block(event.size);
+    }
+  }
+
+  void too_large(std::optional<std::int64_t> capacity, std::int64_t largest) {
+    oom_.verdict = Verdict::TooLarge;
+    const bool certain = capacity || oom_.event.size > kBeyondAnyDevice;
+    const std::string limit =
+        capacity ? fmt::format("the device, which has {}", format_bytes(*capacity))
+        : certain
+            ? "any device"
+            : fmt::format("all the {} that the allocator had or could get", format_bytes(largest));
+    oom_.explanation = fmt::format("The request for {} is larger than {}.", request_text(), limit);
+    oom_.advice = fmt::format(
+        "Check the size {}: look for a wrong shape or broadcast, or do the work in parts. Neither "
+        "a setting nor freeing other tensors will help.",
+        origin_.empty() ? "at the line that the error names" : "at " + origin_);
+    if (!certain) {
+      oom_.advice += fmt::format(
+          " If the device has more than {}, much of it was in use outside the allocator: give its "
+          "size with --capacity.",
+          request_text());
+    }
+  }
+
+  void not_given_back() {
+    oom_.fits = true;
+    oom_.verdict = Verdict::HeldElsewhere;
+    oom_.explanation = fmt::format(
+        "{} lay in wholly free segments, enough for the request for {}. The allocator gives those "
+        "back before it fails, except while a graph is being captured.",
+        format_bytes(oom_.releasable_bytes), request_text());
+    oom_.advice = "Call empty_cache() before the capture begins. No allocator setting will help.";
+  }
 
   void refused() {
     oom_.verdict = Verdict::OutsideAllocator;
@@ -161,6 +248,9 @@ class Diagnosis {
                     format_bytes(oom_.totals.allocated), format_bytes(free), request_text());
     oom_.advice =
         "No allocator setting will help: shrink the batch, the sequence or the largest holders.";
+    if (oom_.event.size > oom_.totals.reserved) {
+      oom_.advice += " The request alone is larger than all that was reserved, so check its size.";
+    }
     if (!capacity_known) {
       oom_.advice += fmt::format(
           " If the device has much more than {}, the rest was in use outside the allocator: give "
@@ -171,14 +261,17 @@ class Diagnosis {
 
   std::string_view variable_;
   std::string_view monitor_;
-  bool expandable_ = false;
+  std::string origin_;  // Empty if the request has no stack.
+  bool expandable_;
   OutOfMemory oom_;
 };
 
 OutOfMemory diagnose(const History& history, const OwnFrames& own, const DeviceSnapshot& state,
                      const TraceEntry& event, std::optional<std::int64_t> capacity,
                      std::int64_t most_seen) {
-  OutOfMemory oom = Diagnosis(history, state, event).conclude(capacity, most_seen);
+  OutOfMemory oom =
+      Diagnosis(history, state, event, event.frames == kNoStack ? "" : own.text(event.frames))
+          .conclude(capacity, most_seen);
   const std::vector<Holder> all = holders(state, Grouping::Frame, own);
   oom.holders.assign(all.begin(),
                      all.begin() + static_cast<std::ptrdiff_t>(std::min(all.size(), kHoldersKept)));
@@ -188,8 +281,8 @@ OutOfMemory diagnose(const History& history, const OwnFrames& own, const DeviceS
 }  // namespace
 
 std::string_view name_of(Verdict verdict) {
-  constexpr std::array<std::string_view, 4> kNames = {"full", "fragmented", "held_elsewhere",
-                                                      "outside_allocator"};
+  constexpr std::array<std::string_view, 5> kNames = {"full", "fragmented", "held_elsewhere",
+                                                      "outside_allocator", "too_large"};
   return kNames[static_cast<std::size_t>(verdict)];
 }
 

@@ -21,10 +21,14 @@ class Assembler {
   Snapshot run(Value root) {
     const Value segments = root.kind() == Kind::List ? root : field(root, "segments");
     const Value traces = field(root, "device_traces");
-    if (!segments && !traces)
+    const Value host_segments = field(root, "host_segments");
+    if (!segments && !traces && !host_segments)
       refuse("is {}, not a memory snapshot: it has no 'segments' or 'device_traces'", guess(root));
+    Snapshot snapshot;
+    // It goes first, because a device's trace may take over the document's events.
+    snapshot.host = read_host(host_segments, field(root, "host_traces"));
     for (const Value record : list(segments, "segments")) {
-      Segment segment = read_segment(record);
+      Segment segment = read_segment(record, checked_device(field(record, "device")));
       devices_[segment.device].segments.push_back(std::move(segment));
     }
     const auto lists = list(traces, "device_traces");
@@ -35,7 +39,6 @@ class Assembler {
                  std::ranges::count(lists, Value(Kind::List, 0)) + 1 == std::ssize(lists));
     }
 
-    Snapshot snapshot;
     for (auto& [number, device] : devices_) {
       device.device = number;
       device.recount();
@@ -44,6 +47,7 @@ class Assembler {
     for (const Value note : list(field(root, "external_annotations"), "external_annotations")) {
       const std::string_view name = text(note, "name");
       spend(name.size() / 1024);
+      document_.charge(2 * sizeof(Annotation) + name.size());
       snapshot.annotations.push_back({std::string(name), text(note, "stage") == "START",
                                       static_cast<int>(integer(note, "device", 0)),
                                       integer(note, "time_us", 0)});
@@ -120,6 +124,7 @@ class Assembler {
 
   Block read_block(Value record) {
     require(record, "block", "size");
+    document_.charge(2 * sizeof(Block));
     const auto state = state_named(text(record, "state"));
     if (!state)
       refuse("has a block whose 'state' is not active_allocated, active_pending_free or inactive");
@@ -136,19 +141,45 @@ class Assembler {
         .frames = document_.stack_of(frames ? frames : field(origin, "frames"))};
   }
 
-  Segment read_segment(Value record) {
+  std::optional<DeviceSnapshot> read_host(Value segments, Value trace) {
+    DeviceSnapshot host{.device = kHost};
+    for (const Value record : list(segments, "host_segments"))
+      host.segments.push_back(read_segment(record, kHost));
+    read_trace(list(trace, "host_traces"), host.trace_entries, false);
+    if (host.segments.empty() && host.trace_entries.empty()) return std::nullopt;
+    host.recount();
+    return host;
+  }
+
+  // The host's allocator never splits a segment, so one without blocks is a single block.
+  Block only_block(Value record, const Segment& segment) {
+    document_.charge(sizeof(Block));
+    const std::int64_t allocated = size(record, "allocated_size", segment.total_size);
+    const BlockState state = allocated > 0                        ? BlockState::ActiveAllocated
+                             : size(record, "active_size", 0) > 0 ? BlockState::ActivePendingFree
+                                                                  : BlockState::Inactive;
+    return {.size = counted(segment.total_size),
+            .requested_size = segment.total_size,
+            .state = state,
+            .frames = segment.frames};
+  }
+
+  Segment read_segment(Value record, int device) {
+    document_.charge(2 * sizeof(Segment));
     require(record, "segment", "total_size");
     require(record, "segment", "address");
     Segment segment{.address = document_.address_of(field(record, "address"), 0),
                     .total_size = counted(size(record, "total_size", 0)),
                     .stream = integer(record, "stream", 0),
-                    .device = checked_device(field(record, "device")),
+                    .device = device,
                     .frames = document_.stack_of(field(record, "frames")),
                     .is_expandable = field(record, "is_expandable").number() != 0,
                     .segment_pool_id = document_.pool_of(field(record, "segment_pool_id"))};
     segment.segment_type = type_named(text(record, "segment_type"), segment);
     for (const Value block : list(field(record, "blocks"), "blocks"))
       append_block(segment, read_block(block));
+    if (device == kHost && !field(record, "blocks"))
+      append_block(segment, only_block(record, segment));
     segment.allocated_size = counted(size(record, "allocated_size", segment.allocated_size));
     segment.active_size = counted(size(record, "active_size", segment.active_size));
     segment.requested_size = size(record, "requested_size", segment.requested_size);
@@ -163,6 +194,7 @@ class Assembler {
     if (is_all_events) {
       trace = std::move(document_.events);
     } else {
+      document_.charge(records.size() * sizeof(TraceEntry));
       for (const Value record : records) {
         if (record.kind() != Kind::Event && record.kind() != Kind::Map)
           refuse("is not a memory snapshot: a trace holds something that is no event");
@@ -178,6 +210,7 @@ class Assembler {
   Dict as_json(Value value) {
     const auto items = document_.items(value);
     spend(items.size() + document_.text_of(value).size() / 16);
+    document_.charge(2 * sizeof(Dict) * (items.size() + 2) + document_.text_of(value).size());
     Dict json;
     switch (value.kind()) {
       case Kind::Bool:

@@ -1,6 +1,9 @@
 #include "snapshot/read/document.h"
 
 #include <cmath>
+#include <limits>
+
+#include "base/size.h"
 
 namespace npukit::snapshot {
 namespace {
@@ -18,16 +21,21 @@ enum Key : std::size_t {
   kPool,
   kContext,
   kMetadata,
+  kCategory,
   kFilename,
   kLine,
   kName,
   kKeysEnd
 };
 constexpr std::array<std::string_view, kKeysEnd - kActions> kKeyNames = {
-    "action",      "addr",    "size",    "stream",          "frames",
-    "device_free", "time_us", "pool_id", "compile_context", "user_metadata",
-    "filename",    "line",    "name"};
+    "action",        "addr",     "size",
+    "stream",        "frames",   "device_free",
+    "time_us",       "pool_id",  "compile_context",
+    "user_metadata", "category", "filename",
+    "line",          "name"};
 
+// About what a heap block and its entry in a table cost beside their content.
+constexpr std::size_t kEntryBytes = 96;
 constexpr std::size_t kMaxFrames = 1 << 16;
 constexpr std::size_t kMaxExtraFields = 256;
 constexpr std::size_t kMaxKeptText = std::size_t{1} << 30;
@@ -36,12 +44,26 @@ constexpr std::size_t kMaxLongText = 128 << 20;
 
 }  // namespace
 
-Document::Document() {
+Document::Document(std::uint64_t max_memory) : max_memory_(UINT64_MAX) {
   for (std::size_t i = 0; i < kActions; ++i) text(name_of(static_cast<Action>(i)));
   for (const std::string_view key : kKeyNames) text(key);
+  memory_ = 0;
+  max_memory_ = max_memory;
+}
+
+void Document::refuse_as_too_large() const {
+  refuse("has records that need more than {} of memory, the limit for a gzipped snapshot. {}",
+         format_size(max_memory_), kHowToRaiseLimit);
+}
+
+void Document::grow(std::vector<Value>& values, std::size_t more) {
+  const std::size_t capacity = std::max(values.size() + more, 2 * values.capacity());
+  charge((capacity - values.capacity()) * sizeof(Value));
+  values.reserve(capacity);
 }
 
 Value Document::wide(Kind kind, std::uint64_t bits) {
+  charge(2 * sizeof bits);
   wide_.push_back(bits);
   return {kind, wide_.size() - 1};
 }
@@ -54,6 +76,7 @@ Value Document::unsigned_integer(std::uint64_t number) {
 Value Document::text(std::string_view content) {
   auto found = text_numbers_.find(content);
   if (found == text_numbers_.end()) {
+    charge(content.size() + kEntryBytes);
     const std::string& kept = texts_.emplace_back(content);
     found = text_numbers_.emplace(kept, texts_.size() - 1).first;
   }
@@ -70,6 +93,7 @@ Value Document::container(Kind kind, std::vector<Value>&& items) {
   }
   if (depth >= kMaxDepth)
     throw BadValue(fmt::format("is nested more than {} levels deep", kMaxDepth));
+  charge(kEntryBytes);
   nodes_.push_back({std::move(items), depth + 1});
   return {kind, nodes_.size() - 1};
 }
@@ -84,12 +108,17 @@ Value Document::as_stack(std::span<const Value> items) {
     strangers |= static_cast<unsigned>(items[i].kind()) ^ static_cast<unsigned>(Kind::Frame);
     frame_ids_[i] = static_cast<FrameId>(items[i].index());
   }
-  return strangers == 0 ? Value(Kind::Stack, tables.stacks.add_stack(frame_ids_)) : Value();
+  if (strangers != 0) return {};
+  const std::size_t known = tables.stacks.size();
+  const StackId stack = tables.stacks.add_stack(frame_ids_);
+  if (stack == known) charge(frame_ids_.size() * sizeof(FrameId) + kEntryBytes);
+  return {Kind::Stack, stack};
 }
 
 Value Document::as_record(std::span<const Value> items) {
   for (std::size_t i = 0; i < items.size(); i += 2) {
     if (items[i] == Value(Kind::Text, +kAction) && items[i + 1].kind() == Kind::Text) {
+      charge(sizeof(TraceEntry));
       events.push_back(event_from(items));
       return {Kind::Event, events.size() - 1};
     }
@@ -108,6 +137,7 @@ std::string_view Document::text_to_copy(Value value) {
 }
 
 void Document::count_kept_text(std::size_t bytes) {
+  charge(bytes + 3 * kEntryBytes);
   kept_text_bytes_ += bytes;
   if (kept_text_bytes_ > kMaxKeptText)
     throw BadValue("has more than 1 GiB of text in its distinct frames and events");
@@ -131,11 +161,15 @@ Value Document::as_frame(std::span<const Value> items) {
     }
     if (key == "segments") return {};  // A snapshot that also notes its own file name.
   }
+  const std::size_t extras = frame.extra.size();
   std::size_t bytes = frame.filename.size() + frame.name.size();
   for (const auto& [key, value] : frame.extra) bytes += key.size() + value.size();
   const std::size_t known = tables.stacks.frames().size();
   const FrameId id = tables.stacks.add_frame(std::move(frame));
-  if (id == known) count_kept_text(bytes);
+  if (id == known) {
+    charge(extras * kEntryBytes);
+    count_kept_text(bytes);
+  }
   return {Kind::Frame, id};
 }
 
@@ -150,15 +184,16 @@ TraceEntry Document::event_from(std::span<const Value> items) {
   const bool known = name.kind() == Kind::Text && name.index() < kActions;
   const Action action = known ? static_cast<Action>(name.index()) : Action::Unknown;
   TraceEntry event{.addr = address_of(given(kAddr), action == Action::Oom ? -1 : 0),
-                   .size = size_of(given(kSize), "size", 0),
+                   .size = action == Action::Oom ? failed_request_of(given(kSize))
+                                                 : size_of(given(kSize), "size", 0),
                    .stream = integer_of(given(kStream), "stream", 0),
                    .device_free = size_of(given(kDeviceFree), "device_free", -1),
                    .time_us = integer_of(given(kTime), "time_us", -1),
                    .frames = stack_of(given(kFrames)),
                    .action = action};
-  if (!known || given(kContext) || given(kMetadata) || given(kPool)) {
+  if (!known || given(kContext) || given(kMetadata) || given(kCategory) || given(kPool)) {
     event.details =
-        details_for({known ? Value() : name, given(kContext), given(kMetadata),
+        details_for({known ? Value() : name, given(kContext), given(kMetadata), given(kCategory),
                      given(kPool) ? std::optional(pool_of(given(kPool))) : std::nullopt});
   }
   return event;
@@ -167,13 +202,15 @@ TraceEntry Document::event_from(std::span<const Value> items) {
 std::uint32_t Document::details_for(const DetailsKey& key) {
   const auto [entry, added] = details_.try_emplace(key, tables.details.size());
   if (added) {
-    const auto& [action, context, metadata, pool] = key;
-    count_kept_text(text_of(action).size() + text_of(context).size() + text_of(metadata).size());
+    const auto& [action, context, metadata, category, pool] = key;
+    count_kept_text(text_of(action).size() + text_of(context).size() + text_of(metadata).size() +
+                    text_of(category).size());
     EventDetails& details = tables.details.emplace_back();
     details.action = text_to_copy(action);
     details.pool_id = pool;
     if (context) details.compile_context = text_to_copy(context);
     if (metadata) details.user_metadata = text_to_copy(metadata);
+    if (category) details.category = text_to_copy(category);
   }
   return entry->second;
 }
@@ -215,6 +252,14 @@ std::int64_t Document::size_of(Value value, std::string_view name, std::int64_t 
     throw BadValue(fmt::format("has a record whose '{}' is negative or above 2^56", name));
   }
   return size;
+}
+
+// A program can ask for any size. PyTorch's C++ writer turns one of 2^63 or more negative.
+std::int64_t Document::failed_request_of(Value value) const {
+  constexpr std::int64_t kLargest = std::numeric_limits<std::int64_t>::max();
+  if (value.kind() == Kind::Float && real_of(value) >= 0x1p63) return kLargest;
+  const std::int64_t size = integer_of(value, "size", 0);
+  return size < 0 ? kLargest : size;
 }
 
 std::int64_t Document::address_of(Value value, std::int64_t absent) const {

@@ -53,7 +53,17 @@ struct BadValue : BadFile {
 
 class Document {
  public:
-  Document();
+  explicit Document(std::uint64_t max_memory);
+
+  // Counts memory that is about to be kept, and refuses the file past the limit.
+  void charge(std::size_t bytes) {
+    memory_ += bytes;
+    if (memory_ > max_memory_) refuse_as_too_large();
+  }
+  // Makes room for `more` values in a reader's own list, and charges for it.
+  void make_room(std::vector<Value>& values, std::size_t more) {
+    if (values.size() + more > values.capacity()) grow(values, more);
+  }
 
   Value integer(std::int64_t number) {
     const Value value(Kind::Int, number);
@@ -97,8 +107,11 @@ class Document {
     std::vector<Value> items;
     std::size_t depth = 0;
   };
-  using DetailsKey = std::tuple<Value, Value, Value, std::optional<PoolId>>;
+  using DetailsKey = std::tuple<Value, Value, Value, Value, std::optional<PoolId>>;
 
+  [[noreturn]] void refuse_as_too_large() const;
+  void grow(std::vector<Value>& values, std::size_t more);
+  [[nodiscard]] std::int64_t failed_request_of(Value value) const;
   Value wide(Kind kind, std::uint64_t bits);
   [[nodiscard]] std::int64_t wide_integer_of(Value value, std::string_view name) const;
   Value as_stack(std::span<const Value> items);
@@ -109,6 +122,8 @@ class Document {
   std::string_view text_to_copy(Value value);
   void count_kept_text(std::size_t bytes);
 
+  std::uint64_t max_memory_;
+  std::uint64_t memory_ = 0;
   std::deque<std::string> texts_;
   std::unordered_map<std::string_view, std::size_t> text_numbers_;
   std::vector<std::uint64_t> wide_;

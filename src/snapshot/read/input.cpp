@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include "base/size.h"
+
 namespace npukit::snapshot {
 namespace {
 
@@ -17,7 +19,8 @@ void Input::EndInflate::operator()(z_stream_s* stream) const {
   std::default_delete<z_stream>()(stream);
 }
 
-Input::Input(Source source) : source_(std::move(source)), buffer_(kBufferBytes) {
+Input::Input(Source source, std::uint64_t max_unpacked)
+    : source_(std::move(source)), max_unpacked_(max_unpacked), buffer_(kBufferBytes) {
   if (!peek(2).starts_with("\x1f\x8b")) return;
   deflated_ = buffer_;
   inflater_.reset(std::make_unique<z_stream>().release());
@@ -37,6 +40,10 @@ void Input::refill(std::size_t wanted) {
     const std::size_t count = inflater_ ? inflate_into(room) : source_(room);
     if (count == 0) return;
     end_ += count;
+    if (inflater_ && dropped_ + end_ > max_unpacked_) {
+      refuse("unpacks to more than {}, the limit for a gzipped snapshot. {}",
+             format_size(max_unpacked_), kHowToRaiseLimit);
+    }
   }
 }
 
@@ -71,6 +78,12 @@ void Input::verify() {
     next_ = end_;
     refill(1);
   }
+}
+
+void Input::check_unpacked_size() {
+  if (!gzipped()) return;
+  inflateValidate(inflater_.get(), 0);  // The checksum would take half of the time.
+  while (!peek(1).empty()) next_ = end_;
 }
 
 void Input::cut_short() {

@@ -22,12 +22,16 @@ template <typename... Args>
   throw BadFile(fmt::format(format, std::forward<Args>(args)...));
 }
 
+inline constexpr std::string_view kHowToRaiseLimit =
+    "If you trust it, raise the limit with --max-unpacked (max_unpacked= in Python)";
+
 class Input {
  public:
   // Fills as much of the buffer as it can, and gives the count: 0 at the end.
   using Source = std::function<std::size_t(std::span<char>)>;
 
-  explicit Input(Source source);
+  // Gzip data that unpacks to more than `max_unpacked` bytes is refused.
+  Input(Source source, std::uint64_t max_unpacked);
 
   // The unread bytes in the buffer: at least `wanted`, unless the input ends first. The view
   // lasts until the next call.
@@ -50,6 +54,8 @@ class Input {
 
   // Reads on to gzip's checksum.
   void verify();
+  // Unpacks the rest of gzip data only to count it, which is far faster than reading its records.
+  void check_unpacked_size();
 
  private:
   struct EndInflate {
@@ -61,6 +67,7 @@ class Input {
   [[noreturn]] void cut_short();
 
   Source source_;
+  std::uint64_t max_unpacked_;
   std::vector<char> buffer_;
   std::size_t next_ = 0;
   std::size_t end_ = 0;

@@ -98,6 +98,7 @@ class Handler {
  private:
   bool add(Value value) {
     characters_.token_ended();
+    document_.make_room(levels_[depth_], 1);
     levels_[depth_].push_back(value);
     return true;
   }

@@ -75,10 +75,21 @@ Value read_root(Input& input, Document& document) {
          head.find('\0') == std::string_view::npos ? "text" : "binary data");
 }
 
-Result<Snapshot> read_snapshot(Input::Source source, std::string_view name) {
+// Whether gzip data of that size could unpack to more than the limit.
+bool could_exceed(std::uint64_t packed_bytes, std::uint64_t max_unpacked) {
+  constexpr std::uint64_t kBestDeflateRatio = 1032;
+  return packed_bytes > max_unpacked / kBestDeflateRatio;
+}
+
+// `preview`, if set, gives the same bytes as `source`. It lets a refusal come before any memory is
+// spent on records.
+Result<Snapshot> read_snapshot(Input::Source source, Input::Source preview, std::string_view name,
+                               std::uint64_t max_unpacked) {
   try {
-    Input input(std::move(source));
-    Document document;
+    if (preview) Input(std::move(preview), max_unpacked).check_unpacked_size();
+    Input input(std::move(source), max_unpacked);
+    // A byte of a pickle or of JSON can stand for dozens in memory.
+    Document document(input.gzipped() ? max_unpacked / 4 : UINT64_MAX);
     const Value root = read_root(input, document);
     const std::uint64_t bytes = input.offset();
     input.verify();
@@ -90,33 +101,49 @@ Result<Snapshot> read_snapshot(Input::Source source, std::string_view name) {
   }
 }
 
+template <typename Read>
+std::size_t read_retrying(Read read) {
+  ssize_t count = 0;
+  while ((count = read()) < 0) {
+    if (errno != EINTR) throw std::system_error(errno, std::generic_category());
+  }
+  return static_cast<std::size_t>(count);
+}
+
 }  // namespace
 
-Result<Snapshot> load(const std::string& path, const OnProgress& on_progress) {
+Result<Snapshot> load(const std::string& path, const OnProgress& on_progress,
+                      std::uint64_t max_unpacked) {
   const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) != 0) return fail_errno(errno, "open " + path);
-  std::size_t done = 0;
-  const auto source = [&](std::span<char> room) {
-    ssize_t count = 0;
-    while ((count = ::read(file.get(), room.data(), room.size())) < 0) {
-      if (errno != EINTR) throw std::system_error(errno, std::generic_category());
-    }
-    done += static_cast<std::size_t>(count);
-    if (on_progress && status.st_size > 0)
-      on_progress(done, static_cast<std::size_t>(status.st_size));
-    return static_cast<std::size_t>(count);
-  };
-  return read_snapshot(source, path);
-}
-
-Result<Snapshot> parse(std::string_view content) {
-  const auto source = [&](std::span<char> room) {
-    const std::size_t count = content.copy(room.data(), room.size());
-    content.remove_prefix(count);
+  const auto size = static_cast<std::size_t>(status.st_size);
+  const auto source = [&, done = std::size_t{0}](std::span<char> room) mutable {
+    const auto count = read_retrying([&] { return ::read(file.get(), room.data(), room.size()); });
+    done += count;
+    if (on_progress && size > 0) on_progress(done, size);
     return count;
   };
-  return read_snapshot(source, "the data");
+  Input::Source preview;
+  if (S_ISREG(status.st_mode) && could_exceed(size, max_unpacked)) {
+    preview = [&, at = off_t{0}](std::span<char> room) mutable {
+      const auto count =
+          read_retrying([&] { return ::pread(file.get(), room.data(), room.size(), at); });
+      at += static_cast<off_t>(count);
+      return count;
+    };
+  }
+  return read_snapshot(source, preview, path, max_unpacked);
+}
+
+Result<Snapshot> parse(std::string_view content, std::uint64_t max_unpacked) {
+  const Input::Source source = [rest = content](std::span<char> room) mutable {
+    const std::size_t count = rest.copy(room.data(), room.size());
+    rest.remove_prefix(count);
+    return count;
+  };
+  return read_snapshot(source, could_exceed(content.size(), max_unpacked) ? source : nullptr,
+                       "the data", max_unpacked);
 }
 
 }  // namespace npukit::snapshot

@@ -221,7 +221,9 @@ class Unpickler {
 
   [[gnu::noinline]] void grow(std::size_t count) {
     if (height_ >= kMaxOperands) throw BadValue("has more than 2^26 items in one batch");
-    stack_.resize(std::min(2 * height_, kMaxOperands) + count);
+    const std::size_t size = std::min(2 * height_, kMaxOperands) + count;
+    document_.make_room(stack_, size - stack_.size());
+    stack_.resize(size);
   }
 
   void push(Value value) {
@@ -255,6 +257,7 @@ class Unpickler {
     const Value value = stack_[top(1)];
     if (slot > puts_++ + kMaxMemoGap)
       throw BadValue(fmt::format("is damaged: it skips to memo slot {}", slot));
+    if (slot >= memo_.size()) document_.make_room(memo_, slot + 1 - memo_.size());
     if (slot == memo_.size()) {
       memo_.push_back(value);
     } else {
@@ -324,7 +327,9 @@ class Unpickler {
   void make_tuple(std::size_t first) {
     const auto items = pop_from(first);
     seal_all(items);
-    push(document_.container(Kind::List, {items.begin(), items.end()}));
+    const Value tuple = document_.container(Kind::List, {items.begin(), items.end()});
+    document_.charge(document_.items(tuple).size_bytes());
+    push(tuple);
   }
 
   void extend(Kind kind, std::size_t first, bool batch) {
@@ -343,6 +348,7 @@ class Unpickler {
     if (container.sealed) {
       target = seal(target);
     } else {
+      document_.make_room(container.items, items.size());
       container.items.insert(container.items.end(), items.begin(), items.end());
     }
   }

@@ -12,6 +12,19 @@ const PALETTE = [
   "#8cb84a",
 ];
 
+// In the order of the Category enum. Unknown memory gets the colour of "other".
+const CATEGORIES = [
+  "weights",
+  "gradients",
+  "optimizer state",
+  "activations",
+  "KV cache",
+  "temporary",
+  "unknown",
+];
+const UNKNOWN = CATEGORIES.length - 1;
+const HOST = -1;
+
 async function numberReader(base64) {
   const text = atob(base64);
   const packed = new Uint8Array(text.length);
@@ -38,6 +51,18 @@ function runningSum(values) {
   return values;
 }
 
+// Gives each span the first row in which it overlaps no other.
+function readSpans({ count, names }, numbers) {
+  const rowEnds = [];
+  return Array.from({ length: count }, () => {
+    const [name, number, start, end] = numbers.column(Float64Array, 4);
+    let row = rowEnds.findIndex((last) => last <= start);
+    if (row < 0) row = Math.min(rowEnds.length, SpanRows.MAX_ANNOTATION_ROWS);
+    rowEnds[row] = end;
+    return { name: names[name], number, start, end, row };
+  });
+}
+
 class Device {
   constructor(facts, numbers, stacks) {
     Object.assign(this, facts);
@@ -50,6 +75,7 @@ class Device {
     this.size = numbers.column(Float64Array, count);
     this.stack = numbers.column(Int32Array, count);
     this.stream = numbers.column(Int32Array, count);
+    this.category = numbers.column(Uint8Array, count);
     this.segments = Array.from({ length: facts.segmentCount }, () => {
       const [born, died, address, size, stream, pool] = numbers.column(Float64Array, 6);
       return { born, died, address, size, stream, pool: ["", "private pool", "workspace"][pool] };
@@ -58,6 +84,8 @@ class Device {
     const reserved = new Float64Array(this.end + 1);
     for (let i = 0; i < facts.reserveChanges; i++) reserved[numbers.next() + 1] = numbers.next();
     this.reserved = Device.curve(reserved, facts.summary.reserved_bytes);
+    this.steps = readSpans(facts.steps, numbers);
+    this.annotations = readSpans(facts.annotations, numbers);
     const allocated = new Float64Array(this.end + 1);
     for (let i = 0; i < count; i++) {
       allocated[this.born[i] + 1] += this.size[i];
@@ -93,6 +121,22 @@ class Device {
     this.colorOfStack = Int8Array.from(stacks, ({ own }) => this.colored.indexOf(own));
   }
 
+  get isHost() {
+    return this.summary.device === HOST;
+  }
+
+  peakIn({ start, end }) {
+    let peak = start;
+    for (let at = start; at <= end; at++) if (this.allocated[at] > this.allocated[peak]) peak = at;
+    return peak;
+  }
+
+  // The step and the annotations that the event before a position belongs to.
+  spansAt(position) {
+    const holds = ({ start, end }) => start < position && position <= end;
+    return [...this.steps.filter(holds), ...this.annotations.filter(holds)];
+  }
+
   blocksAt(position) {
     const live = [];
     for (let i = 0; i < this.blockCount; i++) {
@@ -124,6 +168,21 @@ class View {
     this.report = report;
     this.query = "";
     this.native = false;
+    this.byCategory = false;
+  }
+
+  // An index into PALETTE, or -1 for the colour of all other blocks.
+  colorOf(block) {
+    const { category, colorOfStack, stack } = this.device;
+    if (!this.byCategory) return colorOfStack[stack[block]];
+    return category[block] === UNKNOWN ? -1 : category[block];
+  }
+
+  showSpan(span) {
+    const margin = (span.end - span.start) / 10;
+    const width = Math.max(1, this.range[1] - this.range[0]);
+    this.zoom((span.end - span.start + 2 * margin) / width, (span.start + span.end) / 2);
+    this.moveTo(this.device.peakIn(span));
   }
 
   showDevice(device) {

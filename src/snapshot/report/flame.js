@@ -97,7 +97,9 @@ class FlameGraph {
     for (const { node, x, y, width: share } of this.boxes) {
       const isOwn = node.parent && node.frames.includes(this.view.report.stacks[node.stack].own);
       const color =
-        isOwn || !node.children.size ? PALETTE[device.colorOfStack[node.stack]] : undefined;
+        (isOwn || !node.children.size) && !this.view.byCategory
+          ? PALETTE[device.colorOfStack[node.stack]]
+          : undefined;
       pen.fillStyle = color ?? free;
       pen.fillRect(x, y, Math.max(share - 1, 0.5), ROW - 1);
       if (share < 30) continue;

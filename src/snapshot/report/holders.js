@@ -8,7 +8,12 @@ function groupBlocks(view, blocks, grouping) {
   const groups = new Map();
   for (const block of blocks) {
     const stack = device.stack[block];
-    const key = { frame: report.stacks[stack].own, stack, stream: device.stream[block] }[grouping];
+    const key = {
+      frame: report.stacks[stack].own,
+      stack,
+      category: device.category[block],
+      stream: device.stream[block],
+    }[grouping];
     if (!groups.has(key)) groups.set(key, { key, size: 0, count: 0, stack, stacks: new Map() });
     const group = groups.get(key);
     group.size += device.size[block];
@@ -37,11 +42,16 @@ function drawHolders(view, update) {
       view.chosen = choice(group);
       update();
     };
-    const color = PALETTE[device.colorOfStack[group.stack]] ?? theme("other");
+    // A row has a colour only if the charts use the same one.
+    const byCategory = grouping === "category";
+    const color = byCategory ? group.key < UNKNOWN && group.key : device.colorOfStack[group.stack];
     const name =
       grouping === "stream"
         ? [`stream ${device.streams[group.key]}`]
-        : [swatch(color), view.stackName(group.stack)];
+        : [
+            byCategory === view.byCategory && swatch(PALETTE[color] ?? theme("other")),
+            byCategory ? CATEGORIES[group.key] : view.stackName(group.stack),
+          ];
     const numbers = [
       bytes(group.size),
       `${((100 * group.size) / total).toFixed(1)}%`,

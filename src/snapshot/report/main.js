@@ -4,9 +4,11 @@ function describeMoment(view) {
   const { device, position, matches } = view;
   const name = position === device.end ? "At the end" : momentName(position);
   const matching = matches && view.matchingLive;
+  const within = device.spansAt(position).slice(0, 4);
   byId("moment").replaceChildren(
     element("strong", {}, name + (position === device.peak && device.end > 1 ? " (the peak)" : "")),
     `: ${bytes(device.allocated[position])} allocated of ${bytes(device.reserved[position])} reserved.`,
+    within.length ? ` It is in ${within.map(({ name }) => name).join(" / ")}.` : "",
     matching
       ? ` Matching: ${bytes(matching.reduce((sum, i) => sum + device.size[i], 0))} in ${counted(matching.length, "block")}.`
       : "",
@@ -28,7 +30,9 @@ function start(report) {
   document.querySelector("main").hidden = false;
 
   const view = new View(report);
-  const charts = [Timeline, SegmentMap, FlameGraph].map((Chart) => new Chart(view, update));
+  const charts = [Timeline, SpanRows, SegmentMap, FlameGraph].map(
+    (Chart) => new Chart(view, update),
+  );
   function update() {
     describeMoment(view);
     drawHolders(view, update);
@@ -38,6 +42,7 @@ function start(report) {
     view.showDevice(report.devices[byId("device").selectedIndex]);
     byId("go-oom").hidden = !view.device.oomEvents.length;
     byId("timeline-panel").hidden = view.device.end === 0;
+    listSpans(view.device);
     drawVerdicts(view, update);
   }
   const centre = () =>
@@ -49,6 +54,15 @@ function start(report) {
   on("device", "change", showDevice);
   on("search", "input", ({ value }) => (view.search(value), (view.chosen = null)));
   on("grouping", "change", () => (view.chosen = null));
+  on("coloring", "change", ({ value }) => {
+    view.byCategory = value === "category";
+    byId("grouping").value = value;
+    view.chosen = null;
+  });
+  on("go-span", "change", (list) => {
+    if (list.selectedOptions[0].span) view.showSpan(list.selectedOptions[0].span);
+    list.selectedIndex = 0;
+  });
   on("native", "change", ({ checked }) => (view.native = checked));
   on("event", "change", ({ value }) => view.moveTo(Number(value) + 1));
   on("go-peak", "click", () => view.moveTo(view.device.peak));
@@ -62,8 +76,12 @@ function start(report) {
 
   byId("device").append(
     ...report.devices.map(
-      ({ summary }) =>
-        new Option(`Device ${summary.device}${summary.oom_events ? " (out of memory)" : ""}`),
+      ({ summary, isHost }) =>
+        new Option(
+          isHost
+            ? "Pinned host memory"
+            : `Device ${summary.device}${summary.oom_events ? " (out of memory)" : ""}`,
+        ),
     ),
   );
   byId("device").selectedIndex = Math.max(

@@ -57,6 +57,20 @@ void add_stacks(Numbers& numbers, const OwnFrames& own) {
   }
 }
 
+// Each name is listed once, and the spans go with the numbers.
+Dict add_spans(Numbers& numbers, const std::vector<Span>& spans) {
+  std::map<std::string_view, std::int64_t> known;
+  Dict names = Dict::array();
+  for (const Span& span : spans) {
+    const auto [entry, added] = known.try_emplace(span.name, known.size());
+    if (added) names.push_back(span.name);
+    numbers.add_column(
+        std::array<std::int64_t, 4>{entry->second, span.number, span.start, span.end},
+        std::identity());
+  }
+  return {{"count", spans.size()}, {"names", std::move(names)}};
+}
+
 Dict add_device(Numbers& numbers, const History& history) {
   std::map<std::int64_t, std::int64_t> streams;
   const auto stream_number = [&](std::int64_t stream) {
@@ -77,6 +91,7 @@ Dict add_device(Numbers& numbers, const History& history) {
   numbers.add_column(blocks, &BlockLife::size);
   numbers.add_column(blocks, &BlockLife::frames);
   numbers.add_column(blocks, [&](const BlockLife& b) { return stream_number(b.stream); });
+  numbers.add_column(blocks, [](const BlockLife& b) { return static_cast<int>(b.category); });
   for (const auto& [segment, life] : history.segments) {
     const bool is_private = segment.segment_pool_id != PoolId{};
     numbers.add_column(
@@ -98,11 +113,13 @@ Dict add_device(Numbers& numbers, const History& history) {
   std::vector<std::string> stream_names(streams.size());
   for (const auto& [stream, number] : streams)
     stream_names[static_cast<std::size_t>(number)] = std::to_string(stream);
-  return {{"summary", summary_json(history)},
-          {"blockCount", blocks.size()},
-          {"segmentCount", history.segments.size()},
-          {"reserveChanges", reserve_changes},
-          {"streams", stream_names}};
+  const Steps steps = find_steps(history);
+  Dict step_names = add_spans(numbers, steps.spans);
+  Dict annotation_names = add_spans(numbers, find_annotations(history));
+  return {{"summary", summary_json(history)},  {"steps", std::move(step_names)},
+          {"stepsAnnotated", steps.annotated}, {"annotations", std::move(annotation_names)},
+          {"blockCount", blocks.size()},       {"segmentCount", history.segments.size()},
+          {"reserveChanges", reserve_changes}, {"streams", stream_names}};
 }
 
 void add_findings(Dict& device, const History& history, const OwnFrames& own,
@@ -110,18 +127,13 @@ void add_findings(Dict& device, const History& history, const OwnFrames& own,
   const std::vector<OutOfMemory> ooms = diagnose_ooms(history, own, capacity);
   Dict& events = device["oomEvents"] = Dict::array();
   for (const OutOfMemory& oom : ooms) events.push_back(oom.event.idx);
-  const auto add = [&](Dict& list, const auto& finding, StackId stack) {
-    list.push_back(to_json(finding, own));
-    list.back()["stack"] = stack;
-  };
-  device["ooms"] = Dict::array();
-  device["leaks"] = Dict::array();
-  for (const OutOfMemory& oom : std::span(ooms).last(std::min(ooms.size(), kFindingsShown)))
-    add(device["ooms"], oom, oom.event.frames);
-  const std::vector<Leak> leaks = find_leaks(history);
-  device["leakCount"] = leaks.size();
-  for (const Leak& leak : std::span(leaks).first(std::min(leaks.size(), kFindingsShown)))
-    add(device["leaks"], leak, leak.stack);
+  Dict& failures = device["ooms"] = Dict::array();
+  for (const OutOfMemory& oom : std::span(ooms).last(std::min(ooms.size(), kFindingsShown))) {
+    failures.push_back(to_json(oom, own));
+    failures.back()["stack"] = oom.event.frames;
+  }
+  Dict& leaks = device["leaks"] = leaks_json(history, own, 0, kFindingsShown);
+  for (Dict& leak : leaks["leaks"]) leak["stack"] = history.block_of(leak["last_event"])->frames;
 }
 
 }  // namespace

@@ -107,7 +107,7 @@ class SegmentMap {
     for (const box of this.boxes) {
       if (box.block === undefined) pen.fillStyle = free;
       else if (matches) pen.fillStyle = matches[box.block] ? match : other;
-      else pen.fillStyle = PALETTE[device.colorOfStack[device.stack[box.block]]] ?? other;
+      else pen.fillStyle = PALETTE[this.view.colorOf(box.block)] ?? other;
       pen.fillRect(box.x, box.y, box.width, ROW);
     }
     // A sliver that pins a segment matters, so every block gets at least a pixel.

@@ -1,4 +1,4 @@
-// Allocated bytes, stacked by the frames that hold the most, under the reserved bytes.
+// Allocated bytes, stacked by category or by the frames that hold the most, under the reserved bytes.
 
 class Timeline {
   static HEIGHT = 260;
@@ -58,6 +58,7 @@ class Timeline {
       device,
       range: [first, last],
       matches,
+      byCategory,
     } = this.view;
     const perColumn = (last - first + 1) / count;
     const positions = new Int32Array(count);
@@ -78,11 +79,11 @@ class Timeline {
     }
     const column = (position) => columnFrom[Math.max(0, Math.min(last + 1, position) - first)];
     const layers = Array.from(
-      { length: matches ? 1 : device.colored.length },
+      { length: matches ? 1 : byCategory ? UNKNOWN : device.colored.length },
       () => new Float64Array(count + 1),
     );
     for (let i = 0; i < device.blockCount; i++) {
-      const layer = matches ? matches[i] - 1 : device.colorOfStack[device.stack[i]];
+      const layer = matches ? matches[i] - 1 : this.view.colorOf(i);
       if (layer < 0) continue;
       layers[layer][column(device.born[i] + 1)] += device.size[i];
       layers[layer][column(device.released[i] + 1)] -= device.size[i];
@@ -101,7 +102,7 @@ class Timeline {
     const { device, range, matches, position } = this.view;
     const { pen, width } = surface(this.canvas, HEIGHT);
     const count = Math.max(1, width - LEFT - 4);
-    const inputs = [device, range, matches, count];
+    const inputs = [device, range, matches, count, this.view.byCategory];
     if (!this.inputs?.every((input, i) => input === inputs[i])) this.columns = this.thin(count);
     this.inputs = inputs;
     const { reserved, allocated, layers } = this.columns;
@@ -170,12 +171,17 @@ class Timeline {
   }
 
   drawLegend() {
-    const { device, matches, query } = this.view;
+    const { device, matches, query, byCategory } = this.view;
+    const names = byCategory
+      ? CATEGORIES.slice(0, UNKNOWN)
+      : device.colored.map((frame) => this.view.frameName(frame));
     const entries = matches
       ? [[theme("match"), `only blocks that match “${query}”`]]
       : [
-          ...device.colored.map((frame, i) => [PALETTE[i], this.view.frameName(frame)]),
-          [theme("other"), "other frames"],
+          ...names
+            .map((name, i) => [PALETTE[i], name])
+            .filter((_, i) => !byCategory || device.category.includes(i)),
+          [theme("other"), byCategory ? "unknown" : "other frames"],
           [theme("free"), "reserved, not allocated"],
         ];
     if (device.oomEvents.length) entries.push([theme("bad"), "out of memory"]);

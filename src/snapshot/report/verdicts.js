@@ -5,6 +5,7 @@ const HEADLINES = {
   fragmented: "fragmentation",
   held_elsewhere: "held by another stream or pool",
   outside_allocator: "used outside the allocator",
+  too_large: "the request was too large",
 };
 
 function drawVerdicts(view, update) {
@@ -59,14 +60,18 @@ function drawVerdicts(view, update) {
   }
 
   function leakCard() {
-    if (!device.leakCount) {
+    const { verdict, reason, steps, leaks, leak_count: leakCount } = device.leaks;
+    if (verdict === "cannot_tell") {
+      return card("plain", "Cannot tell whether anything leaks", paragraph(reason));
+    }
+    if (!leakCount) {
       return card(
         "good",
         device.oomEvents.length ? "No leak found" : "No failure or leak found",
-        paragraph(`No stack keeps growing over the ${counted(summary.events, "event")}.`),
+        paragraph(`No stack keeps growing over the ${counted(steps, "step")}.`),
       );
     }
-    const lines = device.leaks.slice(0, 4).map((leak) =>
+    const lines = leaks.slice(0, 4).map((leak) =>
       paragraph(
         `+${bytes(leak.growth_bytes)} in ${counted(leak.rises, "rise")} at `,
         link(view.stackName(leak.stack), leak.label, () => {
@@ -79,11 +84,10 @@ function drawVerdicts(view, update) {
         }),
       ),
     );
-    const more =
-      device.leakCount > lines.length && paragraph("npukit snapshot leaks lists them all.");
+    const more = leakCount > lines.length && paragraph("npukit snapshot leaks lists them all.");
     return card(
       "warn",
-      `Likely leak: ${counted(device.leakCount, "stack")} still growing`,
+      `Likely leak: ${counted(leakCount, "stack")} still growing`,
       ...lines,
       more,
     );
@@ -98,7 +102,22 @@ function drawVerdicts(view, update) {
           frameLink("Show at the peak", device.peak, stack, `${bytes(size)} at the peak`),
         ),
       );
-    return card("plain", `What filled the ${bytes(summary.peak_allocated_bytes)} peak`, ...lines);
+    const shares = Object.values(summary.peak_categories)
+      .map((size, category) => ({ size, category }))
+      .filter(({ size }) => size > 0)
+      .sort((a, b) => b.size - a.size);
+    const categories =
+      shares.some(({ category }) => category !== UNKNOWN) &&
+      paragraph(
+        shares.map(({ size, category }) => `${bytes(size)} ${CATEGORIES[category]}`).join(", "),
+      );
+    const where = device.isHost ? " of pinned host memory" : "";
+    return card(
+      "plain",
+      `What filled the ${bytes(summary.peak_allocated_bytes)} peak${where}`,
+      categories,
+      ...lines,
+    );
   }
 
   const cards = [];
@@ -113,7 +132,7 @@ function drawVerdicts(view, update) {
         ),
       ),
     );
-  } else if (summary.events <= 1) {
+  } else if (summary.events <= 1 && !device.isHost) {
     cards.push(
       card(
         "warn",
@@ -122,7 +141,9 @@ function drawVerdicts(view, update) {
       ),
     );
   }
-  if (device.leakCount || (summary.events > 1 && !summary.mismatches)) cards.push(leakCard());
+  if (device.leaks.leak_count || (summary.events > 1 && !summary.mismatches)) {
+    cards.push(leakCard());
+  }
   if (summary.peak_allocated_bytes) cards.push(peakCard());
   byId("verdicts").replaceChildren(...cards);
 
@@ -134,6 +155,8 @@ function drawVerdicts(view, update) {
     "Fragmentation at the end": `${(100 * summary.fragmentation).toFixed(1)}%`,
     Events: grouped(summary.events),
   };
+  const host = view.report.devices.find((other) => other.isHost && other !== device);
+  if (host) figures["Pinned host memory"] = bytes(host.summary.reserved_bytes);
   byId("figures").replaceChildren(
     ...Object.entries(figures).map(([name, value]) =>
       element("div", {}, element("dt", {}, name), element("dd", {}, value)),
