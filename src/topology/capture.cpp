@@ -125,7 +125,8 @@ Result<CaptureReport> capture(const HostQuery& query, const std::string& folder)
   find_interrupts(query.root, host);
 
   Files files;
-  if (const auto table = dcmi_table(query.root)) files["/dcmi.txt"] = *table;
+  if (const auto table = dcmi_table(query.root); table && parse_dcmi_table(*table))
+    files["/dcmi.txt"] = *table;
   record_npu_smi(npu_smi, host, files);
   record_kernel_files(host, query.root, files);
   NPUKIT_TRY(write_capture(files, folder));

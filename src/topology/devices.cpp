@@ -117,6 +117,9 @@ Status find_devices(NpuSmi& npu_smi, const std::string& root, Host& host) {
   const auto from_dcmi = dcmi_table(root).and_then(parse_dcmi_table);
   if (from_dcmi) {
     host.devices = *from_dcmi;
+  } else if (!root.empty() && from_dcmi.error().code == ErrorCode::Corrupt) {
+    // npu-smi alone may describe the host differently, so the capture would give another plan.
+    return fail(ErrorCode::Corrupt, "{}/dcmi.txt is damaged: {}", root, from_dcmi.error().message);
   } else {
     log(LogLevel::Debug, "asking npu-smi: {}", from_dcmi.error().message);
     NPUKIT_ASSIGN(host.devices, devices_from_npu_smi(npu_smi));

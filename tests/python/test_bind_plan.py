@@ -269,3 +269,8 @@ def test_a_failed_capture_leaves_its_folder_empty(host, tmp_path):
         check=False,
     )
     assert (done.returncode, list(folder.iterdir())) == (1, [])
+
+
+def test_a_damaged_dcmi_table_is_named(host):
+    write(host / "dcmi.txt", "0,0,0,-,-,0xd806,0-7,950DT")
+    assert "dcmi.txt is damaged" in bind("plan", "--host", host, status=1).stderr

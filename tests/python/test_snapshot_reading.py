@@ -214,3 +214,10 @@ SMALL_BUT_COSTLY = {
 def test_gzip_data_whose_records_need_too_much_memory_is_refused(kind):
     with pytest.raises(npukit.CorruptError, match="need more than 4 MiB of memory"):
         loads(gzip.compress(SMALL_BUT_COSTLY[kind]), max_unpacked="16M")
+
+
+def test_events_with_an_unknown_action_get_a_note():
+    snapshot = fragmenting()
+    snapshot["device_traces"][0] += [{"action": "annotate"}, {"action": "ALLOC"}]
+    notes = loads(pickle.dumps(snapshot)).summary()[0]["notes"]
+    assert "1 of 223 events have an unknown action, such as 'ALLOC' at event 222" in notes[0]

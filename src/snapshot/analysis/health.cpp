@@ -89,6 +89,16 @@ std::vector<std::string> notes_on(const History& history) {
                     history.mismatch_count, trace.size(),
                     is_host ? "" : " `npukit snapshot check` lists them."));
   }
+  const auto is_unknown = [&](const TraceEntry& event) {
+    // "annotate" only labels a tensor.
+    return event.action == Action::Unknown && event.action_name(history.tables()) != "annotate";
+  };
+  if (const auto first = std::ranges::find_if(trace, is_unknown); first != trace.end()) {
+    notes.push_back(fmt::format(
+        "{} of {} events have an unknown action, such as '{:.100}' at event {}, and are left out.",
+        std::ranges::count_if(trace, is_unknown), trace.size(),
+        first->action_name(history.tables()), first->idx));
+  }
   if (!is_host && !history.blocks.empty() && history.blocks.back().life.died != kAfterTrace) {
     notes.emplace_back(
         "Past allocated and active bytes are estimates: events record requests, and the sizes of "
