@@ -112,7 +112,11 @@ Status settle_threads(pid_t pid, const std::function<std::optional<Role>(const T
   bool changed = true;
   for (int pass = 0; changed && pass < kMostPasses; ++pass) {
     changed = false;
-    for (const Thread& thread : threads_of(pid)) {
+    for (const pid_t id : thread_ids(pid)) {
+      const auto found = find_thread(id);
+      changed |= !found;  // It has ended since the listing, and may have started another first.
+      if (!found) continue;
+      const Thread& thread = *found;
       if (!done.emplace(thread.id, thread.name).second) continue;
       const auto role = wanted(thread);
       if (!role || role->cpus == thread.cpus) continue;

@@ -63,6 +63,16 @@ def test_calls_on_one_batch_are_one_step():
     assert len(steps_of(job.snapshot(annotated=True))) == 2
 
 
+def test_batches_of_varying_size_inside_one_forward_are_steps():
+    job = Job()
+    for size in [2, 8, 4, 16, 2, 4] * 3:
+        for line in range(20, 30):
+            job.free(job.take(size, in_loop(11, ("/job/ops.py", line, "run"), MODULE_CALL)))
+        job.take(2, in_loop(11, ("/job/ops.py", 30, "run"), MODULE_CALL))
+    report = Snapshot.from_dict(job.snapshot()).leak_report()
+    assert (report["steps"], [leak["frame"]["line"] for leak in report["leaks"]]) == (18, [30])
+
+
 def test_compiling_makes_no_steps():
     job = Job()
     compiler = in_loop(11, (f"{TORCH}/_dynamo/convert_frame.py", 1, "_compile"), MODULE_CALL)

@@ -15,6 +15,7 @@ namespace {
 constexpr std::size_t kMaxCallsPerStep = 8;
 // So many blocks that lived side by side, and are all freed, were the activations of a whole call.
 constexpr int kMinOverlapsInCall = 3;
+constexpr std::size_t kMinVaryingBatches = 8;
 constexpr std::size_t kMaxLoopDepth = 256;
 
 class LoopFinder {
@@ -68,6 +69,9 @@ class LoopFinder {
       if (Starts turns = turns_of_outermost_loop(end); turns.size() > calls.size()) return turns;
     }
     if (!trains_ && calls.size() < kStepsToRuleOutLeaks) calls = of_main_model(find_calls(true));
+    if (!trains_ && calls.size() < kStepsToRuleOutLeaks) {
+      if (Starts batches = varying_batches(); !batches.empty()) return batches;
+    }
     return with_their_inputs(trains_ ? joined_by_backward(calls) : joined_by_marks(calls));
   }
 
@@ -95,6 +99,46 @@ class LoopFinder {
       last_death = std::max(last_death, block(work_[i]).life.died);
     }
     return calls;
+  }
+
+  // A loop over batches can also lie inside one forward(). It frees nearly all that it allocates,
+  // and most of its sizes go up and down with the batch, where layers repeat theirs.
+  [[nodiscard]] Starts varying_batches() const {
+    struct Sizes {
+      std::size_t first = 0;
+      std::int64_t last = 0;
+      std::size_t count = 0;
+      std::size_t ups = 0;
+      std::size_t downs = 0;
+    };
+    std::map<StackId, Sizes> stacks;
+    std::size_t kept = 0;
+    for (std::size_t i = 0; i < work_.size(); ++i) {
+      const BlockLife& made = block(work_[i]);
+      Sizes& sizes = stacks.try_emplace(made.frames, Sizes{i, made.requested_size}).first->second;
+      sizes.ups += made.requested_size > sizes.last ? 1 : 0;
+      sizes.downs += made.requested_size < sizes.last ? 1 : 0;
+      sizes.last = made.requested_size;
+      ++sizes.count;
+      kept += made.life.died > work_.back().event ? 1 : 0;
+    }
+    std::vector<Sizes> varying;
+    for (const auto& [stack, sizes] : stacks) {
+      if (sizes.count >= kMinVaryingBatches && 5 * std::min(sizes.ups, sizes.downs) >= sizes.count)
+        varying.push_back(sizes);
+    }
+    if (2 * varying.size() <= stacks.size() || 5 * kept > work_.size()) return {};
+    // The earliest stack that allocates as often as the typical one begins each batch.
+    std::ranges::sort(varying, {}, &Sizes::count);
+    const std::size_t typical = varying[varying.size() / 2].count;
+    std::erase_if(varying,
+                  [&](const Sizes& one) { return one.count < typical || one.count > typical + 1; });
+    const std::size_t first = std::ranges::min(varying, {}, &Sizes::first).first;
+    Starts starts;
+    for (std::size_t i = first; i < work_.size(); ++i) {
+      if (block(work_[i]).frames == block(work_[first]).frames) starts.push_back(i);
+    }
+    return starts;
   }
 
   // The calls from the line whose calls allocate most often, and those of the same model from a

@@ -165,6 +165,7 @@ const StackMeaning& StackMeanings::of(StackId stack) {
 // allocations that lack a stack, after the call of backward() or after a forward pass.
 std::vector<Allocation> list_allocations(const History& history, StackMeanings& meanings) {
   std::vector<Allocation> allocations;
+  allocations.reserve(history.blocks.size());
   bool events_have_stacks = false;
   for (const TraceEntry& event : history.device->trace_entries) {
     if (event.action != Action::Alloc) continue;
