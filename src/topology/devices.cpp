@@ -95,7 +95,8 @@ bool confirm_dcmi_affinity(const std::string& root, std::vector<Device>& devices
   const bool complete = std::ranges::all_of(devices, is_told);
   for (Device& device : devices) {
     // Each Ascend 950 is planned by itself, and npu-smi knows no affinity on a UB board.
-    if (!complete && !(device.family == Family::Ascend950 && is_told(device))) {
+    const bool stands_alone = device.family == Family::Ascend950 && is_told(device);
+    if (!complete && !stands_alone) {
       device.affinity.clear();
     } else if (const auto node = node_of_pci_device(device.pci_address, root)) {
       device.affinity = cpus_of_node(*node, root);

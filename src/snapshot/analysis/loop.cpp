@@ -88,7 +88,8 @@ class LoopFinder {
       if (goes_on && now.entry == meaning(work_[calls.back().first]).entry) {
         const bool all_freed = overlaps >= kMinOverlapsInCall && last_death < work_[i].event &&
                                block(work_[i]).frames == block(work_[calls.back().first]).frames;
-        goes_on = !all_freed && !(by_entry && meaning(work_[i - 1]).entry != now.entry);
+        const bool starts_over = by_entry && meaning(work_[i - 1]).entry != now.entry;
+        goes_on = !all_freed && !starts_over;
       }
       if (!goes_on) {
         calls.push_back({now.caller, i});
@@ -163,9 +164,10 @@ class LoopFinder {
     std::erase_if(calls, [&](const Call& call) {
       const Site& site = sites[call.caller];
       const bool apart = site.end <= main.first || site.first >= main.end;
-      return &site != &main &&
-             !(apart && site.calls > 1 &&
-               same_function(meaning(work_[site.first]).entry, meaning(work_[main.first]).entry));
+      const bool another_loop =
+          apart && site.calls > 1 &&
+          same_function(meaning(work_[site.first]).entry, meaning(work_[main.first]).entry);
+      return &site != &main && !another_loop;
     });
     return calls;
   }
