@@ -158,7 +158,7 @@ Command& Command::force(bool& replace) {
 }
 
 Command& Command::implied_force() {
-  node_->add_flag("--force", "Not needed: an output that exists is always replaced");
+  node_->add_flag("--force")->description("Not needed: an output that exists is always replaced");
   return *this;
 }
 

@@ -86,7 +86,8 @@ std::string help_of(const Node& command) {
   }
   const std::vector<std::string_view> examples = split(command.examples, '\n');
 
-  std::string text = fmt::format("{}\nUsage: {}\n", wrapped(command.get_description(), 0), usage_of(command));
+  std::string text =
+      fmt::format("{}\nUsage: {}\n", wrapped(command.get_description(), 0), usage_of(command));
   text += section("Subcommands", commands) + section("Arguments", positionals) +
           section("Options", options);
   text += examples.size() == 1 ? "\nExample:\n" : "\nExamples:\n";

@@ -70,8 +70,8 @@ std::string unknown_option(const Node& command, const std::string& word) {
     if (std::ranges::count(names, word) != 0) {
       return fmt::format("{} must come after `{}`, and before any --", word, command.path);
     }
-    const auto like = std::ranges::find_if(
-        names, [&](const std::string& name) { return resembles(word, name); });
+    const auto like =
+        std::ranges::find_if(names, [&](const std::string& name) { return resembles(word, name); });
     if (like != names.end()) guesses.push_back(*like);
   }
   return fmt::format("unknown option '{}'{}", word, suggesting(guesses));

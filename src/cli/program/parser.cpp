@@ -35,9 +35,9 @@ Words strays_of(const Node& node) {
 bool is_option(std::string_view word) { return word.size() > 1 && word.starts_with('-'); }
 
 void add_common_options(Node& node) {
-  if (node.has_json) node.add_flag("--json", "Print one JSON object");
-  node.add_flag("-h,--help", "Print this help");
-  node.add_flag("--version", "Print npukit's version");
+  if (node.has_json) node.add_flag("--json")->description("Print one JSON object");
+  node.add_flag("-h,--help")->description("Print this help");
+  node.add_flag("--version")->description("Print npukit's version");
   // Once its positionals have a value each, a command would leave what follows -- to its group. So
   // it gets one that takes no value.
   if (node.action) {
@@ -137,7 +137,9 @@ class Checker {
     if (!command().has_json && command().has("--json")) {
       add(fmt::format("`{}` has no --json", command().path));
     }
-    const auto is_given = [](const CLI::Option* own) { return *own && own->get_name() != "--json"; };
+    const auto is_given = [](const CLI::Option* own) {
+      return *own && own->get_name() != "--json";
+    };
     for (const Node* level : levels_) {
       if (level == &command() || std::ranges::none_of(level->arguments(), is_given)) continue;
       add(fmt::format("`{}` takes none of the options of `{}`; to run a command, put -- before it",

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <limits>
 
-#include "base/escape.h"
 #include "base/errors.h"
+#include "base/escape.h"
 #include "store/agent/http/message.h"
 
 namespace npukit::store::http {
