@@ -191,7 +191,8 @@ def test_run_starts_bound_and_passes_on_arguments_and_status(host, target):
     assert bind("run", *target, "--", "echo", "{}").stdout == "{}\n"
     assert report("run", "--host", host, "--", "echo", LOCAL_RANK="0")["exit_status"] == 0
     assert "LOCAL_RANK" in bind("run", "--host", host, "--", "true", status=1).stderr
-    assert "cannot run no-such" in bind("run", *target, "--", "no-such", status=1).stderr
+    assert "cannot run no-such" in bind("run", *target, "--", "no-such", status=127).stderr
+    assert "cannot run /dev/null" in bind("run", *target, "--", "/dev/null", status=126).stderr
     assert irq_masks(host) == UNBOUND_IRQS
 
 

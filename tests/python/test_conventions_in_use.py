@@ -169,8 +169,8 @@ def target(tmp_path, journals):
     return "--host", host, "-d", 0
 
 
-def test_undoing_an_unbound_process_warns(journals):
-    assert "no binding of process" in bind("undo", "--pid", os.getpid()).stderr
+def test_undoing_an_unbound_process_fails(journals):
+    assert "no binding of process" in bind("undo", "--pid", os.getpid(), status=1).stderr
     assert bind("undo").stdout == "Nothing to undo.\n"
 
 

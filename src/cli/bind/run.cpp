@@ -18,8 +18,14 @@ void announce(const bind::Binding& binding) {
 }
 
 Result<ExitStatus> run_bound(const RunArguments& arguments, bool json) {
+  bool is_bound = false;
+  const auto before_start = [&](const bind::Binding& binding) {
+    is_bound = true;
+    announce(binding);
+  };
   const auto finished = apart_from_json(
-      json, [&] { return bind::run(arguments.command, arguments.options, announce); });
+      json, [&] { return bind::run(arguments.command, arguments.options, before_start); });
+  if (!finished && is_bound) return report_not_started(finished.error());
   NPUKIT_TRY(finished);
   if (json) print_as_json(*finished);
   return static_cast<ExitStatus>(finished->exit_status);

@@ -8,7 +8,7 @@ namespace {
 Result<ExitStatus> run_undo(const std::optional<pid_t>& pid, bool json) {
   NPUKIT_ASSIGN(const bind::UndoReport report, bind::undo(pid));
   if (pid && report.pids.empty() && report.skipped.empty() && report.failures.empty()) {
-    print_warning(fmt::format("this user has no binding of process {} to undo", *pid));
+    return fail(ErrorCode::NotFound, "this user has no binding of process {} to undo", *pid);
   }
   print_report(report, json);
   for (const std::string& failure : report.failures) print_error(failure);
