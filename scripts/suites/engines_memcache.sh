@@ -19,6 +19,7 @@ engine_vllm_ascend() {
   local name
   for name in ascend-0.23 ascend; do
     "$engine_envs/$name/bin/python" -m pytest -q tests/engines/ascend "$@"
+    "$engine_envs/$name/bin/python" -m pytest -q tests/engines/bind
   done
 }
 

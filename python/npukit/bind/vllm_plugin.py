@@ -10,6 +10,8 @@ from npukit import bind
 # vLLM shows the messages of its own loggers only.
 _logger = logging.getLogger("vllm.npukit.bind")
 
+_BINDER = "vllm_ascend.cpu_binding"
+
 
 def _is_on(variable: str, default: str) -> bool:
     return (os.environ.get(variable) or default).lower() in ("1", "true", "yes", "on")
@@ -25,9 +27,17 @@ def _place_among_visible(rank_id: int) -> int:
     return int(npu.current_device()) if npu and npu.is_initialized() else rank_id
 
 
-def _bind_worker(rank_id: int, npu_id: int | None = None) -> None:
+def _has_pinned_host_memory() -> bool:
+    """Migrating pinned pages can stall a start for minutes. Release 0.23 does not track them."""
+    registered = getattr(sys.modules[_BINDER], "pinned_host_memory_registered", None)
+    return bool(registered and registered())
+
+
+def _bind_worker(rank_id: int, npu_id: int | None = None, *, migrate_memory: bool = True) -> None:
+    """Release 0.23 passes only the rank, and 0.35 passes all three arguments."""
     place = _place_among_visible(rank_id) if npu_id is None else rank_id
-    binding = bind.bind_cpus(place, npu_id, migrate=_is_on("NPUKIT_BIND_MIGRATE", "1"))
+    migrate = migrate_memory and _is_on("NPUKIT_BIND_MIGRATE", "1")
+    binding = bind.bind_cpus(place, npu_id, migrate=migrate and not _has_pinned_host_memory())
     if binding.plan:
         _logger.info("npukit bound rank %s: %s", rank_id, binding.plan)
 
@@ -37,7 +47,7 @@ def register() -> None:
     if not _is_on("NPUKIT_BIND", "0"):
         return
     try:
-        theirs = importlib.import_module("vllm_ascend.cpu_binding").bind_cpus
+        theirs = importlib.import_module(_BINDER).bind_cpus
     except (ImportError, AttributeError) as error:
         _logger.warning("NPUKIT_BIND is set, but vllm-ascend's binder was not found: %s", error)
         return
