@@ -1,7 +1,7 @@
 """What a Transformers model in memory is, and what its KV cache looks like.
 
-The weights are hashed as loaded. That covers the revision, local files, a merged adapter and any
-later training alike, which no name could.
+The weights are hashed as they are in memory. That covers the revision, local files, a merged
+adapter and any later training alike, which no name could.
 """
 
 import hashlib
@@ -14,7 +14,9 @@ import transformers
 from transformers import DynamicCache, PreTrainedModel
 from transformers.cache_utils import Cache, DynamicLayer
 
-from npukit.connectors.keys import Bypass, digest, rope_depends_on_length, without_provenance
+from npukit.connectors.checksum import checksum
+from npukit.connectors.keys import Bypass, digest, rope_depends_on_length
+from npukit.connectors.model_state import ModelState
 
 
 class TensorFormat(NamedTuple):
@@ -36,15 +38,11 @@ def cache_tensors(cache: DynamicCache) -> list[torch.Tensor]:
 
 
 def _hash_tensor(tensor: torch.Tensor) -> object:
-    if tensor.is_meta or type(tensor.data) is not torch.Tensor:
-        raise Bypass("the weights are offloaded, sharded or packed, and cannot be read")
     data = tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
     return tensor.dtype, list(tensor.shape), hashlib.sha256(data).hexdigest()
 
 
-def _hash_weights(model: PreTrainedModel) -> str:
-    tensors = {**dict(model.named_buffers()), **model.state_dict()}
-    tensors = {name: value for name, value in tensors.items() if torch.is_tensor(value)}
+def _hash_weights(tensors: dict[str, torch.Tensor]) -> str:
     with ThreadPoolExecutor(8) as threads:
         return digest(list(tensors), list(threads.map(_hash_tensor, tensors.values())))
 
@@ -77,59 +75,55 @@ def _probe_cache(model: PreTrainedModel) -> tuple[str, list[TensorFormat]]:
     return name, [TensorFormat(t.shape[1], t.shape[3], t.dtype, t.device) for t in tensors]
 
 
+class _Reading(NamedTuple):
+    state: ModelState
+    checksum: str
+
+    @property
+    def summary(self) -> tuple[str, str]:
+        return self.state.settings, self.checksum
+
+
 class LoadedModel:
-    """Describes a model, and does so again when its tensors or its adapters change."""
+    """Describes a model as it is now. The slow parts are repeated only after a change."""
 
     def __init__(self, model: PreTrainedModel) -> None:
         self._model = model
         self._known: tuple[object, Description | str] = None, ""
+        self._hashed: tuple[str | None, str] = None, ""  # A checksum, and those weights' hash.
 
     def describe(self) -> Description:
         """Raises `Bypass` if the model's prefixes cannot be stored."""
-        if self._model.training:
-            raise Bypass("the model is in training mode")
         if torch.is_autocast_enabled(self._model.device.type):
             raise Bypass("autocast is on")
-        state, adapters = self._state()
-        known_state, known = self._known
-        if state != known_state:
-            try:
-                known = self._examine()
-            except Bypass as reason:
-                known = str(reason)
-            self._known = state, known
-        if isinstance(known, str):
+        _check_config(self._model)
+        reading = self._read()
+        if reading.summary != self._known[0]:
+            self._known = self._examine(reading)
+        if isinstance(known := self._known[1], str):
             raise Bypass(known)
-        return Description(digest(known.identity, adapters), known.tensors, known.cache_argument)
+        return known
 
-    def _state(self) -> tuple[list[object], list[object]]:
-        """What changes with the weights, and which adapters PEFT applies. Both are quick to get."""
-        state: list[object] = []
-        adapters: list[object] = []
-        for module in self._model.modules():
-            for tensor in (*module._parameters.values(), *module._buffers.values()):
-                if tensor is not None:
-                    version = None if tensor.is_inference() else tensor._version
-                    state.append((tensor.data_ptr(), version))
-            settings = vars(module)
-            if "_disable_adapters" in settings or "_active_adapter" in settings:
-                # Merging writes to the weights behind the back of their version counters.
-                state.append(list(settings.get("merged_adapters", ())))
-                scaling = settings.get("scaling")
-                adapters.append((module.active_adapters, module.disable_adapters, scaling))
-        return state, adapters
+    def _read(self) -> _Reading:
+        # Version counters would not do: fused optimisers, `.data` and NumPy all write past them.
+        state = ModelState(self._model)
+        return _Reading(state, checksum(state.tensors))
 
-    def _examine(self) -> Description:
-        model = self._model
-        _check_config(model)
-        weights = _hash_weights(model)
-        cache_argument, tensors = _probe_cache(model)
+    def _examine(self, reading: _Reading) -> tuple[object, Description | str]:
+        try:
+            cache_argument, tensors = _probe_cache(self._model)
+        except Bypass as reason:
+            return reading.summary, str(reason)
+        if reading.checksum != self._hashed[0]:
+            weights = _hash_weights(reading.state.tensors)
+            if self._read().checksum != reading.checksum:
+                return None, "the weights changed while they were hashed"
+            self._hashed = reading.checksum, weights
         identity = digest(
             "transformers",
             transformers.__version__,
-            weights,
-            without_provenance(model.config.to_dict()),
-            {name: vars(config) for name, config in getattr(model, "peft_config", {}).items()},
+            self._hashed[1],
+            reading.state.settings,
             [(tensor.heads, tensor.width, tensor.dtype) for tensor in tensors],
         )
-        return Description(identity, tensors, cache_argument)
+        return reading.summary, Description(identity, tensors, cache_argument)

@@ -5,6 +5,7 @@
 """
 
 import logging
+import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,16 +22,9 @@ from npukit.connectors.loaded_model import Description, LoadedModel, cache_tenso
 
 _logger = logging.getLogger(__name__)
 
+_CALLBACKS = ("logits_processor", "prefix_allowed_tokens_fn", "stopping_criteria", "streamer")
 # The arguments of `generate`, other than its settings, that have no part in the KV cache.
-_HARMLESS = {
-    "attention_mask",
-    "generation_config",
-    "logits_processor",
-    "prefix_allowed_tokens_fn",
-    "stopping_criteria",
-    "streamer",
-    "tokenizer",
-}
+_HARMLESS = {"attention_mask", "generation_config", "tokenizer", *_CALLBACKS}
 # Settings that need a cache of another shape, change the prompt, or report on all its tokens.
 _MUST_BE_OFF = (
     "assistant_early_exit",
@@ -117,7 +111,11 @@ class PrefixCache:
 
         sequence = output if torch.is_tensor(output) else output.sequences
         tokens = sequence[0, :-1][: cache.get_seq_length()].tolist()
-        saved = self._save(cache, chain.keys(tokens), loaded // self._block_size)
+        first = loaded // self._block_size
+        keys = chain.keys(tokens, first)
+        if keys and _other_code_may_have_run(arguments) and not self._still_is(model):
+            keys = []
+        saved = self._save(cache, keys, first)
         self.last = Usage(loaded, saved * self._block_size)
         return output
 
@@ -139,6 +137,12 @@ class PrefixCache:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _still_is(self, model: Description) -> bool:
+        try:
+            return self._loaded_model.describe() == model
+        except Bypass:
+            return False
 
     def _load(self, model: Description, keys: list[str]) -> DynamicCache:
         cache = DynamicCache(config=self._model.config)
@@ -167,8 +171,7 @@ class PrefixCache:
         return cache
 
     def _save(self, cache: DynamicCache, keys: list[str], first: int) -> int:
-        """Stores the blocks from `first` on, and gives how many of them the pool took."""
-        keys = keys[first:]
+        """Stores the blocks from `first` on under these keys, and gives how many the pool took."""
         if not keys:
             return 0
         # `cpu` waits for the model's stream, on whichever device a layer is.
@@ -191,6 +194,13 @@ class PrefixCache:
         if kind not in self._warned:
             self._warned.add(kind)
             _logger.warning(message)
+
+
+def _other_code_may_have_run(arguments: Mapping[str, Any]) -> bool:
+    """Whether a callback or another thread could have changed the model during `generate`."""
+    # A progress bar, such as that of loading a model, leaves an idle thread behind.
+    threads = [t for t in threading.enumerate() if not type(t).__module__.startswith("tqdm.")]
+    return len(threads) > 1 or any(arguments.get(name) is not None for name in _CALLBACKS)
 
 
 def _forget_last_prompt(model: PreTrainedModel) -> None:

@@ -8,6 +8,7 @@ import peft
 import pytest
 import torch
 from npukit.connectors.transformers import PrefixCache, Usage
+from small_models import GREEDY, SMALL, loads, make_model, prompt
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
@@ -16,19 +17,8 @@ from transformers import (
     GenerationConfig,
 )
 
-GREEDY = {"max_new_tokens": 6, "do_sample": False}
-SMALL = {
-    "vocab_size": 200,
-    "hidden_size": 32,
-    "intermediate_size": 64,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "initializer_range": 0.2,
-    "pad_token_id": 0,
-    "bos_token_id": 1,
-    "eos_token_id": None,
-}
+pytestmark = pytest.mark.usefixtures("store")
+
 LATENT = {
     "num_key_value_heads": 4,
     "kv_lora_rank": 16,
@@ -37,34 +27,6 @@ LATENT = {
     "qk_nope_head_dim": 8,
     "v_head_dim": 6,
 }
-
-
-def make_model(kind="llama", seed=0, **settings):
-    torch.manual_seed(seed)
-    config = AutoConfig.for_model(kind, **SMALL | settings)
-    return AutoModelForCausalLM.from_config(config).eval()
-
-
-def prompt(length, seed=0):
-    return torch.randint(2, 200, (1, 200), generator=torch.manual_seed(seed))[:, :length]
-
-
-@pytest.fixture(autouse=True)
-def store():
-    with npukit.Store(size="1M") as opened:
-        yield opened
-
-
-def loads(model, tokens, cache=None, **arguments):
-    """How many tokens a call loads. Its logits must be those of a call without the store."""
-    cache = cache or PrefixCache(model)
-    arguments |= GREEDY | {"return_dict_in_generate": True, "output_logits": True}
-    output = cache.generate(tokens, **arguments)
-    arguments.pop("cache_salt", None)
-    expected = model.generate(inputs=tokens, **arguments)
-    assert torch.equal(output.sequences, expected.sequences)
-    torch.testing.assert_close(output.logits, expected.logits, atol=1e-4, rtol=1e-4)
-    return cache.last.loaded_tokens
 
 
 @pytest.mark.parametrize(
@@ -83,14 +45,15 @@ def test_the_last_token_is_always_computed(length, loaded):
 
 
 def test_the_model_runs_only_the_new_tokens_and_the_answer_is_saved():
-    model, lengths = make_model(), []
+    model = make_model()
     cache = PrefixCache(model)
     answered = cache.generate(input_ids=prompt(30), max_new_tokens=40)
     assert cache.last == Usage(loaded_tokens=0, saved_tokens=64)
-    embedding = model.get_input_embeddings()
-    embedding.register_forward_pre_hook(lambda _, inputs: lengths.append(inputs[0].shape[1]))
+    with torch.profiler.profile(record_shapes=True) as profile:
+        cache.generate(answered, max_new_tokens=1)
+    embedded = [e.input_shapes[1] for e in profile.events() if e.name == "aten::embedding"]
+    assert embedded == [[1, 6]]
     assert loads(model, answered, cache) == 64
-    assert lengths[0] == 6
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
