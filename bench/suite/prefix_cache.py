@@ -3,6 +3,7 @@
 The two processes run in the engines' environment; only they import torch.
 """
 
+import copy
 import hashlib
 import os
 import random
@@ -30,7 +31,7 @@ class Chat:
         from npukit.connectors.transformers import PrefixCache
         from transformers import AutoModelForCausalLM, AutoTokenizer
 
-        self._tensor = torch.tensor
+        self._tensor, self._no_grad = torch.tensor, torch.no_grad
         self._tokenizer = AutoTokenizer.from_pretrained(MODEL)
         self._model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
         self._cache = PrefixCache(self._model)
@@ -65,8 +66,20 @@ class Chat:
             inside.append(time.perf_counter() - start)
             return output
 
-        with patch.object(self._model, "generate", timed):
+        # With another `generate` on the model itself, the call would bypass the store.
+        with patch.object(self._cache, "_model", copy.copy(self._model)) as stand_in:
+            stand_in.generate = timed
             return self.ask(document, document, store=True)[0] / sum(inside) - 1
+
+    def check_and_step(self) -> tuple[float, float]:
+        """The seconds of the check for a changed model, and of decoding one token."""
+        token, prefix = self._tensor([[1]]), self._cache.load(self._prompt(0, 0))
+        start = time.perf_counter()
+        self._cache.load(token)  # It checks the model, and has nothing to load.
+        middle = time.perf_counter()
+        with self._no_grad():
+            self._model(token, cache=prefix)
+        return middle - start, time.perf_counter() - middle
 
     def kv_hash(self, document: int, tokens: int, *, store: bool) -> str:
         """Of the document's first tokens: as loaded, or else as computed and saved."""
@@ -117,6 +130,7 @@ def run(options: Options) -> Iterator[Row]:
             # A prefill's own time varies by more than the target, so this needs more pairs.
             misses = [pair(document, document) for document in range(1, 1 + 3 * passes)]
             shares = [chat.call(Chat.share_outside_model, -1 - at) for at in range(passes)]
+            checks = [chat.call(Chat.check_and_step) for _ in range(3 * passes)]
 
     sooner = Figure(median(plain / ours for ours, plain in hits), "x", "sooner")
     yield _row(hit, hits, sooner, Target("comparison", ">=", 10))
@@ -129,6 +143,13 @@ def run(options: Options) -> Iterator[Row]:
     )
     share = Figure(100 * median(shares), "%", "of the model's time")
     yield Row("its look-up and saving, timed directly", share, target=Target("figure", "<=", 5))
+    check, step = (1e3 * median(seconds) for seconds in zip(*checks, strict=True))
+    yield Row(
+        "the check for a changed model",
+        Figure(check, "ms"),
+        Figure(step, "ms", "a decoding step"),
+        Figure(check / step, "x", "a step"),
+    )
 
 
 def _row(work: str, pairs: list[tuple[float, float]], comparison: Figure, target: Target) -> Row:
