@@ -12,6 +12,16 @@ from npukit.connectors.keys import digest
 
 _WEIGHTS = {".safetensors", ".bin", ".pt", ".pth", ".gguf", ".tensors"}
 _SETTINGS = {".json", ".py"}
+# Tokens are in the keys themselves, and sampling has no part in a block.
+_NOT_OF_THE_MODEL = {
+    "added_tokens.json",
+    "chat_template.json",
+    "generation_config.json",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "vocab.json",
+}
 # A file written this recently could change again and keep its time stamps.
 _SETTLED_AFTER_NS = 2 * 10**9
 _WORTH_A_NOTE_BYTES = 16 << 20
@@ -50,6 +60,20 @@ def _file_fingerprint(path: Path) -> str:
     return _hash_settled_file(path.resolve(), status.st_size, *stamps)
 
 
+def _model_files(folder: Path) -> list[Path]:
+    files = (f for f in folder.iterdir() if f.suffix in _WEIGHTS | _SETTINGS and f.is_file())
+    return sorted(file for file in files if file.name not in _NOT_OF_THE_MODEL)
+
+
+def changed_since(path: str | os.PathLike[str], time_ns: int) -> bool:
+    """Whether what `fingerprint` reads was written, or put in another's place, after that time."""
+    root = Path(path).expanduser().absolute()
+    files = [root, *(_model_files(root) if root.is_dir() else ())]
+    links = [place for place in (*files, *root.parents) if place.is_symlink()]
+    statuses = [*(file.stat() for file in files), *(link.lstat() for link in links)]
+    return any(status.st_ctime_ns > time_ns for status in statuses)
+
+
 def fingerprint(path: str | os.PathLike[str]) -> str:
     """Hashes a file, or the weights, JSON and code at the top of a folder.
 
@@ -58,7 +82,7 @@ def fingerprint(path: str | os.PathLike[str]) -> str:
     root = Path(path).expanduser()
     if not root.is_dir():
         return _file_fingerprint(root)
-    files = sorted(f for f in root.iterdir() if f.suffix in _WEIGHTS | _SETTINGS and f.is_file())
+    files = _model_files(root)
     weights = sum(file.suffix in _WEIGHTS for file in files)
     if not weights:
         raise FileNotFoundError(f"there is no file of weights in {root}")

@@ -128,6 +128,7 @@ class Engine:
         replicated=False,
         split_kv=False,
         kernel_block_size=None,
+        after_loading=lambda: None,
         **arguments,
     ):
         arguments = {"max_model_len": 256, "dtype": "float16", "max_num_seqs": 8, **arguments}
@@ -146,6 +147,7 @@ class Engine:
         config.num_hash_lookahead_tokens = lookahead
         config.scheduler_config.async_scheduling = overlap
         self.flavour = sum(zlib.crc32(file.read_bytes()) for file in model.glob("*.safetensors"))
+        after_loading()
 
         named = [(f"model.layers.{i}.attn", layer) for i, layer in enumerate(layers)]
         each = len(named) // pp

@@ -19,14 +19,94 @@ HIT, MISS = 4, 100
         {"tp": 2},
         {"pp": 2},
         {"split_kv": True},
-        {"load_format": "dummy"},
+        {"load_format": "pt"},
         {"hf_overrides": {"rms_norm_eps": 0.1}},
+        {"additional_config": {"enable_kv_nz": True}},
+        {"additional_config": {"a_plugins_new_setting": False}},
+        {"attention_config": {"indexer_kv_dtype": "mxfp4"}},
+        {"kv_cache_dtype_skip_layers": ["0"]},
+        {"mamba_ssm_cache_dtype": "float32"},
+        {"worker_cls": "a.Worker"},
     ],
     ids=str,
 )
 def test_engines_that_differ_share_nothing(start, other):
     start().computes(TOKENS)
-    assert start(**other).computes(TOKENS) == MISS
+    assert [start(**other).computes(TOKENS) for _ in range(2)] == [MISS, HIT]
+
+
+def test_a_variable_that_changes_the_layout_counts(start, monkeypatch):
+    start().computes(TOKENS)
+    monkeypatch.setenv("VLLM_ROCM_SHUFFLE_KV_CACHE_LAYOUT", "1")
+    assert start().computes(TOKENS) == MISS
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"load_format": "hf"},
+        {"load_format": "safetensors"},
+        {"load_format": "fastsafetensors"},
+        {"load_format": "instanttensor"},
+        {"load_format": "runai_streamer"},
+        {"served_model_name": "another", "seed": 7, "max_num_seqs": 4},
+        {"additional_config": {"enable_kv_nz": False, "enable_cpu_binding": False}},
+        {"additional_config": {"ascend_compilation_config": {"enable_static_kernel": True}}},
+        {"speculative_config": {"method": "ngram", "num_speculative_tokens": 2}},
+    ],
+    ids=str,
+)
+def test_settings_that_leave_the_bytes_alone_share(start, other):
+    start().computes(TOKENS)
+    assert start(**other).computes(TOKENS) == HIT
+
+
+def test_sampling_defaults_in_the_folder_do_not_count(start, model):
+    start().computes(TOKENS)
+    (model / "generation_config.json").write_text('{"temperature": 0.5}')
+    assert start().computes(TOKENS) == HIT
+
+
+def test_a_format_counts_by_the_files_that_it_reads(start, model):
+    (model / "consolidated.safetensors").write_bytes(b"other weights")
+    start().computes(TOKENS)
+    assert start(load_format="mistral").computes(TOKENS) == HIT
+    assert start(load_format="hf").computes(TOKENS) == MISS
+
+
+@pytest.mark.parametrize("load_format", ["dummy", "ipc_cache", "modelexpress", "a_plugins"])
+def test_a_loader_of_unknown_weights_bypasses(start, log, load_format):
+    start().computes(TOKENS)
+    assert [start(load_format=load_format).computes(TOKENS) for _ in range(2)] == [MISS] * 2
+    assert "Give the weights a model_id" in log.text
+
+
+def test_a_model_id_joins_loaders_but_keeps_dummy_weights_apart(start):
+    options = {"size": "8M", "model_id": "v1"}
+    start(options=options).computes(TOKENS)
+    assert start(options=options, load_format="modelexpress").computes(TOKENS) == HIT
+    dummies = [start(options=options, load_format="dummy").computes(TOKENS) for _ in range(2)]
+    assert dummies == [MISS, HIT]
+
+
+@pytest.mark.parametrize("how", ["overwritten", "renamed", "linked"])
+def test_weights_that_are_replaced_during_the_start_bypass(start, model, tmp_path, log, how):
+    new, link = write_model(tmp_path / "new", b"new weights"), tmp_path / "current"
+    link.symlink_to(model)
+
+    def replace():
+        if how == "overwritten":
+            write_model(model, b"new weights")
+        elif how == "renamed":
+            model.rename(tmp_path / "old")
+            new.rename(model)
+        else:
+            link.unlink()
+            link.symlink_to(new)
+
+    start(link, after_loading=replace).computes(TOKENS)
+    assert "changed while the engine started" in log.text
+    assert [start(link).computes(TOKENS) for _ in range(2)] == [MISS, HIT]
 
 
 def test_local_weights_count_by_content(start, model, tmp_path):
@@ -102,6 +182,19 @@ def test_an_adapter_that_changes_under_a_running_engine_bypasses(start, tmp_path
     assert "adapter 'chat' has changed" in log.text
     assert start().computes(TOKENS, **adapter(tmp_path / "a", 2)) == MISS
     assert engine.computes(TOKENS, **adapter(tmp_path / "a", 2, "new", 2)) == HIT
+
+
+def test_an_adapter_that_changes_while_its_request_waits_is_not_saved(start, tmp_path):
+    engine = start(blocks=20)
+    engine.add(prompt(250, seed=1), new_tokens=4)
+    engine.step()
+    job = engine.add(TOKENS, **adapter(tmp_path / "a", 1))
+    engine.step()
+    assert job.computed == 0
+    adapter(tmp_path / "a", 2)
+    job.flavour += 1
+    engine.finish()
+    assert start().computes(TOKENS, **adapter(tmp_path / "b", 1)) == MISS
 
 
 def image(identifier, offset=40):

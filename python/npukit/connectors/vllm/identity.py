@@ -2,33 +2,18 @@
 
 import re
 import secrets
-from pathlib import Path
 
-import vllm
-from vllm.config import ModelConfig, VllmConfig
+from vllm.config import VllmConfig
 from vllm.lora.request import LoRARequest
 from vllm.v1.kv_cache_interface import KVCacheConfig, KVCacheSpec
 from vllm.v1.request import Request
 
-from npukit.connectors.keys import (
-    Bypass,
-    KeyChain,
-    Media,
-    digest,
-    rope_depends_on_length,
-    without_provenance,
-)
+from npukit.connectors.keys import Bypass, KeyChain, Media, digest
+from npukit.connectors.vllm.checkpoint import describe_checkpoint
+from npukit.connectors.vllm.settings import draft_settings, engine_settings, lora_settings
 from npukit.connectors.weights import fingerprint
 
-_ADVICE = "Give the weights a model_id in kv_connector_extra_config"
 _CONTENT_HASH = re.compile(r"[0-9a-f]{64}\Z")
-_MEDIA_SETTINGS = (
-    "media_io_kwargs",
-    "mm_processor_kwargs",
-    "mm_encoder_attn_dtype",
-    "video_pruning_rate",
-    "video_pruning_method",
-)
 
 
 def layer_specs(cache: KVCacheConfig) -> list[KVCacheSpec]:
@@ -65,33 +50,19 @@ def check_engine(config: VllmConfig, cache: KVCacheConfig) -> None:
         raise Bypass("with --calculate-kv-scales, no two engines scale a block alike")
 
 
-def _weights(model: ModelConfig) -> object:
-    source = model.model_weights or model.model
-    if Path(source).exists():
-        try:
-            return fingerprint(source)
-        except OSError as error:
-            raise Bypass(f"{error}. {_ADVICE}") from error
-    commit = getattr(model.revision, "resolved", None)
-    commit = commit or getattr(model.hf_config, "_commit_hash", None)
-    if not commit or model.model_weights:
-        raise Bypass(f"the revision of {source} is not known. {_ADVICE}")
-    return source, commit
+def _started_ns(config: VllmConfig) -> int:
+    """vLLM names an engine after the time when it was configured, which is before it loads."""
+    return int(config.instance_id.partition("_dp")[0])
 
 
-def _model(model: ModelConfig, model_id: str | None) -> object:
-    config = without_provenance(model.hf_config.to_dict())
-    return (
-        model_id or _weights(model),
-        config,
-        model.code_revision,
-        model.dtype,
-        model.quantization,
-        getattr(model, "quantization_config", None),
-        model.disable_sliding_window,
-        model.max_model_len if rope_depends_on_length(config) else None,
-        [getattr(model.multimodal_config, name, None) for name in _MEDIA_SETTINGS],
-    )
+def _draft(config: VllmConfig, model_id: str | None) -> object:
+    speculation = config.speculative_config
+    draft = speculation and speculation.draft_model_config
+    if not draft or draft is config.model_config:  # An n-gram method names the model itself.
+        return None
+    load = getattr(speculation, "draft_load_config", None) or config.load_config
+    weights = describe_checkpoint(draft, load, model_id, _started_ns(config))
+    return weights, draft.model if model_id else None, draft_settings(config)
 
 
 class Identity:
@@ -99,26 +70,12 @@ class Identity:
 
     def __init__(self, config: VllmConfig, cache: KVCacheConfig, model_id: str | None) -> None:
         self.block_size: int = layer_specs(cache)[0].block_size
-        if config.load_config.load_format == "tensorizer" and not model_id:
-            raise Bypass(f"tensorizer can load any weights under a model's name. {_ADVICE}")
-        speculation = config.speculative_config
-        draft = speculation and speculation.draft_model_config
+        model, draft = config.model_config, _draft(config, model_id)
         # A draft model's layers are in the same blocks, and have seen the tokens that follow.
         self.lookahead: int = getattr(config, "num_hash_lookahead_tokens", 1 if draft else 0)
-        self._model = digest(
-            "vllm",
-            vllm.__version__,
-            _model(config.model_config, model_id),
-            (speculation.method, _model(draft, model_id), draft.model) if draft else None,
-            config.load_config.load_format,
-            config.cache_config.cache_dtype,
-            config.parallel_config.tensor_parallel_size,
-            config.parallel_config.pipeline_parallel_size,
-        )
-        self._lora_settings = [
-            getattr(config.lora_config, name, None)
-            for name in ("lora_dtype", "target_modules", "enable_tower_connector_lora")
-        ]
+        weights = describe_checkpoint(model, config.load_config, model_id, _started_ns(config))
+        self._model = digest(weights, engine_settings(config), draft)
+        self._lora_settings = lora_settings(config)
         self._adapters: dict[object, str | None] = {}
         # With both of its caches off, vLLM numbers media instead of hashing them.
         self._hashes_media = config.cache_config.enable_prefix_caching or bool(
@@ -133,6 +90,8 @@ class Identity:
 
     def chain(self, request: Request) -> tuple[KeyChain, int | None]:
         """The request's keys, and how many of its tokens they identify, if not all."""
+        # First, since even a request that bypasses makes the workers load its adapter.
+        adapter = self.adapter(request.lora_request) if request.lora_request else None
         if request.prompt_embeds is not None:
             raise Bypass("they have prompt embeddings")
         if request.resumable:
@@ -149,21 +108,23 @@ class Identity:
         chain = KeyChain(
             self._model,
             self.block_size,
-            adapter=self._adapter(request.lora_request) if request.lora_request else None,
+            adapter=adapter,
             salt=request.cache_salt or None,
             media=media,
             lookahead=self.lookahead,
         )
         return chain, min(unknown, default=None)
 
-    def _adapter(self, lora: LoRARequest) -> str:
+    def adapter(self, lora: LoRARequest) -> str:
+        """Call it whenever the workers may load the adapter, so that a later change is seen."""
+        handles = lora.lora_int_id, lora.lora_name
         try:
             content = fingerprint(lora.lora_path)
         except OSError as error:
+            self._adapters.update(dict.fromkeys(handles))
             raise Bypass(f"adapter {lora.lora_name!r} is not in a local folder: {error}") from error
         # vLLM keeps an adapter's weights by id and its blocks by name. Once either has stood for
         # two contents, there is no telling which of them a request gets.
-        handles = lora.lora_int_id, lora.lora_name
         if {self._adapters.setdefault(handle, content) for handle in handles} != {content}:
             self._adapters.update(dict.fromkeys(handles))
             raise Bypass(f"adapter {lora.lora_name!r} has changed: load it under a new name")

@@ -5,16 +5,19 @@ A synchronous load would let that step compute, and save, blocks that follow fro
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from vllm.config import VllmConfig
 from vllm.logger import init_logger
+from vllm.lora.request import LoRARequest
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.kv_cache_interface import KVCacheConfig
 from vllm.v1.request import Request
 
 import npukit
 from npukit.connectors.keys import Bypass, KeyChain
+from npukit.connectors.vllm.engine_core import CoreHooks, calling_core
 from npukit.connectors.vllm.identity import Identity
 from npukit.connectors.vllm.messages import Shard, Step, Transfer
 from npukit.connectors.vllm.options import Options
@@ -45,9 +48,14 @@ class SchedulerSide:
         self._tracked: dict[str, _Tracked | None] = {}  # None for a request that bypasses.
         self._saving: dict[str, tuple[Request, int]] = {}  # With the run whose blocks are read.
         self._step = Step()
+        self._local_cache_is_empty = True
+        self._local_cache_is_stale = False  # It may hold blocks of an earlier model.
+        core = calling_core()
+        self._watch = CoreHooks(core, self).watch if core else None
         _logger.info("npukit keeps KV blocks in pool %s", self._store.pool)
 
     def matched_tokens(self, request: Request, computed_tokens: int) -> int:
+        self._check_model()
         tracked = self._track(request)
         if tracked is None or not self._loads:
             return 0
@@ -74,6 +82,9 @@ class SchedulerSide:
         self._step.loads.append(Transfer(request.request_id, keys, block_ids[first:stop]))
 
     def plan_step(self, output: SchedulerOutput) -> Step:
+        if output.num_scheduled_tokens or self._step.loads:
+            self._check_model()
+            self._local_cache_is_empty = False
         for request_id, (request, run) in list(self._saving.items()):
             if request.num_preemptions != run:
                 del self._saving[request_id]
@@ -101,12 +112,30 @@ class SchedulerSide:
         self._tracked.clear()
         _logger.info("npukit: from now on this engine shares no blocks with others")
 
+    def local_cache_was_reset(self) -> None:
+        self._local_cache_is_empty = True
+        if self._local_cache_is_stale:  # Its blocks, and those that follow them, may be saved.
+            self._local_cache_is_stale = False
+            self.reset()
+
+    def adapter_will_load(self, lora: LoRARequest) -> None:
+        with suppress(Bypass):
+            self._identity.adapter(lora)
+
     def close(self) -> None:
         self._store.close()
+
+    def _check_model(self) -> None:
+        if self._watch and self._watch.has_changed():
+            _logger.info("npukit: the engine's model has changed")
+            self._local_cache_is_stale = not self._local_cache_is_empty
+            self.reset()
 
     def _track(self, request: Request) -> _Tracked | None:
         if request.request_id not in self._tracked:
             try:
+                if self._watch:
+                    self._watch.check_code()
                 tracked = _Tracked(request, *self._identity.chain(request))
             except Bypass as reason:
                 _logger.warning_once("Some requests bypass npukit, because %s", str(reason))
@@ -148,10 +177,19 @@ class SchedulerSide:
         ]
         for request_id, (block_ids,), is_whole in changes:
             if tracked := self._tracked.get(request_id):
+                if is_whole and not self._adapter_is_unchanged(tracked.request):
+                    self._tracked[request_id] = None
                 if is_whole:
                     # From the first block: the pool may have lost some that vLLM still had.
                     tracked.block_ids, tracked.next_to_save = [], 0
                 tracked.block_ids += block_ids
+
+    def _adapter_is_unchanged(self, request: Request) -> bool:
+        """The workers load an adapter when its request starts, which may follow a long wait."""
+        try:
+            return not request.lora_request or bool(self._identity.adapter(request.lora_request))
+        except Bypass:
+            return False
 
     def _plan_save(self, tracked: _Tracked, scheduled_tokens: int) -> None:
         request, first = tracked.request, tracked.next_to_save

@@ -1,0 +1,114 @@
+"""Wraps the calls of vLLM's engine core that a connector must know of, and is not told of."""
+
+import functools
+import inspect
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Protocol
+
+from vllm.distributed.kv_transfer import get_kv_transfer_group
+from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1
+from vllm.lora.request import LoRARequest
+from vllm.v1.core.sched.interface import PauseState
+from vllm.v1.engine.core import EngineCore, EngineCoreProc
+from vllm.v1.worker.worker_base import WorkerBase
+
+from npukit.connectors.vllm.model_watch import ModelWatch
+
+# Another connector may hold blocks for minutes. The reset then fails, as it would without us.
+_RELEASE_TIMEOUT_SECONDS = 30
+
+
+class Listener(Protocol):
+    def local_cache_was_reset(self) -> None: ...
+    def adapter_will_load(self, lora: LoRARequest) -> None: ...
+
+
+def calling_core() -> EngineCore | None:
+    """vLLM gives a connector no reference to its engine, but the engine makes the handshake."""
+    frame = inspect.currentframe()
+    while frame and not isinstance(frame.f_locals.get("self"), EngineCore):
+        frame = frame.f_back
+    return frame.f_locals["self"] if frame else None
+
+
+def _before(owner: object, name: str, action: Callable[..., object]) -> None:
+    method = getattr(owner, name)
+
+    @functools.wraps(method)  # The core reads a method's signature to decode its arguments.
+    def wrapper(*arguments: object, **keywords: object) -> object:
+        action(*arguments, **keywords)
+        return method(*arguments, **keywords)
+
+    setattr(owner, name, wrapper)
+
+
+def _end_copies(worker: WorkerBase) -> None:
+    """Release 0.23 frees the KV cache for a sleep without telling the connector."""
+    group = get_kv_transfer_group()
+    for connector in getattr(group, "_connectors", [group]):  # A MultiConnector has several.
+        if hasattr(connector, "unregister_kv_caches"):
+            connector.unregister_kv_caches()
+
+
+class CoreHooks:
+    def __init__(self, core: EngineCore, listener: Listener) -> None:
+        self._core, self._listener = core, listener
+        self._in_process = not isinstance(core, EngineCoreProc)
+        executor = core.model_executor
+        self.watch = ModelWatch(executor.collective_rpc)
+        _before(core, "collective_rpc", self._before_call)
+        _before(core, "add_lora", lambda lora_request: listener.adapter_will_load(lora_request))
+        _before(executor, "sleep", self._before_sleep)
+        self._reset, core.reset_prefix_cache = core.reset_prefix_cache, self._reset_prefix_cache
+        if self._in_process:
+            self.watch.remember()
+            self._unread: deque[object] = deque()
+            _before(core, "add_request", lambda *_, **__: self.watch.expect_change())
+
+    def _before_call(self, method: object, *_: object, **__: object) -> None:
+        self.watch.before_call(method, asleep=self._core.model_executor.is_sleeping)
+
+    def _before_sleep(self, *_: object, **__: object) -> None:
+        self._before_call("sleep")
+        if not hasattr(KVConnectorBase_V1, "unregister_kv_caches"):
+            self._core.model_executor.collective_rpc(_end_copies)
+
+    def _reset_prefix_cache(
+        self, reset_running_requests: bool = False, reset_connector: bool = False
+    ) -> bool:
+        self._release_finished_requests()
+        if succeeded := bool(self._reset(reset_running_requests, reset_connector)):
+            self._listener.local_cache_was_reset()
+        return succeeded
+
+    def _release_finished_requests(self) -> None:
+        """Steps, with nothing scheduled, until the workers have given back their blocks.
+
+        A reset fails while any block is held, and only a step tells the scheduler of a copy's end.
+        """
+        core, scheduler = self._core, self._core.scheduler
+        step = self._step_and_keep_outputs if self._in_process else core._process_engine_step
+        deadline = time.monotonic() + _RELEASE_TIMEOUT_SECONDS
+        state = scheduler.pause_state
+        scheduler.set_pause_state(PauseState.PAUSED_ALL)
+        try:
+            while (scheduler.has_requests() or core.batch_queue) and time.monotonic() < deadline:
+                step()
+        finally:
+            scheduler.set_pause_state(state)
+
+    def _step_and_keep_outputs(self) -> None:
+        """A batch that was in flight has tokens, which the user's next step must return."""
+        core = self._core
+        if core.step_fn != self._next_outputs:  # The core had no `step_fn` yet at the handshake.
+            self._step, core.step_fn = core.step_fn, self._next_outputs
+        outputs, model_executed = self._step()
+        core.post_step(model_executed)
+        if outputs and any(batch.outputs for batch in outputs.values()):
+            self._unread.append(outputs)
+        time.sleep(0.001)  # Lets the copying threads run.
+
+    def _next_outputs(self) -> object:
+        return (self._unread.popleft(), False) if self._unread else self._step()

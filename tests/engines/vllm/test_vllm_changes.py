@@ -1,0 +1,220 @@
+"""Whole engines whose models change in memory, and whose caches are reset."""
+
+import multiprocessing
+import os
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
+import small_engine
+import torch
+from npukit.connectors.vllm import worker
+from small_engine import HIT, SmallEngine, greedy, prompt, write_checkpoint
+
+pytestmark = pytest.mark.timeout(900)
+
+SEEN, NEW = 7, 11
+
+
+@pytest.fixture(scope="module")
+def checkpoints(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("checkpoints")
+    for seed, name in enumerate(["old", "new"]):
+        write_checkpoint(folder / name, seed)
+    return folder
+
+
+def _run(environment, model, flag, settings, scenario, arguments):
+    os.environ.update(environment)
+    engine = SmallEngine(model, flag, **settings)
+    try:
+        return scenario(engine, *arguments)
+    finally:
+        engine.llm_engine.engine_core.shutdown()
+
+
+@pytest.fixture
+def run(checkpoints, documented_flag):
+    """Gives a function an engine in a new process, which starts with vLLM imported."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["small_engine", "vllm.v1.worker.cpu_worker"])
+    flag = documented_flag | {"kv_connector_extra_config": {"size": "32M"}}
+
+    def run_scenario(scenario, *arguments, in_process=True, **settings):
+        environment = os.environ | {
+            "VLLM_ENABLE_V1_MULTIPROCESSING": "0" if in_process else "1",
+            "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+            "OMP_NUM_THREADS": "1",
+        }
+        job = environment, checkpoints / "old", flag, settings, scenario, arguments
+        with ProcessPoolExecutor(1, context) as process:
+            return process.submit(_run, *job).result()
+
+    return run_scenario
+
+
+def own_model(engine):
+    """An in-process engine's model, reached as TRL reaches it."""
+    return engine.llm_engine.model_executor.driver_worker.model_runner.model
+
+
+def sleep_and_wake(engine, level):
+    engine.collective_rpc("lose_weights_in_sleep")
+    engine.loads(SEEN)
+    engine.sleep(level, reset_connector=False)
+    engine.wake_up()
+
+
+CHANGES = {
+    "reload from a path": lambda engine, folder: engine.collective_rpc(
+        "reload_weights", kwargs={"weights_path": str(folder / "new")}
+    ),
+    "reload from tensors": lambda engine, _: engine.collective_rpc(
+        "reload_weights", args=([("model.embed_tokens.weight", torch.randn(512, 128))], None, False)
+    ),
+    "reset_weights": lambda engine, _: engine.collective_rpc("reset_weights"),
+    "apply_model": lambda engine, _: engine.apply_model(small_engine.negate_weights),
+    "buffer": lambda engine, _: engine.apply_model(small_engine.scale_positions),
+    "setting": lambda engine, _: engine.apply_model(small_engine.change_scale),
+    "function": lambda engine, _: engine.collective_rpc(
+        lambda worker: small_engine.negate_weights(worker.get_model())
+    ),
+    "extension": lambda engine, _: engine.collective_rpc("take_new_weights"),
+    "last rank": lambda engine, _: engine.collective_rpc("take_new_weights_on_last_rank"),
+    "direct": lambda engine, _: small_engine.negate_weights(own_model(engine)),
+    "deep sleep": lambda engine, _: sleep_and_wake(engine, 2),
+    "hook": lambda engine, _: engine.apply_model(small_engine.add_hook),
+    "direct hook": lambda engine, _: small_engine.add_hook(own_model(engine)),
+    "forward": lambda engine, _: engine.apply_model(small_engine.patch_forward),
+}
+UNKNOWN_CODE = ["hook", "direct hook", "forward"]
+
+
+def change_after_a_request(engine, change, folder):
+    assert [engine.loads(SEEN) for _ in range(2)] == [0, HIT]
+    CHANGES[change](engine, folder)
+    return [engine.loads(seed) for seed in (SEEN, NEW, NEW)]
+
+
+def ask_both(engine):
+    return [engine.loads(seed) for seed in (SEEN, NEW)]
+
+
+@pytest.mark.parametrize("change", [name for name in CHANGES if name != "last rank"])
+def test_a_changed_engine_gets_no_stale_block_and_spoils_none(run, checkpoints, change):
+    own_hit = 0 if change in UNKNOWN_CODE else HIT
+    assert run(change_after_a_request, change, checkpoints) == [0, 0, own_hit]
+    assert run(ask_both) == [HIT, 0]
+
+
+@pytest.mark.parametrize(
+    ("change", "settings"),
+    [("extension", {"in_process": False}), ("last rank", {"pipeline_parallel_size": 2})],
+)
+def test_a_change_in_another_process_is_seen(run, checkpoints, change, settings):
+    assert run(change_after_a_request, change, checkpoints, **settings) == [0, 0, HIT]
+
+
+def change_at_once(engine):
+    small_engine.negate_weights(own_model(engine))
+    engine.loads(NEW)
+
+
+def test_a_change_before_the_first_request_spoils_nothing(run):
+    run(change_at_once)
+    assert run(ask_both) == [0, 0]
+
+
+def reset_late(engine):
+    engine.answer(prompt(SEEN))
+    engine.apply_model(small_engine.negate_weights)
+    assert engine.answer(prompt(SEEN))[0] == HIT  # From vLLM's own cache, which is stale.
+    return engine.loads(SEEN)
+
+
+def test_stale_blocks_of_vllms_own_cache_do_not_outlive_its_reset(run):
+    assert run(reset_late) == 0
+
+
+def change_in_mid_request(engine):
+    core = engine.llm_engine
+    core.add_request("long", prompt(SEEN), greedy(60))
+    for _ in range(3):
+        core.step()
+    engine.apply_model(small_engine.negate_weights)
+    while core.has_unfinished_requests():
+        outputs = core.step()
+    return prompt(SEEN)["prompt_token_ids"] + list(outputs[0].outputs[0].token_ids)
+
+
+def cached_tokens(engine, tokens):
+    return engine.answer({"prompt_token_ids": tokens})[0]
+
+
+def test_a_request_that_spans_a_change_saves_no_more(run):
+    assert run(cached_tokens, run(change_in_mid_request)) == HIT
+
+
+def only_read(engine):
+    assert engine.apply_model(small_engine.count_parameters)[0] > 0
+    sleep_and_wake(engine, 1)
+    engine.loads(NEW)
+
+
+def test_an_engine_that_is_only_read_or_put_to_sleep_goes_on_sharing(run):
+    run(only_read)
+    assert run(ask_both) == [HIT, HIT]
+
+
+def slow_down_copies(_worker):
+    worker.mark_stream = lambda device: lambda: time.sleep(0.05)
+
+
+def reset_after_each_request(engine):
+    resets = [
+        lambda: engine.reset_prefix_cache(),
+        lambda: engine.reset_prefix_cache(reset_connector=True),
+        lambda: engine.reset_prefix_cache(reset_running_requests=True),
+        lambda: engine.sleep(1) or engine.wake_up() or True,
+    ]
+    engine.collective_rpc(slow_down_copies)
+    for seed, reset in enumerate(resets * 2, 20):
+        engine.answer(prompt(seed))
+        assert reset()
+    return engine.loads(SEEN), engine.loads(SEEN)
+
+
+@pytest.mark.parametrize("in_process", [True, False])
+def test_resets_and_sleep_wait_for_saves(run, monkeypatch, in_process):
+    monkeypatch.setenv("VLLM_ALLOW_INSECURE_SERIALIZATION", "1")  # To send a function to a core.
+    assert run(reset_after_each_request, in_process=in_process) == (0, HIT)
+
+
+def sleep_during_a_load(engine):
+    engine.loads(SEEN)
+    engine.collective_rpc(slow_down_copies)
+    assert engine.reset_prefix_cache()
+    engine.llm_engine.add_request("loading", prompt(SEEN), greedy())
+    engine.llm_engine.step()
+    engine.sleep(1)
+    return engine.llm_engine.is_sleeping()
+
+
+def test_sleep_waits_for_the_load_of_a_request_that_it_aborts(run):
+    assert run(sleep_during_a_load)
+
+
+def reset_in_mid_request(engine):
+    (expected,) = engine.generate(prompt(NEW), greedy(20), use_tqdm=False)
+    core = engine.llm_engine
+    core.add_request("long", prompt(NEW), greedy(20))
+    for _ in range(10):
+        core.step()
+    assert engine.reset_prefix_cache(reset_running_requests=True)
+    while core.has_unfinished_requests():
+        outputs = core.step()
+    return outputs[0].outputs[0].token_ids == expected.outputs[0].token_ids
+
+
+def test_a_reset_loses_no_token_of_a_batch_in_flight(run):
+    assert run(reset_in_mid_request, pipeline_parallel_size=2)
