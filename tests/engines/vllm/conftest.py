@@ -14,6 +14,7 @@ os.environ.update(
     VLLM_NO_USAGE_STATS="1",
     DO_NOT_TRACK="1",
     HF_HUB_DISABLE_TELEMETRY="1",
+    TORCH_COMPILE_DISABLE="1",  # Release 0.23 would compile for a minute, even in eager mode.
     # Without these, vLLM and Gloo look for the host's outward address.
     VLLM_HOST_IP="127.0.0.1",
     GLOO_SOCKET_IFNAME="lo",

@@ -4,8 +4,11 @@ import secrets
 
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
-from vllm import LLM, SamplingParams
+from vllm import LLM, SamplingParams, __version__
+from vllm.distributed.weight_transfer import WeightTransferEngineFactory
+from vllm.v1.executor import uniproc_executor
 
+IS_OLDEST = __version__.startswith("0.23.")
 HIT = 96  # Of a prompt's 100 tokens.
 
 
@@ -33,6 +36,9 @@ def greedy(tokens=6):
 
 class SmallEngine(LLM):
     def __init__(self, model, flag, **settings):
+        if IS_OLDEST:  # It would meet itself at a TCP port, which PyTorch opens on every address.
+            rendezvous = f"file://{model.parent}/{secrets.token_hex()}"
+            uniproc_executor.get_distributed_init_method = lambda *_: rendezvous
         super().__init__(
             str(model),
             skip_tokenizer_init=True,
@@ -44,7 +50,7 @@ class SmallEngine(LLM):
             kv_cache_memory_bytes=16 << 20,
             enforce_eager=True,
             compilation_config={"custom_ops": ["none"]},
-            kernel_config={"enable_jit_warmup": False},
+            kernel_config={} if IS_OLDEST else {"enable_jit_warmup": False},
             kv_transfer_config=flag,
             worker_extension_cls="small_engine.Extension",
             **settings,
@@ -85,6 +91,26 @@ def patch_forward(model):
 
 def count_parameters(model):
     return len(list(model.parameters()))
+
+
+class Trainer:
+    """A back end for weight transfer, whose every update negates a matrix."""
+
+    supports_draft_weight_update = False
+
+    def __init__(self, *configs_and_model):
+        self._model = configs_and_model[-1]
+
+    def update_weights(self, update_info):
+        negate_weights(self._model)
+
+    def _do_nothing(self):
+        pass
+
+    start_weight_update = finish_weight_update = reset_weight_update_target = shutdown = _do_nothing
+
+
+WeightTransferEngineFactory.register_engine("trainer", Trainer)
 
 
 class Extension:

@@ -8,8 +8,10 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 import small_engine
 import torch
+from npukit.connectors.keys import Bypass
 from npukit.connectors.vllm import worker
 from small_engine import HIT, SmallEngine, greedy, prompt, write_checkpoint
+from vllm.lora.request import LoRARequest
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -115,6 +117,21 @@ def test_a_change_in_another_process_is_seen(run, checkpoints, change, settings)
     assert run(change_after_a_request, change, checkpoints, **settings) == [0, 0, HIT]
 
 
+def update_twice(engine):
+    loaded = []
+    for _ in range(2):
+        loaded += [engine.loads(SEEN), engine.loads(SEEN)]
+        engine.start_weight_update()
+        engine.update_weights({"update_info": {}})
+        engine.finish_weight_update()
+    return [*loaded, engine.loads(SEEN)]
+
+
+def test_each_weight_transfer_gives_new_keys(run):
+    assert run(update_twice, weight_transfer_config={"backend": "trainer"}) == [0, HIT, 0, HIT, 0]
+    assert run(ask_both) == [0, 0]
+
+
 def change_at_once(engine):
     small_engine.negate_weights(own_model(engine))
     engine.loads(NEW)
@@ -164,6 +181,22 @@ def only_read(engine):
 def test_an_engine_that_is_only_read_or_put_to_sleep_goes_on_sharing(run):
     run(only_read)
     assert run(ask_both) == [HIT, HIT]
+
+
+def overwrite_a_loaded_adapter(engine, folder):
+    """The CPU worker has no kernels for adapters, so it only says that it has loaded this one."""
+    core = engine.llm_engine.engine_core.engine_core
+    core.model_executor.add_lora = lambda lora: True
+    adapter = LoRARequest("chat", 1, str(folder))
+    (folder / "adapter_model.safetensors").write_bytes(b"loaded")
+    assert engine.llm_engine.add_lora(adapter)
+    (folder / "adapter_model.safetensors").write_bytes(b"newer")
+    with pytest.raises(Bypass, match="has changed"):
+        core.scheduler.connector._scheduler._identity.adapter(adapter)
+
+
+def test_an_adapter_that_is_overwritten_before_its_first_request_bypasses(run, tmp_path):
+    run(overwrite_a_loaded_adapter, tmp_path)
 
 
 def slow_down_copies(_worker):

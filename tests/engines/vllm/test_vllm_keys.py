@@ -1,9 +1,12 @@
 """Blocks are shared only when their bytes would be the same."""
 
+import time
+
 import pytest
 import torch
 from npukit.connectors.vllm.identity import Identity
 from rig import prompt, write_model
+from vllm.config import SpeculativeConfig
 from vllm.lora.request import LoRARequest
 from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
 
@@ -25,7 +28,7 @@ HIT, MISS = 4, 100
         {"additional_config": {"a_plugins_new_setting": False}},
         {"attention_config": {"indexer_kv_dtype": "mxfp4"}},
         {"kv_cache_dtype_skip_layers": ["0"]},
-        {"mamba_ssm_cache_dtype": "float32"},
+        {"mamba_cache_dtype": "float32"},
         {"worker_cls": "a.Worker"},
     ],
     ids=str,
@@ -52,7 +55,6 @@ def test_a_variable_that_changes_the_layout_counts(start, monkeypatch):
         {"served_model_name": "another", "seed": 7, "max_num_seqs": 4},
         {"additional_config": {"enable_kv_nz": False, "enable_cpu_binding": False}},
         {"additional_config": {"ascend_compilation_config": {"enable_static_kernel": True}}},
-        {"speculative_config": {"method": "ngram", "num_speculative_tokens": 2}},
     ],
     ids=str,
 )
@@ -95,6 +97,7 @@ def test_weights_that_are_replaced_during_the_start_bypass(start, model, tmp_pat
     link.symlink_to(model)
 
     def replace():
+        time.sleep(0.05)  # A file's times advance only with the kernel's tick.
         if how == "overwritten":
             write_model(model, b"new weights")
         elif how == "renamed":
@@ -152,6 +155,24 @@ def test_a_hub_model_counts_by_commit_and_not_by_branch(start):
 
     assert first_key("org/a", "1" * 40) == first_key("org/a", "1" * 40)
     assert first_key("org/a", "1" * 40) != first_key("org/a", "2" * 40)
+
+
+def test_speculation_without_a_draft_model_does_not_count(start):
+    engine = start()
+    config, request = engine.config, engine.add(TOKENS).request
+
+    def keys():
+        chain, _ = Identity(config, engine.scheduler.kv_cache_config, None).chain(request)
+        return chain.keys(TOKENS)
+
+    plain = keys()
+    config.speculative_config = SpeculativeConfig(
+        method="ngram",
+        num_speculative_tokens=2,
+        target_model_config=config.model_config,
+        target_parallel_config=config.parallel_config,
+    )
+    assert keys() == plain
 
 
 def test_salts_keep_requests_apart(start):

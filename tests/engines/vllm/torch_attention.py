@@ -19,6 +19,11 @@ class TorchAttention(AttentionBackend):
     def get_builder_cls():
         return Builder
 
+    @staticmethod
+    def get_kv_cache_shape(num_blocks, block_size, num_kv_heads, head_size, **more):
+        """Release 0.23 asks a back end for the shape that later ones give to all."""
+        return num_blocks, num_kv_heads, block_size, 2 * head_size
+
 
 class Builder(AttentionMetadataBuilder):
     def __init__(self, kv_cache_spec, layer_names, vllm_config, device):

@@ -62,7 +62,13 @@ def post_update_cpu(rows, computed, last, counts, sampled, taken, rejected, boun
             computed[row] += bounds[index + 1] - bounds[index] - rejected[index]
 
 
+def compute_slot_mapping_kernel_impl(bounds, positions, table, slots, block_size):
+    """The only kernel that release 0.23 needs."""
+    rows = torch.arange(len(bounds) - 1)
+    compute_slot_mapping_cpu(table, slots, rows, bounds, positions, block_size, True, -1)
+
+
 def register():
     for name, kernel in globals().items():
-        if "_cpu" in name:
+        if "_cpu" in name or name.endswith("_impl"):
             setattr(torch.ops._C, name, kernel)

@@ -42,7 +42,7 @@ def describe_checkpoint(
         try:
             content = fingerprint(source)
             if changed_since(source, started_ns):
-                raise Bypass(f"{source} changed while the engine started")
+                raise Bypass(f"{source} changed while the engine started. {_ADVICE}")
         except OSError as error:
             raise Bypass(f"{error}. {_ADVICE}") from error
         return content, files
