@@ -9,7 +9,7 @@ import sysconfig
 from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 
 import torch
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
@@ -53,8 +53,11 @@ def _is_core(function: FunctionType) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _library_source(module: str, file: str) -> str | None:
-    """What stands for the code of a library outside the core, or None if it is no library's."""
+def _library_source(module: str, file: str, code: CodeType) -> str | None:
+    """What stands for the code of a library outside the core, or None if it is no library's.
+
+    `code` is an argument so that a file is read again after it was edited and imported anew.
+    """
     path, package = Path(file), module.partition(".")[0]
     if package == _REMOTE_CODE_PACKAGE or {"site-packages", "dist-packages"} & set(path.parts):
         return fingerprint(path) if path.is_file() else None
@@ -118,10 +121,11 @@ class ModelCode:
         for function in _functions(value):
             name, source = _name(function), None
             if not _is_core(function):
-                source = _library_source(_module_name(function), function.__code__.co_filename)
+                code = function.__code__
+                source = _library_source(_module_name(function), code.co_filename, code)
                 if source is None:
                     raise Bypass(f"{role} is {name}, which is not from an installed library")
-                name = function.__code__.co_name  # Remote code's module is named after its folder.
+                name = code.co_name  # Remote code's module is named after its folder.
             if source != "":  # The standard library differs between versions of Python.
                 self.names.add(f"{role} {name} {source}")
             if (function, kind) not in self._seen and self._is_layer_code(function, kind):

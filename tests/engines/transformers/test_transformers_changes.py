@@ -238,6 +238,17 @@ def test_what_leaves_the_blocks_alone_keeps_the_keys(tmp_path):
     assert loads(AutoModelForCausalLM.from_pretrained(tmp_path), SEEN) == 32
 
 
+@pytest.mark.parametrize("how", ["model", "forward"])
+def test_a_compiled_model_is_cached(how):
+    model = make_model()
+    if how == "model":
+        model = torch.compile(model, backend="eager")
+    else:
+        model.forward = torch.compile(model.forward, backend="eager")
+    cache = PrefixCache(model)
+    assert [loads(model, SEEN, cache) for _ in range(2)] == [0, 32]
+
+
 REMOTE_CODE = """
 from transformers import LlamaForCausalLM
 from transformers.models.llama.modeling_llama import LlamaMLP

@@ -114,7 +114,7 @@ class SchedulerSide:
 
     def local_cache_was_reset(self) -> None:
         self._local_cache_is_empty = True
-        if self._local_cache_is_stale:  # Its blocks, and those that follow them, may be saved.
+        if self._local_cache_is_stale:  # Its blocks may have been saved under the present keys.
             self._local_cache_is_stale = False
             self.reset()
 
@@ -177,9 +177,9 @@ class SchedulerSide:
         ]
         for request_id, (block_ids,), is_whole in changes:
             if tracked := self._tracked.get(request_id):
-                if is_whole and not self._adapter_is_unchanged(tracked.request):
-                    self._tracked[request_id] = None
                 if is_whole:
+                    if not self._adapter_is_unchanged(tracked.request):
+                        self._tracked[request_id] = None
                     # From the first block: the pool may have lost some that vLLM still had.
                     tracked.block_ids, tracked.next_to_save = [], 0
                 tracked.block_ids += block_ids
