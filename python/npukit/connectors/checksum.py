@@ -12,8 +12,9 @@ from npukit.connectors.keys import digest
 
 # A tensor is cut into tables of 64-bit words, and each column is summed. Two changes can cancel
 # only in one column of one table, and a prime width lines up with no tensor's own rows.
-_WIDTH = 4093
-_HEIGHT = 251
+_WIDTH = 2039
+# A table is summed in two stages, since a CPU prefetches only about 32 rows at a time.
+_HEIGHTS = (31, 7)
 _WORDS_PER_FOLD = 1 << 19  # Bounds the memory that a checksum takes on a device.
 _ODD_MULTIPLIER = 0x2545F4914F6CDD1D
 
@@ -28,19 +29,22 @@ def _bytes(tensor: torch.Tensor) -> torch.Tensor:
 
 def _sums(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
     data = _bytes(tensor)
-    words = data[: data.numel() // 8 * 8].view(torch.int64)
-    rows = words.numel() // _WIDTH
-    tables, last_rows = divmod(rows, _HEIGHT)
-    first, last, rest = words.split_with_sizes(
-        [tables * _HEIGHT * _WIDTH, last_rows * _WIDTH, words.numel() % _WIDTH]
-    )
-    if tables:
-        yield first.view(tables, _HEIGHT, _WIDTH).sum(1).view(-1)
-    if last_rows:
-        yield last.view(last_rows, _WIDTH).sum(0)
-    yield rest
     if odd_bytes := data.numel() % 8:
         yield data[-odd_bytes:].long()
+        data = data[:-odd_bytes]
+    words = data.view(torch.int64)
+    rows, rest = divmod(words.numel(), _WIDTH)
+    if rest:
+        yield words[-rest:]
+    table = words[: rows * _WIDTH].view(rows, _WIDTH)
+    for height in _HEIGHTS:
+        groups, last_rows = divmod(table.shape[0], height)
+        if last_rows:
+            yield table[-last_rows:].sum(0)
+        if not groups:
+            return
+        table = table[: groups * height].view(groups, height, _WIDTH).sum(1)
+    yield table.view(-1)
 
 
 def _fold(sums: list[torch.Tensor]) -> torch.Tensor:

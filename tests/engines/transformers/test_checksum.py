@@ -7,7 +7,7 @@ import torch
 from npukit.connectors.checksum import checksum
 
 
-@pytest.mark.parametrize("size", [1, 7, 8, 9, 32744, 32745, 70001, 8218744, 17000003])
+@pytest.mark.parametrize("size", [1, 7, 8, 9, 16312, 16313, 70001, 505672, 3539704, 9000003])
 @pytest.mark.parametrize("offset", [0, 3])
 def test_every_bit_counts(size, offset):
     data = torch.zeros(offset + size, dtype=torch.uint8)[offset:]
