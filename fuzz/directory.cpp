@@ -22,11 +22,11 @@ void check_url(std::string_view url) {
 
 void check_stored(std::string_view bytes) {
   using namespace store::directory;
-  std::vector<Record> records;
+  std::vector<LocationRecord> records;
   decode_records(bytes, records);
-  for (const Record& record : records) {
-    require(std::ranges::count(records, record.holder(), &Record::holder) == 1);
-    const Record again = Record::of(record.holder(), record.info());
+  for (const LocationRecord& record : records) {
+    require(std::ranges::count(records, record.holder(), &LocationRecord::holder) == 1);
+    const LocationRecord again = LocationRecord::of(record.holder(), record.info());
     require(again.is_sound() && again.info() == record.info());
   }
   if (const auto key = KeyName::parse(bytes)) require(bytes_of(KeyName(*key)) == bytes);
@@ -45,7 +45,7 @@ class Parrot {
             getsockname(listener_.get(), named, &size) == 0);
   }
 
-  FileDescriptor answer(store::directory::Connection& connection, std::string_view replies) const {
+  FileDescriptor answer(store::directory::RedisConnection& connection, std::string_view replies) const {
     const store::DirectoryServer server{"127.0.0.1", ntohs(address_.sin_port)};
     require(connection.open(server, store::directory::default_deadline()).has_value());
     FileDescriptor socket(accept(listener_.get(), nullptr, nullptr));
@@ -62,7 +62,7 @@ class Parrot {
 
 void check_replies(std::string_view replies) {
   static const Parrot parrot;
-  store::directory::Connection connection;
+  store::directory::RedisConnection connection;
   const FileDescriptor server = parrot.answer(connection, replies.substr(0, 16384));
   // The replies are there already, so the deadline can be past.
   const auto members = read_members(connection, {});

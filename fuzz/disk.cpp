@@ -18,7 +18,7 @@ void check_sealed_record(std::string bytes) {
   bytes.resize(disk::kRecordBytes - 8);
   const std::uint64_t checksum = XXH3_64bits(bytes.data(), bytes.size());
   bytes.append(reinterpret_cast<const char*>(&checksum), 8);
-  const disk::Place place{1, 0};
+  const disk::RecordId place{1, 0};
   if (const auto record = decode_record(bytes, place)) {
     const auto again = encode_record(*record, place);
     require(decode_record({again.data(), again.size()}, place) == record);

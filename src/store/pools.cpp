@@ -14,7 +14,7 @@ namespace {
 
 using store::PoolFile;
 using store::PoolRecord;
-using store::SegmentListing;
+using store::SegmentInfo;
 
 bool is_name_character(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '.' ||
@@ -22,34 +22,34 @@ bool is_name_character(char c) {
 }
 
 // Another container may have a pool of the same name, in a /dev/shm that we cannot see.
-bool is_from_our_directory(const SegmentListing& segment) {
+bool is_from_our_directory(const SegmentInfo& segment) {
   return segment.label->directory_device == PoolFile::directory_device();
 }
 
 // Removes the segments that carry this name but that no pool file of ours accounts for.
 Status remove_orphans(const std::string& name, bool force) {
-  std::vector<SegmentListing> orphans = store::list_segments();
+  std::vector<SegmentInfo> orphans = store::list_segments();
   // Read after the segments: a pool's file is older than they are.
   const auto record = PoolFile::open(name).and_then(&PoolFile::read);
-  std::erase_if(orphans, [&](const SegmentListing& segment) {
+  std::erase_if(orphans, [&](const SegmentInfo& segment) {
     return !segment.label || segment.label->pool_name() != name ||
            (record && segment.belongs_to(record->pool_id));
   });
   if (orphans.empty()) return fail(ErrorCode::NotFound, "there is no pool named '{}'", name);
-  for (const SegmentListing& orphan : orphans) {
+  for (const SegmentInfo& orphan : orphans) {
     if (force || (is_from_our_directory(orphan) && orphan.is_unused())) continue;
     return fail(ErrorCode::Busy,
                 "pool '{}' has no file here, but its memory is in use or belongs to another "
                 "container's /dev/shm. Use --force to free it all the same",
                 name);
   }
-  for (const SegmentListing& orphan : orphans) store::remove_segment(orphan.id);
+  for (const SegmentInfo& orphan : orphans) store::remove_segment(orphan.id);
   return {};
 }
 
 // For a pool whose record cannot be read.
 void remove_by_name(const PoolFile& file) {
-  for (const SegmentListing& segment : store::list_segments()) {
+  for (const SegmentInfo& segment : store::list_segments()) {
     if (segment.label && segment.label->pool_name() == file.name() &&
         is_from_our_directory(segment)) {
       store::remove_segment(segment.id);
@@ -141,7 +141,7 @@ Status destroy_pool(std::string_view name, bool force) {
 }
 
 Result<std::vector<PoolListing>> list_pools() {
-  const std::vector<SegmentListing> segments = store::list_segments();
+  const std::vector<SegmentInfo> segments = store::list_segments();
   std::vector<PoolListing> pools;
   std::set<std::uint64_t> pool_ids;
   std::set<std::string> unusable;
@@ -156,7 +156,7 @@ Result<std::vector<PoolListing>> list_pools() {
   }
 
   std::map<std::string, PoolListing> orphans;
-  for (const SegmentListing& segment : segments) {
+  for (const SegmentInfo& segment : segments) {
     if (!segment.label || pool_ids.contains(segment.label->pool_id)) continue;
     const std::string name = segment.label->pool_name();
     if (unusable.contains(name)) continue;

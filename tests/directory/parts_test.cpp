@@ -62,7 +62,7 @@ TEST(Address, NamesTheMistakeAndNeverThePassword) {
 TEST(Format, IsTheDocumentedOne) {
   using namespace std::string_view_literals;
   EXPECT_EQ(bytes_of(KeyName({1, 2})), "npk1:\1\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0"sv);
-  EXPECT_EQ(bytes_of(Record::of(1, CopyInfo{3, 2, TierKind::Disk})),
+  EXPECT_EQ(bytes_of(LocationRecord::of(1, CopyInfo{3, 2, TierKind::Disk})),
             "\1\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0\3\0\0\0\0\0\x8b\x29"sv);
 }
 

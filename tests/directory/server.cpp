@@ -93,7 +93,7 @@ void Server::start() {
     execlp(program.c_str(), program.c_str(), settings.c_str(), mode, nullptr);
     _exit(127);
   }
-  directory::Connection connection;
+  directory::RedisConnection connection;
   bool exited = false;
   const bool started = comes_true([&] {
     exited = waitpid(pid_, nullptr, WNOHANG) != 0;
@@ -119,7 +119,7 @@ void Server::signal(int number) const {
 }
 
 Words Server::ask(const Words& command) const {
-  directory::Connection connection;
+  directory::RedisConnection connection;
   need(connection.open({"127.0.0.1", port(), "admin", "admin"}, soon()));
   directory::Commands commands;
   commands.begin(command[0], command.size() - 1);

@@ -155,11 +155,11 @@ src/store/tiers/pool/memory/attachment.cpp
     is_current() && file_.slot_is_taken(slot) && is_current()
 src/store/tiers/pool/index/control_block.h
     end() const { return end_.load(<RING_END>); }
-    .store(note[i]<WRITE_NOTE>);
+    .store(record[i]<WRITE_NOTE>);
     end_.store(at + 1<ADVANCE_END>);
     [i].load(<READ_NOTE>);
-    if (end() - at >= kNotes) return false;
-    visit(note);
+    if (end() - at >= kRecords) return false;
+    visit(record);
 src/store/tiers/pool/agent_config.cpp
     Status write_agent_config(
     config_version.store(writing,

@@ -170,7 +170,7 @@ Result<Store> PoolTest::try_open(StoreOptions options) const {
 Store PoolTest::open(StoreOptions options) const { return must(try_open(std::move(options))); }
 
 std::size_t PoolTest::segment_count() const {
-  return std::ranges::count_if(store::list_segments(), [&](const store::SegmentListing& segment) {
+  return std::ranges::count_if(store::list_segments(), [&](const store::SegmentInfo& segment) {
     return segment.label && segment.label->pool_name() == pool;
   });
 }

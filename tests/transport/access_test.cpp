@@ -162,7 +162,7 @@ TEST_F(Access, GarbageAndOtherVersionsAreTurnedAway) {
 }
 
 TEST_F(Access, StrangersCannotCrowdOutPeers) {
-  start({.stall = 1min, .max_peers = 2, .max_strangers = 4});
+  start({.stall = 1min, .max_peers = 2, .max_handshakes = 4});
   const auto first = must(Peer::make({.address = server->address(), .timeout = 20s}));
   ASSERT_TRUE(succeeded(ping(*first)));
   std::vector<std::unique_ptr<Channel>> strangers(40);

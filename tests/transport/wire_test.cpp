@@ -13,7 +13,7 @@ using namespace store;
 using namespace store::transport;
 using namespace std::string_view_literals;
 
-std::vector<Request> sample_requests() {
+std::vector<WireRequest> sample_requests() {
   return {
       {.kind = Kind::Describe, .items = {{.key = "a"}, {.key = "\xff\0"sv}}},
       {.kind = Kind::Fetch,
@@ -33,7 +33,7 @@ TEST(Wire, TheBytesAreThoseOfVersionOne) {
             "\x70\x11\x01\0"
             "\x01\0"
             "\x01\0k\x04\0\0\0\0\0\0\0"sv);
-  const Reply reply{true,
+  const WireReply reply{true,
                     {CopyInfo{1, 2, TierKind::Disk}, tl::unexpected(Error{ErrorCode::NoSpace, "x"})}};
   EXPECT_EQ(encode_reply(reply),
             "NPK\x06\x18\0\0\0"
@@ -44,9 +44,9 @@ TEST(Wire, TheBytesAreThoseOfVersionOne) {
 
 TEST(Wire, TheLargestRequestAndReplyFitAFrame) {
   const std::string key(kMaxKeyBytes, 'k');
-  const Request request{.kind = Kind::Fetch, .items = std::vector(kMaxFrameItems, Item{key})};
+  const WireRequest request{.kind = Kind::Fetch, .items = std::vector(kMaxFrameItems, Item{key})};
   EXPECT_LE(encode_request(request).size(), kMaxFrameBytes);
-  Reply reply;
+  WireReply reply;
   reply.answers.assign(kMaxFrameItems,
                        tl::unexpected(Error{ErrorCode::System, std::string(9999, 'e')}));
   const std::string frame = encode_reply(reply);
@@ -59,7 +59,7 @@ TEST(Wire, TheLargestRequestAndReplyFitAFrame) {
 TEST(Wire, DamagedFramesAreRefusedOrMeanWhatTheySay) {
   std::vector<std::string> frames = {
       encode_reply({false, {CopyInfo{1, 2}, tl::unexpected(Error{ErrorCode::Busy, "why"})}})};
-  for (const Request& request : sample_requests()) {
+  for (const WireRequest& request : sample_requests()) {
     frames.push_back(encode_request(request));
     const std::string body = frames.back().substr(kHeaderBytes);
     EXPECT_TRUE(must(decode_request(request.kind, body)) == request);

@@ -57,97 +57,97 @@ struct Gets {
   }
 };
 
-template <typename Way>
+template <typename Op>
 std::optional<Memory> memory_for(int direction, bool allow_auto) {
-  if (direction == Way::kHost) return Memory::Host;
-  if (direction == Way::kDevice) return Memory::Device;
+  if (direction == Op::kHost) return Memory::Host;
+  if (direction == Op::kDevice) return Memory::Device;
   return allow_auto && direction == kAuto ? std::optional(Memory::Auto) : std::nullopt;
 }
 
-template <typename Way>
+template <typename Op>
 std::vector<Status> transfer(std::span<const std::string_view> keys,
-                             const Values<typename Way::Item>& values, const Placement& placement,
-                             Call call = Way::kBatch) {
+                             const Values<typename Op::Item>& values, const Placement& placement,
+                             Call call = Op::kBatch) {
   values.wait_for_streams();
   const auto items = values.items(keys);
   return client().call(
-      [&](Store& store) { return counted(store, call, Way::run(store, items, placement)); });
+      [&](Store& store) { return counted(store, call, Op::run(store, items, placement)); });
 }
 
-template <typename Way>
-int transfer_one(std::string_view key, const Values<typename Way::Item>& values,
+template <typename Op>
+int transfer_one(std::string_view key, const Values<typename Op::Item>& values,
                  nb::handle replicas) {
   const std::optional<Placement> placement = placement_from(replicas);
   if (!placement) return kError;
-  return code_of(transfer<Way>({&key, 1}, values, *placement, Way::kSingle).front());
+  return code_of(transfer<Op>({&key, 1}, values, *placement, Op::kSingle).front());
 }
 
 nb::list codes_of(const std::vector<Status>& statuses) {
   return to_list(statuses, [](const Status& status) { return code_of(status); });
 }
 
-template <typename Way>
+template <typename Op>
 int single(MemcacheCalls&, nb::handle key, std::size_t pointer, std::size_t size, int direction,
            nb::handle replicas) {
   const Key text(key);
   if (!client().is_open()) return kNotInitialised;
-  const auto memory = memory_for<Way>(direction, false);
+  const auto memory = memory_for<Op>(direction, false);
   if (!memory) return kError;
-  Values<typename Way::Item> values;
+  Values<typename Op::Item> values;
   values.add_piece(pointer, size);
   values.end_value(*memory);
-  return transfer_one<Way>(text, values, replicas);
+  return transfer_one<Op>(text, values, replicas);
 }
 
-template <typename Way>
+template <typename Op>
 nb::list batch(MemcacheCalls&, nb::handle key_list, nb::handle pointer_list, nb::handle size_list,
                int direction, nb::handle replicas) {
   const Keys keys(key_list);
   const nb::tuple pointers = snapshot(pointer_list, "buffer_ptrs");
   const nb::tuple sizes = snapshot(size_list, "sizes");
-  const auto memory = memory_for<Way>(direction, false);
+  const auto memory = memory_for<Op>(direction, false);
   const std::optional<Placement> placement = placement_from(replicas);
   if (!client().is_open() || !memory || pointers.size() != keys.size() ||
       sizes.size() != keys.size() || std::ranges::any_of(keys.views(), is_bad_key) || !placement) {
     return repeated(kError, keys.size());
   }
-  Values<typename Way::Item> values;
+  Values<typename Op::Item> values;
   for (std::size_t i = 0; i < keys.size(); ++i) {
     values.add_piece(unsigned_from(pointers[i]), unsigned_from(sizes[i]));
     values.end_value(*memory);
   }
-  return codes_of(transfer<Way>(keys, values, *placement));
+  return codes_of(transfer<Op>(keys, values, *placement));
 }
 
-template <typename Way>
+template <typename Op>
 int layers(MemcacheCalls&, nb::handle key, nb::handle pointers, nb::handle sizes, int direction,
            nb::handle replicas) {
   const Key text(key);
-  const auto memory = memory_for<Way>(direction, true);
-  Values<typename Way::Item> values;
+  const auto memory = memory_for<Op>(direction, true);
+  Values<typename Op::Item> values;
   if (!client().is_open() || !memory || !add_layers(values, pointers, sizes, *memory)) {
     return kBadArgument;
   }
-  return transfer_one<Way>(text, values, replicas);
+  return transfer_one<Op>(text, values, replicas);
 }
 
-template <typename Way>
+template <typename Op>
 nb::list batch_layers(MemcacheCalls&, nb::handle key_list, nb::handle pointer_lists,
                       nb::handle size_lists, int direction, nb::handle replicas) {
   const Keys keys(key_list);
   if (!client().is_open()) return {};
   const nb::tuple pointers = snapshot(pointer_lists, "buffer_ptrs");
   const nb::tuple sizes = snapshot(size_lists, "sizes");
-  const auto memory = memory_for<Way>(direction, true);
+  const auto memory = memory_for<Op>(direction, true);
   bool valid = memory && pointers.size() == keys.size() && sizes.size() == keys.size() &&
                std::ranges::none_of(keys.views(), is_bad_key);
-  Values<typename Way::Item> values;
+  Values<typename Op::Item> values;
   for (std::size_t i = 0; valid && i < keys.size(); ++i) {
     valid = add_layers(values, pointers[i], sizes[i], *memory);
   }
   const std::optional<Placement> placement = placement_from(replicas);
   if (!valid || !placement) return repeated(kBadArgument, keys.size());
-  return codes_of(transfer<Way>(keys, values, *placement));
+  return codes_of(transfer<Op>(keys, values, *placement));
 }
 
 // A get has no ReplicateConfig.

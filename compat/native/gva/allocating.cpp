@@ -85,7 +85,7 @@ Result<Gva> GvaSpace::open(const DraftPointer& draft, std::uint64_t size, Time i
   const auto stored = store::describe(pool_, draft->existing_value);
   if (!stored) return no_such_key();  // It has just gone.
   NPUKIT_TRY(check_fits(size, stored->size));
-  Known& value = known_.remember(Key::of(draft->key).hash, gva, stored->size, now);
+  KnownValue& value = known_.remember(Key::of(draft->key).hash, gva, stored->size, now);
   value.found = draft->existing_value;
   value.was_allocated = true;
   value.writers = (now > value.writers_lapse ? 0 : value.writers) + 1;
@@ -125,9 +125,9 @@ std::vector<Result<Gva>> GvaSpace::allocate(Keys keys, std::span<const std::uint
 }
 
 Status GvaSpace::check_skippable(Gva address, std::span<const ConstPiece> pieces) {
-  const Known* const value = known_.at(address);
+  const KnownValue* const value = known_.at(address);
   if (value == nullptr) return unknown(address);
-  if (value->role == Known::Role::Lapsed) return lapsed();
+  if (value->role == KnownValue::Role::Lapsed) return lapsed();
   // Its writer did nothing wrong if it is evicted meanwhile, and after one failed copy vLLM-Ascend
   // never saves again.
   if (value->found && value->cell == nullptr && !survived(pool_, value->found) &&
@@ -166,12 +166,12 @@ Status GvaSpace::write(std::span<const GvaCopy<ConstPiece>> copies, Memory memor
 
 void GvaSpace::note_finished(const DraftState& draft, Deadline now) {
   const Key key = Key::of(draft.key);
-  Known& value = known_.remember(key.hash, gva_of(draft.serial), draft.size, now);
+  KnownValue& value = known_.remember(key.hash, gva_of(draft.serial), draft.size, now);
   const Found stored = pool_.index.keys.find(key);
   const bool is_ours = draft.entry != 0 && (!stored || stored.stamp.serial() == draft.serial);
   value.found =
       is_ours ? Found{draft.entry, EntryStamp{draft.serial}.in(EntryState::Live)} : stored;
-  value.role = is_ours ? Known::Role::Readable : Known::Role::Superseded;
+  value.role = is_ours ? KnownValue::Role::Readable : KnownValue::Role::Superseded;
   value.was_allocated = true;
   if (const auto open = allocations_.find(value.gva); open != allocations_.end()) {
     value.writers += open->second.writers;
@@ -181,15 +181,15 @@ void GvaSpace::note_finished(const DraftState& draft, Deadline now) {
 
 std::uint32_t GvaSpace::writers_of_stored(std::uint64_t key_hash, Deadline now) {
   std::uint32_t writers = 0;
-  for (Known* value = known_.first_of(key_hash); value != nullptr; value = value->same_key) {
+  for (KnownValue* value = known_.first_of(key_hash); value != nullptr; value = value->same_key) {
     if (now <= value->writers_lapse) writers += value->writers;
   }
   return writers;
 }
 
 void GvaSpace::end_writer_of_stored(std::uint64_t key_hash) {
-  Known* latest = nullptr;
-  for (Known* value = known_.first_of(key_hash); value != nullptr; value = value->same_key) {
+  KnownValue* latest = nullptr;
+  for (KnownValue* value = known_.first_of(key_hash); value != nullptr; value = value->same_key) {
     if (value->writers == 0) continue;
     if (latest == nullptr || value->writers_lapse > latest->writers_lapse) latest = value;
   }
@@ -200,11 +200,11 @@ void GvaSpace::end_writer_of_stored(std::uint64_t key_hash) {
 Status GvaSpace::check_finished(std::string_view key) {
   Status status = no_such_key();
   Deadline latest;
-  for (Known* value = known_.first_of(Key::of(key).hash); value != nullptr;
+  for (KnownValue* value = known_.first_of(Key::of(key).hash); value != nullptr;
        value = value->same_key) {
     if (!value->was_allocated || value->expires < latest) continue;
     latest = value->expires;
-    status = value->role == Known::Role::Lapsed ? lapsed() : Status{};
+    status = value->role == KnownValue::Role::Lapsed ? lapsed() : Status{};
   }
   return status;
 }
@@ -307,9 +307,9 @@ Deadline GvaSpace::lapse(Deadline now) {
       continue;
     }
     const DraftPointer draft = allocation.draft;
-    Known& value = known_.remember(Key::of(draft->key).hash, gva, draft->size, now);
+    KnownValue& value = known_.remember(Key::of(draft->key).hash, gva, draft->size, now);
     // It may have been stored and leased in the moment before finish() closes it.
-    if (!value.found) value.role = Known::Role::Lapsed;
+    if (!value.found) value.role = KnownValue::Role::Lapsed;
     value.was_allocated = true;
     // A slow writer's finish may still come, and must not end a later allocation of the key.
     value.writers += allocation.writers;

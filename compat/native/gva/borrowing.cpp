@@ -19,17 +19,17 @@ Status GvaSpace::borrow(std::span<const GvaCopy<Piece>> copies) {
   const std::scoped_lock lock(mutex_);
   const Deadline now = Clock::now();
   known_.trim();
-  std::vector<Gva> strange;
+  std::vector<Gva> unknown_addresses;
   for (const GvaCopy<Piece>& copy : copies) {
-    Known* const value = known_.at(copy.address);
+    KnownValue* const value = known_.at(copy.address);
     if (value == nullptr) {
-      strange.push_back(copy.address);
+      unknown_addresses.push_back(copy.address);
     } else if (value->has_expired(now)) {
       value->leases = 0;
     }
   }
-  if (strange.empty()) return {};
-  std::ranges::sort(strange);
+  if (unknown_addresses.empty()) return {};
+  std::ranges::sort(unknown_addresses);
 
   // No table leads from a serial to its entry, but a leased value is among the pinned ones.
   ScopedPins pins(pool_.index.pins, pool_.attachment->client());
@@ -38,8 +38,8 @@ Status GvaSpace::borrow(std::span<const GvaCopy<Piece>> copies) {
     const Found found{id, entry.stamp.load(std::memory_order_acquire).in(EntryState::Live)};
     const Gva gva = gva_of(found.stamp.serial());
     const std::uint64_t size = entry.size.load(std::memory_order_relaxed);
-    const auto address = std::ranges::lower_bound(strange, gva);
-    if (address == strange.end() || *address - gva >= size) continue;
+    const auto address = std::ranges::lower_bound(unknown_addresses, gva);
+    if (address == unknown_addresses.end() || *address - gva >= size) continue;
     if (!pins.add(id)) return out_of_pins(pool_);
     fence_pins();
     if (survived(pool_, found)) known_.remember(entry.hash, gva, size, now).found = found;

@@ -4,8 +4,8 @@
 namespace npukit::memcache {
 namespace {
 
-constexpr std::chrono::seconds kPromiseTime{1};
-constexpr std::size_t kPromises = 1 << 14;
+constexpr std::chrono::seconds kReportedFor{1};
+constexpr std::size_t kReportedSlots = 1 << 14;
 
 bool is_on_disk(const Replica& replica) { return replica.tier == TierKind::Disk; }
 
@@ -39,7 +39,7 @@ std::vector<KeyFacts> GvaSpace::describe(Keys keys, OnDisk on_disk) {
       if (fact.gva == 0) fact = {};
     }
   }
-  promise(keys, facts);
+  remember_reported(keys, facts);
   return facts;
 }
 
@@ -94,8 +94,8 @@ std::vector<KeyFacts> GvaSpace::describe_all_tiers(Keys keys) {
 // leased one, even if the directory still lists a disk, or another copy has become the nearest.
 void GvaSpace::show_lease(std::uint64_t key_hash, KeyFacts& fact, Deadline now) {
   if (fact.gva == 0 && fact.replicas.empty()) return;
-  const Known* leased = nullptr;
-  for (const Known* value = known_.first_of(key_hash); value != nullptr; value = value->same_key) {
+  const KnownValue* leased = nullptr;
+  for (const KnownValue* value = known_.first_of(key_hash); value != nullptr; value = value->same_key) {
     if (value->leases == 0 || value->has_expired(now) || value->is_idle()) continue;
     if (value->gva == fact.gva) return;
     if (leased == nullptr || value->expires > leased->expires) leased = value;
@@ -106,13 +106,13 @@ void GvaSpace::show_lease(std::uint64_t key_hash, KeyFacts& fact, Deadline now) 
   fact = {leased->size, leased->gva, {{rank, TierKind::Memory, leased->size}}};
 }
 
-void GvaSpace::promise(Keys keys, std::span<const KeyFacts> facts) {
+void GvaSpace::remember_reported(Keys keys, std::span<const KeyFacts> facts) {
   const std::scoped_lock lock(mutex_);
-  promises_.resize(kPromises);
-  const Deadline until = Clock::now() + kPromiseTime;
+  reported_.resize(kReportedSlots);
+  const Deadline until = Clock::now() + kReportedFor;
   for (std::size_t i = 0; i < keys.size(); ++i) {
     const std::uint64_t hash = Key::of(keys[i]).hash;
-    promises_[hash % kPromises] = {hash, facts[i].gva, until};
+    reported_[hash % kReportedSlots] = {hash, facts[i].gva, until};
   }
 }
 
@@ -120,7 +120,7 @@ void GvaSpace::promise(Keys keys, std::span<const KeyFacts> facts) {
 Gva GvaSpace::name_remote(std::uint64_t key_hash, std::uint64_t size,
                           std::vector<WriteId> replicas) {
   const Deadline now = Clock::now();
-  for (Known* value = known_.first_of(key_hash); value != nullptr; value = value->same_key) {
+  for (KnownValue* value = known_.first_of(key_hash); value != nullptr; value = value->same_key) {
     if (!value->remote || std::ranges::count(value->remote->replicas, replicas.front()) == 0)
       continue;
     if (value->leases == 0) value->expires = now;
@@ -128,20 +128,20 @@ Gva GvaSpace::name_remote(std::uint64_t key_hash, std::uint64_t size,
   }
   const Result<std::uint64_t> serial = pool_.foreign_serial(size);
   if (!serial) return 0;
-  Known& value = known_.remember(key_hash, gva_of(*serial), size, now);
-  value.remote = std::make_unique<Known::Remote>(Known::Remote{std::move(replicas)});
+  KnownValue& value = known_.remember(key_hash, gva_of(*serial), size, now);
+  value.remote = std::make_unique<KnownValue::Remote>(KnownValue::Remote{std::move(replicas)});
   return value.gva;
 }
 
 // vLLM-Ascend takes a key's address first, and then its lease, and only logs a copy that fails. If
 // the value has changed tiers or hosts in between, the lease must fail, so that it recomputes.
-bool GvaSpace::breaks_promise(std::uint64_t key_hash, Gva gva, bool was_in_memory, Deadline now) {
-  if (promises_.empty()) return false;
-  Promise& promise = promises_[key_hash % kPromises];
-  if (promise.key_hash != key_hash || now > promise.until) return false;
-  const Gva promised = std::exchange(promise.gva, 0);
-  if (promised == 0 || promised == gva) return false;
-  return !was_in_memory || promised >= gva_of(Pool::kFirstForeignSerial);
+bool GvaSpace::moved_since_reported(std::uint64_t key_hash, Gva gva, bool was_in_memory, Deadline now) {
+  if (reported_.empty()) return false;
+  ReportedAddress& reported = reported_[key_hash % kReportedSlots];
+  if (reported.key_hash != key_hash || now > reported.until) return false;
+  const Gva reported_gva = std::exchange(reported.gva, 0);
+  if (reported_gva == 0 || reported_gva == gva) return false;
+  return !was_in_memory || reported_gva >= gva_of(Pool::kFirstForeignSerial);
 }
 
 }  // namespace npukit::memcache

@@ -13,13 +13,13 @@ void GvaSpace::wake_by(Deadline deadline) {
   if (deadline >= next_wake_) return;
   if (!timer_.joinable()) {
     timer_ =
-        start_thread("npukit-leases", [this](const std::stop_token& stop) { watch_times(stop); });
+        start_thread("npukit-leases", [this](const std::stop_token& stop) { run_timer(stop); });
   }
   next_wake_ = deadline;
-  sooner_.notify_one();
+  wake_.notify_one();
 }
 
-void GvaSpace::watch_times(const std::stop_token& stop) {
+void GvaSpace::run_timer(const std::stop_token& stop) {
   // Each round visits every lease, so those that end close together end in one.
   constexpr std::chrono::milliseconds kMinPause{10};
   std::unique_lock lock(mutex_);
@@ -29,7 +29,7 @@ void GvaSpace::watch_times(const std::stop_token& stop) {
       next_wake_ = std::max(std::min(known_.expire(now), lapse(now)), now + kMinPause);
     }
     const Deadline planned = next_wake_;
-    Clock::wait_until(sooner_, lock, planned, [&] { return next_wake_ != planned; }, stop);
+    Clock::wait_until(wake_, lock, planned, [&] { return next_wake_ != planned; }, stop);
   }
 }
 

@@ -74,7 +74,7 @@ class GvaSpace {
   using Allocations = std::map<Gva, Allocation>;
 
   // The address that describe() gave for a key just now, which the caller will use after lease().
-  struct Promise {
+  struct ReportedAddress {
     std::uint64_t key_hash = 0;
     Gva gva = 0;
     Deadline until;
@@ -105,16 +105,16 @@ class GvaSpace {
 
   // In describing.cpp. The first two take the mutex.
   std::vector<KeyFacts> describe_all_tiers(Keys keys);
-  void promise(Keys keys, std::span<const KeyFacts> facts);
+  void remember_reported(Keys keys, std::span<const KeyFacts> facts);
   void show_lease(std::uint64_t key_hash, KeyFacts& fact, Deadline now);
   Gva name_remote(std::uint64_t key_hash, std::uint64_t size, std::vector<WriteId> replicas);
-  bool breaks_promise(std::uint64_t key_hash, Gva gva, bool was_in_memory, Deadline now);
+  bool moved_since_reported(std::uint64_t key_hash, Gva gva, bool was_in_memory, Deadline now);
   [[nodiscard]] std::vector<KeyFacts> describe_memory(Keys keys) const;
 
   // In leasing.cpp. The first two take the mutex.
   std::vector<Status> lease_in_memory(Keys keys, Time duration, Flow flow);
   std::vector<Status> lease_remote(store::Tier& tier, Source& source, Keys keys, Time duration);
-  Result<Known*> begin_read(Gva address, Deadline now);
+  Result<KnownValue*> begin_read(Gva address, Deadline now);
 
   // In borrowing.cpp. It takes the mutex.
   Status borrow(std::span<const GvaCopy<Piece>> copies);
@@ -122,7 +122,7 @@ class GvaSpace {
   // In gva_space.cpp.
   static Failure unknown(Gva address);
   void wake_by(Deadline deadline);
-  void watch_times(const std::stop_token& stop);
+  void run_timer(const std::stop_token& stop);
 
   const std::shared_ptr<Cache> cache_;
   Pool& pool_;
@@ -131,9 +131,9 @@ class GvaSpace {
   KnownValues known_;
   Allocations allocations_;
   std::unordered_map<std::string_view, Allocation*> allocations_by_key_;
-  std::vector<Promise> promises_;  // By key hash. Only in a cluster, or with a disk.
+  std::vector<ReportedAddress> reported_;  // By key hash. Only in a cluster, or with a disk.
 
-  std::condition_variable_any sooner_;
+  std::condition_variable_any wake_;
   Deadline next_wake_ = Deadline::max();
   std::jthread timer_;
 };

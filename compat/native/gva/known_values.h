@@ -21,7 +21,7 @@ struct WriteId {
   bool operator==(const WriteId&) const = default;
 };
 
-struct Known {
+struct KnownValue {
   enum class Role : std::uint8_t {
     Readable,
     Superseded,  // This process's allocation lost to `found`, or went to another host.
@@ -39,7 +39,7 @@ struct Known {
   [[nodiscard]] bool has_expired(Deadline now) const { return leases != 0 && now > expires; }
 
   std::uint64_t key_hash = 0;
-  Known* same_key = nullptr;  // The next of those with that hash.
+  KnownValue* same_key = nullptr;  // The next of those with that hash.
   Gva gva = 0;                // 0 while the record is spare.
   std::uint64_t size = 0;
   Found found;
@@ -78,30 +78,30 @@ class KnownValues {
 
   // The first of the key's values, or null. Two keys with one hash share a list. That can end a
   // lease early, but mixes up no bytes.
-  [[nodiscard]] Known* first_of(std::uint64_t key_hash) {
-    file_leases();
+  [[nodiscard]] KnownValue* first_of(std::uint64_t key_hash) {
+    index_leases();
     return slot_of(key_hash).first;
   }
-  [[nodiscard]] bool has_pins() const { return !pinned_.empty() || !unfiled_.empty(); }
+  [[nodiscard]] bool has_pins() const { return !pinned_.empty() || !new_leases_.empty(); }
   // Overlaps the cache misses that a batch of first_of() or remember() would take one by one.
   void prefetch(std::span<const std::uint64_t> key_hashes);
   // The record of that address, made if need be.
-  Known& remember(std::uint64_t key_hash, Gva gva, std::uint64_t size, Deadline now);
+  KnownValue& remember(std::uint64_t key_hash, Gva gva, std::uint64_t size, Deadline now);
   // The value that holds this byte, or null.
-  [[nodiscard]] Known* at(Gva address);
+  [[nodiscard]] KnownValue* at(Gva address);
 
   // An engine leases on the thread that runs the model, and copies on another. So the pin is all
   // that is done now, and the next call that needs the table files the lease.
-  void add_lease(const NewLease& lease) { unfiled_.push_back(lease); }
+  void add_lease(const NewLease& lease) { new_leases_.push_back(lease); }
   // For a value that has its `cell` or far pin.
-  void grant(Known& value, Deadline start, Deadline end);
+  void grant(KnownValue& value, Deadline start, Deadline end);
   // Its `cell` or far pin stays until `until` at least.
-  void keep_pinned(Known& value, Deadline until);
+  void keep_pinned(KnownValue& value, Deadline until);
   // Ends its pin now, or once the copies under way have called end_copy().
-  void unpin(Known& value);
+  void unpin(KnownValue& value);
   // False if the value is no longer in the pool.
-  [[nodiscard]] bool begin_copy(Known& value);
-  void end_copy(Known& value);
+  [[nodiscard]] bool begin_copy(KnownValue& value);
+  void end_copy(KnownValue& value);
   // Ends the pins whose time is up, and says when the next one's is.
   Deadline expire(Deadline now);
 
@@ -113,7 +113,7 @@ class KnownValues {
  private:
   struct Slot {
     std::uint64_t key_hash = 0;
-    Known* first = nullptr;
+    KnownValue* first = nullptr;
   };
 
   // The key's slot, or the empty one where it would go.
@@ -124,22 +124,22 @@ class KnownValues {
     }
   }
   [[nodiscard]] std::size_t count() const { return records_.size() - spare_.size(); }
-  void file_leases();
-  void link(Known& value);
+  void index_leases();
+  void link(KnownValue& value);
   void rebuild_slots();
-  void drop_pin_if_unused(Known& value);
+  void drop_pin_if_unused(KnownValue& value);
 
   static constexpr std::size_t kMinLimit = 1 << 17;
 
   Pool& pool_;
-  std::vector<NewLease> unfiled_;
-  std::deque<Known> records_;
-  std::vector<Known*> spare_;
+  std::vector<NewLease> new_leases_;
+  std::deque<KnownValue> records_;
+  std::vector<KnownValue*> spare_;
   std::vector<Slot> slots_{1};  // Under half full.
   // Most leases come in batches that are read at once, so the order is made on the first copy.
-  std::map<Gva, Known*> by_address_;
-  std::vector<Known*> unordered_;
-  std::vector<Known*> pinned_;
+  std::map<Gva, KnownValue*> by_address_;
+  std::vector<KnownValue*> unordered_;
+  std::vector<KnownValue*> pinned_;
   std::size_t limit_ = kMinLimit;
 };
 

@@ -39,7 +39,7 @@ std::vector<Status> GvaSpace::lease_in_memory(Keys keys, Time duration, Flow flo
     }
     const Entry& entry = pool_.index.entries[found[i].id];
     const Gva gva = gva_of(found[i].stamp.serial());
-    if (breaks_promise(entry.hash, gva, flow == Flow::MemoryHit, now)) {
+    if (moved_since_reported(entry.hash, gva, flow == Flow::MemoryHit, now)) {
       results[i] = has_moved();
       continue;
     }
@@ -73,11 +73,11 @@ std::vector<Status> GvaSpace::lease_remote(store::Tier& tier, Source& source, Ke
     const std::uint64_t hash = Key::of(keys[i]).hash;
     const WriteId id{source.pool_id, remote->serial};
     const Gva gva = name_remote(hash, remote->size, {id});
-    if (gva == 0 || breaks_promise(hash, gva, false, now)) {
+    if (gva == 0 || moved_since_reported(hash, gva, false, now)) {
       results[i] = has_moved();
       continue;
     }
-    Known& value = known_.remember(hash, gva, remote->size, now);
+    KnownValue& value = known_.remember(hash, gva, remote->size, now);
     const bool outlasts = !value.remote->pin || now + duration >= value.pinned_until;
     if (outlasts) value.remote->pin = std::move(pins[i]->pin);
     value.remote->replicas = {id};
@@ -114,8 +114,8 @@ Status GvaSpace::release(Keys keys) {
   known_.prefetch(hashes);
   for (const std::uint64_t hash : hashes) {
     // If the key has had several values, each one's pin is cut short, and the oldest loses a lease.
-    Known* oldest = nullptr;
-    for (Known* value = known_.first_of(hash); value != nullptr; value = value->same_key) {
+    KnownValue* oldest = nullptr;
+    for (KnownValue* value = known_.first_of(hash); value != nullptr; value = value->same_key) {
       if (value->leases == 0 || value->has_expired(now)) continue;
       value->pinned_until = std::min(value->pinned_until, now + kPinAfterUse);
       if (oldest == nullptr || value->expires < oldest->expires) oldest = value;
@@ -131,15 +131,15 @@ Status GvaSpace::release(Keys keys) {
   return outcome;
 }
 
-Result<Known*> GvaSpace::begin_read(Gva address, Deadline now) {
-  Known* const value = known_.at(address);
+Result<KnownValue*> GvaSpace::begin_read(Gva address, Deadline now) {
+  KnownValue* const value = known_.at(address);
   if (value == nullptr) {
     if (allocation_at(address) == nullptr) return unknown(address);
     return fail(ErrorCode::Busy, "GVA {:#x} is in a value that has not been finished", address);
   }
-  if (value->role == Known::Role::Lapsed || value->has_expired(now)) return no_lease();
+  if (value->role == KnownValue::Role::Lapsed || value->has_expired(now)) return no_lease();
   const bool is_readable =
-      value->role == Known::Role::Readable && (!value->remote || value->remote->value);
+      value->role == KnownValue::Role::Readable && (!value->remote || value->remote->value);
   if (!is_readable || !known_.begin_copy(*value)) return unknown(address);
   if (value->leases != 0) known_.keep_pinned(*value, std::min(value->expires, now + kPinAfterUse));
   return value;
@@ -148,10 +148,10 @@ Result<Known*> GvaSpace::begin_read(Gva address, Deadline now) {
 Status GvaSpace::read(std::span<const GvaCopy<Piece>> copies, Memory memory) {
   struct Reading {
     GvaSpace& space;
-    std::vector<Known*> values;
+    std::vector<KnownValue*> values;
     ~Reading() {
       const std::scoped_lock lock(space.mutex_);
-      for (Known* const value : values) space.known_.end_copy(*value);
+      for (KnownValue* const value : values) space.known_.end_copy(*value);
     }
   } reading{*this};
   reading.values.reserve(copies.size());
@@ -162,12 +162,12 @@ Status GvaSpace::read(std::span<const GvaCopy<Piece>> copies, Memory memory) {
     const std::scoped_lock lock(mutex_);
     const Deadline now = Clock::now();
     for (std::size_t i = 0; i < copies.size(); ++i) {
-      const Result<Known*> begun = begin_read(copies[i].address, now);
+      const Result<KnownValue*> begun = begin_read(copies[i].address, now);
       if (!begun) {
         results[i] = Failure(begun.error());
         continue;
       }
-      const Known& value = *reading.values.emplace_back(*begun);
+      const KnownValue& value = *reading.values.emplace_back(*begun);
       const RemoteValue* remote =
           value.remote ? remote_values.emplace_back(value.remote->value).get() : nullptr;
       reads[i] = {value.found.id, remote, copies[i].address - value.gva, copies[i].pieces, memory};

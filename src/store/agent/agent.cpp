@@ -83,18 +83,18 @@ Status Agent::open() {
   if (disk_) control_.flags.fetch_or(ControlBlock::kDisk | ControlBlock::kMetricsOn);
 
   if (settings_.directory) {
-    membership_ = std::make_unique<ClusterMember>(
+    cluster_member_ = std::make_unique<ClusterMember>(
         cache_, settings_, std::move(config),
         ClusterMember::Callbacks{std::bind_front(&Agent::join, this),
                                  std::bind_front(&Agent::enter_epoch, this)});
-    member_ = membership_.get();
+    member_ = cluster_member_.get();
     background_tasks_.push_back(
-        repeat("npukit-probe", kProbePause, [this] { membership_->probe_down_hosts(); }));
+        repeat("npukit-probe", kProbePause, [this] { cluster_member_->probe_down_hosts(); }));
   }
   background_tasks_.push_back(repeat("npukit-stats", kStatsInterval, [this] { update_stats(); }));
   if (disk_) {
     background_tasks_.push_back(
-        repeat("npukit-forget", kStatsInterval, [this] { warn_unless(apply_removals()); }));
+        repeat("npukit-forget", kStatsInterval, [this] { warn_unless(apply_tombstones()); }));
   }
   return {};
 }
@@ -118,9 +118,9 @@ Status Agent::open_disk() {
   NPUKIT_ASSIGN(disk_, DiskBackend::open(options, memory_));
   disk_folder_ = settings_.options.disk;
   control_.flags.fetch_or(ControlBlock::kHadDisk);
-  removals_.emplace(control_, *disk_, disk_folder_);
-  NPUKIT_TRY(removals_->apply_from_folder());
-  NPUKIT_TRY(removals_->apply());
+  tombstones_.emplace(control_, *disk_, disk_folder_);
+  NPUKIT_TRY(tombstones_->apply_from_folder());
+  NPUKIT_TRY(tombstones_->apply());
   const std::uint64_t pool_epoch = control_.epoch.load();
   const std::uint64_t disk_epoch = disk_->epoch();
   if (disk_epoch != 0 && disk_epoch < pool_epoch) NPUKIT_TRY(disk_->forget_all());
@@ -173,7 +173,7 @@ Status Agent::enter_epoch(std::uint64_t epoch, bool drop) {
   return {};
 }
 
-Status Agent::apply_removals() { return removals_ ? removals_->apply() : Status{}; }
+Status Agent::apply_tombstones() { return tombstones_ ? tombstones_->apply() : Status{}; }
 
 void Agent::publish_changes() {
   ClusterMember* const member = member_;
@@ -209,7 +209,7 @@ void Agent::follow_changes(const std::stop_token& stop) {
 
 void Agent::update_stats() {
   control_.agent_seen_ns.store(now_ns());
-  const RegistrarStats info = membership_ ? membership_->registrar().stats() : RegistrarStats{};
+  const RegistrarStats directory = cluster_member_ ? cluster_member_->registrar().stats() : RegistrarStats{};
   const DiskStats disk = disk_ ? disk_->stats() : DiskStats{};
   // The lock is held for long only while the host is joining.
   const std::unique_lock lock(mutex_, std::try_to_lock);
@@ -220,9 +220,9 @@ void Agent::update_stats() {
                                .refused_connections = served.refused,
                                .sent_bytes = served.sent_bytes,
                                .received_bytes = served.received_bytes,
-                               .listed_keys = info.listed_keys,
-                               .pending_listings = info.pending_changes,
-                               .republications = info.republications,
+                               .listed_keys = directory.listed_keys,
+                               .pending_listings = directory.pending_changes,
+                               .republications = directory.republications,
                                .disk_objects = disk.objects,
                                .disk_used_bytes = disk.used_bytes,
                                .disk_capacity_bytes = disk.capacity_bytes,
@@ -236,7 +236,7 @@ void Agent::update_stats() {
                                .disk_write_errors = disk.write_errors,
                                .disk_losses = disk.losses,
                                .disk_state = disk.state});
-  control_.settled.store(!membership_ || membership_->has_settled() ? 1 : 0);
+  control_.settled.store(!cluster_member_ || cluster_member_->has_settled() ? 1 : 0);
 }
 
 // Each part stops before anything that it calls.
@@ -253,13 +253,13 @@ Agent::~Agent() {
   background_tasks_.clear();
   follower_ = {};
   copies_.report_to(nullptr);
-  membership_.reset();
+  cluster_member_.reset();
   control_.flags.fetch_and(~(ControlBlock::kJoined | ControlBlock::kPeers));
   if (disk_ && changes_.is_watching()) {
     changes_.catch_up();
-    warn_unless(apply_removals());
+    warn_unless(apply_tombstones());
   }
-  removals_.reset();
+  tombstones_.reset();
   disk_.reset();
   warn_unless(write_agent_config(control_, {.disk_folder = disk_folder_}));
   write_agent_stats(control_, {});
@@ -269,11 +269,11 @@ Agent::~Agent() {
 
 // An agent that was frozen must not serve, or restore, what was removed meanwhile.
 std::vector<std::optional<CopyInfo>> Agent::describe(Keys keys) {
-  return removals_ && removals_->are_due() ? memory_.describe(keys) : tiers().describe(keys);
+  return tombstones_ && tombstones_->are_due() ? memory_.describe(keys) : tiers().describe(keys);
 }
 
 std::vector<std::optional<Held>> Agent::hold(Keys keys, Purpose purpose) {
-  return apply_removals() ? tiers().hold(keys, purpose) : memory_.hold(keys, purpose);
+  return apply_tombstones() ? tiers().hold(keys, purpose) : memory_.hold(keys, purpose);
 }
 
 std::vector<Result<Incoming>> Agent::reserve(Keys keys, std::span<const std::uint64_t> sizes) {
@@ -292,7 +292,7 @@ std::vector<Status> Agent::act(Action action, Keys keys) {
     return {member->registrar().refresh(Clock::now() + 30s)};
   }
   if (action == Action::Prefetch || action == Action::Evict) {
-    if (const Status applied = apply_removals(); !applied) return {keys.size(), applied};
+    if (const Status applied = apply_tombstones(); !applied) return {keys.size(), applied};
   }
   // The disk would take late word of an evicted value for a newer one that it has missed.
   if (action == Action::Evict) changes_.catch_up();

@@ -35,7 +35,7 @@ class Agent final : Backend {
   Status listen_for_peers(const std::string& local_host);
   Result<std::string> join(Registrar& registrar, const std::string& local_host);
   Status enter_epoch(std::uint64_t epoch, bool drop);
-  Status apply_removals();
+  Status apply_tombstones();
   // Returns when the directory lists what the host has now, or after a look-up's timeout.
   void publish_changes();
   void follow_changes(const std::stop_token& stop);
@@ -49,14 +49,14 @@ class Agent final : Backend {
   ChangeStream changes_;
   std::unique_ptr<DiskBackend> disk_;
   std::string disk_folder_;
-  std::optional<TombstoneReader> removals_;
+  std::optional<TombstoneReader> tombstones_;
 
   std::mutex mutex_;  // Guards the next three, which the directory's first answer may start.
   bool is_stopping_ = false;
   bool has_joined_ = false;
   std::unique_ptr<Server> peer_server_;
 
-  std::unique_ptr<ClusterMember> membership_;
+  std::unique_ptr<ClusterMember> cluster_member_;
   std::atomic<ClusterMember*> member_{nullptr};  // For the threads that start before it does.
   std::unique_ptr<Server> client_server_;
   std::jthread follower_;

@@ -85,11 +85,11 @@ Status AgentElection::take_over() {
   const Deadline end = Clock::now() + kHandOverTimeout;
   Result<bool> taken = try_to_win();
   while (taken == false && Clock::now() < end) {
-    const ClientId holder = control.agent.load();
+    const ClientId current = control.agent.load();
     control.candidate.store(self);
     std::this_thread::sleep_for(10ms);
-    if (cache_->pool.attachment->is_alive(holder) && control.agent == holder &&
-        control.standby_agent != holder)
+    if (cache_->pool.attachment->is_alive(current) && control.agent == current &&
+        control.standby_agent != current)
       break;
     taken = try_to_win();
   }
@@ -103,9 +103,9 @@ Result<bool> AgentElection::try_to_win() {
   ControlBlock& control = cache_->pool.control;
   const Attachment& attachment = *cache_->pool.attachment;
   const bool gives_way = settings_.options.standby;
-  ClientId holder = control.agent.load();
-  if (attachment.is_alive(holder) || must_give_way() ||
-      !control.agent.compare_exchange_strong(holder, attachment.client())) {
+  ClientId current = control.agent.load();
+  if (attachment.is_alive(current) || must_give_way() ||
+      !control.agent.compare_exchange_strong(current, attachment.client())) {
     return false;
   }
   control.standby_agent.store(gives_way ? attachment.client() : 0);

@@ -8,16 +8,16 @@ namespace npukit::store {
 Status TombstoneReader::apply() {
   if (!are_due()) return {};
   const std::scoped_lock lock(mutex_);
-  const std::uint64_t end = control_.removals.end();
+  const std::uint64_t end = control_.tombstones.end();
   std::vector<Digest> keys;
-  if (!control_.removals.read(control_.removals_applied.load(), end,
-                              [&](const auto& note) { keys.push_back({note[0], note[1]}); })) {
+  if (!control_.tombstones.read(control_.tombstones_applied.load(), end,
+                              [&](const auto& record) { keys.push_back({record[0], record[1]}); })) {
     log(LogLevel::Warning,
         "too many keys were removed while the agent was away, so its disk is emptied");
     keys = {kAllKeys};
   }
   NPUKIT_TRY(forget(std::move(keys)));
-  control_.removals_applied.store(end);
+  control_.tombstones_applied.store(end);
   return {};
 }
 

@@ -19,7 +19,7 @@ class TombstoneReader {
 
   // Whether the pool has new word.
   [[nodiscard]] bool are_due() const {
-    return control_.removals.end() != control_.removals_applied.load();
+    return control_.tombstones.end() != control_.tombstones_applied.load();
   }
   Status apply();
   // The folder may have word from a pool that has gone. Call it before the other threads start.

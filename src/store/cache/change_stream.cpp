@@ -34,7 +34,7 @@ std::uint64_t ChangeStream::catch_up() {
   const std::uint64_t end = index_.control.changes.end();
   const bool is_whole =
       recoveries == recoveries_ &&
-      index_.control.changes.read(position_, end, [this](const auto& note) { compare(note[0]); });
+      index_.control.changes.read(position_, end, [this](const auto& record) { compare(record[0]); });
   if (!is_whole) index_.entries.for_each([this](EntryId id) { compare(id); });
   flush();
   count_overlooked(puts);

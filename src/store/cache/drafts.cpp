@@ -93,13 +93,13 @@ class Writes {
 void publish_drafts(Pool& pool, std::span<DraftState* const> drafts, Indices indices,
                     std::span<Status> results) {
   const auto step_of = [&](Indices some) {
-    std::vector<Put> puts;
+    std::vector<PendingPut> puts;
     for (const std::uint32_t i : some) {
       const DraftState& draft = *drafts[i];
       puts.push_back({.result = &results[i],
                       .key = Key::of(draft.key),
                       .size = draft.size,
-                      .stage = draft.wanted() ? Put::Stage::Reserved : Put::Stage::Present,
+                      .stage = draft.wanted() ? PendingPut::Stage::Reserved : PendingPut::Stage::Present,
                       .entry = draft.entry});
     }
     return puts;
@@ -108,7 +108,7 @@ void publish_drafts(Pool& pool, std::span<DraftState* const> drafts, Indices ind
   while (!indices.empty()) {
     const auto some = indices.last(std::min(indices.size(), kStepKeys));
     indices = indices.first(indices.size() - some.size());
-    std::vector<Put> puts = step_of(some);
+    std::vector<PendingPut> puts = step_of(some);
     const Status published = publish(pool, puts);
     for (const std::uint32_t i : some) {
       if (!drafts[i]->wanted()) continue;
@@ -137,10 +137,10 @@ void send_drafts(Cache& cache, std::span<DraftState* const> drafts, Indices indi
 
 Drafts reserve_drafts(Pool& pool, Keys keys, std::span<const std::uint64_t> sizes) {
   std::vector<Status> statuses(keys.size());
-  const auto index_of = [&](const Put& put) { return put.result - statuses.data(); };
+  const auto index_of = [&](const PendingPut& put) { return put.result - statuses.data(); };
   std::vector<std::size_t> first(keys.size());
   std::iota(first.begin(), first.end(), 0);
-  std::vector<Put> puts;
+  std::vector<PendingPut> puts;
   puts.reserve(keys.size());
   FirstOfKey first_of_key(keys.size());
   for (std::size_t i = 0; i < keys.size(); ++i) {
@@ -154,12 +154,12 @@ Drafts reserve_drafts(Pool& pool, Keys keys, std::span<const std::uint64_t> size
   // A draft cannot be evicted for a later one, so here the head of a prefix goes first.
   std::ranges::reverse(puts);
   Drafts drafts(keys.size());
-  reserve_in_steps(pool, puts, [&](std::span<Put> step) -> Status {
-    for (Put& put : step) {
-      if (put.stage != Put::Stage::Reserved) continue;
+  reserve_in_steps(pool, puts, [&](std::span<PendingPut> step) -> Status {
+    for (PendingPut& put : step) {
+      if (put.stage != PendingPut::Stage::Reserved) continue;
       if (!pool.held_pins.add(put.entry)) return out_of_pins(pool);
       drafts[index_of(put)] = std::make_shared<DraftState>(pool, put.key.text, put.entry);
-      put.stage = Put::Stage::Ended;
+      put.stage = PendingPut::Stage::Ended;
     }
     return {};
   });

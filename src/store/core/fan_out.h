@@ -37,7 +37,7 @@ template <typename Target>
 class FanOut {
  public:
   void add(Target& target, std::uint32_t index) {
-    auto request = std::ranges::find(requests_, &target, &Request::target);
+    auto request = std::ranges::find(requests_, &target, &TargetRequest::target);
     if (request == requests_.end()) request = requests_.insert(request, {&target, {}});
     request->indices.push_back(index);
   }
@@ -48,7 +48,7 @@ class FanOut {
   void run(Ask ask) const {
     if (requests_.empty()) return;
     std::vector<BackgroundTask<void>> others;
-    for (const Request& request : std::span(requests_).subspan(1)) {
+    for (const TargetRequest& request : std::span(requests_).subspan(1)) {
       others.emplace_back([&] { ask(*request.target, Indices(request.indices)); });
     }
     ask(*requests_.front().target, Indices(requests_.front().indices));
@@ -56,12 +56,12 @@ class FanOut {
   }
 
  private:
-  struct Request {
+  struct TargetRequest {
     Target* target;
     std::vector<std::uint32_t> indices;
   };
 
-  std::vector<Request> requests_;
+  std::vector<TargetRequest> requests_;
 };
 
 }  // namespace npukit::store

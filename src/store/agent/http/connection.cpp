@@ -19,11 +19,11 @@ Result<std::size_t> progress_of(ssize_t count) {
 
 }  // namespace
 
-Status Connection::wait(short events, Deadline deadline) const {
+Status HttpConnection::wait(short events, Deadline deadline) const {
   return net::wait_for(socket(), tls_ ? tls_->awaited() : events, {kTimeout, deadline});
 }
 
-Status Connection::start_tls(const transport::TlsContext& context) {
+Status HttpConnection::start_tls(const transport::TlsContext& context) {
   NPUKIT_ASSIGN(tls_, transport::TlsSession::start(context, socket(), transport::Role::Agent));
   for (;;) {
     NPUKIT_ASSIGN(const bool done, tls_->shake_hands());
@@ -32,7 +32,7 @@ Status Connection::start_tls(const transport::TlsContext& context) {
   }
 }
 
-Result<std::size_t> Connection::read(std::span<char> buffer) {
+Result<std::size_t> HttpConnection::read(std::span<char> buffer) {
   for (;;) {
     NPUKIT_ASSIGN(const std::size_t count,
                   tls_ ? tls_->read(buffer.data(), buffer.size())
@@ -42,7 +42,7 @@ Result<std::size_t> Connection::read(std::span<char> buffer) {
   }
 }
 
-Status Connection::write(std::string_view bytes) {
+Status HttpConnection::write(std::string_view bytes) {
   while (!bytes.empty()) {
     NPUKIT_ASSIGN(const std::size_t count,
                   tls_ ? tls_->write(bytes.data(), bytes.size())
@@ -54,7 +54,7 @@ Status Connection::write(std::string_view bytes) {
 }
 
 // Closing a socket with unread bytes resets the connection, which can overtake the reply.
-void Connection::finish() {
+void HttpConnection::finish() {
   tls_.reset();
   shutdown(socket(), SHUT_WR);
   const Deadline end = Clock::now() + kLingering;
@@ -64,6 +64,6 @@ void Connection::finish() {
   }
 }
 
-void Connection::cut() const { shutdown(socket(), SHUT_RDWR); }
+void HttpConnection::shut_down() const { shutdown(socket(), SHUT_RDWR); }
 
 }  // namespace npukit::store::http

@@ -12,9 +12,9 @@ namespace npukit::store::http {
 // For a whole request to arrive, and for the client to take more of the reply.
 inline constexpr std::chrono::seconds kTimeout{10};
 
-class Connection {
+class HttpConnection {
  public:
-  explicit Connection(ParentDescriptor socket) : socket_(std::move(socket)) {}
+  explicit HttpConnection(ParentDescriptor socket) : socket_(std::move(socket)) {}
 
   Status start_tls(const transport::TlsContext& context);
   // At least one byte, or an error.
@@ -24,7 +24,7 @@ class Connection {
   void finish();
 
   // Fails the calls above at once. It alone may be called from another thread.
-  void cut() const;
+  void shut_down() const;
   [[nodiscard]] int socket() const { return socket_.get(); }
 
  private:

@@ -13,7 +13,7 @@ namespace npukit::store::http {
 namespace {
 
 // The time taken does not tell how much of a guess was right.
-bool bears(std::string_view authorization, std::string_view token) {
+bool has_token(std::string_view authorization, std::string_view token) {
   constexpr std::string_view kScheme = "Bearer ";
   if (authorization.size() < kScheme.size() ||
       strncasecmp(&authorization[0], &kScheme[0], kScheme.size()) != 0) {
@@ -54,7 +54,7 @@ Status Guard::admit(const Request& request) const {
     return fail(ErrorCode::PermissionDenied, "This route is served on loopback only{}",
                 rule_ == Rule::OwnUserOrToken ? ", since the server has no secret" : "");
   }
-  if (rule_ == Rule::Anyone || bears(request.authorization, token_)) return {};
+  if (rule_ == Rule::Anyone || has_token(request.authorization, token_)) return {};
   if (rule_ == Rule::Token) {
     return fail(ErrorCode::PermissionDenied, "This route needs a token: {} for the server's secret",
                 kHowToSend);

@@ -28,7 +28,7 @@ bool is_header(std::string_view line, std::string_view name) {
 // Gives the library a request whose head has been read, measured and sifted.
 class RequestStream final : public httplib::Stream {
  public:
-  explicit RequestStream(Connection& connection) : connection_(connection) {}
+  explicit RequestStream(HttpConnection& connection) : connection_(connection) {}
 
   enum class Head { Complete, TooLarge, Missing };
 
@@ -39,14 +39,14 @@ class RequestStream final : public httplib::Stream {
       if (!receive()) return Head::Missing;
     }
     if (end > kMaxHeadBytes) return Head::TooLarge;
-    std::string sifted;
+    std::string filtered;
     for (const std::string_view line : split(std::string_view(pending_).substr(0, end + 2), '\n')) {
       if (is_header(line, "authorization:")) authorization_ = trim(line.substr(line.find(':') + 1));
       if (std::ranges::none_of(kWithheldHeaders, std::bind_front(is_header, line))) {
-        (sifted += line) += '\n';
+        (filtered += line) += '\n';
       }
     }
-    pending_.replace(0, end + 2, sifted);
+    pending_.replace(0, end + 2, filtered);
     return Head::Complete;
   }
 
@@ -82,7 +82,7 @@ class RequestStream final : public httplib::Stream {
     return count.has_value();
   }
 
-  Connection& connection_;
+  HttpConnection& connection_;
   std::string pending_;
   std::size_t taken_ = 0;
   std::string authorization_;
@@ -175,7 +175,7 @@ Protocol::Protocol(Handler handler) {
 
 Protocol::~Protocol() = default;
 
-void Protocol::answer(Connection& connection) {
+void Protocol::answer(HttpConnection& connection) {
   answered_socket = connection.socket();
   RequestStream stream(connection);
   const RequestStream::Head head = stream.read_head();

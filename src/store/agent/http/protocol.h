@@ -18,7 +18,7 @@ class Protocol {
   ~Protocol();
 
   // Reads one request and writes its reply. Any number of threads may call it.
-  void answer(Connection& connection);
+  void answer(HttpConnection& connection);
 
  private:
   class Engine;

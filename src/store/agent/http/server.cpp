@@ -23,13 +23,13 @@ constexpr std::ptrdiff_t kMaxConnections = 64;
 // A displaced connection keeps its thread until its call to the store has returned.
 constexpr std::size_t kMaxThreads = 4 * kMaxConnections;
 
-struct Checked {
+struct CheckedHttpOptions {
   std::vector<SocketAddress> addresses;
   transport::TlsContext tls;
 };
 
-Result<Checked> check_options(const HttpOptions& options) {
-  Checked checked;
+Result<CheckedHttpOptions> check_options(const HttpOptions& options) {
+  CheckedHttpOptions checked;
   NPUKIT_ASSIGN(const auto endpoint, net::Endpoint::parse(options.address));
   NPUKIT_ASSIGN(checked.addresses, endpoint.resolve());
   NPUKIT_ASSIGN(checked.tls, transport::load_tls(options.tls));
@@ -70,11 +70,11 @@ class HttpServer::Acceptor {
   [[nodiscard]] bool is_inherited() const { return fork_count_ != fork_count(); }
 
  private:
-  struct Visit {
-    explicit Visit(ParentDescriptor socket) : connection(std::move(socket)) {}
+  struct ClientThread {
+    explicit ClientThread(ParentDescriptor socket) : connection(std::move(socket)) {}
 
-    http::Connection connection;
-    bool is_displaced = false;
+    http::HttpConnection connection;
+    bool is_dropped = false;
     std::atomic<bool> is_over = false;
     std::jthread thread;
   };
@@ -88,45 +88,45 @@ class HttpServer::Acceptor {
     const std::stop_callback wake(stop, [this] { shutdown(listener_->get(), SHUT_RDWR); });
     while (!stop.stop_requested()) {
       pollfd listening{listener_->get(), POLLIN, 0};
-      poll(&listening, 1, visits_.empty() ? -1 : 1000);
+      poll(&listening, 1, clients_.empty() ? -1 : 1000);
       SocketAddress from;
       ParentDescriptor socket = listener_->accept(from);
       const bool is_short_of_resources = !socket && errno != EAGAIN && !stop.stop_requested();
-      visits_.remove_if([](const Visit& visit) { return visit.is_over.load(); });
+      clients_.remove_if([](const ClientThread& client) { return client.is_over.load(); });
       if (socket) admit(std::move(socket));
       if (is_short_of_resources) std::this_thread::sleep_for(20ms);
     }
-    for (const Visit& visit : visits_) visit.connection.cut();
-    visits_.clear();
+    for (const ClientThread& client : clients_) client.connection.shut_down();
+    clients_.clear();
   }
 
   void admit(ParentDescriptor socket) {
-    if (visits_.size() >= kMaxThreads) return;
-    if (std::ranges::count(visits_, false, &Visit::is_displaced) >= kMaxConnections) {
-      Visit& oldest = *std::ranges::find(visits_, false, &Visit::is_displaced);
-      oldest.is_displaced = true;
-      oldest.connection.cut();
+    if (clients_.size() >= kMaxThreads) return;
+    if (std::ranges::count(clients_, false, &ClientThread::is_dropped) >= kMaxConnections) {
+      ClientThread& oldest = *std::ranges::find(clients_, false, &ClientThread::is_dropped);
+      oldest.is_dropped = true;
+      oldest.connection.shut_down();
     }
-    Visit& visit = visits_.emplace_back(std::move(socket));
+    ClientThread& client = clients_.emplace_back(std::move(socket));
     try {
-      visit.thread =
-          start_thread("npukit-request", [this, &visit](const std::stop_token&) { attend(visit); });
+      client.thread =
+          start_thread("npukit-request", [this, &client](const std::stop_token&) { handle(client); });
     } catch (const std::system_error& error) {
       log(LogLevel::Warning, "an HTTP client is turned away: {}", error.what());
-      visits_.pop_back();
+      clients_.pop_back();
     }
   }
 
-  void attend(Visit& visit) {
+  void handle(ClientThread& client) {
     try {
-      const Status secured = tls_ ? visit.connection.start_tls(tls_) : Status{};
-      secured ? protocol_.answer(visit.connection)
+      const Status secured = tls_ ? client.connection.start_tls(tls_) : Status{};
+      secured ? protocol_.answer(client.connection)
               : log(LogLevel::Info, "an HTTPS client is turned away: {}", secured.error().message);
     } catch (const std::exception& error) {
       log(LogLevel::Warning, "an HTTP request failed: {}", error.what());
     }
-    visit.connection.finish();
-    visit.is_over = true;
+    client.connection.finish();
+    client.is_over = true;
   }
 
   const std::uint32_t fork_count_ = fork_count();
@@ -136,7 +136,7 @@ class HttpServer::Acceptor {
   std::shared_ptr<Store> store_;
   http::Routes routes_;
   http::Protocol protocol_;
-  std::list<Visit> visits_;  // Oldest first.
+  std::list<ClientThread> clients_;  // Oldest first.
   std::jthread thread_;
 };
 
@@ -146,7 +146,7 @@ Status HttpServer::check(const HttpOptions& options) {
 }
 
 Result<HttpServer> HttpServer::listen(const HttpOptions& options) {
-  NPUKIT_ASSIGN(Checked checked, check_options(options));
+  NPUKIT_ASSIGN(CheckedHttpOptions checked, check_options(options));
   NPUKIT_ASSIGN(http::Guard guard, http::Guard::make(options));
   NPUKIT_ASSIGN(auto listener, Listener::open(checked.addresses.front()));
   const SocketAddress& address = listener->address();

@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "base/size.h"
 #include "base/text.h"
-#include "store/core/copy/copy_team.h"
+#include "store/core/copy/copy_threads.h"
 #include "store/core/copy/kernel.h"
 #include "topology/numa.h"
 
@@ -33,14 +33,14 @@ struct Position {
   std::size_t offset;
 };
 
-struct Task {
+struct CopyTask {
   Position start;
   std::size_t bytes;
 };
 
 // Tasks shrink towards the end, so that the threads finish together.
-std::vector<Task> split_into_tasks(std::span<const Transfer> plan, std::size_t total) {
-  std::vector<Task> tasks;
+std::vector<CopyTask> split_into_tasks(std::span<const Transfer> plan, std::size_t total) {
+  std::vector<CopyTask> tasks;
   std::size_t offset = 0;
   for (std::size_t i = 0; i < plan.size(); ++i) {
     while (offset < plan[i].size) {
@@ -80,7 +80,7 @@ std::size_t wanted_threads() {
   return kDefaultThreads;
 }
 
-std::unique_ptr<CopyTeam> make_team(int numa_node) {
+std::unique_ptr<CopyThreads> make_helpers(int numa_node) {
   const CpuSet allowed = allowed_cpus();
   CpuSet cpus;
   std::ranges::set_intersection(allowed, topology::cpus_of_node(numa_node),
@@ -88,7 +88,7 @@ std::unique_ptr<CopyTeam> make_team(int numa_node) {
   if (cpus.empty()) cpus = allowed;
   const std::size_t wanted = wanted_threads();
   const std::size_t threads = std::max<std::size_t>(std::min(wanted, cpus.size()), 1);
-  return std::make_unique<CopyTeam>(cpus, threads - 1);
+  return std::make_unique<CopyThreads>(cpus, threads - 1);
 }
 
 }  // namespace
@@ -109,7 +109,7 @@ void HostCopier::copy(Direction direction, std::span<const Transfer> plan, int n
     stream(direction, plan, {0, 0}, total);
     fence_streaming_stores();
   } else {
-    const std::vector<Task> tasks = split_into_tasks(plan, total);
+    const std::vector<CopyTask> tasks = split_into_tasks(plan, total);
     std::atomic<std::size_t> next{0};
     const auto work = [&] {
       for (std::size_t task = 0;
@@ -118,15 +118,15 @@ void HostCopier::copy(Direction direction, std::span<const Transfer> plan, int n
       }
       fence_streaming_stores();
     };
-    team_for(numa_node).share(std::ref(work), total / kBytesPerThread - 1);
+    helpers_for(numa_node).share(std::ref(work), total / kBytesPerThread - 1);
   }
 }
 
-CopyTeam& HostCopier::team_for(int numa_node) {
+CopyThreads& HostCopier::helpers_for(int numa_node) {
   const std::scoped_lock lock(mutex_);
-  auto& team = teams_[numa_node];
-  if (!team) team = make_team(numa_node);
-  return *team;
+  auto& helpers = helpers_by_node_[numa_node];
+  if (!helpers) helpers = make_helpers(numa_node);
+  return *helpers;
 }
 
 }  // namespace npukit::store

@@ -10,7 +10,7 @@
 
 namespace npukit::store {
 
-class CopyTeam;
+class CopyThreads;
 
 // Thread-safe. It does not survive a fork: the child must not use or destroy it.
 class HostCopier {
@@ -23,10 +23,10 @@ class HostCopier {
   void copy(Direction direction, std::span<const Transfer> plan, int numa_node);
 
  private:
-  CopyTeam& team_for(int numa_node);
+  CopyThreads& helpers_for(int numa_node);
 
   std::mutex mutex_;
-  std::map<int, std::unique_ptr<CopyTeam>> teams_;
+  std::map<int, std::unique_ptr<CopyThreads>> helpers_by_node_;
 };
 
 }  // namespace npukit::store

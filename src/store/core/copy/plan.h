@@ -80,7 +80,7 @@ class Plan {
   void add_run(std::uint32_t item, std::uint32_t arena, std::span<std::byte> run,
                Cursor<AnyPiece>& cursor, std::optional<int> device) {
     auto& [piece, offset] = cursor;
-    std::vector<Transfer>& transfers = route(device, arena);
+    std::vector<Transfer>& transfers = transfers_for(device, arena);
     const std::size_t first = transfers.size();
     while (!run.empty()) {
       while (offset == piece->size) {
@@ -104,7 +104,7 @@ class Plan {
 
  private:
   // The transfers of one device, or those between the host and one NUMA node.
-  struct Route {
+  struct TransferGroup {
     std::optional<int> device;
     int numa_node;
     std::vector<Transfer> transfers;
@@ -113,11 +113,11 @@ class Plan {
   // It has no memory to register, so device copies are staged.
   static constexpr MappedArena kPrivateMemory{};
 
-  std::vector<Transfer>& route(std::optional<int> device, std::uint32_t arena);
+  std::vector<Transfer>& transfers_for(std::optional<int> device, std::uint32_t arena);
 
   Copier& copier_;
   std::size_t expected_pieces_;
-  std::vector<Route> routes_;
+  std::vector<TransferGroup> groups_;
 };
 
 }  // namespace npukit::store

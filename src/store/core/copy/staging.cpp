@@ -8,7 +8,7 @@
 #include "base/errors.h"
 #include "base/size.h"
 #include "device/own_threads.h"
-#include "store/core/copy/copy_team.h"
+#include "store/core/copy/copy_threads.h"
 #include "store/core/copy/host_copier.h"
 
 namespace npukit::store {
@@ -152,17 +152,17 @@ void Staging::copy(device::Runtime& runtime, int device, Direction direction,
     });
     if (!entered && !is_helper) pipeline.fail_the_rest(entered.error());
   };
-  team_->share(std::ref(work), std::min(slots_, pipeline.chunk_count()) - 1);
+  helpers_->share(std::ref(work), std::min(slots_, pipeline.chunk_count()) - 1);
   pipeline.stuck() ? ring->abandon() : keep_ring(device, std::move(*ring));
 }
 
 Result<device::Buffer> Staging::take_ring(device::Runtime& runtime, int device) {
   {
     const std::scoped_lock lock(mutex_);
-    if (!team_) {
+    if (!helpers_) {
       const CpuSet cpus = allowed_cpus();
       slots_ = std::clamp(cpus.size(), kMinSlots, kMaxSlots);
-      team_ = std::make_unique<CopyTeam>(cpus, slots_ - 1);
+      helpers_ = std::make_unique<CopyThreads>(cpus, slots_ - 1);
     }
     if (auto& idle = idle_rings_[device]; !idle.empty()) {
       device::Buffer ring = std::move(idle.back());

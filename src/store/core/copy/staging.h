@@ -12,7 +12,7 @@
 
 namespace npukit::store {
 
-class CopyTeam;
+class CopyThreads;
 class HostCopier;
 
 // A plan is cut into chunks, which pass through a ring of pinned slots. Each slot has a thread that
@@ -38,7 +38,7 @@ class Staging {
   std::mutex mutex_;
   std::map<int, std::vector<device::Buffer>> idle_rings_;  // By device.
   std::size_t slots_ = 0;
-  std::unique_ptr<CopyTeam> team_;
+  std::unique_ptr<CopyThreads> helpers_;
 };
 
 }  // namespace npukit::store

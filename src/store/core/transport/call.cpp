@@ -7,15 +7,15 @@
 
 namespace npukit::store::transport {
 
-Call Call::about(Keys keys) {
-  Call call;
+PeerCall PeerCall::about(Keys keys) {
+  PeerCall call;
   call.parts.reserve(keys.size());
   call.answers.reserve(keys.size());
   for (const std::string_view key : keys) call.add(key);
   return call;
 }
 
-void Call::add(std::string_view key, std::uint64_t size) {
+void PeerCall::add(std::string_view key, std::uint64_t size) {
   if (!is_valid_key(key)) {
     answers.emplace_back(invalid_key(key));
   } else if (size > kMaxValueBytes) {
@@ -26,24 +26,24 @@ void Call::add(std::string_view key, std::uint64_t size) {
   }
 }
 
-std::vector<Status> Call::statuses() const {
+std::vector<Status> PeerCall::statuses() const {
   std::vector<Status> all;
   all.reserve(answers.size());
   for (const auto& answer : answers) all.push_back(answer ? Status() : Failure(answer.error()));
   return all;
 }
 
-Result<Answers> ask_about(Link& link, Request request, Keys keys, const Batch& batch,
+Result<Answers> ask_about(Link& link, WireRequest request, Keys keys, const Batch& batch,
                           const Timeouts& timeouts) {
   request.items.reserve(batch.size());
   for (const Part& part : batch) request.items.push_back({.key = keys[part.item]});
-  NPUKIT_ASSIGN(Reply reply, link.ask(request, timeouts));
+  NPUKIT_ASSIGN(WireReply reply, link.ask(request, timeouts));
   return std::move(reply.answers);
 }
 
-Result<Answers> fetch_batch(Link& link, std::span<const Fetch> items, const Call& call,
+Result<Answers> fetch_batch(Link& link, std::span<const Fetch> items, const PeerCall& call,
                             const Batch& batch, const Timeouts& timeouts, bool counts) {
-  Request request{.kind = Kind::Fetch};
+  WireRequest request{.kind = Kind::Fetch};
   for (const Part& part : batch) {
     const auto& [key, pieces, range] = items[part.item];
     const auto whole = std::ranges::lower_bound(call.parts, part.item, {}, &Part::item);
@@ -55,7 +55,7 @@ Result<Answers> fetch_batch(Link& link, std::span<const Fetch> items, const Call
                              .offset = part.offset + (range ? range->offset : 0),
                              .length = part.length});
   }
-  NPUKIT_ASSIGN(Reply reply, link.ask(request, timeouts));
+  NPUKIT_ASSIGN(WireReply reply, link.ask(request, timeouts));
   Scatter into;
   for (std::size_t i = 0; i < batch.size(); ++i) {
     const Part& part = batch[i];
@@ -67,11 +67,11 @@ Result<Answers> fetch_batch(Link& link, std::span<const Fetch> items, const Call
 
 Result<Answers> send_batch(Link& link, std::span<const PutItem> items, const Batch& batch,
                            const Timeouts& timeouts) {
-  Request request{.kind = Kind::Offer};
+  WireRequest request{.kind = Kind::Offer};
   for (const Part& part : batch) {
     request.items.push_back({.key = items[part.item].key, .size = part.length});
   }
-  NPUKIT_ASSIGN(Reply reply, link.ask(request, timeouts));
+  NPUKIT_ASSIGN(WireReply reply, link.ask(request, timeouts));
   Scatter from;
   std::vector<std::size_t> wanted;
   for (std::size_t i = 0; i < batch.size(); ++i) {
@@ -81,7 +81,7 @@ Result<Answers> send_batch(Link& link, std::span<const PutItem> items, const Bat
   }
   if (!wanted.empty()) {
     NPUKIT_TRY(link.write_values(from, timeouts));
-    NPUKIT_ASSIGN(Reply stored, link.read_reply(wanted.size(), timeouts));
+    NPUKIT_ASSIGN(WireReply stored, link.read_reply(wanted.size(), timeouts));
     for (std::size_t i = 0; i < wanted.size(); ++i) {
       reply.answers[wanted[i]] = std::move(stored.answers[i]);
     }

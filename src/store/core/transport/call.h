@@ -14,8 +14,8 @@ namespace npukit::store::transport {
 using Answers = std::vector<Result<CopyInfo>>;
 
 // A call's items, sorted into those that can be asked for and those that have their answer.
-struct Call {
-  static Call about(Keys keys);
+struct PeerCall {
+  static PeerCall about(Keys keys);
 
   void add(std::string_view key, std::uint64_t size = 0);
   [[nodiscard]] std::vector<Status> statuses() const;
@@ -25,10 +25,10 @@ struct Call {
 };
 
 // Each gives an answer for each part of the batch. After an error the link is useless.
-Result<Answers> ask_about(Link& link, Request request, Keys keys, const Batch& batch,
+Result<Answers> ask_about(Link& link, WireRequest request, Keys keys, const Batch& batch,
                           const Timeouts& timeouts);
 // `counts`: whole values count as read.
-Result<Answers> fetch_batch(Link& link, std::span<const Fetch> items, const Call& call,
+Result<Answers> fetch_batch(Link& link, std::span<const Fetch> items, const PeerCall& call,
                             const Batch& batch, const Timeouts& timeouts, bool counts);
 Result<Answers> send_batch(Link& link, std::span<const PutItem> items, const Batch& batch,
                            const Timeouts& timeouts);

@@ -4,47 +4,47 @@
 
 namespace npukit::store::transport {
 
-ConnectionTable::ConnectionTable(std::size_t max_peers, std::size_t max_strangers) {
+ConnectionTable::ConnectionTable(std::size_t max_peers, std::size_t max_handshakes) {
   rlimit files{RLIM_INFINITY, RLIM_INFINITY};
   getrlimit(RLIMIT_NOFILE, &files);
   const std::size_t eighth = std::max<std::size_t>(files.rlim_cur / 8, 1);
   max_peers_ = std::min(max_peers, 5 * eighth);
-  max_strangers_ = std::min(max_strangers, eighth);
+  max_pending_ = std::min(max_handshakes, eighth);
 }
 
-void ConnectionTable::add(const std::shared_ptr<Connection>& connection) {
+void ConnectionTable::add(const std::shared_ptr<ServerConnection>& connection) {
   const std::scoped_lock lock(mutex_);
-  if (strangers_.size() >= max_strangers_) dismiss_a_stranger();
+  if (pending_.size() >= max_pending_) disconnect_one_pending();
   connection->id = next_id_++;
   all_[connection->id] = {connection};
-  strangers_[connection->id] = connection.get();
+  pending_[connection->id] = connection.get();
   if (is_closed_) connection->channel.shut_down();
 }
 
 // The oldest from the host that has the most, and a silent one before one that has spoken.
-void ConnectionTable::dismiss_a_stranger() {
+void ConnectionTable::disconnect_one_pending() {
   std::unordered_map<std::string_view, std::size_t> from_host;
-  for (const auto& [id, stranger] : strangers_) ++from_host[stranger->host];
-  const auto chosen = std::ranges::max_element(strangers_, {}, [&](const auto& entry) {
-    return std::pair(from_host[entry.second->host], !entry.second->has_spoken);
+  for (const auto& [id, pending] : pending_) ++from_host[pending->host];
+  const auto chosen = std::ranges::max_element(pending_, {}, [&](const auto& entry) {
+    return std::pair(from_host[entry.second->host], !entry.second->has_sent_data);
   });
-  chosen->second->dismiss("too many connections are in the handshake");
-  strangers_.erase(chosen);
+  chosen->second->disconnect("too many connections are in the handshake");
+  pending_.erase(chosen);
 }
 
-bool ConnectionTable::seat(const Connection& connection) {
+bool ConnectionTable::admit(const ServerConnection& connection) {
   const std::scoped_lock lock(mutex_);
   if (peers_ >= max_peers_) return false;
-  strangers_.erase(connection.id);
-  all_.at(connection.id).is_seated = true;
+  pending_.erase(connection.id);
+  all_.at(connection.id).is_admitted = true;
   ++peers_;
   return true;
 }
 
-void ConnectionTable::remove(const Connection& connection) {
+void ConnectionTable::remove(const ServerConnection& connection) {
   const std::scoped_lock lock(mutex_);
-  if (all_.at(connection.id).is_seated) --peers_;
-  strangers_.erase(connection.id);
+  if (all_.at(connection.id).is_admitted) --peers_;
+  pending_.erase(connection.id);
   all_.erase(connection.id);
 }
 
@@ -54,14 +54,14 @@ void ConnectionTable::close() {
   for (const auto& [id, entry] : all_) entry.connection->channel.shut_down();
 }
 
-std::shared_ptr<Connection> ConnectionTable::find(std::uint64_t id) const {
+std::shared_ptr<ServerConnection> ConnectionTable::find(std::uint64_t id) const {
   const std::scoped_lock lock(mutex_);
   const auto found = all_.find(id);
   return found != all_.end() ? found->second.connection : nullptr;
 }
 
-std::vector<std::shared_ptr<Connection>> ConnectionTable::due(Deadline now) const {
-  std::vector<std::shared_ptr<Connection>> found;
+std::vector<std::shared_ptr<ServerConnection>> ConnectionTable::due(Deadline now) const {
+  std::vector<std::shared_ptr<ServerConnection>> found;
   const std::scoped_lock lock(mutex_);
   for (const auto& [id, entry] : all_) {
     if (now >= entry.connection->deadline.load() || entry.connection->service.is_due(now)) {

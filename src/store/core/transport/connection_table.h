@@ -15,13 +15,13 @@
 
 namespace npukit::store::transport {
 
-struct Connection {
-  Connection(ParentDescriptor socket, std::string from, Facilities& facilities)
-      : host(std::move(from)), channel(std::move(socket)), service(channel, facilities) {}
+struct ServerConnection {
+  ServerConnection(ParentDescriptor socket, std::string from, ServerState& state)
+      : host(std::move(from)), channel(std::move(socket)), service(channel, state) {}
 
   // From any thread. Whichever attends to it next finds it closed, and drops it.
-  void dismiss(const char* why) {
-    dismissal = why;
+  void disconnect(const char* why) {
+    disconnect_reason = why;
     deadline = Deadline::max();
     channel.shut_down();
   }
@@ -29,10 +29,10 @@ struct Connection {
   std::uint64_t id = 0;
   const std::string host;
   std::atomic<Deadline> deadline{Deadline::max()};  // Of a handshake or frame.
-  std::atomic<const char*> dismissal{nullptr};
-  std::atomic<bool> has_spoken{false};
+  std::atomic<const char*> disconnect_reason{nullptr};
+  std::atomic<bool> has_sent_data{false};
 
-  std::mutex turn;  // Held by the thread that attends to it, for all below.
+  std::mutex mutex;  // Held by the thread that attends to it, for all below.
   Channel channel;
   Admission admission;
   bool is_admitted = false;
@@ -45,34 +45,34 @@ class ConnectionTable {
  public:
   static constexpr std::uint64_t kFirstId = 16;
 
-  ConnectionTable(std::size_t max_peers, std::size_t max_strangers);
+  ConnectionTable(std::size_t max_peers, std::size_t max_handshakes);
 
   // Gives it its id. If there are too many strangers now, one is dismissed.
-  void add(const std::shared_ptr<Connection>& connection);
+  void add(const std::shared_ptr<ServerConnection>& connection);
   // Makes a stranger a peer, if there is room.
-  bool seat(const Connection& connection);
-  void remove(const Connection& connection);
+  bool admit(const ServerConnection& connection);
+  void remove(const ServerConnection& connection);
   // Dismisses all, and any that come later.
   void close();
 
-  [[nodiscard]] std::shared_ptr<Connection> find(std::uint64_t id) const;
+  [[nodiscard]] std::shared_ptr<ServerConnection> find(std::uint64_t id) const;
   // Those with a deadline that has passed, or a service that needs its tick.
-  [[nodiscard]] std::vector<std::shared_ptr<Connection>> due(Deadline now) const;
+  [[nodiscard]] std::vector<std::shared_ptr<ServerConnection>> due(Deadline now) const;
   [[nodiscard]] std::size_t size() const;
 
  private:
-  struct Entry {
-    std::shared_ptr<Connection> connection;
-    bool is_seated = false;
+  struct Slot {
+    std::shared_ptr<ServerConnection> connection;
+    bool is_admitted = false;
   };
 
-  void dismiss_a_stranger();
+  void disconnect_one_pending();
 
   std::size_t max_peers_;
-  std::size_t max_strangers_;
+  std::size_t max_pending_;
   mutable std::mutex mutex_;
-  std::unordered_map<std::uint64_t, Entry> all_;
-  std::map<std::uint64_t, Connection*> strangers_;  // Oldest first.
+  std::unordered_map<std::uint64_t, Slot> all_;
+  std::map<std::uint64_t, ServerConnection*> pending_;  // Oldest first.
   std::size_t peers_ = 0;
   std::uint64_t next_id_ = kFirstId;
   bool is_closed_ = false;

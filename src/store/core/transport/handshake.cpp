@@ -53,7 +53,7 @@ Result<Token> exchange(Channel& channel, std::string_view frame, Kind expected,
   return decode_token(answer.body);
 }
 
-Failure turn_away(Channel& channel, Refusal refusal, std::string why) {
+Failure refuse(Channel& channel, Refusal refusal, std::string why) {
   std::ignore = channel.write(encode_refusal(refusal));
   return Failure(Error{ErrorCode::PermissionDenied, std::move(why)});
 }
@@ -95,7 +95,7 @@ Status introduce(Channel& channel, const Credentials& credentials, const Timeout
 }
 
 Result<bool> Admission::advance(Channel& channel, const Credentials& credentials,
-                                const std::function<bool()>& take_seat) {
+                                const std::function<bool()>& try_admit) {
   if (credentials.tls && !is_secured_) {
     NPUKIT_ASSIGN(is_secured_, channel.try_secure(credentials.tls, Role::Agent));
     if (!is_secured_) return false;
@@ -104,7 +104,7 @@ Result<bool> Admission::advance(Channel& channel, const Credentials& credentials
     NPUKIT_ASSIGN(const std::optional<Frame> frame, channel.try_read_frame(kMaxHandshakeBytes));
     if (!frame) return false;
     if (hello_) {
-      NPUKIT_TRY(welcome(channel, credentials, *frame, take_seat));
+      NPUKIT_TRY(welcome(channel, credentials, *frame, try_admit));
       return true;
     }
     NPUKIT_TRY(challenge(channel, credentials, *frame));
@@ -115,15 +115,15 @@ Status Admission::challenge(Channel& channel, const Credentials& credentials, co
   if (frame.kind != Kind::Hello) return out_of_turn();
   NPUKIT_ASSIGN(hello_, decode_hello(frame.body));
   if (hello_->version != kWireVersion) {
-    return turn_away(channel, Refusal::Version,
+    return refuse(channel, Refusal::Version,
                      fmt::format("it speaks protocol version {}, and this npukit version {}",
                                  hello_->version, kWireVersion));
   }
   if (!hello_->has_secret && !credentials.secret.empty()) {
-    return turn_away(channel, Refusal::SecretNeeded, "it has no secret");
+    return refuse(channel, Refusal::SecretNeeded, "it has no secret");
   }
   if (hello_->has_secret && credentials.secret.empty()) {
-    return turn_away(channel, Refusal::SecretUnexpected, "it has a secret, and this end has none");
+    return refuse(channel, Refusal::SecretUnexpected, "it has a secret, and this end has none");
   }
   NPUKIT_ASSIGN(nonce_, make_nonce());
   return channel.write(encode_token(Kind::Challenge, nonce_));
@@ -131,7 +131,7 @@ Status Admission::challenge(Channel& channel, const Credentials& credentials, co
 
 // The peer proves first, so that a stranger gets nothing to test guesses against.
 Status Admission::welcome(Channel& channel, const Credentials& credentials, const Frame& frame,
-                          const std::function<bool()>& take_seat) const {
+                          const std::function<bool()>& try_admit) const {
   if (frame.kind != Kind::Proof) return out_of_turn();
   NPUKIT_ASSIGN(const Proof proof, decode_proof(frame.body));
   const auto proof_of = [&](Role role) {
@@ -139,16 +139,16 @@ Status Admission::welcome(Channel& channel, const Credentials& credentials, cons
   };
   NPUKIT_ASSIGN(const Token due, proof_of(Role::Peer));
   if (!same(proof.mac, due)) {
-    return turn_away(channel, Refusal::WrongSecret, "it has another secret");
+    return refuse(channel, Refusal::WrongSecret, "it has another secret");
   }
   // Another user could have relayed the handshake of one of ours.
   if (credentials.is_user_secret && !net::peer_may_be_own_user(channel.socket())) {
-    return turn_away(channel, Refusal::WrongSecret, "it is not this user's, and no secret is set");
+    return refuse(channel, Refusal::WrongSecret, "it is not this user's, and no secret is set");
   }
   if (proof.pool_id != credentials.pool_id) {
-    return turn_away(channel, Refusal::OtherPool, "it expects another pool");
+    return refuse(channel, Refusal::OtherPool, "it expects another pool");
   }
-  if (!take_seat()) return turn_away(channel, Refusal::Full, "there are too many connections");
+  if (!try_admit()) return refuse(channel, Refusal::Full, "there are too many connections");
   NPUKIT_ASSIGN(const Token ours, proof_of(Role::Agent));
   return channel.write(encode_token(Kind::Welcome, ours));
 }

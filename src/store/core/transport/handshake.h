@@ -31,12 +31,12 @@ class Admission {
   // True once the peer is in, and false if more input is needed. `take_seat` is asked when the
   // peer has proved itself, and says whether there is room.
   Result<bool> advance(Channel& channel, const Credentials& credentials,
-                       const std::function<bool()>& take_seat);
+                       const std::function<bool()>& try_admit);
 
  private:
   Status challenge(Channel& channel, const Credentials& credentials, const Frame& frame);
   Status welcome(Channel& channel, const Credentials& credentials, const Frame& frame,
-                 const std::function<bool()>& take_seat) const;
+                 const std::function<bool()>& try_admit) const;
 
   bool is_secured_ = false;
   std::optional<Hello> hello_;

@@ -29,7 +29,7 @@ void Link::release(std::uint64_t pin) {
 // If the socket has no room the agent has stopped reading, and hanging up releases them all.
 void Link::send_releases() {
   while (!releases_.empty() && !is_broken_) {
-    Request request{.kind = Kind::Release};
+    WireRequest request{.kind = Kind::Release};
     for (; !releases_.empty() && request.items.size() < kMaxFrameItems; releases_.pop_back()) {
       request.items.push_back({.pin = releases_.back()});
     }
@@ -66,7 +66,7 @@ Status Link::prefer_ucx(const Timeouts& timeouts) {
   return {};
 }
 
-Result<Reply> Link::ask(const Request& request, const Timeouts& timeouts) {
+Result<WireReply> Link::ask(const WireRequest& request, const Timeouts& timeouts) {
   NPUKIT_TRY(channel_.write(encode_request(request), timeouts));
   const bool one_answer = request.kind == Kind::Act && !takes_keys(request.action);
   return read_reply(one_answer ? 1 : request.items.size(), timeouts);
@@ -83,13 +83,13 @@ Result<Frame> Link::read_past_busy(const Timeouts& timeouts) {
   }
 }
 
-Result<Reply> Link::read_reply(std::size_t answers, const Timeouts& timeouts) {
+Result<WireReply> Link::read_reply(std::size_t answers, const Timeouts& timeouts) {
   NPUKIT_ASSIGN(const Frame frame, read_past_busy(timeouts));
   if (frame.kind != Kind::Reply) return fail(ErrorCode::Corrupt, "it spoke out of turn");
   return decode_reply(frame.body, answers);
 }
 
-Status Link::read_values(const Reply& reply, Scatter& into, const Timeouts& timeouts) {
+Status Link::read_values(const WireReply& reply, Scatter& into, const Timeouts& timeouts) {
   UcxLane* const lane = channel_.lane();
   NPUKIT_TRY(lane != nullptr ? lane->receive(into, timeouts) : channel_.read(into, timeouts));
   if (!reply.is_lent) return {};

@@ -24,10 +24,10 @@ class Link {
 
   // The first time, sets UCX up if both ends can.
   Status prefer_ucx(const Timeouts& timeouts);
-  Result<Reply> ask(const Request& request, const Timeouts& timeouts);
-  Result<Reply> read_reply(std::size_t answers, const Timeouts& timeouts);
+  Result<WireReply> ask(const WireRequest& request, const Timeouts& timeouts);
+  Result<WireReply> read_reply(std::size_t answers, const Timeouts& timeouts);
   // The values that follow `reply`.
-  Status read_values(const Reply& reply, Scatter& into, const Timeouts& timeouts);
+  Status read_values(const WireReply& reply, Scatter& into, const Timeouts& timeouts);
   Status write_values(Scatter& from, const Timeouts& timeouts);
 
   // From any thread, at any time. It never waits for the network.

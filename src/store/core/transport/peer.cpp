@@ -39,12 +39,12 @@ class SocketPeer final : public Peer {
         threads_(kCallsAtOnce * (streams_ - 1)) {}
 
   std::vector<Status> fetch(std::span<const Fetch> items) override {
-    Call call;
+    PeerCall call;
     for (const auto& [key, pieces, range] : items) {
       const std::uint64_t size = size_of(pieces);
-      const bool is_too_far =
+      const bool is_out_of_range =
           range && range->offset > kMaxValueBytes - std::min(size, kMaxValueBytes);
-      call.add(key, is_too_far ? UINT64_MAX : size);
+      call.add(key, is_out_of_range ? UINT64_MAX : size);
     }
     bool counts = true;
     const Step step = [&](const auto& link, const Batch& batch,
@@ -52,7 +52,7 @@ class SocketPeer final : public Peer {
       if (ucx_) NPUKIT_TRY(link->prefer_ucx(timeouts));
       return fetch_batch(*link, items, call, batch, timeouts, counts);
     };
-    const Outcome outcome = run(call, links_, timeouts_, Striping::On, step);
+    const RunResult outcome = run(call, links_, timeouts_, Striping::On, step);
     if (outcome.torn.empty()) return call.statuses();
 
     // A value changed between its stripes. One request holds one value throughout.
@@ -69,7 +69,7 @@ class SocketPeer final : public Peer {
   }
 
   std::vector<Status> send(std::span<const PutItem> items) override {
-    Call call;
+    PeerCall call;
     for (const PutItem& item : items) call.add(item.key, size_of(item.pieces));
     run(call, links_, timeouts_, Striping::Off,
         [&](const auto& link, const Batch& batch, const Timeouts& timeouts) -> Result<Answers> {
@@ -80,19 +80,19 @@ class SocketPeer final : public Peer {
   }
 
   std::vector<Result<RemotePin>> pin(Keys keys, std::chrono::milliseconds duration) override {
-    Call call = Call::about(keys);
+    PeerCall call = PeerCall::about(keys);
     const std::uint64_t first = next_pin_.fetch_add(keys.size());
     const auto duration_ms = std::clamp<std::int64_t>(duration.count(), 0, UINT32_MAX);
     std::vector<std::shared_ptr<Link>> made_on(keys.size());
     run(call, pin_links_, timeouts_, Striping::Off,
         [&](const auto& link, const Batch& batch, const Timeouts& timeouts) -> Result<Answers> {
-          Request request{.kind = Kind::Pin,
+          WireRequest request{.kind = Kind::Pin,
                           .duration_ms = static_cast<std::uint32_t>(duration_ms)};
           for (const Part& part : batch) {
             request.items.push_back({.key = keys[part.item], .pin = first + part.item});
             made_on[part.item] = link;
           }
-          NPUKIT_ASSIGN(Reply reply, link->ask(request, timeouts));
+          NPUKIT_ASSIGN(WireReply reply, link->ask(request, timeouts));
           return std::move(reply.answers);
         });
     std::vector<Result<RemotePin>> pins;
@@ -111,11 +111,11 @@ class SocketPeer final : public Peer {
   }
 
   Result<std::vector<std::optional<CopyInfo>>> describe(Keys keys, Deadline deadline) override {
-    Call call = Call::about(keys);
+    PeerCall call = PeerCall::about(keys);
     const Step step = [&](const auto& link, const Batch& batch, const Timeouts& timeouts) {
       return ask_about(*link, {.kind = Kind::Describe}, keys, batch, timeouts);
     };
-    const Outcome outcome = run(call, links_, {timeouts_.silence, deadline}, Striping::Off, step);
+    const RunResult outcome = run(call, links_, {timeouts_.silence, deadline}, Striping::Off, step);
     NPUKIT_TRY(outcome.status);
     std::vector<std::optional<CopyInfo>> infos(keys.size());
     for (std::size_t i = 0; i < keys.size(); ++i) {
@@ -126,7 +126,7 @@ class SocketPeer final : public Peer {
 
   std::vector<Status> act(Action action, Keys keys) override {
     const bool has_keys = takes_keys(action);
-    Call call = has_keys ? Call::about(keys) : Call{.parts = {Part{}}, .answers = Answers(1)};
+    PeerCall call = has_keys ? PeerCall::about(keys) : PeerCall{.parts = {Part{}}, .answers = Answers(1)};
     run(call, links_, timeouts_, Striping::Off,
         [&](const auto& link, const Batch& batch, const Timeouts& timeouts) {
           return ask_about(*link, {.kind = Kind::Act, .action = action}, keys,
@@ -136,17 +136,17 @@ class SocketPeer final : public Peer {
   }
 
  private:
-  struct Outcome {
+  struct RunResult {
     Status status;                  // The failure that stopped the call.
     std::vector<std::size_t> torn;  // Items whose stripes disagree, in order.
   };
 
   // Fills in the answers of the call's parts.
-  Outcome run(Call& call, LinkPool& links, const Timeouts& timeouts, Striping striping,
+  RunResult run(PeerCall& call, LinkPool& links, const Timeouts& timeouts, Striping striping,
               const Step& step) {
     const Batches batches = divide(call.parts, streams_, striping);
     std::vector<Answers> answers(batches.list.size());
-    Outcome outcome{run_batches(batches, links, timeouts, step, answers)};
+    RunResult outcome{run_batches(batches, links, timeouts, step, answers)};
     for (std::size_t b = 0; b < answers.size(); ++b) {
       const Batch& batch = batches.list[b];
       if (answers[b].empty()) answers[b].assign(batch.size(), Failure(outcome.status.error()));

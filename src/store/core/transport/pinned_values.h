@@ -33,11 +33,11 @@ class PinnedValues {
   }
 
  private:
-  struct Entry {
+  struct PinnedValue {
     Held value;
     std::size_t pins = 0;
   };
-  using Values = std::map<std::pair<std::uint64_t, std::string>, Entry>;
+  using Values = std::map<std::pair<std::uint64_t, std::string>, PinnedValue>;
 
   // At once: small entries that linger keep the heap of every serving thread from shrinking.
   void unpin(Values::iterator at) {

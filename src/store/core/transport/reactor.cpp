@@ -26,8 +26,8 @@ Reactor::Reactor(const ServerOptions& options, Credentials credentials,
     : credentials_(std::move(credentials)),
       max_requests_(options.max_requests),
       listener_(std::move(listener)),
-      facilities_{.backend = backend, .timeouts = {options.stall}, .offers_ucx = options.ucx},
-      table_(options.max_peers, options.max_strangers) {}
+      state_{.backend = backend, .timeouts = {options.stall}, .offers_ucx = options.ucx},
+      table_(options.max_peers, options.max_handshakes) {}
 
 Reactor::~Reactor() {
   is_stopping_ = true;
@@ -44,15 +44,15 @@ Status Reactor::start() {
     return fail_errno(errno, "make an epoll set");
   }
   NPUKIT_TRY(watch(EPOLL_CTL_ADD, listener_->get(), kListenerId, POLLIN));
-  if (!add_worker() || !threads_.start("npukit-pulse", [this] { keep_time(); })) {
+  if (!add_worker() || !threads_.start("npukit-pulse", [this] { run_timer(); })) {
     return fail(ErrorCode::System, "cannot start a thread to serve peers");
   }
   return {};
 }
 
 ServerStats Reactor::stats() const {
-  return {table_.size(), refused_, facilities_.sent_bytes, facilities_.received_bytes,
-          facilities_.ucx_bytes};
+  return {table_.size(), refused_, state_.sent_bytes, state_.received_bytes,
+          state_.ucx_bytes};
 }
 
 Status Reactor::watch(int operation, int descriptor, std::uint64_t id, short events) const {
@@ -89,7 +89,7 @@ void Reactor::work() {
     } else {
       bool has_slot = false;
       for (Shared next = table_.find(event.data.u64); next;) {
-        attend(next, has_slot);
+        handle(next, has_slot);
         next = has_slot ? pass_slot_on() : nullptr;
       }
     }
@@ -98,11 +98,11 @@ void Reactor::work() {
   --workers_;
 }
 
-void Reactor::keep_time() {
+void Reactor::run_timer() {
   while (!wait_for(stop_.get(), POLLIN, {kHeartbeat})) {
     const auto now = Clock::now();
     for (const Shared& connection : table_.due(now)) {
-      if (now >= connection->deadline.load()) connection->dismiss("it stalled");
+      if (now >= connection->deadline.load()) connection->disconnect("it stalled");
       connection->service.tick(now);
     }
     if (is_accept_paused_.exchange(false)) {
@@ -122,10 +122,10 @@ void Reactor::accept_some() {
       is_accept_paused_ = true;
       return;
     }
-    const auto connection = std::make_shared<Connection>(
-        std::move(socket), from.is_unix() ? "a local client" : from.host(), facilities_);
-    connection->deadline = Clock::now() + facilities_.timeouts.silence;
-    const std::scoped_lock turn(connection->turn);
+    const auto connection = std::make_shared<ServerConnection>(
+        std::move(socket), from.is_unix() ? "a local client" : from.host(), state_);
+    connection->deadline = Clock::now() + state_.timeouts.silence;
+    const std::scoped_lock lock(connection->mutex);
     table_.add(connection);
     const Status watched =
         watch(EPOLL_CTL_ADD, connection->channel.socket(), connection->id, POLLIN);
@@ -134,8 +134,8 @@ void Reactor::accept_some() {
   if (!watch(EPOLL_CTL_MOD, listener_->get(), kListenerId, POLLIN)) is_accept_paused_ = true;
 }
 
-void Reactor::attend(const Shared& connection, bool& has_slot) {
-  const std::scoped_lock turn(connection->turn);
+void Reactor::handle(const Shared& connection, bool& has_slot) {
+  const std::scoped_lock lock(connection->mutex);
   Result<Next> next = Next::Listen;
   try {
     next = advance(connection, has_slot);
@@ -150,11 +150,11 @@ void Reactor::attend(const Shared& connection, bool& has_slot) {
 }
 
 Result<Reactor::Next> Reactor::advance(const Shared& connection, bool& has_slot) {
-  Connection& peer = *connection;
+  ServerConnection& peer = *connection;
   if (!peer.is_admitted) {
-    peer.has_spoken = true;
-    const auto take_seat = [&] { return table_.seat(peer); };
-    NPUKIT_ASSIGN(peer.is_admitted, peer.admission.advance(peer.channel, credentials_, take_seat));
+    peer.has_sent_data = true;
+    const auto try_admit = [&] { return table_.admit(peer); };
+    NPUKIT_ASSIGN(peer.is_admitted, peer.admission.advance(peer.channel, credentials_, try_admit));
     if (!peer.is_admitted) return Next::Listen;
     peer.deadline = Deadline::max();
   }
@@ -164,7 +164,7 @@ Result<Reactor::Next> Reactor::advance(const Shared& connection, bool& has_slot)
     }
     if (!peer.request) {
       if (peer.channel.is_mid_frame() || peer.channel.has_buffered()) {
-        peer.deadline = std::min(peer.deadline.load(), Clock::now() + facilities_.timeouts.silence);
+        peer.deadline = std::min(peer.deadline.load(), Clock::now() + state_.timeouts.silence);
       }
       return Next::Listen;
     }
@@ -179,11 +179,11 @@ Result<Reactor::Next> Reactor::advance(const Shared& connection, bool& has_slot)
   return Next::Listen;
 }
 
-void Reactor::drop(Connection& connection, const Error& error) {
-  const char* const dismissal = connection.dismissal;
-  if (!is_stopping_ && (dismissal != nullptr || error.code != ErrorCode::Closed)) {
+void Reactor::drop(ServerConnection& connection, const Error& error) {
+  const char* const disconnect_reason = connection.disconnect_reason;
+  if (!is_stopping_ && (disconnect_reason != nullptr || error.code != ErrorCode::Closed)) {
     ++refused_;
-    log_refusal(connection.host, dismissal != nullptr ? dismissal : error.message);
+    log_refusal(connection.host, disconnect_reason != nullptr ? disconnect_reason : error.message);
   }
   epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, connection.channel.socket(), nullptr);
   connection.channel.shut_down();

@@ -23,18 +23,18 @@ class Reactor {
   [[nodiscard]] ServerStats stats() const;
 
  private:
-  using Shared = std::shared_ptr<Connection>;
+  using Shared = std::shared_ptr<ServerConnection>;
   enum class Next { Listen, Queue };
 
   bool add_worker();
   void work();
-  void keep_time();
+  void run_timer();
   void accept_some();
   Status watch(int operation, int descriptor, std::uint64_t id, short events) const;
 
-  void attend(const Shared& connection, bool& has_slot);
+  void handle(const Shared& connection, bool& has_slot);
   Result<Next> advance(const Shared& connection, bool& has_slot);
-  void drop(Connection& connection, const Error& error);
+  void drop(ServerConnection& connection, const Error& error);
   void log_refusal(const std::string& host, std::string_view why);
 
   // A slot is the right to run a request that may block.
@@ -44,7 +44,7 @@ class Reactor {
   const Credentials credentials_;
   const unsigned max_requests_;
   const std::unique_ptr<Listener> listener_;
-  Facilities facilities_;
+  ServerState state_;
   ConnectionTable table_;
   ParentDescriptor epoll_;
   ParentDescriptor stop_;

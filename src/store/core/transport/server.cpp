@@ -7,18 +7,18 @@ namespace npukit::store {
 namespace transport {
 namespace {
 
-struct Checked {
+struct CheckedServerOptions {
   Credentials credentials;
   std::vector<SocketAddress> addresses;
 };
 
-Result<Checked> check_options(const ServerOptions& options) {
+Result<CheckedServerOptions> check_options(const ServerOptions& options) {
   if (options.stall.count() <= 0 || options.stall > std::chrono::hours(24) ||
-      options.max_peers == 0 || options.max_strangers == 0 || options.max_requests == 0) {
+      options.max_peers == 0 || options.max_handshakes == 0 || options.max_requests == 0) {
     return fail(ErrorCode::InvalidArgument,
                 "a server's limits must be above 0, and a stall no longer than a day");
   }
-  Checked checked;
+  CheckedServerOptions checked;
   NPUKIT_ASSIGN(const Endpoint endpoint, Endpoint::parse(options.address));
   NPUKIT_ASSIGN(checked.addresses, endpoint.resolve());
   NPUKIT_ASSIGN(checked.credentials,
@@ -60,7 +60,7 @@ Status Server::check(const ServerOptions& options) {
 }
 
 Result<std::unique_ptr<Server>> Server::start(const ServerOptions& options, Backend& backend) {
-  NPUKIT_ASSIGN(transport::Checked checked, transport::check_options(options));
+  NPUKIT_ASSIGN(transport::CheckedServerOptions checked, transport::check_options(options));
   auto listener = transport::Listener::open(checked.addresses.front());
   for (std::size_t i = 1; !listener && i < checked.addresses.size(); ++i) {
     listener = transport::Listener::open(checked.addresses[i]);

@@ -24,7 +24,7 @@ struct ServerOptions {
   // Connections that have proved themselves, and those yet to. They get no more than 5/8 and 1/8
   // of the process's limit on open files.
   std::size_t max_peers = 16384;
-  std::size_t max_strangers = 1024;
+  std::size_t max_handshakes = 1024;
   // Requests served at once, each on a thread. Others wait their turn, except `describe`.
   unsigned max_requests = 256;
 };

@@ -6,22 +6,22 @@
 namespace npukit::store::transport {
 namespace {
 
-std::vector<std::string_view> keys_of(const Request& request) {
+std::vector<std::string_view> keys_of(const WireRequest& request) {
   std::vector<std::string_view> keys;
   keys.reserve(request.items.size());
   for (const Item& item : request.items) keys.push_back(item.key);
   return keys;
 }
 
-Reply reply_of(const std::vector<Status>& statuses) {
-  Reply reply;
+WireReply reply_of(const std::vector<Status>& statuses) {
+  WireReply reply;
   for (const Status& status : statuses) {
     reply.answers.push_back(status ? Result<CopyInfo>() : Failure(status.error()));
   }
   return reply;
 }
 
-std::vector<std::optional<Held>> hold_all(Facilities& shared, const std::vector<Item>& items) {
+std::vector<std::optional<Held>> hold_all(ServerState& shared, const std::vector<Item>& items) {
   std::vector<std::optional<Held>> held(items.size());
   for (std::size_t i = 0; i < items.size(); ++i) {
     if (items[i].is_range) held[i] = shared.pinned.find(items[i].key, items[i].serial);
@@ -55,7 +55,7 @@ Status Service::serve(const Frame& frame) {
     NPUKIT_ASSIGN(const UcxOffer offer, decode_ucx(frame.body));
     return answer_ucx(offer);
   }
-  NPUKIT_ASSIGN(const Request request, decode_request(frame.kind, frame.body));
+  NPUKIT_ASSIGN(const WireRequest request, decode_request(frame.kind, frame.body));
   if (may_block(request.kind)) begin_heartbeats();
   switch (request.kind) {
     case Kind::Describe:
@@ -73,8 +73,8 @@ Status Service::serve(const Frame& frame) {
   }
 }
 
-Status Service::describe(const Request& request) {
-  Reply found;
+Status Service::describe(const WireRequest& request) {
+  WireReply found;
   found.answers.reserve(request.items.size());
   for (const std::optional<CopyInfo>& info : shared_.backend.describe(keys_of(request))) {
     found.answers.push_back(info ? Result<CopyInfo>(*info) : Failure(Error{ErrorCode::NotFound}));
@@ -82,9 +82,9 @@ Status Service::describe(const Request& request) {
   return reply(found);
 }
 
-Status Service::fetch(const Request& request) {
+Status Service::fetch(const WireRequest& request) {
   const auto held = hold_all(shared_, request.items);
-  Reply found;
+  WireReply found;
   Scatter values;
   for (std::size_t i = 0; i < held.size(); ++i) {
     const Item& item = request.items[i];
@@ -124,13 +124,13 @@ Status Service::lend(Scatter& values) {
   return reply({});
 }
 
-Status Service::accept(const Request& request) {
+Status Service::accept(const WireRequest& request) {
   std::vector<std::uint64_t> sizes;
   sizes.reserve(request.items.size());
   for (const Item& item : request.items) sizes.push_back(item.size);
   auto reservations = shared_.backend.reserve(keys_of(request), sizes);
 
-  Reply wanted;
+  WireReply wanted;
   Scatter values;
   std::vector<Incoming> incoming;
   for (std::size_t i = 0; i < sizes.size(); ++i) {
@@ -147,7 +147,7 @@ Status Service::accept(const Request& request) {
   NPUKIT_TRY(receive(values));
   shared_.received_bytes += bytes;
   begin_heartbeats();
-  const Reply stored = reply_of(shared_.backend.commit(incoming));
+  const WireReply stored = reply_of(shared_.backend.commit(incoming));
   incoming.clear();
   return reply(stored);
 }
@@ -171,10 +171,10 @@ Status Service::receive(Scatter& values) {
   return {};
 }
 
-Status Service::pin(const Request& request) {
+Status Service::pin(const WireRequest& request) {
   auto held = shared_.backend.hold(keys_of(request), Purpose::Read);
   const auto expiry = Clock::now() + std::chrono::milliseconds(request.duration_ms);
-  Reply pinned;
+  WireReply pinned;
   {
     const std::scoped_lock lock(mutex_);
     for (std::size_t i = 0; i < request.items.size(); ++i) {
@@ -195,13 +195,13 @@ Status Service::pin(const Request& request) {
   return reply(pinned);
 }
 
-Status Service::release(const Request& request) {
+Status Service::release(const WireRequest& request) {
   const std::scoped_lock lock(mutex_);
   for (const Item& item : request.items) pins_.erase(item.pin);
   return {};
 }
 
-Status Service::act(const Request& request) {
+Status Service::act(const WireRequest& request) {
   return reply(reply_of(shared_.backend.act(request.action, keys_of(request))));
 }
 
@@ -235,7 +235,7 @@ void Service::close_lane() {
   channel_.set_lane(nullptr);
 }
 
-Status Service::reply(const Reply& reply) {
+Status Service::reply(const WireReply& reply) {
   end_heartbeats();
   return channel_.write(encode_reply(reply), shared_.timeouts);
 }

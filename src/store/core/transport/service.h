@@ -19,7 +19,7 @@ inline constexpr std::size_t kMaxPinsPerConnection = 65536;
 inline constexpr unsigned kMaxUcxLanes = 256;
 
 // What all of a server's connections share.
-struct Facilities {
+struct ServerState {
   Backend& backend;
   Timeouts timeouts;
   bool offers_ucx = false;
@@ -33,7 +33,7 @@ struct Facilities {
 
 class Service {
  public:
-  Service(Channel& channel, Facilities& facilities) : channel_(channel), shared_(facilities) {}
+  Service(Channel& channel, ServerState& state) : channel_(channel), shared_(state) {}
   ~Service() { close_lane(); }
 
   static bool may_block(Kind kind) { return kind != Kind::Describe && kind != Kind::Release; }
@@ -50,32 +50,32 @@ class Service {
   void tick(Deadline now);
 
  private:
-  struct Pin {
+  struct TimedPin {
     std::shared_ptr<const void> pin;
     Deadline expiry;
   };
 
-  Status describe(const Request& request);
-  Status fetch(const Request& request);
+  Status describe(const WireRequest& request);
+  Status fetch(const WireRequest& request);
   Status lend(Scatter& values);
-  Status accept(const Request& request);
+  Status accept(const WireRequest& request);
   Status receive(Scatter& values);
-  Status pin(const Request& request);
-  Status release(const Request& request);
-  Status act(const Request& request);
+  Status pin(const WireRequest& request);
+  Status release(const WireRequest& request);
+  Status act(const WireRequest& request);
   Status answer_ucx(const UcxOffer& offer);
   Result<std::string> open_lane(const UcxOffer& offer);
   void close_lane();
   void end_heartbeats();
-  Status reply(const Reply& reply);
+  Status reply(const WireReply& reply);
 
   Channel& channel_;
-  Facilities& shared_;
+  ServerState& shared_;
 
   std::mutex mutex_;  // For all below.
   std::atomic<Deadline> next_heartbeat_{Deadline::max()};
   std::atomic<Deadline> next_expiry_{Deadline::max()};
-  std::map<std::uint64_t, Pin> pins_;
+  std::map<std::uint64_t, TimedPin> pins_;
 };
 
 }  // namespace npukit::store::transport

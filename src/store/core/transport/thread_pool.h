@@ -22,13 +22,13 @@ class Threads {
   void join();
 
  private:
-  struct Member {
+  struct Worker {
     std::atomic<bool> has_ended{false};
     std::jthread thread;
   };
 
   std::mutex mutex_;
-  std::list<Member> members_;
+  std::list<Worker> workers_;
   bool is_joined_ = false;
 };
 
@@ -43,7 +43,7 @@ class ThreadPool {
   void run(unsigned helpers, const std::function<void()>& work);
 
  private:
-  struct Task {
+  struct SharedWork {
     const std::function<void()>* work;
     unsigned running = 0;
     std::condition_variable finished;
@@ -53,8 +53,8 @@ class ThreadPool {
 
   const unsigned max_threads_;
   std::mutex mutex_;
-  std::condition_variable posted_;
-  std::deque<Task*> openings_;  // One for each helper that is wanted.
+  std::condition_variable wake_;
+  std::deque<SharedWork*> queue_;  // One for each helper that is wanted.
   unsigned thread_count_ = 0;
   unsigned idle_ = 0;
   bool is_stopping_ = false;

@@ -17,10 +17,10 @@ constexpr std::chrono::milliseconds kMaxPause{5};
 constexpr std::chrono::microseconds kSpin{200};
 constexpr std::chrono::milliseconds kClosing{20};
 
-class Lane final : public UcxLane {
+class WorkerLane final : public UcxLane {
  public:
-  Lane(const UcxLibrary& ucx, int control) : ucx_(ucx), control_(control) {}
-  ~Lane() override { close(); }
+  WorkerLane(const UcxLibrary& ucx, int control) : ucx_(ucx), control_(control) {}
+  ~WorkerLane() override { close(); }
 
   Status start(Role role) {
     NPUKIT_ASSIGN(context_, ucx_.context_for(control_, role));
@@ -41,7 +41,7 @@ class Lane final : public UcxLane {
   Status connect(std::string_view address, std::uint64_t tag) override {
     next_tag_ = tag;
     const auto note_error = [](void* lane, ucp_ep_h, ucs_status_t status) {
-      static_cast<Lane*>(lane)->error_ = status;
+      static_cast<WorkerLane*>(lane)->error_ = status;
     };
     const ucp_ep_params_t params{.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
                                                UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
@@ -62,7 +62,7 @@ class Lane final : public UcxLane {
   Status wait_for_control(short events, const Timeouts& timeouts) override {
     const Timeouts once = timeouts.from_now();
     for (const auto start = Clock::now();;) {
-      if (ucx_.ucp_worker_progress(worker_) == 0 && nap(events, start)) return {};
+      if (ucx_.ucp_worker_progress(worker_) == 0 && sleep_briefly(events, start)) return {};
       if (once.is_over()) return wait_for(control_, events, once);
     }
   }
@@ -77,7 +77,7 @@ class Lane final : public UcxLane {
     Timeouts once = timeouts.from_now();
     for (auto last_event = Clock::now(); !bytes.empty() || !in_flight_.empty();) {
       if (!bytes.empty() && in_flight_.size() < kMessagesInFlight) {
-        NPUKIT_TRY(post(bytes, is_sending));
+        NPUKIT_TRY(submit(bytes, is_sending));
         once = timeouts.from_now();
         continue;
       }
@@ -92,7 +92,7 @@ class Lane final : public UcxLane {
       NPUKIT_TRY(check_transfer(error_));
       if (ucx_.ucp_worker_progress(worker_) != 0) {
         last_event = Clock::now();
-      } else if (nap(POLLRDHUP, last_event)) {
+      } else if (sleep_briefly(POLLRDHUP, last_event)) {
         return fail(ErrorCode::Closed, "it closed the connection");
       } else if (once.is_over()) {
         return net::no_answer();
@@ -101,7 +101,7 @@ class Lane final : public UcxLane {
     return {};
   }
 
-  Status post(Scatter& bytes, bool is_sending) {
+  Status submit(Scatter& bytes, bool is_sending) {
     Scatter next;
     bytes.move_to(next, kMessageBytes);
     Message& message = in_flight_.emplace_back();
@@ -132,7 +132,7 @@ class Lane final : public UcxLane {
   }
 
   // Sleeps until UCX may have work. True if the control socket has one of `events`.
-  bool nap(short events, Deadline last_event) {
+  bool sleep_briefly(short events, Deadline last_event) {
     std::chrono::nanoseconds length = kMaxPause;
     if (ucx_.ucp_worker_arm(worker_) != UCS_OK) {
       length = Clock::now() - last_event < kSpin ? std::chrono::microseconds(0) : kSpin;
@@ -185,8 +185,8 @@ class Lane final : public UcxLane {
 
 Result<std::unique_ptr<UcxLane>> UcxLane::open(int control, Role role) {
   NPUKIT_TRY(UcxLibrary::get());
-  auto lane = std::make_unique<Lane>(*UcxLibrary::get(), control);
-  NPUKIT_TRY(run_apart([&] { return lane->start(role); }));
+  auto lane = std::make_unique<WorkerLane>(*UcxLibrary::get(), control);
+  NPUKIT_TRY(run_on_own_thread([&] { return lane->start(role); }));
   return lane;
 }
 

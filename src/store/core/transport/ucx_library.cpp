@@ -87,8 +87,8 @@ Result<std::string> interface_of(int socket) {
 
 std::vector<std::string> names_in(const std::string& folder) {
   std::vector<std::string> names;
-  const std::unique_ptr<DIR, int (*)(DIR*)> info(opendir(folder.c_str()), closedir);
-  while (const dirent* entry = info ? readdir(info.get()) : nullptr) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> dir(opendir(folder.c_str()), closedir);
+  while (const dirent* entry = dir ? readdir(dir.get()) : nullptr) {
     if (entry->d_name[0] != '.') names.emplace_back(entry->d_name);
   }
   return names;
@@ -120,21 +120,21 @@ Result<std::shared_ptr<ucp_context>> make_context(const UcxLibrary& ucx,
   NPUKIT_TRY(ucx.check(ucx.ucp_config_read(nullptr, nullptr, &config), "read its settings"));
   const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> owner(config,
                                                                      ucx.ucp_config_release);
-  const auto insist = [&](const char* name, const std::string& value) {
+  const auto set_option = [&](const char* name, const std::string& value) {
     return ucx.check(ucx.ucp_config_modify(config, name, value.c_str()),
                      fmt::format("set {}", name));
   };
-  const auto suggest = [&](const char* name, const std::string& value) {
-    if (!environment(fmt::format("UCX_{}", name).c_str())) std::ignore = insist(name, value);
+  const auto set_default = [&](const char* name, const std::string& value) {
+    if (!environment(fmt::format("UCX_{}", name).c_str())) std::ignore = set_option(name, value);
   };
-  if (!environment("UCX_NET_DEVICES")) NPUKIT_TRY(insist("NET_DEVICES", devices_of(interface)));
-  suggest("WARN_INVALID_CONFIG", "n");  // UCX_TLS may leave that device out.
+  if (!environment("UCX_NET_DEVICES")) NPUKIT_TRY(set_option("NET_DEVICES", devices_of(interface)));
+  set_default("WARN_INVALID_CONFIG", "n");  // UCX_TLS may leave that device out.
   // Connecting to a lost host must not block, and the other end's death must not abort us.
-  if (may_use({"tcp"})) suggest("CONN_NB", "y");
-  if (may_use({"sm", "shm", "mm", "posix", "sysv"})) suggest("MM_ERROR_HANDLING", "y");
+  if (may_use({"tcp"})) set_default("CONN_NB", "y");
+  if (may_use({"sm", "shm", "mm", "posix", "sysv"})) set_default("MM_ERROR_HANDLING", "y");
   // An agent must never reach into a peer's memory, since the call may have returned by then.
-  NPUKIT_TRY(insist("RNDV_SCHEME", "get_zcopy"));
-  if (role == Role::Peer) NPUKIT_TRY(insist("RNDV_THRESH", "inf"));
+  NPUKIT_TRY(set_option("RNDV_SCHEME", "get_zcopy"));
+  if (role == Role::Peer) NPUKIT_TRY(set_option("RNDV_THRESH", "inf"));
 
   const ucp_params_t params{
       .field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,
@@ -155,7 +155,7 @@ struct Contexts {
 
 }  // namespace
 
-Status run_apart(const std::function<Status()>& action) {
+Status run_on_own_thread(const std::function<Status()>& action) {
   Status status;
   try {
     start_thread("npukit-ucx", [&](const std::stop_token&) { status = action(); }).join();
@@ -168,7 +168,7 @@ Status run_apart(const std::function<Status()>& action) {
 const Result<UcxLibrary>& UcxLibrary::get() {
   static const Result<UcxLibrary> loaded = []() -> Result<UcxLibrary> {
     UcxLibrary ucx;
-    NPUKIT_TRY(run_apart([&] { return load_into(ucx); }));
+    NPUKIT_TRY(run_on_own_thread([&] { return load_into(ucx); }));
     return ucx;
   }();
   return loaded;

@@ -47,6 +47,6 @@ struct UcxLibrary {
 
 // UCX gives the calling thread a signal stack, and starts threads that inherit its signal mask. So
 // those calls run on a thread of ours.
-Status run_apart(const std::function<Status()>& action);
+Status run_on_own_thread(const std::function<Status()>& action);
 
 }  // namespace npukit::store::transport

@@ -79,14 +79,14 @@ class FrameReader {
     return taken;
   }
   template <std::size_t Width>
-  std::uint64_t number(std::uint64_t most = UINT64_MAX) {
+  std::uint64_t number(std::uint64_t max_value = UINT64_MAX) {
     const std::string_view taken = bytes(Width);
     if (!good_) return 0;
     std::uint64_t value = 0;
     for (std::size_t i = 0; i < Width; ++i) {
       value |= std::uint64_t{static_cast<unsigned char>(taken[i])} << (8 * i);
     }
-    require(value <= most);
+    require(value <= max_value);
     return good_ ? value : 0;
   }
   Token token() {
@@ -246,7 +246,7 @@ std::string explain_refusal(std::string_view body) {
   return "it turned us away";
 }
 
-std::string encode_request(const Request& request) {
+std::string encode_request(const WireRequest& request) {
   FrameWriter out(request.kind);
   if (request.kind == Kind::Act) out.number<1>(index_in(kActions, request.action));
   if (request.kind == Kind::Pin) out.number<4>(request.duration_ms);
@@ -255,11 +255,11 @@ std::string encode_request(const Request& request) {
   return out.finish();
 }
 
-Result<Request> decode_request(Kind kind, std::string_view body) {
+Result<WireRequest> decode_request(Kind kind, std::string_view body) {
   FrameReader in(body);
   in.require(kind == Kind::Describe || kind == Kind::Fetch || kind == Kind::Offer ||
              kind == Kind::Pin || kind == Kind::Release || kind == Kind::Act);
-  Request request{.kind = kind};
+  WireRequest request{.kind = kind};
   if (kind == Kind::Act) request.action = kActions[in.number<1>(kActions.size() - 1)];
   if (kind == Kind::Pin) request.duration_ms = static_cast<std::uint32_t>(in.number<4>());
   const bool has_items = kind != Kind::Act || takes_keys(request.action);
@@ -282,7 +282,7 @@ Result<UcxOffer> decode_ucx(std::string_view body) {
   return in.finish(std::move(offer), "UCX address");
 }
 
-std::string encode_reply(const Reply& reply) {
+std::string encode_reply(const WireReply& reply) {
   FrameWriter out(Kind::Reply);
   out.number<1>(reply.is_lent ? 1 : 0);
   out.number<2>(reply.answers.size());
@@ -302,9 +302,9 @@ std::string encode_reply(const Reply& reply) {
   return out.finish();
 }
 
-Result<Reply> decode_reply(std::string_view body, std::size_t expected_answers) {
+Result<WireReply> decode_reply(std::string_view body, std::size_t expected_answers) {
   FrameReader in(body);
-  Reply reply{.is_lent = in.number<1>(1) != 0};
+  WireReply reply{.is_lent = in.number<1>(1) != 0};
   const std::uint64_t count = in.number<2>(kMaxFrameItems);
   in.require(count == expected_answers);
   reply.answers.reserve(count);

@@ -100,19 +100,19 @@ struct Item {
   bool operator==(const Item&) const = default;
 };
 
-struct Request {
+struct WireRequest {
   Kind kind = Kind::Describe;
   Action action = Action::Ping;
   std::uint32_t duration_ms = 0;
   std::vector<Item> items;
 
-  bool operator==(const Request&) const = default;
+  bool operator==(const WireRequest&) const = default;
 };
 
 // The items must be within the limits.
-std::string encode_request(const Request& request);
+std::string encode_request(const WireRequest& request);
 // The keys point into `body`.
-Result<Request> decode_request(Kind kind, std::string_view body);
+Result<WireRequest> decode_request(Kind kind, std::string_view body);
 
 // With no address, it declines or withdraws.
 struct UcxOffer {
@@ -123,13 +123,13 @@ struct UcxOffer {
 std::string encode_ucx(const UcxOffer& offer);
 Result<UcxOffer> decode_ucx(std::string_view body);
 
-struct Reply {
+struct WireReply {
   // The values that follow are not copies: they are good only once Consumed has been answered.
   bool is_lent = false;
   std::vector<Result<CopyInfo>> answers;
 };
 
-std::string encode_reply(const Reply& reply);
-Result<Reply> decode_reply(std::string_view body, std::size_t expected_answers);
+std::string encode_reply(const WireReply& reply);
+Result<WireReply> decode_reply(std::string_view body, std::size_t expected_answers);
 
 }  // namespace npukit::store::transport

@@ -41,7 +41,7 @@ Status write_tombstones(Pool& pool, std::span<const Digest> keys) {
   const std::string folder = pool.agent.config()->disk_folder;
   if (!folder.empty()) write_to_folder(folder, keys);
   NPUKIT_ASSIGN(const IndexWriter writer, IndexWriter::lock(*pool.attachment, pool.timeout));
-  for (const Digest& key : keys) control.removals.append({key.low, key.high});
+  for (const Digest& key : keys) control.tombstones.append({key.low, key.high});
   return {};
 }
 

@@ -61,7 +61,7 @@ Space Evictor::pinned_space(std::span<const EntryId> ids, EntryState state) cons
   return space;
 }
 
-std::optional<Prospects> Evictor::shortage(Space need) {
+std::optional<SpaceForecast> Evictor::shortage(Space need) {
   // A bound that usually settles it, without a visit to every pinned entry.
   const std::uint64_t pins = index_.pins.scan().all.size();
   const Space max_pinned{pins * writer_.counters().largest_space.get(), pins};
@@ -73,7 +73,7 @@ std::optional<Prospects> Evictor::shortage(Space need) {
   // A draft pins its own entry, to say that it is no put that will end by itself.
   const Space whole =
       Space{index_.capacity(), object_limit_} - pinned_space(pinned.held, EntryState::Writing);
-  return Prospects{
+  return SpaceForecast{
       .by_evicting = free() + (live() - pinned_live),
       .after_writers = whole - pinned_live - pinned_space(pinned.all, EntryState::Retired),
       .after_readers = whole - pinned_space(pinned.held, EntryState::Live) -

@@ -21,7 +21,7 @@ struct Space {
 };
 
 // What puts can get from a pool, each with more patience than the last.
-struct Prospects {
+struct SpaceForecast {
   Space by_evicting;    // Now.
   Space after_writers;  // Once the values being written are published.
   Space after_readers;  // Once the reads under way have ended too. Users hold the rest.
@@ -38,7 +38,7 @@ class Evictor {
   // Whether `need` fits with no eviction, once the dead are cleared away.
   [[nodiscard]] bool has_space_for(Space need);
   // Nothing if eviction is sure to make room for `need`.
-  [[nodiscard]] std::optional<Prospects> shortage(Space need);
+  [[nodiscard]] std::optional<SpaceForecast> shortage(Space need);
   // It may fall short if readers pin the victims meanwhile.
   void evict_for(Space need);
 

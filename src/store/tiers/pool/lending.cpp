@@ -149,7 +149,7 @@ void settle_unfinished_arenas(Attachment& attachment) {
         arena.state.load() != ArenaState::Committing) {
       continue;
     }
-    for (const SegmentListing& segment : list_segments()) {
+    for (const SegmentInfo& segment : list_segments()) {
       if (segment.belongs_to(attachment.pool_id()) &&
           (!segment.label || segment.label->arena == number)) {
         remove_segment(segment.id);

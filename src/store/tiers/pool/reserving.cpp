@@ -18,27 +18,27 @@ namespace {
 // Reads end by themselves, soon. One that takes longer than this is treated like a view.
 constexpr std::chrono::milliseconds kReaderTimeout{500};
 
-Space space_wanted(const Put& put) {
-  return put.stage == Put::Stage::Wanted ? Space::for_value(put.size) : Space{};
+Space space_wanted(const PendingPut& put) {
+  return put.stage == PendingPut::Stage::Wanted ? Space::for_value(put.size) : Space{};
 }
 
 // Under the lock. It spares a stored key a second look-up.
-Found find_again(const Pool& pool, const Put& put) {
+Found find_again(const Pool& pool, const PendingPut& put) {
   return put.found && survived(pool, put.found) ? put.found : pool.index.keys.find(put.key);
 }
 
 class Reserver {
  public:
-  using Take = std::function<Status(std::span<Put>)>;
+  using Take = std::function<Status(std::span<PendingPut>)>;
 
   Reserver(Pool& pool, const Take& take) : pool_(pool), index_(pool.index), take_(take) {}
 
-  void run(std::span<Put> puts) {
+  void run(std::span<PendingPut> puts) {
     while (!puts.empty()) {
       const auto window = puts.last(std::min(puts.size(), kStepKeys));
       const auto done = run_step(window);
       if (!done) {
-        for (Put& put : puts) fail_unless_stored(put, done.error());
+        for (PendingPut& put : puts) fail_unless_stored(put, done.error());
         return;
       }
       puts = puts.first(puts.size() - *done);
@@ -47,7 +47,7 @@ class Reserver {
 
  private:
   // Deals with some puts at the window's end, and says how many. It may be none, after a pause.
-  Result<std::size_t> run_step(std::span<Put> window) {
+  Result<std::size_t> run_step(std::span<PendingPut> window) {
     if (!look_up(window)) {
       // Making the keys recent is not worth a wait.
       if (auto writer = IndexWriter::lock(*pool_.attachment, {})) {
@@ -77,78 +77,78 @@ class Reserver {
   // Leaves whatever is still reserved for the next sweep. That needs no lock.
   struct Abandoner {
     Index& index;
-    std::span<Put> puts;
+    std::span<PendingPut> puts;
     ~Abandoner() {
-      for (const Put& put : puts) {
-        if (put.stage != Put::Stage::Reserved) continue;
+      for (const PendingPut& put : puts) {
+        if (put.stage != PendingPut::Stage::Reserved) continue;
         index.entries.set_state(put.entry, EntryState::Abandoned);
       }
     }
   };
 
-  void fail_unless_stored(Put& put, const Error& error) {
-    if (put.stage != Put::Stage::Ended && !index_.keys.find(put.key)) put.fail_with(error);
+  void fail_unless_stored(PendingPut& put, const Error& error) {
+    if (put.stage != PendingPut::Stage::Ended && !index_.keys.find(put.key)) put.fail_with(error);
   }
 
   // Whether there is anything to write.
-  bool look_up(std::span<Put> puts) {
+  bool look_up(std::span<PendingPut> puts) {
     constexpr std::size_t kLookAhead = 8;
     bool any = false;
     for (std::size_t i = 0; i < puts.size(); ++i) {
       if (i + kLookAhead < puts.size()) index_.keys.prefetch(puts[i + kLookAhead].key.hash);
-      if (puts[i].stage == Put::Stage::Ended) continue;
+      if (puts[i].stage == PendingPut::Stage::Ended) continue;
       puts[i].found = index_.keys.find(puts[i].key);
-      puts[i].stage = puts[i].found ? Put::Stage::Present : Put::Stage::Wanted;
-      any = any || puts[i].stage == Put::Stage::Wanted;
+      puts[i].stage = puts[i].found ? PendingPut::Stage::Present : PendingPut::Stage::Wanted;
+      any = any || puts[i].stage == PendingPut::Stage::Wanted;
     }
     return any;
   }
 
-  Result<std::span<Put>> reserve(std::span<Put> window) {
+  Result<std::span<PendingPut>> reserve(std::span<PendingPut> window) {
     NPUKIT_ASSIGN(IndexWriter writer, IndexWriter::lock(*pool_.attachment, pool_.timeout));
     writer.report_reads_to_policy();
-    Evictor maker(writer);
+    Evictor evictor(writer);
     Space need =
         std::transform_reduce(window.begin(), window.end(), Space{}, std::plus{}, space_wanted);
-    prospects_.reset();
-    index_is_capped_ = maker.index_is_capped();
-    is_yielding_ = maker.must_yield(waiting_since_ns_);
+    forecast_.reset();
+    index_is_capped_ = evictor.index_is_capped();
+    is_yielding_ = evictor.must_yield(waiting_since_ns_);
     if (is_yielding_) return window.last(0);
-    if (!maker.has_space_for(need)) {
-      prospects_ = maker.shortage(need);
-      if (prospects_) need = admit(window);
+    if (!evictor.has_space_for(need)) {
+      forecast_ = evictor.shortage(need);
+      if (forecast_) need = admit(window);
       if (need.objects != 0) refresh_present(writer, window);
-      maker.evict_for(need);
+      evictor.evict_for(need);
     }
 
     std::size_t count = 0;
-    for (Put& put : window | std::views::reverse) {
-      if (put.stage == Put::Stage::Wanted) {
-        if (!maker.free().holds(space_wanted(put))) break;
+    for (PendingPut& put : window | std::views::reverse) {
+      if (put.stage == PendingPut::Stage::Wanted) {
+        if (!evictor.free().holds(space_wanted(put))) break;
         put.entry = writer.reserve(put.key, put.size, pool_.numa_node);
-        put.stage = Put::Stage::Reserved;
+        put.stage = PendingPut::Stage::Reserved;
       }
       ++count;
     }
     const bool waits_for_writers =
-        count == 0 && prospects_ && prospects_->after_writers.holds(space_wanted(window.back()));
-    maker.set_waiting(waits_for_writers ? waiting_since_ns_ : 0);
+        count == 0 && forecast_ && forecast_->after_writers.holds(space_wanted(window.back()));
+    evictor.set_waiting(waits_for_writers ? waiting_since_ns_ : 0);
     return window.last(count);
   }
 
   // Fails the puts that can never fit, and adds up those at the end that can now.
-  Space admit(std::span<Put> window) {
+  Space admit(std::span<PendingPut> window) {
     Space admitted;
     bool full = false;
-    for (Put& put : window | std::views::reverse) {
-      if (!prospects_->after_readers.holds(space_wanted(put))) put.fail_with(no_space(put));
-      full = full || !prospects_->by_evicting.holds(admitted + space_wanted(put));
+    for (PendingPut& put : window | std::views::reverse) {
+      if (!forecast_->after_readers.holds(space_wanted(put))) put.fail_with(no_space(put));
+      full = full || !forecast_->by_evicting.holds(admitted + space_wanted(put));
       if (!full) admitted = admitted + space_wanted(put);
     }
     return admitted;
   }
 
-  [[nodiscard]] Error no_space(const Put& put) const {
+  [[nodiscard]] Error no_space(const PendingPut& put) const {
     const std::string& name = pool_.attachment->name();
     const std::uint64_t capacity = index_.capacity();
     if (capacity == 0) {
@@ -165,26 +165,26 @@ class Reserver {
                 "no room for a value of {} in pool '{}': {} of its {} are pinned by readers or "
                 "drafts",
                 format_size(put.size), name,
-                format_size(capacity - prospects_->after_writers.bytes), format_size(capacity))
+                format_size(capacity - forecast_->after_writers.bytes), format_size(capacity))
         .value();
   }
 
   // The last put needs room that other clients are using just now.
-  void wait_for_space(std::span<Put> window) {
+  void wait_for_space(std::span<PendingPut> window) {
     if (waiting_since_ns_ == 0) waiting_since_ns_ = now_ns();
     const std::chrono::nanoseconds waited(now_ns() - waiting_since_ns_);
-    const bool readers_overdue = prospects_ && waited >= std::min(kReaderTimeout, pool_.timeout);
-    const auto gave_up = [&](Put& put) {
-      if (readers_overdue && !prospects_->after_writers.holds(space_wanted(put))) {
+    const bool readers_overdue = forecast_ && waited >= std::min(kReaderTimeout, pool_.timeout);
+    const auto gave_up = [&](PendingPut& put) {
+      if (readers_overdue && !forecast_->after_writers.holds(space_wanted(put))) {
         put.fail_with(no_space(put));
-      } else if (waited >= pool_.timeout && put.stage == Put::Stage::Wanted) {
+      } else if (waited >= pool_.timeout && put.stage == PendingPut::Stage::Wanted) {
         put.fail_with(fail(ErrorCode::Timeout,
                            "waited {} ms for room in pool '{}': another writer has it reserved, "
                            "and may be stopped",
                            pool_.timeout.count(), pool_.attachment->name())
                           .value());
       }
-      return put.stage == Put::Stage::Ended;
+      return put.stage == PendingPut::Stage::Ended;
     };
     if (is_yielding_ || !gave_up(window.back())) {
       std::this_thread::sleep_for(std::clamp<std::chrono::nanoseconds>(
@@ -192,16 +192,16 @@ class Reserver {
       return;
     }
     // The rest have waited just as long. Those that fit now still get their turn.
-    for (Put& put : window) {
-      if (prospects_ && !prospects_->by_evicting.holds(space_wanted(put))) gave_up(put);
+    for (PendingPut& put : window) {
+      if (forecast_ && !forecast_->by_evicting.holds(space_wanted(put))) gave_up(put);
     }
   }
 
   // Makes the keys that are there already recent, so that a batch does not evict its own.
-  void refresh_present(const IndexWriter& writer, std::span<const Put> puts) {
+  void refresh_present(const IndexWriter& writer, std::span<const PendingPut> puts) {
     std::vector<Policy::Put> present;
-    for (const Put& put : puts) {
-      if (put.stage != Put::Stage::Present) continue;
+    for (const PendingPut& put : puts) {
+      if (put.stage != PendingPut::Stage::Present) continue;
       const Found found = find_again(pool_, put);
       if (found) present.push_back({writer.use_of(found.id), true});
     }
@@ -211,7 +211,7 @@ class Reserver {
   Pool& pool_;
   Index& index_;
   const Take& take_;
-  std::optional<Prospects> prospects_;  // Of the last step, if it was short of room.
+  std::optional<SpaceForecast> forecast_;  // Of the last step, if it was short of room.
   std::uint64_t waiting_since_ns_ = 0;
   bool is_yielding_ = false;
   bool index_is_capped_ = false;
@@ -224,22 +224,22 @@ Status check_value_size(std::uint64_t size) {
   return fail(ErrorCode::NoSpace, "a value of {} is larger than any pool", format_size(size));
 }
 
-void reserve_in_steps(Pool& pool, std::span<Put> puts,
-                      const std::function<Status(std::span<Put>)>& take) {
+void reserve_in_steps(Pool& pool, std::span<PendingPut> puts,
+                      const std::function<Status(std::span<PendingPut>)>& take) {
   Reserver(pool, take).run(puts);
 }
 
-Status publish(Pool& pool, std::span<Put> puts) {
+Status publish(Pool& pool, std::span<PendingPut> puts) {
   std::vector<Policy::Put> stored;
   stored.reserve(puts.size());
   Traffic::Flow published;
   NPUKIT_ASSIGN(IndexWriter writer, IndexWriter::lock(*pool.attachment, pool.timeout));
-  for (Put& put : puts) {
-    if (put.stage == Put::Stage::Ended) continue;
+  for (PendingPut& put : puts) {
+    if (put.stage == PendingPut::Stage::Ended) continue;
     // If two clients wrote the same key, the first to publish wins.
     const Found existing = find_again(pool, put);
     if (existing) stored.push_back({writer.use_of(existing.id), true});
-    if (std::exchange(put.stage, Put::Stage::Ended) != Put::Stage::Reserved) continue;
+    if (std::exchange(put.stage, PendingPut::Stage::Ended) != PendingPut::Stage::Reserved) continue;
     if (existing || !*put.result) {
       writer.discard(put.entry);
     } else {

@@ -8,7 +8,7 @@
 namespace npukit::store {
 
 // One value on its way into the pool.
-struct Put {
+struct PendingPut {
   enum class Stage {
     Wanted,
     Present,   // The pool has the key already.
@@ -37,27 +37,27 @@ class FirstOfKey {
   explicit FirstOfKey(std::size_t items) : slots_(std::bit_ceil(2 * items)) {}
 
   // The first put with this one's key, which may be this one.
-  const Put& find_or_add(const Put& put) {
+  const PendingPut& find_or_add(const PendingPut& put) {
     for (std::size_t at = put.key.hash;; ++at) {
-      const Put*& slot = slots_[at & (slots_.size() - 1)];
+      const PendingPut*& slot = slots_[at & (slots_.size() - 1)];
       if (slot == nullptr) slot = &put;
       if (slot->key.hash == put.key.hash && slot->key.text == put.key.text) return *slot;
     }
   }
 
  private:
-  std::vector<const Put*> slots_;
+  std::vector<const PendingPut*> slots_;
 };
 
 Status check_value_size(std::uint64_t size);
 
 // Reserves room in steps, each of as many puts as the pool can take at once, from the last put to
 // the first. `take` gets each step, and must end the puts that are Reserved, or they are abandoned.
-void reserve_in_steps(Pool& pool, std::span<Put> puts,
-                      const std::function<Status(std::span<Put>)>& take);
+void reserve_in_steps(Pool& pool, std::span<PendingPut> puts,
+                      const std::function<Status(std::span<PendingPut>)>& take);
 
 // Ends every put, and stores those that are Reserved and have not failed. After an error, nothing
 // has changed.
-Status publish(Pool& pool, std::span<Put> puts);
+Status publish(Pool& pool, std::span<PendingPut> puts);
 
 }  // namespace npukit::store

@@ -7,20 +7,20 @@
 namespace npukit::store {
 namespace {
 
-void mark_device_writes(const Index& index, std::span<const Put> step, bool writing) {
-  for (const Put& put : step) {
-    if (put.stage != Put::Stage::Reserved || !put.device) continue;
+void mark_device_writes(const Index& index, std::span<const PendingPut> step, bool writing) {
+  for (const PendingPut& put : step) {
+    if (put.stage != PendingPut::Stage::Reserved || !put.device) continue;
     index.entries[put.entry].device_writing.store(writing);
   }
 }
 
-Status copy(Pool& pool, std::span<Put> step) {
+Status copy(Pool& pool, std::span<PendingPut> step) {
   NPUKIT_ASSIGN(const auto arenas, pool.arenas.current());
   std::size_t pieces = 0;
-  for (const Put& put : step) pieces += put.item->pieces.size();
+  for (const PendingPut& put : step) pieces += put.item->pieces.size();
   EntryPlan plan(pool, arenas, pieces);
   for (std::uint32_t i = 0; i < step.size(); ++i) {
-    if (step[i].stage != Put::Stage::Reserved) continue;
+    if (step[i].stage != PendingPut::Stage::Reserved) continue;
     plan.add(i, step[i].entry, step[i].item->pieces, step[i].device);
   }
   mark_device_writes(pool.index, step, true);
@@ -35,18 +35,18 @@ Status copy(Pool& pool, std::span<Put> step) {
   return {};
 }
 
-Result<Put> prepare(Pool& pool, const PutItem& item, Status& result) {
+Result<PendingPut> prepare(Pool& pool, const PutItem& item, Status& result) {
   NPUKIT_ASSIGN(const std::uint64_t size, validated_size(item));
   NPUKIT_TRY(check_value_size(size));
   NPUKIT_ASSIGN(const std::optional<int> device, pool.copier.device_of(item));
-  return Put{&result, Key::of(item.key), size, &item, device};
+  return PendingPut{&result, Key::of(item.key), size, &item, device};
 }
 
 }  // namespace
 
 Statuses write_batch(Pool& pool, std::span<const PutItem> items) {
   Statuses results(items.size());
-  std::vector<Put> puts;
+  std::vector<PendingPut> puts;
   puts.reserve(items.size());
   FirstOfKey first_of_key(items.size());
   std::vector<std::pair<Status*, const Status*>> repeats;
@@ -56,13 +56,13 @@ Statuses write_batch(Pool& pool, std::span<const PutItem> items) {
       results[i] = Failure(std::move(put.error()));
       continue;
     }
-    const Put& first = first_of_key.find_or_add(puts.emplace_back(*put));
+    const PendingPut& first = first_of_key.find_or_add(puts.emplace_back(*put));
     if (&first == &puts.back()) continue;
     repeats.emplace_back(&results[i], first.result);
     puts.pop_back();
   }
   // The end of the batch goes first, so that if not all of a prefix fits, its head is what stays.
-  reserve_in_steps(pool, puts, [&pool](std::span<Put> step) -> Status {
+  reserve_in_steps(pool, puts, [&pool](std::span<PendingPut> step) -> Status {
     NPUKIT_TRY(copy(pool, step));
     return publish(pool, step);
   });

@@ -61,7 +61,7 @@ std::shared_ptr<const ClusterView> Cluster::make_view(
                                                 .ucx = config->ucx,
                                                 .pool_id = record.pool_id,
                                                 .streams = config->streams},
-                                    control_.suspects[record.rank % kMaxHosts]);
+                                    control_.unreachable_hosts[record.rank % kMaxHosts]);
     }
     fresh->by_incarnation.emplace(record.incarnation, host);
     fresh->others.push_back(std::move(host));

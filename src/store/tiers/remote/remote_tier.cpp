@@ -68,14 +68,14 @@ class RemoteTier final : public HostTier {
   Statuses move(Keys keys, TierKind to) override {
     if (!is_active()) return {};
     cluster_.wait_until_published();
-    return tell_holders(action_for(to), keys, Copies::Reachable);
+    return act_on_hosts(action_for(to), keys, Copies::Reachable);
   }
 
   Statuses remove(Keys keys) override {
     // The agent retracts the keys from the directory. With a disk, it has been told already.
     if (is_in_cluster() && !control_.has(ControlBlock::kDisk))
       pool_.agent.act(Action::Remove, keys);
-    return is_active() ? tell_holders(Action::Remove, keys, Copies::All) : Statuses();
+    return is_active() ? act_on_hosts(Action::Remove, keys, Copies::All) : Statuses();
   }
 
   Status clear(ClearScope scope) override {
@@ -95,7 +95,7 @@ class RemoteTier final : public HostTier {
     return control_.has(ControlBlock::kJoined | ControlBlock::kPeers);
   }
 
-  Statuses tell_holders(Action action, Keys keys, Copies copies) {
+  Statuses act_on_hosts(Action action, Keys keys, Copies copies) {
     Locations where;
     locate({keys, copies, TimeoutKind::Transfer, pool_.agent.deadline(TimeoutKind::Transfer)},
            where);

@@ -4,70 +4,70 @@
 
 namespace npukit::store::disk {
 
-std::optional<Wanted> Backlog::add(Wanted wanted, Lane lane) {
-  if (!wanted.again) clock_ += wanted.size;
-  admit(wanted);
-  lanes_[index(lane)].push_back(std::move(wanted));
+std::optional<PendingWrite> Backlog::add(PendingWrite pending, Queue queue) {
+  if (!pending.is_rewrite) clock_ += pending.size;
+  admit(pending);
+  queues_[index(queue)].push_back(std::move(pending));
   if (length() <= kMaxKeys) return std::nullopt;
-  const auto longest = std::ranges::max_element(lanes_, {}, &std::deque<Wanted>::size);
-  return pop(static_cast<Lane>(longest - lanes_.begin()));
+  const auto longest = std::ranges::max_element(queues_, {}, &std::deque<PendingWrite>::size);
+  return pop(static_cast<Queue>(longest - queues_.begin()));
 }
 
-void Backlog::admit(Wanted& wanted) {
-  Ticket& ticket = tickets_[wanted.digest];
-  if (ticket.number == 0 || ticket.serial != wanted.serial)
-    ticket = {++last_ticket_, wanted.serial};
-  wanted.ticket = ticket.number;
-  wanted.born = clock_;
+void Backlog::admit(PendingWrite& pending) {
+  Ticket& ticket = tickets_[pending.digest];
+  if (ticket.number == 0 || ticket.serial != pending.serial)
+    ticket = {++last_ticket_, pending.serial};
+  pending.ticket = ticket.number;
+  pending.queued_at = clock_;
 }
 
-std::optional<Backlog::Lane> Backlog::due(bool urgent_only) {
-  for (const Lane lane : {Lane::Urgent, Lane::Aging, Lane::Retry}) {
-    if (urgent_only && lane != Lane::Urgent) break;
-    std::deque<Wanted>& keys = lanes_[index(lane)];
+std::optional<Backlog::Queue> Backlog::due(bool urgent_only) {
+  for (const Queue queue : {Queue::Urgent, Queue::Aging, Queue::Retry}) {
+    if (urgent_only && queue != Queue::Urgent) break;
+    std::deque<PendingWrite>& keys = queues_[index(queue)];
     while (!keys.empty() && !valid(keys.front())) keys.pop_front();
     if (keys.empty()) continue;
-    if (lane != Lane::Aging || clock_ - keys.front().born + haste_ >= ripe_age_ ||
+    if (queue != Queue::Aging || clock_ - keys.front().queued_at + age_reduction_ >= due_age_ ||
         length() > kMaxKeys / 2) {
-      return lane;
+      return queue;
     }
   }
   return std::nullopt;
 }
 
-Wanted Backlog::pop(Lane lane) {
-  Wanted wanted = std::move(lanes_[index(lane)].front());
-  lanes_[index(lane)].pop_front();
-  return wanted;
+PendingWrite Backlog::pop(Queue queue) {
+  PendingWrite pending = std::move(queues_[index(queue)].front());
+  queues_[index(queue)].pop_front();
+  return pending;
 }
 
-bool Backlog::finish(const Wanted& wanted) {
-  return valid(wanted) && tickets_.erase(wanted.digest) > 0;
+bool Backlog::finish(const PendingWrite& pending) {
+  return valid(pending) && tickets_.erase(pending.digest) > 0;
 }
 
 void Backlog::clear() {
   tickets_.clear();
-  for (std::deque<Wanted>& keys : lanes_) keys.clear();
+  for (std::deque<PendingWrite>& keys : queues_) keys.clear();
 }
 
 // At most half of the disk repeats what memory holds, and a quarter of memory is left for bursts.
 void Backlog::set_memory(std::uint64_t bytes) {
-  ripe_age_ = bytes - std::min(bytes, std::max(disk_bytes_ / 2, bytes / 4));
-  haste_ = std::min(haste_, ripe_age_);
+  due_age_ = bytes - std::min(bytes, std::max(disk_bytes_ / 2, bytes / 4));
+  age_reduction_ = std::min(age_reduction_, due_age_);
 }
 
 // The pool does not evict by age alone. This settles where about one value in 64 is missed.
-void Backlog::learn(std::uint64_t size, bool caught) {
-  haste_ = caught ? haste_ - std::min(haste_, size / 16) : std::min(haste_ + 4 * size, ripe_age_);
+void Backlog::learn(std::uint64_t size, bool was_in_memory) {
+  age_reduction_ = was_in_memory ? age_reduction_ - std::min(age_reduction_, size / 16) : std::min(age_reduction_ + 4 * size, due_age_);
 }
 
-bool Backlog::valid(const Wanted& wanted) const {
-  const auto found = tickets_.find(wanted.digest);
-  return found != tickets_.end() && found->second.number == wanted.ticket;
+bool Backlog::valid(const PendingWrite& pending) const {
+  const auto found = tickets_.find(pending.digest);
+  return found != tickets_.end() && found->second.number == pending.ticket;
 }
 
 std::size_t Backlog::length() const {
-  return lanes_[0].size() + lanes_[1].size() + lanes_[2].size();
+  return queues_[0].size() + queues_[1].size() + queues_[2].size();
 }
 
 }  // namespace npukit::store::disk

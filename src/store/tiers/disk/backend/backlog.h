@@ -12,15 +12,15 @@
 
 namespace npukit::store::disk {
 
-struct Wanted {
+struct PendingWrite {
   std::string key;
   Digest digest;
   std::uint64_t size = 0;
   std::uint64_t serial = 0;
-  bool again = false;  // The disk has had it before.
+  bool is_rewrite = false;  // The disk has had it before.
   // The backlog sets these.
   std::uint64_t ticket = 0;
-  std::uint64_t born = 0;
+  std::uint64_t queued_at = 0;
 };
 
 // Not thread-safe. A key has a ticket from add() until finish(), and a removal cancels it, so a
@@ -29,7 +29,7 @@ class Backlog {
  public:
   static constexpr std::size_t kMaxKeys = 1 << 20;
 
-  enum class Lane {
+  enum class Queue {
     Urgent,  // The disk may have other bytes under the key.
     Aging,
     Retry,
@@ -38,15 +38,15 @@ class Backlog {
   explicit Backlog(std::uint64_t disk_bytes) : disk_bytes_(disk_bytes) {}
 
   // If the backlog is full, it gives up another key, and returns that.
-  std::optional<Wanted> add(Wanted wanted, Lane lane);
+  std::optional<PendingWrite> add(PendingWrite pending, Queue queue);
   // A ticket with no place in a lane, for a caller that copies the value itself.
-  void admit(Wanted& wanted);
+  void admit(PendingWrite& pending);
   // The lane whose first key is due, if any.
-  std::optional<Lane> due(bool urgent_only);
-  [[nodiscard]] const Wanted& front(Lane lane) const { return lanes_[index(lane)].front(); }
-  Wanted pop(Lane lane);
+  std::optional<Queue> due(bool urgent_only);
+  [[nodiscard]] const PendingWrite& front(Queue queue) const { return queues_[index(queue)].front(); }
+  PendingWrite pop(Queue queue);
   // False if the ticket was cancelled, or a later put took its place.
-  bool finish(const Wanted& wanted);
+  bool finish(const PendingWrite& pending);
   void cancel(const Digest& key) { tickets_.erase(key); }
   void clear();
 
@@ -56,7 +56,7 @@ class Backlog {
   // Says how much memory there is. With none, every key is due.
   void set_memory(std::uint64_t bytes);
   // Whether a value was still in memory when its turn came. Misses bring the turns forward.
-  void learn(std::uint64_t size, bool caught);
+  void learn(std::uint64_t size, bool was_in_memory);
 
  private:
   struct Ticket {
@@ -64,18 +64,18 @@ class Backlog {
     std::uint64_t serial = 0;
   };
 
-  static std::size_t index(Lane lane) { return static_cast<std::size_t>(lane); }
-  [[nodiscard]] bool valid(const Wanted& wanted) const;
+  static std::size_t index(Queue queue) { return static_cast<std::size_t>(queue); }
+  [[nodiscard]] bool valid(const PendingWrite& pending) const;
   [[nodiscard]] std::size_t length() const;
 
   std::uint64_t disk_bytes_;
-  std::array<std::deque<Wanted>, 3> lanes_;
+  std::array<std::deque<PendingWrite>, 3> queues_;
   std::unordered_map<Digest, Ticket, Digest::Hash> tickets_;
   std::uint64_t last_ticket_ = 0;
   // Age is counted in the bytes that were put since.
   std::uint64_t clock_ = 0;
-  std::uint64_t ripe_age_ = 0;
-  std::uint64_t haste_ = 0;  // Taken off the ripe age.
+  std::uint64_t due_age_ = 0;
+  std::uint64_t age_reduction_ = 0;  // Taken off the ripe age.
 };
 
 }  // namespace npukit::store::disk

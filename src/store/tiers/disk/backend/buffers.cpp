@@ -46,7 +46,7 @@ Mapping map(std::uint64_t size) {
 
 }  // namespace
 
-struct Buffers::Shelf {
+struct Buffers::FreeList {
   std::uint64_t keep_bytes = 0;
   std::mutex mutex;
   std::multimap<std::uint64_t, Mapping> spare;
@@ -65,8 +65,8 @@ struct Buffers::Shelf {
   }
 };
 
-Buffers::Buffers(std::uint64_t keep_bytes) : shelf_(std::make_shared<Shelf>()) {
-  shelf_->keep_bytes = keep_bytes;
+Buffers::Buffers(std::uint64_t keep_bytes) : free_list_(std::make_shared<FreeList>()) {
+  free_list_->keep_bytes = keep_bytes;
 }
 
 std::shared_ptr<char> Buffers::take(std::uint64_t size) {
@@ -79,24 +79,24 @@ std::shared_ptr<char> Buffers::take(std::uint64_t size) {
   Mapping mapping;
   std::vector<Mapping> surplus;
   {
-    const std::scoped_lock lock(shelf_->mutex);
-    shelf_->last_taken = Clock::now();
-    if (auto node = shelf_->spare.extract(size)) {
+    const std::scoped_lock lock(free_list_->mutex);
+    free_list_->last_taken = Clock::now();
+    if (auto node = free_list_->spare.extract(size)) {
       mapping = std::move(node.mapped());
     } else {
-      shelf_->total_bytes += size;
-      surplus = shelf_->shrink_to(shelf_->keep_bytes);
+      free_list_->total_bytes += size;
+      surplus = free_list_->shrink_to(free_list_->keep_bytes);
     }
   }
   if (!mapping) mapping = map(size);
-  return {mapping.release(), [shelf = shelf_, size](char* data) {
+  return {mapping.release(), [free_list = free_list_, size](char* data) {
             Mapping returned(data, Unmap{size});
-            const std::scoped_lock lock(shelf->mutex);
-            if (returned && shelf->total_bytes <= shelf->keep_bytes) {
+            const std::scoped_lock lock(free_list->mutex);
+            if (returned && free_list->total_bytes <= free_list->keep_bytes) {
               // At the front, to be taken again while it is in the cache.
-              shelf->spare.emplace_hint(shelf->spare.lower_bound(size), size, std::move(returned));
+              free_list->spare.emplace_hint(free_list->spare.lower_bound(size), size, std::move(returned));
             } else {
-              shelf->total_bytes -= size;
+              free_list->total_bytes -= size;
             }
           }};
 }
@@ -116,8 +116,8 @@ std::shared_ptr<char> Buffers::take_in_turn(std::uint64_t size) {
 
 void Buffers::trim() {
   std::vector<Mapping> surplus;
-  const std::scoped_lock lock(shelf_->mutex);
-  if (Clock::now() - shelf_->last_taken > kIdleTime) surplus = shelf_->shrink_to(0);
+  const std::scoped_lock lock(free_list_->mutex);
+  if (Clock::now() - free_list_->last_taken > kIdleTime) surplus = free_list_->shrink_to(0);
 }
 
 }  // namespace npukit::store::disk

@@ -26,8 +26,8 @@ class Buffers {
   void trim();
 
  private:
-  struct Shelf;
-  std::shared_ptr<Shelf> shelf_;
+  struct FreeList;
+  std::shared_ptr<FreeList> free_list_;
   std::mutex slab_mutex_;
   std::weak_ptr<char> slab_;
   std::uint64_t slab_used_ = 0;

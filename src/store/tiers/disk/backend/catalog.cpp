@@ -26,10 +26,10 @@ DiskStats Catalog::stats() const {
   return stats;
 }
 
-std::optional<Entry> Catalog::find(const Digest& key) const {
+std::optional<CatalogEntry> Catalog::find(const Digest& key) const {
   const std::scoped_lock lock(mutex_);
   const auto found = entries_.find(key);
-  if (found == entries_.end() || found->second.doubted) return std::nullopt;
+  if (found == entries_.end() || found->second.unverified) return std::nullopt;
   return found->second;
 }
 
@@ -38,26 +38,26 @@ bool Catalog::knows(const Digest& key) const {
   return entries_.contains(key);
 }
 
-bool Catalog::confirm_read(const Digest& key, const Entry& entry, bool is_use) {
+bool Catalog::confirm_read(const Digest& key, const CatalogEntry& entry, bool is_use) {
   const std::scoped_lock lock(mutex_);
-  Entry* current = with_bytes(key, entry.size, entry.checksum);
-  if (current == nullptr || current->doubted) return false;
+  CatalogEntry* current = with_bytes(key, entry.size, entry.checksum);
+  if (current == nullptr || current->unverified) return false;
   current->read |= is_use;
   ++stats_.reads;
   stats_.read_bytes += entry.size;
   return true;
 }
 
-void Catalog::note_restored(const Digest& key, const Entry& entry,
+void Catalog::note_restored(const Digest& key, const CatalogEntry& entry,
                             std::optional<std::uint64_t> serial) {
   const std::scoped_lock lock(mutex_);
-  Entry* current = with_bytes(key, entry.size, entry.checksum);
+  CatalogEntry* current = with_bytes(key, entry.size, entry.checksum);
   if (current == nullptr) return;
   current->restored = !serial;
   if (serial) current->serial = *serial;
 }
 
-void Catalog::note_damaged(const Digest& key, const Entry& entry) {
+void Catalog::note_damaged(const Digest& key, const CatalogEntry& entry) {
   const std::scoped_lock lock(mutex_);
   const auto found = entries_.find(key);
   if (found == entries_.end() || found->second.place != entry.place) return;
@@ -95,10 +95,10 @@ Status Catalog::wait_for_removals() {
   return removal_status_;
 }
 
-void Catalog::loaded(const Digest& key, const Record& record, Place place) {
+void Catalog::loaded(const Digest& key, const Record& record, RecordId place) {
   const std::scoped_lock lock(mutex_);
   const auto [entry, added] = entries_.try_emplace(key);
-  if (!added) bury(entry->second);
+  if (!added) queue_erasure(entry->second);
   entry->second = {
       .size = record.size, .checksum = record.checksum, .place = place, .offset = record.offset};
   announce(key, record.size);
@@ -111,8 +111,8 @@ void Catalog::removals_done(std::uint64_t removals, Status status) {
   progress_.notify_all();
 }
 
-void Catalog::retire(const Digest& key, Place place, StagedPtr copy,
-                     std::optional<Wanted> rewrite) {
+void Catalog::retire(const Digest& key, RecordId place, StagedPtr copy,
+                     std::optional<PendingWrite> rewrite) {
   const std::scoped_lock lock(mutex_);
   const auto found = entries_.find(key);
   if (found == entries_.end() || found->second.place != place) return;
@@ -120,10 +120,10 @@ void Catalog::retire(const Digest& key, Place place, StagedPtr copy,
     drop(found);
     // At the end, a second round would only push out the newer values that are being saved.
     if (rewrite && !closing_ && !backlog_.has(key))
-      enqueue(std::move(*rewrite), Backlog::Lane::Aging);
+      enqueue(std::move(*rewrite), Backlog::Queue::Aging);
     return;
   }
-  bury(found->second);
+  queue_erasure(found->second);
   found->second.place = {};
   found->second.read = false;
   found->second.staged = copy;
@@ -147,7 +147,7 @@ void Catalog::inspections_done(std::uint64_t inspections, Status status) {
   progress_.notify_all();
 }
 
-std::uint64_t Catalog::lose(const std::function<bool(const Entry&)>& is_lost) {
+std::uint64_t Catalog::lose(const std::function<bool(const CatalogEntry&)>& is_lost) {
   const std::scoped_lock lock(mutex_);
   const std::size_t before = entries_.size();
   for (auto entry = entries_.begin(); entry != entries_.end();) {
@@ -177,21 +177,21 @@ void Catalog::set_used_bytes(std::uint64_t bytes) {
   stats_.used_bytes = bytes;
 }
 
-Entry* Catalog::with_bytes(const Digest& key, std::uint64_t size, std::uint64_t checksum) {
+CatalogEntry* Catalog::with_bytes(const Digest& key, std::uint64_t size, std::uint64_t checksum) {
   const auto found = entries_.find(key);
   return found != entries_.end() && found->second.has_bytes(size, checksum) ? &found->second
                                                                             : nullptr;
 }
 
 // A staged value counts too: the writer may be giving it a record right now.
-void Catalog::bury(const Entry& entry) {
+void Catalog::queue_erasure(const CatalogEntry& entry) {
   if (entry.place.segment != 0) dead_.push_back(entry.place);
   ++removals_;
   writer_.notify_one();
 }
 
 Catalog::Entries::iterator Catalog::drop(Entries::iterator entry) {
-  bury(entry->second);
+  queue_erasure(entry->second);
   announce(entry->first, std::nullopt);
   return entries_.erase(entry);
 }

@@ -18,15 +18,15 @@
 
 namespace npukit::store::disk {
 
-struct Entry {
+struct CatalogEntry {
   std::uint64_t size = 0;
   std::uint64_t checksum = 0;
   std::uint64_t serial = 0;  // Of the last value in memory known to have these bytes.
   StagedPtr staged;          // Until it has a place.
-  Place place;
+  RecordId place;
   std::uint64_t offset = 0;
   bool read = false;      // Since it was written.
-  bool doubted = false;   // The key was put again, and the bytes are still to be compared.
+  bool unverified = false;   // The key was put again, and the bytes are still to be compared.
   bool restored = false;  // It went back into memory under a serial that we have not learnt.
 
   [[nodiscard]] bool has_bytes(std::uint64_t other_size, std::uint64_t other_checksum) const {
@@ -37,7 +37,7 @@ struct Entry {
 // One round of the writer, in this order.
 struct WriterRound {
   bool clear = false;
-  std::vector<Place> dead;
+  std::vector<RecordId> dead;
   std::uint64_t removals = 0;  // These are durable once the two above are done.
   std::vector<StagedPtr> values;
   bool last = false;
@@ -58,12 +58,12 @@ class Catalog {
   [[nodiscard]] DiskStats stats() const;
 
   // Reading. A doubted entry is not found.
-  [[nodiscard]] std::optional<Entry> find(const Digest& key) const;
+  [[nodiscard]] std::optional<CatalogEntry> find(const Digest& key) const;
   [[nodiscard]] bool knows(const Digest& key) const;  // Even a doubted one.
   // False if the key has lost these bytes meanwhile.
-  bool confirm_read(const Digest& key, const Entry& entry, bool is_use);
-  void note_restored(const Digest& key, const Entry& entry, std::optional<std::uint64_t> serial);
-  void note_damaged(const Digest& key, const Entry& entry);
+  bool confirm_read(const Digest& key, const CatalogEntry& entry, bool is_use);
+  void note_restored(const Digest& key, const CatalogEntry& entry, std::optional<std::uint64_t> serial);
+  void note_damaged(const Digest& key, const CatalogEntry& entry);
 
   // Removing. It is durable after wait_for_removals().
   bool remove(const Digest& key);
@@ -71,54 +71,54 @@ class Catalog {
   Status wait_for_removals();
 
   // Staging. Each key from next() or claim() has room set aside until one of the three calls after.
-  void want(Wanted wanted);
+  void add_write(PendingWrite pending);
   // For a value that has been in memory for a while. It does nothing if the disk has or owes it.
-  void want_again(Wanted wanted);
+  void add_rewrite(PendingWrite pending);
   // Waits for keys that are due. None means stop.
-  std::vector<Wanted> next(std::uint64_t memory_bytes);
+  std::vector<PendingWrite> next(std::uint64_t memory_bytes);
   // Jumps the queue. False if the disk has the value already.
-  bool claim(Wanted& wanted);
+  bool claim(PendingWrite& pending);
   // False, and the room is kept, unless the disk has these bytes under the key.
-  bool unchanged(const Wanted& wanted, std::uint64_t size, std::uint64_t checksum,
+  bool unchanged(const PendingWrite& pending, std::uint64_t size, std::uint64_t checksum,
                  std::uint64_t serial);
-  void stage(const Wanted& wanted, StagedPtr value, std::uint64_t serial);
-  void missed(const Wanted& wanted);
+  void stage(const PendingWrite& pending, StagedPtr value, std::uint64_t serial);
+  void missed(const PendingWrite& pending);
   // Waits until the key is not staged, and gives its entry or the reason why it has none.
-  Result<Entry> wait_until_written(const Digest& key);
+  Result<CatalogEntry> wait_until_written(const Digest& key);
 
   // Losing files. inspect() returns when the entries of those that are gone have been dropped.
   Status inspect(std::span<const std::uint64_t> segments);
   void inspections_done(std::uint64_t inspections, Status status);
   // Drops the written values that pass the test, and counts them.
-  std::uint64_t lose(const std::function<bool(const Entry&)>& is_lost);
+  std::uint64_t lose(const std::function<bool(const CatalogEntry&)>& is_lost);
   void set_folder_missing(bool is_missing);
   [[nodiscard]] std::vector<std::string> keys_in_memory() const;
 
   // Writing.
-  void loaded(const Digest& key, const Record& record, Place place);
+  void loaded(const Digest& key, const Record& record, RecordId place);
   // Waits a second at most.
   WriterRound round();
   void removals_done(std::uint64_t removals, Status status);
-  void written(const StagedPtr& value, Place place, std::uint64_t offset);
+  void written(const StagedPtr& value, RecordId place, std::uint64_t offset);
   void failed(std::span<const StagedPtr> values, const Error& error);
   // The record at `place` is about to go. `copy` takes over, or `rewrite` is queued, or neither.
-  void retire(const Digest& key, Place place, StagedPtr copy, std::optional<Wanted> rewrite);
+  void retire(const Digest& key, RecordId place, StagedPtr copy, std::optional<PendingWrite> rewrite);
   void set_used_bytes(std::uint64_t bytes);
 
   // Waits for what is queued, and then tells the stagers and the writer to stop.
   void close(std::chrono::milliseconds timeout);
 
  private:
-  using Entries = std::unordered_map<Digest, Entry, Digest::Hash>;
+  using Entries = std::unordered_map<Digest, CatalogEntry, Digest::Hash>;
 
   [[nodiscard]] std::uint64_t space_for_staging(std::uint64_t size) const;
   [[nodiscard]] bool has_space(std::uint64_t size) const;
   void release(std::uint64_t size);
-  Entry* with_bytes(const Digest& key, std::uint64_t size, std::uint64_t checksum);
-  void bury(const Entry& entry);
+  CatalogEntry* with_bytes(const Digest& key, std::uint64_t size, std::uint64_t checksum);
+  void queue_erasure(const CatalogEntry& entry);
   Entries::iterator drop(Entries::iterator entry);
-  void enqueue(Wanted wanted, Backlog::Lane lane);
-  void give_up(const Wanted& wanted);
+  void enqueue(PendingWrite pending, Backlog::Queue queue);
+  void give_up(const PendingWrite& pending);
   void announce(const Digest& key, std::optional<std::uint64_t> size) const;
 
   DiskOptions options_;
@@ -133,7 +133,7 @@ class Catalog {
   std::uint64_t staged_count_ = 0;  // With those that the writer has taken.
   std::uint64_t staging_used_ = 0;
 
-  std::vector<Place> dead_;
+  std::vector<RecordId> dead_;
   bool clear_ = false;
   std::uint64_t removals_ = 0;
   std::uint64_t removals_done_ = 0;

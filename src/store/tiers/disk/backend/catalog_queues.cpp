@@ -14,33 +14,33 @@ constexpr auto kRetryPause = std::chrono::milliseconds(250);
 
 }  // namespace
 
-void Catalog::want(Wanted wanted) {
+void Catalog::add_write(PendingWrite pending) {
   const std::scoped_lock lock(mutex_);
-  const auto found = entries_.find(wanted.digest);
-  if (found == entries_.end()) return enqueue(std::move(wanted), Backlog::Lane::Aging);
-  Entry& entry = found->second;
-  if (entry.serial == wanted.serial && entry.size == wanted.size && !entry.doubted) return;
-  if (!std::exchange(entry.restored, false) || entry.size != wanted.size) entry.doubted = true;
-  enqueue(std::move(wanted), Backlog::Lane::Urgent);
+  const auto found = entries_.find(pending.digest);
+  if (found == entries_.end()) return enqueue(std::move(pending), Backlog::Queue::Aging);
+  CatalogEntry& entry = found->second;
+  if (entry.serial == pending.serial && entry.size == pending.size && !entry.unverified) return;
+  if (!std::exchange(entry.restored, false) || entry.size != pending.size) entry.unverified = true;
+  enqueue(std::move(pending), Backlog::Queue::Urgent);
 }
 
-void Catalog::want_again(Wanted wanted) {
+void Catalog::add_rewrite(PendingWrite pending) {
   const std::scoped_lock lock(mutex_);
-  if (stopped_ || entries_.contains(wanted.digest) || backlog_.has(wanted.digest)) return;
-  enqueue(std::move(wanted), Backlog::Lane::Retry);
+  if (stopped_ || entries_.contains(pending.digest) || backlog_.has(pending.digest)) return;
+  enqueue(std::move(pending), Backlog::Queue::Retry);
 }
 
-std::vector<Wanted> Catalog::next(std::uint64_t memory_bytes) {
+std::vector<PendingWrite> Catalog::next(std::uint64_t memory_bytes) {
   std::unique_lock lock(mutex_);
-  std::vector<Wanted> batch;
+  std::vector<PendingWrite> batch;
   while (!stopped_) {
     backlog_.set_memory(closing_ ? 0 : memory_bytes);
     // While writes fail, one value at a time finds out whether they still do.
     const bool pausing = write_error_ && Clock::now() < retry_at_;
     for (std::uint64_t bytes = 0; batch.size() < kStageKeys && bytes < kStageBytes;) {
-      const auto lane = backlog_.due(pausing || (write_error_ && staging_used_ > 0));
-      if (!lane || !has_space(backlog_.front(*lane).size)) break;
-      batch.push_back(backlog_.pop(*lane));
+      const auto queue = backlog_.due(pausing || (write_error_ && staging_used_ > 0));
+      if (!queue || !has_space(backlog_.front(*queue).size)) break;
+      batch.push_back(backlog_.pop(*queue));
       staging_used_ += space_for_staging(batch.back().size);
       bytes += batch.back().size;
     }
@@ -54,54 +54,54 @@ std::vector<Wanted> Catalog::next(std::uint64_t memory_bytes) {
   return batch;
 }
 
-bool Catalog::claim(Wanted& wanted) {
+bool Catalog::claim(PendingWrite& pending) {
   std::unique_lock lock(mutex_);
-  const auto found = entries_.find(wanted.digest);
-  if (found != entries_.end() && found->second.serial == wanted.serial && !found->second.doubted) {
+  const auto found = entries_.find(pending.digest);
+  if (found != entries_.end() && found->second.serial == pending.serial && !found->second.unverified) {
     return false;
   }
   // Rather than compete with the stagers for room, it may exceed the limit by one value.
   progress_.wait(lock, [&] { return staging_used_ <= options_.staging_bytes; });
-  backlog_.admit(wanted);
-  staging_used_ += space_for_staging(wanted.size);
+  backlog_.admit(pending);
+  staging_used_ += space_for_staging(pending.size);
   return true;
 }
 
-bool Catalog::unchanged(const Wanted& wanted, std::uint64_t size, std::uint64_t checksum,
+bool Catalog::unchanged(const PendingWrite& pending, std::uint64_t size, std::uint64_t checksum,
                         std::uint64_t serial) {
   const std::scoped_lock lock(mutex_);
-  Entry* entry = with_bytes(wanted.digest, size, checksum);
+  CatalogEntry* entry = with_bytes(pending.digest, size, checksum);
   if (entry == nullptr) return false;
-  if (backlog_.finish(wanted)) {
+  if (backlog_.finish(pending)) {
     entry->serial = serial;
-    entry->doubted = false;
+    entry->unverified = false;
   }
-  release(wanted.size);
+  release(pending.size);
   return true;
 }
 
-void Catalog::stage(const Wanted& wanted, StagedPtr value, std::uint64_t serial) {
+void Catalog::stage(const PendingWrite& pending, StagedPtr value, std::uint64_t serial) {
   const std::scoped_lock lock(mutex_);
-  release(wanted.size);
-  if (!backlog_.finish(wanted)) return;
-  backlog_.learn(wanted.size, true);
-  const auto [entry, added] = entries_.try_emplace(wanted.digest);
-  if (!added) bury(entry->second);
+  release(pending.size);
+  if (!backlog_.finish(pending)) return;
+  backlog_.learn(pending.size, true);
+  const auto [entry, added] = entries_.try_emplace(pending.digest);
+  if (!added) queue_erasure(entry->second);
   entry->second = {value->size, value->checksum, serial, value};
-  announce(wanted.digest, value->size);
+  announce(pending.digest, value->size);
   staging_used_ += space_for_staging(value->size);
   ++staged_count_;
   staged_.push_back(std::move(value));
   writer_.notify_one();
 }
 
-void Catalog::missed(const Wanted& wanted) {
+void Catalog::missed(const PendingWrite& pending) {
   const std::scoped_lock lock(mutex_);
-  release(wanted.size);
-  give_up(wanted);
+  release(pending.size);
+  give_up(pending);
 }
 
-Result<Entry> Catalog::wait_until_written(const Digest& key) {
+Result<CatalogEntry> Catalog::wait_until_written(const Digest& key) {
   std::unique_lock lock(mutex_);
   auto found = entries_.end();
   progress_.wait(lock, [&] {
@@ -140,7 +140,7 @@ WriterRound Catalog::round() {
   return round;
 }
 
-void Catalog::written(const StagedPtr& value, Place place, std::uint64_t offset) {
+void Catalog::written(const StagedPtr& value, RecordId place, std::uint64_t offset) {
   const std::scoped_lock lock(mutex_);
   --staged_count_;
   release(value->size);
@@ -148,7 +148,7 @@ void Catalog::written(const StagedPtr& value, Place place, std::uint64_t offset)
   ++stats_.writes;
   stats_.written_bytes += value->size;
   const auto found = entries_.find(value->digest);
-  if (found == entries_.end() || found->second.staged != value) return bury({.place = place});
+  if (found == entries_.end() || found->second.staged != value) return queue_erasure({.place = place});
   found->second.staged = nullptr;
   found->second.place = place;
   found->second.offset = offset;
@@ -169,7 +169,7 @@ void Catalog::failed(std::span<const StagedPtr> values, const Error& error) {
     const std::uint64_t serial = found->second.serial;
     drop(found);
     if (backlog_.has(value->digest)) continue;
-    enqueue({value->key, value->digest, value->size, serial, true}, Backlog::Lane::Retry);
+    enqueue({value->key, value->digest, value->size, serial, true}, Backlog::Queue::Retry);
   }
 }
 
@@ -183,7 +183,7 @@ void Catalog::close(std::chrono::milliseconds timeout) {
   });
   backlog_.clear();
   for (auto entry = entries_.begin(); entry != entries_.end();) {
-    entry = entry->second.doubted ? drop(entry) : std::next(entry);
+    entry = entry->second.unverified ? drop(entry) : std::next(entry);
   }
   stopped_ = true;
   stagers_.notify_all();
@@ -206,22 +206,22 @@ void Catalog::release(std::uint64_t size) {
   progress_.notify_all();
 }
 
-void Catalog::enqueue(Wanted wanted, Backlog::Lane lane) {
-  if (const auto surplus = backlog_.add(std::move(wanted), lane)) give_up(*surplus);
+void Catalog::enqueue(PendingWrite pending, Backlog::Queue queue) {
+  if (const auto surplus = backlog_.add(std::move(pending), queue)) give_up(*surplus);
   stagers_.notify_one();
 }
 
 // What was put is gone unseen, so a copy on disk may be stale unless it is known to be that value.
-void Catalog::give_up(const Wanted& wanted) {
-  if (!backlog_.finish(wanted)) return;
-  const auto found = entries_.find(wanted.digest);
+void Catalog::give_up(const PendingWrite& pending) {
+  if (!backlog_.finish(pending)) return;
+  const auto found = entries_.find(pending.digest);
   if (found != entries_.end()) {
-    if (found->second.serial == wanted.serial) found->second.doubted = false;
-    if (!found->second.doubted) return;
+    if (found->second.serial == pending.serial) found->second.unverified = false;
+    if (!found->second.unverified) return;
     drop(found);
   }
   ++stats_.missed;
-  backlog_.learn(wanted.size, false);
+  backlog_.learn(pending.size, false);
 }
 
 }  // namespace npukit::store::disk

@@ -16,9 +16,9 @@ constexpr std::uint64_t kMinBytes = 256 * kKiB;
 constexpr std::uint64_t kReadingBytes = 128 * kMiB;  // Kept for reuse, beside the staged values.
 constexpr auto kClosingTimeout = std::chrono::seconds(4);
 
-class Tiered final : public DiskBackend {
+class FolderBackend final : public DiskBackend {
  public:
-  Tiered(DiskOptions options, std::unique_ptr<Folder> folder, Backend& memory)
+  FolderBackend(DiskOptions options, std::unique_ptr<Folder> folder, Backend& memory)
       : memory_(memory),
         folder_(std::move(folder)),
         buffers_(options.staging_bytes + kReadingBytes),
@@ -27,7 +27,7 @@ class Tiered final : public DiskBackend {
         restorer_(catalog_, memory, reader_, buffers_, catalog_.overflow_bytes()),
         writer_(catalog_, memory, *folder_, reader_, buffers_),
         stager_(catalog_, memory, buffers_) {}
-  ~Tiered() override { catalog_.close(kClosingTimeout); }
+  ~FolderBackend() override { catalog_.close(kClosingTimeout); }
 
   Status start() {
     NPUKIT_TRY(writer_.load());
@@ -105,12 +105,12 @@ class Tiered final : public DiskBackend {
   void stored(std::string key, std::uint64_t size, std::uint64_t serial) override {
     if (!is_valid_key(key)) return;
     const Digest digest = Digest::of(key);
-    catalog_.want({std::move(key), digest, size, serial});
+    catalog_.add_write({std::move(key), digest, size, serial});
   }
 
   Status forget(std::span<const Digest> keys) override {
     {
-      const auto barred = restorer_.bar_commits();
+      const auto commit_lock = restorer_.lock_commits();
       for (const Digest& key : keys) catalog_.remove(key);
     }
     return catalog_.wait_for_removals();
@@ -118,7 +118,7 @@ class Tiered final : public DiskBackend {
 
   Status forget_all() override {
     {
-      const auto barred = restorer_.bar_commits();
+      const auto commit_lock = restorer_.lock_commits();
       catalog_.clear();
     }
     return catalog_.wait_for_removals();
@@ -131,13 +131,13 @@ class Tiered final : public DiskBackend {
  private:
   // Memory goes first: after that no stager can find the value, and the catalog cancels the rest.
   std::vector<Status> remove(Keys keys) {
-    auto barred = restorer_.bar_commits();
+    auto commit_lock = restorer_.lock_commits();
     std::vector<Status> statuses = memory_.act(Action::Remove, keys);
     for (std::size_t i = 0; i < keys.size(); ++i) {
       const bool on_disk = catalog_.remove(Digest::of(keys[i]));
       if (on_disk && is_miss(statuses[i])) statuses[i] = {};
     }
-    barred.unlock();
+    commit_lock.unlock();
     if (const Status durable = catalog_.wait_for_removals(); !durable) {
       statuses.assign(keys.size(), durable);
     }
@@ -145,25 +145,25 @@ class Tiered final : public DiskBackend {
   }
 
   std::vector<Status> clear() {
-    auto barred = restorer_.bar_commits();
+    auto commit_lock = restorer_.lock_commits();
     std::vector<Status> statuses = memory_.act(Action::Clear, {});
     catalog_.clear();
-    barred.unlock();
+    commit_lock.unlock();
     if (Status durable = catalog_.wait_for_removals(); !durable) return {std::move(durable)};
     return statuses;
   }
 
   // Gives the entry of each value, once it is on disk.
-  std::vector<Result<Entry>> save(Keys keys) {
-    std::vector<Result<Entry>> saved(keys.size());
+  std::vector<Result<CatalogEntry>> save(Keys keys) {
+    std::vector<Result<CatalogEntry>> saved(keys.size());
     std::vector<bool> is_new(keys.size());
     const auto in_memory = memory_.describe(keys);
     for (std::size_t i = 0; i < keys.size(); ++i) {
       const Digest digest = Digest::of(keys[i]);
       if (in_memory[i]) {
-        Wanted wanted{std::string(keys[i]), digest, in_memory[i]->size, in_memory[i]->serial};
-        if (catalog_.claim(wanted)) stager_.stage({&wanted, 1});
-        is_new[i] = catalog_.find(digest).value_or(Entry{}).staged != nullptr;
+        PendingWrite pending{std::string(keys[i]), digest, in_memory[i]->size, in_memory[i]->serial};
+        if (catalog_.claim(pending)) stager_.stage({&pending, 1});
+        is_new[i] = catalog_.find(digest).value_or(CatalogEntry{}).staged != nullptr;
       } else if (!catalog_.find(digest)) {
         saved[i] = no_such_key();
       }
@@ -195,7 +195,7 @@ class Tiered final : public DiskBackend {
 
   std::vector<Status> evict(Keys keys) {
     const DiskStats before = stats();
-    std::vector<Result<Entry>> saved = save(keys);
+    std::vector<Result<CatalogEntry>> saved = save(keys);
     // The first try may only have found out that files are lost, or that the folder is back.
     if (const DiskStats now = stats();
         now.damaged != before.damaged || now.losses != before.losses ||
@@ -205,7 +205,7 @@ class Tiered final : public DiskBackend {
     }
     std::vector<Status> statuses;
     statuses.reserve(keys.size());
-    for (const Result<Entry>& entry : saved) statuses.push_back(entry.map([](const Entry&) {}));
+    for (const Result<CatalogEntry>& entry : saved) statuses.push_back(entry.map([](const CatalogEntry&) {}));
 
     const auto after = memory_.describe(keys);
     // A value that came in meanwhile stays.
@@ -223,7 +223,7 @@ class Tiered final : public DiskBackend {
   std::unique_ptr<Folder> folder_;
   Buffers buffers_;
   Catalog catalog_;
-  Reader reader_;
+  ValueReader reader_;
   Restorer restorer_;
   SegmentWriter writer_;
   Stager stager_;
@@ -244,7 +244,7 @@ Result<std::unique_ptr<DiskBackend>> DiskBackend::open(DiskOptions options, Back
   if (options.folder.empty()) return fail(ErrorCode::InvalidArgument, "the disk needs a folder");
   NPUKIT_TRY(check_size(options.bytes));
   NPUKIT_ASSIGN(auto folder, disk::Folder::open(options.folder, options.direct));
-  auto tier = std::make_unique<disk::Tiered>(std::move(options), std::move(folder), memory);
+  auto tier = std::make_unique<disk::FolderBackend>(std::move(options), std::move(folder), memory);
   NPUKIT_TRY(tier->start());
   return tier;
 }

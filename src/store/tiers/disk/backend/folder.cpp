@@ -28,9 +28,9 @@ bool stop_direct_io(const FileDescriptor& file) {
 }
 
 template <typename Call>
-Moved transfer(Call call, const FileDescriptor& file, std::span<iovec> parts,
+IoResult transfer(Call call, const FileDescriptor& file, std::span<iovec> parts,
                std::uint64_t offset) {
-  Moved moved;
+  IoResult moved;
   std::size_t done = 0;  // Of the first part.
   while (true) {
     while (!parts.empty() && done >= parts.front().iov_len) {
@@ -92,14 +92,14 @@ bool is_same_file(int descriptor, const struct stat& named) {
 
 }  // namespace
 
-Moved read_at(const FileDescriptor& file, std::vector<iovec> parts, std::uint64_t offset) {
+IoResult read_at(const FileDescriptor& file, std::vector<iovec> parts, std::uint64_t offset) {
   return transfer(preadv, file, parts, offset);
 }
 
-Moved write_at(const FileDescriptor& file, std::vector<iovec> parts, std::uint64_t offset) {
+IoResult write_at(const FileDescriptor& file, std::vector<iovec> parts, std::uint64_t offset) {
   std::uint64_t size = 0;
   for (const iovec& part : parts) size += part.iov_len;
-  Moved moved = transfer(pwritev, file, parts, offset);
+  IoResult moved = transfer(pwritev, file, parts, offset);
   if (moved.bytes < size && moved.error == 0) moved.error = EIO;
   return moved;
 }
@@ -203,12 +203,12 @@ Status Folder::lock() {
 }
 
 Result<std::vector<FileName>> Folder::list() const {
-  const std::unique_ptr<DIR, int (*)(DIR*)> info(opendir(path_.c_str()), closedir);
-  if (const int error = errno; !info) return fail_errno(error, "list folder " + path_);
+  const std::unique_ptr<DIR, int (*)(DIR*)> dir(opendir(path_.c_str()), closedir);
+  if (const int error = errno; !dir) return fail_errno(error, "list folder " + path_);
   std::vector<FileName> names;
   while (true) {
     errno = 0;
-    const dirent* entry = readdir(info.get());
+    const dirent* entry = readdir(dir.get());
     if (entry == nullptr) break;
     const std::string_view text = entry->d_name;
     struct stat status{};
@@ -322,7 +322,7 @@ Status Folder::write_state(std::uint64_t copy, const State& state) const {
   const FileDescriptor file = open_file(name, O_WRONLY | O_CREAT);
   if (!file) return failure(errno, "open", name);
   auto bytes = encode_state(state);
-  const Moved moved = write_at(file, {{bytes.data(), bytes.size()}}, 0);
+  const IoResult moved = write_at(file, {{bytes.data(), bytes.size()}}, 0);
   if (moved.error != 0) return failure(moved.error, "write to", name);
   if (fdatasync(file.get()) != 0) return failure(errno, "sync", name);
   return sync();

@@ -18,13 +18,13 @@
 namespace npukit::store::disk {
 
 // How far a read or a write came. A short read with no error met the end of the file.
-struct Moved {
+struct IoResult {
   std::uint64_t bytes = 0;
   int error = 0;
 };
 
-Moved read_at(const FileDescriptor& file, std::vector<iovec> parts, std::uint64_t offset);
-Moved write_at(const FileDescriptor& file, std::vector<iovec> parts, std::uint64_t offset);
+IoResult read_at(const FileDescriptor& file, std::vector<iovec> parts, std::uint64_t offset);
+IoResult write_at(const FileDescriptor& file, std::vector<iovec> parts, std::uint64_t offset);
 
 // Thread-safe. Files are opened for each use, so a large disk needs no more descriptors than a
 // small one, and a file that was deleted behind our back is noticed.

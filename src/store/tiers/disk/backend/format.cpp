@@ -84,7 +84,7 @@ std::optional<std::uint32_t> version_in(std::string_view file_name) {
   return version;
 }
 
-std::array<char, kRecordBytes> encode_record(const Record& record, Place place) {
+std::array<char, kRecordBytes> encode_record(const Record& record, RecordId place) {
   StoredRecord stored{.key_size = static_cast<std::uint32_t>(record.key.size()),
                       .segment = place.segment,
                       .slot = place.slot,
@@ -95,7 +95,7 @@ std::array<char, kRecordBytes> encode_record(const Record& record, Place place) 
   return seal(stored);
 }
 
-std::optional<Record> decode_record(std::string_view bytes, Place place) {
+std::optional<Record> decode_record(std::string_view bytes, RecordId place) {
   const auto stored = unseal<StoredRecord>(bytes);
   if (!stored || stored->segment != place.segment || stored->slot != place.slot ||
       stored->key_size == 0 || stored->key_size > kMaxKeyBytes ||

@@ -45,11 +45,11 @@ std::optional<FileName> parse_file_name(std::string_view text);
 std::optional<std::uint32_t> version_in(std::string_view file_name);
 
 // Where a record is. Segments count from 1.
-struct Place {
+struct RecordId {
   std::uint64_t segment = 0;
   std::uint32_t slot = 0;
 
-  auto operator<=>(const Place&) const = default;
+  auto operator<=>(const RecordId&) const = default;
 };
 
 struct Record {
@@ -62,8 +62,8 @@ struct Record {
 };
 
 // A record is valid only at the place that it was made for. A decoded key points into `bytes`.
-std::array<char, kRecordBytes> encode_record(const Record& record, Place place);
-std::optional<Record> decode_record(std::string_view bytes, Place place);
+std::array<char, kRecordBytes> encode_record(const Record& record, RecordId place);
+std::optional<Record> decode_record(std::string_view bytes, RecordId place);
 
 struct State {
   std::uint64_t sequence = 0;  // Of the two copies, the higher counts.

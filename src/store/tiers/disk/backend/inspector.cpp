@@ -53,7 +53,7 @@ Status Inspector::inspect_files(std::span<const std::uint64_t> segments) {
 
 void Inspector::report_loss(const Segments::Shortened& segments) {
   if (segments.empty()) return;
-  lose("has files that were deleted, cut short or cannot be written", [&](const Entry& entry) {
+  lose("has files that were deleted, cut short or cannot be written", [&](const CatalogEntry& entry) {
     const auto left = segments.find(entry.place.segment);
     return left != segments.end() &&
            ((entry.place.slot + std::uint64_t{1}) * kRecordBytes > left->second.keys_bytes ||
@@ -63,7 +63,7 @@ void Inspector::report_loss(const Segments::Shortened& segments) {
 
 // Removals will no longer reach the files, so their values must not be there to come back.
 void Inspector::leave_folder(const std::string& cause, bool delete_files) {
-  lose(cause, [](const Entry&) { return true; });
+  lose(cause, [](const CatalogEntry&) { return true; });
   if (delete_files) std::ignore = segments_.clear();
   segments_.forget();
   folder_.close();
@@ -83,7 +83,7 @@ void Inspector::reopen_folder(bool needs_space) {
   }
 }
 
-void Inspector::lose(const std::string& cause, const std::function<bool(const Entry&)>& is_lost) {
+void Inspector::lose(const std::string& cause, const std::function<bool(const CatalogEntry&)>& is_lost) {
   const std::uint64_t count = catalog_.lose(is_lost);
   log(LogLevel::Warning, "the disk folder {} {}, and has lost {} of its values", folder_.path(),
       cause, count);
@@ -95,7 +95,7 @@ void Inspector::lose(const std::string& cause, const std::function<bool(const En
     const std::optional<CopyInfo> value = memory_.describe({&name, 1}).front();
     if (!value) continue;
     const Digest digest = Digest::of(name);
-    catalog_.want_again({std::move(key), digest, value->size, value->serial, true});
+    catalog_.add_rewrite({std::move(key), digest, value->size, value->serial, true});
   }
 }
 

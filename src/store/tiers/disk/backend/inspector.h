@@ -26,7 +26,7 @@ class Inspector {
   Status inspect_files(std::span<const std::uint64_t> segments);
   void leave_folder(const std::string& cause, bool delete_files);
   void reopen_folder(bool needs_space);
-  void lose(const std::string& cause, const std::function<bool(const Entry&)>& is_lost);
+  void lose(const std::string& cause, const std::function<bool(const CatalogEntry&)>& is_lost);
 
   Catalog& catalog_;
   Backend& memory_;

@@ -47,7 +47,7 @@ std::uint64_t hash_and_copy(const Read& read, std::uint64_t offset, std::span<co
 }  // namespace
 
 // A range of one value.
-struct Reader::Part {
+struct ValueReader::ValuePart {
   Read* read = nullptr;
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
@@ -55,20 +55,20 @@ struct Reader::Part {
 
   [[nodiscard]] std::uint64_t position() const { return read->entry.offset + offset; }
   [[nodiscard]] std::uint64_t end() const { return position() + padded(size); }
-  [[nodiscard]] bool follows(const Part& other) const {
+  [[nodiscard]] bool follows(const ValuePart& other) const {
     return !read->entry.staged && read->entry.place.segment == other.read->entry.place.segment &&
            position() == other.end();
   }
 };
 
-struct Reader::Job {
-  std::vector<std::vector<Part>> requests;
+struct ValueReader::ReadJob {
+  std::vector<std::vector<ValuePart>> requests;
   std::size_t taken = 0;
   std::size_t done = 0;
   std::condition_variable finished;
 
   // The blocks of a prefix were written in turn, so small ones can share a request.
-  void add(Part part, std::uint64_t request_bytes) {
+  void add(ValuePart part, std::uint64_t request_bytes) {
     if (requests.empty() || !part.follows(requests.back().back()) ||
         part.end() - requests.back().front().position() > request_bytes) {
       requests.emplace_back();
@@ -77,7 +77,7 @@ struct Reader::Job {
   }
 };
 
-void Reader::start() {
+void ValueReader::start() {
   for (std::size_t i = 0; i < kReadThreads; ++i) {
     threads_.push_back(start_thread("npukit-read", [this](const std::stop_token& stop) {
       std::unique_lock lock(mutex_);
@@ -86,9 +86,9 @@ void Reader::start() {
   }
 }
 
-void Reader::read(std::span<Read> reads) {
+void ValueReader::read(std::span<Read> reads) {
   if (reads.empty()) return;
-  Job job;
+  ReadJob job;
   const std::uint64_t step = request_bytes_for(reads);
   for (Read& read : reads) {
     for (std::uint64_t offset = 0; offset < read.entry.size || offset == 0; offset += step) {
@@ -104,7 +104,7 @@ void Reader::read(std::span<Read> reads) {
   lock.unlock();
 
   std::uint64_t checksum = 0;
-  for (const std::vector<Part>& request : job.requests) {
+  for (const std::vector<ValuePart>& request : job.requests) {
     for (const auto& [read, offset, size, share] : request) {
       if (!share) read->status = Failure(share.error());
       checksum = (offset == 0 ? 0 : checksum) + share.value_or(0);
@@ -115,11 +115,11 @@ void Reader::read(std::span<Read> reads) {
   }
 }
 
-void Reader::work_on(Job& job, std::unique_lock<std::mutex>& lock) {
-  const std::span<Part> parts = job.requests[job.taken++];
+void ValueReader::work_on(ReadJob& job, std::unique_lock<std::mutex>& lock) {
+  const std::span<ValuePart> parts = job.requests[job.taken++];
   if (job.taken == job.requests.size()) std::erase(jobs_, &job);
   lock.unlock();
-  if (Part& first = parts.front(); first.read->entry.staged) {
+  if (ValuePart& first = parts.front(); first.read->entry.staged) {
     first.share = copy_staged(*first.read, first.offset, first.size);
   } else {
     read_parts(parts);
@@ -128,9 +128,9 @@ void Reader::work_on(Job& job, std::unique_lock<std::mutex>& lock) {
   if (++job.done == job.requests.size()) job.finished.notify_one();
 }
 
-void Reader::read_parts(std::span<Part> parts) {
+void ValueReader::read_parts(std::span<ValuePart> parts) {
   const auto fail_all = [&](const Failure& failed) {
-    for (Part& part : parts) part.share = failed;
+    for (ValuePart& part : parts) part.share = failed;
   };
   // Not straight into the pool, whose pieces may be unaligned and whose pages are small.
   const std::shared_ptr<char> bounce = buffers_.take(kHugePageBytes);
@@ -143,9 +143,9 @@ void Reader::read_parts(std::span<Part> parts) {
   if (!values) return fail_all(failure(errno, values_name));
 
   const std::uint64_t start = parts.front().position();
-  const Moved moved = read_at(values, {{bounce.get(), parts.back().end() - start}}, start);
+  const IoResult moved = read_at(values, {{bounce.get(), parts.back().end() - start}}, start);
   if (moved.bytes > 0) folder_.uncache(values, start, moved.bytes);
-  for (Part& part : parts) {
+  for (ValuePart& part : parts) {
     const std::uint64_t at = part.position() - start;
     if (at + part.size <= moved.bytes) {
       const Status recorded = part.offset == 0 ? check_record(keys, *part.read) : Status();
@@ -160,17 +160,17 @@ void Reader::read_parts(std::span<Part> parts) {
 }
 
 // The index has only the key's digest.
-Status Reader::check_record(const FileDescriptor& file, const Read& read) const {
-  const Place place = read.entry.place;
+Status ValueReader::check_record(const FileDescriptor& file, const Read& read) const {
+  const RecordId place = read.entry.place;
   std::array<char, kRecordBytes> bytes{};
-  const Moved moved = read_at(file, {{bytes.data(), bytes.size()}}, place.slot * kRecordBytes);
+  const IoResult moved = read_at(file, {{bytes.data(), bytes.size()}}, place.slot * kRecordBytes);
   const auto record = decode_record({bytes.data(), moved.bytes}, place);
   if (!record) return failure(moved.error, keys_of(place.segment));
   if (record->key != read.key) return no_such_key();
   return {};
 }
 
-Failure Reader::failure(int error, FileName name) const {
+Failure ValueReader::failure(int error, FileName name) const {
   if (error != 0 && error != ENOENT && error != EIO && error != EBADMSG && error != EUCLEAN) {
     return folder_.failure(error, "read", name);
   }

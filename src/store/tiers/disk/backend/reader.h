@@ -18,7 +18,7 @@ namespace npukit::store::disk {
 struct Read {
   std::string_view key;
   Digest digest;
-  Entry entry;
+  CatalogEntry entry;
   std::vector<Piece> into;
   // Corrupt if the files do not have the value. Any other error may pass.
   Status status;
@@ -26,21 +26,21 @@ struct Read {
 
 // Thread-safe. Each thread makes one request and then checks its bytes, while the others wait for
 // the disk.
-class Reader {
+class ValueReader {
  public:
-  Reader(const Folder& folder, Buffers& buffers) : folder_(folder), buffers_(buffers) {}
+  ValueReader(const Folder& folder, Buffers& buffers) : folder_(folder), buffers_(buffers) {}
 
   void start();
   void read(std::span<Read> reads);
 
  private:
-  struct Part;
-  struct Job;
+  struct ValuePart;
+  struct ReadJob;
 
   // Takes the job's next request, and does it without the lock.
-  void work_on(Job& job, std::unique_lock<std::mutex>& lock);
+  void work_on(ReadJob& job, std::unique_lock<std::mutex>& lock);
   // The parts follow one another in one file.
-  void read_parts(std::span<Part> parts);
+  void read_parts(std::span<ValuePart> parts);
   [[nodiscard]] Status check_record(const FileDescriptor& file, const Read& read) const;
   [[nodiscard]] tl::unexpected<Error> failure(int error, FileName name) const;
 
@@ -48,7 +48,7 @@ class Reader {
   Buffers& buffers_;
   std::mutex mutex_;
   std::condition_variable_any work_;
-  std::deque<Job*> jobs_;  // Those with requests that nobody has taken.
+  std::deque<ReadJob*> jobs_;  // Those with requests that nobody has taken.
   std::vector<std::jthread> threads_;
 };
 

@@ -17,7 +17,7 @@ bool is_error(const Status& status, ErrorCode code) {
 
 }  // namespace
 
-Restorer::Restorer(Catalog& catalog, Backend& memory, Reader& reader, Buffers& buffers,
+Restorer::Restorer(Catalog& catalog, Backend& memory, ValueReader& reader, Buffers& buffers,
                    std::uint64_t overflow_bytes)
     : catalog_(catalog),
       memory_(memory),
@@ -125,7 +125,7 @@ void Restorer::read_and_check(std::span<Read> reads) {
 
 void Restorer::commit(std::span<Read> reads, std::span<Incoming> reservations, Purpose purpose) {
   const std::scoped_lock lock(commits_);
-  std::vector<Read*> sound;
+  std::vector<Read*> intact;
   std::vector<std::string_view> keys;
   std::vector<Incoming> values;
   for (std::size_t i = 0; i < reads.size(); ++i) {
@@ -137,15 +137,15 @@ void Restorer::commit(std::span<Read> reads, std::span<Incoming> reservations, P
     }
     // The memory may report the value as stored before we know its serial.
     catalog_.note_restored(read.digest, read.entry, std::nullopt);
-    sound.push_back(&read);
+    intact.push_back(&read);
     keys.push_back(read.key);
     values.push_back(std::move(reservations[i]));
   }
-  if (sound.empty()) return;
+  if (intact.empty()) return;
   std::vector<Status> committed = memory_.commit(values);
   const auto infos = memory_.describe(keys);
-  for (std::size_t i = 0; i < sound.size(); ++i) {
-    Read& read = *sound[i];
+  for (std::size_t i = 0; i < intact.size(); ++i) {
+    Read& read = *intact[i];
     if (!committed[i]) {
       catalog_.note_restored(read.digest, read.entry, read.entry.serial);
       if (!is_error(committed[i], ErrorCode::AlreadyExists)) read.status = std::move(committed[i]);

@@ -15,7 +15,7 @@ namespace npukit::store::disk {
 // Thread-safe.
 class Restorer {
  public:
-  Restorer(Catalog& catalog, Backend& memory, Reader& reader, Buffers& buffers,
+  Restorer(Catalog& catalog, Backend& memory, ValueReader& reader, Buffers& buffers,
            std::uint64_t overflow_bytes);
 
   // Success means that the value is in memory, or was a moment ago.
@@ -23,7 +23,7 @@ class Restorer {
   std::vector<std::optional<Held>> read_into_buffers(Keys keys, Purpose purpose);
 
   // While it is held, no value enters memory from the disk. A removal holds it across both tiers.
-  [[nodiscard]] std::unique_lock<std::mutex> bar_commits() { return std::unique_lock(commits_); }
+  [[nodiscard]] std::unique_lock<std::mutex> lock_commits() { return std::unique_lock(commits_); }
 
  private:
   std::vector<Status> restore_claimed(Keys keys, Purpose purpose);
@@ -33,7 +33,7 @@ class Restorer {
 
   Catalog& catalog_;
   Backend& memory_;
-  Reader& reader_;
+  ValueReader& reader_;
   Buffers& buffers_;
   std::uint64_t overflow_limit_;
   std::shared_ptr<std::atomic<std::uint64_t>> overflow_bytes_;  // Held values may outlive us.

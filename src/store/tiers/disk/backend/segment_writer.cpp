@@ -9,7 +9,7 @@
 
 namespace npukit::store::disk {
 
-SegmentWriter::SegmentWriter(Catalog& catalog, Backend& memory, Folder& folder, Reader& reader,
+SegmentWriter::SegmentWriter(Catalog& catalog, Backend& memory, Folder& folder, ValueReader& reader,
                              Buffers& buffers)
     : catalog_(catalog),
       memory_(memory),
@@ -21,7 +21,7 @@ SegmentWriter::SegmentWriter(Catalog& catalog, Backend& memory, Folder& folder, 
 
 Status SegmentWriter::load() {
   NPUKIT_ASSIGN(must_erase_,
-                segments_.load([&](const Digest& key, const Record& record, Place place) {
+                segments_.load([&](const Digest& key, const Record& record, RecordId place) {
                   catalog_.loaded(key, record, place);
                 }));
   NPUKIT_TRY(make_space({}));
@@ -75,7 +75,7 @@ void SegmentWriter::write(std::span<const StagedPtr> values) {
     catalog_.set_used_bytes(segments_.used_bytes());
     for (std::size_t i = 0; i < appended.written.size(); ++i) {
       catalog_.written(group[i], appended.written[i].place, appended.written[i].offset);
-      if (group[i]->again) continue;
+      if (group[i]->is_rewrite) continue;
       credit_ = std::min(credit_ + footprint(group[i]->size), catalog_.capacity() / 2);
     }
     values = values.subspan(appended.written.size());
@@ -93,27 +93,27 @@ void SegmentWriter::write(std::span<const StagedPtr> values) {
 Status SegmentWriter::make_space(std::span<const StagedPtr> values) {
   std::uint64_t copy_budget = catalog_.largest_copy();
   while (const std::uint64_t excess = segments_.excess(values)) {
-    const Place from = segments_.oldest(excess);
-    retire(segments_.residents(from), copy_budget);
+    const RecordId from = segments_.oldest(excess);
+    retire(segments_.live_records(from), copy_budget);
     NPUKIT_TRY(segments_.cut(from));
   }
   return {};
 }
 
 // What memory still has is queued anew, and what was read since it was written is carried over.
-void SegmentWriter::retire(const std::vector<Segments::Resident>& residents,
+void SegmentWriter::retire(const std::vector<Segments::LiveRecord>& records,
                            std::uint64_t& copy_budget) {
   std::vector<std::string_view> keys;
-  keys.reserve(residents.size());
-  for (const Segments::Resident& resident : residents) keys.emplace_back(resident.key);
+  keys.reserve(records.size());
+  for (const Segments::LiveRecord& record : records) keys.emplace_back(record.key);
   const auto in_memory = memory_.describe(keys);
 
   std::vector<Read> reads;
   std::vector<std::shared_ptr<char>> copies;
-  for (std::size_t i = 0; i < residents.size(); ++i) {
-    const auto& [digest, place, key] = residents[i];
+  for (std::size_t i = 0; i < records.size(); ++i) {
+    const auto& [digest, place, key] = records[i];
     const auto entry = catalog_.find(digest);
-    std::optional<Wanted> rewrite;
+    std::optional<PendingWrite> rewrite;
     if (!entry || entry->place != place || key.empty()) {
       // It is being removed or replaced, or is damaged.
     } else if (in_memory[i]) {
@@ -132,7 +132,7 @@ void SegmentWriter::retire(const std::vector<Segments::Resident>& residents,
 
   reader_.read(reads);
   for (std::size_t i = 0; i < reads.size(); ++i) {
-    const Entry& entry = reads[i].entry;
+    const CatalogEntry& entry = reads[i].entry;
     StagedPtr copy;
     if (reads[i].status) {
       std::memset(copies[i].get() + entry.size, 0, padded(entry.size) - entry.size);
@@ -142,7 +142,7 @@ void SegmentWriter::retire(const std::vector<Segments::Resident>& residents,
                                                    .checksum = entry.checksum,
                                                    .pieces = {{copies[i].get(), entry.size}},
                                                    .buffer = copies[i],
-                                                   .again = true});
+                                                   .is_rewrite = true});
     }
     catalog_.retire(reads[i].digest, entry.place, std::move(copy), std::nullopt);
   }

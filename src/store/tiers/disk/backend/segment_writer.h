@@ -14,7 +14,7 @@ namespace npukit::store::disk {
 
 class SegmentWriter {
  public:
-  SegmentWriter(Catalog& catalog, Backend& memory, Folder& folder, Reader& reader,
+  SegmentWriter(Catalog& catalog, Backend& memory, Folder& folder, ValueReader& reader,
                 Buffers& buffers);
 
   // Fills the catalog from the files, and shrinks them to the capacity.
@@ -26,19 +26,19 @@ class SegmentWriter {
   void remove(const WriterRound& round);
   void write(std::span<const StagedPtr> values);
   Status make_space(std::span<const StagedPtr> values);
-  void retire(const std::vector<Segments::Resident>& residents, std::uint64_t& copy_budget);
+  void retire(const std::vector<Segments::LiveRecord>& live_records, std::uint64_t& copy_budget);
   bool spend(std::uint64_t size);
 
   Catalog& catalog_;
   Backend& memory_;
-  Reader& reader_;
+  ValueReader& reader_;
   Buffers& buffers_;
   const Folder& folder_;
   Segments segments_;
   Inspector inspector_;
   // Removals that are not durable yet.
   bool must_clear_ = false;
-  std::vector<Place> must_erase_;
+  std::vector<RecordId> must_erase_;
   // Bytes that may be written a second time. Only new values earn them, so rewriting cannot loop.
   std::uint64_t credit_ = 0;
   Deadline next_warning_;

@@ -20,20 +20,20 @@ constexpr std::uint64_t kMinSegments = 16;
 std::string read_records(const FileDescriptor& file, std::size_t slots) {
   std::string bytes(slots * kRecordBytes, '\0');
   for (std::uint64_t at = 0; at < bytes.size();) {
-    const Moved moved = read_at(file, {{&bytes[at], bytes.size() - at}}, at);
+    const IoResult moved = read_at(file, {{&bytes[at], bytes.size() - at}}, at);
     if (moved.error == 0) break;
     at = padded(at + moved.bytes + 1);
   }
   return bytes;
 }
 
-std::optional<Record> record_at(std::string_view records, Place place) {
+std::optional<Record> record_at(std::string_view records, RecordId place) {
   return decode_record(records.substr(place.slot * kRecordBytes), place);
 }
 
 }  // namespace
 
-bool Segments::Segment::empty() const { return std::ranges::none_of(slots, &Slot::live); }
+bool Segments::SegmentState::empty() const { return std::ranges::none_of(slots, &Slot::live); }
 
 Segments::Segments(const Folder& folder, Buffers& buffers, std::uint64_t capacity)
     : folder_(folder),
@@ -45,26 +45,26 @@ bool Segments::can_hold(std::uint64_t capacity, std::uint64_t size) {
   return size < capacity && Folder::kOwnBytes + padded(kRecordBytes) + padded(size) <= capacity;
 }
 
-Result<std::vector<Place>> Segments::load(
-    const std::function<void(const Digest&, const Record&, Place)>& found) {
+Result<std::vector<RecordId>> Segments::load(
+    const std::function<void(const Digest&, const Record&, RecordId)>& found) {
   NPUKIT_ASSIGN(const auto names, folder_.list());
   std::set<std::uint64_t> numbers;
   for (const FileName& name : names) {
     if (name.kind != FileKind::State) numbers.insert(name.number);
   }
-  std::vector<Place> unsound;
+  std::vector<RecordId> damaged;
   for (const std::uint64_t number : numbers) {
-    NPUKIT_TRY(load_one(number, unsound, found));
+    NPUKIT_TRY(load_one(number, damaged, found));
     if (segments_[number].empty()) NPUKIT_TRY(remove(number));
     last_number_ = number;
   }
   // A killed agent may have left deletions that a power cut would undo.
   NPUKIT_TRY(folder_.sync());
-  return unsound;
+  return damaged;
 }
 
-Status Segments::load_one(std::uint64_t number, std::vector<Place>& unsound,
-                          const std::function<void(const Digest&, const Record&, Place)>& found) {
+Status Segments::load_one(std::uint64_t number, std::vector<RecordId>& damaged,
+                          const std::function<void(const Digest&, const Record&, RecordId)>& found) {
   std::array<FileDescriptor, 2> files;
   std::array<std::uint64_t, 2> sizes{};
   for (std::size_t i = 0; const FileName name : {keys_of(number), values_of(number)}) {
@@ -75,11 +75,11 @@ Status Segments::load_one(std::uint64_t number, std::vector<Place>& unsound,
       return folder_.failure(errno, "open", name);
     sizes[i++] = static_cast<std::uint64_t>(status.st_size);
   }
-  Segment& segment = segments_[number];
+  SegmentState& segment = segments_[number];
   resize(segment, sizes[0], sizes[1]);
   segment.slots.resize(std::min<std::uint64_t>(segment.keys_bytes / kRecordBytes, kMaxSlots));
   const std::string records = read_records(files[0], segment.slots.size());
-  for (Place place{number, 0}; place.slot < segment.slots.size(); ++place.slot) {
+  for (RecordId place{number, 0}; place.slot < segment.slots.size(); ++place.slot) {
     const auto record = record_at(records, place);
     if (record && record->offset + padded(record->size) <= segment.values_bytes) {
       segment.slots[place.slot] = {Digest::of(record->key), record->offset, true};
@@ -87,20 +87,20 @@ Status Segments::load_one(std::uint64_t number, std::vector<Place>& unsound,
     } else if (std::string_view(records)
                    .substr(place.slot * kRecordBytes, kRecordBytes)
                    .find_first_not_of('\0') != std::string_view::npos) {
-      unsound.push_back(place);  // Should it read well another day, its key may have been removed.
+      damaged.push_back(place);  // Should it read well another day, its key may have been removed.
     }
   }
   return {};
 }
 
-void Segments::resize(Segment& segment, std::uint64_t keys_bytes, std::uint64_t values_bytes) {
+void Segments::resize(SegmentState& segment, std::uint64_t keys_bytes, std::uint64_t values_bytes) {
   used_bytes_ -= segment.bytes();
   segment.keys_bytes = keys_bytes;
   segment.values_bytes = values_bytes;
   used_bytes_ += segment.bytes();
 }
 
-Place Segments::oldest(std::uint64_t excess) const {
+RecordId Segments::oldest(std::uint64_t excess) const {
   const auto& [number, segment] = *segments_.begin();
   // One from the days of a larger disk goes bit by bit, or the disk would be emptied at a stroke.
   if (segment.bytes() > 2 * segment_bytes_) {
@@ -114,12 +114,12 @@ Place Segments::oldest(std::uint64_t excess) const {
   return {number, 0};
 }
 
-std::vector<Segments::Resident> Segments::residents(Place from) const {
-  const Segment& segment = segments_.at(from.segment);
+std::vector<Segments::LiveRecord> Segments::live_records(RecordId from) const {
+  const SegmentState& segment = segments_.at(from.segment);
   const FileDescriptor file = folder_.open_file(keys_of(from.segment), O_RDONLY);
   const std::string records = read_records(file, segment.slots.size());
-  std::vector<Resident> live;
-  for (Place place = from; place.slot < segment.slots.size(); ++place.slot) {
+  std::vector<LiveRecord> live;
+  for (RecordId place = from; place.slot < segment.slots.size(); ++place.slot) {
     if (!segment.slots[place.slot].live) continue;
     const Record record = record_at(records, place).value_or(Record{});
     live.push_back({segment.slots[place.slot].digest, place, std::string(record.key)});
@@ -127,9 +127,9 @@ std::vector<Segments::Resident> Segments::residents(Place from) const {
   return live;
 }
 
-Status Segments::cut(Place from) {
+Status Segments::cut(RecordId from) {
   if (from.segment == active_) active_ = 0;
-  Segment& segment = segments_.at(from.segment);
+  SegmentState& segment = segments_.at(from.segment);
   if (from.slot == 0) {
     NPUKIT_TRY(remove(from.segment));
     return folder_.sync();
@@ -142,19 +142,19 @@ Status Segments::cut(Place from) {
   return {};
 }
 
-Status Segments::erase(std::vector<Place> indices, Shortened& lost) {
-  std::erase_if(indices, [&](const Place& place) {
+Status Segments::erase(std::vector<RecordId> places, Shortened& lost) {
+  std::erase_if(places, [&](const RecordId& place) {
     const auto found = segments_.find(place.segment);
     return found == segments_.end() || place.slot >= found->second.slots.size();
   });
-  std::ranges::sort(indices);
+  std::ranges::sort(places);
   Status status;
-  for (auto first = indices.begin(); first != indices.end();) {
+  for (auto first = places.begin(); first != places.end();) {
     const std::uint64_t number = first->segment;
-    const auto last = std::ranges::upper_bound(indices, number, {}, &Place::segment);
-    const std::span<const Place> group(std::exchange(first, last), last);
-    Segment& segment = segments_.at(number);
-    for (const Place& place : group) segment.slots[place.slot].live = false;
+    const auto last = std::ranges::upper_bound(places, number, {}, &RecordId::segment);
+    const std::span<const RecordId> group(std::exchange(first, last), last);
+    SegmentState& segment = segments_.at(number);
+    for (const RecordId& place : group) segment.slots[place.slot].live = false;
     if (!segment.empty() && zero(group)) continue;
     const bool had_others = !segment.empty();
     if (Status removed = cut({number, 0}); !removed) status = std::move(removed);
@@ -164,13 +164,13 @@ Status Segments::erase(std::vector<Place> indices, Shortened& lost) {
 }
 
 // In place, so it needs no room, and no later damage or loss can bring a record back.
-Status Segments::zero(std::span<const Place> indices) const {
-  const FileName name = keys_of(indices.front().segment);
+Status Segments::zero(std::span<const RecordId> places) const {
+  const FileName name = keys_of(places.front().segment);
   const FileDescriptor file = folder_.open_file(name, O_WRONLY);
   if (!file) return folder_.failure(errno, "open", name);
   std::array<char, kRecordBytes> zeros{};
-  for (const Place& place : indices) {
-    const Moved moved = write_at(file, {{zeros.data(), zeros.size()}}, place.slot * kRecordBytes);
+  for (const RecordId& place : places) {
+    const IoResult moved = write_at(file, {{zeros.data(), zeros.size()}}, place.slot * kRecordBytes);
     if (moved.error != 0) return folder_.failure(moved.error, "write to", name);
   }
   if (fdatasync(file.get()) != 0) return folder_.failure(errno, "sync", name);

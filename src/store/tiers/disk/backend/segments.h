@@ -18,7 +18,7 @@ namespace npukit::store::disk {
 class Segments {
  public:
   struct Written {
-    Place place;
+    RecordId place;
     std::uint64_t offset = 0;
   };
   struct Appended {
@@ -26,9 +26,9 @@ class Segments {
     Status status;                 // Why the others failed.
     bool segment_was_old = false;  // It was begun by an earlier call.
   };
-  struct Resident {
+  struct LiveRecord {
     Digest digest;
-    Place place;
+    RecordId place;
     std::string key;  // Empty if its record is damaged.
   };
 
@@ -41,8 +41,8 @@ class Segments {
   Segments(const Folder& folder, Buffers& buffers, std::uint64_t capacity);
 
   // Reports every sound record, oldest first, and gives the places of the others, to be erased.
-  Result<std::vector<Place>> load(
-      const std::function<void(const Digest&, const Record&, Place)>& found);
+  Result<std::vector<RecordId>> load(
+      const std::function<void(const Digest&, const Record&, RecordId)>& found);
 
   [[nodiscard]] std::uint64_t used_bytes() const { return used_bytes_; }
   [[nodiscard]] static bool can_hold(std::uint64_t capacity, std::uint64_t size);
@@ -54,13 +54,13 @@ class Segments {
   Appended append(std::span<const StagedPtr> values);
 
   // Where to cut() next: a segment's first slot, or a later one if the segment is oversized.
-  [[nodiscard]] Place oldest(std::uint64_t excess) const;
+  [[nodiscard]] RecordId oldest(std::uint64_t excess) const;
   // The live records from there to the end of the segment.
-  [[nodiscard]] std::vector<Resident> residents(Place from) const;
-  Status cut(Place from);
+  [[nodiscard]] std::vector<LiveRecord> live_records(RecordId from) const;
+  Status cut(RecordId from);
 
   // Wipes out records. A segment that cannot be written to is deleted instead, and added to `lost`.
-  Status erase(std::vector<Place> indices, Shortened& lost);
+  Status erase(std::vector<RecordId> places, Shortened& lost);
   Status clear();
 
   // At most `count`, in order.
@@ -80,7 +80,7 @@ class Segments {
     std::uint64_t offset = 0;
     bool live = false;
   };
-  struct Segment {
+  struct SegmentState {
     std::vector<Slot> slots;
     std::uint64_t keys_bytes = 0;
     std::uint64_t values_bytes = 0;
@@ -89,14 +89,14 @@ class Segments {
     [[nodiscard]] bool empty() const;
   };
 
-  Status load_one(std::uint64_t number, std::vector<Place>& unsound,
-                  const std::function<void(const Digest&, const Record&, Place)>& found);
-  void resize(Segment& segment, std::uint64_t keys_bytes, std::uint64_t values_bytes);
+  Status load_one(std::uint64_t number, std::vector<RecordId>& damaged,
+                  const std::function<void(const Digest&, const Record&, RecordId)>& found);
+  void resize(SegmentState& segment, std::uint64_t keys_bytes, std::uint64_t values_bytes);
   Status begin_segment();
-  Moved write_values(const FileDescriptor& file, std::span<const StagedPtr> values,
+  IoResult write_values(const FileDescriptor& file, std::span<const StagedPtr> values,
                      std::uint64_t offset);
   Status append_to_active(std::span<const StagedPtr> values, std::vector<Written>& written);
-  [[nodiscard]] Status zero(std::span<const Place> indices) const;
+  [[nodiscard]] Status zero(std::span<const RecordId> places) const;
   [[nodiscard]] Status truncate(FileName name, std::uint64_t size) const;
   Status remove(std::uint64_t number);
 
@@ -104,7 +104,7 @@ class Segments {
   Buffers& buffers_;
   std::uint64_t capacity_;
   std::uint64_t segment_bytes_;
-  std::map<std::uint64_t, Segment> segments_;
+  std::map<std::uint64_t, SegmentState> segments_;
   std::uint64_t active_ = 0;  // The one that is being filled, if any.
   std::uint64_t last_number_ = 0;
   std::uint64_t used_bytes_ = Folder::kOwnBytes;

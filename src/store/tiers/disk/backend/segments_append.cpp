@@ -27,7 +27,7 @@ std::size_t Segments::plan(std::span<const StagedPtr> values) {
     return count;
   };
   if (active_ != 0) {
-    const Segment& segment = segments_.at(active_);
+    const SegmentState& segment = segments_.at(active_);
     const std::size_t count =
         fitting(segment.keys_bytes + segment.values_bytes, segment.slots.size());
     if (count > 0) return count;
@@ -66,18 +66,18 @@ Segments::Appended Segments::append(std::span<const StagedPtr> values) {
   if (result.status) return result;
   // Take back what is unfinished, and never write to these files again.
   const std::uint64_t number = std::exchange(active_, 0);
-  const Segment& segment = segments_.at(number);
+  const SegmentState& segment = segments_.at(number);
   std::ignore = truncate(values_of(number), segment.values_bytes);
   if (segment.empty()) std::ignore = cut({number, 0});
   return result;
 }
 
-Moved Segments::write_values(const FileDescriptor& file, std::span<const StagedPtr> values,
+IoResult Segments::write_values(const FileDescriptor& file, std::span<const StagedPtr> values,
                              std::uint64_t offset) {
-  Moved total;
+  IoResult total;
   std::vector<iovec> parts;
   const auto flush = [&] {
-    const Moved moved = write_at(file, std::exchange(parts, {}), offset + total.bytes);
+    const IoResult moved = write_at(file, std::exchange(parts, {}), offset + total.bytes);
     total = {total.bytes + moved.bytes, moved.error};
     return total.error == 0;
   };
@@ -103,13 +103,13 @@ Moved Segments::write_values(const FileDescriptor& file, std::span<const StagedP
 // Values are durable before their records are written, so a record never leads to unwritten bytes.
 Status Segments::append_to_active(std::span<const StagedPtr> values,
                                   std::vector<Written>& written) {
-  Segment& segment = segments_.at(active_);
+  SegmentState& segment = segments_.at(active_);
   const FileDescriptor data = folder_.open_file(values_of(active_), O_WRONLY);
   if (!data) return folder_.failure(errno, "open", values_of(active_));
   const FileDescriptor keys = folder_.open_file(keys_of(active_), O_WRONLY);
   if (!keys) return folder_.failure(errno, "open", keys_of(active_));
 
-  const Moved moved = write_values(data, values, segment.values_bytes);
+  const IoResult moved = write_values(data, values, segment.values_bytes);
   if (fdatasync(data.get()) != 0) return folder_.failure(errno, "sync", values_of(active_));
   folder_.uncache(data, segment.values_bytes, moved.bytes);
 
@@ -118,7 +118,7 @@ Status Segments::append_to_active(std::span<const StagedPtr> values,
   std::uint64_t end = segment.values_bytes;
   for (const StagedPtr& value : values) {
     if (end + padded(value->size) > segment.values_bytes + moved.bytes) break;
-    const Place place{active_, static_cast<std::uint32_t>(segment.slots.size() + whole.size())};
+    const RecordId place{active_, static_cast<std::uint32_t>(segment.slots.size() + whole.size())};
     const auto record = encode_record({value->key, end, value->size, value->checksum}, place);
     records.append(record.data(), record.size());
     whole.push_back({place, end});

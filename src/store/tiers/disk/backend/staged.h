@@ -19,7 +19,7 @@ struct Staged {
   std::vector<ConstPiece> pieces;
   std::shared_ptr<char> buffer;     // The one piece, padded with zeros. Or else:
   std::shared_ptr<const void> pin;  // the pool's own pieces, of a value too large to copy.
-  bool again = false;               // The disk has had it before.
+  bool is_rewrite = false;               // The disk has had it before.
 };
 
 using StagedPtr = std::shared_ptr<const Staged>;

@@ -15,7 +15,7 @@ void Stager::start() {
   for (int i = 0; i < kStagingThreads; ++i) {
     threads_.push_back(start_thread("npukit-stage", [this](const std::stop_token&) {
       while (true) {
-        const std::vector<Wanted> batch = catalog_.next(memory_.capacity());
+        const std::vector<PendingWrite> batch = catalog_.next(memory_.capacity());
         if (batch.empty()) return;
         stage(batch);
       }
@@ -23,10 +23,10 @@ void Stager::start() {
   }
 }
 
-void Stager::stage(std::span<const Wanted> batch) {
+void Stager::stage(std::span<const PendingWrite> batch) {
   std::vector<std::string_view> keys;
   keys.reserve(batch.size());
-  for (const Wanted& wanted : batch) keys.emplace_back(wanted.key);
+  for (const PendingWrite& pending : batch) keys.emplace_back(pending.key);
   std::vector<std::optional<Held>> held = memory_.hold(keys, Purpose::Internal);
   for (std::size_t i = 0; i < batch.size(); ++i) {
     if (held[i] && Segments::can_hold(catalog_.capacity(), held[i]->size)) {
@@ -37,23 +37,23 @@ void Stager::stage(std::span<const Wanted> batch) {
   }
 }
 
-void Stager::stage_one(const Wanted& wanted, Held held) {
+void Stager::stage_one(const PendingWrite& pending, Held held) {
   const std::uint64_t checksum = checksum_of(held.pieces);
-  if (catalog_.unchanged(wanted, held.size, checksum, held.serial)) return;
-  Staged value{wanted.key, wanted.digest, held.size, checksum};
-  value.again = wanted.again;
+  if (catalog_.unchanged(pending, held.size, checksum, held.serial)) return;
+  Staged value{pending.key, pending.digest, held.size, checksum};
+  value.is_rewrite = pending.is_rewrite;
   if (held.size > catalog_.largest_copy()) {
     value.pieces = std::move(held.pieces);
     value.pin = std::move(held.pin);
   } else {
     value.buffer = buffers_.take_in_turn(held.size);
-    if (!value.buffer) return catalog_.missed(wanted);
+    if (!value.buffer) return catalog_.missed(pending);
     gather(value.buffer.get(), slice(held.pieces, 0, held.size));
     held.pin.reset();
     std::memset(value.buffer.get() + held.size, 0, padded(held.size) - held.size);
     value.pieces = {{value.buffer.get(), held.size}};
   }
-  catalog_.stage(wanted, std::make_shared<const Staged>(std::move(value)), held.serial);
+  catalog_.stage(pending, std::make_shared<const Staged>(std::move(value)), held.serial);
 }
 
 }  // namespace npukit::store::disk

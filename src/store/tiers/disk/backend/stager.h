@@ -18,10 +18,10 @@ class Stager {
   // The threads run until the catalog is closed.
   void start();
   // For keys that the catalog has set room aside for.
-  void stage(std::span<const Wanted> batch);
+  void stage(std::span<const PendingWrite> batch);
 
  private:
-  void stage_one(const Wanted& wanted, Held held);
+  void stage_one(const PendingWrite& pending, Held held);
 
   Catalog& catalog_;
   Backend& memory_;

@@ -9,7 +9,7 @@ namespace {
 // Bands that LRU keeps are this much finer than the capacity, the rest than their own depth.
 constexpr std::uint64_t kBandsPerCapacity = 128;
 constexpr std::uint64_t kBandsPerDepth = 16;
-constexpr std::uint64_t kBandsPerTidying = 4;
+constexpr std::uint64_t kBandsPerCompaction = 4;
 
 constexpr double kFirstLevelEnd = 1.0 / 32;
 constexpr double kLevelRatio = 1.189207115002721;  // The fourth root of 2.
@@ -29,7 +29,7 @@ void absorb_older(Band& band, const Band& older) {
 void RecencyStack::push(Stamp stamp, std::uint32_t reuse_class, std::uint64_t weight,
                         std::uint64_t capacity) {
   if (count_ == 0 || weight_of(bands_[count_ - 1]) * kBandsPerCapacity >= capacity) {
-    if (++bands_opened_ % kBandsPerTidying == 0 || count_ == kMaxBands) tidy(capacity);
+    if (++bands_opened_ % kBandsPerCompaction == 0 || count_ == kMaxBands) compact(capacity);
     bands_[count_++] = {.first_stamp = stamp};
   }
   bands_[count_ - 1].weight[reuse_class] += weight;
@@ -96,7 +96,7 @@ std::uint32_t RecencyStack::index_of(Stamp stamp) const {
 }
 
 // From the top down: merges thin bands, sets levels and drops what is too deep. Leaves a free band.
-void RecencyStack::tidy(std::uint64_t capacity) {
+void RecencyStack::compact(std::uint64_t capacity) {
   std::uint32_t oldest = count_;  // The tidied bands are [oldest, count_).
   std::uint32_t kept = 0;
   std::uint64_t depth = 0;

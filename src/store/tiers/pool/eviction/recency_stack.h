@@ -64,7 +64,7 @@ class RecencyStack {
 
   // The stamp must not be older than the first band.
   [[nodiscard]] std::uint32_t index_of(Stamp stamp) const;
-  void tidy(std::uint64_t capacity);
+  void compact(std::uint64_t capacity);
 
   std::uint32_t count_;
   std::uint32_t first_kept_;   // LRU has evicted all of the bands before this one.

@@ -114,8 +114,8 @@ double Tuner::predict(const Bonuses& bonuses) const {
     hits += levels[0].reuses;
     space -= levels[0].space;
   }
-  const int most = static_cast<int>(bonuses.back());
-  for (int claim = most - 1; claim > -static_cast<int>(kLevels); --claim) {
+  const int max_bonus = static_cast<int>(bonuses.back());
+  for (int claim = max_bonus - 1; claim > -static_cast<int>(kLevels); --claim) {
     for (std::uint32_t c = 0; c < kClasses; ++c) {
       const int level = static_cast<int>(bonuses[c]) - claim;
       if (level <= 0 || level >= static_cast<int>(kLevels)) continue;

@@ -16,17 +16,17 @@ using Counter = std::atomic<std::uint64_t>;
 
 // The last kNotes of an endless sequence. Only the holder of the writer lock appends, and it never
 // waits for the reader, which learns when it has been lapped.
-template <typename Word, std::size_t kWords, std::size_t kNotes>
+template <typename Word, std::size_t kWords, std::size_t kRecords>
 class Ring {
  public:
-  using Note = std::array<Word, kWords>;
+  using Words = std::array<Word, kWords>;
 
   [[nodiscard]] std::uint64_t end() const { return end_.load(std::memory_order_acquire); }
 
-  void append(const Note& note) {
+  void append(const Words& record) {
     const std::uint64_t at = end_.load(std::memory_order_relaxed);
     for (std::size_t i = 0; i < kWords; ++i) {
-      notes_[at % kNotes][i].store(note[i], std::memory_order_release);
+      records_[at % kRecords][i].store(record[i], std::memory_order_release);
     }
     end_.store(at + 1, std::memory_order_release);
   }
@@ -35,19 +35,19 @@ class Ring {
   template <typename Visit>
   [[nodiscard]] bool read(std::uint64_t begin, std::uint64_t stop, Visit visit) const {
     for (std::uint64_t at = begin; at < stop; ++at) {
-      Note note;
+      Words record;
       for (std::size_t i = 0; i < kWords; ++i) {
-        note[i] = notes_[at % kNotes][i].load(std::memory_order_acquire);
+        record[i] = records_[at % kRecords][i].load(std::memory_order_acquire);
       }
-      if (end() - at >= kNotes) return false;
-      visit(note);
+      if (end() - at >= kRecords) return false;
+      visit(record);
     }
     return true;
   }
 
  private:
   alignas(kFalseSharingBytes) Counter end_;
-  alignas(kFalseSharingBytes) std::array<std::array<std::atomic<Word>, kWords>, kNotes> notes_;
+  alignas(kFalseSharingBytes) std::array<std::array<std::atomic<Word>, kWords>, kRecords> records_;
 };
 
 // One group of clients' share of Traffic and of the counts that interfaces keep of their calls.
@@ -122,16 +122,16 @@ struct ControlBlock {
   std::atomic<std::uint32_t> wakeups;                   // A futex that wakes the agent.
   std::atomic<std::uint32_t> published;     // A futex: the low half of how many changes are listed.
   std::atomic<std::uint32_t> agent_sleeps;  // The agent has stopped polling, until the next change.
-  Counter removals_applied;
+  Counter tombstones_applied;
 
   std::array<Counter, 32> agent_stats;
-  std::array<Counter, 1024> suspects;  // By rank: the incarnation that failed to answer.
+  std::array<Counter, 1024> unreachable_hosts;  // By rank: the incarnation that failed to answer.
   std::array<MetricsShard, 32> metrics;
 
   // The ids of entries that became live or ceased to be.
   Ring<EntryId, 1, 65536> changes;
   // The digests of keys that were removed while the agent could not be told. Zero means all keys.
-  Ring<std::uint64_t, 2, 32768> removals;
+  Ring<std::uint64_t, 2, 32768> tombstones;
 
   Counter config_bytes;
   std::array<Counter, 48 * kKiB> config;

@@ -176,11 +176,11 @@ std::vector<std::uint32_t> ExtentTable::ready_arenas() const {
 
 void ExtentTable::sort_by_address(std::vector<ExtentId>& ids) const {
   // Sorting the addresses themselves spares a cache miss per comparison.
-  std::vector<std::pair<std::uint64_t, ExtentId>> indices;
-  indices.reserve(ids.size());
-  for (const ExtentId id : ids) indices.emplace_back(extents_[id].address.bits, id);
-  std::ranges::sort(indices);
-  std::ranges::transform(indices, ids.begin(), [](const auto& place) { return place.second; });
+  std::vector<std::pair<std::uint64_t, ExtentId>> by_address;
+  by_address.reserve(ids.size());
+  for (const ExtentId id : ids) by_address.emplace_back(extents_[id].address.bits, id);
+  std::ranges::sort(by_address);
+  std::ranges::transform(by_address, ids.begin(), [](const auto& place) { return place.second; });
 }
 
 void ExtentTable::rebuild(std::span<const Claim> claims) {

@@ -14,12 +14,12 @@ namespace npukit::store {
 // writer, the oldest notes are lost, and Entry::unseen_read stands in for them.
 class ReadLog {
  public:
-  static constexpr std::uint64_t kNotes = 32768;
-  static constexpr std::uint64_t kBytes = kNotes * sizeof(std::uint64_t);
+  static constexpr std::uint64_t kRecords = 32768;
+  static constexpr std::uint64_t kBytes = kRecords * sizeof(std::uint64_t);
 
-  ReadLog(IndexHeader& header, std::byte* notes, EntryTable entries)
+  ReadLog(IndexHeader& header, std::byte* records, EntryTable entries)
       : header_(&header),
-        notes_(reinterpret_cast<std::atomic<std::uint64_t>*>(notes)),
+        records_(reinterpret_cast<std::atomic<std::uint64_t>*>(records)),
         entries_(entries) {}
 
   // The reads of one batch, which must still be pinned. They are noted last first, so that the head
@@ -29,7 +29,7 @@ class ReadLog {
     for (const Found& read : reads | std::views::reverse) {
       std::atomic<bool>& unseen = entries_[read.id].unseen_read;
       if (!unseen.load(std::memory_order_relaxed)) unseen.store(true, std::memory_order_relaxed);
-      notes_[at++ % kNotes].store(note_for(read.id, read.stamp), std::memory_order_release);
+      records_[at++ % kRecords].store(record_for(read.id, read.stamp), std::memory_order_release);
     }
   }
 
@@ -38,27 +38,27 @@ class ReadLog {
   void drain(Visit visit) const {
     constexpr std::uint64_t kLookAhead = 8;
     const std::uint64_t end = header_->reads_logged.load(std::memory_order_relaxed);
-    for (std::uint64_t at = std::max(header_->reads_drained, end - std::min(end, kNotes)); at < end;
+    for (std::uint64_t at = std::max(header_->reads_drained, end - std::min(end, kRecords)); at < end;
          ++at) {
-      const EntryId upcoming = notes_[(at + kLookAhead) % kNotes].load(std::memory_order_relaxed);
+      const EntryId upcoming = records_[(at + kLookAhead) % kRecords].load(std::memory_order_relaxed);
       prefetch_line(&entries_[upcoming]);
-      const std::uint64_t note = notes_[at % kNotes].load(std::memory_order_acquire);
-      if (note == 0) continue;
-      notes_[at % kNotes].store(0, std::memory_order_relaxed);
-      const auto id = static_cast<EntryId>(note);
+      const std::uint64_t record = records_[at % kRecords].load(std::memory_order_acquire);
+      if (record == 0) continue;
+      records_[at % kRecords].store(0, std::memory_order_relaxed);
+      const auto id = static_cast<EntryId>(record);
       const EntryStamp stamp = entries_[id].stamp.load(std::memory_order_relaxed);
-      if (stamp.state() == EntryState::Live && note_for(id, stamp) == note) visit(id);
+      if (stamp.state() == EntryState::Live && record_for(id, stamp) == record) visit(id);
     }
     header_->reads_drained = end;
   }
 
  private:
-  static std::uint64_t note_for(EntryId id, EntryStamp stamp) {
+  static std::uint64_t record_for(EntryId id, EntryStamp stamp) {
     return stamp.serial() / kPoolGranuleBytes << 32 | id;
   }
 
   IndexHeader* header_;
-  std::atomic<std::uint64_t>* notes_;
+  std::atomic<std::uint64_t>* records_;
   EntryTable entries_;
 };
 

@@ -17,7 +17,7 @@ constexpr std::chrono::milliseconds kLeaveTimeout{2000};
 constexpr std::string_view kPrivatePrefix = "private.";
 
 void remove_segments(std::uint64_t pool_id) {
-  for (const SegmentListing& segment : list_segments()) {
+  for (const SegmentInfo& segment : list_segments()) {
     if (!segment.belongs_to(pool_id)) continue;
     remove_segment(segment.id);
     crash_point("remove: segment removed");
@@ -44,7 +44,7 @@ ClientId next_client_in(std::uint32_t slot, IndexHeader& header) {
 
 // What a pool of this name left behind when its file was deleted by hand.
 void remove_orphans(const std::string& name) {
-  for (const SegmentListing& segment : list_segments()) {
+  for (const SegmentInfo& segment : list_segments()) {
     if (segment.label && segment.label->pool_name() == name &&
         segment.label->directory_device == PoolFile::directory_device() && segment.is_unused()) {
       remove_segment(segment.id);

@@ -156,12 +156,12 @@ Result<Segment> Segment::attach(int id, std::uint64_t pool_id, std::uint32_t are
   return segment;
 }
 
-bool SegmentListing::belongs_to(std::uint64_t pool_id) const {
+bool SegmentInfo::belongs_to(std::uint64_t pool_id) const {
   if (label) return label->pool_id == pool_id;
   return attachments == 0 && ((key - pool_id) & kKeyMask) < kKeysPerPool;
 }
 
-bool SegmentListing::is_unused() const {
+bool SegmentInfo::is_unused() const {
   if (attachments == 0) return true;
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(250);
   while (std::chrono::steady_clock::now() < deadline) {
@@ -174,8 +174,8 @@ bool SegmentListing::is_unused() const {
   return false;
 }
 
-std::vector<SegmentListing> list_segments() {
-  std::vector<SegmentListing> segments;
+std::vector<SegmentInfo> list_segments() {
+  std::vector<SegmentInfo> segments;
   shm_info totals{};
   const int last = shmctl(0, SHM_INFO, reinterpret_cast<shmid_ds*>(&totals));
   for (int place = 0; place <= last; ++place) {
@@ -184,7 +184,7 @@ std::vector<SegmentListing> list_segments() {
     if (id < 0 || !looks_like_ours(status)) continue;
     const void* mapping = shmat(id, nullptr, SHM_RDONLY);
     if (mapping == kAttachFailed) continue;
-    SegmentListing segment{id, static_cast<std::uint32_t>(status.shm_perm.__key), status.shm_segsz,
+    SegmentInfo segment{id, static_cast<std::uint32_t>(status.shm_perm.__key), status.shm_segsz,
                            status.shm_nattch, label_in(mapping, status.shm_segsz)};
     shmdt(mapping);
     if (segment.label->magic == decltype(SegmentLabel::magic){}) segment.label.reset();

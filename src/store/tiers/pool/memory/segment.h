@@ -58,7 +58,7 @@ class Segment {
   int id_ = -1;
 };
 
-struct SegmentListing {
+struct SegmentInfo {
   int id;
   std::uint32_t key;
   std::uint64_t bytes;
@@ -71,7 +71,7 @@ struct SegmentListing {
 };
 
 // This user's npukit segments in this IPC namespace.
-std::vector<SegmentListing> list_segments();
+std::vector<SegmentInfo> list_segments();
 
 // The memory is freed when the last process detaches.
 void remove_segment(int id);

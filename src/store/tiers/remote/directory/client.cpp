@@ -30,7 +30,7 @@ class RedisClient final : public DirectoryClient {
                     connection_.items(command, std::min(kKeysPerCommand, keys.size() - key)));
       for (const Value& value : values) {
         decode_records(value.text, records_);
-        for (const Record& record : records_) {
+        for (const LocationRecord& record : records_) {
           if (!record.is_held()) continue;
           if (found.empty()) found.reserve(keys.size() - key);
           found.push_back({key, record.holder(), record.info()});
@@ -63,9 +63,9 @@ class RedisClient final : public DirectoryClient {
   std::invoke_result_t<Exchange> connected(Deadline deadline, const Exchange& exchange) {
     if (connection_.is_open()) {
       auto result = exchange();
-      const Connection::Fault fault = connection_.fault();
+      const RedisConnection::Fault fault = connection_.fault();
       const bool was_closed =
-          fault == Connection::Fault::HungUp || fault == Connection::Fault::Network;
+          fault == RedisConnection::Fault::HungUp || fault == RedisConnection::Fault::Network;
       if (result || !was_closed) return result;
     }
     NPUKIT_TRY(connection_.open(server_, deadline));
@@ -73,9 +73,9 @@ class RedisClient final : public DirectoryClient {
   }
 
   const DirectoryServer server_;
-  Connection connection_;
+  RedisConnection connection_;
   Commands commands_;
-  std::vector<Record> records_;
+  std::vector<LocationRecord> records_;
 };
 
 }  // namespace

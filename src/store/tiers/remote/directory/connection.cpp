@@ -11,7 +11,7 @@
 namespace npukit::store::directory {
 namespace {
 
-using Kind = Value::Kind;
+using ValueKind = Value::Kind;
 
 // Replies may have this many bytes, and so many more for each byte of the commands.
 constexpr std::size_t kReplyBytes = 32 << 20;
@@ -39,8 +39,8 @@ std::string_view meaning_of(std::string_view refusal) {
 
 // Has hiredis put all values in one vector and all text in one string, where it would allocate an
 // object for each.
-struct Connection::Parser {
-  static void* add(const redisReadTask* task, Kind kind, std::int64_t number) {
+struct RedisConnection::Parser {
+  static void* add(const redisReadTask* task, ValueKind kind, std::int64_t number) {
     static_cast<Parser*>(task->privdata)->values.push_back({kind, number, {}});
     return task->privdata;
   }
@@ -48,17 +48,17 @@ struct Connection::Parser {
   Parser() {
     functions.createString = [](const redisReadTask* task, char* bytes, std::size_t size) {
       static_cast<Parser*>(task->privdata)->text.append(bytes, size);
-      return add(task, task->type == REDIS_REPLY_ERROR ? Kind::Refusal : Kind::Text,
+      return add(task, task->type == REDIS_REPLY_ERROR ? ValueKind::Refusal : ValueKind::Text,
                  static_cast<std::int64_t>(size));
     };
     // The count's type changed in hiredis 1.0.
     functions.createArray = [](const redisReadTask* task, auto count) -> void* {
-      return add(task, Kind::Array, static_cast<std::int64_t>(count));
+      return add(task, ValueKind::Array, static_cast<std::int64_t>(count));
     };
     functions.createInteger = [](const redisReadTask* task, long long number) {
-      return add(task, Kind::Number, number);
+      return add(task, ValueKind::Number, number);
     };
-    functions.createNil = [](const redisReadTask* task) { return add(task, Kind::Nil, 0); };
+    functions.createNil = [](const redisReadTask* task) { return add(task, ValueKind::Nil, 0); };
     functions.freeObject = [](void*) {};
   }
 
@@ -72,7 +72,7 @@ struct Connection::Parser {
   void point_at_text() {
     std::string_view rest = text;
     for (Value& value : values) {
-      if (value.kind != Kind::Text && value.kind != Kind::Refusal) continue;
+      if (value.kind != ValueKind::Text && value.kind != ValueKind::Refusal) continue;
       value.text = rest.substr(0, static_cast<std::size_t>(value.number));
       rest.remove_prefix(value.text.size());
     }
@@ -86,10 +86,10 @@ struct Connection::Parser {
   std::array<char, 16384> input{};
 };
 
-Connection::Connection() : parser_(std::make_unique<Parser>()) {}
-Connection::~Connection() = default;
+RedisConnection::RedisConnection() : parser_(std::make_unique<Parser>()) {}
+RedisConnection::~RedisConnection() = default;
 
-Status Connection::open(const DirectoryServer& server, Deadline deadline, std::stop_token stop,
+Status RedisConnection::open(const DirectoryServer& server, Deadline deadline, std::stop_token stop,
                         const DerivedPasswords& derived) {
   server_ = server;
   stop_ = std::move(stop);
@@ -102,7 +102,7 @@ Status Connection::open(const DirectoryServer& server, Deadline deadline, std::s
   return log_in(deadline);
 }
 
-Status Connection::connect(Deadline deadline) {
+Status RedisConnection::connect(Deadline deadline) {
   const auto endpoint = net::Endpoint::of(server_.host, std::to_string(server_.port));
   if (endpoint.addresses.empty()) {
     return failed(Fault::Network, "does not have a numeric address");
@@ -114,7 +114,7 @@ Status Connection::connect(Deadline deadline) {
   return {};
 }
 
-Status Connection::log_in(Deadline deadline) {
+Status RedisConnection::log_in(Deadline deadline) {
   Commands commands;
   if (!server_.user.empty()) {
     commands.add({"AUTH", server_.user, server_.password});
@@ -129,8 +129,8 @@ Status Connection::log_in(Deadline deadline) {
   return status;
 }
 
-Status Connection::log_in_if_asked(const DerivedPasswords& derived, Deadline deadline) {
-  const auto was_refused = [this] { return reply(0)[0].kind == Kind::Refusal; };
+Status RedisConnection::log_in_if_asked(const DerivedPasswords& derived, Deadline deadline) {
+  const auto was_refused = [this] { return reply(0)[0].kind == ValueKind::Refusal; };
   NPUKIT_TRY(exchange({{"MGET", kPrefix}}, deadline, "NOAUTH"));
   // Another user who had taken the port would learn the password of this user's directories.
   const bool is_own = net::peer_may_be_own_user(socket_.get());
@@ -157,16 +157,16 @@ Status Connection::log_in_if_asked(const DerivedPasswords& derived, Deadline dea
                 "NPUKIT_CLUSTER_PASSWORD");
 }
 
-bool Connection::is_usable() const {
+bool RedisConnection::is_usable() const {
   pollfd watched{.fd = socket_.get(), .events = POLLIN};
   return is_open() && poll(&watched, 1, 0) <= 0;
 }
 
-std::string Connection::local_host() const {
+std::string RedisConnection::local_host() const {
   return net::SocketAddress::local_end_of(socket_.get()).host();
 }
 
-Status Connection::wait_for(short event, Deadline deadline) {
+Status RedisConnection::wait_for(short event, Deadline deadline) {
   if (stop_.stop_requested() ||
       !net::wait_for(socket_.get(), event, net::Timeouts::until(deadline, stop_))) {
     return silent();
@@ -174,7 +174,7 @@ Status Connection::wait_for(short event, Deadline deadline) {
   return {};
 }
 
-Status Connection::send(std::string_view bytes, Deadline deadline) {
+Status RedisConnection::send(std::string_view bytes, Deadline deadline) {
   while (true) {
     const ssize_t sent = ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN && errno != EINTR) return broken(errno);
@@ -185,7 +185,7 @@ Status Connection::send(std::string_view bytes, Deadline deadline) {
   }
 }
 
-Status Connection::receive(const Commands& commands, Deadline deadline) {
+Status RedisConnection::receive(const Commands& commands, Deadline deadline) {
   Parser& parser = *parser_;
   const std::size_t limit = kReplyBytes + kReplyBytesPerByte * commands.bytes().size();
   for (std::size_t received = 0; received <= limit;) {
@@ -211,11 +211,11 @@ Status Connection::receive(const Commands& commands, Deadline deadline) {
   return failed(Fault::Foreign, fmt::format("sent a reply of more than {} bytes", limit));
 }
 
-Status Connection::run(const Commands& commands, Deadline deadline, WrongType wrong_type) {
+Status RedisConnection::run(const Commands& commands, Deadline deadline, WrongType wrong_type) {
   return exchange(commands, deadline, wrong_type == WrongType::IsIgnored ? "WRONGTYPE" : "");
 }
 
-Status Connection::exchange(const Commands& commands, Deadline deadline,
+Status RedisConnection::exchange(const Commands& commands, Deadline deadline,
                             std::string_view tolerated) {
   if (!is_open()) return broken(ENOTCONN);
   parser_->values.clear();
@@ -227,34 +227,34 @@ Status Connection::exchange(const Commands& commands, Deadline deadline,
   Status received = receive(commands, deadline);
   parser_->point_at_text();
   for (const Value& value : parser_->values) {
-    if (value.kind != Kind::Refusal) continue;
+    if (value.kind != ValueKind::Refusal) continue;
     if (!tolerated.empty() && value.text.starts_with(tolerated)) continue;
     return refused(value.text);
   }
   return received;
 }
 
-std::span<const Value> Connection::reply(std::size_t command) const {
+std::span<const Value> RedisConnection::reply(std::size_t command) const {
   const std::size_t first = command == 0 ? 0 : parser_->ends[command - 1];
   return std::span(parser_->values).subspan(first, parser_->ends[command] - first);
 }
 
-Result<std::span<const Value>> Connection::items(std::size_t command,
+Result<std::span<const Value>> RedisConnection::items(std::size_t command,
                                                  std::optional<std::size_t> count) {
   const auto values = reply(command);
   const std::size_t size = values.size() - 1;
-  if (values[0].kind != Kind::Array || std::cmp_not_equal(values[0].number, size) ||
+  if (values[0].kind != ValueKind::Array || std::cmp_not_equal(values[0].number, size) ||
       size != count.value_or(size)) {
     return foreign();
   }
   return values.subspan(1);
 }
 
-bool Connection::committed() const { return reply(parser_->ends.size() - 1)[0].kind != Kind::Nil; }
+bool RedisConnection::committed() const { return reply(parser_->ends.size() - 1)[0].kind != ValueKind::Nil; }
 
-Failure Connection::foreign() { return failed(Fault::Foreign, "is not a Redis or Valkey server"); }
+Failure RedisConnection::foreign() { return failed(Fault::Foreign, "is not a Redis or Valkey server"); }
 
-Failure Connection::refused(std::string_view text) {
+Failure RedisConnection::refused(std::string_view text) {
   const Fault fault = text.starts_with("NOAUTH") ? Fault::NeedsLogin : Fault::Refusal;
   if (const std::string_view meaning = meaning_of(text); !meaning.empty()) {
     return failed(fault, meaning);
@@ -266,9 +266,9 @@ Failure Connection::refused(std::string_view text) {
   return failed(fault, "refused a command: " + shown);
 }
 
-Failure Connection::silent() { return failed(Fault::Silence, "did not answer in time"); }
+Failure RedisConnection::silent() { return failed(Fault::Silence, "did not answer in time"); }
 
-Failure Connection::broken(int error_number) {
+Failure RedisConnection::broken(int error_number) {
   if (error_number == ECONNRESET || error_number == EPIPE) {
     return failed(Fault::HungUp, "closed the connection");
   }
@@ -276,7 +276,7 @@ Failure Connection::broken(int error_number) {
                 "cannot be reached: " + std::generic_category().message(error_number));
 }
 
-Failure Connection::failed(Fault fault, std::string_view what) {
+Failure RedisConnection::failed(Fault fault, std::string_view what) {
   close();
   fault_ = fault;
   return fail(ErrorCode::Unreachable, "the directory at {} {}", endpoint_of(server_), what);

@@ -34,13 +34,13 @@ struct Value {
 
 // Every failure is Unreachable, names its cause and closes the connection, which also ends any
 // WATCH or MULTI. For one thread at a time. In a forked child it is closed.
-class Connection {
+class RedisConnection {
  public:
   enum class Fault : std::uint8_t { None, Network, HungUp, Silence, Foreign, NeedsLogin, Refusal };
   enum class WrongType : std::uint8_t { Fails, IsIgnored };
 
-  Connection();
-  ~Connection();
+  RedisConnection();
+  ~RedisConnection();
 
   // Connects to a numeric address, and logs in. A request to stop ends this wait and later ones.
   // Afterwards server() has the derived password that was taken, if any was.

@@ -49,13 +49,13 @@ struct KeyName {
 };
 
 // What one holder last said about a key.
-class Record {
+class LocationRecord {
  public:
   static constexpr std::uint64_t kMaxSize = (1ULL << 48) - 1;
 
   // Without a listing, it is a retraction.
-  static Record of(Incarnation holder, const std::optional<CopyInfo>& info) {
-    Record record;
+  static LocationRecord of(Incarnation holder, const std::optional<CopyInfo>& info) {
+    LocationRecord record;
     record.holder_ = holder;
     if (info) {
       record.serial_ = info->serial;
@@ -89,14 +89,14 @@ class Record {
 
 // Gives each holder's last record, the latest first. Records are counted from the value's end, so
 // that one appended to a foreign value is still found.
-inline void decode_records(std::string_view value, std::vector<Record>& latest) {
+inline void decode_records(std::string_view value, std::vector<LocationRecord>& latest) {
   constexpr std::size_t kMaxRecords = 8 * kMaxHosts;
   latest.clear();
-  for (std::size_t left = std::min(value.size() / sizeof(Record), kMaxRecords); left > 0; --left) {
-    const auto record = read_struct<Record>(value.substr(value.size() - sizeof(Record)));
-    value.remove_suffix(sizeof(Record));
+  for (std::size_t left = std::min(value.size() / sizeof(LocationRecord), kMaxRecords); left > 0; --left) {
+    const auto record = read_struct<LocationRecord>(value.substr(value.size() - sizeof(LocationRecord)));
+    value.remove_suffix(sizeof(LocationRecord));
     if (record.is_sound() &&
-        std::ranges::find(latest, record.holder(), &Record::holder) == latest.end()) {
+        std::ranges::find(latest, record.holder(), &LocationRecord::holder) == latest.end()) {
       latest.push_back(record);
     }
   }

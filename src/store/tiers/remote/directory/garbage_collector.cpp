@@ -9,10 +9,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kGathering = 100ms;  // For fuller batches.
+constexpr auto kBatchDelay = 100ms;  // For fuller batches.
 constexpr auto kSweepDelay = 1s;    // Hosts that are listing their keys again go first.
-constexpr int kSweepRest = 3;  // Times the work: a sweep takes a quarter of the server at most.
-constexpr std::size_t kMaxUntidy = 1 << 18;
+constexpr int kSweepPauseFactor = 3;  // Times the work: a sweep takes a quarter of the server at most.
+constexpr std::size_t kMaxDirtyKeys = 1 << 18;
 // The server's cost of WATCH grows with the square of this.
 constexpr std::size_t kWatchedKeys = 64;
 
@@ -21,13 +21,13 @@ constexpr std::size_t kWatchedKeys = 64;
 GarbageCollector::GarbageCollector()
     : thread_(start_thread("npukit-janitor", [this](const std::stop_token& stop) { run(stop); })) {}
 
-void GarbageCollector::tidy_later(std::span<const Digest> keys) {
+void GarbageCollector::compact_later(std::span<const Digest> keys) {
   const std::lock_guard lock(mutex_);
-  if (untidy_.empty()) wake_.notify_one();
-  if (untidy_.size() + keys.size() > kMaxUntidy) {
-    lost_track_ = true;
+  if (dirty_.empty()) wake_.notify_one();
+  if (dirty_.size() + keys.size() > kMaxDirtyKeys) {
+    dirty_overflowed_ = true;
   } else {
-    untidy_.insert(untidy_.end(), keys.begin(), keys.end());
+    dirty_.insert(dirty_.end(), keys.begin(), keys.end());
   }
 }
 
@@ -46,15 +46,15 @@ void GarbageCollector::pause() {
 
 void GarbageCollector::run(const std::stop_token& stop) {
   std::string last_problem;
-  Duration rest = kGathering;
+  Duration delay = kBatchDelay;
   Deadline sweep_at = Deadline::max();
   std::unique_lock lock(mutex_);
-  const auto wants_sweep = [&] { return sweep_asked_ || lost_track_; };
-  const auto has_work = [&] { return server_ && (!untidy_.empty() || sweep_ || wants_sweep()); };
+  const auto wants_sweep = [&] { return sweep_asked_ || dirty_overflowed_; };
+  const auto has_work = [&] { return server_ && (!dirty_.empty() || sweep_ || wants_sweep()); };
   while (true) {
     if (!has_work()) sweep_at = Deadline::max();
     wake_.wait(lock, stop, has_work);
-    Clock::wait_until(wake_, lock, Clock::now() + rest, [] { return false; }, stop);
+    Clock::wait_until(wake_, lock, Clock::now() + delay, [] { return false; }, stop);
     if (stop.stop_requested()) return;
     if (!server_) continue;
     const auto start = Clock::now();
@@ -62,10 +62,10 @@ void GarbageCollector::run(const std::stop_token& stop) {
     if (start >= sweep_at) {
       sweep_ = Sweep{};
       sweep_at = Deadline::max();
-      lost_track_ = false;
+      dirty_overflowed_ = false;
     }
     const DirectoryServer server = *server_;
-    const std::vector<Digest> keys = std::exchange(untidy_, {});
+    const std::vector<Digest> keys = std::exchange(dirty_, {});
     lock.unlock();
 
     Status status;
@@ -75,23 +75,23 @@ void GarbageCollector::run(const std::stop_token& stop) {
       is_alive_.clear();
       status = connection_.open(server, default_deadline(), stop);
     }
-    if (status) status = tidy(keys);
-    if (status && sweep_) status = sweep_on();
-    rest =
-        sweep_ ? std::min<Duration>(kSweepRest * (Clock::now() - start), kGathering) : kGathering;
+    if (status) status = compact(keys);
+    if (status && sweep_) status = continue_sweep();
+    delay =
+        sweep_ ? std::min<Duration>(kSweepPauseFactor * (Clock::now() - start), kBatchDelay) : kBatchDelay;
     if (!status) {
-      rest = kTimeout;
-      if (connection_.fault() == Connection::Fault::Refusal &&
+      delay = kTimeout;
+      if (connection_.fault() == RedisConnection::Fault::Refusal &&
           std::exchange(last_problem, status.error().message) != status.error().message) {
         log(LogLevel::Warning, "old records stay in the directory: {}", last_problem);
       }
-      tidy_later(keys);
+      compact_later(keys);
     }
     lock.lock();
   }
 }
 
-Status GarbageCollector::sweep_on() {
+Status GarbageCollector::continue_sweep() {
   if (sweep_->cursor == "0") {
     NPUKIT_ASSIGN(MemberList members, read_members(connection_, default_deadline()));
     sweep_->departed = std::move(members.departed);
@@ -112,7 +112,7 @@ Status GarbageCollector::sweep_on() {
     NPUKIT_ASSIGN(const auto rewrites, inspect({}, keys));
     keys.clear();
     for (const Rewrite& rewrite : rewrites) keys.push_back(rewrite.key);
-    NPUKIT_TRY(tidy(keys));
+    NPUKIT_TRY(compact(keys));
   }
   if (cursor != "0") {
     sweep_->cursor = std::move(cursor);
@@ -123,23 +123,23 @@ Status GarbageCollector::sweep_on() {
   return {};
 }
 
-Status GarbageCollector::tidy(std::span<const Digest> keys) {
+Status GarbageCollector::compact(std::span<const Digest> keys) {
   // A busy key spoils its whole batch, so batches shrink until it is alone. Then it can wait.
   for (std::size_t size = kWatchedKeys; !keys.empty();) {
     const auto batch = keys.first(std::min(size, keys.size()));
-    NPUKIT_ASSIGN(const bool done, try_to_tidy(batch));
+    NPUKIT_ASSIGN(const bool done, try_to_compact(batch));
     if (!done && batch.size() > 1) {
       size = batch.size() / 2;
       continue;
     }
-    if (!done) tidy_later(batch);
+    if (!done) compact_later(batch);
     keys = keys.subspan(batch.size());
     size = std::min(2 * size, kWatchedKeys);
   }
   return {};
 }
 
-Result<bool> GarbageCollector::try_to_tidy(std::span<const Digest> keys) {
+Result<bool> GarbageCollector::try_to_compact(std::span<const Digest> keys) {
   Commands commands{{"UNWATCH"}};
   commands.add("WATCH", keys);
   NPUKIT_ASSIGN(const auto rewrites, inspect(std::move(commands), keys));
@@ -165,19 +165,19 @@ Result<std::vector<GarbageCollector::Rewrite>> GarbageCollector::inspect(
   NPUKIT_TRY(connection_.run(commands, default_deadline()));
   NPUKIT_ASSIGN(const auto items, connection_.items(commands.count() - 1, keys.size()));
   // Copied out, because learning fates may use the connection.
-  struct Found {
+  struct StoredValue {
     std::size_t bytes;
     std::size_t end;  // In `records`.
   };
-  std::vector<Found> found;
-  std::vector<Record> records;
-  std::vector<Record> latest;
+  std::vector<StoredValue> found;
+  std::vector<LocationRecord> records;
+  std::vector<LocationRecord> latest;
   for (const Value& item : items) {
     decode_records(item.text, latest);
     records.insert(records.end(), latest.rbegin(), latest.rend());
     found.push_back({item.text.size(), records.size()});
   }
-  NPUKIT_TRY(learn_fates(records));
+  NPUKIT_TRY(check_liveness(records));
 
   std::vector<Rewrite> rewrites;
   std::string value;
@@ -185,7 +185,7 @@ Result<std::vector<GarbageCollector::Rewrite>> GarbageCollector::inspect(
     if (next == found[i].end) continue;  // Absent, or not ours.
     value.clear();
     for (; next < found[i].end; ++next) {
-      const Record& record = records[next];
+      const LocationRecord& record = records[next];
       if (record.is_held() && is_alive_[record.holder()]) value += bytes_of(record);
     }
     if (value.size() != found[i].bytes) rewrites.push_back({keys[i], value});
@@ -195,15 +195,15 @@ Result<std::vector<GarbageCollector::Rewrite>> GarbageCollector::inspect(
 
 // A host has its lease before it writes a record, and never gets a lost one back. So a holder that
 // is missing from a roster read after its record is dead for good, and a newcomer is safe.
-Status GarbageCollector::learn_fates(std::span<const Record> records) {
-  if (Clock::now() - learnt_at_ > kLease) {
+Status GarbageCollector::check_liveness(std::span<const LocationRecord> records) {
+  if (Clock::now() - liveness_checked_at_ > kLease) {
     is_alive_.clear();
-    learnt_at_ = Clock::now();
+    liveness_checked_at_ = Clock::now();
   }
-  const auto is_known = [&](const Record& record) { return is_alive_.contains(record.holder()); };
+  const auto is_known = [&](const LocationRecord& record) { return is_alive_.contains(record.holder()); };
   if (std::ranges::all_of(records, is_known)) return {};
   NPUKIT_ASSIGN(const MemberList members, read_members(connection_, default_deadline()));
-  for (const Record& record : records) is_alive_[record.holder()] = false;
+  for (const LocationRecord& record : records) is_alive_[record.holder()] = false;
   for (const Incarnation dead : members.departed) is_alive_[dead] = false;
   for (const Member& member : members.live) is_alive_[member.host_record.incarnation] = true;
   return {};

@@ -17,7 +17,7 @@ class GarbageCollector {
  public:
   GarbageCollector();
 
-  void tidy_later(std::span<const Digest> keys);
+  void compact_later(std::span<const Digest> keys);
   // With `sweep`, it goes through all keys soon, and then forgets the hosts that had departed.
   void resume(const DirectoryServer& server, bool sweep);
   void pause();
@@ -33,25 +33,25 @@ class GarbageCollector {
   };
 
   void run(const std::stop_token& stop);
-  Status sweep_on();
-  Status tidy(std::span<const Digest> keys);
-  Result<bool> try_to_tidy(std::span<const Digest> keys);
+  Status continue_sweep();
+  Status compact(std::span<const Digest> keys);
+  Result<bool> try_to_compact(std::span<const Digest> keys);
   // `commands` gets an MGET, and is run.
   Result<std::vector<Rewrite>> inspect(Commands commands, std::span<const Digest> keys);
-  Status learn_fates(std::span<const Record> records);
+  Status check_liveness(std::span<const LocationRecord> records);
 
   std::mutex mutex_;
   std::condition_variable_any wake_;
   std::optional<DirectoryServer> server_;
-  std::vector<Digest> untidy_;
+  std::vector<Digest> dirty_;
   bool sweep_asked_ = false;
-  bool lost_track_ = false;  // Of untidy keys, which only a sweep can find now.
+  bool dirty_overflowed_ = false;  // Of untidy keys, which only a sweep can find now.
 
   // The thread's own.
-  Connection connection_;
+  RedisConnection connection_;
   std::optional<Sweep> sweep_;
   std::unordered_map<Incarnation, bool> is_alive_;
-  Deadline learnt_at_;
+  Deadline liveness_checked_at_;
   std::jthread thread_;
 };
 

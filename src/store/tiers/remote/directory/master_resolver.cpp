@@ -10,7 +10,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kSentinelTimeout = 300ms;
-constexpr auto kQuestionInterval = 1s;
+constexpr auto kQueryInterval = 1s;
 
 }  // namespace
 
@@ -30,7 +30,7 @@ MasterResolver::Addresses MasterResolver::resolve(const DirectoryServer& server,
   return found;
 }
 
-Status MasterResolver::open(Connection& connection, DirectoryServer server, Duration timeout,
+Status MasterResolver::open(RedisConnection& connection, DirectoryServer server, Duration timeout,
                             const DerivedPasswords& derived) {
   Addresses addresses = resolve(server, Clock::now() + timeout);
   if (!addresses) {
@@ -49,8 +49,8 @@ Status MasterResolver::open(Connection& connection, DirectoryServer server, Dura
     server.host = address.host();
     status = connection.open(server, Clock::now() + timeout, stop_, derived);
     // What a server said matters more than that another address has none.
-    const Connection::Fault fault = connection.fault();
-    if (status || (fault != Connection::Fault::Network && fault != Connection::Fault::Silence))
+    const RedisConnection::Fault fault = connection.fault();
+    if (status || (fault != RedisConnection::Fault::Network && fault != RedisConnection::Fault::Silence))
       break;
   }
   return status;
@@ -64,7 +64,7 @@ Result<DirectoryServer> MasterResolver::ask_sentinel() {
                          Clock::now() + kSentinelTimeout);
   };
   Status asked = ask(sentinel);
-  if (!asked && sentinel_.fault() == Connection::Fault::NeedsLogin) {
+  if (!asked && sentinel_.fault() == RedisConnection::Fault::NeedsLogin) {
     asked = ask({sentinel.host, sentinel.port, address_.server.user, address_.server.password});
   }
   NPUKIT_TRY(asked);
@@ -87,31 +87,31 @@ Result<DirectoryServer> MasterResolver::ask_sentinels() {
     if (master || master.error().code == ErrorCode::InvalidArgument) return master;
     problems += problems.empty() ? "" : "; ";
     problems += master.error().message;
-    doubt_sentinel();
+    switch_sentinel();
   }
   return fail(ErrorCode::Unreachable, "no sentinel named the master: {}", problems);
 }
 
-void MasterResolver::doubt_sentinel() {
+void MasterResolver::switch_sentinel() {
   if (address_.sentinels.size() < 2) return;
   sentinel_.close();
   current_ = (current_ + 1) % address_.sentinels.size();
 }
 
-Status MasterResolver::connect(Connection& connection) {
+Status MasterResolver::connect(RedisConnection& connection) {
   if (address_.sentinels.empty()) {
     return open(connection, address_.server, kTimeout, address_.derived);
   }
   NPUKIT_ASSIGN(master_, ask_sentinels());
-  next_question_ = Clock::now() + kQuestionInterval;
+  next_query_ = Clock::now() + kQueryInterval;
   return open(connection, master_, kTimeout);
 }
 
 bool MasterResolver::master_has_moved() {
-  if (address_.sentinels.empty() || Clock::now() < next_question_) return false;
+  if (address_.sentinels.empty() || Clock::now() < next_query_) return false;
   const auto master = ask_sentinel();
-  next_question_ = Clock::now() + kQuestionInterval;
-  if (!master) doubt_sentinel();
+  next_query_ = Clock::now() + kQueryInterval;
+  if (!master) switch_sentinel();
   return master && *master != master_;
 }
 

@@ -18,18 +18,18 @@ class MasterResolver {
   MasterResolver(DirectoryAddress address, std::stop_token stop);
 
   // InvalidArgument if the address is for loopback only, and the server is not there.
-  Status connect(Connection& connection);
+  Status connect(RedisConnection& connection);
   // Whether the sentinels now name another master. An old master need not know that it is one.
   // It asks at most once a second, and briefly.
   bool master_has_moved();
   // The next connect() starts with another sentinel, in case this one is cut off from the rest.
-  void doubt_sentinel();
+  void switch_sentinel();
 
  private:
   using Addresses = Result<std::vector<net::SocketAddress>>;
 
   Addresses resolve(const DirectoryServer& server, Deadline deadline);
-  Status open(Connection& connection, DirectoryServer server, Duration timeout,
+  Status open(RedisConnection& connection, DirectoryServer server, Duration timeout,
               const DerivedPasswords& derived = {});
   Result<DirectoryServer> ask_sentinel();
   Result<DirectoryServer> ask_sentinels();
@@ -37,10 +37,10 @@ class MasterResolver {
   DirectoryAddress address_;
   std::stop_token stop_;
   std::map<std::string, std::shared_ptr<net::LookUp>> look_ups_;  // Unfinished, by name.
-  Connection sentinel_;
+  RedisConnection sentinel_;
   std::size_t current_ = 0;  // Of the sentinels.
   DirectoryServer master_;   // As they named it.
-  Deadline next_question_;
+  Deadline next_query_;
 };
 
 }  // namespace npukit::store::directory

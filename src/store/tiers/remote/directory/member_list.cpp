@@ -42,7 +42,7 @@ void add_new_version(Commands& commands) {
   commands.add({"SET", kVersionKey, fmt::format("{:016x}", random_id())});
 }
 
-Result<bool> commit(Connection& connection, Commands& transaction) {
+Result<bool> commit(RedisConnection& connection, Commands& transaction) {
   add_new_version(transaction);
   transaction.add({"EXEC"});
   NPUKIT_TRY(connection.run(transaction, default_deadline()));
@@ -85,7 +85,7 @@ const Member* MemberList::find(Incarnation incarnation) const {
   return nullptr;
 }
 
-Result<MemberList> read_members(Connection& connection, Deadline deadline) {
+Result<MemberList> read_members(RedisConnection& connection, Deadline deadline) {
   // The version comes first, so that a change in the midst of this is noticed by the next poll.
   Commands commands{{"MGET", kVersionKey, kEpochKey, kClearedKey}, {"SMEMBERS", kHostsKey}};
   NPUKIT_TRY(connection.run(commands, deadline));
@@ -115,7 +115,7 @@ Result<MemberList> read_members(Connection& connection, Deadline deadline) {
   return members;
 }
 
-Result<Heartbeat> take_heartbeat(Connection& connection, const Member* to_renew,
+Result<Heartbeat> take_heartbeat(RedisConnection& connection, const Member* to_renew,
                                  const Member* neighbour) {
   Commands commands{{"MGET", kVersionKey, kEpochKey}};
   if (neighbour != nullptr) commands.add({"PTTL", host_key(neighbour->host_record.incarnation)});
@@ -131,11 +131,11 @@ Result<Heartbeat> take_heartbeat(Connection& connection, const Member* to_renew,
   return heartbeat;
 }
 
-Status watch_members(Connection& connection) {
+Status watch_members(RedisConnection& connection) {
   return connection.run({{"UNWATCH"}, {"WATCH", kHostsKey, kEpochKey}}, default_deadline());
 }
 
-Result<bool> enlist(Connection& connection, const Member& member,
+Result<bool> add_member(RedisConnection& connection, const Member& member,
                     std::span<const Incarnation> replaced) {
   // A host that would not be allowed to list keys learns it here, and is never listed itself.
   Commands commands{{"MULTI"}, {"SET", kVersionKey, ""}, {"APPEND", kVersionKey, ""}};
@@ -148,25 +148,25 @@ Result<bool> enlist(Connection& connection, const Member& member,
   return commit(connection, commands);
 }
 
-Result<bool> write_epoch(Connection& connection, std::uint64_t epoch, EpochChange change) {
+Result<bool> write_epoch(RedisConnection& connection, std::uint64_t epoch, EpochChange change) {
   Commands commands{{"MULTI"}, {"SET", kEpochKey, std::to_string(epoch)}};
   if (change == EpochChange::Raise) commands.add({"SET", kClearedKey, std::to_string(epoch)});
   return commit(connection, commands);
 }
 
-Status announce_change(Connection& connection) {
+Status announce_change(RedisConnection& connection) {
   Commands commands;
   add_new_version(commands);
   return connection.run(commands, default_deadline());
 }
 
-Status delist(Connection& connection, Incarnation incarnation, Deadline deadline) {
+Status remove_member(RedisConnection& connection, Incarnation incarnation, Deadline deadline) {
   Commands commands{{"DEL", host_key(incarnation)}};
   add_new_version(commands);
   return connection.run(commands, deadline);
 }
 
-Status forget_departed(Connection& connection, std::span<const Incarnation> swept) {
+Status forget_departed(RedisConnection& connection, std::span<const Incarnation> swept) {
   if (swept.empty()) return {};
   Commands commands;
   for (const Incarnation old : swept) commands.add({"SREM", kHostsKey, std::to_string(old)});

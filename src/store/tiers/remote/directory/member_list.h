@@ -33,7 +33,7 @@ std::string encode_host(const Member& member);
 std::optional<Member> decode_host(std::string_view bytes, Incarnation incarnation);
 
 // Two round trips.
-Result<MemberList> read_members(Connection& connection, Deadline deadline);
+Result<MemberList> read_members(RedisConnection& connection, Deadline deadline);
 
 struct Heartbeat {
   bool renewed = true;
@@ -43,20 +43,20 @@ struct Heartbeat {
 };
 
 // The steady poll, whose cost does not depend on the number of hosts. Both arguments are optional.
-Result<Heartbeat> take_heartbeat(Connection& connection, const Member* to_renew,
+Result<Heartbeat> take_heartbeat(RedisConnection& connection, const Member* to_renew,
                                  const Member* neighbour);
 
 // The two calls after this one give false, and do nothing, if the roster has changed since.
-Status watch_members(Connection& connection);
+Status watch_members(RedisConnection& connection);
 // Ends the leases of `replaced`, and leaves them to be swept.
-Result<bool> enlist(Connection& connection, const Member& member,
+Result<bool> add_member(RedisConnection& connection, const Member& member,
                     std::span<const Incarnation> replaced);
 enum class EpochChange : std::uint8_t { Restore, Raise };
-Result<bool> write_epoch(Connection& connection, std::uint64_t epoch, EpochChange change);
+Result<bool> write_epoch(RedisConnection& connection, std::uint64_t epoch, EpochChange change);
 
 // Makes every agent read the roster again.
-Status announce_change(Connection& connection);
-Status delist(Connection& connection, Incarnation incarnation, Deadline deadline);
-Status forget_departed(Connection& connection, std::span<const Incarnation> swept);
+Status announce_change(RedisConnection& connection);
+Status remove_member(RedisConnection& connection, Incarnation incarnation, Deadline deadline);
+Status forget_departed(RedisConnection& connection, std::span<const Incarnation> swept);
 
 }  // namespace npukit::store::directory

@@ -9,7 +9,7 @@ namespace npukit::store::directory {
 namespace {
 
 using namespace std::chrono_literals;
-using Fault = Connection::Fault;
+using Fault = RedisConnection::Fault;
 
 constexpr auto kPoll = 100ms;
 constexpr auto kRenewal = 450ms;  // Every fifth poll.
@@ -34,7 +34,7 @@ bool looks_the_same(const HostRecord& a, const HostRecord& b) {
 }
 
 // Hosts that collide all come at once, so each waits a random time.
-void give_way(int attempt) {
+void back_off(int attempt) {
   std::this_thread::sleep_for(std::chrono::microseconds(random_id() % (250U * (attempt + 1U))));
 }
 
@@ -56,10 +56,10 @@ Membership::Membership(const RegistrarOptions& options, RegistrarListener& liste
       last_rank_(options.last_rank),
       highest_epoch_(std::max<std::uint64_t>(options.epoch, 1)) {}
 
-Status Membership::keep_up(const Errand& errand) {
+Status Membership::run_round(const RoundRequest& wanted) {
   own_failure_ = false;
-  Status status = round(errand);
-  rest_ = kPoll;
+  Status status = round(wanted);
+  pause_ = kPoll;
   if (status || stop_.stop_requested()) return status;
 
   publisher_.pause();
@@ -69,15 +69,15 @@ Status Membership::keep_up(const Errand& errand) {
   if (Clock::now() - std::exchange(failed_at_, Clock::now()) > 5s) backoff_ = {};
   backoff_ = std::clamp<Duration>(2 * backoff_, kFirstBackoff, kMaxBackoff);
   if (own_failure_) {
-    rest_ = backoff_;
+    pause_ = backoff_;
     return status;
   }
   const Error cause = diagnose(status.error());
   const bool is_lasting =
       cause.code == ErrorCode::Incompatible || cause.code == ErrorCode::InvalidArgument;
-  rest_ = is_lasting ? kForeignBackoff : backoff_;
+  pause_ = is_lasting ? kForeignBackoff : backoff_;
   connection_.close();
-  resolver_.doubt_sentinel();
+  resolver_.switch_sentinel();
   const bool is_news = cause.code != ErrorCode::Unreachable && cause.code != reported_;
   if (!std::exchange(in_outage_, true) || is_news) {
     reported_ = cause.code;
@@ -108,20 +108,20 @@ Status Membership::own(Status status) {
   return status;
 }
 
-Status Membership::round(const Errand& errand) {
+Status Membership::round(const RoundRequest& wanted) {
   if (const auto failure = publisher_.take_failure()) {
-    listed_ = false;
+    is_registered_ = false;
     if (!in_outage_) return Failure(*failure);
   }
   if (connection_.is_open() && resolver_.master_has_moved()) connection_.close();
   const bool reconnect = !connection_.is_open();
   if (reconnect) NPUKIT_TRY(connect());
-  bool stale = reconnect || errand.read_members || !view_ || !listed_;
-  if (listed_) {
+  bool stale = reconnect || wanted.read_members || !view_ || !is_registered_;
+  if (is_registered_) {
     NPUKIT_ASSIGN(const bool changed, members_may_have_changed());
     stale = stale || changed;
   }
-  if (errand.raise_epoch_by) NPUKIT_TRY(raise_epoch(*errand.raise_epoch_by));
+  if (wanted.raise_epoch_by) NPUKIT_TRY(raise_epoch(*wanted.raise_epoch_by));
   if (stale) {
     NPUKIT_TRY(settle());
     in_outage_ = false;
@@ -148,7 +148,7 @@ Status Membership::connect() {
   }
   // A dump or a replica can have our lease, and yet lack our last records.
   if (identity.empty() || identity != server_identity_) {
-    listed_ = false;
+    is_registered_ = false;
     newcomer_until_ = {};
   }
   server_identity_ = identity;
@@ -184,7 +184,7 @@ Result<bool> Membership::members_may_have_changed() {
 }
 
 Status Membership::raise_epoch(Deadline deadline) {
-  for (int attempt = 0; attempt < kAttempts; give_way(attempt++)) {
+  for (int attempt = 0; attempt < kAttempts; back_off(attempt++)) {
     NPUKIT_TRY(watch_members(connection_));
     NPUKIT_ASSIGN(const MemberList members, read_members(connection_, default_deadline()));
     // A caller that has been told of a failure must not have its later keys dropped.
@@ -202,11 +202,11 @@ Status Membership::raise_epoch(Deadline deadline) {
 // Takes steps until this host is listed, at the directory's epoch.
 Status Membership::settle() {
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    const bool watching = !listed_ || members_.epoch < highest_epoch_;
+    const bool watching = !is_registered_ || members_.epoch < highest_epoch_;
     if (watching) NPUKIT_TRY(watch_members(connection_));
     NPUKIT_TRY(read());
-    if (listed_ && members_.find(self_.host_record.incarnation) == nullptr) {
-      listed_ = false;
+    if (is_registered_ && members_.find(self_.host_record.incarnation) == nullptr) {
+      is_registered_ = false;
       newcomer_until_ = {};
     }
     highest_epoch_ = std::max(highest_epoch_, members_.epoch);
@@ -215,13 +215,13 @@ Status Membership::settle() {
       if (watching) NPUKIT_TRY(write_epoch(connection_, highest_epoch_, EpochChange::Restore));
     } else if (self_.epoch < members_.epoch) {
       NPUKIT_TRY(own(enter_epoch()));
-    } else if (listed_) {
+    } else if (is_registered_) {
       return {};
     } else if (local_host_ != connection_.local_host()) {
       NPUKIT_TRY(learn_address());
     } else if (watching) {
-      NPUKIT_ASSIGN(listed_, join());
-      if (!listed_) give_way(attempt);
+      NPUKIT_ASSIGN(is_registered_, join());
+      if (!is_registered_) back_off(attempt);
     }
   }
   return own(too_busy());
@@ -243,7 +243,7 @@ Status Membership::enter_epoch() {
   const bool first = self_.epoch == 0;
   const bool corrected = Clock::now() < newcomer_until_ && members_.cleared == cleared_at_entry_;
   must_drop_ = must_drop_ || !(first || corrected);
-  listed_ = false;
+  is_registered_ = false;
   if (must_drop_) publisher_.forget_keys();
   NPUKIT_TRY(listener_.enter_epoch(members_.epoch, must_drop_));
   self_.epoch = members_.epoch;
@@ -300,7 +300,7 @@ Result<bool> Membership::join() {
   NPUKIT_ASSIGN(next.host_record.rank, choose_rank());
   next.host_record.incarnation = random_id();
   next.host_record.usage = listener_.usage();
-  NPUKIT_ASSIGN(const bool joined, enlist(connection_, next, replaced));
+  NPUKIT_ASSIGN(const bool joined, add_member(connection_, next, replaced));
   if (!joined) return false;
   self_ = std::move(next);
   last_rank_ = self_.host_record.rank;
@@ -325,9 +325,9 @@ void Membership::leave() {
   if (self_.host_record.incarnation == 0 || in_outage_) return;
   // The request to stop may have cut the usual connection off in mid-reply.
   const Deadline deadline = Clock::now() + kLeaveTimeout;
-  Connection connection;
+  RedisConnection connection;
   if (connection.open(connection_.server(), deadline)) {
-    std::ignore = delist(connection, self_.host_record.incarnation, deadline);
+    std::ignore = remove_member(connection, self_.host_record.incarnation, deadline);
   }
 }
 

@@ -16,7 +16,7 @@ namespace npukit::store::directory {
 class Membership {
  public:
   // What callers want of a round.
-  struct Errand {
+  struct RoundRequest {
     bool read_members = false;
     std::optional<Deadline> raise_epoch_by;
   };
@@ -25,13 +25,13 @@ class Membership {
              GarbageCollector& collector, const std::stop_token& stop);
 
   // Connects and joins as needed, renews the lease, and tells the listener what has changed.
-  Status keep_up(const Errand& errand);
+  Status run_round(const RoundRequest& wanted);
   // Until the next round.
-  [[nodiscard]] Duration rest() const { return rest_; }
+  [[nodiscard]] Duration pause() const { return pause_; }
   void leave();
 
  private:
-  Status round(const Errand& errand);
+  Status round(const RoundRequest& wanted);
   // The failure of a round, with the code that the listener is promised.
   [[nodiscard]] Error diagnose(Error failure) const;
   Status connect();
@@ -53,11 +53,11 @@ class Membership {
   GarbageCollector& collector_;
   MasterResolver resolver_;
   std::stop_token stop_;
-  Connection connection_;
+  RedisConnection connection_;
   std::string server_identity_;  // Changes whenever writes may have been lost. Empty if unknown.
 
   Member self_;
-  bool listed_ = false;
+  bool is_registered_ = false;
   std::optional<std::uint32_t> last_rank_;
   std::optional<std::string> local_host_;  // That the address was asked for.
   Deadline renew_at_;
@@ -74,7 +74,7 @@ class Membership {
   bool own_failure_ = false;
   Deadline failed_at_;
   Duration backoff_{};
-  Duration rest_{};
+  Duration pause_{};
 };
 
 }  // namespace npukit::store::directory

@@ -16,11 +16,11 @@ std::size_t PublishQueue::home_of(const Digest& key) const {
 }
 
 std::size_t PublishQueue::index_of(const Digest& key) const {
-  std::size_t place = home_of(key);
-  while (index_[place] != kNoSlot && entries_[index_[place]].key != key) {
-    place = (place + 1) & (index_.size() - 1);
+  std::size_t at = home_of(key);
+  while (index_[at] != kNoSlot && entries_[index_[at]].key != key) {
+    at = (at + 1) & (index_.size() - 1);
   }
-  return place;
+  return at;
 }
 
 PublishQueue::Slot PublishQueue::insert(const Digest& key) {
@@ -56,7 +56,7 @@ void PublishQueue::erase(Slot slot) {
   index_[gap] = kNoSlot;
 }
 
-void PublishQueue::set_unsent(Entry& entry, bool unsent) {
+void PublishQueue::set_unsent(KeyState& entry, bool unsent) {
   if (entry.unsent != unsent) unsent_ = unsent ? unsent_ + 1 : unsent_ - 1;
   entry.unsent = unsent;
 }
@@ -65,12 +65,12 @@ void PublishQueue::apply(const Change& change) {
   Slot slot = index_[index_of(change.key)];
   if (slot == kNoSlot && !change.info) return;
   if (slot == kNoSlot) slot = insert(change.key);
-  Entry& entry = entries_[slot];
+  KeyState& entry = entries_[slot];
   if (change.info) {
-    if (entry.held && entry.listed && !entry.unsent && entry.info() == *change.info) return;
+    if (entry.held && entry.published && !entry.unsent && entry.info() == *change.info) return;
     if (!entry.held) ++held_;
     entry.held = true;
-    entry.size = std::min(change.info->size, Record::kMaxSize);
+    entry.size = std::min(change.info->size, LocationRecord::kMaxSize);
     entry.serial = change.info->serial;
     entry.on_disk = change.info->tier == TierKind::Disk;
     if (newest_.size() == kNewest) newest_.pop_front();
@@ -78,7 +78,7 @@ void PublishQueue::apply(const Change& change) {
   } else {
     if (entry.held) --held_;
     entry.held = false;
-    if (!entry.listed) return erase(slot);
+    if (!entry.published) return erase(slot);
   }
   set_unsent(entry, true);
   if (!entry.queued) queue_.push_back(slot);
@@ -87,9 +87,9 @@ void PublishQueue::apply(const Change& change) {
 
 void PublishQueue::start_over() {
   for (Slot slot = 0; slot < entries_.size(); ++slot) {
-    Entry& entry = entries_[slot];
-    if (entry.listed && !entry.held) erase(slot);
-    entry.listed = false;
+    KeyState& entry = entries_[slot];
+    if (entry.published && !entry.held) erase(slot);
+    entry.published = false;
     set_unsent(entry, entry.held);
   }
   republished_ = 0;
@@ -103,11 +103,11 @@ void PublishQueue::clear() {
 }
 
 void PublishQueue::send(Slot slot, std::vector<Outgoing>& batch) {
-  Entry& entry = entries_[slot];
+  KeyState& entry = entries_[slot];
   if (!entry.unsent) return;
   batch.push_back(
-      {{entry.key, entry.held ? std::optional(entry.info()) : std::nullopt}, entry.listed});
-  entry.listed = entry.held;
+      {{entry.key, entry.held ? std::optional(entry.info()) : std::nullopt}, entry.published});
+  entry.published = entry.held;
   set_unsent(entry, false);
   if (!entry.held) erase(slot);
 }

@@ -43,13 +43,13 @@ class PublishQueue {
   using Slot = std::uint32_t;
   static constexpr Slot kNoSlot = UINT32_MAX;
 
-  struct Entry {
+  struct KeyState {
     Digest key;
     std::uint64_t serial = 0;
     std::uint64_t size : 48 = 0;
     bool on_disk : 1 = false;
     bool held : 1 = false;
-    bool listed : 1 = false;  // The last record that was sent says that we hold it.
+    bool published : 1 = false;  // The last record that was sent says that we hold it.
     bool unsent : 1 = false;
     bool queued : 1 = false;  // It belongs to the slot, and outlasts the key.
 
@@ -57,17 +57,17 @@ class PublishQueue {
       return {size, serial, on_disk ? TierKind::Disk : TierKind::Memory};
     }
   };
-  static_assert(sizeof(Entry) == 32);
+  static_assert(sizeof(KeyState) == 32);
 
   // Where the key is in the index, or would go.
   [[nodiscard]] std::size_t index_of(const Digest& key) const;
   [[nodiscard]] std::size_t home_of(const Digest& key) const;
   Slot insert(const Digest& key);
   void erase(Slot slot);
-  void set_unsent(Entry& entry, bool unsent);
+  void set_unsent(KeyState& entry, bool unsent);
   void send(Slot slot, std::vector<Outgoing>& batch);
 
-  std::deque<Entry> entries_;
+  std::deque<KeyState> entries_;
   std::vector<Slot> free_;
   std::vector<Slot> index_ = std::vector<Slot>(16, kNoSlot);  // Linear probing, at most half full.
   std::deque<Slot> queue_;                                    // Changes, the oldest first.

@@ -47,7 +47,7 @@ void Publisher::change_incarnation(Incarnation incarnation) {
 
 void Publisher::resume(const DirectoryServer& server, Incarnation incarnation) {
   const std::lock_guard lock(mutex_);
-  if (incarnation == spoilt_) return;
+  if (incarnation == failed_incarnation_) return;
   if (incarnation != incarnation_) {
     change_incarnation(incarnation);
     failure_.reset();
@@ -100,7 +100,7 @@ void Publisher::run(const std::stop_token& stop) {
     }
     if (!sent && incarnation == incarnation_) {
       failure_ = sent.error();
-      spoilt_ = incarnation;
+      failed_incarnation_ = incarnation;
       paused_ = true;
     }
     progress_.notify_all();
@@ -116,14 +116,14 @@ Status Publisher::send(const DirectoryServer& server, Incarnation incarnation,
     NPUKIT_TRY(connection_.open(server, deadline, ended));
   }
   commands_.clear();
-  std::vector<Digest> untidy;
+  std::vector<Digest> dirty;
   for (const auto& [change, overrides] : batch_) {
     commands_.add(
-        {"APPEND", bytes_of(KeyName(change.key)), bytes_of(Record::of(incarnation, change.info))});
-    if (overrides) untidy.push_back(change.key);
+        {"APPEND", bytes_of(KeyName(change.key)), bytes_of(LocationRecord::of(incarnation, change.info))});
+    if (overrides) dirty.push_back(change.key);
   }
-  NPUKIT_TRY(connection_.run(commands_, deadline, Connection::WrongType::IsIgnored));
-  if (!untidy.empty()) collector_.tidy_later(untidy);
+  NPUKIT_TRY(connection_.run(commands_, deadline, RedisConnection::WrongType::IsIgnored));
+  if (!dirty.empty()) collector_.compact_later(dirty);
   return {};
 }
 

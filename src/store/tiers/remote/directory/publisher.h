@@ -46,12 +46,12 @@ class Publisher {
   std::stop_source ended_;  // Interrupts the batch of an incarnation that is over.
   bool paused_ = true;
   std::optional<Error> failure_;
-  Incarnation spoilt_ = 0;  // The last one to have a batch fail.
+  Incarnation failed_incarnation_ = 0;  // The last one to have a batch fail.
   std::uint64_t in_flight_ = 0;
   std::uint64_t publications_ = 0;
 
   // The thread's own.
-  Connection connection_;
+  RedisConnection connection_;
   Incarnation connected_for_ = 0;
   std::vector<Outgoing> batch_;
   Commands commands_;

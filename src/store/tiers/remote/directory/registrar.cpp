@@ -25,15 +25,15 @@ class RedisRegistrar final : public Registrar {
   [[nodiscard]] RegistrarStats stats() const override { return publisher_.stats(); }
 
  private:
-  struct Request {
+  struct Waiter {
     Deadline deadline;
     bool raises = false;
     std::optional<Status> outcome;
   };
 
   // Waits for a whole round that begins after now.
-  Status ask(Request wanted) {
-    const auto request = std::make_shared<Request>(std::move(wanted));
+  Status ask(Waiter wanted) {
+    const auto request = std::make_shared<Waiter>(std::move(wanted));
     std::unique_lock lock(mutex_);
     requests_.push_back(request);
     asked_.notify_one();
@@ -55,13 +55,13 @@ class RedisRegistrar final : public Registrar {
     std::unique_lock lock(mutex_);
     while (!stop.stop_requested()) {
       const auto requests = std::exchange(requests_, {});
-      Membership::Errand errand{.read_members = !requests.empty()};
+      Membership::RoundRequest wanted{.read_members = !requests.empty()};
       for (const auto& request : requests) {
         if (!request->raises) continue;
-        errand.raise_epoch_by = std::max(errand.raise_epoch_by, std::optional(request->deadline));
+        wanted.raise_epoch_by = std::max(wanted.raise_epoch_by, std::optional(request->deadline));
       }
       lock.unlock();
-      const Status status = membership.keep_up(errand);
+      const Status status = membership.run_round(wanted);
       lock.lock();
       for (const auto& request : requests) {
         // Past its deadline, the epoch may have been left alone.
@@ -69,7 +69,7 @@ class RedisRegistrar final : public Registrar {
       }
       answered_.notify_all();
       Clock::wait_until(
-          asked_, lock, Clock::now() + membership.rest(), [&] { return !requests_.empty(); }, stop);
+          asked_, lock, Clock::now() + membership.pause(), [&] { return !requests_.empty(); }, stop);
     }
     lock.unlock();
     publisher_.pause();
@@ -83,7 +83,7 @@ class RedisRegistrar final : public Registrar {
   std::mutex mutex_;
   std::condition_variable_any asked_;
   std::condition_variable answered_;
-  std::vector<std::shared_ptr<Request>> requests_;
+  std::vector<std::shared_ptr<Waiter>> requests_;
   std::jthread thread_;
 };
 

@@ -1,4 +1,4 @@
-#include "store/core/copy/copy_team.h"
+#include "store/core/copy/copy_threads.h"
 
 #include <sched.h>
 
@@ -17,7 +17,7 @@ constexpr int kSpinsBeforeYield = 2000;
 
 }  // namespace
 
-CopyTeam::CopyTeam(const CpuSet& cpus, std::size_t helpers) : cpus_(cpus) {
+CopyThreads::CopyThreads(const CpuSet& cpus, std::size_t helpers) : cpus_(cpus) {
   try {
     while (helpers_.size() < helpers) {
       helpers_.push_back(start_thread("npukit-copy", [this](const std::stop_token&) { serve(); }));
@@ -27,25 +27,25 @@ CopyTeam::CopyTeam(const CpuSet& cpus, std::size_t helpers) : cpus_(cpus) {
   }
 }
 
-CopyTeam::~CopyTeam() {
+CopyThreads::~CopyThreads() {
   const std::scoped_lock lock(mutex_);
   stopping_ = true;
-  posted_.notify_all();
+  wake_.notify_all();
 }
 
-void CopyTeam::share(const std::function<void()>& work, std::size_t max_helpers) {
-  const std::size_t indices = std::min(max_helpers, helpers_.size());
-  if (indices == 0) {
+void CopyThreads::share(const std::function<void()>& work, std::size_t max_helpers) {
+  const std::size_t helpers_wanted = std::min(max_helpers, helpers_.size());
+  if (helpers_wanted == 0) {
     work();
     return;
   }
-  Job job{&work, indices, sched_getcpu()};
+  Job job{&work, helpers_wanted, sched_getcpu()};
   {
     const std::scoped_lock lock(mutex_);
     jobs_.push_back(&job);
     has_job_.store(true, std::memory_order_relaxed);
   }
-  for (std::size_t i = 0; i < indices; ++i) posted_.notify_one();
+  for (std::size_t i = 0; i < helpers_wanted; ++i) wake_.notify_one();
   work();
   {
     const std::scoped_lock lock(mutex_);
@@ -58,12 +58,12 @@ void CopyTeam::share(const std::function<void()>& work, std::size_t max_helpers)
   }
 }
 
-void CopyTeam::serve() {
+void CopyThreads::serve() {
   (void)bind_this_thread(cpus_);  // Unbound, it still copies.
   for (;;) {
     spin_for_job();
     std::unique_lock lock(mutex_);
-    posted_.wait(lock, [this] { return stopping_ || !jobs_.empty(); });
+    wake_.wait(lock, [this] { return stopping_ || !jobs_.empty(); });
     if (stopping_) return;
     Job& job = *jobs_.front();
     if (job.caller_cpu == sched_getcpu() && cpus_.size() > 1) {
@@ -74,7 +74,7 @@ void CopyTeam::serve() {
       continue;
     }
     job.running.fetch_add(1, std::memory_order_relaxed);
-    if (--job.indices == 0) jobs_.erase(jobs_.begin());
+    if (--job.helpers_wanted == 0) jobs_.erase(jobs_.begin());
     has_job_.store(!jobs_.empty(), std::memory_order_relaxed);
     lock.unlock();
     (*job.work)();
@@ -82,7 +82,7 @@ void CopyTeam::serve() {
   }
 }
 
-void CopyTeam::spin_for_job() const {
+void CopyThreads::spin_for_job() const {
   const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
   while (!has_job_.load(std::memory_order_relaxed) && std::chrono::steady_clock::now() < deadline) {
     cpu_relax();
@@ -90,7 +90,7 @@ void CopyTeam::spin_for_job() const {
 }
 
 // The scheduler likes to wake a thread on its waker's CPU, where a helper is of no use.
-void CopyTeam::leave_cpu(int cpu) const {
+void CopyThreads::leave_cpu(int cpu) const {
   CpuSet others = cpus_;
   others.erase(cpu);
   (void)bind_this_thread(others);

@@ -13,11 +13,11 @@
 
 namespace npukit::store {
 
-class CopyTeam {
+class CopyThreads {
  public:
   // Starts up to `helpers` threads on `cpus`; fewer if the system has no more to give.
-  CopyTeam(const CpuSet& cpus, std::size_t helpers);
-  ~CopyTeam();
+  CopyThreads(const CpuSet& cpus, std::size_t helpers);
+  ~CopyThreads();
 
   // Runs `work` on the calling thread, and at the same time on up to `max_helpers` idle helpers.
   // Returns when all of them have. `work` must take its tasks from a shared counter, so that the
@@ -27,7 +27,7 @@ class CopyTeam {
  private:
   struct Job {
     const std::function<void()>* work;
-    std::size_t indices;
+    std::size_t helpers_wanted;
     int caller_cpu;
     std::atomic<int> running{0};
   };
@@ -38,7 +38,7 @@ class CopyTeam {
 
   const CpuSet cpus_;
   std::mutex mutex_;
-  std::condition_variable posted_;
+  std::condition_variable wake_;
   std::vector<Job*> jobs_;            // Those with places left.
   std::atomic<bool> has_job_{false};  // Mirrors jobs_, for helpers that spin without the mutex.
   bool stopping_ = false;
