@@ -45,7 +45,8 @@ class Parrot {
             getsockname(listener_.get(), named, &size) == 0);
   }
 
-  FileDescriptor answer(store::directory::RedisConnection& connection, std::string_view replies) const {
+  FileDescriptor answer(store::directory::RedisConnection& connection,
+                        std::string_view replies) const {
     const store::DirectoryServer server{"127.0.0.1", ntohs(address_.sin_port)};
     require(connection.open(server, store::directory::default_deadline()).has_value());
     FileDescriptor socket(accept(listener_.get(), nullptr, nullptr));

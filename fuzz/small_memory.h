@@ -1,4 +1,4 @@
-// A Holder with one value, which has room for small ones and forgets them.
+// A backend with one value, which has space for small ones and forgets them.
 #pragma once
 
 #include "base/errors.h"

@@ -1,4 +1,3 @@
-// The counts that MemCache's meta service keeps of its requests.
 #pragma once
 
 #include <array>
@@ -10,8 +9,8 @@
 
 namespace npukit::memcache {
 
-// The requests of MemCache's meta service that each call of its interface stands for. The numbers
-// are part of the pool's format.
+// Each call counts as one of these requests to MemCache's meta service. The numbers are part of the
+// pool's format.
 enum class Call {
   Alloc,
   BatchAlloc,
@@ -54,7 +53,7 @@ inline void count(Store& store, Call call, bool found) {
   count(store, call, found ? Outcome::Success : Outcome::NotFound);
 }
 
-// Over all the pool's clients. `call` is an index into kCallNames.
+// Sums over all the pool's clients. `call` is an index into kCallNames.
 inline std::uint64_t total(Store& store, std::size_t call, Outcome outcome) {
   const auto cache = Access::cache(store);
   return cache ? (*cache)->pool.metrics.calls(call, static_cast<std::size_t>(outcome)) : 0;

@@ -1,5 +1,4 @@
-// The store beyond one host's memory: the agent that joins a pool to a cluster and to a disk, and
-// what clients can learn about both.
+// An agent joins a pool to a cluster and to a disk. These are its options and its status.
 #pragma once
 
 #include <array>
@@ -14,31 +13,31 @@ namespace npukit {
 
 enum class Tier : std::uint8_t { Memory, Disk };
 
-// Paths of PEM files. TLS is on when there is a certificate, and then both ends must show one that
-// the authority signed.
+// These are paths of PEM files. TLS is on when there is a certificate, and then both ends must show
+// one that the authority signed.
 struct TlsFiles {
   std::string authority;
   std::string certificate;
   std::string key;
-  std::string key_password;  // A file that holds it. Optional.
-  std::string revocations;   // Optional.
+  std::string key_password;  // This optional file holds the password.
+  std::string revocations;   // It is optional.
 };
 
 // The pool's other clients take what they need of these from the agent.
 struct AgentOptions {
-  // The directory: redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], or
-  // redis+sentinel://[[USER]:PASSWORD@]HOST:PORT[,HOST:PORT...]/MASTER. Empty: $NPUKIT_CLUSTER,
-  // else no cluster. Without a password in it: $NPUKIT_CLUSTER_PASSWORD, else, if the server asks
-  // for one, that of a directory which npukit started.
+  // The directory is redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], or
+  // redis+sentinel://[[USER]:PASSWORD@]HOST:PORT[,HOST:PORT...]/MASTER. It defaults to
+  // $NPUKIT_CLUSTER, else to no cluster. The password defaults to $NPUKIT_CLUSTER_PASSWORD, else,
+  // if the server asks for one, to that of a directory which npukit started.
   std::string cluster;
-  // Where peers connect. Port 0 picks one. "auto" is the interface that reaches the directory, once
+  // Peers connect here. Port 0 picks one. "auto" is the interface that reaches the directory, once
   // that has answered.
   std::string listen = "127.0.0.1:0";
-  // What peers are told instead, behind NAT or a port mapping.
+  // Peers are told this address instead, as needed behind NAT or a port mapping.
   std::string advertise;
-  // Shown in lists of hosts. Empty: the host's name.
+  // Lists of hosts show it. It defaults to the host's name.
   std::string name;
-  // What peers must prove that they know, or a file that holds it. With neither:
+  // Peers must prove that they know this secret, or the one in the file. The default is
   // $NPUKIT_SECRET_FILE, else $NPUKIT_SECRET. With no secret and no TLS, the only peers are this
   // user's agents on loopback.
   std::string secret;
@@ -49,12 +48,12 @@ struct AgentOptions {
   bool insecure = false;
   // Values go over UCX, which neither authenticates nor encrypts. NPUKIT_UCX=1 does the same.
   bool ucx = false;
-  // The most connections that one call uses to one host.
+  // One call uses at most this many connections to one host.
   unsigned streams = 4;
-  // How long a look-up waits for the directory before it reports misses.
+  // A look-up waits this long for the directory before it reports misses.
   std::chrono::milliseconds lookup_timeout{20};
 
-  // A folder for values that leave memory, and the most that it may hold. Empty: none.
+  // Values that leave memory go to this folder, if set, which holds at most `disk_size` bytes.
   std::string disk;
   std::uint64_t disk_size = 0;
 
@@ -63,9 +62,9 @@ struct AgentOptions {
   bool standby = false;
 };
 
-// Where a put goes.
+// Says where a put goes.
 struct Placement {
-  // Hosts that get a copy: first the preferred ones, then this one if it has memory, then others.
+  // This many hosts get a copy: the preferred ones, then this one if it has memory, then others.
   std::uint32_t replicas = 1;
   std::vector<std::uint32_t> preferred_ranks;
   // Return only when other hosts can find the keys, or after a look-up's timeout.
@@ -83,7 +82,7 @@ struct HostInfo {
   std::string name;
   std::string address;
   bool local = false;
-  bool reachable = true;  // False from a failed transfer until it answers again.
+  bool reachable = true;  // It is false from a failed transfer until the host answers again.
   std::uint64_t objects = 0;
   std::uint64_t used_bytes = 0;
   std::uint64_t capacity_bytes = 0;
@@ -99,7 +98,7 @@ enum class DirectoryState {
   Down,
 };
 
-// "none", "waiting", "up" or "down".
+// Returns "none", "waiting", "up" or "down".
 const char* to_string(DirectoryState state);
 
 enum class DiskState : std::uint64_t {
@@ -110,12 +109,12 @@ enum class DiskState : std::uint64_t {
   Missing,    // Its folder has gone, and what is in its place cannot be used.
 };
 
-// "none", "ok", "recovered", "failing" or "missing".
+// Returns "none", "ok", "recovered", "failing" or "missing".
 const char* to_string(DiskState state);
 
-// As of a moment ago. Totals count from the agent's start.
+// The numbers are a moment old. Totals count from the agent's start.
 struct AgentStats {
-  std::uint64_t peers = 0;  // Other live hosts.
+  std::uint64_t peers = 0;  // It counts the other live hosts.
   std::uint64_t connections = 0;
   std::uint64_t refused_connections = 0;
   std::uint64_t sent_bytes = 0;
@@ -131,23 +130,24 @@ struct AgentStats {
   std::uint64_t disk_written_bytes = 0;
   std::uint64_t disk_reads = 0;
   std::uint64_t disk_read_bytes = 0;
-  std::uint64_t disk_missed = 0;  // Values that left memory before the disk could take them.
+  std::uint64_t disk_missed = 0;  // These values left memory before the disk could take them.
   std::uint64_t disk_damaged = 0;
   std::uint64_t disk_write_errors = 0;
-  std::uint64_t disk_losses = 0;  // Times that its folder, or files in it, were found gone.
+  // It counts the times that the folder or its files were found gone.
+  std::uint64_t disk_losses = 0;
   DiskState disk_state = DiskState::None;
 };
 
 struct AgentStatus {
   bool running = false;
   DirectoryState directory = DirectoryState::None;
-  std::string directory_url;  // Without its password.
-  std::string problem;        // Why the directory is not up.
-  // Its kind. Unreachable: no answer. Incompatible: another service has the port. PermissionDenied:
-  // this host is turned away. InvalidArgument: it needs a secret or TLS to share beyond loopback.
+  std::string directory_url;  // The password is left out.
+  std::string problem;        // It says why the directory is not up.
+  // Unreachable means no answer, Incompatible that another service has the port, PermissionDenied
+  // that this host is refused, and InvalidArgument that sharing needs a secret or TLS.
   ErrorCode problem_code = ErrorCode::Unreachable;
   std::string name;
-  std::string address;  // Where peers connect.
+  std::string address;  // Peers connect here.
   std::uint32_t rank = 0;
   std::uint64_t epoch = 0;
   AgentStats stats;
@@ -160,7 +160,7 @@ struct Histogram {
   std::uint64_t total_ns = 0;
 };
 
-// What the pool's clients have done, since it first had an agent or was first asked for this.
+// Counts what the pool's clients have done since it first had an agent or was first asked for this.
 struct Traffic {
   struct Flow {
     std::uint64_t values = 0;
@@ -170,10 +170,10 @@ struct Traffic {
   Flow memory_hits;
   Flow disk_hits;
   Flow remote_hits;
-  Flow puts;  // Into memory, those from peers and from the disk included.
+  Flow puts;  // It counts puts into memory, including those from peers and from the disk.
   std::uint64_t misses = 0;
   std::uint64_t directory_timeouts = 0;
-  // Of whole calls. Single look-ups and small single gets that hit in memory are too quick to time.
+  // These time whole calls, except single look-ups and small single gets that hit in memory.
   Histogram look_up_latency;
   Histogram get_latency;
   Histogram put_latency;

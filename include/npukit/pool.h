@@ -1,4 +1,4 @@
-// Pools as an operator sees them: creating, listing, destroying, and their figures.
+// These calls create, list and destroy pools, and describe their state.
 #pragma once
 
 #include <cstdint>
@@ -32,19 +32,19 @@ struct ArenaStats {
 
 struct PoolStats {
   std::uint64_t objects = 0;
-  std::uint64_t used_bytes = 0;  // The sum of the values' lengths.
+  std::uint64_t used_bytes = 0;  // It is the sum of the values' lengths.
   std::uint64_t capacity_bytes = 0;
   std::uint64_t free_bytes = 0;
-  std::uint64_t index_bytes = 0;  // Memory that the index has touched, keys included.
+  std::uint64_t index_bytes = 0;  // It is memory that the index has touched, keys included.
   std::uint64_t max_objects = 0;
   std::uint64_t clients = 0;
   std::uint64_t pinned_objects = 0;
-  // Totals since the pool was made. Hits and misses count keys read, not look-ups.
+  // These count from the pool's creation. Hits and misses count keys read, not look-ups.
   std::uint64_t puts = 0;
   std::uint64_t hits = 0;
   std::uint64_t misses = 0;
   std::uint64_t evictions = 0;
-  std::uint64_t recoveries = 0;  // Times that a writer died holding the lock.
+  std::uint64_t recoveries = 0;  // It counts the writers that died holding the lock.
   bool kept = false;
   std::vector<ArenaStats> arenas;
 };
@@ -57,7 +57,7 @@ enum class PoolState {
   Unusable,  // This process would be refused; `problem` says why.
 };
 
-// "active", "idle" and so on.
+// Returns "active", "idle" and so on.
 const char* to_string(PoolState state);
 
 struct PoolListing {
@@ -73,11 +73,11 @@ struct PoolListing {
 // letters, digits, '.', '_' or '-', and no "..".
 Result<std::string> resolve_pool_name(std::string_view name);
 
-// The same for a call that destroys or removes, where no name means the default pool. An empty name
-// or $NPUKIT_POOL is InvalidArgument, since it is what a script's unset variable gives.
+// Resolves the name for a call that destroys or removes, where no name means the default pool. An
+// empty name or $NPUKIT_POOL is InvalidArgument, since it is what a script's unset variable gives.
 Result<std::string> resolve_pool_name_for_removal(std::optional<std::string_view> name);
 
-// Makes a kept pool of fixed capacity. AlreadyExists if there is one of that name.
+// Makes a kept pool of fixed capacity, or fails with AlreadyExists.
 Status create_pool(std::string_view name, std::uint64_t size, std::uint64_t max_objects = 0);
 
 // Frees the pool, and any orphaned segments of that name. Without `force` it refuses a pool that
@@ -85,7 +85,7 @@ Status create_pool(std::string_view name, std::uint64_t size, std::uint64_t max_
 // An empty name is refused.
 Status destroy_pool(std::string_view name, bool force = false);
 
-// Every pool of the host, by name. It changes nothing.
+// Lists every pool of the host by name, and changes nothing.
 Result<std::vector<PoolListing>> list_pools();
 
 }  // namespace npukit

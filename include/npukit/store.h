@@ -1,5 +1,5 @@
-// The KV-cache store: a cache of immutable byte values, shared by the processes of a host, and
-// through an agent by those of a cluster.
+// The KV-cache store is a cache of immutable byte values. The processes of a host share it, and
+// through an agent so do those of a cluster.
 #pragma once
 
 #include <chrono>
@@ -27,10 +27,10 @@ struct LeaseState;
 // A key is any 1 to 256 bytes.
 inline constexpr std::size_t kMaxKeyBytes = 256;
 
-// Where a caller's pieces are.
+// Says where a caller's pieces are.
 enum class Memory {
   Host,
-  Device,   // An accelerator's memory. On a machine with no accelerator, the same as Host.
+  Device,   // With no accelerator, it is the same as Host.
   Auto,     // Ask the accelerator's runtime about the first piece.
   Checked,  // Ask about every piece, and fail unless they are all in one place.
 };
@@ -59,33 +59,33 @@ struct GetItem {
 };
 
 struct StoreOptions {
-  // Empty: $NPUKIT_POOL, else a name made from the user's id.
+  // It defaults to $NPUKIT_POOL, else to a name made from the user's id.
   std::string pool;
-  // False: fail with NotFound instead of creating the pool.
+  // If false, a missing pool is NotFound.
   bool create = true;
-  // If this call creates the pool, its fixed capacity in bytes. Joiners add nothing to such a pool.
+  // A new pool gets this fixed capacity in bytes. Joiners add nothing to such a pool.
   std::optional<std::uint64_t> size;
-  // Bytes to add to a pool of no fixed size; 0 adds nothing. With neither `size` nor `lend`, a pool
-  // that has no memory yet gets kDefaultPoolBytes.
+  // Adds this many bytes to a pool of no fixed size. With neither `size` nor `lend`, a pool that
+  // has no memory yet gets kDefaultPoolBytes.
   std::optional<std::uint64_t> lend;
   // Keep the pool after its last client has gone. NPUKIT_KEEP=1 does the same.
   bool keep = false;
   // Make a new pool that no other client can join, and whose memory is freed however the process
   // ends. It needs `size`; `pool`, `create` and `keep` are ignored. A forked child gets its own.
   bool private_pool = false;
-  // The accelerator that this client works with. Its NUMA node is where memory is lent.
+  // Memory is lent on the NUMA node of this accelerator.
   std::optional<int> device;
-  // If this call creates the pool, the most objects that it can hold. 0 picks a default.
+  // A new pool holds at most this many objects. 0 picks a default.
   std::uint64_t max_objects = 0;
-  // How long a put, remove or clear waits for another writer before it fails with Timeout.
+  // A put, remove or clear waits this long for another writer, and then fails with Timeout.
   std::chrono::milliseconds timeout{5000};
 };
 
-// A stored value, read in place. It stays valid and unchanged for as long as the View lives, even
+// Reads a stored value in place. It stays valid and unchanged for as long as the View lives, even
 // if its key is removed or its Store closed. A forked child does not have its memory.
 class View {
  public:
-  // The value, in order. Usually one piece; more if the pool stored it in several extents.
+  // Returns the value in order. It is one piece unless the pool stored it in several extents.
   [[nodiscard]] std::span<const ConstPiece> pieces() const { return pieces_; }
   [[nodiscard]] std::uint64_t size() const;
 
@@ -95,14 +95,13 @@ class View {
   std::vector<ConstPiece> pieces_;
 };
 
-// Room for a value that is written in parts, such as layer by layer. Nobody sees it before it is
-// committed. Copies share one draft, whose room is given back when the last goes or the process
-// ends.
+// Reserves space for a value that is written in parts, such as layer by layer. Nobody sees it
+// before it is committed. Copies share one draft, whose space is freed with the last of them.
 class Draft {
  public:
   [[nodiscard]] std::uint64_t size() const;
-  // False if the key was stored already, or came earlier in the batch. Writing then succeeds and
-  // does nothing.
+  // Returns false if the key was stored already, or came earlier in the batch. Writing then
+  // succeeds and does nothing.
   [[nodiscard]] bool wanted() const;
 
  private:
@@ -113,8 +112,8 @@ class Draft {
   bool is_repeat_;
 };
 
-// A stored value that is read in parts. It stays readable for as long as a copy of the Lease lives,
-// even if its key is removed, and never turns into another value.
+// Pins a stored value that is read in parts. It stays readable for as long as a copy of the Lease
+// lives, even if its key is removed, and never turns into another value.
 class Lease {
  public:
   [[nodiscard]] std::uint64_t size() const;
@@ -140,10 +139,10 @@ struct ReadItem {
   Memory memory = Memory::Host;
 };
 
-// One client of a pool. All calls may be made from any thread at once, and in a forked child.
-// Look-ups and reads that hit in the pool's memory never wait for another client. If the pool has
-// an agent, those that miss go on to its disk and to other hosts. No call touches a caller's memory
-// after it has returned. Batch calls give one result per item, in order.
+// This is one client of a pool. All calls may be made from any thread at once, and in a forked
+// child. Look-ups and reads that hit in the pool's memory never wait for another client. If the
+// pool has an agent, those that miss go on to its disk and to other hosts. No call touches a
+// caller's memory after it has returned. Batch calls give one result per item, in order.
 class Store {
  public:
   // Attaches to the pool, creating it if need be. The destructor detaches.
@@ -172,12 +171,12 @@ class Store {
   // on another host is copied into this process.
   Result<View> view(std::string_view key);
 
-  // Reserves room for each value, evicting what it needs. If not all fit, the first ones do.
+  // Reserves space for each value, evicting what it needs. If not all fit, the first ones do.
   std::vector<Result<Draft>> draft_batch(std::span<const std::string_view> keys,
                                          std::span<const std::uint64_t> sizes);
   // Parts may come in any order, and from several threads.
   std::vector<Status> write_batch(std::span<const WriteItem> items);
-  // Stores the values, after any write under way. One with a part missing is refused, and stays
+  // Stores the values, after any write in progress. One with a part missing is refused, and stays
   // open. List a prefix's blocks first to last.
   std::vector<Status> commit_batch(std::span<const Draft> drafts);
 
@@ -188,11 +187,12 @@ class Store {
   // Look-ups do not count as use, and a key that is too long or empty is simply absent.
   Result<bool> exists(std::string_view key);
   Result<std::vector<bool>> exists_batch(std::span<const std::string_view> keys);
-  // How many keys, from the first, are all stored.
+  // Returns how many keys, from the first, are all stored.
   Result<std::size_t> longest_prefix(std::span<const std::string_view> keys);
-  // Nothing for a miss. A value that is not in the pool's memory has the serial 0.
+  // Returns nothing for a miss. A value that is not in the pool's memory has the serial 0.
   Result<std::optional<ObjectInfo>> info(std::string_view key);
-  // Every copy of each key, the nearest first. Unlike other look-ups, it always asks the directory.
+  // Returns every copy of each key, the nearest first. Unlike other look-ups, it always asks the
+  // directory.
   Result<std::vector<std::vector<Replica>>> replicas(std::span<const std::string_view> keys);
 
   // A missing key is NotFound. A pinned value is hidden at once and freed after its last reader.
@@ -201,30 +201,31 @@ class Store {
   std::vector<Status> remove_batch(std::span<const std::string_view> keys);
   // Removes every key of the pool, its disk and its cluster, whoever stored it.
   Status clear();
-  // The same for the pool and its disk alone. Other hosts keep their copies.
+  // Clears only the pool and its disk. Other hosts keep their copies.
   Status clear_local();
 
-  // Move values from disk to memory, and back, at each host that has them. Unsupported without a
-  // disk.
+  // These move values from disk to memory, and back, at each host that has them. Without a disk
+  // they are Unsupported.
   std::vector<Status> prefetch(std::span<const std::string_view> keys);
   std::vector<Status> evict(std::span<const std::string_view> keys);
 
-  // The keys in the pool's memory that begin with `prefix`, in no particular order.
+  // Returns the keys in the pool's memory that begin with `prefix`, in no particular order.
   Result<std::vector<std::string>> keys(std::string_view prefix = {});
   Result<PoolStats> stats();
   // Verifies the pool's invariants, and describes each that does not hold. Writers wait meanwhile.
   Result<std::vector<std::string>> check();
 
-  // Makes this client the pool's agent, for as long as it lives. Busy if the pool has one.
+  // Makes this client the pool's agent for as long as it lives, or fails with Busy if it has one.
   Status serve(const AgentOptions& options);
   Result<AgentStatus> agent_status();
-  // The cluster's live hosts by rank, or this one alone. Unreachable while the directory is down.
+  // Returns the live hosts by rank, or this one alone. It is Unreachable while the directory is
+  // down.
   Result<std::vector<HostInfo>> hosts();
   Result<Traffic> traffic();
 
   // Lends memory after the fact, as StoreOptions::lend and StoreOptions::device do.
   Status lend(std::optional<std::uint64_t> bytes, std::optional<int> device = {});
-  // Optional: does the one-time set-up for copies to and from this memory now, not on first use.
+  // Does the one-time set-up for copies to and from this memory now, instead of on first use.
   Status prepare(ConstPiece memory);
 
   [[nodiscard]] const std::string& pool_name() const;

@@ -1,4 +1,4 @@
-// The inside of a Store, for the library's own bindings and servers. It is no public interface.
+// The library's own bindings and servers reach inside a Store through this. It is not public.
 #pragma once
 
 #include "npukit/store.h"

@@ -1,4 +1,3 @@
-// The calls of npukit/pool.h.
 #include <unistd.h>
 
 #include <map>
@@ -29,7 +28,7 @@ bool is_from_our_directory(const SegmentInfo& segment) {
 // Removes the segments that carry this name but that no pool file of ours accounts for.
 Status remove_orphans(const std::string& name, bool force) {
   std::vector<SegmentInfo> orphans = store::list_segments();
-  // Read after the segments: a pool's file is older than they are.
+  // This is read after the segments, since a pool's file is older than they are.
   const auto record = PoolFile::open(name).and_then(&PoolFile::read);
   std::erase_if(orphans, [&](const SegmentInfo& segment) {
     return !segment.label || segment.label->pool_name() != name ||
@@ -47,7 +46,7 @@ Status remove_orphans(const std::string& name, bool force) {
   return {};
 }
 
-// For a pool whose record cannot be read.
+// Removes a pool whose record cannot be read.
 void remove_by_name(const PoolFile& file) {
   for (const SegmentInfo& segment : store::list_segments()) {
     if (segment.label && segment.label->pool_name() == file.name() &&

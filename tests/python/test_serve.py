@@ -213,7 +213,7 @@ def test_the_store_commands_see_the_cluster(serve, cli, pool, directory, monkeyp
 
 def test_hosts_says_why_the_directory_has_not_answered(serve, cli, directory):
     serve("--cluster", directory.url.replace("hunter2", "wrong"))
-    assert b"turned down the user or the password" in cli("hosts").stderr
+    assert b"refused the user or the password" in cli("hosts").stderr
 
 
 def test_a_lookup_timeout_with_no_unit_gets_a_warning(serve):

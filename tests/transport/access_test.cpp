@@ -45,7 +45,7 @@ TEST_F(Access, BothEndsNeedTheSameSecretAndPool) {
   EXPECT_TRUE(has_refused(22));
   start({});
   const std::string logged = testing::internal::GetCapturedStderr();
-  EXPECT_NE(logged.find("turned 127.0.0.1 away"), std::string::npos) << logged;
+  EXPECT_NE(logged.find("refused 127.0.0.1 at"), std::string::npos) << logged;
   EXPECT_LT(std::ranges::count(logged, '\n'), 10) << logged;
   EXPECT_EQ(logged.find("horse"), std::string::npos);
   EXPECT_TRUE(refuses({kSecret}, "has no secret"));

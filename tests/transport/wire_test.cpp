@@ -33,8 +33,8 @@ TEST(Wire, TheBytesAreThoseOfVersionOne) {
             "\x70\x11\x01\0"
             "\x01\0"
             "\x01\0k\x04\0\0\0\0\0\0\0"sv);
-  const WireReply reply{true,
-                    {CopyInfo{1, 2, TierKind::Disk}, tl::unexpected(Error{ErrorCode::NoSpace, "x"})}};
+  const WireReply reply{
+      true, {CopyInfo{1, 2, TierKind::Disk}, tl::unexpected(Error{ErrorCode::NoSpace, "x"})}};
   EXPECT_EQ(encode_reply(reply),
             "NPK\x06\x18\0\0\0"
             "\x01\x02\0"

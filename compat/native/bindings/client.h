@@ -1,6 +1,5 @@
-// What the calls of MemCache's DistributedObjectStore share: the process's one client, and
-// MemCache's result codes. Those differ from call to call for the same mistake, and callers may
-// depend on that.
+// These parts are shared by all calls of MemCache's DistributedObjectStore. Its result codes differ
+// from call to call for the same mistake, and callers may depend on that.
 #pragma once
 
 #include <span>
@@ -37,7 +36,7 @@ inline constexpr int kSsd = 2;
 struct MemcacheCalls {};
 using MemcacheClass = nb::class_<MemcacheCalls>;
 
-// The store, with the addresses that this process has given out.
+// This is the store, with the addresses that this process has given out.
 class OpenClient {
  public:
   explicit OpenClient(std::shared_ptr<Store> opened) : store(std::move(opened)) {}
@@ -45,7 +44,7 @@ class OpenClient {
   OpenClient& operator=(const OpenClient&) = delete;
   ~OpenClient();
 
-  // Thread-safe. A forked child starts with no addresses, and its first call can wait.
+  // It is thread-safe. A forked child starts with no addresses, and its first call can wait.
   Result<memcache::GvaSpace*> gvas();
 
   const std::shared_ptr<Store> store;
@@ -55,10 +54,10 @@ class OpenClient {
 };
 
 StoreHandle& client();
-// Null unless client() is open.
+// Returns null unless client() is open.
 std::shared_ptr<OpenClient> open_client();
 
-// Runs action(store, gvas) without the GIL. If the store cannot be used, fallback(error) stands in.
+// Runs action(store, gvas) without the GIL, or fallback(error) if the store cannot be used.
 template <typename Action, typename Fallback>
 auto with_gvas(Action action, Fallback fallback) {
   // The call keeps it alive, and is then the one to close it, also without the GIL.
@@ -84,7 +83,7 @@ std::vector<Result<T>> counted(Store& store, memcache::Call call, std::vector<Re
   return results;
 }
 
-// False unless there are as many sizes as pointers, at least one, and no size is 0.
+// Returns false unless there are as many sizes as pointers, at least one, and no size is 0.
 template <typename Item>
 bool add_layers(Values<Item>& values, nb::handle pointer_list, nb::handle size_list,
                 Memory memory) {

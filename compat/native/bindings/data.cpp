@@ -1,4 +1,3 @@
-// MemCache's calls that put and get whole values.
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -13,8 +12,8 @@ using memcache::Call;
 
 constexpr std::int64_t kMaxReplicas = 8;
 
-// Nothing for a malformed ReplicateConfig. Decode asks for a key right after prefill has put it, so
-// a put waits until other hosts can find it.
+// Returns nothing for a malformed ReplicateConfig. Decode asks for a key right after prefill has
+// put it, so a put waits until other hosts can find it.
 std::optional<Placement> placement_from(nb::handle config) {
   Placement placement{.wait_until_listed = true};
   if (config.is_none()) return placement;
@@ -32,7 +31,6 @@ std::optional<Placement> placement_from(nb::handle config) {
   return placement;
 }
 
-// What differs between putting and getting.
 struct Puts {
   using Item = PutItem;
   static constexpr int kDevice = kDeviceToPool;
@@ -150,7 +148,6 @@ nb::list batch_layers(MemcacheCalls&, nb::handle key_list, nb::handle pointer_li
   return codes_of(transfer<Op>(keys, values, *placement));
 }
 
-// A get has no ReplicateConfig.
 template <typename Returned, typename Address>
 auto without_replicas(Returned (*call)(MemcacheCalls&, nb::handle, Address, Address, int,
                                        nb::handle)) {

@@ -1,4 +1,3 @@
-// MemCache's calls for moving a value layer by layer: allocations, leases, and copies by address.
 #include "native/bindings/client.h"
 #include "native/gva/gva_space.h"
 
@@ -9,7 +8,7 @@ using namespace nb::literals;
 using memcache::Call;
 using memcache::GvaSpace;
 
-// A flag of the copy calls: another process holds the leases.
+// This flag of the copy calls means that another process holds the leases.
 constexpr int kLeasedElsewhere = 1;
 
 template <typename T>
@@ -35,7 +34,7 @@ int gva_code(const Status& status) {
 }
 
 GvaSpace::Time time_from(std::uint64_t milliseconds) {
-  constexpr GvaSpace::Time kMax = std::chrono::years{10};  // Any longer could overflow.
+  constexpr GvaSpace::Time kMax = std::chrono::years{10};  // More could overflow.
   return GvaSpace::Time(std::min<std::uint64_t>(milliseconds, kMax.count()));
 }
 
@@ -84,7 +83,7 @@ int copy(Method method, const nb::tuple& addresses, const nb::tuple& pointers,
   }
   const Status copied =
       with_gvas([&](Store&, GvaSpace& gvas) { return (gvas.*method)(copies, memory); }, alone);
-  // A miss is no news, but a copy to or from nowhere is.
+  // Misses are not logged, but a copy to or from an unknown address is.
   if (!copied) report({ErrorCode::InvalidArgument, copied.error().message});
   return gva_code(copied);
 }

@@ -1,4 +1,3 @@
-// MemCache's calls that take keys alone: look-ups, removal, and moves between memory and disk.
 #include <array>
 
 #include "native/bindings/client.h"

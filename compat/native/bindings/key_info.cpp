@@ -1,4 +1,3 @@
-// MemCache's KeyInfo, and the calls that give it.
 #include <fmt/core.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -35,7 +34,7 @@ class KeyInfo {
     });
   }
 
-  // For pickle and copy.
+  // Pickle and copy use these two.
   nb::tuple state() { return nb::make_tuple(facts_.size, facts_.gva, ranks(), media()); }
   static void restore(KeyInfo* self, const nb::tuple& state) {
     memcache::KeyFacts facts{nb::cast<std::uint64_t>(state[0]), nb::cast<memcache::Gva>(state[1])};

@@ -1,4 +1,3 @@
-// The writing half of GvaSpace.
 #include <list>
 
 #include "native/gva/gva_space.h"
@@ -23,7 +22,7 @@ Status check_fits(std::uint64_t wanted, std::uint64_t size) {
   return fail(ErrorCode::SizeMismatch, "{} bytes were asked for a key that has {}", wanted, size);
 }
 
-// The writes of one call. Where writers share a draft, the first bytes stay, as in a put.
+// Collects the writes of one call. Where writers share a draft, the first bytes stay, as in a put.
 class WriteList {
  public:
   void add(const RangeWrite& write, bool is_shared) {
@@ -83,7 +82,7 @@ Result<Gva> GvaSpace::open(const DraftPointer& draft, std::uint64_t size, Time i
     return join(allocation, size, idle, now);
   }
   const auto stored = store::describe(pool_, draft->existing_value);
-  if (!stored) return no_such_key();  // It has just gone.
+  if (!stored) return no_such_key();  // It has just been removed or evicted.
   NPUKIT_TRY(check_fits(size, stored->size));
   KnownValue& value = known_.remember(Key::of(draft->key).hash, gva, stored->size, now);
   value.found = draft->existing_value;
@@ -157,7 +156,7 @@ Status GvaSpace::write(std::span<const GvaCopy<ConstPiece>> copies, Memory memor
     }
   }
   for (Status& written : write_ranges(pool_, list.writes)) {
-    // Closed: another thread has finished it meanwhile.
+    // Closed means that another thread has finished it meanwhile.
     if (outcome && !written && written.error().code != ErrorCode::Closed)
       outcome = std::move(written);
   }
@@ -196,7 +195,7 @@ void GvaSpace::end_writer_of_stored(std::uint64_t key_hash) {
   if (latest != nullptr) --latest->writers;
 }
 
-// For a key that is not open: its writer may be the second to finish.
+// The key is not open, but its writer may be the second to finish.
 Status GvaSpace::check_finished(std::string_view key) {
   Status status = no_such_key();
   Deadline latest;
@@ -209,9 +208,9 @@ Status GvaSpace::check_finished(std::string_view key) {
   return status;
 }
 
-// Gives the draft if it is to be stored now, and otherwise null. A finish names only its key, so it
-// may come from any of the key's writers, even one whose value has since been evicted. A draft with
-// gaps therefore stays open until all of them have finished.
+// Returns the draft if it is to be stored now, and otherwise null. A finish names only its key, so
+// it may come from any of the key's writers, even one whose value has since been evicted. A draft
+// with gaps therefore stays open until all of them have finished.
 Result<DraftPointer> GvaSpace::end_writer(std::string_view key, bool succeeded, Deadline now) {
   Allocation* const allocation = allocation_of(key);
   if (allocation != nullptr && allocation->writers > 0) {

@@ -1,4 +1,4 @@
-// Reading through another process's leases, as vLLM-Ascend's workers do through their scheduler's.
+// vLLM-Ascend's workers read through the leases of their scheduler's process.
 #include "native/gva/gva_space.h"
 #include "store/tiers/pool/reading.h"
 

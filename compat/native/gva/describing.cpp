@@ -1,4 +1,3 @@
-// Key info: each value's size, replicas and address.
 #include "native/gva/gva_space.h"
 
 namespace npukit::memcache {
@@ -95,7 +94,8 @@ std::vector<KeyFacts> GvaSpace::describe_all_tiers(Keys keys) {
 void GvaSpace::show_lease(std::uint64_t key_hash, KeyFacts& fact, Deadline now) {
   if (fact.gva == 0 && fact.replicas.empty()) return;
   const KnownValue* leased = nullptr;
-  for (const KnownValue* value = known_.first_of(key_hash); value != nullptr; value = value->same_key) {
+  for (const KnownValue* value = known_.first_of(key_hash); value != nullptr;
+       value = value->same_key) {
     if (value->leases == 0 || value->has_expired(now) || value->is_idle()) continue;
     if (value->gva == fact.gva) return;
     if (leased == nullptr || value->expires > leased->expires) leased = value;
@@ -116,7 +116,8 @@ void GvaSpace::remember_reported(Keys keys, std::span<const KeyFacts> facts) {
   }
 }
 
-// The address that this process has for any of the replicas, else a new one. 0 if none is left.
+// Returns the address that this process has for any of the replicas, else a new one, or 0 if there
+// is none.
 Gva GvaSpace::name_remote(std::uint64_t key_hash, std::uint64_t size,
                           std::vector<WriteId> replicas) {
   const Deadline now = Clock::now();
@@ -135,7 +136,8 @@ Gva GvaSpace::name_remote(std::uint64_t key_hash, std::uint64_t size,
 
 // vLLM-Ascend takes a key's address first, and then its lease, and only logs a copy that fails. If
 // the value has changed tiers or hosts in between, the lease must fail, so that it recomputes.
-bool GvaSpace::moved_since_reported(std::uint64_t key_hash, Gva gva, bool was_in_memory, Deadline now) {
+bool GvaSpace::moved_since_reported(std::uint64_t key_hash, Gva gva, bool was_in_memory,
+                                    Deadline now) {
   if (reported_.empty()) return false;
   ReportedAddress& reported = reported_[key_hash % kReportedSlots];
   if (reported.key_hash != key_hash || now > reported.until) return false;

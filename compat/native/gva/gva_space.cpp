@@ -1,4 +1,3 @@
-// What allocations and leases share: the thread that ends them when the process is idle.
 #include "native/gva/gva_space.h"
 
 #include "base/thread.h"

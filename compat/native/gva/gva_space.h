@@ -1,7 +1,6 @@
-// MemCache's view of the store: values have global virtual addresses, and leases have times.
-//
-// A GVA names a value, not a place. It comes from a serial that the pool never repeats, so an old
-// one can fail but never reaches another value's bytes. Each pool's start somewhere else, since a
+// In MemCache's view of the store, values have global virtual addresses (GVAs) and leases expire. A
+// GVA names a value, not a location. It comes from a serial that the pool never repeats, so an old
+// one can fail but never reaches another value's bytes. Each pool starts at a random GVA, since a
 // caller can keep one for longer than its pool lives.
 #pragma once
 
@@ -16,28 +15,28 @@ namespace npukit::memcache {
 
 struct KeyFacts {
   std::uint64_t size = 0;
-  Gva gva = 0;                    // 0 for a miss, and for a value that is only on disk.
-  std::vector<Replica> replicas;  // Empty for a value in the pool's memory.
+  Gva gva = 0;                    // It is 0 for a miss, and for a value that is only on disk.
+  std::vector<Replica> replicas;  // It is empty for a value in the pool's memory.
 };
 
 template <typename AnyPiece>
 struct GvaCopy {
   Gva address;
-  std::span<const AnyPiece> pieces;  // Back to back from there.
+  std::span<const AnyPiece> pieces;  // They lie back to back from the address.
 };
 
-// One process's allocations and leases. Thread-safe. The errors mean: NotFound, no such value in
-// this process's reach; Busy, it is still being written; Timeout, its lease or allocation ran out.
+// Holds one process's allocations and leases, and is thread-safe. NotFound means that this process
+// knows no such value, Busy that it is being written, and Timeout that it has expired.
 class GvaSpace {
  public:
-  using Time = std::chrono::milliseconds;  // 0 asks for the default.
+  using Time = std::chrono::milliseconds;  // Zero selects the default.
 
   explicit GvaSpace(Cache& cache)
       : cache_(cache.shared_from_this()), pool_(cache.pool), known_(pool_) {}
 
   [[nodiscard]] bool inherited() const { return pool_.inherited(); }
 
-  // What to do about a value that no host has in memory.
+  // Says what to do about a value that no host has in memory.
   enum class OnDisk : std::uint8_t {
     Show,
     Restore,  // It is a miss if that fails.
@@ -50,20 +49,20 @@ class GvaSpace {
   // Both copy every valid range, and then give the first error. A stored value is not written to.
   Status write(std::span<const GvaCopy<ConstPiece>> copies, Memory memory);
   Status read(std::span<const GvaCopy<Piece>> copies, Memory memory);
-  // The same, but any process of the pool may hold the leases.
+  // Reads like read(), but any process of the pool may hold the leases.
   Status read_borrowed(std::span<const GvaCopy<Piece>> copies, Memory memory);
   // Ends one allocation of each key. A value is stored once its writers, in any process, have
   // covered it. What a writer that failed may have written does not count.
   std::vector<Status> finish(Keys keys, const std::vector<bool>& succeeded);
 
   std::vector<Status> lease(Keys keys, Time duration);
-  // Ends one lease of each key. An error if some key had none.
+  // Ends one lease of each key, and fails if some key had none.
   Status release(Keys keys);
 
  private:
   struct Allocation {
     DraftPointer draft;
-    std::uint32_t writers = 0;  // Those that have not finished.
+    std::uint32_t writers = 0;  // They have not finished.
     bool is_shared = false;     // It has had two writers at once.
     // Once a writer has finished and left the rest to others, a removal of the key ends this
     // marker.
@@ -73,7 +72,8 @@ class GvaSpace {
   };
   using Allocations = std::map<Gva, Allocation>;
 
-  // The address that describe() gave for a key just now, which the caller will use after lease().
+  // This is the address that describe() gave for a key just now, which the caller will use after
+  // lease().
   struct ReportedAddress {
     std::uint64_t key_hash = 0;
     Gva gva = 0;
@@ -86,7 +86,7 @@ class GvaSpace {
     return (std::uint64_t{1} << 48) + (start_ << (is_foreign ? 21 : 27)) + serial;
   }
 
-  // In allocating.cpp. Those that follow need the mutex.
+  // These need the mutex.
   Allocation* allocation_at(Gva address);
   Allocation* allocation_of(std::string_view key);
   Result<Gva> join(Allocation& allocation, std::uint64_t size, Time idle, Deadline now);
@@ -103,7 +103,7 @@ class GvaSpace {
   Status check_skippable(Gva address, std::span<const ConstPiece> pieces);
   Deadline lapse(Deadline now);
 
-  // In describing.cpp. The first two take the mutex.
+  // The first two take the mutex.
   std::vector<KeyFacts> describe_all_tiers(Keys keys);
   void remember_reported(Keys keys, std::span<const KeyFacts> facts);
   void show_lease(std::uint64_t key_hash, KeyFacts& fact, Deadline now);
@@ -111,27 +111,26 @@ class GvaSpace {
   bool moved_since_reported(std::uint64_t key_hash, Gva gva, bool was_in_memory, Deadline now);
   [[nodiscard]] std::vector<KeyFacts> describe_memory(Keys keys) const;
 
-  // In leasing.cpp. The first two take the mutex.
+  // The first two take the mutex.
   std::vector<Status> lease_in_memory(Keys keys, Time duration, Flow flow);
   std::vector<Status> lease_remote(store::Tier& tier, Source& source, Keys keys, Time duration);
   Result<KnownValue*> begin_read(Gva address, Deadline now);
 
-  // In borrowing.cpp. It takes the mutex.
+  // It takes the mutex.
   Status borrow(std::span<const GvaCopy<Piece>> copies);
 
-  // In gva_space.cpp.
   static Failure unknown(Gva address);
   void wake_by(Deadline deadline);
   void run_timer(const std::stop_token& stop);
 
   const std::shared_ptr<Cache> cache_;
   Pool& pool_;
-  const std::uint64_t start_ = pool_.attachment->pool_id() >> 30;  // 34 random bits.
+  const std::uint64_t start_ = pool_.attachment->pool_id() >> 30;  // It has 34 random bits.
   std::mutex mutex_;
   KnownValues known_;
   Allocations allocations_;
   std::unordered_map<std::string_view, Allocation*> allocations_by_key_;
-  std::vector<ReportedAddress> reported_;  // By key hash. Only in a cluster, or with a disk.
+  std::vector<ReportedAddress> reported_;  // It is indexed by key hash.
 
   std::condition_variable_any wake_;
   Deadline next_wake_ = Deadline::max();

@@ -8,14 +8,13 @@
 namespace npukit::memcache {
 namespace {
 
-// One draft on its way to being stored, or to waiting.
 struct Joiner {
   enum class State : std::uint8_t { Open, Whole, Waits, AlreadyStored };
 
   DraftState* draft = nullptr;
   State state = State::Open;
   bool has_put_marker = false;
-  std::string last_part;  // Its name.
+  std::string last_part;
 
   void give_up(std::string_view cause) {
     log(LogLevel::Info, "a finished part of a value is dropped: {}", cause);
@@ -23,7 +22,7 @@ struct Joiner {
   }
 };
 
-// Gives what must be put next, if anything.
+// Returns what must be put next, if anything.
 std::optional<NewPart> advance(Cache& cache, Joiner& joiner, const WaitingParts& waiting) {
   DraftState& draft = *joiner.draft;
   RangeSet others;

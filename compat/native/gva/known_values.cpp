@@ -16,7 +16,8 @@ void KnownValues::prefetch(std::span<const std::uint64_t> key_hashes) {
   }
 }
 
-KnownValue& KnownValues::remember(std::uint64_t key_hash, Gva gva, std::uint64_t size, Deadline now) {
+KnownValue& KnownValues::remember(std::uint64_t key_hash, Gva gva, std::uint64_t size,
+                                  Deadline now) {
   for (KnownValue* value = first_of(key_hash); value != nullptr; value = value->same_key) {
     if (value->gva == gva) return *value;
   }

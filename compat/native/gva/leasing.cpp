@@ -1,4 +1,3 @@
-// Leases, and reading by address.
 #include "native/gva/gva_space.h"
 
 namespace npukit::memcache {
@@ -57,7 +56,8 @@ std::vector<Status> GvaSpace::lease_in_memory(Keys keys, Time duration, Flow flo
   return results;
 }
 
-std::vector<Status> GvaSpace::lease_remote(store::Tier& tier, Source& source, Keys keys, Time duration) {
+std::vector<Status> GvaSpace::lease_remote(store::Tier& tier, Source& source, Keys keys,
+                                           Time duration) {
   // A value that the agent holds outside the pool has no address that other processes could use.
   if (source.is_local) return {keys.size(), no_such_key()};
   std::vector<Status> results(keys.size());

@@ -1,4 +1,3 @@
-// The cluster's memory and disks, as MemCache lists them.
 #pragma once
 
 #include "native/names.h"

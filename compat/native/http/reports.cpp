@@ -35,20 +35,20 @@ void add_memcache_capacity(MetricsPage& page, const Capacity& cluster) {
     const HostMedium disks = cluster.total("SSD");
     if (disks.capacity_bytes != 0) page.where("medium", "ssd", disks.*field);
   };
-  page.gauge("memcache_segment_capacity_bytes", "Room in each medium of each host.");
+  page.gauge("memcache_segment_capacity_bytes", "Capacity of each medium of each host.");
   by_segment(&HostMedium::capacity_bytes);
-  page.gauge("memcache_segment_allocated_bytes", "Room taken in each medium of each host.");
+  page.gauge("memcache_segment_allocated_bytes", "Bytes used in each medium of each host.");
   by_segment(&HostMedium::used_bytes);
-  page.gauge("memcache_total_capacity_bytes", "Room in the cluster.");
+  page.gauge("memcache_total_capacity_bytes", "Capacity of the cluster.");
   by_medium(&HostMedium::capacity_bytes);
-  page.gauge("memcache_allocated_bytes", "Room taken in the cluster.");
+  page.gauge("memcache_allocated_bytes", "Bytes used in the cluster.");
   by_medium(&HostMedium::used_bytes);
   page.gauge("memcache_stored_keys", "Values in the cluster's memory.").is(cluster.objects);
 }
 
 struct MemcacheCount {
   const char* metric;
-  const char* word;  // In the summary.
+  const char* word;  // The summary line uses this name.
   const char* help;
   std::uint64_t value;
 };
@@ -84,7 +84,7 @@ void add_memcache_counts(MetricsPage& page, Store& store, const Readings& readin
   }
 }
 
-// The upper bound of the bucket that has the call of that rank, counted from 1.
+// Returns the upper bound of the bucket that has the call of that rank, counted from 1.
 double microseconds_of(const Histogram& latency, double rank) {
   std::uint64_t calls = 0;
   std::size_t bucket = 0;

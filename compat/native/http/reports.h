@@ -1,4 +1,3 @@
-// The store's metrics in MemCache's names and forms.
 #pragma once
 
 #include "native/http/capacity.h"
@@ -7,10 +6,10 @@ namespace npukit::memcache {
 
 void add_metrics(MetricsPage& page, Store& store, const Readings& readings);
 
-// One line of NAME=VALUE words.
+// Returns one line of NAME=VALUE words.
 std::string summary_line(Store& store, const Readings& readings);
 
-// A table of the time that allocating takes. Here that is part of a put.
+// Returns a table of the time that allocating takes. Here that is part of a put.
 std::string latency_table(const Traffic& traffic);
 
 }  // namespace npukit::memcache

@@ -1,11 +1,10 @@
-// The routes and metrics of MemCache's meta service.
 #pragma once
 
 #include "store/agent/http/server.h"
 
 namespace npukit::memcache {
 
-// Each has a metadata table of its own.
+// Each extension has a metadata table of its own.
 std::shared_ptr<const store::http::Extension> http_extension();
 
 }  // namespace npukit::memcache

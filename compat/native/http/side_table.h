@@ -1,4 +1,4 @@
-// Text that launch scripts leave for one another. It is not cached, and ends with the server.
+// Launch scripts leave text here for one another. It is not cached, and ends with the server.
 #pragma once
 
 #include <map>
@@ -23,7 +23,7 @@ class SideTable {
  private:
   std::mutex mutex_;
   std::map<std::string, std::string> entries_;
-  std::size_t bytes_ = 0;  // Of keys and values.
+  std::size_t bytes_ = 0;
 };
 
 }  // namespace npukit::memcache

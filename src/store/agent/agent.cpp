@@ -12,8 +12,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// While changes keep coming the agent polls, which costs writers nothing. The first change after
-// that rings its wakeups.
+// While changes keep coming the agent polls, which costs writers nothing. Then it sleeps, and the
+// next change wakes it.
 constexpr auto kPollPause = 1ms;
 constexpr int kPollsBeforeSleep = 20;
 constexpr auto kMaxSleep = 25ms;
@@ -94,7 +94,7 @@ Status Agent::open() {
   background_tasks_.push_back(repeat("npukit-stats", kStatsInterval, [this] { update_stats(); }));
   if (disk_) {
     background_tasks_.push_back(
-        repeat("npukit-forget", kStatsInterval, [this] { warn_unless(apply_tombstones()); }));
+        repeat("npukit-removals", kStatsInterval, [this] { warn_unless(apply_tombstones()); }));
   }
   return {};
 }
@@ -131,7 +131,7 @@ Status Agent::open_disk() {
 
 Status Agent::watch_pool() {
   if (changes_.is_watching()) return {};
-  // Under the lock, so that every change is either noted or over by the time of the first scan.
+  // Under the lock, every change is either recorded or complete by the time of the first scan.
   NPUKIT_ASSIGN(const IndexWriter writer,
                 IndexWriter::lock(*cache_.pool.attachment, cache_.pool.timeout));
   changes_.watch_pool();
@@ -194,7 +194,7 @@ void Agent::follow_changes(const std::stop_token& stop) {
                      : 0;
     ClusterMember* const member = member_;
     if (std::exchange(answered, wakeups) != wakeups && member != nullptr) {
-      // Those who wait give up by themselves, so this lets them go whatever came of it.
+      // Waiters have their own timeout, so they are released whether or not the flush succeeded.
       member->registrar().flush(Clock::now() + settings_.options.lookup_timeout);
       control_.published.store(static_cast<std::uint32_t>(reached), std::memory_order_release);
       futex_wake(control_.published);
@@ -209,7 +209,8 @@ void Agent::follow_changes(const std::stop_token& stop) {
 
 void Agent::update_stats() {
   control_.agent_seen_ns.store(now_ns());
-  const RegistrarStats directory = cluster_member_ ? cluster_member_->registrar().stats() : RegistrarStats{};
+  const RegistrarStats directory =
+      cluster_member_ ? cluster_member_->registrar().stats() : RegistrarStats{};
   const DiskStats disk = disk_ ? disk_->stats() : DiskStats{};
   // The lock is held for long only while the host is joining.
   const std::unique_lock lock(mutex_, std::try_to_lock);
@@ -294,7 +295,7 @@ std::vector<Status> Agent::act(Action action, Keys keys) {
   if (action == Action::Prefetch || action == Action::Evict) {
     if (const Status applied = apply_tombstones(); !applied) return {keys.size(), applied};
   }
-  // The disk would take late word of an evicted value for a newer one that it has missed.
+  // The disk would mistake a late event for an evicted value for a newer value that it has missed.
   if (action == Action::Evict) changes_.catch_up();
   std::vector<Status> results = tiers().act(action, keys);
   if (action == Action::Clear && member != nullptr && results.front()) {

@@ -1,4 +1,4 @@
-// A pool's agent: an ordinary client that also lists the pool's keys, serves them to peers, and
+// An agent is an ordinary client that also publishes the pool's keys, serves them to peers, and
 // keeps them on disk. No other client ever waits for it on a hit in memory.
 #pragma once
 
@@ -14,13 +14,13 @@ namespace npukit::store {
 
 class Agent final : Backend {
  public:
-  // The caller has the pool's post of agent, and both arguments outlive it.
+  // The caller must have won the agent election, and both arguments must outlive the agent.
   static Result<std::unique_ptr<Agent>> start(Cache& cache, const AgentSettings& settings);
   Agent(Cache& cache, const AgentSettings& settings);
   ~Agent() override;
 
  private:
-  // What peers and clients are served: the tiers, with the directory kept in step.
+  // These serve the tiers to peers and clients, and keep the directory up to date.
   std::vector<std::optional<CopyInfo>> describe(Keys keys) override;
   std::vector<std::optional<Held>> hold(Keys keys, Purpose purpose) override;
   std::vector<Result<Incoming>> reserve(Keys keys, std::span<const std::uint64_t> sizes) override;
@@ -36,7 +36,7 @@ class Agent final : Backend {
   Result<std::string> join(Registrar& registrar, const std::string& local_host);
   Status enter_epoch(std::uint64_t epoch, bool drop);
   Status apply_tombstones();
-  // Returns when the directory lists what the host has now, or after a look-up's timeout.
+  // Returns when the directory knows what the host has now, or after a look-up's timeout.
   void publish_changes();
   void follow_changes(const std::stop_token& stop);
   void update_stats();
@@ -51,13 +51,13 @@ class Agent final : Backend {
   std::string disk_folder_;
   std::optional<TombstoneReader> tombstones_;
 
-  std::mutex mutex_;  // Guards the next three, which the directory's first answer may start.
+  std::mutex mutex_;  // It guards the next three, which the directory's first answer may set.
   bool is_stopping_ = false;
   bool has_joined_ = false;
   std::unique_ptr<Server> peer_server_;
 
   std::unique_ptr<ClusterMember> cluster_member_;
-  std::atomic<ClusterMember*> member_{nullptr};  // For the threads that start before it does.
+  std::atomic<ClusterMember*> member_{nullptr};  // Threads that start earlier read this.
   std::unique_ptr<Server> client_server_;
   std::jthread follower_;
   std::vector<std::jthread> background_tasks_;

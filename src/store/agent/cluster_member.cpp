@@ -8,7 +8,7 @@
 namespace npukit::store {
 namespace {
 
-// Long enough for the other agents to have noticed a new host.
+// The other agents notice a new host within this time.
 constexpr std::chrono::milliseconds kTimeToBecomeKnown{250};
 constexpr std::chrono::seconds kClearTimeout{30};
 
@@ -79,7 +79,7 @@ Status ClusterMember::enter_epoch(std::uint64_t epoch, bool drop) {
 void ClusterMember::view_changed(const DirectoryView& view) {
   const std::scoped_lock lock(mutex_);
   if (!control_.has(ControlBlock::kJoined) || !config_.problem.empty()) {
-    log(LogLevel::Info, "listed as host {} in the directory at {}", view.rank,
+    log(LogLevel::Info, "registered as host {} in the directory at {}", view.rank,
         config_.directory_url);
   }
   if (!control_.has(ControlBlock::kJoined)) settles_ = Clock::now() + kTimeToBecomeKnown;
@@ -116,8 +116,9 @@ void ClusterMember::report_problem(const Error& problem) {
   // A worker's configuration always names a service, and on one host there need be none.
   const bool is_expected = settings_.options.standby && !control_.has(ControlBlock::kJoined) &&
                            problem.code == ErrorCode::Unreachable;
-  log(is_expected ? LogLevel::Info : LogLevel::Warning, "pool '{}' is on its own for now: {}",
-      cache_.pool.attachment->name(), problem.message);
+  log(is_expected ? LogLevel::Info : LogLevel::Warning,
+      "pool '{}' works without its cluster for now: {}", cache_.pool.attachment->name(),
+      problem.message);
   settles_ = std::min(settles_, Clock::now());
   config_.problem = problem.message;
   config_.problem_code = problem.code;
@@ -140,7 +141,7 @@ Status ClusterMember::clear_cluster() {
   for (int round = 0; round < 2; ++round) {
     for_each_at_once(before->others, [](Host& host) { host.act(Action::Refresh); });
   }
-  (void)registrar_->refresh(Clock::now() + std::chrono::seconds{1});  // Or else its next poll does.
+  (void)registrar_->refresh(Clock::now() + std::chrono::seconds{1});  // Its next poll also does it.
   return {};
 }
 

@@ -1,5 +1,5 @@
-// An agent's part in a cluster: being listed, telling the pool's clients of the other hosts, and
-// following the cluster's epoch.
+// Registers the host in the directory, tells the pool's clients of the other hosts, and follows the
+// cluster's epoch.
 #pragma once
 
 #include <functional>
@@ -11,28 +11,28 @@
 
 namespace npukit::store {
 
-// Thread-safe.
+// It is thread-safe.
 class ClusterMember final : RegistrarListener {
  public:
-  // The rest of the agent. These are called from the registrar's threads.
+  // The registrar's threads call the rest of the agent through these.
   struct Callbacks {
-    // Start serving peers and reporting keys. Gives the server's bound address.
+    // Starts serving peers and reporting keys. Returns the server's bound address.
     std::function<Result<std::string>(Registrar&, const std::string& local_host)> join;
-    // Record the epoch, after removing every key if so told.
+    // Records the epoch, after removing every key if so told.
     std::function<Status(std::uint64_t epoch, bool drop)> enter_epoch;
   };
 
-  // `notice` is what the clients have been told so far.
+  // `config` is what the clients have been told so far.
   ClusterMember(Cache& cache, const AgentSettings& settings, AgentConfig config,
                 Callbacks callbacks);
   ~ClusterMember() override;
 
   [[nodiscard]] Registrar& registrar() const { return *registrar_; }
-  // Whether this host has had time to become known, or has found the directory down.
+  // Tells whether this host has had time to become known, or has found the directory down.
   [[nodiscard]] bool has_settled();
   // Once this succeeds, no host ever shows another a key from before.
   Status clear_cluster();
-  // Lets back in the suspect hosts that answer. It can take the transport's patience.
+  // Marks the unreachable hosts that answer as up again. It can take the transport's timeout.
   void probe_down_hosts();
 
  private:
@@ -53,7 +53,7 @@ class ClusterMember final : RegistrarListener {
   std::mutex mutex_;
   AgentConfig config_;
   Deadline settles_ = Deadline::max();
-  Registrar* reporting_to_ = nullptr;  // Stays valid while registrar_ is being destroyed.
+  Registrar* reporting_to_ = nullptr;  // It stays valid while registrar_ is destroyed.
   std::unique_ptr<Registrar> registrar_;
 };
 

@@ -1,4 +1,4 @@
-// What a host has under each key, in memory or else on disk, as the directory should list it.
+// Tracks this host's copy of each key, in memory or else on disk, for the directory.
 #pragma once
 
 #include <mutex>
@@ -9,10 +9,10 @@
 
 namespace npukit::store {
 
-// Thread-safe.
+// It is thread-safe.
 class CopyTable {
  public:
-  // The registrar hears of all that is here, and then of every change. Null ends that.
+  // Reports every copy to the registrar, and then every change. Null stops that.
   void report_to(Registrar* registrar);
 
   void apply(std::span<const Event> events);

@@ -44,7 +44,7 @@ AgentElection::AgentElection(std::shared_ptr<Cache> cache, AgentSettings setting
 Result<std::unique_ptr<AgentElection>> AgentElection::enter(std::shared_ptr<Cache> cache,
                                                             const AgentOptions& options) {
   const ControlBlock& control = cache->pool.control;
-  // Also if the files turn out to be bad.
+  // This comes first, so that it holds even if the TLS files turn out to be bad.
   if (options.standby && has_tls(options.tls)) NPUKIT_TRY(rule_out_clear_text(*cache));
   NPUKIT_ASSIGN(AgentSettings settings, AgentSettings::from(options));
   if (!options.standby && settings.directory && !has_tls(options.tls) &&

@@ -1,4 +1,4 @@
-// The post of a pool's agent, which one client holds at a time.
+// Elects one of a pool's clients as its agent.
 #pragma once
 
 #include <memory>
@@ -20,7 +20,7 @@ class AgentElection {
   ~AgentElection();
 
  private:
-  // False if a live client has the post.
+  // Returns false if a live client is the agent.
   Result<bool> try_to_win();
   Status take_over();
   [[nodiscard]] bool must_give_way() const;

@@ -35,7 +35,7 @@ std::vector<std::optional<Held>> PoolBackend::hold(Keys keys, Purpose purpose) {
 
 std::vector<Result<Incoming>> PoolBackend::reserve(Keys keys,
                                                    std::span<const std::uint64_t> sizes) {
-  std::set<const DraftState*> given;  // A key that is repeated gets its room once.
+  std::set<const DraftState*> given;  // A repeated key gets its space once.
   const auto expose = [&](const DraftPointer& draft) -> Result<Incoming> {
     if (!draft->wanted() || !given.insert(draft.get()).second) {
       return fail(ErrorCode::AlreadyExists, "key is stored");

@@ -1,4 +1,3 @@
-// The pool's memory, as the transport and the disk tier see it.
 #pragma once
 
 #include "store/cache/cache.h"

@@ -1,4 +1,3 @@
-// A chore that a thread does again and again.
 #pragma once
 
 #include <chrono>
@@ -10,7 +9,7 @@
 
 namespace npukit::store {
 
-// Calls `chore` at once and then after each pause, until the thread is stopped.
+// Calls `task` at once and then after each pause, until the thread is stopped.
 template <typename Task>
 std::jthread repeat(const char* name, std::chrono::milliseconds pause, Task task) {
   return start_thread(name, [pause, task](const std::stop_token& stop) {

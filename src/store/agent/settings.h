@@ -1,4 +1,3 @@
-// An agent's options, with the environment's defaults filled in, and checked.
 #pragma once
 
 #include <optional>
@@ -15,12 +14,12 @@ struct AgentSettings {
   [[nodiscard]] bool follows_directory() const { return options.listen == "auto"; }
   // `local_host` is this end of the connection to the directory.
   [[nodiscard]] ServerOptions server(std::uint64_t pool_id, const std::string& local_host) const;
-  // What peers are told, given the address that the server has bound.
+  // Returns the address that peers are told, given the one that the server has bound.
   [[nodiscard]] std::string advertised(const std::string& bound,
                                        const std::string& local_host) const;
 
   AgentOptions options;
-  Security security;  // Towards peers. Unlike the options, it may have the user's own secret.
+  Security security;  // Unlike the options, it may have the user's own secret.
   std::optional<DirectoryAddress> directory;
 };
 

@@ -105,7 +105,8 @@ Result<std::vector<HostInfo>> list_hosts(Cache& cache) {
   for (const HostRecord& record : records) {
     if (record.pool_id == cache.pool.attachment->pool_id()) continue;
     hosts.push_back(info_of(record));
-    hosts.back().reachable = control.unreachable_hosts[record.rank % kMaxHosts].load() != record.incarnation;
+    hosts.back().reachable =
+        control.unreachable_hosts[record.rank % kMaxHosts].load() != record.incarnation;
   }
   std::ranges::sort(hosts, {}, &HostInfo::rank);
   return hosts;

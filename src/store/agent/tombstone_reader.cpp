@@ -10,8 +10,9 @@ Status TombstoneReader::apply() {
   const std::scoped_lock lock(mutex_);
   const std::uint64_t end = control_.tombstones.end();
   std::vector<Digest> keys;
-  if (!control_.tombstones.read(control_.tombstones_applied.load(), end,
-                              [&](const auto& record) { keys.push_back({record[0], record[1]}); })) {
+  if (!control_.tombstones.read(control_.tombstones_applied.load(), end, [&](const auto& record) {
+        keys.push_back({record[0], record[1]});
+      })) {
     log(LogLevel::Warning,
         "too many keys were removed while the agent was away, so its disk is emptied");
     keys = {kAllKeys};

@@ -1,5 +1,4 @@
-// The agent's side of cluster/removals.h: it drops from the disk the keys that clients left word
-// of.
+// Drops from the disk the keys for which clients have left tombstones.
 #pragma once
 
 #include <mutex>
@@ -11,22 +10,22 @@
 
 namespace npukit::store {
 
-// Thread-safe.
+// It is thread-safe.
 class TombstoneReader {
  public:
   TombstoneReader(ControlBlock& control, DiskBackend& disk, std::string folder)
       : control_(control), disk_(disk), folder_(std::move(folder)) {}
 
-  // Whether the pool has new word.
+  // Tells whether the pool has new tombstones.
   [[nodiscard]] bool are_due() const {
     return control_.tombstones.end() != control_.tombstones_applied.load();
   }
   Status apply();
-  // The folder may have word from a pool that has gone. Call it before the other threads start.
+  // The folder may have tombstones from a pool that has gone. Call it before other threads start.
   Status apply_from_folder() { return forget({}); }
 
  private:
-  // These keys, and those named in the folder.
+  // Drops these keys, and those in the folder's tombstones.
   Status forget(std::vector<Digest> keys);
 
   ControlBlock& control_;

@@ -1,30 +1,30 @@
-// One client's cache: its pool's memory, and behind that the other tiers, nearest first.
+// A client's cache is its pool's memory, and behind that the other tiers, nearest first.
 #pragma once
 
 #include "store/tiers/remote/cluster.h"
 
 namespace npukit::store {
 
-// Thread-safe. A forked child must not use its parent's.
+// It is thread-safe. A forked child must not use its parent's.
 class Cache : public std::enable_shared_from_this<Cache> {
  public:
   static Result<std::shared_ptr<Cache>> open(const StoreOptions& options, AttachOptions::Mode mode);
   explicit Cache(const std::shared_ptr<Pool>& own_pool);
 
-  // Only before any other call.
+  // It must come before any other call.
   void add_tier(std::unique_ptr<Tier> tier) { tiers_.push_back(std::move(tier)); }
   [[nodiscard]] bool inherited() const { return pool.inherited(); }
 
-  // Whether a key that the pool lacks may be elsewhere.
+  // Tells whether a key that the pool lacks may be elsewhere.
   [[nodiscard]] bool has_other_tiers() const;
   // Asks every tier about the keys at these indices, under one deadline. A tier that does not
   // answer has no copies.
   [[nodiscard]] Locations locate(Keys keys, Indices indices, Copies copies, TimeoutKind timeout);
 
-  // The tier that takes such a put, or null for the pool.
+  // Returns the tier that takes such a put, or null for the pool.
   [[nodiscard]] Tier* tier_for(const Placement& placement) const;
   Statuses put(std::span<const PutItem> items, const Placement& placement);
-  // Between memory and disk, at each host that has the key.
+  // Moves values between memory and disk, at each host that has them.
   Statuses move(Keys keys, TierKind to);
   // These two remove from the pool's memory whatever else fails.
   Statuses remove(Keys keys);

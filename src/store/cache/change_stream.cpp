@@ -32,9 +32,9 @@ std::uint64_t ChangeStream::catch_up() {
   const std::uint64_t evictions = index_.header.counters.evictions.get();
   const std::uint64_t puts = index_.header.counters.puts.get();
   const std::uint64_t end = index_.control.changes.end();
-  const bool is_whole =
-      recoveries == recoveries_ &&
-      index_.control.changes.read(position_, end, [this](const auto& record) { compare(record[0]); });
+  const bool is_whole = recoveries == recoveries_ &&
+                        index_.control.changes.read(
+                            position_, end, [this](const auto& record) { compare(record[0]); });
   if (!is_whole) index_.entries.for_each([this](EntryId id) { compare(id); });
   flush();
   count_overlooked(puts);
@@ -55,7 +55,7 @@ void ChangeStream::compare(EntryId id) {
 
   const std::uint64_t size = entry.size.load(std::memory_order_relaxed);
   std::optional<std::string> key = index_.entries.live_key(id);
-  // If it has changed again, another note is on its way.
+  // If it has changed again, another record follows.
   if (key && index_.entries.unchanged(id, stamp)) {
     last = {Digest::of(*key), stamp};
     ++known_puts_;
@@ -64,7 +64,7 @@ void ChangeStream::compare(EntryId id) {
   if (events_.size() >= kEventsPerBatch) flush();
 }
 
-// No more than were evicted meanwhile: the rest were removed, which is no loss.
+// The count is capped by the evictions meanwhile. The rest were removed, which is no loss.
 void ChangeStream::count_overlooked(std::uint64_t puts) {
   const auto unseen = static_cast<std::int64_t>(puts - known_puts_);
   if (unseen <= 0) return;

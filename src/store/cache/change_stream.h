@@ -22,8 +22,8 @@ struct Event {
   std::string key;  // It is known only for a value that has come into memory.
 };
 
-// The pool's writers only note which entries changed. The stream compares those with what it last
-// reported, so if notes are lost, to a full ring or a writer's death, a scan sets it right.
+// The pool's writers record only which entries changed. The stream compares those with what it last
+// reported, so a scan recovers the records lost to a full ring or a writer's death.
 class ChangeStream {
  public:
   // It may be called from several threads at once, and must not wait for the disk.
@@ -34,17 +34,17 @@ class ChangeStream {
   ChangeStream& operator=(const ChangeStream&) = delete;
   ~ChangeStream();
 
-  // Only before the first event.
+  // It must come before the first event.
   void subscribe(Subscriber subscriber) { subscribers_.push_back(std::move(subscriber)); }
-  // For a tier that knows its own changes.
+  // A tier that knows its own changes reports them here.
   void publish(std::span<const Event> events) const;
 
-  // Needs the writer lock. The first catch_up() after it reports everything that the pool holds.
+  // It needs the writer lock. The first catch_up() after it reports everything that the pool holds.
   void watch_pool();
   [[nodiscard]] bool is_watching() const { return is_watching_.load(); }
-  // Thread-safe. Gives the number of the pool's changes that have now been reported.
+  // It is thread-safe. Gives the number of the pool's changes that have now been reported.
   std::uint64_t catch_up();
-  // An estimate of the values that were put and evicted between two looks, and never reported.
+  // Estimates the values that were put and evicted between two polls, and never reported.
   [[nodiscard]] std::uint64_t overlooked() const { return overlooked_.load(); }
 
  private:
@@ -63,10 +63,10 @@ class ChangeStream {
   std::mutex mutex_;
   std::optional<std::uint64_t> recoveries_;
   std::uint64_t position_ = 0;
-  std::vector<Reported> reported_;  // By half the entry's id, since each takes two lines or more.
+  std::vector<Reported> reported_;  // The index is id / 2: an entry takes two lines or more.
   std::vector<Event> events_;
-  std::uint64_t known_puts_ = 0;  // How many of the pool's puts are reported, or known to be gone.
-  std::uint64_t evictions_ = 0;   // The pool's count before the last look.
+  std::uint64_t known_puts_ = 0;  // These puts are reported, or known to be gone.
+  std::uint64_t evictions_ = 0;   // It is the pool's count before the last poll.
   std::atomic<std::uint64_t> overlooked_{0};
 };
 

@@ -33,7 +33,7 @@ DraftState::DraftState(Pool& owner, std::string_view value_key, std::uint64_t va
       existing_value(existing),
       phase_(Phase::Stored) {}
 
-// The next sweep frees the room, so this needs no lock.
+// The next sweep frees the space, so this needs no lock.
 DraftState::~DraftState() {
   if (entry == 0 || phase_ == Phase::Stored || pool->inherited()) return;
   pool->index.entries.set_state(entry, EntryState::Abandoned);

@@ -1,4 +1,3 @@
-// One value that is being written in parts.
 #pragma once
 
 #include <condition_variable>
@@ -10,21 +9,21 @@
 
 namespace npukit::store {
 
-// What a commit does about bytes that nobody wrote. They would be an evicted value's.
+// Says what a commit does about unwritten bytes, which would be an evicted value's.
 enum class Gaps {
   Refuse,
-  Zero,  // Unless a write failed: then they are bytes that the writer meant to have.
+  Zero,  // It refuses too after a failed write, whose bytes are missing.
   None,  // The caller has filled the pieces itself.
 };
 
-// Thread-safe.
+// It is thread-safe.
 class DraftState {
  public:
   // Takes over a reserved entry, and the pin that marks it as a draft's.
   DraftState(Pool& owner, std::string_view value_key, EntryId reserved);
-  // For a pool with no memory: the value goes to another host when it is committed.
+  // In a pool with no memory, the value goes to another host when it is committed.
   DraftState(Pool& owner, std::string_view value_key, Buffer memory, std::uint64_t value_serial);
-  // For a key that has a value already.
+  // This one is for a key that has a value already.
   DraftState(Pool& owner, std::string_view value_key, std::uint64_t value_size, Found existing);
   DraftState(const DraftState&) = delete;
   DraftState& operator=(const DraftState&) = delete;
@@ -37,16 +36,16 @@ class DraftState {
   // Its bytes must all be written again.
   void forget_writes();
 
-  // These three do not wait for the writes under way.
+  // These three do not wait for the writes in progress.
   [[nodiscard]] RangeSet written();
   [[nodiscard]] bool is_covered();
   [[nodiscard]] bool has_failed_write();
-  // Where a range of an open draft lies, after the writes under way.
+  // Returns where a range of an open draft lies, after the writes in progress.
   Result<std::vector<ConstPiece>> bytes_of(Range range);
 
-  // Waits for the writes under way. If it gives true, end_commit must follow. False: it is stored.
+  // Waits for the writes in progress. After true, end_commit must follow. False means it is stored.
   Result<bool> begin_commit(Gaps gaps);
-  // `spent`: its room has been published or freed. Otherwise it is open again.
+  // `spent` means that its space has been published or freed. Otherwise it is open again.
   void end_commit(bool spent);
 
   [[nodiscard]] bool wanted() const { return !existing_value; }
@@ -56,7 +55,7 @@ class DraftState {
   const std::uint64_t size;
   const std::uint64_t serial;
   const EntryId entry = 0;
-  const Buffer buffer;  // Only without an entry.
+  const Buffer buffer;  // It is used only without an entry.
   const Found existing_value;
 
  private:

@@ -29,7 +29,7 @@ Result<DraftPointer> draft_in_buffer(Pool& pool, std::string_view key, std::uint
   return std::make_shared<DraftState>(pool, key, std::move(buffer), serial);
 }
 
-// The writes of one batch that have begun. It ends them, whatever happens.
+// Tracks the writes of one batch that have begun, and ends them whatever happens.
 class Writes {
  public:
   Writes(Pool& pool, std::span<const MappedArena> arenas, std::size_t expected)
@@ -96,11 +96,12 @@ void publish_drafts(Pool& pool, std::span<DraftState* const> drafts, Indices ind
     std::vector<PendingPut> puts;
     for (const std::uint32_t i : some) {
       const DraftState& draft = *drafts[i];
-      puts.push_back({.result = &results[i],
-                      .key = Key::of(draft.key),
-                      .size = draft.size,
-                      .stage = draft.wanted() ? PendingPut::Stage::Reserved : PendingPut::Stage::Present,
-                      .entry = draft.entry});
+      puts.push_back(
+          {.result = &results[i],
+           .key = Key::of(draft.key),
+           .size = draft.size,
+           .stage = draft.wanted() ? PendingPut::Stage::Reserved : PendingPut::Stage::Present,
+           .entry = draft.entry});
     }
     return puts;
   };
@@ -209,7 +210,7 @@ std::vector<Status> write_ranges(Pool& pool, std::span<const RangeWrite> items) 
 
 std::vector<Status> commit_drafts(Cache& cache, std::span<DraftState* const> drafts, Gaps gaps) {
   Pool& pool = cache.pool;
-  // By address, so that two threads that commit the same drafts never wait for each other.
+  // Locking in address order keeps two threads that commit the same drafts from deadlocking.
   std::vector<std::uint32_t> order(drafts.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::less{}, [&](std::uint32_t i) { return drafts[i]; });

@@ -1,4 +1,3 @@
-// Writing values in parts: reserve, write ranges, commit.
 #pragma once
 
 #include "store/cache/cache.h"
@@ -15,10 +14,10 @@ struct RangeWrite {
   Memory memory;
 };
 
-// In the pool's memory. A key that is repeated gets its first draft, whatever the size.
+// Reserves in the pool's memory. A repeated key gets its first draft, whatever the size.
 std::vector<Result<DraftPointer>> reserve_drafts(Pool& pool, Keys keys,
                                                  std::span<const std::uint64_t> sizes);
-// The same, but in buffers if another tier takes this client's puts.
+// Does the same, but in buffers if another tier takes this client's puts.
 std::vector<Result<DraftPointer>> make_drafts(Cache& cache, Keys keys,
                                               std::span<const std::uint64_t> sizes);
 

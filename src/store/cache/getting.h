@@ -1,4 +1,3 @@
-// Reading whole values.
 #pragma once
 
 #include "store/cache/walk.h"
@@ -8,15 +7,15 @@ namespace npukit::store {
 Statuses get_values(Cache& cache, std::span<const GetItem> items, const Located* located = nullptr);
 Status get_value(Cache& cache, const GetItem& item);
 
-// A get for a caller who learns the values' sizes first. The two steps share one look-up beyond the
-// pool's memory. The cache and the keys must outlive it.
+// Lets a caller learn the values' sizes before it gets them. The two steps share one look-up beyond
+// the pool's memory. The cache and the keys must outlive it.
 class SizedGet {
  public:
   SizedGet(Cache& cache, Keys keys);
 
   // A miss has the size 0.
   [[nodiscard]] std::span<const std::uint64_t> sizes() const { return sizes_; }
-  // Into host memory of those sizes. SizeMismatch if a key has got another value meanwhile.
+  // Reads into host memory of those sizes. A key that has another value by now is SizeMismatch.
   [[nodiscard]] Statuses into(std::span<const Piece> buffers) const;
 
  private:

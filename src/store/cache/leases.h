@@ -1,4 +1,3 @@
-// Reading values in parts: pin each wherever it is, then read ranges.
 #pragma once
 
 #include "store/cache/walk.h"
@@ -6,7 +5,7 @@
 
 namespace npukit::store {
 
-// One write of a key, at one source.
+// Identifies one write of a key at one source.
 struct RemoteValue {
   Tier* tier;
   std::shared_ptr<Source> source;
@@ -27,7 +26,7 @@ struct LeaseState {
 std::vector<Result<LeaseState>> lease_in_pool(Cache& cache, Keys keys, Purpose purpose);
 std::vector<Result<LeaseState>> lease_at(Cache& cache, Tier& tier, Source& source, Keys keys,
                                          std::chrono::milliseconds duration);
-// From the nearest tier. It counts as a read of each value.
+// Leases from the nearest tier, and counts as a read of each value.
 std::vector<Result<LeaseState>> lease_values(Cache& cache, Keys keys);
 
 struct RangeRead {
@@ -41,7 +40,7 @@ struct RangeRead {
 // Skips the items whose result is a failure already.
 void read_ranges(Pool& pool, std::span<const RangeRead> items, std::span<Status> results);
 
-// The value in place if it is in the pool's memory, and otherwise a copy.
+// Returns the value in place if it is in the pool's memory, and otherwise a copy.
 Result<Held> whole_value(Pool& pool, LeaseState lease);
 
 }  // namespace npukit::store

@@ -1,4 +1,4 @@
-// Finding out whether and where keys are stored. None of it counts as a use.
+// Look-ups do not count as a use.
 #pragma once
 
 #include "store/cache/cache.h"
@@ -6,7 +6,7 @@
 namespace npukit::store {
 
 std::vector<bool> find_stored(Cache& cache, Keys keys);
-// How many keys, from the first, are all stored.
+// Returns how many keys, from the first, are all stored.
 std::size_t count_leading(Cache& cache, Keys keys);
 
 // Each key's best copy comes first. With Copies::Nearest, the pool's copy is its only one.

@@ -1,4 +1,3 @@
-// Which bytes of a draft have been written.
 #pragma once
 
 #include <map>
@@ -36,7 +35,7 @@ class RangeSet {
 
   bool operator==(const RangeSet&) const = default;
 
-  // In order, and no two touch.
+  // They are in order, and no two touch.
   [[nodiscard]] std::vector<Range> ranges() const {
     std::vector<Range> all;
     all.reserve(ends_.size());
@@ -44,12 +43,12 @@ class RangeSet {
     return all;
   }
 
-  // Whether it has all of the first `size` bytes.
+  // Tells whether it has all of the first `size` bytes.
   [[nodiscard]] bool covers(std::uint64_t size) const {
     return size == 0 || (ends_.contains(0) && ends_.at(0) >= size);
   }
 
-  // What is missing of the first `size` bytes, in order. No range may reach beyond them.
+  // Returns what is missing of the first `size` bytes, in order. No range may reach beyond them.
   [[nodiscard]] std::vector<Range> gaps(std::uint64_t size) const {
     std::vector<Range> missing;
     std::uint64_t at = 0;
@@ -62,7 +61,7 @@ class RangeSet {
   }
 
  private:
-  std::map<std::uint64_t, std::uint64_t> ends_;  // By start. No two ranges touch.
+  std::map<std::uint64_t, std::uint64_t> ends_;  // It maps starts to ends. No two ranges touch.
 };
 
 }  // namespace npukit::store

@@ -33,9 +33,9 @@ std::vector<std::string_view> views_of(const std::vector<std::string>& names) {
   return {names.begin(), names.end()};
 }
 
-// Every host's value under each of some names, pinned.
+// Pins every host's value under each of some names.
 struct PinnedCopies {
-  std::vector<std::uint32_t> names;  // The index of each lease's name.
+  std::vector<std::uint32_t> names;  // Each is the index of a lease's name.
   std::vector<LeaseState> leases;
 };
 

@@ -1,6 +1,5 @@
-// Parts of values whose other parts are still being written, by any process of the cluster.
-//
-// A part is a value of its own, so it outlives its writer and is evicted like any other. A key's
+// A finished part waits here while any process of the cluster writes the value's other parts. A
+// part is a value of its own, so it outlives its writer and is evicted like any other. A key's
 // parts are numbered from 0, under a random id that a marker value holds. Parts are found only
 // through the marker, so once that is removed or evicted, none of them can join a later write.
 // Hosts do not agree on who was first, so a marker or a number can have a value on each.
@@ -17,13 +16,13 @@ inline constexpr std::uint64_t kShardAlignment = 2 * kMiB;
 struct WaitingPart {
   std::string name;
   LeaseState lease;
-  std::uint64_t value_size = 0;  // 0 if it could not be read.
+  std::uint64_t value_size = 0;  // It is 0 if the part could not be read.
   std::vector<Range> ranges;
 };
 
-// What waits under one key. Its parts stay pinned for as long as it lives.
+// Holds what waits under one key. Its parts stay pinned for as long as it lives.
 struct WaitingParts {
-  std::vector<std::uint64_t> ids;  // Empty without a marker.
+  std::vector<std::uint64_t> ids;  // It is empty without a marker.
   std::vector<WaitingPart> parts;
 
   [[nodiscard]] bool has(std::string_view name) const;
@@ -31,18 +30,18 @@ struct WaitingParts {
 
 std::vector<WaitingParts> find_waiting_parts(Cache& cache, Keys keys);
 
-// For a part that waits elsewhere. The id is that of the key's marker, or 0 if none could be put.
+// Puts a marker for a part that waits elsewhere, and returns its id, or 0 on failure.
 std::uint64_t put_marker(Cache& cache, std::string_view key);
 bool has_marker(Cache& cache, std::string_view key, std::uint64_t id);
 
-// A marker or a part, ready to be put.
+// This is a marker or a part, ready to be put.
 struct NewPart {
   std::string name;
   std::vector<std::uint64_t> header;
   std::vector<ConstPiece> pieces;
 };
 
-// The marker if the key has none, and else the written ranges under a number that is free. Another
+// Returns the marker if the key has none, and else the written ranges under a free number. Another
 // writer may take the name first, which shows when the parts are next found.
 Result<NewPart> next_part(DraftState& draft, const WaitingParts& waiting);
 // Returns when other hosts can find them.

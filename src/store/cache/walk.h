@@ -1,4 +1,4 @@
-// The one walk over the tiers, which every get, view and lease takes after a miss in the pool.
+// Every get, view and lease takes this one walk over the tiers after a miss in the pool.
 #pragma once
 
 #include <functional>
@@ -18,7 +18,7 @@ inline std::optional<std::uint64_t> wanted_size(const GetItem& item) {
   return total_size(item.pieces).value_or(0);
 }
 
-// The copies that one walk has yet to try.
+// Tracks the copies that one walk has yet to try.
 class Attempts {
  public:
   // Each call gets all the keys whose next copy is at one source.
@@ -28,7 +28,7 @@ class Attempts {
 
   // Picks the key's next copy of that size, whose source is not down, for the coming round.
   void choose_next(std::uint32_t key, std::optional<std::uint64_t> size);
-  // Tries the chosen copies, at all their sources in parallel. False if none was chosen.
+  // Tries the chosen copies at all their sources in parallel. Returns false if none was chosen.
   bool run_round(const Attempt& attempt);
   // Each round with a silent source costs the transport's timeout, so only two are allowed.
   void note_unreachable();
@@ -49,7 +49,7 @@ class Attempts {
   int silent_rounds_ = 0;
 };
 
-// For a caller that has located some keys already.
+// A caller that has located some keys already passes this.
 struct Located {
   std::vector<std::uint32_t> indices;
   Locations where;

@@ -1,5 +1,5 @@
-// What an agent offers to peers and to its own pool's clients. The pool's memory is a Holder, the
-// disk tier is one that wraps it, and the transport serves whichever it is given.
+// A backend is what an agent serves to peers and to its own pool's clients. One backend is the
+// pool's memory, the disk backend wraps that, and the transport serves whichever it is given.
 #pragma once
 
 #include <chrono>
@@ -16,28 +16,28 @@
 
 namespace npukit::store {
 
-// Inside the store, Tier names the seam in tier.h.
+// Inside the store, Tier names the interface in tier.h.
 using TierKind = npukit::Tier;
 using Keys = std::span<const std::string_view>;
 
-// What a host has under a key.
+// This is what a host has under a key.
 struct CopyInfo {
   std::uint64_t size = 0;
-  std::uint64_t serial = 0;  // 0 on disk.
+  std::uint64_t serial = 0;  // It is 0 on disk.
   TierKind tier = TierKind::Memory;
 
   bool operator==(const CopyInfo&) const = default;
 };
 
-// A value that stays in place for as long as `pin` lives.
+// The value stays in place for as long as `pin` lives.
 struct Held {
   std::shared_ptr<const void> pin;
   std::vector<ConstPiece> pieces;
   std::uint64_t size = 0;
-  std::uint64_t serial = 0;  // The write id: one key with one serial always has the same bytes.
+  std::uint64_t serial = 0;  // One key with one serial always has the same bytes.
 };
 
-// Room for a value that is on its way. Dropping it gives the room back.
+// Reserves space for a value that is being received. Dropping it frees the space.
 struct Incoming {
   std::shared_ptr<void> reservation;
   std::vector<Piece> pieces;
@@ -49,14 +49,14 @@ enum class Purpose {
 };
 
 enum class Action : std::uint8_t {
-  Remove,    // From memory and disk.
-  Prefetch,  // From disk into memory.
-  Evict,     // From memory to disk.
+  Remove,    // It removes from memory and disk.
+  Prefetch,  // It moves from disk into memory.
+  Evict,     // It moves from memory to disk.
   // These take no keys, and give one status.
   Ping,
-  Clear,       // Remove every key.
-  Refresh,     // Catch up with the directory before answering.
-  ClearLocal,  // Clear, but leave the cluster's other hosts alone.
+  Clear,       // It removes every key.
+  Refresh,     // It catches up with the directory before answering.
+  ClearLocal,  // It clears, but leaves the cluster's other hosts alone.
 };
 
 constexpr bool takes_keys(Action action) {
@@ -66,8 +66,8 @@ constexpr Action action_for(TierKind destination) {
   return destination == TierKind::Memory ? Action::Prefetch : Action::Evict;
 }
 
-// Thread-safe. Calls give one result per key, in order, and may block on the disk or on the pool's
-// writer lock. A missing key is nothing, or NotFound.
+// It is thread-safe. Calls give one result per key, in order, and may block on the disk or on the
+// pool's writer lock. A missing key is nothing, or NotFound.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -75,13 +75,13 @@ class Backend {
   // It never blocks.
   virtual std::vector<std::optional<CopyInfo>> describe(Keys keys) = 0;
   virtual std::vector<std::optional<Held>> hold(Keys keys, Purpose purpose) = 0;
-  // AlreadyExists for a key that is in memory.
+  // Gives AlreadyExists for a key that is in memory.
   virtual std::vector<Result<Incoming>> reserve(Keys keys,
                                                 std::span<const std::uint64_t> sizes) = 0;
   // Publishes values whose pieces have been filled, the head of a prefix first.
   virtual std::vector<Status> commit(std::span<const Incoming> values) = 0;
   virtual std::vector<Status> act(Action action, Keys keys) = 0;
-  // Bytes of memory. It can grow.
+  // Returns the bytes of memory, which can grow.
   [[nodiscard]] virtual std::uint64_t capacity() const = 0;
 };
 

@@ -1,4 +1,4 @@
-// The store's time. Tests can replace it, and every wait for a deadline follows the replacement.
+// Tests can replace the store's clock, and every wait for a deadline follows the replacement.
 #pragma once
 
 #include <algorithm>
@@ -28,7 +28,7 @@ class Clock {
     return source == nullptr ? std::chrono::steady_clock::now() : source->now();
   }
 
-  // How long a thread may block before it looks at the clock again. An injected clock can jump.
+  // Returns how long a thread may block before it reads the clock again. An injected one can jump.
   static Duration time_to_block(Deadline deadline) {
     const Duration longest = injected_.load(std::memory_order_relaxed) == nullptr
                                  ? Duration(std::chrono::hours(1))
@@ -36,7 +36,7 @@ class Clock {
     return std::clamp(deadline - now(), Duration::zero(), longest);
   }
 
-  // As a condition variable's wait_until, with a stop token last if it takes one.
+  // Works like a condition variable's wait_until, with a stop token last if that takes one.
   template <typename Condition, typename Lock, typename Predicate, typename... Stop>
   static bool wait_until(Condition& condition, Lock& lock, Deadline deadline, Predicate is_done,
                          const Stop&... stop) {
@@ -50,7 +50,7 @@ class Clock {
   static inline std::atomic<const TimeSource*> injected_{nullptr};
 };
 
-// The form in which shared memory holds a time. It decides only how long someone waits.
+// Shared memory holds times in this form. They decide only how long someone waits.
 inline std::uint64_t now_ns() {
   return std::chrono::nanoseconds(Clock::now().time_since_epoch()).count();
 }

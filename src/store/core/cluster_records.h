@@ -1,4 +1,4 @@
-// What the directory knows: which hosts are alive, and which of them hold each key.
+// The directory knows which hosts are alive, and which of them hold each key.
 #pragma once
 
 #include <cstdint>
@@ -26,14 +26,14 @@ struct HostUsage {
 
 struct HostRecord {
   Incarnation incarnation = 0;
-  std::uint32_t rank = 0;  // Below kMaxHosts, and no other live host's.
+  std::uint32_t rank = 0;  // It is below kMaxHosts, and no other live host's.
   std::uint64_t pool_id = 0;
   std::string name;
-  std::string address;  // Where peers connect.
+  std::string address;  // Peers connect here.
   HostUsage usage;
 };
 
-// One Redis or Valkey server, and how to log in.
+// This is one Redis or Valkey server, and how to log in.
 struct DirectoryServer {
   std::string host;
   std::uint16_t port = 6379;
@@ -45,7 +45,7 @@ struct DirectoryServer {
 };
 
 struct KeyRecord {
-  std::uint32_t key = 0;  // Its place in the look-up.
+  std::uint32_t key = 0;  // It is the key's index in the look-up.
   Incarnation holder = 0;
   CopyInfo info;
 };

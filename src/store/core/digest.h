@@ -1,4 +1,4 @@
-// A key's fixed-size name, for the directory and the disk's index. Both only give hints: whoever
+// The directory and the disk's index name a key by its digest. Both only give hints, so whoever
 // hands over bytes compares the whole key.
 #pragma once
 

@@ -1,4 +1,3 @@
-// Splitting a batch among several targets, and asking them all at once.
 #pragma once
 
 #include <algorithm>
@@ -12,8 +11,8 @@
 
 namespace npukit::store {
 
-// A task on a thread of its own, which ends before this object does. If no thread can be started,
-// the constructor runs the task.
+// This is a task on a thread of its own, which ends before this object does. If no thread can be
+// started, the constructor runs the task.
 template <typename T>
 class BackgroundTask {
  public:

@@ -1,4 +1,3 @@
-// Working on some of a batch's items, which are named by their indices in it.
 #pragma once
 
 #include <cstdint>

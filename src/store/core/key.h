@@ -1,4 +1,3 @@
-// A key with its hash, and the errors that every tier gives about one.
 #pragma once
 
 #define XXH_INLINE_ALL
@@ -40,7 +39,7 @@ bool is_miss(const Result<T>& result) {
 
 inline bool is_unreachable(const Error& error) { return error.code == ErrorCode::Unreachable; }
 
-// Short enough that a miss allocates nothing.
+// The message is short enough that a miss allocates nothing.
 inline Failure no_such_key() { return Failure(Error{ErrorCode::NotFound, "no such key"}); }
 
 }  // namespace npukit::store

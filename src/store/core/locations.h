@@ -1,4 +1,3 @@
-// Where the copies of a batch's keys are, outside the pool's memory.
 #pragma once
 
 #include <memory>
@@ -12,7 +11,7 @@ namespace npukit::store {
 
 class Tier;
 
-// A part of a tier that can fail by itself, such as one host. It lives in a shared_ptr.
+// A source is a part of a tier that can fail by itself, such as one host. It lives in a shared_ptr.
 class Source : public std::enable_shared_from_this<Source> {
  public:
   Source(bool on_this_host, std::uint32_t host_rank, std::uint64_t host_pool_id)
@@ -24,12 +23,12 @@ class Source : public std::enable_shared_from_this<Source> {
 
   // A local source's values are read through the pool, and then stay there.
   const bool is_local;
-  const std::uint32_t rank;  // 0 for a local source.
+  const std::uint32_t rank;  // It is 0 for a local source.
   const std::uint64_t pool_id;
 };
 
 struct Location {
-  std::uint32_t key;  // Its index in the batch.
+  std::uint32_t key;  // It is the key's index in the batch.
   Tier* tier;
   Source* source;
   CopyInfo info;
@@ -37,7 +36,7 @@ struct Location {
 
 class Locations {
  public:
-  // For tiers. `owner` keeps sources alive for as long as this object lives.
+  // Tiers call these. `owner` keeps sources alive for as long as this object lives.
   void add(const Location& location) { all_.push_back(location); }
   void keep_alive(std::shared_ptr<const void> owner) { owners_.push_back(std::move(owner)); }
   [[nodiscard]] std::span<const Location> found_so_far() const { return all_; }

@@ -23,9 +23,9 @@ namespace npukit::store {
 namespace {
 
 // Older headers lack these, and older kernels answer EINVAL.
-constexpr int kPopulateRead = 22;   // Linux 5.14
-constexpr int kPopulateWrite = 23;  // Linux 5.14
-constexpr int kCollapse = 25;       // Linux 6.1
+constexpr int kPopulateRead = 22;   // It needs Linux 5.14.
+constexpr int kPopulateWrite = 23;  // It needs Linux 5.14.
+constexpr int kCollapse = 25;       // It needs Linux 6.1.
 
 constexpr std::size_t kUsualHugePageBytes = 2 * kMiB;
 constexpr std::size_t kStepBytes = 32 * kMiB;
@@ -122,7 +122,7 @@ Status commit_reserved_pages(std::span<std::byte> memory, std::size_t reserved_p
 }
 
 void map_pages(std::span<std::byte> memory, const std::stop_token& stop) {
-  // In steps, because the kernel holds the address space's lock during each.
+  // It goes in steps, because the kernel holds the address space's lock during each.
   for (std::size_t at = 0; at < memory.size() && !stop.stop_requested(); at += kStepBytes) {
     // Page tables take memory too.
     if (at % kGiB == kGiB / 2 && !topology::require_memory(0)) return;

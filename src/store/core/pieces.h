@@ -1,4 +1,3 @@
-// Ranges of values that lie in several pieces.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +10,7 @@
 
 namespace npukit::store {
 
-// The pieces that hold `size` bytes from `offset` on.
+// Returns the pieces that hold `size` bytes from `offset` on.
 template <typename AnyPiece>
 std::vector<AnyPiece> slice(const std::vector<AnyPiece>& pieces, std::uint64_t offset,
                             std::uint64_t size) {

@@ -1,4 +1,4 @@
-// The seam between the cache and the places, besides the pool's memory, that can hold a value.
+// A tier is anything besides the pool's memory that can hold a value.
 #pragma once
 
 #include <optional>
@@ -14,7 +14,7 @@ enum class TimeoutKind : std::uint8_t { LookUp, Transfer };
 
 enum class Copies : std::uint8_t {
   Nearest,    // A tier may skip the keys that an earlier tier has found.
-  Reachable,  // Every copy whose source is not known to be down.
+  Reachable,  // It leaves out the sources that are known to be down.
   All,
 };
 
@@ -25,7 +25,7 @@ struct LookUpRequest {
   Deadline deadline;  // All tiers share it.
 };
 
-// Where a read starts in a value, and which write that value must have come from.
+// Says where a read starts in a value, and which write that value must have come from.
 struct ValueOffset {
   std::uint64_t serial = 0;
   std::uint64_t offset = 0;
@@ -49,14 +49,14 @@ struct RemotePin {
 
 enum class ClearScope : std::uint8_t { ThisHost, Cluster };
 
-// One call for each batch, with valid keys and one result for each. A missing key is NotFound.
-// Thread-safe. A copy that cannot be reached is Unreachable, which the cache makes a miss of for a
-// read, and an error for a removal.
+// Each call takes a batch of valid keys, and gives one result for each. A missing key is NotFound.
+// It is thread-safe. A copy that cannot be reached is Unreachable, which the cache treats as a miss
+// for a read, and as an error for a removal.
 class Tier {
  public:
   virtual ~Tier() = default;
 
-  // False if it can have no value now. It is called after each miss, so it must not wait.
+  // Returns false if it can have no value now. It is called after each miss, so it must not wait.
   [[nodiscard]] virtual bool is_active() = 0;
   virtual void locate(const LookUpRequest& request, Locations& found) = 0;
   // These two take a source that locate() gave. A range past the value's end is SizeMismatch.
@@ -77,8 +77,8 @@ class Tier {
   virtual Status clear(ClearScope scope) = 0;
 };
 
-// What several sources said of one key comes to a failure, else a success, else Unsupported, else
-// a miss. Of two misses, one that explains itself stays.
+// Merges two sources' results for one key. A failure wins over a success, that over Unsupported,
+// and that over a miss. Of two misses, the one with an explanation wins.
 inline void merge_status(Status& result, Status another) {
   const auto weight = [](const Status& status) {
     if (status) return 3;

@@ -16,11 +16,11 @@ namespace npukit::store {
 namespace {
 
 constexpr int kPasses = 5;
-// Generous, for the lists of keys, items and pieces.
+// These generously cover the lists of keys, items and pieces.
 constexpr std::uint64_t kBytesPerBlock = 512;
 constexpr std::uint64_t kBytesPerPiece = 32;
 
-// The median of `amount` per second. `prepare` runs, untimed, before each pass.
+// Returns the median of `amount` per second. `prepare` runs, untimed, before each pass.
 template <typename Prepare, typename Pass>
 Result<double> rate(std::uint64_t amount, Prepare prepare, Pass pass) {
   std::array<double, kPasses> seconds{};
@@ -44,7 +44,7 @@ Status in_batches(const std::vector<Item>& items, std::uint64_t batch, Call call
   return {};
 }
 
-// Page-aligned, with a different word at every place.
+// It is page-aligned, and every word differs.
 class TouchedBuffer {
  public:
   explicit TouchedBuffer(std::uint64_t bytes) : words_((bytes + kAlignment) / 8 + 1) {

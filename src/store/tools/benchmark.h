@@ -1,4 +1,3 @@
-// A quick measure of the store on this host, through its public calls.
 #pragma once
 
 #include <cstdint>
@@ -21,7 +20,7 @@ struct BenchmarkOptions {
 struct BenchmarkResult {
   std::string kernel;
   std::uint64_t blocks = 0;
-  double memcpy_rate = 0;  // One thread gathering the same pieces.
+  double memcpy_rate = 0;  // One thread gathers the same pieces.
   double put_rate = 0;
   double get_rate = 0;
   double lookup_rate = 0;

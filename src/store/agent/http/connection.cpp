@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::chrono::seconds kLingering{1};
 
-// As a TlsSession reports it: 0 means "try again".
+// As in TlsSession, 0 means "try again".
 Result<std::size_t> progress_of(ssize_t count) {
   if (count > 0) return count;
   if (count < 0 && (errno == EAGAIN || errno == EINTR)) return 0;

@@ -1,4 +1,4 @@
-// One client's socket, in clear or under TLS. No call waits for long.
+// Wraps one client's socket, with or without TLS. Every call has a timeout.
 #pragma once
 
 #include <span>
@@ -9,7 +9,7 @@
 
 namespace npukit::store::http {
 
-// For a whole request to arrive, and for the client to take more of the reply.
+// A whole request must arrive, and the client must take more of the reply, within this time.
 inline constexpr std::chrono::seconds kTimeout{10};
 
 class HttpConnection {
@@ -17,7 +17,7 @@ class HttpConnection {
   explicit HttpConnection(ParentDescriptor socket) : socket_(std::move(socket)) {}
 
   Status start_tls(const transport::TlsContext& context);
-  // At least one byte, or an error.
+  // Reads at least one byte, or fails.
   Result<std::size_t> read(std::span<char> buffer);
   Status write(std::string_view bytes);
   // Ends the connection so that the client gets the reply, even if its request was left unread.

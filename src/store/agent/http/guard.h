@@ -1,4 +1,4 @@
-// Who may use the routes that show keys or change state.
+// Decides who may use the routes that show keys or change state.
 #pragma once
 
 #include <string>
@@ -14,7 +14,7 @@ class Guard {
 
   // The error says what the client must do, and is fit to send to it.
   [[nodiscard]] Status admit(const Request& request) const;
-  // Whether it lets in anyone who can connect from the network.
+  // Tells whether it lets in anyone who can connect from the network.
   [[nodiscard]] bool is_open() const { return rule_ == Rule::Anyone && !loopback_only_; }
 
  private:

@@ -22,16 +22,16 @@ void add_pool(MetricsPage& page, const Readings& readings) {
   page.gauge("npukit_objects", "Values that this host holds.")
       .where("tier", "memory", pool.objects)
       .where("tier", "disk", agent.disk_objects);
-  page.gauge("npukit_used_bytes", "Room that this host's values take.")
+  page.gauge("npukit_used_bytes", "Bytes that this host's values take.")
       .where("tier", "memory", pool.used_bytes)
       .where("tier", "disk", agent.disk_used_bytes);
-  page.gauge("npukit_capacity_bytes", "Room that this host has.")
+  page.gauge("npukit_capacity_bytes", "This host's capacity.")
       .where("tier", "memory", pool.capacity_bytes)
       .where("tier", "disk", agent.disk_capacity_bytes);
   page.gauge("npukit_index_bytes", "Memory that the index has touched.").is(pool.index_bytes);
   page.gauge("npukit_clients", "Clients of the pool.").is(pool.clients);
   page.gauge("npukit_pinned_objects", "Values being read or leased.").is(pool.pinned_objects);
-  page.counter("npukit_evictions_total", "Values that left memory to make room.")
+  page.counter("npukit_evictions_total", "Values that left memory to free space.")
       .is(pool.evictions);
   page.counter("npukit_recoveries_total", "Writers that died holding the pool's lock.")
       .is(pool.recoveries);
@@ -67,17 +67,17 @@ void add_cluster(MetricsPage& page, const Readings& readings) {
   }
   page.counter("npukit_directory_timeouts_total", "Look-ups that gave up on the directory.")
       .is(readings.traffic.directory_timeouts);
-  page.gauge("npukit_directory_listed_keys", "Keys that this host has listed.")
+  page.gauge("npukit_directory_listed_keys", "Keys that this host has published.")
       .is(agent.listed_keys);
-  page.gauge("npukit_directory_pending_changes", "Changes that the directory has yet to hear of.")
+  page.gauge("npukit_directory_pending_changes", "Changes that are still to be published.")
       .is(agent.pending_listings);
-  page.counter("npukit_directory_republications_total", "Times that all keys were listed afresh.")
+  page.counter("npukit_directory_republications_total", "Times that all keys were published again.")
       .is(agent.republications);
   page.gauge("npukit_peers", "Other live hosts.").is(agent.peers);
   page.gauge("npukit_unreachable_peers", "Live hosts that failed a transfer, and are skipped.")
       .is(std::ranges::count(readings.hosts.all, false, &HostInfo::reachable));
   page.gauge("npukit_peer_connections", "Connections from other hosts.").is(agent.connections);
-  page.counter("npukit_refused_connections_total", "Connections that the agent turned away.")
+  page.counter("npukit_refused_connections_total", "Connections that the agent refused.")
       .is(agent.refused_connections);
   page.counter("npukit_sent_bytes_total", "Bytes that other hosts read here.").is(agent.sent_bytes);
   page.counter("npukit_received_bytes_total", "Bytes that other hosts stored here.")

@@ -1,4 +1,3 @@
-// A store's metrics, as Prometheus reads them.
 #pragma once
 
 #include <prometheus/metric_family.h>
@@ -9,7 +8,6 @@
 
 namespace npukit::store::http {
 
-// The hosts of a store's cluster.
 struct HostList {
   static Result<HostList> of(Store& store, const AgentStatus& agent);
 
@@ -17,7 +15,7 @@ struct HostList {
   bool is_partial = false;  // The directory is down, so this host is the only one listed.
 };
 
-// All that the metrics are made from, read at one moment.
+// Holds all that the metrics are made from, read at one moment.
 struct Readings {
   static Result<Readings> of(Store& store);
 
@@ -28,7 +26,6 @@ struct Readings {
   HostList hosts;
 };
 
-// The upper bound of a Histogram's bucket.
 double upper_microseconds(std::size_t bucket);
 
 // The counting is done in shared memory, by other processes, so there is no registry to keep.

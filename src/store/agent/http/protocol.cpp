@@ -13,7 +13,7 @@
 namespace npukit::store::http {
 namespace {
 
-// What a body of kMaxBodyBytes may take on the wire, when it comes in chunks.
+// A body of kMaxBodyBytes may take this much on the wire when it comes in chunks.
 constexpr std::size_t kMaxRequestBytes = kMaxHeadBytes + 2 * kMaxBodyBytes;
 
 // These would have the library cut replies up, compress them, or read a body as a form. It would
@@ -25,7 +25,7 @@ bool is_header(std::string_view line, std::string_view name) {
   return line.size() >= name.size() && strncasecmp(&line[0], &name[0], name.size()) == 0;
 }
 
-// Gives the library a request whose head has been read, measured and sifted.
+// Gives the library a request whose head has been read, measured and filtered.
 class RequestStream final : public httplib::Stream {
  public:
   explicit RequestStream(HttpConnection& connection) : connection_(connection) {}
@@ -148,7 +148,7 @@ class Protocol::Engine : public httplib::Server {
     Get("/", route).Put("/", route).Post("/", route).Delete("/", route);
   }
 
-  // A template, because later versions also take the addresses of both ends.
+  // It is a template because later versions also take the addresses of both ends.
   template <typename Self = Engine>
   void process(RequestStream& stream) {
     const std::function<void(httplib::Request&)> prepare = [&](httplib::Request& request) {

@@ -1,5 +1,5 @@
-// HTTP/1.1, by cpp-httplib. We hand it connections of our own, because its server has no limit on a
-// request's size or duration, shares its port, and leaves its sockets to child processes.
+// cpp-httplib speaks HTTP/1.1 on connections that we accept, because its own server has no limit on
+// a request's size or duration, shares its port, and leaves its sockets to child processes.
 #pragma once
 
 #include <functional>

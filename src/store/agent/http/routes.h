@@ -1,4 +1,3 @@
-// What each request is answered with: /health, /livez, /metrics, and an extension's routes.
 #pragma once
 
 #include <functional>
@@ -29,7 +28,7 @@ struct Route {
   int error_status = 500;              // A pool that has been destroyed always gives 503.
 };
 
-// What an interface on top of the store adds to the server.
+// An interface on top of the store adds these to the server.
 struct Extension {
   std::vector<Route> routes;
   Json health_fields = Json::object();

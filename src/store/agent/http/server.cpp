@@ -18,9 +18,9 @@ using namespace std::chrono_literals;
 using net::Listener;
 using net::SocketAddress;
 
-// Each has a thread. One more displaces the oldest, so that stalled clients cannot keep others out.
+// Each has a thread. One more closes the oldest, so that stalled clients cannot keep others out.
 constexpr std::ptrdiff_t kMaxConnections = 64;
-// A displaced connection keeps its thread until its call to the store has returned.
+// A closed connection keeps its thread until its call to the store has returned.
 constexpr std::size_t kMaxThreads = 4 * kMaxConnections;
 
 struct CheckedHttpOptions {
@@ -40,7 +40,7 @@ Result<CheckedHttpOptions> check_options(const HttpOptions& options) {
                 "pass --insecure",
                 options.address);
   }
-  // Whoever says localhost is most often looked for at 127.0.0.1.
+  // Clients of "localhost" most often connect to 127.0.0.1.
   std::ranges::stable_partition(checked.addresses, [](const SocketAddress& address) {
     return address.storage.ss_family == AF_INET;
   });
@@ -109,10 +109,10 @@ class HttpServer::Acceptor {
     }
     ClientThread& client = clients_.emplace_back(std::move(socket));
     try {
-      client.thread =
-          start_thread("npukit-request", [this, &client](const std::stop_token&) { handle(client); });
+      client.thread = start_thread("npukit-request",
+                                   [this, &client](const std::stop_token&) { handle(client); });
     } catch (const std::system_error& error) {
-      log(LogLevel::Warning, "an HTTP client is turned away: {}", error.what());
+      log(LogLevel::Warning, "an HTTP client is refused: {}", error.what());
       clients_.pop_back();
     }
   }
@@ -121,7 +121,7 @@ class HttpServer::Acceptor {
     try {
       const Status secured = tls_ ? client.connection.start_tls(tls_) : Status{};
       secured ? protocol_.answer(client.connection)
-              : log(LogLevel::Info, "an HTTPS client is turned away: {}", secured.error().message);
+              : log(LogLevel::Info, "an HTTPS client is refused: {}", secured.error().message);
     } catch (const std::exception& error) {
       log(LogLevel::Warning, "an HTTP request failed: {}", error.what());
     }
@@ -136,7 +136,7 @@ class HttpServer::Acceptor {
   std::shared_ptr<Store> store_;
   http::Routes routes_;
   http::Protocol protocol_;
-  std::list<ClientThread> clients_;  // Oldest first.
+  std::list<ClientThread> clients_;  // The oldest is first.
   std::jthread thread_;
 };
 

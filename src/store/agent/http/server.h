@@ -1,4 +1,4 @@
-// HTTP over a Store: health, Prometheus metrics, and the routes of an extension.
+// Serves a Store's health, its Prometheus metrics and an extension's routes over HTTP.
 #pragma once
 
 #include <memory>
@@ -29,18 +29,18 @@ struct HttpOptions {
 // It leaves the process's signals alone. A forked child has none of its sockets or threads.
 class HttpServer {
  public:
-  // InvalidArgument if `listen` would refuse the options themselves.
+  // Fails with InvalidArgument if `listen` would refuse the options themselves.
   static Status check(const HttpOptions& options);
-  // Takes the port. Clients wait there until there is a store to show.
+  // Binds the port. Clients wait in its backlog until show() is called.
   static Result<HttpServer> listen(const HttpOptions& options);
 
   HttpServer(HttpServer&&) noexcept;
-  // Ends every connection, and waits for calls to the store that are under way.
+  // Ends every connection, and waits for calls to the store that are in progress.
   ~HttpServer();
 
   // Answers about this store from now on, and has its pool count what its clients do.
   Status show(std::shared_ptr<Store> store);
-  // With the real port.
+  // It has the real port.
   [[nodiscard]] std::string address() const;
 
  private:

@@ -1,4 +1,3 @@
-// Memory of this process, for values that are in no arena.
 #pragma once
 
 #include <memory>
@@ -11,10 +10,10 @@
 
 namespace npukit::store {
 
-// It is not zeroed.
+// Holds a value that is in no arena. It is not zeroed.
 class Buffer {
  public:
-  // OutOfMemory if the host or its cgroup is short of that much.
+  // Fails with OutOfMemory if the host or its cgroup is short of that much.
   static Result<Buffer> allocate(std::uint64_t size);
   [[nodiscard]] std::span<std::byte> bytes() const { return {data_.get(), size_}; }
 
@@ -23,7 +22,7 @@ class Buffer {
   std::size_t size_ = 0;
 };
 
-// Buffers that are used again, since a first touch costs more than a copy. Thread-safe.
+// Reuses buffers, since a first touch costs more than a copy. It is thread-safe.
 class SpareBuffers {
  public:
   static constexpr std::uint64_t kBytes = 64 * kMiB;

@@ -1,4 +1,3 @@
-// All that one client needs to copy between its caller's memory and the store's.
 #pragma once
 
 #include "base/errors.h"
@@ -8,9 +7,9 @@
 
 namespace npukit::store {
 
-// Thread-safe. A forked child must neither use nor destroy it.
+// It is thread-safe. A forked child must neither use nor destroy it.
 struct Copier {
-  // The device that holds an item's pieces, or nothing for host memory.
+  // Returns the device that holds an item's pieces, or nothing for host memory.
   template <typename Item>
   Result<std::optional<int>> device_of(const Item& item) {
     if (item.memory == Memory::Host) return std::nullopt;

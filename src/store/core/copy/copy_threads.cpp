@@ -59,7 +59,7 @@ void CopyThreads::share(const std::function<void()>& work, std::size_t max_helpe
 }
 
 void CopyThreads::serve() {
-  (void)bind_this_thread(cpus_);  // Unbound, it still copies.
+  (void)bind_this_thread(cpus_);  // It still copies if this fails.
   for (;;) {
     spin_for_job();
     std::unique_lock lock(mutex_);

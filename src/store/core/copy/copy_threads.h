@@ -1,4 +1,3 @@
-// Helper threads that share a caller's copy.
 #pragma once
 
 #include <atomic>
@@ -39,8 +38,8 @@ class CopyThreads {
   const CpuSet cpus_;
   std::mutex mutex_;
   std::condition_variable wake_;
-  std::vector<Job*> jobs_;            // Those with places left.
-  std::atomic<bool> has_job_{false};  // Mirrors jobs_, for helpers that spin without the mutex.
+  std::vector<Job*> jobs_;            // These jobs want more helpers.
+  std::atomic<bool> has_job_{false};  // Helpers spin on it without the mutex.
   bool stopping_ = false;
   std::vector<std::jthread> helpers_;
 };

@@ -1,4 +1,3 @@
-// Giving a plan to a device in batches, and telling which items failed.
 #pragma once
 
 #include <map>
@@ -12,7 +11,7 @@
 
 namespace npukit::store {
 
-// The first error of each item. Thread-safe.
+// Keeps the first error of each item. It is thread-safe.
 class FaultList {
  public:
   void add(std::span<const Transfer> transfers, const Error& error, bool may_be_in_flight = false);

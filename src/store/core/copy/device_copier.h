@@ -1,4 +1,3 @@
-// Copies between an accelerator's memory and the pool.
 #pragma once
 
 #include <cstddef>
@@ -21,11 +20,12 @@ namespace npukit::store {
 class HostCopier;
 
 // An arena that the runtime agrees to register is copied to directly, and any other through pinned
-// staging memory. Thread-safe. It does not survive a fork: the child must not use or destroy it.
+// staging memory. It is thread-safe. It does not survive a fork: the child must not use or destroy
+// it.
 class DeviceCopier {
  public:
   struct Arena {
-    std::span<std::byte> memory;  // Page-aligned. Empty if this client has not mapped it.
+    std::span<std::byte> memory;  // It is page-aligned, or empty if it is not mapped.
     int numa_node = 0;
   };
 
@@ -42,8 +42,8 @@ class DeviceCopier {
   // Must run before the arenas are unmapped. Safe at exit, and after the runtime was finalised.
   ~DeviceCopier();
 
-  // The device that holds `pointer`, or nothing if it is to be copied as host memory. Where there
-  // is an accelerator, Memory::Device with any other pointer is an error. It opens no device.
+  // Returns the device that holds `pointer`, or nothing if it is to be copied as host memory. Where
+  // there is an accelerator, Memory::Device with any other pointer is an error. It opens no device.
   Result<std::optional<int>> locate(const void* pointer, Memory memory);
 
   // All transfers are on `device`, and Transfer::arena indexes `arenas`. Gives one Fault for each

@@ -27,7 +27,6 @@ constexpr std::size_t kTasksInTheRest = 16;
 // More threads than this rarely add bandwidth on one node, and they are the engine's cores.
 constexpr std::size_t kDefaultThreads = 4;
 
-// A place in a plan.
 struct Position {
   std::size_t transfer;
   std::size_t offset;

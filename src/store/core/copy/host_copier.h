@@ -1,4 +1,4 @@
-// Copies between host buffers: streaming stores, and helper threads for large plans.
+// Copies between host buffers with streaming stores, and with helper threads for large plans.
 #pragma once
 
 #include <map>
@@ -12,7 +12,7 @@ namespace npukit::store {
 
 class CopyThreads;
 
-// Thread-safe. It does not survive a fork: the child must not use or destroy it.
+// It is thread-safe. It does not survive a fork: the child must not use or destroy it.
 class HostCopier {
  public:
   HostCopier();

@@ -29,7 +29,7 @@ constexpr std::size_t kStepBytes = 64;
 constexpr std::size_t kPrefetchBytes = 4096;
 constexpr std::size_t kMinStreamedPieceBytes = 256;
 
-// For bytes that are read once, and should not push the engine's data out of the cache.
+// These bytes are read once, and should not push the engine's data out of the cache.
 inline void prefetch_once(const std::byte* address) { __builtin_prefetch(address, 0, 0); }
 
 #if defined(__x86_64__)

@@ -1,4 +1,3 @@
-// The innermost copy loops.
 #pragma once
 
 #include <cstddef>
@@ -15,7 +14,7 @@ struct CopyKernel {
                std::span<const std::byte> upcoming);
 };
 
-// The kernels that this CPU can run, fastest first. The last is plain memcpy.
+// Returns the kernels that this CPU can run, fastest first. The last is plain memcpy.
 std::span<const CopyKernel> copy_kernels();
 
 // Orders this thread's streaming stores before its later stores.

@@ -1,4 +1,3 @@
-// The gather/scatter plan of one step of a batch.
 #pragma once
 
 #include <optional>
@@ -13,7 +12,6 @@ namespace npukit::store {
 
 using MappedArena = DeviceCopier::Arena;
 
-// Some bytes of a value.
 struct Range {
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
@@ -33,14 +31,14 @@ Result<std::uint64_t> total_size(std::span<const AnyPiece> pieces) {
   return size;
 }
 
-// The size of a valid item's value, or what is wrong with the item.
+// Returns the size of a valid item's value, or what is wrong with the item.
 template <typename Item>
 Result<std::uint64_t> validated_size(const Item& item) {
   if (!is_valid_key(item.key)) return invalid_key(item.key);
   return total_size(item.pieces);
 }
 
-// The range that an item's pieces fill, if a value of this size has it.
+// Returns the range that an item's pieces fill, if a value of this size has it.
 template <typename Item>
 Result<Range> validated_range(const Item& item, std::uint64_t value_size) {
   NPUKIT_ASSIGN(const std::uint64_t size, total_size(item.pieces));
@@ -50,12 +48,12 @@ Result<Range> validated_range(const Item& item, std::uint64_t value_size) {
               size, item.offset, value_size);
 }
 
-// Add by rising item.
+// Items must be added in rising order.
 class Plan {
  public:
   Plan(Copier& copier, std::span<const MappedArena> arenas, std::size_t expected_pieces)
       : arenas_(arenas), copier_(copier), expected_pieces_(expected_pieces) {}
-  // For add_buffer() alone.
+  // A plan made this way supports only add_buffer().
   explicit Plan(Copier& copier) : Plan(copier, {&kPrivateMemory, 1}, 0) {}
 
   // Pairs the pieces with a buffer of this process, which has as many bytes.
@@ -103,7 +101,7 @@ class Plan {
   const std::span<const MappedArena> arenas_;
 
  private:
-  // The transfers of one device, or those between the host and one NUMA node.
+  // Groups the transfers of one device, or those between the host and one NUMA node.
   struct TransferGroup {
     std::optional<int> device;
     int numa_node;

@@ -14,7 +14,7 @@
 namespace npukit::store {
 namespace {
 
-// Small enough to stay in the cache, and for HostCopier to call on no helpers of its own.
+// A slot stays in the cache, and is too small for HostCopier to use helpers of its own.
 constexpr std::size_t kSlotBytes = 512 * kKiB;
 // Two overlap the copies even on one core. More let the host keep up with a fast link.
 constexpr std::size_t kMinSlots = 2;
@@ -51,7 +51,6 @@ std::vector<Chunk> cut_into_chunks(std::span<const Transfer> plan) {
   return chunks;
 }
 
-// One staged call, as the threads that share it see it.
 class Pipeline {
  public:
   Pipeline(HostCopier& host, Direction direction, std::span<const Transfer> plan, int numa_node,
@@ -102,7 +101,7 @@ class Pipeline {
     }
 
     if (direction_ == Direction::FromPool) {
-      // Not streaming stores: the slot is about to be read, and then filled again.
+      // These are no streaming stores, since the slot is about to be read and then filled again.
       for (const Transfer& part : host_side) std::memcpy(part.user, part.pool, part.size);
     }
     NPUKIT_TRY(copy_in_batches(context, direction_, device_side, false, faults_));

@@ -1,4 +1,3 @@
-// Device copies through pinned memory, for arenas that the runtime will not register.
 #pragma once
 
 #include <map>
@@ -30,13 +29,13 @@ class Staging {
             std::span<const Transfer> plan, int numa_node, FaultList& faults);
 
  private:
-  // Also starts the team.
+  // It also starts the helper threads.
   Result<device::Buffer> take_ring(device::Runtime& runtime, int device);
   void keep_ring(int device, device::Buffer ring);
 
   HostCopier& host_;
   std::mutex mutex_;
-  std::map<int, std::vector<device::Buffer>> idle_rings_;  // By device.
+  std::map<int, std::vector<device::Buffer>> idle_rings_;  // The key is the device.
   std::size_t slots_ = 0;
   std::unique_ptr<CopyThreads> helpers_;
 };

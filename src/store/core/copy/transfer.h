@@ -1,4 +1,3 @@
-// A gather/scatter plan: what the host and device copiers are given.
 #pragma once
 
 #include <cstddef>
@@ -8,14 +7,15 @@ namespace npukit::store {
 
 enum class Direction { ToPool, FromPool };
 
-// One contiguous, non-empty run of bytes between a caller's memory and one arena. A plan lists its
-// transfers by rising `item`, and pieces of one item that are adjacent on both sides are merged.
+// This is one contiguous, non-empty run of bytes between a caller's memory and one arena. A plan
+// lists its transfers by rising `item`, and pieces of one item that are adjacent on both sides are
+// merged.
 struct Transfer {
   std::byte* user = nullptr;
   std::byte* pool = nullptr;
   std::size_t size = 0;
-  std::uint32_t item = 0;   // The batch item that it belongs to.
-  std::uint32_t arena = 0;  // The arena that `pool` points into.
+  std::uint32_t item = 0;
+  std::uint32_t arena = 0;
 };
 
 }  // namespace npukit::store

@@ -1,4 +1,3 @@
-// Addresses of sockets, and their text form.
 #pragma once
 
 #include <sys/socket.h>
@@ -17,22 +16,22 @@ struct SocketAddress {
   socklen_t size = sizeof storage;
 
   static SocketAddress local_end_of(int socket);
-  // Nothing once the connection has been reset.
+  // Returns nothing once the connection has been reset.
   static std::optional<SocketAddress> remote_end_of(int socket);
 
   [[nodiscard]] sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage); }
   [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
   [[nodiscard]] bool is_unix() const { return storage.ss_family == AF_UNIX; }
   [[nodiscard]] bool is_loopback() const;
-  [[nodiscard]] std::string host() const;  // Or the path.
+  [[nodiscard]] std::string host() const;  // For a Unix socket, it is the path.
   [[nodiscard]] std::string text() const;
 };
 
-// HOST:PORT, [IPV6]:PORT or unix:PATH.
+// Its text form is HOST:PORT, [IPV6]:PORT or unix:PATH.
 struct Endpoint {
   std::string host;
   std::string port;
-  std::vector<SocketAddress> addresses;  // Empty while the host is only a name.
+  std::vector<SocketAddress> addresses;  // It is empty while the host is only a name.
 
   static Endpoint of(std::string host, std::string port);
   static Result<Endpoint> parse(const std::string& address);
@@ -40,10 +39,10 @@ struct Endpoint {
   [[nodiscard]] Result<std::vector<SocketAddress>> resolve() const;
 };
 
-// HOST:PORT, with an IPv6 address in brackets.
+// Returns HOST:PORT, with an IPv6 address in brackets.
 std::string join_address(std::string_view host, std::string_view port);
 
-// Whether only this host can connect there. It asks no name server, so of names it knows only
+// Tells whether only this host can connect there. It asks no name server, so of names it knows only
 // "localhost".
 bool is_loopback(const std::string& address);
 

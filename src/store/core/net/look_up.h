@@ -1,4 +1,4 @@
-// Resolving a name with a deadline, which getaddrinfo does not have.
+// Resolves a name with a deadline, which getaddrinfo does not have.
 #pragma once
 
 #include <memory>
@@ -11,12 +11,13 @@
 
 namespace npukit::store::net {
 
-// It runs on a thread that nobody joins, so a later wait can pick up a slow answer. Thread-safe.
+// It runs on a thread that nobody joins, so a later wait can pick up a slow answer. It is
+// thread-safe.
 class LookUp {
  public:
   static Result<std::shared_ptr<LookUp>> start(const Endpoint& endpoint);
 
-  // Unreachable while there is no answer yet.
+  // It is Unreachable while there is no answer yet.
   Result<std::vector<SocketAddress>> wait(const Timeouts& timeouts);
 
  private:

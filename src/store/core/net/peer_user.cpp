@@ -41,7 +41,7 @@ void name_end(const SocketAddress& address, void* host, __be16& port) {
   }
 }
 
-// The kernel's record of the socket at `from` that is connected to `to`.
+// Returns the kernel's record of the socket at `from` that is connected to `to`.
 std::optional<inet_diag_msg> find_socket(int netlink, const SocketAddress& from,
                                          const SocketAddress& to) {
   DiagRequest request{};

@@ -1,4 +1,4 @@
-// Non-blocking sockets that a forked child does not keep.
+// All sockets are non-blocking, and a forked child does not keep them.
 #pragma once
 
 #include <sys/socket.h>
@@ -12,10 +12,10 @@
 
 namespace npukit::store::net {
 
-// The error is an errno: ETIMEDOUT when patience runs out.
+// The error is an errno, which is ETIMEDOUT after a timeout.
 tl::expected<ParentDescriptor, int> try_to_connect(const SocketAddress& address,
                                                    const Timeouts& timeouts);
-// The same, with the error in words.
+// Does the same, with the error as a message.
 Result<ParentDescriptor> connect_to(const SocketAddress& address, const Timeouts& timeouts);
 
 class Listener {

@@ -8,7 +8,7 @@ Status wait_for(std::span<pollfd> descriptors, const Timeouts& timeouts) {
   constexpr std::chrono::milliseconds kInterruptCheck{20};
   const Timeouts once = timeouts.from_now();
   const bool may_be_interrupted = once.abandoned != nullptr || once.stop != nullptr;
-  // The last look comes after the end, so an answer counts even if this thread was kept waiting.
+  // The last poll comes after the deadline, so an answer counts even if this thread was delayed.
   for (bool is_last = false;; is_last = once.is_over()) {
     Duration left = is_last ? Duration::zero() : Clock::time_to_block(once.deadline);
     if (may_be_interrupted) left = std::min<Duration>(left, kInterruptCheck);

@@ -1,4 +1,3 @@
-// How long a wait on the network may last.
 #pragma once
 
 #include <poll.h>
@@ -15,18 +14,18 @@
 namespace npukit::store::net {
 
 struct Timeouts {
-  std::chrono::milliseconds silence{0};  // Counted afresh after every sign of life.
+  std::chrono::milliseconds silence{0};  // It restarts whenever the other end makes progress.
   Deadline deadline = Deadline::max();
-  // Set when another stream of the same call has failed, so that a call is patient only once.
+  // It is set when another stream of the same call has failed, so that a call times out only once.
   const std::atomic<bool>* abandoned = nullptr;
   const std::stop_token* stop = nullptr;
 
-  // However long the silence is.
+  // Waits until the deadline, however long the other end is silent.
   static Timeouts until(Deadline deadline, const std::stop_token& stop) {
     return {std::chrono::years{1}, deadline, nullptr, &stop};
   }
 
-  // For steps that get one allowance between them.
+  // Makes several steps share one timeout.
   [[nodiscard]] Timeouts from_now() const {
     return {silence, std::min(deadline, Clock::now() + silence), abandoned, stop};
   }
@@ -38,7 +37,7 @@ struct Timeouts {
 
 inline Failure no_answer() { return fail(ErrorCode::Unreachable, "it did not answer in time"); }
 
-// Unreachable, unless one of the descriptors is ready in time.
+// Fails with Unreachable unless one of the descriptors is ready in time.
 Status wait_for(std::span<pollfd> descriptors, const Timeouts& timeouts);
 Status wait_for(int descriptor, short events, const Timeouts& timeouts);
 

@@ -15,14 +15,14 @@ inline constexpr std::uint64_t kMinShareBytes = 512 << 10;
 // Bounds what one request pins or reserves, and lets a fast stream take over from a slow one.
 inline constexpr std::uint64_t kMaxShareBytes = 16 << 20;
 
-// An item of a call, or a stripe of one.
+// This is an item of a call, or a stripe of one.
 struct Part {
   std::size_t item = 0;
   std::uint64_t offset = 0;
   std::uint64_t length = 0;
 };
 
-// One request.
+// A batch travels in one request.
 using Batch = std::vector<Part>;
 
 struct Batches {

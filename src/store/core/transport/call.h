@@ -1,4 +1,3 @@
-// The items of one call to an agent, and the requests that carry a batch of them.
 #pragma once
 
 #include <span>
@@ -13,7 +12,7 @@ namespace npukit::store::transport {
 
 using Answers = std::vector<Result<CopyInfo>>;
 
-// A call's items, sorted into those that can be asked for and those that have their answer.
+// Sorts a call's items into those that can be sent and those that have their answer.
 struct PeerCall {
   static PeerCall about(Keys keys);
 
@@ -27,7 +26,7 @@ struct PeerCall {
 // Each gives an answer for each part of the batch. After an error the link is useless.
 Result<Answers> ask_about(Link& link, WireRequest request, Keys keys, const Batch& batch,
                           const Timeouts& timeouts);
-// `counts`: whole values count as read.
+// With `counts`, whole values count as read.
 Result<Answers> fetch_batch(Link& link, std::span<const Fetch> items, const PeerCall& call,
                             const Batch& batch, const Timeouts& timeouts, bool counts);
 Result<Answers> send_batch(Link& link, std::span<const PutItem> items, const Batch& batch,

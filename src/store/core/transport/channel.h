@@ -1,4 +1,3 @@
-// A connection that carries frames and values, in clear or under TLS.
 #pragma once
 
 #include <array>
@@ -14,8 +13,8 @@
 
 namespace npukit::store::transport {
 
-// For one thread at a time, but for shut_down(). An error leaves it useless: Closed if the other
-// end has gone, Unreachable if it was silent, and others if it broke the protocol.
+// It is for one thread at a time, except shut_down(). An error leaves it useless: Closed if the
+// other end has gone, Unreachable if it was silent, and others if it broke the protocol.
 class Channel {
  public:
   explicit Channel(ParentDescriptor socket) : socket_(std::move(socket)) {}
@@ -65,7 +64,7 @@ class Channel {
   std::span<const char> unread_;
 
   std::array<char, kHeaderBytes> header_{};
-  std::optional<Frame> frame_;  // Once its header is in.
+  std::optional<Frame> frame_;  // It is set once its header has arrived.
   std::size_t filled_ = 0;
 };
 

@@ -21,7 +21,7 @@ void ConnectionTable::add(const std::shared_ptr<ServerConnection>& connection) {
   if (is_closed_) connection->channel.shut_down();
 }
 
-// The oldest from the host that has the most, and a silent one before one that has spoken.
+// Picks the oldest from the host that has the most, and a silent one before one that sent data.
 void ConnectionTable::disconnect_one_pending() {
   std::unordered_map<std::string_view, std::size_t> from_host;
   for (const auto& [id, pending] : pending_) ++from_host[pending->host];

@@ -1,4 +1,3 @@
-// A server's connections, and who makes way when there are too many.
 #pragma once
 
 #include <atomic>
@@ -19,7 +18,7 @@ struct ServerConnection {
   ServerConnection(ParentDescriptor socket, std::string from, ServerState& state)
       : host(std::move(from)), channel(std::move(socket)), service(channel, state) {}
 
-  // From any thread. Whichever attends to it next finds it closed, and drops it.
+  // Any thread may call it. The next one to handle the connection finds it closed, and drops it.
   void disconnect(const char* why) {
     disconnect_reason = why;
     deadline = Deadline::max();
@@ -28,11 +27,11 @@ struct ServerConnection {
 
   std::uint64_t id = 0;
   const std::string host;
-  std::atomic<Deadline> deadline{Deadline::max()};  // Of a handshake or frame.
+  std::atomic<Deadline> deadline{Deadline::max()};  // It limits a handshake or a frame.
   std::atomic<const char*> disconnect_reason{nullptr};
   std::atomic<bool> has_sent_data{false};
 
-  std::mutex mutex;  // Held by the thread that attends to it, for all below.
+  std::mutex mutex;  // The handling thread holds it. It guards all below.
   Channel channel;
   Admission admission;
   bool is_admitted = false;
@@ -40,23 +39,23 @@ struct ServerConnection {
   Service service;
 };
 
-// Thread-safe. Strangers, which have yet to prove themselves, take no room from peers.
+// It is thread-safe. Connections that are in the handshake have a limit apart from peers.
 class ConnectionTable {
  public:
   static constexpr std::uint64_t kFirstId = 16;
 
   ConnectionTable(std::size_t max_peers, std::size_t max_handshakes);
 
-  // Gives it its id. If there are too many strangers now, one is dismissed.
+  // Gives it its id. If too many are in the handshake now, one is disconnected.
   void add(const std::shared_ptr<ServerConnection>& connection);
-  // Makes a stranger a peer, if there is room.
+  // Counts a connection as a peer, unless there are too many.
   bool admit(const ServerConnection& connection);
   void remove(const ServerConnection& connection);
-  // Dismisses all, and any that come later.
+  // Disconnects all, and any that come later.
   void close();
 
   [[nodiscard]] std::shared_ptr<ServerConnection> find(std::uint64_t id) const;
-  // Those with a deadline that has passed, or a service that needs its tick.
+  // Returns those whose deadline has passed, or whose service needs its tick.
   [[nodiscard]] std::vector<std::shared_ptr<ServerConnection>> due(Deadline now) const;
   [[nodiscard]] std::size_t size() const;
 
@@ -72,7 +71,7 @@ class ConnectionTable {
   std::size_t max_pending_;
   mutable std::mutex mutex_;
   std::unordered_map<std::uint64_t, Slot> all_;
-  std::map<std::uint64_t, ServerConnection*> pending_;  // Oldest first.
+  std::map<std::uint64_t, ServerConnection*> pending_;  // The oldest is first.
   std::size_t peers_ = 0;
   std::uint64_t next_id_ = kFirstId;
   bool is_closed_ = false;

@@ -57,7 +57,7 @@ Result<ParentDescriptor> Dialer::connect(const Timeouts& timeouts) {
 }
 
 Result<std::shared_ptr<Link>> Dialer::dial(const Timeouts& timeouts) {
-  // A frozen agent's kernel still accepts, so that is no sign of life.
+  // A frozen agent's kernel still accepts, so connecting does not restart the timeout.
   const Timeouts once = timeouts.from_now();
   NPUKIT_ASSIGN(ParentDescriptor socket, connect(once));
   auto link = std::make_shared<Link>(std::move(socket), busy_timeout_);

@@ -1,4 +1,3 @@
-// Makes a peer's connections, and keeps the idle ones.
 #pragma once
 
 #include <functional>
@@ -13,7 +12,7 @@
 
 namespace npukit::store::transport {
 
-// Thread-safe.
+// It is thread-safe.
 class Dialer {
  public:
   Dialer(Endpoint endpoint, Credentials credentials, std::chrono::milliseconds busy_timeout)
@@ -31,10 +30,10 @@ class Dialer {
   const Credentials credentials_;
   const std::chrono::milliseconds busy_timeout_;
   std::mutex mutex_;
-  std::shared_ptr<net::LookUp> look_up_;  // Kept for as long as its addresses answer.
+  std::shared_ptr<net::LookUp> look_up_;  // It is kept while its addresses answer.
 };
 
-// Thread-safe.
+// It is thread-safe.
 class LinkPool {
  public:
   using Exchange = std::function<Status(const std::shared_ptr<Link>&)>;

@@ -20,7 +20,7 @@ Result<Token> make_nonce() {
   return nonce;
 }
 
-// Zeros if there is no secret. The role keeps one end's proof from serving as the other's.
+// Returns zeros if there is no secret. The role keeps one end's proof from serving as the other's.
 Result<Token> prove(Role role, const Channel& channel, const std::string& secret,
                     const Hello& hello, const Token& challenge, std::uint64_t pool_id) {
   if (secret.empty()) return Token{};
@@ -116,8 +116,8 @@ Status Admission::challenge(Channel& channel, const Credentials& credentials, co
   NPUKIT_ASSIGN(hello_, decode_hello(frame.body));
   if (hello_->version != kWireVersion) {
     return refuse(channel, Refusal::Version,
-                     fmt::format("it speaks protocol version {}, and this npukit version {}",
-                                 hello_->version, kWireVersion));
+                  fmt::format("it speaks protocol version {}, and this npukit version {}",
+                              hello_->version, kWireVersion));
   }
   if (!hello_->has_secret && !credentials.secret.empty()) {
     return refuse(channel, Refusal::SecretNeeded, "it has no secret");
@@ -129,7 +129,7 @@ Status Admission::challenge(Channel& channel, const Credentials& credentials, co
   return channel.write(encode_token(Kind::Challenge, nonce_));
 }
 
-// The peer proves first, so that a stranger gets nothing to test guesses against.
+// The peer proves first, so that an attacker gets nothing to test guesses against.
 Status Admission::welcome(Channel& channel, const Credentials& credentials, const Frame& frame,
                           const std::function<bool()>& try_admit) const {
   if (frame.kind != Kind::Proof) return out_of_turn();

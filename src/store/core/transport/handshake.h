@@ -1,4 +1,3 @@
-// How the two ends of a new connection prove themselves to each other.
 #pragma once
 
 #include <functional>
@@ -22,14 +21,14 @@ struct Credentials {
   [[nodiscard]] bool protect_network() const { return prove_anything() && !is_user_secret; }
 };
 
-// The peer's side.
+// Runs the peer's side of the handshake.
 Status introduce(Channel& channel, const Credentials& credentials, const Timeouts& timeouts);
 
-// The agent's side. It never waits, so a stranger costs no thread.
+// Runs the agent's side of the handshake. It never waits, so a new connection costs no thread.
 class Admission {
  public:
-  // True once the peer is in, and false if more input is needed. `take_seat` is asked when the
-  // peer has proved itself, and says whether there is room.
+  // Returns true once the peer is admitted, and false if more input is needed. `try_admit` is
+  // called when the peer has authenticated, and returns false if there are too many.
   Result<bool> advance(Channel& channel, const Credentials& credentials,
                        const std::function<bool()>& try_admit);
 

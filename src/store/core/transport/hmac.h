@@ -1,4 +1,3 @@
-// HMAC-SHA256.
 #pragma once
 
 #include <string>

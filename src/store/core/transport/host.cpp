@@ -31,8 +31,8 @@ void Host::mark_down(const Error& cause) {
   if (is_local) {
     failure_.store(now_ns(), kRelaxed);
   } else if (failure_.exchange(record.incarnation, kRelaxed) != record.incarnation) {
-    log(LogLevel::Warning, "host {} ({}) is left out until it answers: {}", record.rank,
-        record.name, cause.message);
+    log(LogLevel::Warning, "host {} ({}) is skipped until it answers: {}", record.rank, record.name,
+        cause.message);
   }
 }
 

@@ -1,4 +1,3 @@
-// An agent as a client sees it: another host's, or that of its own pool.
 #pragma once
 
 #include <atomic>
@@ -9,7 +8,7 @@
 
 namespace npukit::store {
 
-// Thread-safe.
+// A host is an agent as a client sees it, its own pool's included. It is thread-safe.
 class Host : public Source {
  public:
   // `failure` is the word of shared memory where the pool's clients note that it did not answer.
@@ -20,7 +19,7 @@ class Host : public Source {
         options_(std::move(options)),
         failure_(failure) {}
 
-  // Whether the own agent is down is told by its heartbeat instead.
+  // Tells whether the own agent is down is told by its heartbeat instead.
   [[nodiscard]] bool is_down() const final {
     return !is_local && failure_.load(std::memory_order_relaxed) == record.incarnation;
   }
@@ -40,14 +39,14 @@ class Host : public Source {
     }
     return results;
   }
-  // One result for each key, or one in all for an action that takes none.
+  // Returns one result for each key, or one in all for an action that takes none.
   Statuses act(Action action, Keys keys = {}) {
     return ask(takes_keys(action) ? keys.size() : 1,
                [&](Peer& peer) { return peer.act(action, keys); });
   }
 
   Result<std::shared_ptr<Peer>> peer();
-  // For a host that has left the cluster, which a lease can still refer to for hours. It can be
+  // A lease can refer to a host for hours after it has left the cluster. A retired host can be
   // asked, but keeps no connection between calls.
   void retire();
   void mark_down(const Error& cause);

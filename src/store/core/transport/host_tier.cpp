@@ -9,7 +9,7 @@ namespace {
 // Device memory passes through the host in rounds of about this much.
 constexpr std::uint64_t kRoundBytes = SpareBuffers::kBytes;
 
-// Some items of a batch that are on devices, and their parts of a buffer.
+// Holds some items of a batch that are on devices, and their parts of a buffer.
 struct Round {
   std::vector<std::uint32_t> items;
   std::vector<int> devices;

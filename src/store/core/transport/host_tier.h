@@ -1,4 +1,3 @@
-// Moving bytes between a caller's memory, which may be a device's, and one host.
 #pragma once
 
 #include "store/core/copy/copier.h"
@@ -6,8 +5,8 @@
 
 namespace npukit::store {
 
-// The part that is common to the tiers whose sources are hosts. Host memory goes straight to and
-// from the connection, and a device's passes through a buffer.
+// This is the base of the tiers whose sources are hosts. Host memory goes straight to and from the
+// connection, and a device's passes through a buffer.
 class HostTier : public Tier {
  public:
   explicit HostTier(Copier& copier) : copier_(copier) {}

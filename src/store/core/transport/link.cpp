@@ -26,7 +26,7 @@ void Link::release(std::uint64_t pin) {
   if (!is_in_use_) send_releases();
 }
 
-// If the socket has no room the agent has stopped reading, and hanging up releases them all.
+// A full socket means that the agent has stopped reading, and hanging up releases them all.
 void Link::send_releases() {
   while (!releases_.empty() && !is_broken_) {
     WireRequest request{.kind = Kind::Release};
@@ -42,7 +42,7 @@ void Link::send_releases() {
 Result<UcxOffer> Link::exchange(const UcxOffer& offer, const Timeouts& timeouts) {
   NPUKIT_TRY(channel_.write(encode_ucx(offer), timeouts));
   NPUKIT_ASSIGN(const Frame frame, read_past_busy(timeouts));
-  if (frame.kind != Kind::Ucx) return fail(ErrorCode::Corrupt, "it spoke out of turn");
+  if (frame.kind != Kind::Ucx) return fail(ErrorCode::Corrupt, "it sent an unexpected frame");
   return decode_ucx(frame.body);
 }
 
@@ -53,7 +53,7 @@ Status Link::prefer_ucx(const Timeouts& timeouts) {
     warn_of_no_ucx(lane.error());
     return {};
   }
-  // UCX lets anyone connect. A stranger who cannot guess the tag cannot pass bytes off as a value.
+  // UCX lets anyone connect. Without the random tag, nobody can pass bytes off as a value.
   const std::uint64_t tag = random_id();
   NPUKIT_ASSIGN(const UcxOffer answer, exchange({tag, (*lane)->address()}, timeouts));
   if (answer.address.empty()) return {};
@@ -85,7 +85,7 @@ Result<Frame> Link::read_past_busy(const Timeouts& timeouts) {
 
 Result<WireReply> Link::read_reply(std::size_t answers, const Timeouts& timeouts) {
   NPUKIT_ASSIGN(const Frame frame, read_past_busy(timeouts));
-  if (frame.kind != Kind::Reply) return fail(ErrorCode::Corrupt, "it spoke out of turn");
+  if (frame.kind != Kind::Reply) return fail(ErrorCode::Corrupt, "it sent an unexpected frame");
   return decode_reply(frame.body, answers);
 }
 

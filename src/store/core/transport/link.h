@@ -1,4 +1,3 @@
-// A peer's end of one connection.
 #pragma once
 
 #include <memory>
@@ -9,14 +8,14 @@
 
 namespace npukit::store::transport {
 
-// One call has it at a time, between begin_use() and end_use().
+// A link is a peer's end of a connection. One call has it between begin_use() and end_use().
 class Link {
  public:
   Link(ParentDescriptor socket, std::chrono::milliseconds busy_timeout)
       : channel_(std::move(socket)), busy_timeout_(busy_timeout) {}
 
   void begin_use();
-  // False if it cannot be used again.
+  // Returns false if it cannot be used again.
   bool end_use(bool succeeded);
   // The agent has answered since begin_use(), so the connection was not stale.
   [[nodiscard]] bool has_heard() const { return has_heard_; }
@@ -26,11 +25,11 @@ class Link {
   Status prefer_ucx(const Timeouts& timeouts);
   Result<WireReply> ask(const WireRequest& request, const Timeouts& timeouts);
   Result<WireReply> read_reply(std::size_t answers, const Timeouts& timeouts);
-  // The values that follow `reply`.
+  // Reads the values that follow `reply`.
   Status read_values(const WireReply& reply, Scatter& into, const Timeouts& timeouts);
   Status write_values(Scatter& from, const Timeouts& timeouts);
 
-  // From any thread, at any time. It never waits for the network.
+  // Any thread may call it at any time. It never waits for the network.
   void release(std::uint64_t pin);
 
  private:
@@ -44,7 +43,7 @@ class Link {
   bool has_heard_ = false;
   bool has_tried_ucx_ = false;
 
-  std::mutex mutex_;  // For all below, and for the channel while no call has it.
+  std::mutex mutex_;  // It guards all below, and the channel while no call has it.
   bool is_in_use_ = false;
   bool is_broken_ = false;
   std::vector<std::uint64_t> releases_;

@@ -1,4 +1,3 @@
-// The names from net/ that the transport uses throughout.
 #pragma once
 
 #include "store/core/net/socket.h"

@@ -12,7 +12,7 @@ namespace {
 // Threads and idle connections are kept for this many calls at once.
 constexpr unsigned kCallsAtOnce = 4;
 
-// One request, from start to end. It gives an answer for each part.
+// Runs one request from start to end, and gives an answer for each part.
 using Step =
     std::function<Result<Answers>(const std::shared_ptr<Link>&, const Batch&, const Timeouts&)>;
 
@@ -87,7 +87,7 @@ class SocketPeer final : public Peer {
     run(call, pin_links_, timeouts_, Striping::Off,
         [&](const auto& link, const Batch& batch, const Timeouts& timeouts) -> Result<Answers> {
           WireRequest request{.kind = Kind::Pin,
-                          .duration_ms = static_cast<std::uint32_t>(duration_ms)};
+                              .duration_ms = static_cast<std::uint32_t>(duration_ms)};
           for (const Part& part : batch) {
             request.items.push_back({.key = keys[part.item], .pin = first + part.item});
             made_on[part.item] = link;
@@ -126,7 +126,8 @@ class SocketPeer final : public Peer {
 
   std::vector<Status> act(Action action, Keys keys) override {
     const bool has_keys = takes_keys(action);
-    PeerCall call = has_keys ? PeerCall::about(keys) : PeerCall{.parts = {Part{}}, .answers = Answers(1)};
+    PeerCall call =
+        has_keys ? PeerCall::about(keys) : PeerCall{.parts = {Part{}}, .answers = Answers(1)};
     run(call, links_, timeouts_, Striping::Off,
         [&](const auto& link, const Batch& batch, const Timeouts& timeouts) {
           return ask_about(*link, {.kind = Kind::Act, .action = action}, keys,
@@ -137,13 +138,13 @@ class SocketPeer final : public Peer {
 
  private:
   struct RunResult {
-    Status status;                  // The failure that stopped the call.
-    std::vector<std::size_t> torn;  // Items whose stripes disagree, in order.
+    Status status;                  // It is the failure that stopped the call.
+    std::vector<std::size_t> torn;  // These items' stripes disagree. They are sorted.
   };
 
   // Fills in the answers of the call's parts.
   RunResult run(PeerCall& call, LinkPool& links, const Timeouts& timeouts, Striping striping,
-              const Step& step) {
+                const Step& step) {
     const Batches batches = divide(call.parts, streams_, striping);
     std::vector<Answers> answers(batches.list.size());
     RunResult outcome{run_batches(batches, links, timeouts, step, answers)};

@@ -1,4 +1,3 @@
-// One process's connections to one agent.
 #pragma once
 
 #include <chrono>
@@ -17,11 +16,11 @@ namespace npukit::store {
 inline constexpr unsigned kMaxStreams = 64;
 
 struct PeerOptions {
-  std::string address;  // As in ServerOptions.
+  std::string address;  // It has the form of ServerOptions::address.
   Security security;
   bool ucx = false;  // Values go over UCX if the agent offers it.
   std::uint64_t pool_id = 0;
-  unsigned streams = 4;  // The most connections that one call uses at once.
+  unsigned streams = 4;  // One call uses at most this many connections.
   // A call gives up when the agent has been silent for this long. An agent that is busy, with
   // its disk for example, says so, and is not silent.
   std::chrono::milliseconds timeout{800};
@@ -29,21 +28,19 @@ struct PeerOptions {
   std::chrono::milliseconds busy_timeout{30000};
 };
 
-// A whole value, or a range of one, read into host memory. Only a whole one counts as a read. A
+// Reads a whole value, or a range of one, into host memory. Only a whole one counts as a read. A
 // range that passes the value's end is SizeMismatch. After a failure the pieces may hold anything.
 struct Fetch {
   std::string_view key;
   std::span<const Piece> pieces;
-  std::optional<ValueOffset>
-      range;  // Without it, the pieces must add up to the value: SizeMismatch.
+  std::optional<ValueOffset> range;  // Without it, the pieces must add up to the value.
 };
 
-// Thread-safe, and calls run side by side. It connects on demand, and again after a failure. No
-// call touches the caller's memory after it has returned, raises SIGPIPE, or waits for ever. A
-// forked child must neither use nor destroy it.
-//
-// Calls give one result per item. If the agent cannot be reached or turns us away, the items that
-// were not finished fail with an error for which is_unreachable() holds.
+// It is thread-safe, and calls run side by side. It connects on demand, and again after a failure.
+// No call touches the caller's memory after it has returned, raises SIGPIPE, or waits for ever. A
+// forked child must neither use nor destroy it.  Calls give one result per item. If the agent
+// cannot be reached or refuses us, the items that were not finished fail with an error for which
+// is_unreachable() holds.
 class Peer {
  public:
   // Fails only for bad options.

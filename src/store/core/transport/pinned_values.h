@@ -1,4 +1,4 @@
-// The values that peers have pinned, by write id. Their ranges stay readable on any connection,
+// Holds the values that peers have pinned, by serial. Their ranges stay readable on any connection,
 // even after their keys have been removed or given other values.
 #pragma once
 
@@ -11,7 +11,7 @@
 
 namespace npukit::store::transport {
 
-// Thread-safe. It must outlive its pins.
+// It is thread-safe. It must outlive its pins.
 class PinnedValues {
  public:
   // The value can be found for as long as the result lives.
@@ -39,9 +39,9 @@ class PinnedValues {
   };
   using Values = std::map<std::pair<std::uint64_t, std::string>, PinnedValue>;
 
-  // At once: small entries that linger keep the heap of every serving thread from shrinking.
+  // It erases at once, since small entries that linger keep serving threads' heaps from shrinking.
   void unpin(Values::iterator at) {
-    Values::node_type last;  // The holder gets its value back after the lock has gone.
+    Values::node_type last;  // The pin is dropped after the mutex is released.
     const std::scoped_lock lock(mutex_);
     if (--at->second.pins == 0) last = values_.extract(at);
   }

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::uint64_t kStopId = 0;
 constexpr std::uint64_t kListenerId = 1;
-// For handshakes and look-ups while every slot is taken.
+// These serve handshakes and look-ups while every slot is taken.
 constexpr unsigned kSpareWorkers = 16;
 constexpr unsigned kMinIdleWorkers = 2;
 constexpr int kAcceptsPerTurn = 16;
@@ -44,15 +44,14 @@ Status Reactor::start() {
     return fail_errno(errno, "make an epoll set");
   }
   NPUKIT_TRY(watch(EPOLL_CTL_ADD, listener_->get(), kListenerId, POLLIN));
-  if (!add_worker() || !threads_.start("npukit-pulse", [this] { run_timer(); })) {
+  if (!add_worker() || !threads_.start("npukit-timer", [this] { run_timer(); })) {
     return fail(ErrorCode::System, "cannot start a thread to serve peers");
   }
   return {};
 }
 
 ServerStats Reactor::stats() const {
-  return {table_.size(), refused_, state_.sent_bytes, state_.received_bytes,
-          state_.ucx_bytes};
+  return {table_.size(), refused_, state_.sent_bytes, state_.received_bytes, state_.ucx_bytes};
 }
 
 Status Reactor::watch(int operation, int descriptor, std::uint64_t id, short events) const {
@@ -117,7 +116,7 @@ void Reactor::accept_some() {
     ParentDescriptor socket = listener_->accept(from);
     if (!socket) {
       if (errno == EAGAIN || errno == ECONNABORTED || errno == EINTR) break;
-      // Out of descriptors or memory. The listener stays ready, so watching it would spin.
+      // Descriptors or memory have run out. The listener stays ready, so watching it would spin.
       log_refusal("a peer", fail_errno(errno, "accept").value().message);
       is_accept_paused_ = true;
       return;
@@ -200,7 +199,7 @@ void Reactor::log_refusal(const std::string& host, std::string_view why) {
   next_log_ = now + kLogInterval;
   const std::uint64_t others = std::exchange(unlogged_, 0);
   lock.unlock();
-  log(LogLevel::Warning, "turned {} away from {}: {}{}", host, listener_->address().text(), why,
+  log(LogLevel::Warning, "refused {} at {}: {}{}", host, listener_->address().text(), why,
       others == 0 ? "" : fmt::format(" ({} more since the last such line)", others));
 }
 

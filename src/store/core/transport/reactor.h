@@ -1,5 +1,5 @@
-// The threads of a server. All that are idle wait on one epoll set, and the one that is woken
-// serves the request itself, so there is no hand-over. There is always one left to wait.
+// A server's idle threads all wait on one epoll set, and the one that is woken serves the request
+// itself, so there is no hand-over. There is always one left to wait.
 #pragma once
 
 #include <atomic>
@@ -55,7 +55,7 @@ class Reactor {
   std::atomic<unsigned> idle_workers_{0};
   std::atomic<std::uint64_t> refused_{0};
 
-  std::mutex mutex_;  // For the slots and the log.
+  std::mutex mutex_;  // It guards the slots and the log.
   unsigned slots_taken_ = 0;
   std::deque<Shared> queue_;
   Deadline next_log_;

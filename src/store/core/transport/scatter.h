@@ -1,4 +1,4 @@
-// A run of bytes that lies in pieces, and is worked off from the front.
+// Holds a run of bytes that lies in pieces, and is consumed from the front.
 #pragma once
 
 #include <sys/uio.h>
@@ -39,7 +39,7 @@ class Scatter {
     }
   }
 
-  // The next pieces, as many as one system call takes.
+  // Returns the next pieces, as many as one system call takes.
   [[nodiscard]] std::span<iovec> front() {
     return std::span(pieces_).subspan(first_, std::min<std::size_t>(piece_count(), IOV_MAX));
   }

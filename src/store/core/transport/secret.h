@@ -1,4 +1,3 @@
-// The secret that a user has set, and what is derived from a secret.
 #pragma once
 
 #include <string>
@@ -11,20 +10,21 @@ namespace npukit::store {
 
 inline constexpr std::size_t kMaxSecretBytes = 4 * kKiB;
 
-// What to tell someone whose hosts work alone for want of a secret.
+// This tells a user whose hosts work alone how to set a secret.
 inline constexpr std::string_view kHowToShare =
     "To share keys, add this line on every host: export NPUKIT_SECRET_FILE=/etc/npukit/secret (one "
     "file for all, from `(umask 077; openssl rand -hex 32 >FILE)`). NPUKIT_INSECURE=1 or "
     "--insecure "
     "shares them with the whole network instead";
 
-// That of `file`, else `secret`, else $NPUKIT_SECRET_FILE, else $NPUKIT_SECRET. Empty if none.
+// Takes it from `file`, `secret`, $NPUKIT_SECRET_FILE or $NPUKIT_SECRET, in that order, or gives
+// "".
 Result<std::string> find_secret(const std::string& secret = {}, const std::string& file = {});
 
-// Whether the modes of the file and of its folders let every user of the host read it.
+// Tells whether the modes of the file and of its folders let every user of the host read it.
 bool anyone_can_read(const std::string& path);
 
-// Whether the option or $NPUKIT_INSECURE waives the need for a secret.
+// Tells whether the option or $NPUKIT_INSECURE waives the need for a secret.
 bool is_insecure(bool option = false);
 
 // These travel in clear, so neither reveals the secret or the other.

@@ -1,4 +1,3 @@
-// What the two ends of a connection must prove to each other.
 #pragma once
 
 #include <string>
@@ -8,7 +7,7 @@
 namespace npukit::store {
 
 struct Security {
-  std::string secret;  // Proved, never sent. Empty: none.
+  std::string secret;  // It is proved, never sent, and may be empty.
   TlsFiles tls;
   // It is the one of user_secret(), so the other end must be this user's, on loopback.
   bool is_user_secret = false;

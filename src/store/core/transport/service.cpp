@@ -120,7 +120,7 @@ Status Service::lend(Scatter& values) {
     NPUKIT_TRY(channel_.write(values, shared_.timeouts));
   }
   NPUKIT_ASSIGN(const Frame frame, channel_.read_frame(0, shared_.timeouts));
-  if (frame.kind != Kind::Consumed) return fail(ErrorCode::Corrupt, "it spoke out of turn");
+  if (frame.kind != Kind::Consumed) return fail(ErrorCode::Corrupt, "it sent an unexpected frame");
   return reply({});
 }
 
@@ -252,7 +252,7 @@ void Service::end_heartbeats() {
 
 void Service::tick(Deadline now) {
   const std::scoped_lock lock(mutex_);
-  // A peer reads each reply before it asks again, so there is room unless it has stopped.
+  // A peer reads each reply before it asks again, so the socket is full only if it has stopped.
   if (now >= next_heartbeat_.load() && !channel_.write(encode_frame(Kind::Busy))) {
     next_heartbeat_ = Deadline::max();
     channel_.shut_down();

@@ -1,4 +1,3 @@
-// The agent's answers to the requests of one peer that has been admitted.
 #pragma once
 
 #include <atomic>
@@ -12,13 +11,12 @@
 
 namespace npukit::store::transport {
 
-// How often a peer that waits for the holder hears that the agent is busy.
+// A peer that waits for the backend hears this often that the agent is busy.
 inline constexpr std::chrono::milliseconds kHeartbeat{50};
 inline constexpr std::size_t kMaxPinsPerConnection = 65536;
 // Each has a UCX worker, with buffers and descriptors. Other connections carry their own values.
 inline constexpr unsigned kMaxUcxLanes = 256;
 
-// What all of a server's connections share.
 struct ServerState {
   Backend& backend;
   Timeouts timeouts;
@@ -72,7 +70,7 @@ class Service {
   Channel& channel_;
   ServerState& shared_;
 
-  std::mutex mutex_;  // For all below.
+  std::mutex mutex_;  // It guards all below.
   std::atomic<Deadline> next_heartbeat_{Deadline::max()};
   std::atomic<Deadline> next_expiry_{Deadline::max()};
   std::map<std::uint64_t, TimedPin> pins_;

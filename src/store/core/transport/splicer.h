@@ -12,9 +12,10 @@ namespace npukit::store::transport {
 
 class Splicer {
  public:
-  // Null if the kernel does not allow it.
+  // Returns null if the kernel does not allow it.
   static std::unique_ptr<Splicer> make();
-  // Whether it would be faster than copying, with a round trip to say when the pages are free.
+  // Tells whether it would be faster than copying, with a round trip to say when the pages are
+  // free.
   static bool pays_for(const Scatter& values);
 
   // After an error it is useless.

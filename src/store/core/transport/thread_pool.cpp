@@ -25,7 +25,7 @@ bool Threads::start(const char* name, std::function<void()> body) {
 }
 
 void Threads::join() {
-  std::list<Worker> workers;  // They join as it goes, after the lock.
+  std::list<Worker> workers;  // The threads are joined after the mutex is released.
   const std::scoped_lock lock(mutex_);
   is_joined_ = true;
   workers.swap(workers_);

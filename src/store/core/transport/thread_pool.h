@@ -1,4 +1,4 @@
-// Threads that are started when they are needed, and end when they are not.
+// Threads start on demand, and end when they have been idle.
 #pragma once
 
 #include <chrono>
@@ -17,7 +17,7 @@ class Threads {
  public:
   ~Threads() { join(); }
 
-  // False if no thread can be had, or after join().
+  // Returns false if no thread can be had, or after join().
   bool start(const char* name, std::function<void()> body);
   void join();
 
@@ -54,7 +54,7 @@ class ThreadPool {
   const unsigned max_threads_;
   std::mutex mutex_;
   std::condition_variable wake_;
-  std::deque<SharedWork*> queue_;  // One for each helper that is wanted.
+  std::deque<SharedWork*> queue_;  // It has one item for each helper that is wanted.
   unsigned thread_count_ = 0;
   unsigned idle_ = 0;
   bool is_stopping_ = false;

@@ -105,7 +105,7 @@ Result<std::size_t> TlsSession::write(const void* data, std::size_t size) {
 bool TlsSession::has_buffered() const { return SSL_has_pending(ssl_.get()) == 1; }
 
 Result<Token> TlsSession::binding() const {
-  constexpr std::string_view kLabel = "EXPORTER-Channel-Binding";  // RFC 9266.
+  constexpr std::string_view kLabel = "EXPORTER-Channel-Binding";  // RFC 9266 defines it.
   Token token{};
   if (SSL_export_keying_material(ssl_.get(), token.data(), token.size(), kLabel.data(),
                                  kLabel.size(), nullptr, 0, 0) != 1) {

@@ -1,4 +1,3 @@
-// Mutual TLS 1.3 on a non-blocking socket.
 #pragma once
 
 #include <memory>
@@ -12,18 +11,18 @@ struct ssl_ctx_st;
 
 namespace npukit::store::transport {
 
-// Null when TLS is off.
+// It is null when TLS is off.
 using TlsContext = std::shared_ptr<ssl_ctx_st>;
 
 Result<TlsContext> load_tls(const TlsFiles& files);
 
-// OpenSSL's reason for this thread's last failure, which it then forgets.
+// Returns OpenSSL's reason for this thread's last failure, which it then forgets.
 std::string last_tls_error();
 
 enum class Role { Peer, Agent };
 
-// For one thread at a time. A call that gives false or 0 is to be repeated, with the same bytes,
-// once the socket is ready for awaited().
+// It is for one thread at a time. A call that gives false or 0 is to be repeated, with the same
+// bytes, once the socket is ready for awaited().
 class TlsSession {
  public:
   static Result<std::unique_ptr<TlsSession>> start(const TlsContext& context, int socket,
@@ -35,7 +34,7 @@ class TlsSession {
 
   [[nodiscard]] short awaited() const { return awaited_; }
   [[nodiscard]] bool has_buffered() const;
-  // The same at both ends of this session, and in no other.
+  // It is the same at both ends of this session, and differs in any other.
   [[nodiscard]] Result<Token> binding() const;
 
  private:

@@ -1,4 +1,3 @@
-// Making a TLS context from its PEM files.
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/ssl.h>
@@ -11,13 +10,13 @@ namespace npukit::store::transport {
 namespace {
 
 constexpr std::size_t kMaxFileBytes = std::size_t{16} << 20;
-// What a stranger can make us allocate.
+// This bounds what an unauthenticated peer can make us allocate.
 constexpr long kMaxChainBytes = 32 << 10;
 
 template <typename T, auto Free>
 using Owned = std::unique_ptr<T, std::integral_constant<decltype(Free), Free>>;
 
-// A file's text, which is wiped afterwards since it may be a key or a password.
+// Holds a file's text, and wipes it afterwards since it may be a key or a password.
 class PemFile {
  public:
   PemFile(std::string_view role, const std::string& path) : role_(role), path_(path) {}
@@ -37,7 +36,7 @@ class PemFile {
     ERR_clear_error();
     return fail(ErrorCode::InvalidArgument, "the TLS {} {} {}", role_, path_, how);
   }
-  // After the last entry has been read: whether that was for lack of another.
+  // Tells whether the last read failed only because there was no further entry.
   [[nodiscard]] static bool ended_cleanly() {
     const bool clean = ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE;
     ERR_clear_error();
@@ -158,7 +157,7 @@ Result<TlsContext> load_tls(const TlsFiles& files) {
   SSL_CTX_set_num_tickets(context, 0);
   SSL_CTX_set_read_ahead(context, 1);
   SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_RELEASE_BUFFERS);
-  // AES-128 first: it is the fastest where the CPU has AES instructions.
+  // AES-128 comes first, since it is the fastest where the CPU has AES instructions.
   SSL_CTX_set_ciphersuites(
       context, "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256");
   NPUKIT_TRY(load_authority(context, files.authority));

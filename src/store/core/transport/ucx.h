@@ -1,4 +1,4 @@
-// Values over UCX, beside a connection that carries the frames. The library is loaded on demand.
+// UCX carries values beside a connection that carries the frames. It is loaded on demand.
 #pragma once
 
 #include <cstdint>
@@ -13,21 +13,21 @@
 
 namespace npukit::store::transport {
 
-// Unsupported if this build or this host lacks UCX.
+// Fails with Unsupported if this build or this host lacks UCX.
 Status load_ucx();
 
-// Once in a process.
+// It warns once in a process.
 inline void warn_of_no_ucx(const Error& why) {
   static std::atomic<bool> has_warned{false};
   if (has_warned.exchange(true)) return;
   log(LogLevel::Warning, "some values go over TCP instead of UCX: {}", why.message);
 }
 
-// One end of a UCX connection, for one thread at a time. After an error it is closed, and neither
-// end can touch the memory any more.
+// This is one end of a UCX connection, for one thread at a time. After an error it is closed, and
+// neither end can touch the memory any more.
 class UcxLane {
  public:
-  // On the network interface of `control`, which must outlive it. Its hanging up ends any wait.
+  // Uses the network interface of `control`, which must outlive it. Its hanging up ends any wait.
   static Result<std::unique_ptr<UcxLane>> open(int control, Role role);
   virtual ~UcxLane() = default;
 

@@ -1,4 +1,4 @@
-// Built in place of the UCX code when its headers are missing.
+// This file is built in place of the UCX code when its headers are missing.
 #include "base/errors.h"
 #include "store/core/transport/ucx.h"
 

@@ -9,10 +9,10 @@
 namespace npukit::store::transport {
 namespace {
 
-// Each message that completes is a sign of life.
+// Each message that completes restarts the timeout.
 constexpr std::uint64_t kMessageBytes = 1 << 20;
 constexpr std::size_t kMessagesInFlight = 16;
-// Not everything that UCX waits for has an event, such as room in a shared-memory queue.
+// Not everything that UCX waits for has an event, such as space in a shared-memory queue.
 constexpr std::chrono::milliseconds kMaxPause{5};
 constexpr std::chrono::microseconds kSpin{200};
 constexpr std::chrono::milliseconds kClosing{20};
@@ -131,7 +131,7 @@ class WorkerLane final : public UcxLane {
     return ucx_.check(status, "move a value");
   }
 
-  // Sleeps until UCX may have work. True if the control socket has one of `events`.
+  // Sleeps until UCX may have work. Returns true if the control socket has one of `events`.
   bool sleep_briefly(short events, Deadline last_event) {
     std::chrono::nanoseconds length = kMaxPause;
     if (ucx_.ucp_worker_arm(worker_) != UCS_OK) {

@@ -94,7 +94,7 @@ std::vector<std::string> names_in(const std::string& folder) {
   return names;
 }
 
-// The interface, and the RDMA ports of the same adapter.
+// Returns the interface, and the RDMA ports of the same adapter.
 std::string devices_of(const std::string& interface) {
   std::string devices = interface;
   const std::string folder = fmt::format("/sys/class/net/{}/device/infiniband", interface);

@@ -1,4 +1,4 @@
-// libucp, loaded at run time and kept from changing the process.
+// libucp is loaded at run time, and kept from changing the process.
 #pragma once
 
 #include <ucp/api/ucp.h>
@@ -41,7 +41,7 @@ struct UcxLibrary {
   static const Result<UcxLibrary>& get();
 
   [[nodiscard]] Status check(ucs_status_t status, std::string_view action) const;
-  // Shared by the lanes of this role on the network interface of `socket`.
+  // The lanes of this role on the network interface of `socket` share it.
   [[nodiscard]] Result<std::shared_ptr<ucp_context>> context_for(int socket, Role role) const;
 };
 

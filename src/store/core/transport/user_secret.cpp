@@ -30,7 +30,7 @@ bool is_private_file(const struct stat& status) {
          (status.st_mode & (S_IRWXG | S_IRWXO)) == 0;
 }
 
-// Empty unless the path is a secret that no other user can have written or read.
+// Returns "" unless the path is a secret that no other user can have written or read.
 Result<std::string> read_private_secret(const std::string& path) {
   struct stat status{};
   if (lstat(path.c_str(), &status) != 0 || !is_private_file(status)) return "";

@@ -1,4 +1,4 @@
-// The secret that npukit makes for a user who has set none. It is good on loopback only.
+// npukit makes a secret for a user who has set none. It is valid on loopback only.
 #pragma once
 
 #include <string>
@@ -7,8 +7,8 @@
 
 namespace npukit::store {
 
-// Made at the first call on this host, and the same for all of the user's processes from then on.
-// It lies beside the pools' files, so it needs no home folder, and other hosts never see it.
+// The first call on this host makes it, and all of the user's processes then share it. It lies
+// beside the pools' files, so it needs no home folder, and other hosts never see it.
 Result<std::string> user_secret();
 
 }  // namespace npukit::store

@@ -10,7 +10,7 @@ namespace {
 constexpr std::string_view kMagic = "NPK";
 constexpr std::size_t kMaxMessageBytes = 255;
 
-// A code's number on the wire is its place here, from 1. Add only at the end.
+// A code's number on the wire is its position here, from 1. Add only at the end.
 constexpr std::array kCodes = {ErrorCode::InvalidArgument,
                                ErrorCode::NotFound,
                                ErrorCode::AlreadyExists,
@@ -243,7 +243,7 @@ std::string explain_refusal(std::string_view body) {
     case Refusal::Full:
       return "it has too many connections";
   }
-  return "it turned us away";
+  return "it refused the connection";
 }
 
 std::string encode_request(const WireRequest& request) {

@@ -1,4 +1,4 @@
-// The frames of docs/wire-format.md, as pure functions over bytes. Bad input is Corrupt.
+// These pure functions code the frames of docs/wire-format.md. Bad input is Corrupt.
 #pragma once
 
 #include <array>
@@ -14,11 +14,11 @@ namespace npukit::store::transport {
 
 inline constexpr std::uint16_t kWireVersion = 1;
 inline constexpr std::size_t kHeaderBytes = 8;
-// Limits on a frame's body, before and after the handshake.
+// These limit a frame's body, before and after the handshake.
 inline constexpr std::size_t kMaxHandshakeBytes = 128;
 inline constexpr std::size_t kMaxFrameBytes = std::size_t{512} << 10;
 inline constexpr std::size_t kMaxFrameItems = 1024;
-// Small enough that no sum over a frame overflows.
+// It is small enough that no sum over a frame overflows.
 inline constexpr std::uint64_t kMaxValueBytes = std::uint64_t{1} << 48;
 
 enum class Kind : std::uint8_t {
@@ -53,7 +53,7 @@ struct Frame {
 Result<Header> decode_header(std::span<const char, kHeaderBytes> bytes, std::size_t limit);
 std::string encode_frame(Kind kind, std::string_view body = {});
 
-// A nonce or a proof.
+// This is a nonce or a proof.
 using Token = std::array<unsigned char, 32>;
 
 struct Hello {
@@ -83,19 +83,19 @@ Result<Token> decode_token(std::string_view body);
 std::string encode_proof(const Proof& proof);
 Result<Proof> decode_proof(std::string_view body);
 std::string encode_refusal(Refusal refusal);
-// Why the agent turned us away, in words.
+// Returns why the agent refused us, in words.
 std::string explain_refusal(std::string_view body);
 
 // Each kind of request carries only the fields that it needs.
 struct Item {
   std::string_view key;
-  bool is_range = false;  // Fetch: the value must have `serial`. Otherwise it must have `size`.
-  bool is_read = false;   // Fetch: it counts as a hit and a use.
+  bool is_range = false;  // A Fetch then checks `serial` instead of `size`.
+  bool is_read = false;   // A Fetch then counts as a hit and a use.
   std::uint64_t size = 0;
   std::uint64_t serial = 0;
   std::uint64_t offset = 0;
   std::uint64_t length = 0;
-  std::uint64_t pin = 0;  // Pin, Release: a number that the peer picks.
+  std::uint64_t pin = 0;  // The peer picks this number for Pin and Release.
 
   bool operator==(const Item&) const = default;
 };

@@ -27,7 +27,7 @@ class DiskTier final : public HostTier {
     if (is_active()) return pool_.agent.act(action_for(to), keys);
     Statuses results;
     for (const std::string_view key : keys) {
-      // Whether there is a disk for another host's key is for that host to say.
+      // Tells whether there is a disk for another host's key is for that host to say.
       const bool may_be_remote =
           pool_.control.has(ControlBlock::kPeers) && !pool_.index.keys.find(Key::of(key));
       results.emplace_back(may_be_remote

@@ -18,7 +18,7 @@ constexpr std::size_t kMaxBytes = 512 * kKiB;
 
 std::string path_in(const std::string& folder) { return folder + "/npukit.removed"; }
 
-// A client in a container may not see the folder, and then the pool alone has the word.
+// A client in a container may not see the folder, and then only the pool has the tombstones.
 void write_to_folder(const std::string& folder, std::span<const Digest> keys) {
   const std::string path = path_in(folder);
   const FileDescriptor file(
@@ -37,7 +37,7 @@ void write_to_folder(const std::string& folder, std::span<const Digest> keys) {
 Status write_tombstones(Pool& pool, std::span<const Digest> keys) {
   ControlBlock& control = pool.control;
   if (!control.has(ControlBlock::kHadDisk) || keys.empty()) return {};
-  // The file goes first, since an agent discards it on finding word in the pool.
+  // The file goes first, since an agent discards it on finding tombstones in the pool.
   const std::string folder = pool.agent.config()->disk_folder;
   if (!folder.empty()) write_to_folder(folder, keys);
   NPUKIT_ASSIGN(const IndexWriter writer, IndexWriter::lock(*pool.attachment, pool.timeout));

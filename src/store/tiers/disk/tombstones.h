@@ -1,5 +1,5 @@
-// Word of keys that were removed while no agent with the disk could be told. Without it they would
-// come back. It is left in the pool, and in the disk's folder in case the pool goes first.
+// A tombstone records a key that was removed while no agent with the disk could be told, and that
+// would otherwise come back. It goes in the pool, and in the disk's folder in case the pool ends.
 #pragma once
 
 #include <span>

@@ -61,7 +61,7 @@ void visit_fields(Archive& archive, AgentConfig& config) {
     fields(host.incarnation, host.rank, host.pool_id, host.name, host.address,
            host.usage.capacity_bytes);
   }
-  // The code counts from 1, since an agent of an earlier release posts none.
+  // The code counts from 1, since an agent of an earlier release writes none.
   int code = static_cast<int>(config.problem_code) + 1;
   fields(config.security.is_user_secret, code);
   config.problem_code = code == 0 ? ErrorCode::Unreachable : static_cast<ErrorCode>(code - 1);

@@ -1,4 +1,4 @@
-// What an agent tells its pool's clients, so that they need no settings of their own.
+// An agent writes this for its pool's clients, so that they need no settings of their own.
 #pragma once
 
 #include <optional>
@@ -18,19 +18,19 @@ struct AgentConfig {
   bool ucx = false;
   std::uint32_t streams = 1;
   std::uint64_t lookup_timeout_ms = 0;
-  std::string disk_folder;  // The last that the pool had. It stays when the agent goes.
+  std::string disk_folder;  // It is the pool's latest, and stays when the agent goes.
 
-  std::string directory_url;  // Without its password. Empty if there is no cluster.
+  std::string directory_url;  // It has no password, and is empty without a cluster.
   std::string problem;
   ErrorCode problem_code = ErrorCode::Unreachable;
   DirectoryServer directory;
   std::vector<HostRecord> others;
 };
 
-// Only the agent posts, on one thread at a time. It leaves no trace of the last notice's secrets.
+// Only the agent calls it, on one thread at a time. It wipes the last config's secrets.
 Status write_agent_config(ControlBlock& control, AgentConfig config);
 
-// Nothing if the notice of that version is no longer there, or not yet whole.
+// Returns nothing if the config of that version is no longer there, or not yet whole.
 std::optional<AgentConfig> read_agent_config(const ControlBlock& control, std::uint64_t version);
 
 }  // namespace npukit::store

@@ -1,4 +1,3 @@
-// One client's way to its pool's agent.
 #pragma once
 
 #include "store/core/transport/host.h"
@@ -7,20 +6,20 @@
 
 namespace npukit::store {
 
-// Whether a service has had a heartbeat lately, and since it last failed.
+// Tells whether a service has had a heartbeat lately, and since it last failed.
 bool has_heartbeat(const Counter& seen_ns, std::uint64_t failed_ns);
 
-// Thread-safe.
+// It is thread-safe.
 class AgentLink {
  public:
   explicit AgentLink(Attachment& attachment);
 
   [[nodiscard]] bool is_up(TimeoutKind timeout) const;
   [[nodiscard]] Host& host() const { return *host_; }
-  // Unreachable at once if no agent is running.
+  // It is Unreachable at once if no agent is running.
   Statuses act(Action action, Keys keys = {});
 
-  // The same object until the agent writes another.
+  // Returns the same object until the agent writes another config.
   [[nodiscard]] std::shared_ptr<const AgentConfig> config();
   [[nodiscard]] Deadline deadline(TimeoutKind timeout);
 

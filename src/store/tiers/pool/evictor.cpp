@@ -22,7 +22,7 @@ constexpr std::chrono::seconds kMaxPrecedence{1};
 std::uint64_t object_limit(Index& index) {
   Gauge& allowance = index.header.counters.index_allowance;
   const std::uint64_t bytes = index.table_bytes();
-  // The first stretch is covered by the margin that committing the pool left.
+  // The margin that was left when the pool was committed covers the first growth.
   if (bytes > std::max(allowance.get(), kIndexGrowthBytes)) {
     if (!topology::require_memory(kIndexGrowthBytes)) {
       return std::max<std::uint64_t>(index.entries.in_use(), 1);
@@ -62,7 +62,7 @@ Space Evictor::pinned_space(std::span<const EntryId> ids, EntryState state) cons
 }
 
 std::optional<SpaceForecast> Evictor::shortage(Space need) {
-  // A bound that usually settles it, without a visit to every pinned entry.
+  // This is a bound that usually settles it, without a visit to every pinned entry.
   const std::uint64_t pins = index_.pins.scan().all.size();
   const Space max_pinned{pins * writer_.counters().largest_space.get(), pins};
   if ((free() + (live() - max_pinned)).holds(need)) return std::nullopt;
@@ -117,7 +117,7 @@ void Evictor::set_waiting(std::uint64_t since_ns) {
   if (since_ns != 0) writer_.counters().waiter_seen_ns.set(now_ns());
 }
 
-// 0 if only pinned entries are left.
+// Returns 0 if only pinned entries are left.
 EntryId Evictor::next_victim(const PinnedSet& pinned) {
   for (std::uint64_t postponed = 0; postponed <= pinned.all.size();) {
     const EntryId id = index_.policy.victim();

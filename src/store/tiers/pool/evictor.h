@@ -1,11 +1,10 @@
-// Making room for new values: deciding what can fit, and evicting only for that.
 #pragma once
 
 #include "store/tiers/pool/index_writer.h"
 
 namespace npukit::store {
 
-// An amount of both things that a pool can run out of.
+// This is an amount of both things that a pool can run out of.
 struct Space {
   std::uint64_t bytes = 0;
   std::uint64_t objects = 0;
@@ -20,31 +19,30 @@ struct Space {
   }
 };
 
-// What puts can get from a pool, each with more patience than the last.
+// Says how much space a put can get, depending on how long it waits.
 struct SpaceForecast {
-  Space by_evicting;    // Now.
-  Space after_writers;  // Once the values being written are published.
-  Space after_readers;  // Once the reads under way have ended too. Users hold the rest.
+  Space by_evicting;    // This is available now.
+  Space after_writers;  // This is available once current writes are published.
+  Space after_readers;  // This also waits for current reads. Users hold the rest.
 };
 
-// Works within one hold of the writer lock.
+// Decides what can fit, and evicts only for that, within one hold of the writer lock.
 class Evictor {
  public:
   explicit Evictor(IndexWriter& writer);
 
   [[nodiscard]] Space free() const;
-  // Whether the index may not grow, for lack of memory.
+  // Tells whether the index may not grow, for lack of memory.
   [[nodiscard]] bool index_is_capped() const { return object_limit_ < index_.header.max_objects; }
-  // Whether `need` fits with no eviction, once the dead are cleared away.
+  // Tells whether `need` fits with no eviction, once dead clients' space is freed.
   [[nodiscard]] bool has_space_for(Space need);
-  // Nothing if eviction is sure to make room for `need`.
+  // Returns nothing if eviction is sure to make space for `need`.
   [[nodiscard]] std::optional<SpaceForecast> shortage(Space need);
   // It may fall short if readers pin the victims meanwhile.
   void evict_for(Space need);
 
-  // A put that needs most of the pool would never find it free of other writers. So the put that
-  // has waited longest says so, and later ones stand back for a while. `since_ns` is when the
-  // caller began to wait, or 0.
+  // A put that needs most of the pool would never find it free of other writers. So the oldest
+  // waiting put gets space first, for a while. `since_ns` is when the caller began to wait, or 0.
   [[nodiscard]] bool must_yield(std::uint64_t since_ns) const;
   void set_waiting(std::uint64_t since_ns);
 

@@ -14,7 +14,7 @@ namespace npukit::store {
 namespace {
 
 constexpr std::chrono::milliseconds kSweepInterval{1};
-// A value in more extents than this is a sign that free space has crumbled.
+// A value in more extents than this shows that free space is fragmented.
 constexpr std::uint64_t kManyExtents = 16;
 
 }  // namespace

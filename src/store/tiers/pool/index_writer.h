@@ -1,4 +1,3 @@
-// Every change to the index, made under the writer lock.
 #pragma once
 
 #include <chrono>
@@ -10,7 +9,7 @@
 
 namespace npukit::store {
 
-// How long the extents that a lost device may be writing to are kept out of use.
+// The extents that a lost device may be writing to stay out of use for this long.
 inline constexpr std::chrono::seconds kQuarantine{2};
 
 // Holds the writer lock. Each change of an entry's state is one store, ordered so that the entry
@@ -28,22 +27,22 @@ class IndexWriter {
   [[nodiscard]] Counters& counters() const { return index().header.counters; }
   [[nodiscard]] Use use_of(EntryId id) const;
 
-  // Free to Writing. There must be room: bytes, an entry and an extent record.
+  // Makes a Free entry Writing. The bytes, an entry and an extent record must be available.
   EntryId reserve(const Key& key, std::uint64_t size, int numa_node);
-  // Writing to Live. The caller then tells the policy.
+  // Makes a Writing entry Live. The caller then tells the policy.
   void publish(EntryId id);
-  // Writing or Abandoned to Free, or to Quarantined if its device may still be writing.
+  // Frees a Writing or Abandoned entry, or quarantines it if its device may still be writing.
   void discard(EntryId id);
 
   enum class Reason { Evicted, Removed };
-  // Live to Retired. Follow with free_retired.
+  // Makes a Live entry Retired. Follow it with free_retired.
   void retire(EntryId id, Reason reason);
-  // Retired to Free, for all that no reader has pinned.
+  // Frees every Retired entry that no reader has pinned.
   void free_retired();
 
   // Frees what dead clients pinned or half wrote, and what has served its quarantine.
   void sweep();
-  // The same, unless it was done a moment ago: it costs a system call for each busy client.
+  // Does the same, unless it was done a moment ago. It costs a system call for each busy client.
   void sweep_if_due();
   void report_reads_to_policy();
 

@@ -2,9 +2,9 @@
 
 #include "base/errors.h"
 #include "base/log.h"
+#include "store/core/pages.h"
 #include "store/tiers/pool/index/crash_point.h"
 #include "store/tiers/pool/index_writer.h"
-#include "store/core/pages.h"
 #include "topology/memory.h"
 #include "topology/numa.h"
 
@@ -29,7 +29,7 @@ void abandon(Attachment& attachment, const NewArena& arena) {
   attachment.index().header.arenas[arena.number].state.store(ArenaState::Unused);
 }
 
-// Needs the pool file locked. Makes the segment, with no pages yet.
+// It needs the pool file locked. Makes the segment, with no pages yet.
 Result<NewArena> begin_arena(Attachment& attachment, std::uint64_t bytes, int numa_node,
                              std::uint64_t reserved_page_size) {
   if (reserved_page_size == 0) NPUKIT_TRY(topology::require_memory(bytes));

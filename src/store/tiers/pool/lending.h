@@ -1,4 +1,3 @@
-// Giving a pool its memory.
 #pragma once
 
 #include <optional>
@@ -7,7 +6,7 @@
 
 namespace npukit::store {
 
-// The largest pool or arena.
+// No pool or arena is larger.
 inline constexpr std::uint64_t kMaxPoolBytes = std::uint64_t{1} << 46;
 
 // These three need the pool file locked.

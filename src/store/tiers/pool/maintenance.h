@@ -1,4 +1,3 @@
-// Removing keys, and looking over a whole pool.
 #pragma once
 
 #include "store/tiers/pool/pool.h"

@@ -1,4 +1,3 @@
-// Counting what clients do, in the pool, for whoever exports its metrics.
 #pragma once
 
 #include "npukit/cluster.h"
@@ -11,7 +10,7 @@ namespace npukit::store {
 enum class Flow { MemoryHit, DiskHit, RemoteHit, Put };
 enum class Timed { LookUp, Get, Put };
 
-// It counts nothing until the pool is metered.
+// Counts what clients do, in the pool. It counts nothing until it is switched on.
 class Metrics {
  public:
   // Times its own life.
@@ -43,7 +42,7 @@ class Metrics {
     add(shard_->flows[static_cast<std::size_t>(flow)].values, values);
     add(shard_->flows[static_cast<std::size_t>(flow)].bytes, bytes);
   }
-  // For an interface on top of the store, which gives the numbers their meaning.
+  // An interface on top of the store gives these numbers their meaning.
   void count_call(std::size_t call, std::size_t outcome) const {
     add(shard_->calls.at(call).at(outcome), 1);
   }
@@ -53,7 +52,7 @@ class Metrics {
     return Timer(is_on() ? &shard_->latencies[static_cast<std::size_t>(what)] : nullptr);
   }
 
-  // Of all the pool's clients.
+  // These sum over all the pool's clients.
   [[nodiscard]] Traffic traffic() const;
   [[nodiscard]] std::uint64_t calls(std::size_t call, std::size_t outcome) const;
 

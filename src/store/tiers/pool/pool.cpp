@@ -69,7 +69,7 @@ Result<std::shared_ptr<Pool>> Pool::open(const StoreOptions& options, AttachOpti
   if (options.private_pool) {
     attachment.hide();
   } else if (asks_to_keep(options)) {
-    // Last, so that a pool whose start failed is not left behind.
+    // This comes last, so that a pool whose start failed is not left behind.
     NPUKIT_TRY(attachment.keep());
   }
   return pool;

@@ -1,4 +1,3 @@
-// All that one client holds of its pool.
 #pragma once
 
 #include <memory>
@@ -10,7 +9,7 @@
 
 namespace npukit::store {
 
-// The most keys that one step of a batch pins, or reserves under one hold of the lock.
+// One step of a batch pins, or reserves under one hold of the lock, at most this many keys.
 inline constexpr std::size_t kStepKeys = 4096;
 
 bool asks_to_keep(const StoreOptions& options);
@@ -35,7 +34,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   }
 
   static constexpr std::uint64_t kFirstForeignSerial = std::uint64_t{1} << 62;
-  // A serial, like an entry's, for a value that is in no arena. NoSpace once 4 EiB have had one.
+  // Returns a serial for a value that is in no arena. It is NoSpace once 4 EiB have had one.
   [[nodiscard]] Result<std::uint64_t> foreign_serial(std::uint64_t size) const;
 
   const std::unique_ptr<Attachment> attachment;

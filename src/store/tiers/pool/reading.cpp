@@ -8,7 +8,7 @@
 namespace npukit::store {
 namespace {
 
-// More than this, and the prefetches wait for one another.
+// Beyond this, the prefetches wait for one another.
 constexpr std::uint64_t kPrefetchedBytes = kKiB;
 
 Status check_pinned(const Pool& pool, Found found, std::uint64_t buffer_size) {
@@ -66,7 +66,7 @@ void read_step(Pool& pool, std::span<const GetItem> items, std::span<Status> res
 }  // namespace
 
 Failure out_of_pins(const Pool& pool) {
-  return fail(ErrorCode::NoSpace, "pool '{}' has no room for more pins: release some views",
+  return fail(ErrorCode::NoSpace, "pool '{}' has no space for more pins: release some views",
               pool.attachment->name());
 }
 
@@ -79,7 +79,7 @@ std::vector<Found> find_all(const Pool& pool, Keys keys) {
 
 Statuses read_batch(Pool& pool, std::span<const GetItem> items, Flow flow) {
   Statuses results(items.size());
-  // Last step first, as within a step, so that the head of a prefix is the most recently read.
+  // The last step goes first, so that the head of a prefix is the most recently read.
   for (std::size_t end = items.size(); end > 0;) {
     const std::size_t count = std::min(end, kStepKeys);
     end -= count;
@@ -95,7 +95,7 @@ Result<std::uint64_t> DirectRead::pin(std::string_view key) {
   fence_pins();
   if (!survived(pool_, found_)) return no_such_key();
   NPUKIT_ASSIGN(arenas_, pool_.arenas.current());
-  // The value is seldom in a cache. Its start travels while the caller makes room for it.
+  // The value is seldom in a cache, so its start is prefetched while the caller makes a buffer.
   for_each_run(pool_.index, arenas_, found_.id, {0, kPrefetchedBytes},
                [](std::uint32_t, std::span<std::byte> run) { prefetch_lines(run); });
   return pool_.index.entries[found_.id].size.load(std::memory_order_relaxed);

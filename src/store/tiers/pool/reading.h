@@ -1,4 +1,4 @@
-// Reading the pool's memory: find, pin, check, copy. It takes no lock that other processes share.
+// A read finds, pins, checks and copies. It takes no lock that other processes share.
 #pragma once
 
 #include "base/span.h"
@@ -17,7 +17,7 @@ inline bool is_direct(const GetItem& item) {
 }
 Status read_directly(Pool& pool, const GetItem& item);
 
-// The two steps of that path, between which a caller can make a buffer of the value's size.
+// Splits that path in two steps, between which a caller can make a buffer of the value's size.
 class DirectRead {
  public:
   explicit DirectRead(Pool& pool)
@@ -25,7 +25,7 @@ class DirectRead {
 
   // Keeps the key's value in place, and gives its size.
   [[nodiscard]] Result<std::uint64_t> pin(std::string_view key);
-  // After a pin that succeeded.
+  // It must follow a pin that succeeded.
   void copy_to(void* buffer) const;
 
  private:
@@ -35,23 +35,23 @@ class DirectRead {
   std::span<const MappedArena> arenas_;
 };
 
-// After a pin and its fence: whether the object is still there, and so will stay.
+// Tells, after a pin and its fence, whether the object is still there, and so will stay.
 inline bool survived(const Pool& pool, Found found) {
   return pool.index.entries[found.id].stamp.load(std::memory_order_acquire) == found.stamp;
 }
 
 Failure out_of_pins(const Pool& pool);
 
-// A value in the pool's memory, kept in place.
+// This is a value in the pool's memory, kept in place.
 struct Pinned {
-  std::shared_ptr<const void> pin;  // Keeps the session alive too.
+  std::shared_ptr<const void> pin;  // It keeps the pool attached too.
   Found found;
   std::uint64_t size = 0;
 };
 std::vector<Result<Pinned>> pin_values(Pool& pool, Keys keys, Purpose purpose);
 Result<std::vector<ConstPiece>> pieces_of(Pool& pool, EntryId pinned);
 
-// Nothing if the value has gone since it was found.
+// Returns nothing if the value has gone since it was found.
 inline std::optional<ObjectInfo> describe(const Pool& pool, Found found) {
   if (!found) return std::nullopt;
   const ObjectInfo info{pool.index.entries[found.id].size.load(std::memory_order_relaxed),

@@ -1,4 +1,4 @@
-// What the entry table implies for the rest of the index: making it so, and checking that it is.
+// These rebuild the rest of the index from the entry table, and check it against that table.
 #include <fmt/core.h>
 
 #include "base/log.h"
@@ -53,7 +53,7 @@ bool list_holds(const EntryTable& entries, EntryId head, std::span<const EntryId
 
 }  // namespace
 
-// It only reads the truth, so it may itself be killed at any point and run again. Look-ups and
+// It never changes the entry table, so it may be killed at any point and run again. Look-ups and
 // reads go on meanwhile: it leaves live entries, their extents and their slots where they are.
 void IndexWriter::recover() {
   IndexHeader& header = index().header;

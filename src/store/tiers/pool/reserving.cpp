@@ -22,7 +22,7 @@ Space space_wanted(const PendingPut& put) {
   return put.stage == PendingPut::Stage::Wanted ? Space::for_value(put.size) : Space{};
 }
 
-// Under the lock. It spares a stored key a second look-up.
+// It needs the lock, and spares a stored key a second look-up.
 Found find_again(const Pool& pool, const PendingPut& put) {
   return put.found && survived(pool, put.found) ? put.found : pool.index.keys.find(put.key);
 }
@@ -90,7 +90,7 @@ class Reserver {
     if (put.stage != PendingPut::Stage::Ended && !index_.keys.find(put.key)) put.fail_with(error);
   }
 
-  // Whether there is anything to write.
+  // Tells whether there is anything to write.
   bool look_up(std::span<PendingPut> puts) {
     constexpr std::size_t kLookAhead = 8;
     bool any = false;
@@ -162,14 +162,14 @@ class Reserver {
           .value();
     }
     return fail(ErrorCode::NoSpace,
-                "no room for a value of {} in pool '{}': {} of its {} are pinned by readers or "
+                "no space for a value of {} in pool '{}': {} of its {} are pinned by readers or "
                 "drafts",
-                format_size(put.size), name,
-                format_size(capacity - forecast_->after_writers.bytes), format_size(capacity))
+                format_size(put.size), name, format_size(capacity - forecast_->after_writers.bytes),
+                format_size(capacity))
         .value();
   }
 
-  // The last put needs room that other clients are using just now.
+  // The last put needs space that other clients are using just now.
   void wait_for_space(std::span<PendingPut> window) {
     if (waiting_since_ns_ == 0) waiting_since_ns_ = now_ns();
     const std::chrono::nanoseconds waited(now_ns() - waiting_since_ns_);
@@ -179,7 +179,7 @@ class Reserver {
         put.fail_with(no_space(put));
       } else if (waited >= pool_.timeout && put.stage == PendingPut::Stage::Wanted) {
         put.fail_with(fail(ErrorCode::Timeout,
-                           "waited {} ms for room in pool '{}': another writer has it reserved, "
+                           "waited {} ms for space in pool '{}': another writer has it reserved, "
                            "and may be stopped",
                            pool_.timeout.count(), pool_.attachment->name())
                           .value());
@@ -211,7 +211,7 @@ class Reserver {
   Pool& pool_;
   Index& index_;
   const Take& take_;
-  std::optional<SpaceForecast> forecast_;  // Of the last step, if it was short of room.
+  std::optional<SpaceForecast> forecast_;  // It is set if the last step was short of space.
   std::uint64_t waiting_since_ns_ = 0;
   bool is_yielding_ = false;
   bool index_is_capped_ = false;

@@ -1,4 +1,3 @@
-// The two ends of a write, both under the lock: reserving room, and publishing.
 #pragma once
 
 #include <functional>
@@ -7,23 +6,22 @@
 
 namespace npukit::store {
 
-// One value on its way into the pool.
 struct PendingPut {
   enum class Stage {
     Wanted,
     Present,   // The pool has the key already.
     Reserved,  // It owns an entry in the state Writing.
-    Ended,     // Published, handed on, or failed.
+    Ended,     // It was published, handed on, or has failed.
   };
 
   Status* result;
   Key key;
   std::uint64_t size;
-  const PutItem* item = nullptr;  // Its bytes, if they come at once.
+  const PutItem* item = nullptr;  // It has the bytes, if they come at once.
   std::optional<int> device;
   Stage stage = Stage::Wanted;
   EntryId entry = 0;
-  Found found;  // By the last look-up.
+  Found found;  // The last look-up found this.
 
   void fail_with(Error error) {
     *result = Failure(std::move(error));
@@ -36,7 +34,7 @@ class FirstOfKey {
  public:
   explicit FirstOfKey(std::size_t items) : slots_(std::bit_ceil(2 * items)) {}
 
-  // The first put with this one's key, which may be this one.
+  // Returns the first put with this one's key, which may be this one.
   const PendingPut& find_or_add(const PendingPut& put) {
     for (std::size_t at = put.key.hash;; ++at) {
       const PendingPut*& slot = slots_[at & (slots_.size() - 1)];
@@ -51,7 +49,7 @@ class FirstOfKey {
 
 Status check_value_size(std::uint64_t size);
 
-// Reserves room in steps, each of as many puts as the pool can take at once, from the last put to
+// Reserves space in steps, each of as many puts as the pool can take at once, from the last put to
 // the first. `take` gets each step, and must end the puts that are Reserved, or they are abandoned.
 void reserve_in_steps(Pool& pool, std::span<PendingPut> puts,
                       const std::function<Status(std::span<PendingPut>)>& take);

@@ -1,4 +1,3 @@
-// Where the bytes of a pinned or reserved entry lie in the arenas.
 #pragma once
 
 #include "store/tiers/pool/pool.h"
@@ -25,7 +24,7 @@ void for_each_run(const Index& index, std::span<const MappedArena> arenas, Entry
   }
 }
 
-// The same for a range of the value.
+// Does the same for a range of the value.
 template <typename Visit>
 void for_each_run(const Index& index, std::span<const MappedArena> arenas, EntryId id, Range range,
                   Visit visit) {
@@ -52,7 +51,7 @@ class EntryPlan : public Plan {
     });
   }
 
-  // The same for a range of the entry.
+  // Does the same for a range of the entry.
   template <typename AnyPiece>
   void add(std::uint32_t item, EntryId id, Range range, std::span<const AnyPiece> pieces,
            std::optional<int> device) {

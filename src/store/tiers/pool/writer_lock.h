@@ -1,4 +1,3 @@
-// The lock that serialises a pool's writers, and that survives the death of its holder.
 #pragma once
 
 #include <chrono>
@@ -7,8 +6,8 @@
 
 namespace npukit::store {
 
-// The lock is a futex word that holds its owner's ClientId. A waiter takes it over only when the
-// owner's file lock is free, which proves the owner dead; it then sets needs_recovery.
+// The writer lock is a futex word that holds its owner's ClientId. A waiter takes it over only when
+// the owner's file lock is free, which proves the owner dead; it then sets needs_recovery.
 Status lock_writers(Attachment& attachment, std::chrono::milliseconds timeout);
 void unlock_writers(IndexHeader& header);
 

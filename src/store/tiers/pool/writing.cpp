@@ -28,7 +28,7 @@ Status copy(Pool& pool, std::span<PendingPut> step) {
   auto faults = plan.run(Direction::ToPool);
   for (auto& fault : faults) {
     *step[fault.item].result = Failure(std::move(fault.error));
-    if (fault.may_be_in_flight) step[fault.item].device.reset();  // So that its mark stays.
+    if (fault.may_be_in_flight) step[fault.item].device.reset();  // Its mark must stay.
   }
   mark_device_writes(pool.index, step, false);
   crash_point("put: copied");

@@ -1,4 +1,4 @@
-// Puts: reserve under the lock, copy outside it, publish under it again.
+// A put reserves under the lock, copies outside it, and publishes under it again.
 #pragma once
 
 #include "store/tiers/pool/pool.h"

@@ -1,4 +1,3 @@
-// One client's connections to the directory and to the other hosts.
 #pragma once
 
 #include <unordered_map>
@@ -8,14 +7,14 @@
 
 namespace npukit::store {
 
-// The hosts of one version of the agent's config.
+// Holds the hosts of one version of the agent's config.
 struct ClusterView {
   std::shared_ptr<const AgentConfig> config;
   std::vector<std::shared_ptr<Host>> others;
   std::unordered_map<Incarnation, std::shared_ptr<Host>> by_incarnation;
 };
 
-// Thread-safe.
+// Holds one client's connections to the directory and to the other hosts. It is thread-safe.
 class Cluster {
  public:
   explicit Cluster(Pool& pool) : pool_(pool), control_(pool.control) {}

@@ -12,11 +12,11 @@ namespace {
 // A host that refuses a value is replaced by the next, this many times.
 constexpr int kMaxRounds = 3;
 
-// Hosts with memory. The own agent stands for this pool, which is written to directly.
+// Holds the hosts with memory. The own agent stands for this pool, which is written to directly.
 struct Candidates {
   std::vector<Host*> preferred;
   std::vector<Host*> others;
-  Host* own = nullptr;  // Null if it has no memory, or is preferred.
+  Host* own = nullptr;  // It is null if it has no memory, or is preferred.
 };
 
 Result<Candidates> candidates_for(const Pool& pool, const ClusterView& view,

@@ -1,4 +1,3 @@
-// Choosing the hosts for a put's replicas.
 #pragma once
 
 #include <functional>

@@ -1,4 +1,3 @@
-// The memory and the disks of the cluster's other hosts.
 #pragma once
 
 #include "store/tiers/remote/cluster.h"

@@ -58,7 +58,8 @@ void Backlog::set_memory(std::uint64_t bytes) {
 
 // The pool does not evict by age alone. This settles where about one value in 64 is missed.
 void Backlog::learn(std::uint64_t size, bool was_in_memory) {
-  age_reduction_ = was_in_memory ? age_reduction_ - std::min(age_reduction_, size / 16) : std::min(age_reduction_ + 4 * size, due_age_);
+  age_reduction_ = was_in_memory ? age_reduction_ - std::min(age_reduction_, size / 16)
+                                 : std::min(age_reduction_ + 4 * size, due_age_);
 }
 
 bool Backlog::valid(const PendingWrite& pending) const {

@@ -1,4 +1,3 @@
-// The keys that wait to be copied out of memory, and when their turn comes.
 #pragma once
 
 #include <array>
@@ -23,8 +22,8 @@ struct PendingWrite {
   std::uint64_t queued_at = 0;
 };
 
-// Not thread-safe. A key has a ticket from add() until finish(), and a removal cancels it, so a
-// value that was being copied meanwhile is thrown away.
+// Queues the keys that wait to be copied out of memory. It is not thread-safe. A key has a ticket
+// from add() until finish(), and a removal cancels it, so a value being copied is thrown away.
 class Backlog {
  public:
   static constexpr std::size_t kMaxKeys = 1 << 20;
@@ -39,13 +38,15 @@ class Backlog {
 
   // If the backlog is full, it gives up another key, and returns that.
   std::optional<PendingWrite> add(PendingWrite pending, Queue queue);
-  // A ticket with no place in a lane, for a caller that copies the value itself.
+  // Issues a ticket outside the queues, for a caller that copies the value itself.
   void admit(PendingWrite& pending);
-  // The lane whose first key is due, if any.
+  // Returns the queue whose first key is due, if any.
   std::optional<Queue> due(bool urgent_only);
-  [[nodiscard]] const PendingWrite& front(Queue queue) const { return queues_[index(queue)].front(); }
+  [[nodiscard]] const PendingWrite& front(Queue queue) const {
+    return queues_[index(queue)].front();
+  }
   PendingWrite pop(Queue queue);
-  // False if the ticket was cancelled, or a later put took its place.
+  // Returns false if the ticket was cancelled, or a later put took its place.
   bool finish(const PendingWrite& pending);
   void cancel(const Digest& key) { tickets_.erase(key); }
   void clear();
@@ -55,7 +56,7 @@ class Backlog {
 
   // Says how much memory there is. With none, every key is due.
   void set_memory(std::uint64_t bytes);
-  // Whether a value was still in memory when its turn came. Misses bring the turns forward.
+  // Records whether a value was still in memory when it fell due. Misses make keys due sooner.
   void learn(std::uint64_t size, bool was_in_memory);
 
  private:
@@ -75,7 +76,7 @@ class Backlog {
   // Age is counted in the bytes that were put since.
   std::uint64_t clock_ = 0;
   std::uint64_t due_age_ = 0;
-  std::uint64_t age_reduction_ = 0;  // Taken off the ripe age.
+  std::uint64_t age_reduction_ = 0;  // It is subtracted from due_age_.
 };
 
 }  // namespace npukit::store::disk

@@ -50,7 +50,7 @@ struct Buffers::FreeList {
   std::uint64_t keep_bytes = 0;
   std::mutex mutex;
   std::multimap<std::uint64_t, Mapping> spare;
-  std::uint64_t total_bytes = 0;  // Spare and in use.
+  std::uint64_t total_bytes = 0;  // It counts buffers in use too.
   Deadline last_taken;
 
   // Moves spare buffers out, for the caller to unmap without the lock.
@@ -93,8 +93,9 @@ std::shared_ptr<char> Buffers::take(std::uint64_t size) {
             Mapping returned(data, Unmap{size});
             const std::scoped_lock lock(free_list->mutex);
             if (returned && free_list->total_bytes <= free_list->keep_bytes) {
-              // At the front, to be taken again while it is in the cache.
-              free_list->spare.emplace_hint(free_list->spare.lower_bound(size), size, std::move(returned));
+              // It goes to the front, to be taken again while it is in the cache.
+              free_list->spare.emplace_hint(free_list->spare.lower_bound(size), size,
+                                            std::move(returned));
             } else {
               free_list->total_bytes -= size;
             }

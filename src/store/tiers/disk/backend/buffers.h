@@ -1,4 +1,3 @@
-// Memory that is aligned for direct I/O.
 #pragma once
 
 #include <cstdint>
@@ -12,15 +11,16 @@ namespace npukit::store::disk {
 inline constexpr std::uint64_t kHugePageBytes = 2 * kMiB;
 
 // Large buffers lie in huge pages, since a request for scattered small ones can be several times
-// slower. They are reused, since touching fresh pages costs more than filling them. Thread-safe.
+// slower. They are reused, since touching fresh pages costs more than filling them. It is
+// thread-safe.
 class Buffers {
  public:
   // It keeps spare buffers only while they and those in use come to less than `keep_bytes`.
   explicit Buffers(std::uint64_t keep_bytes);
 
-  // Room for `size` bytes and their padding, or null if the host has none. It may outlive this.
+  // Returns `size` bytes and their padding, or null if the host has none. They may outlive this.
   std::shared_ptr<char> take(std::uint64_t size);
-  // The same, for buffers that are dropped roughly in the order of taking: small ones share a slab.
+  // Does the same for buffers that are dropped roughly in order. Small ones share a slab.
   std::shared_ptr<char> take_in_turn(std::uint64_t size);
   // Gives the spare buffers back to the system, if none was taken for a while.
   void trim();

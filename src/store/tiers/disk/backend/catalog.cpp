@@ -5,7 +5,7 @@
 namespace npukit::store::disk {
 namespace {
 
-// Long enough for a monitor to see a loss that was made good at once.
+// A monitor has this long to see a loss that was repaired at once.
 constexpr std::chrono::minutes kLossShownFor{10};
 
 }  // namespace
@@ -87,7 +87,7 @@ void Catalog::clear() {
 
 Status Catalog::wait_for_removals() {
   std::unique_lock lock(mutex_);
-  if (!removal_status_) {  // Have the writer try again.
+  if (!removal_status_) {  // The writer must try again.
     ++removals_;
     writer_.notify_one();
   }

@@ -1,4 +1,3 @@
-// What the disk has and what it owes: the state that all of the tier's threads share.
 #pragma once
 
 #include <chrono>
@@ -21,33 +20,33 @@ namespace npukit::store::disk {
 struct CatalogEntry {
   std::uint64_t size = 0;
   std::uint64_t checksum = 0;
-  std::uint64_t serial = 0;  // Of the last value in memory known to have these bytes.
-  StagedPtr staged;          // Until it has a place.
+  std::uint64_t serial = 0;  // The last value in memory with these bytes had it.
+  StagedPtr staged;          // It is set until the value is written.
   RecordId place;
   std::uint64_t offset = 0;
-  bool read = false;      // Since it was written.
-  bool unverified = false;   // The key was put again, and the bytes are still to be compared.
-  bool restored = false;  // It went back into memory under a serial that we have not learnt.
+  bool read = false;        // It was read since it was written.
+  bool unverified = false;  // The key was put again, and the bytes are still to be compared.
+  bool restored = false;    // It went back into memory under a serial that is not known yet.
 
   [[nodiscard]] bool has_bytes(std::uint64_t other_size, std::uint64_t other_checksum) const {
     return size == other_size && checksum == other_checksum;
   }
 };
 
-// One round of the writer, in this order.
+// The writer does one round's work in this order.
 struct WriterRound {
   bool clear = false;
   std::vector<RecordId> dead;
   std::uint64_t removals = 0;  // These are durable once the two above are done.
   std::vector<StagedPtr> values;
   bool last = false;
-  // Before all else: segments whose files somebody waits to hear of, and the number of the last
-  // such call, or 0.
+  // These segments are inspected first. `inspections` numbers the last request for that, or is 0.
   std::vector<std::uint64_t> to_inspect;
   std::uint64_t inspections = 0;
 };
 
-// Thread-safe. Its lock is never held across I/O, a copy or a call to the memory.
+// All of the disk's threads share this index of stored and pending values. It is thread-safe, and
+// its lock is never held across I/O, a copy or a call to the memory backend.
 class Catalog {
  public:
   explicit Catalog(DiskOptions options);
@@ -57,28 +56,29 @@ class Catalog {
   [[nodiscard]] std::uint64_t overflow_bytes() const { return options_.overflow_bytes; }
   [[nodiscard]] DiskStats stats() const;
 
-  // Reading. A doubted entry is not found.
+  // An unverified entry is not found.
   [[nodiscard]] std::optional<CatalogEntry> find(const Digest& key) const;
-  [[nodiscard]] bool knows(const Digest& key) const;  // Even a doubted one.
-  // False if the key has lost these bytes meanwhile.
+  [[nodiscard]] bool knows(const Digest& key) const;  // It finds unverified entries too.
+  // Returns false if the key has lost these bytes meanwhile.
   bool confirm_read(const Digest& key, const CatalogEntry& entry, bool is_use);
-  void note_restored(const Digest& key, const CatalogEntry& entry, std::optional<std::uint64_t> serial);
+  void note_restored(const Digest& key, const CatalogEntry& entry,
+                     std::optional<std::uint64_t> serial);
   void note_damaged(const Digest& key, const CatalogEntry& entry);
 
-  // Removing. It is durable after wait_for_removals().
+  // A removal is durable after wait_for_removals().
   bool remove(const Digest& key);
   void clear();
   Status wait_for_removals();
 
-  // Staging. Each key from next() or claim() has room set aside until one of the three calls after.
+  // Each key from next() or claim() holds staging space until unchanged(), stage() or missed().
   void add_write(PendingWrite pending);
-  // For a value that has been in memory for a while. It does nothing if the disk has or owes it.
+  // Queues a value that has been in memory for a while, unless it is stored or queued already.
   void add_rewrite(PendingWrite pending);
-  // Waits for keys that are due. None means stop.
+  // Waits for keys that are due. An empty list means stop.
   std::vector<PendingWrite> next(std::uint64_t memory_bytes);
-  // Jumps the queue. False if the disk has the value already.
+  // Bypasses the queue. Returns false if the disk has the value already.
   bool claim(PendingWrite& pending);
-  // False, and the room is kept, unless the disk has these bytes under the key.
+  // Returns false, and keeps the space, unless the disk has these bytes under the key.
   bool unchanged(const PendingWrite& pending, std::uint64_t size, std::uint64_t checksum,
                  std::uint64_t serial);
   void stage(const PendingWrite& pending, StagedPtr value, std::uint64_t serial);
@@ -86,7 +86,7 @@ class Catalog {
   // Waits until the key is not staged, and gives its entry or the reason why it has none.
   Result<CatalogEntry> wait_until_written(const Digest& key);
 
-  // Losing files. inspect() returns when the entries of those that are gone have been dropped.
+  // Returns when the entries of the files that are gone have been dropped.
   Status inspect(std::span<const std::uint64_t> segments);
   void inspections_done(std::uint64_t inspections, Status status);
   // Drops the written values that pass the test, and counts them.
@@ -94,7 +94,6 @@ class Catalog {
   void set_folder_missing(bool is_missing);
   [[nodiscard]] std::vector<std::string> keys_in_memory() const;
 
-  // Writing.
   void loaded(const Digest& key, const Record& record, RecordId place);
   // Waits a second at most.
   WriterRound round();
@@ -102,7 +101,8 @@ class Catalog {
   void written(const StagedPtr& value, RecordId place, std::uint64_t offset);
   void failed(std::span<const StagedPtr> values, const Error& error);
   // The record at `place` is about to go. `copy` takes over, or `rewrite` is queued, or neither.
-  void retire(const Digest& key, RecordId place, StagedPtr copy, std::optional<PendingWrite> rewrite);
+  void retire(const Digest& key, RecordId place, StagedPtr copy,
+              std::optional<PendingWrite> rewrite);
   void set_used_bytes(std::uint64_t bytes);
 
   // Waits for what is queued, and then tells the stagers and the writer to stop.
@@ -130,7 +130,7 @@ class Catalog {
   Entries entries_;
   Backlog backlog_;
   std::deque<StagedPtr> staged_;
-  std::uint64_t staged_count_ = 0;  // With those that the writer has taken.
+  std::uint64_t staged_count_ = 0;  // It includes those that the writer has taken.
   std::uint64_t staging_used_ = 0;
 
   std::vector<RecordId> dead_;
@@ -144,7 +144,7 @@ class Catalog {
   std::uint64_t inspections_done_ = 0;
   Status inspection_status_;
 
-  std::optional<Error> write_error_;  // Until a write succeeds.
+  std::optional<Error> write_error_;  // It stays until a write succeeds.
   Deadline retry_at_;
   std::optional<Deadline> last_loss_;
   bool folder_is_missing_ = false;

@@ -1,4 +1,3 @@
-// The catalog's way for a value: from the backlog, through staging, to its place on the disk.
 #include <algorithm>
 
 #include "base/errors.h"
@@ -7,7 +6,7 @@
 namespace npukit::store::disk {
 namespace {
 
-constexpr std::size_t kStageKeys = 64;  // Pinned at once.
+constexpr std::size_t kStageKeys = 64;  // This many are pinned at once.
 constexpr std::uint64_t kStageBytes = 2 * kMiB;
 constexpr std::uint64_t kRoundBytes = 32 * kMiB;  // A removal waits for no more than this.
 constexpr auto kRetryPause = std::chrono::milliseconds(250);
@@ -57,10 +56,11 @@ std::vector<PendingWrite> Catalog::next(std::uint64_t memory_bytes) {
 bool Catalog::claim(PendingWrite& pending) {
   std::unique_lock lock(mutex_);
   const auto found = entries_.find(pending.digest);
-  if (found != entries_.end() && found->second.serial == pending.serial && !found->second.unverified) {
+  if (found != entries_.end() && found->second.serial == pending.serial &&
+      !found->second.unverified) {
     return false;
   }
-  // Rather than compete with the stagers for room, it may exceed the limit by one value.
+  // Rather than compete with the stagers for space, it may exceed the limit by one value.
   progress_.wait(lock, [&] { return staging_used_ <= options_.staging_bytes; });
   backlog_.admit(pending);
   staging_used_ += space_for_staging(pending.size);
@@ -110,7 +110,7 @@ Result<CatalogEntry> Catalog::wait_until_written(const Digest& key) {
   });
   if (found != entries_.end()) return found->second;
   if (write_error_) return Failure(*write_error_);
-  return fail(ErrorCode::NoSpace, "the disk folder {} has no room for the value", options_.folder);
+  return fail(ErrorCode::NoSpace, "the disk folder {} has no space for the value", options_.folder);
 }
 
 WriterRound Catalog::round() {
@@ -148,7 +148,8 @@ void Catalog::written(const StagedPtr& value, RecordId place, std::uint64_t offs
   ++stats_.writes;
   stats_.written_bytes += value->size;
   const auto found = entries_.find(value->digest);
-  if (found == entries_.end() || found->second.staged != value) return queue_erasure({.place = place});
+  if (found == entries_.end() || found->second.staged != value)
+    return queue_erasure({.place = place});
   found->second.staged = nullptr;
   found->second.place = place;
   found->second.offset = offset;
@@ -211,7 +212,7 @@ void Catalog::enqueue(PendingWrite pending, Backlog::Queue queue) {
   stagers_.notify_one();
 }
 
-// What was put is gone unseen, so a copy on disk may be stale unless it is known to be that value.
+// The new value left memory unseen, so a copy on disk may be stale unless it has that serial.
 void Catalog::give_up(const PendingWrite& pending) {
   if (!backlog_.finish(pending)) return;
   const auto found = entries_.find(pending.digest);

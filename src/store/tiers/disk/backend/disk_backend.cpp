@@ -13,7 +13,7 @@ namespace npukit::store::disk {
 namespace {
 
 constexpr std::uint64_t kMinBytes = 256 * kKiB;
-constexpr std::uint64_t kReadingBytes = 128 * kMiB;  // Kept for reuse, beside the staged values.
+constexpr std::uint64_t kReadingBytes = 128 * kMiB;  // They are kept for reuse.
 constexpr auto kClosingTimeout = std::chrono::seconds(4);
 
 class FolderBackend final : public DiskBackend {
@@ -34,7 +34,7 @@ class FolderBackend final : public DiskBackend {
     const std::uint64_t space = folder_->free_bytes() + stats().used_bytes;
     if (space < catalog_.capacity()) {
       log(LogLevel::Warning,
-          "the disk folder {} has room for {} of its {}, and writing stops there", folder_->path(),
+          "the disk folder {} has space for {} of its {}, and writing stops there", folder_->path(),
           format_size(space), format_size(catalog_.capacity()));
     }
     try {
@@ -153,7 +153,7 @@ class FolderBackend final : public DiskBackend {
     return statuses;
   }
 
-  // Gives the entry of each value, once it is on disk.
+  // Returns the entry of each value, once it is on disk.
   std::vector<Result<CatalogEntry>> save(Keys keys) {
     std::vector<Result<CatalogEntry>> saved(keys.size());
     std::vector<bool> is_new(keys.size());
@@ -161,7 +161,8 @@ class FolderBackend final : public DiskBackend {
     for (std::size_t i = 0; i < keys.size(); ++i) {
       const Digest digest = Digest::of(keys[i]);
       if (in_memory[i]) {
-        PendingWrite pending{std::string(keys[i]), digest, in_memory[i]->size, in_memory[i]->serial};
+        PendingWrite pending{std::string(keys[i]), digest, in_memory[i]->size,
+                             in_memory[i]->serial};
         if (catalog_.claim(pending)) stager_.stage({&pending, 1});
         is_new[i] = catalog_.find(digest).value_or(CatalogEntry{}).staged != nullptr;
       } else if (!catalog_.find(digest)) {
@@ -187,7 +188,7 @@ class FolderBackend final : public DiskBackend {
         saved[i] = fail(in_memory[i] ? ErrorCode::Corrupt : ErrorCode::NotFound,
                         "the value's copy in {} has been lost", folder_->path());
       } else {
-        saved[i] = catalog_.wait_until_written(Digest::of(keys[i]));  // It may be on its way anew.
+        saved[i] = catalog_.wait_until_written(Digest::of(keys[i]));  // It may be staged again.
       }
     }
     return saved;
@@ -205,7 +206,8 @@ class FolderBackend final : public DiskBackend {
     }
     std::vector<Status> statuses;
     statuses.reserve(keys.size());
-    for (const Result<CatalogEntry>& entry : saved) statuses.push_back(entry.map([](const CatalogEntry&) {}));
+    for (const Result<CatalogEntry>& entry : saved)
+      statuses.push_back(entry.map([](const CatalogEntry&) {}));
 
     const auto after = memory_.describe(keys);
     // A value that came in meanwhile stays.

@@ -29,9 +29,9 @@ bool stop_direct_io(const FileDescriptor& file) {
 
 template <typename Call>
 IoResult transfer(Call call, const FileDescriptor& file, std::span<iovec> parts,
-               std::uint64_t offset) {
+                  std::uint64_t offset) {
   IoResult moved;
-  std::size_t done = 0;  // Of the first part.
+  std::size_t done = 0;  // It counts within the first part.
   while (true) {
     while (!parts.empty() && done >= parts.front().iov_len) {
       done -= parts.front().iov_len;
@@ -68,7 +68,7 @@ std::filesystem::path nearest_existing(std::filesystem::path path) {
   return path;
 }
 
-// What the tier could use at this path, once the values that are there have been deleted.
+// Returns what the tier could use at this path, once the values that are there have been deleted.
 std::uint64_t space_at(const std::string& path) {
   std::error_code error;
   std::uint64_t bytes = std::filesystem::space(nearest_existing(path), error).available;
@@ -106,7 +106,7 @@ IoResult write_at(const FileDescriptor& file, std::vector<iovec> parts, std::uin
 
 Result<std::unique_ptr<Folder>> Folder::open(const std::string& path, bool direct) {
   auto folder = std::make_unique<Folder>();
-  // The path is looked at again later, when the process may have changed its directory.
+  // The path is used again later, when the process may have changed its directory.
   std::error_code error;
   folder->path_ = std::filesystem::absolute(path, error);
   if (error) return fail_errno(error.value(), "find folder " + path);
@@ -307,7 +307,7 @@ Status Folder::load_state() {
   }
   sequence_ = newest.sequence;
   epoch_ = newest.epoch;
-  // Both copies are made now, so that a new epoch needs no room on a disk that has filled up.
+  // Both copies are made now, so that a new epoch needs no space on a disk that has filled up.
   for (std::size_t i = 0; i < found.size(); ++i) {
     if (found[i] == newest) continue;
     if (const Status written = write_state(kStateCopies[i], newest); !written) {

@@ -1,4 +1,3 @@
-// The disk tier's folder: its lock, its files and its epoch.
 #pragma once
 
 #include <sys/uio.h>
@@ -17,7 +16,7 @@
 
 namespace npukit::store::disk {
 
-// How far a read or a write came. A short read with no error met the end of the file.
+// Says how far a read or a write came. A short read with no error met the end of the file.
 struct IoResult {
   std::uint64_t bytes = 0;
   int error = 0;
@@ -26,11 +25,11 @@ struct IoResult {
 IoResult read_at(const FileDescriptor& file, std::vector<iovec> parts, std::uint64_t offset);
 IoResult write_at(const FileDescriptor& file, std::vector<iovec> parts, std::uint64_t offset);
 
-// Thread-safe. Files are opened for each use, so a large disk needs no more descriptors than a
-// small one, and a file that was deleted behind our back is noticed.
+// It is thread-safe. Files are opened for each use, so a large disk needs no more descriptors than
+// a small one, and a file that was deleted behind our back is noticed.
 class Folder {
  public:
-  static constexpr std::uint64_t kOwnBytes = 2 * kBlockBytes;  // The copies of the state.
+  static constexpr std::uint64_t kOwnBytes = 2 * kBlockBytes;  // The state's two copies take this.
 
   // Makes the folder if need be, and locks it.
   static Result<std::unique_ptr<Folder>> open(const std::string& path, bool direct);
@@ -41,19 +40,19 @@ class Folder {
 
   // These are for one thread at a time. While it is closed, the folder has no files.
   [[nodiscard]] bool is_open() const { return static_cast<bool>(directory_); }
-  // False once the path names another folder, or none.
+  // Returns false once the path names another folder, or none.
   [[nodiscard]] bool is_at_path() const;
   [[nodiscard]] bool path_is_on_own_file_system() const;
-  // Its lock and its state.
+  // Tells whether its lock and state files are there.
   [[nodiscard]] bool has_own_files() const;
-  // Busy if another agent has locked the folder meanwhile.
+  // Fails with Busy if another agent has locked the folder meanwhile.
   Status renew_own_files();
   void close();
   // Opens whatever is at the path now, and deletes its values, which have missed removals. It makes
   // and changes nothing unless the file system has that much space.
   Status reopen(std::uint64_t bytes_needed);
 
-  // 0 for a missing file.
+  // A missing file has size 0.
   [[nodiscard]] Result<std::uint64_t> size_of(FileName name) const;
   // It sets errno if it fails. Values files are opened for direct I/O where that works.
   [[nodiscard]] FileDescriptor open_file(FileName name, int flags) const;
@@ -62,7 +61,7 @@ class Folder {
   // A missing file is no error. It is durable after sync().
   Status remove(FileName name) const;
   Status sync() const;
-  // "cannot ACTION FILE: reason". A full disk is NoSpace.
+  // The message is "cannot ACTION FILE: reason". A full disk is NoSpace.
   [[nodiscard]] tl::unexpected<Error> failure(int error, std::string_view action,
                                               FileName name) const;
 
@@ -78,7 +77,7 @@ class Folder {
   Status write_state(std::uint64_t copy, const State& state) const;
 
   std::string path_;
-  mutable std::shared_mutex directory_mutex_;  // Guards replacing the descriptor.
+  mutable std::shared_mutex directory_mutex_;  // It guards replacing the descriptor.
   FileDescriptor directory_;
   ParentDescriptor lock_;
   std::atomic<bool> is_locked_{false};

@@ -119,7 +119,7 @@ std::optional<State> decode_state(std::string_view bytes) {
 
 std::uint64_t checksum_of(std::span<const ConstPiece> pieces, std::uint64_t offset) {
   std::uint64_t sum = 0;
-  XXH3_state_t split;  // For a stripe that spans pieces.
+  XXH3_state_t split;  // It hashes a stripe that spans pieces.
   XXH3_INITSTATE(&split);
   for (const ConstPiece& piece : pieces) {
     const char* data = static_cast<const char*>(piece.data);

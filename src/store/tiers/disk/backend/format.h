@@ -1,5 +1,4 @@
-// The bytes and names of the disk tier's files, as pure functions. docs/disk-format.md has the
-// layout.
+// These pure functions code the disk tier's files and names. See docs/disk-format.md.
 #pragma once
 
 #include <array>
@@ -16,14 +15,15 @@
 namespace npukit::store::disk {
 
 inline constexpr std::uint32_t kFormatVersion = 1;
-inline constexpr std::uint64_t kBlockBytes = 4 * kKiB;     // Values start at multiples of it.
-inline constexpr std::uint64_t kStripeBytes = 256 * kKiB;  // They are hashed in parts of this size.
+inline constexpr std::uint64_t kBlockBytes = 4 * kKiB;  // Values start at multiples of it.
+// Values are hashed in parts of this size.
+inline constexpr std::uint64_t kStripeBytes = 256 * kKiB;
 inline constexpr std::size_t kRecordBytes = 320;
 inline constexpr std::size_t kStateBytes = 32;
-inline constexpr std::uint32_t kMaxSlots = 65536;  // Records in one segment.
+inline constexpr std::uint32_t kMaxSlots = 65536;  // A segment has this many records.
 
 constexpr std::uint64_t padded(std::uint64_t size) { return round_up(size, kBlockBytes); }
-// What a value adds to a segment.
+// Returns what a value adds to a segment.
 constexpr std::uint64_t footprint(std::uint64_t size) { return padded(size) + kRecordBytes; }
 
 enum class FileKind { Keys, Values, State };
@@ -39,12 +39,12 @@ constexpr FileName keys_of(std::uint64_t segment) { return {FileKind::Keys, segm
 constexpr FileName values_of(std::uint64_t segment) { return {FileKind::Values, segment}; }
 
 std::string to_string(FileName name);
-// Nothing unless it is exactly a name that this version gives.
+// Returns nothing unless it is exactly a name that this version gives.
 std::optional<FileName> parse_file_name(std::string_view text);
-// The format version that a name of any release carries.
+// Returns the format version that a name of any release carries.
 std::optional<std::uint32_t> version_in(std::string_view file_name);
 
-// Where a record is. Segments count from 1.
+// Says where a record is. Segments count from 1.
 struct RecordId {
   std::uint64_t segment = 0;
   std::uint32_t slot = 0;
@@ -54,7 +54,7 @@ struct RecordId {
 
 struct Record {
   std::string_view key;
-  std::uint64_t offset = 0;  // In the segment's values file.
+  std::uint64_t offset = 0;  // It is in the segment's values file.
   std::uint64_t size = 0;
   std::uint64_t checksum = 0;
 
@@ -75,8 +75,8 @@ struct State {
 std::array<char, kStateBytes> encode_state(const State& state);
 std::optional<State> decode_state(std::string_view bytes);
 
-// The share of a value's checksum that comes from these bytes, which begin a stripe at `offset`.
-// Shares add up, so threads can check the parts of one value in any order.
+// Returns the share of a value's checksum that comes from these bytes, which begin a stripe at
+// `offset`. Shares add up, so threads can check the parts of one value in any order.
 std::uint64_t checksum_of(std::span<const ConstPiece> pieces, std::uint64_t offset = 0);
 
 }  // namespace npukit::store::disk

@@ -53,12 +53,13 @@ Status Inspector::inspect_files(std::span<const std::uint64_t> segments) {
 
 void Inspector::report_loss(const Segments::Shortened& segments) {
   if (segments.empty()) return;
-  lose("has files that were deleted, cut short or cannot be written", [&](const CatalogEntry& entry) {
-    const auto left = segments.find(entry.place.segment);
-    return left != segments.end() &&
-           ((entry.place.slot + std::uint64_t{1}) * kRecordBytes > left->second.keys_bytes ||
-            entry.offset + entry.size > left->second.values_bytes);
-  });
+  lose("has files that were deleted, cut short or cannot be written",
+       [&](const CatalogEntry& entry) {
+         const auto left = segments.find(entry.place.segment);
+         return left != segments.end() &&
+                ((entry.place.slot + std::uint64_t{1}) * kRecordBytes > left->second.keys_bytes ||
+                 entry.offset + entry.size > left->second.values_bytes);
+       });
 }
 
 // Removals will no longer reach the files, so their values must not be there to come back.
@@ -83,7 +84,8 @@ void Inspector::reopen_folder(bool needs_space) {
   }
 }
 
-void Inspector::lose(const std::string& cause, const std::function<bool(const CatalogEntry&)>& is_lost) {
+void Inspector::lose(const std::string& cause,
+                     const std::function<bool(const CatalogEntry&)>& is_lost) {
   const std::uint64_t count = catalog_.lose(is_lost);
   log(LogLevel::Warning, "the disk folder {} {}, and has lost {} of its values", folder_.path(),
       cause, count);

@@ -9,7 +9,7 @@
 
 namespace npukit::store::disk {
 
-// For the writer's thread.
+// Only the writer's thread uses it.
 class Inspector {
  public:
   Inspector(Catalog& catalog, Backend& memory, Folder& folder, Segments& segments)
@@ -17,7 +17,7 @@ class Inspector {
 
   // Looks at the folder and at these segments. It fails if it cannot tell whether they are there.
   Status inspect(std::span<const std::uint64_t> segments);
-  // The same once a second, for a few segments in turn.
+  // Does the same once a second, for a few segments in turn.
   void inspect_if_due();
   // The catalog forgets the values that these segments no longer hold.
   void report_loss(const Segments::Shortened& segments);

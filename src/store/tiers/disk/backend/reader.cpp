@@ -12,7 +12,7 @@
 namespace npukit::store::disk {
 namespace {
 
-constexpr std::size_t kReadThreads = 15;  // And the caller.
+constexpr std::size_t kReadThreads = 15;  // The caller reads too.
 constexpr std::uint64_t kMaxRequestBytes = kMiB;
 static_assert(kMaxRequestBytes <= kHugePageBytes);
 
@@ -33,7 +33,7 @@ Result<std::uint64_t> copy_staged(const Read& read, std::uint64_t offset, std::u
   return offset == 0 ? staged.checksum : 0;
 }
 
-// Stripe by stripe, so that the copy finds the bytes in the cache.
+// It goes stripe by stripe, so that the copy finds the bytes in the cache.
 std::uint64_t hash_and_copy(const Read& read, std::uint64_t offset, std::span<const char> bytes) {
   std::uint64_t share = 0;
   for (std::uint64_t at = 0; at < bytes.size(); at += kStripeBytes) {
@@ -46,12 +46,11 @@ std::uint64_t hash_and_copy(const Read& read, std::uint64_t offset, std::span<co
 
 }  // namespace
 
-// A range of one value.
 struct ValueReader::ValuePart {
   Read* read = nullptr;
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
-  Result<std::uint64_t> share;  // Of the checksum.
+  Result<std::uint64_t> share;  // It is this part's share of the checksum.
 
   [[nodiscard]] std::uint64_t position() const { return read->entry.offset + offset; }
   [[nodiscard]] std::uint64_t end() const { return position() + padded(size); }
@@ -132,7 +131,8 @@ void ValueReader::read_parts(std::span<ValuePart> parts) {
   const auto fail_all = [&](const Failure& failed) {
     for (ValuePart& part : parts) part.share = failed;
   };
-  // Not straight into the pool, whose pieces may be unaligned and whose pages are small.
+  // It does not read straight into the pool, whose pieces may be unaligned and whose pages are
+  // small.
   const std::shared_ptr<char> bounce = buffers_.take(kHugePageBytes);
   if (!bounce) return fail_all(fail(ErrorCode::OutOfMemory, "there is no memory to read the disk"));
   const FileName keys_name = keys_of(parts.front().read->entry.place.segment);

@@ -1,4 +1,3 @@
-// Reads and checks values, many parts at once.
 #pragma once
 
 #include <condition_variable>
@@ -20,12 +19,12 @@ struct Read {
   Digest digest;
   CatalogEntry entry;
   std::vector<Piece> into;
-  // Corrupt if the files do not have the value. Any other error may pass.
+  // It is Corrupt if the files do not have the value. Any other error may be temporary.
   Status status;
 };
 
-// Thread-safe. Each thread makes one request and then checks its bytes, while the others wait for
-// the disk.
+// It is thread-safe. Each thread makes one request and then checks its bytes, while the others wait
+// for the disk.
 class ValueReader {
  public:
   ValueReader(const Folder& folder, Buffers& buffers) : folder_(folder), buffers_(buffers) {}
@@ -48,7 +47,7 @@ class ValueReader {
   Buffers& buffers_;
   std::mutex mutex_;
   std::condition_variable_any work_;
-  std::deque<ReadJob*> jobs_;  // Those with requests that nobody has taken.
+  std::deque<ReadJob*> jobs_;  // These have requests that nobody has taken.
   std::vector<std::jthread> threads_;
 };
 

@@ -1,4 +1,3 @@
-// Brings values from the disk into memory, or into buffers when memory has no room.
 #pragma once
 
 #include <atomic>
@@ -12,7 +11,7 @@
 
 namespace npukit::store::disk {
 
-// Thread-safe.
+// Brings values from the disk into memory, or into buffers if they do not fit. It is thread-safe.
 class Restorer {
  public:
   Restorer(Catalog& catalog, Backend& memory, ValueReader& reader, Buffers& buffers,
@@ -41,7 +40,7 @@ class Restorer {
   std::mutex commits_;
   std::mutex claims_mutex_;
   std::condition_variable claims_ended_;
-  std::unordered_set<std::string_view> claims_;  // Keys that some caller is restoring.
+  std::unordered_set<std::string_view> claims_;  // Some caller is restoring these keys.
 };
 
 }  // namespace npukit::store::disk

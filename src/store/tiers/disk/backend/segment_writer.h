@@ -1,5 +1,5 @@
-// The one thread that changes the segments: it writes staged values, erases removed ones, and
-// chooses what survives when the oldest segment goes.
+// Only this thread changes the segments. It writes staged values, erases removed ones, and chooses
+// what survives when the oldest segment goes.
 #pragma once
 
 #include <span>
@@ -36,10 +36,10 @@ class SegmentWriter {
   const Folder& folder_;
   Segments segments_;
   Inspector inspector_;
-  // Removals that are not durable yet.
+  // These removals are not durable yet.
   bool must_clear_ = false;
   std::vector<RecordId> must_erase_;
-  // Bytes that may be written a second time. Only new values earn them, so rewriting cannot loop.
+  // This many bytes may be rewritten. Only new values add to it, so rewriting cannot loop.
   std::uint64_t credit_ = 0;
   Deadline next_warning_;
   std::jthread thread_;

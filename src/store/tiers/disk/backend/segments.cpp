@@ -63,8 +63,9 @@ Result<std::vector<RecordId>> Segments::load(
   return damaged;
 }
 
-Status Segments::load_one(std::uint64_t number, std::vector<RecordId>& damaged,
-                          const std::function<void(const Digest&, const Record&, RecordId)>& found) {
+Status Segments::load_one(
+    std::uint64_t number, std::vector<RecordId>& damaged,
+    const std::function<void(const Digest&, const Record&, RecordId)>& found) {
   std::array<FileDescriptor, 2> files;
   std::array<std::uint64_t, 2> sizes{};
   for (std::size_t i = 0; const FileName name : {keys_of(number), values_of(number)}) {
@@ -87,7 +88,7 @@ Status Segments::load_one(std::uint64_t number, std::vector<RecordId>& damaged,
     } else if (std::string_view(records)
                    .substr(place.slot * kRecordBytes, kRecordBytes)
                    .find_first_not_of('\0') != std::string_view::npos) {
-      damaged.push_back(place);  // Should it read well another day, its key may have been removed.
+      damaged.push_back(place);  // It could read well later, after its key was removed.
     }
   }
   return {};
@@ -102,7 +103,7 @@ void Segments::resize(SegmentState& segment, std::uint64_t keys_bytes, std::uint
 
 RecordId Segments::oldest(std::uint64_t excess) const {
   const auto& [number, segment] = *segments_.begin();
-  // One from the days of a larger disk goes bit by bit, or the disk would be emptied at a stroke.
+  // A segment from a larger disk is cut in steps, or the disk would be emptied at once.
   if (segment.bytes() > 2 * segment_bytes_) {
     for (auto slot = static_cast<std::uint32_t>(segment.slots.size()); slot-- > 1;) {
       const std::uint64_t kept = segment.slots[slot].offset + padded(slot * kRecordBytes);
@@ -163,14 +164,15 @@ Status Segments::erase(std::vector<RecordId> places, Shortened& lost) {
   return status;
 }
 
-// In place, so it needs no room, and no later damage or loss can bring a record back.
+// It writes in place, so it needs no space, and no later damage can bring a record back.
 Status Segments::zero(std::span<const RecordId> places) const {
   const FileName name = keys_of(places.front().segment);
   const FileDescriptor file = folder_.open_file(name, O_WRONLY);
   if (!file) return folder_.failure(errno, "open", name);
   std::array<char, kRecordBytes> zeros{};
   for (const RecordId& place : places) {
-    const IoResult moved = write_at(file, {{zeros.data(), zeros.size()}}, place.slot * kRecordBytes);
+    const IoResult moved =
+        write_at(file, {{zeros.data(), zeros.size()}}, place.slot * kRecordBytes);
     if (moved.error != 0) return folder_.failure(moved.error, "write to", name);
   }
   if (fdatasync(file.get()) != 0) return folder_.failure(errno, "sync", name);

@@ -1,4 +1,3 @@
-// The log: pairs of files that are filled in turn and dropped oldest first.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +13,8 @@
 
 namespace npukit::store::disk {
 
-// One thread uses it. Every change is durable when its call succeeds.
+// The log is pairs of files that are filled in turn and dropped oldest first. One thread uses it.
+// Every change is durable when its call succeeds.
 class Segments {
  public:
   struct Written {
@@ -22,40 +22,41 @@ class Segments {
     std::uint64_t offset = 0;
   };
   struct Appended {
-    std::vector<Written> written;  // For the first so many values.
-    Status status;                 // Why the others failed.
+    std::vector<Written> written;  // They belong to the first values.
+    Status status;                 // It says why the others failed.
     bool segment_was_old = false;  // It was begun by an earlier call.
   };
   struct LiveRecord {
     Digest digest;
     RecordId place;
-    std::string key;  // Empty if its record is damaged.
+    std::string key;  // It is empty if its record is damaged.
   };
 
   struct FileSizes {
     std::uint64_t keys_bytes = 0;
     std::uint64_t values_bytes = 0;
   };
-  using Shortened = std::map<std::uint64_t, FileSizes>;  // What is left of each segment.
+  using Shortened = std::map<std::uint64_t, FileSizes>;  // It has what is left of each segment.
 
   Segments(const Folder& folder, Buffers& buffers, std::uint64_t capacity);
 
-  // Reports every sound record, oldest first, and gives the places of the others, to be erased.
+  // Reports every intact record, oldest first, and returns the ids of the others, to be erased.
   Result<std::vector<RecordId>> load(
       const std::function<void(const Digest&, const Record&, RecordId)>& found);
 
   [[nodiscard]] std::uint64_t used_bytes() const { return used_bytes_; }
   [[nodiscard]] static bool can_hold(std::uint64_t capacity, std::uint64_t size);
 
-  // How many of these, at least one, belong in one append().
+  // Returns how many of these, at least one, belong in one append().
   std::size_t plan(std::span<const StagedPtr> values);
-  // The bytes that must go before these can be appended.
+  // Returns the bytes that must go before these can be appended.
   [[nodiscard]] std::uint64_t excess(std::span<const StagedPtr> values) const;
   Appended append(std::span<const StagedPtr> values);
 
-  // Where to cut() next: a segment's first slot, or a later one if the segment is oversized.
+  // Returns where to cut() next: a segment's first slot, or a later one if the segment is
+  // oversized.
   [[nodiscard]] RecordId oldest(std::uint64_t excess) const;
-  // The live records from there to the end of the segment.
+  // Returns the live records from there to the end of the segment.
   [[nodiscard]] std::vector<LiveRecord> live_records(RecordId from) const;
   Status cut(RecordId from);
 
@@ -63,10 +64,10 @@ class Segments {
   Status erase(std::vector<RecordId> places, Shortened& lost);
   Status clear();
 
-  // At most `count`, in order.
+  // Returns at most `count`, in order.
   [[nodiscard]] std::vector<std::uint64_t> numbers_after(std::uint64_t number,
                                                          std::size_t count) const;
-  // Those of the segments whose files hold less than was written to them.
+  // Returns those of the segments whose files hold less than was written to them.
   [[nodiscard]] Result<Shortened> find_shortened(std::span<const std::uint64_t> numbers) const;
   // They are never appended to again. Files of unknown segments are deleted, since their records
   // could not be erased.
@@ -94,7 +95,7 @@ class Segments {
   void resize(SegmentState& segment, std::uint64_t keys_bytes, std::uint64_t values_bytes);
   Status begin_segment();
   IoResult write_values(const FileDescriptor& file, std::span<const StagedPtr> values,
-                     std::uint64_t offset);
+                        std::uint64_t offset);
   Status append_to_active(std::span<const StagedPtr> values, std::vector<Written>& written);
   [[nodiscard]] Status zero(std::span<const RecordId> places) const;
   [[nodiscard]] Status truncate(FileName name, std::uint64_t size) const;
@@ -105,7 +106,7 @@ class Segments {
   std::uint64_t capacity_;
   std::uint64_t segment_bytes_;
   std::map<std::uint64_t, SegmentState> segments_;
-  std::uint64_t active_ = 0;  // The one that is being filled, if any.
+  std::uint64_t active_ = 0;  // It is the segment that is being filled, or 0.
   std::uint64_t last_number_ = 0;
   std::uint64_t used_bytes_ = Folder::kOwnBytes;
 };

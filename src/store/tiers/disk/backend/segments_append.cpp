@@ -1,4 +1,3 @@
-// Adding values to the log.
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -73,7 +72,7 @@ Segments::Appended Segments::append(std::span<const StagedPtr> values) {
 }
 
 IoResult Segments::write_values(const FileDescriptor& file, std::span<const StagedPtr> values,
-                             std::uint64_t offset) {
+                                std::uint64_t offset) {
   IoResult total;
   std::vector<iovec> parts;
   const auto flush = [&] {
@@ -124,7 +123,7 @@ Status Segments::append_to_active(std::span<const StagedPtr> values,
     whole.push_back({place, end});
     end += padded(value->size);
   }
-  // On a full disk, the room of the unfinished value is what the records need.
+  // On a full disk, the space of the unfinished value is what the records need.
   if (moved.error != 0) NPUKIT_TRY(truncate(values_of(active_), end));
   int error = write_at(keys, {{records.data(), records.size()}}, segment.keys_bytes).error;
   if (error == 0 && fdatasync(keys.get()) != 0) error = errno;

@@ -1,4 +1,3 @@
-// A value on its way to the disk.
 #pragma once
 
 #include <cstdint>
@@ -17,9 +16,9 @@ struct Staged {
   std::uint64_t size = 0;
   std::uint64_t checksum = 0;
   std::vector<ConstPiece> pieces;
-  std::shared_ptr<char> buffer;     // The one piece, padded with zeros. Or else:
-  std::shared_ptr<const void> pin;  // the pool's own pieces, of a value too large to copy.
-  bool is_rewrite = false;               // The disk has had it before.
+  std::shared_ptr<char> buffer;     // It holds the one piece, padded with zeros.
+  std::shared_ptr<const void> pin;  // A value too large to copy is pinned instead.
+  bool is_rewrite = false;          // The disk has had it before.
 };
 
 using StagedPtr = std::shared_ptr<const Staged>;

@@ -1,4 +1,3 @@
-// Copies values out of memory before they are evicted, without waiting for the disk.
 #pragma once
 
 #include <span>
@@ -17,7 +16,7 @@ class Stager {
 
   // The threads run until the catalog is closed.
   void start();
-  // For keys that the catalog has set room aside for.
+  // The catalog must have set space aside for these keys.
   void stage(std::span<const PendingWrite> batch);
 
  private:

@@ -1,4 +1,3 @@
-// Remembers recently evicted keys, so that one that returns is known to have been reused.
 #pragma once
 
 #include <array>
@@ -16,20 +15,20 @@ struct Ghost {
   bool early;  // It was evicted while LRU would have kept it.
 };
 
-// A view of a lossy hash table: a full bucket forgets its oldest ghost. Any bytes are a valid
-// table, so it needs no repair after a crash, and no moving when the bucket count changes.
+// Remembers recently evicted keys in a lossy hash table, where a full bucket forgets its oldest.
+// Any bytes are a valid table, so it needs no repair after a crash, and no move when it grows.
 class GhostTable {
  public:
   struct Slot {
-    std::uint64_t fingerprint : 20;  // 0 in a free slot.
+    std::uint64_t fingerprint : 20;  // It is 0 in a free slot.
     std::uint64_t reuse_class : 3;
     std::uint64_t early : 1;
-    std::uint64_t used_at : 40;  // The stamp's low bits.
+    std::uint64_t used_at : 40;  // It has the stamp's low bits.
   };
   using Bucket = std::array<Slot, 8>;
   static_assert(sizeof(Bucket) == 64);
 
-  // The size for a pool that is full at `live_keys`: 40 bytes a key, and 1 MiB at least.
+  // Returns the size for a pool that is full at `live_keys`: 40 bytes a key, and 1 MiB at least.
   static std::uint64_t buckets_for(std::uint64_t live_keys);
 
   // `bucket_count` is below 2^32. With none, remember() must not be called.

@@ -1,4 +1,3 @@
-// What the eviction policy keeps in each entry of the pool.
 #pragma once
 
 #include <cstddef>
@@ -7,25 +6,25 @@
 
 namespace npukit::store {
 
-using EntryId = std::uint32_t;  // Sparse. 0 means none.
+using EntryId = std::uint32_t;  // Ids are sparse, and 0 means none.
 
-// The policy's clock, which ticks once per use of a key. 0 means never.
+// The policy's clock ticks once per use of a key. 0 means never.
 using Stamp = std::uint64_t;
 
 // A key's class says how it has been used, and rises with each reuse.
-inline constexpr std::uint32_t kNewTailClass = 0;  // Never reused, and the last key of its batch.
-inline constexpr std::uint32_t kNewClass = 1;      // Never reused.
-inline constexpr std::uint32_t kClasses = 6;       // The rest: reused 1, 2, 3 and more times.
+inline constexpr std::uint32_t kNewTailClass = 0;  // It was never reused, and ended its batch.
+inline constexpr std::uint32_t kNewClass = 1;      // It was never reused.
+inline constexpr std::uint32_t kClasses = 6;       // The rest were reused 1, 2, 3 and more times.
 
-// Embedded in each entry. Its contents mean nothing before Policy::stored().
+// Each entry embeds one. Its contents mean nothing before Policy::stored().
 struct PolicyNode {
-  EntryId older;  // Neighbours in the list of its class.
+  EntryId older;  // These link the list of its class.
   EntryId newer;
   Stamp used_at : 56;
   std::uint64_t reuse_class : 7;
   std::uint64_t parent_is_guess : 1;
-  std::uint32_t weight;  // Space taken, in 64-byte units; at least 1.
-  EntryId parent;        // The block before it in its prefix. May be stale.
+  std::uint32_t weight;  // It is the space taken in 64-byte units, at least 1.
+  EntryId parent;        // It is the block before it in its prefix, and may be stale.
 };
 static_assert(sizeof(PolicyNode) == 24 && alignof(PolicyNode) == 8);
 static_assert(std::is_trivially_copyable_v<PolicyNode>);

@@ -44,11 +44,11 @@ void Policy::stored(std::span<const Put> batch) {
     if (!put.existed) {
       after_lost_hit |= admit(put.use);
     } else if (after_lost_hit && state.stack.lru_keeps(nodes_[put.use.id].used_at)) {
-      state.credit -= kCreditPerHit;  // We had it, but of no use behind a gap in its prefix.
+      state.credit -= kCreditPerHit;  // The hit is useless behind a gap in its prefix.
     }
   }
 
-  // Tail first, so that each block is newer than the next one, and of no lower class.
+  // The tail goes first, so that each block is newer than the next one, and of no lower class.
   std::uint32_t min_class = kNewTailClass;
   for (std::size_t i = batch.size(); i-- > 0;) {
     const EntryId id = batch[i].use.id;
@@ -96,7 +96,7 @@ EntryId Policy::victim() const {
     const bool spared =
         used_at >= state.last_put_at || (!can_take_risk && state.stack.lru_keeps(used_at));
     if (spared && id != lru_victim) continue;
-    if (choice != 0 && used_at > min_claim.second) continue;  // Newer, and no smaller a bonus.
+    if (choice != 0 && used_at > min_claim.second) continue;  // It is newer, with no smaller bonus.
     const std::uint32_t level = state.stack.level(used_at, band_guesses_[c]);
     if (level == kLevels) return lru_victim;  // No bonus reaches below the stack.
     if (level == 0 && id != lru_victim) continue;

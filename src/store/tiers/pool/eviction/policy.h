@@ -17,12 +17,13 @@ struct PolicyState;
 
 struct Use {
   EntryId id;
-  std::uint64_t hash;   // XXH3-64 of the key.
-  std::uint64_t bytes;  // Space taken. May be 0.
+  std::uint64_t hash;   // It is the key's XXH3-64.
+  std::uint64_t bytes;  // It is the space taken, and may be 0.
 };
 
-// A view of state in shared memory, of which every process makes its own. The caller holds the
-// pool's writer lock. Only rebuild() and check() allocate, or take more than constant time per key.
+// This is a view of state in shared memory, of which every process makes its own. The caller holds
+// the pool's writer lock. Only rebuild() and check() allocate, or take more than constant time per
+// key.
 class Policy {
  public:
   struct Put {
@@ -30,33 +31,35 @@ class Policy {
     bool existed;  // The key was stored already. That makes it recent, but is not a reuse.
   };
 
-  // The size of the region, which is sparse, zero-filled and page-aligned.
+  // Returns the size of the region, which is sparse, zero-filled and page-aligned.
   static std::size_t memory_bytes(std::uint64_t max_objects);
   // Writes nothing.
   Policy(std::byte* memory, std::uint64_t max_objects, NodeTable nodes);
 
-  // One put batch, head of the prefix first, after the evictions that made room for it.
+  // Reports one put batch, head of the prefix first, after the evictions that made space for it.
   void stored(std::span<const Put> batch);
-  // A get. The keys of one batch come last first. Look-ups are not reported.
+  // Reports a get. The keys of one batch come last first. Look-ups are not reported.
   void read(const Use& use);
 
-  // The next entry to evict, or 0 if there is none. It stays in the order.
+  // Returns the next entry to evict, or 0 if there is none. It stays in the order.
   [[nodiscard]] EntryId victim() const;
-  // For prefetching: the entry, or 0, that is likely to follow a victim, and its ghost's place.
+  // These let the caller prefetch the entry, or 0, that is likely to follow a victim, and its
+  // ghost.
   [[nodiscard]] EntryId likely_after(EntryId victim) const { return nodes_[victim].newer; }
   void prefetch_ghost(std::uint64_t hash) const;
   void evicted(const Use& use);
-  // As evicted(), but the key is not remembered.
+  // Works like evicted(), but the key is not remembered.
   void removed(const Use& use);
-  // For a pinned victim: until the next stored(), victim() offers every other entry before it.
+  // Until the next stored(), victim() offers every other entry before this pinned one.
   void postpone(EntryId id);
 
   // Recovers from a writer that died in any call, this one included. The region and the nodes may
-  // hold any bytes; the age order, the classes and what was learnt survive where they are sound.
+  // hold any bytes; the age order, the classes and what was learnt survive where they are intact.
   void rebuild(std::span<const Use> live);
   // Describes each invariant that does not hold, whatever the bytes are.
   void check(std::span<const Use> live, std::vector<std::string>& problems) const;
-  // The size of the state and of the ghost table, which is all that it touches of the region.
+  // Returns the size of the state and of the ghost table, which is all that it touches of the
+  // region.
   [[nodiscard]] std::uint64_t touched_bytes() const;
 
  private:
@@ -64,7 +67,7 @@ class Policy {
   [[nodiscard]] GhostTable ghosts() const;
   [[nodiscard]] EntryId oldest() const;
 
-  // Sets up the node of a new entry. True if LRU would have had a hit instead.
+  // Sets up the node of a new entry. Returns true if LRU would have had a hit instead.
   bool admit(const Use& use);
   void extend_run(EntryId id);
   void refresh_run();
@@ -82,7 +85,7 @@ class Policy {
   GhostTable::Bucket* buckets_;
   std::uint64_t max_objects_;
   NodeTable nodes_;
-  // Where in the stack each class's oldest key was last found.
+  // Each is the band where a class's oldest key was last found.
   mutable std::array<std::uint32_t, kClasses> band_guesses_{};
 };
 

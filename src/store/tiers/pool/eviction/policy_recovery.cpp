@@ -1,4 +1,3 @@
-// The calls of Policy that trust nothing in its memory.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -23,7 +22,8 @@ class LinkChecker {
     std::ranges::sort(ids_);
   }
 
-  // The list's length, or what is wrong with it. Stamps must ascend, so no cycle can hold it.
+  // Returns the list's length, or what is wrong with it. Stamps must ascend, so no cycle can hold
+  // it.
   Result<std::uint64_t> walk(const ClassList& list, std::uint32_t reuse_class, Stamp now) const {
     std::uint64_t length = 0;
     EntryId previous = 0;

@@ -1,4 +1,3 @@
-// The layout of the policy's region of shared memory: this state, then the ghost table.
 #pragma once
 
 #include <array>
@@ -21,27 +20,27 @@ struct ClassList {
   EntryId newest;
 };
 
-// The latest reads, for as long as each was of the parent of the one before: a prefix, read from
-// its tail to its head.
+// Tracks the latest reads while each is of the parent of the one before, which is a prefix being
+// read from its tail to its head.
 struct ReadRun {
   Stamp first_stamp;
-  EntryId tail;  // 0 if there is no run.
+  EntryId tail;  // It is 0 if there is no run.
   EntryId head;
-  EntryId guessed_parent;  // Of the head, if its parent was a guess until this read.
+  EntryId guessed_parent;  // It is the head's parent, if that was a guess until this read.
   std::uint32_t unused;
 };
 
 struct PolicyState {
   Stamp clock;
-  Stamp last_put_at;  // The first stamp of the latest put batch.
+  Stamp last_put_at;  // It is the first stamp of the latest put batch.
   std::uint64_t live_keys;
   std::uint64_t live_weight;
-  std::uint64_t capacity;       // A weight: what was live when the pool was last seen full.
-  std::uint64_t ghost_buckets;  // 0 until the first eviction.
-  // Our hits less LRU's, times kCreditPerHit, plus what uses have earned.
+  std::uint64_t capacity;       // It is the live weight when the pool was last full.
+  std::uint64_t ghost_buckets;  // It is 0 until the first eviction.
+  // This is our hits less LRU's, times kCreditPerHit, plus what uses have earned.
   std::int64_t credit;
   std::uint32_t evicted_since_put;
-  // Positive while puts have mostly turned out to extend the prefix that was read just before.
+  // It is positive while puts have mostly extended the prefix that was read just before.
   std::int32_t extension_votes;
   ReadRun run;
   std::array<ClassList, kClasses> lists;
@@ -49,11 +48,11 @@ struct PolicyState {
   RecencyStack stack;
 
   [[nodiscard]] bool has_been_full() const { return ghost_buckets != 0; }
-  // Old winnings must not pay for a long losing streak.
+  // Old gains must not pay for a long run of losses.
   [[nodiscard]] std::int64_t max_credit() const {
     return static_cast<std::int64_t>(2 * live_keys + 256) * kCreditPerHit;
   }
-  // What we would lose if every key that LRU has and we lack came back.
+  // Returns what we would lose if every key that LRU has and we lack came back.
   [[nodiscard]] std::int64_t credit_at_risk() const {
     return static_cast<std::int64_t>(stack.early_ghosts()) * kCreditPerHit;
   }

@@ -12,7 +12,7 @@ constexpr std::uint64_t kBandsPerDepth = 16;
 constexpr std::uint64_t kBandsPerCompaction = 4;
 
 constexpr double kFirstLevelEnd = 1.0 / 32;
-constexpr double kLevelRatio = 1.189207115002721;  // The fourth root of 2.
+constexpr double kLevelRatio = 1.189207115002721;  // It is the fourth root of 2.
 
 std::uint64_t weight_of(const Band& band) {
   return std::accumulate(band.weight.begin(), band.weight.end(), std::uint64_t{0});
@@ -87,7 +87,7 @@ bool RecencyStack::valid(Stamp now) const {
 }
 
 std::uint32_t RecencyStack::index_of(Stamp stamp) const {
-  // A binary search with no branch to mispredict.
+  // This is a binary search with no branch to mispredict.
   std::uint32_t index = 0;
   for (std::uint32_t span = count_; span > 1; span -= span / 2) {
     index += bands_[index + span / 2].first_stamp <= stamp ? span / 2 : 0;
@@ -95,12 +95,12 @@ std::uint32_t RecencyStack::index_of(Stamp stamp) const {
   return index;
 }
 
-// From the top down: merges thin bands, sets levels and drops what is too deep. Leaves a free band.
+// Merges thin bands, sets levels and drops what is too deep, from the top. It leaves a free band.
 void RecencyStack::compact(std::uint64_t capacity) {
-  std::uint32_t oldest = count_;  // The tidied bands are [oldest, count_).
+  std::uint32_t oldest = count_;  // The finished bands are [oldest, count_).
   std::uint32_t kept = 0;
   std::uint64_t depth = 0;
-  std::uint64_t thickness = 0;  // Of bands_[oldest].
+  std::uint64_t thickness = 0;  // It is the weight of bands_[oldest].
   std::uint32_t level = 0;
   double level_end = static_cast<double>(capacity) * kFirstLevelEnd;
   for (std::uint32_t i = count_; i-- > 0;) {

@@ -1,4 +1,3 @@
-// A coarse picture of the LRU stack of every recent key, stored or evicted.
 #pragma once
 
 #include <array>
@@ -14,17 +13,17 @@ namespace npukit::store {
 // capacity, and the last level at 32 times the capacity.
 inline constexpr std::uint32_t kLevels = 41;
 
-// The keys whose last use was between this band's first stamp and the next band's.
+// Counts the keys whose last use was between this band's first stamp and the next band's.
 struct Band {
   Stamp first_stamp;
   std::array<std::uint64_t, kClasses> weight;
-  std::uint32_t early_ghosts;  // Those evicted while LRU would have kept them, and not back yet.
+  std::uint32_t early_ghosts;  // They were evicted before LRU would have, and are not back.
   std::uint32_t level;
 };
 static_assert(sizeof(Band) == 64);
 
-// Lives in shared memory; all zeros is an empty stack. It counts keys and does not list them, so
-// its size is fixed.
+// Approximates the LRU stack of all recent keys, stored or evicted. It lives in shared memory,
+// where all zeros is empty. It counts keys and does not list them, so its size is fixed.
 class RecencyStack {
  public:
   // Puts a key on top. Stamps must ascend.
@@ -33,9 +32,9 @@ class RecencyStack {
   // Call after a put. Between puts LRU evicts nothing, so all of a read batch is judged alike.
   void let_lru_evict(std::uint64_t capacity);
 
-  // kLevels if the key has sunk out of the stack.
+  // Returns kLevels if the key has left the stack.
   [[nodiscard]] std::uint32_t level(Stamp stamp) const;
-  // The same, with no search if the stamp is in band `guess`. It leaves the right band there.
+  // Does the same, with no search if the stamp is in band `guess`. It leaves the right band there.
   [[nodiscard]] std::uint32_t level(Stamp stamp, std::uint32_t& guess) const {
     if (guess + 1 >= count_ || stamp < bands_[guess].first_stamp ||
         stamp >= bands_[guess + 1].first_stamp) {
@@ -44,7 +43,7 @@ class RecencyStack {
     }
     return bands_[guess].level;
   }
-  // False only if LRU has surely evicted the key.
+  // Returns false only if LRU has surely evicted the key.
   [[nodiscard]] bool lru_keeps(Stamp stamp) const {
     return count_ != 0 && stamp >= bands_[first_kept_].first_stamp;
   }
@@ -54,9 +53,9 @@ class RecencyStack {
   void drop_early_ghost(Stamp stamp);
   [[nodiscard]] std::uint64_t early_ghosts() const { return early_ghosts_; }
 
-  // Oldest first.
+  // The oldest is first.
   [[nodiscard]] std::span<const Band> bands() const { return {bands_.data(), count_}; }
-  // Whether the stack's invariants hold, whatever its bytes are.
+  // Tells whether the stack's invariants hold, whatever its bytes are.
   [[nodiscard]] bool valid(Stamp now) const;
 
  private:
@@ -68,7 +67,7 @@ class RecencyStack {
 
   std::uint32_t count_;
   std::uint32_t first_kept_;   // LRU has evicted all of the bands before this one.
-  std::uint64_t kept_weight_;  // Totals over the bands from first_kept_ on.
+  std::uint64_t kept_weight_;  // These two sum the bands from first_kept_ on.
   std::uint64_t early_ghosts_;
   std::uint64_t bands_opened_;
   std::array<Band, kMaxBands> bands_;

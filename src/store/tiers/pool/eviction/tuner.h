@@ -1,4 +1,3 @@
-// Learns how much longer each class of keys deserves to stay than the class below.
 #pragma once
 
 #include <array>
@@ -8,11 +7,11 @@
 
 namespace npukit::store {
 
-// Lives in shared memory; all zeros means LRU, with nothing learnt. What it counts does not depend
-// on what was evicted, so it can judge any bonuses without trying them.
+// Learns how much longer each class should stay than the one below. In shared memory, all zeros
+// means LRU. Its counts do not depend on what was evicted, so it can judge bonuses untried.
 class Tuner {
  public:
-  // How many levels deeper than class 0 each class may sink. They never fall as the class rises: a
+  // Each class may sink this many levels deeper than class 0. They never fall as the class rises: a
   // prefix's head has been reused as often as its tail, and must outlast it.
   using Bonuses = std::array<std::uint32_t, kClasses>;
 
@@ -23,26 +22,26 @@ class Tuner {
   // Call after each use. Once a round, it samples the stack and reconsiders one class's bonus.
   void advance(const RecencyStack& stack, std::uint64_t live_keys, std::uint64_t capacity);
 
-  // Whether the tuner's invariants hold, whatever its bytes are.
+  // Tells whether the tuner's invariants hold, whatever its bytes are.
   [[nodiscard]] bool valid() const;
 
  private:
-  // One class at one level: sums over past rounds, in which old rounds fade.
+  // Sums one class at one level over past rounds, in which old rounds fade.
   struct Cell {
     double reuses;
-    double space;  // As a share of the capacity.
+    double space;  // It is a share of the capacity.
   };
 
   void sample(const RecencyStack& stack, std::uint64_t capacity);
   void fade(std::uint64_t live_keys);
   void reconsider(std::uint32_t reuse_class);
   [[nodiscard]] bool new_tails_are_dead() const;
-  // The hits that these bonuses would have had.
+  // Returns the hits that these bonuses would have had.
   [[nodiscard]] double predict(const Bonuses& bonuses) const;
 
   Bonuses bonuses_;
   std::uint64_t uses_;
-  double rounds_;  // Fades as the cells do, so it is the capacity in their units.
+  double rounds_;  // It fades as the cells do, so it is the capacity in their units.
   std::array<std::array<Cell, kLevels>, kClasses> cells_;
 };
 

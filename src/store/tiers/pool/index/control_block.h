@@ -1,5 +1,5 @@
-// The part of the index through which a pool's clients and its agent talk. All zeros means that the
-// pool never had an agent.
+// A pool's clients and its agent talk through the control block, which is part of the index. All
+// zeros means that the pool never had an agent.
 #pragma once
 
 #include <array>
@@ -14,8 +14,8 @@ namespace npukit::store {
 
 using Counter = std::atomic<std::uint64_t>;
 
-// The last kNotes of an endless sequence. Only the holder of the writer lock appends, and it never
-// waits for the reader, which learns when it has been lapped.
+// Keeps the last kRecords of an endless sequence. Only the holder of the writer lock appends, and
+// it never waits for the reader, which learns when it has been overrun.
 template <typename Word, std::size_t kWords, std::size_t kRecords>
 class Ring {
  public:
@@ -31,7 +31,7 @@ class Ring {
     end_.store(at + 1, std::memory_order_release);
   }
 
-  // Visits the notes from `begin` to `stop`. False if some were overwritten first.
+  // Visits the records from `begin` to `stop`. Returns false if some were overwritten first.
   template <typename Visit>
   [[nodiscard]] bool read(std::uint64_t begin, std::uint64_t stop, Visit visit) const {
     for (std::uint64_t at = begin; at < stop; ++at) {
@@ -50,7 +50,8 @@ class Ring {
   alignas(kFalseSharingBytes) std::array<std::array<std::atomic<Word>, kWords>, kRecords> records_;
 };
 
-// One group of clients' share of Traffic and of the counts that interfaces keep of their calls.
+// This is one group of clients' share of Traffic and of the counts that interfaces keep of their
+// calls.
 struct alignas(kFalseSharingBytes) MetricsShard {
   struct Flow {
     Counter values;
@@ -69,7 +70,7 @@ struct alignas(kFalseSharingBytes) MetricsShard {
 };
 
 struct ControlBlock {
-  // Its place in the index, in what the header leaves of the first 2 MiB.
+  // It lies in what the header leaves of the index's first 2 MiB.
   static constexpr std::uint64_t kOffset = 512 * kKiB;
 
   enum Flag : std::uint32_t {
@@ -78,11 +79,11 @@ struct ControlBlock {
     kDisk = 1 << 2,
     kHadDisk = 1 << 3,  // It stays when the agent goes, since the disk's files do.
     kJoined = 1 << 4,   // A directory has answered.
-    kPeers = 1 << 5,    // It lists other hosts.
-    // These stay too.
-    kHadPeers = 1 << 6,  // It did when it was last read.
-    kTlsOnly = 1 << 7,   // A client has stood by with TLS, so no agent may join a cluster without.
-    kEverHadPeers = 1 << 8,  // It has listed other hosts, which may come back with their values.
+    kPeers = 1 << 5,    // The directory has other hosts.
+    // These also stay when the agent goes.
+    kHadPeers = 1 << 6,      // It had other hosts when it was last read.
+    kTlsOnly = 1 << 7,       // A standby uses TLS, so no agent may join a cluster without.
+    kEverHadPeers = 1 << 8,  // It has had other hosts, which may come back with their values.
   };
 
   [[nodiscard]] bool has(std::uint32_t any) const {
@@ -93,7 +94,7 @@ struct ControlBlock {
     wakeups.fetch_add(1);
     futex_wake(wakeups);
   }
-  // Needs the writer lock. Call it after the entry's state has changed.
+  // It needs the writer lock. Call it after the entry's state has changed.
   void note_change(EntryId id) {
     if (!has(kWatched)) return;
     changes.append({id});
@@ -103,34 +104,35 @@ struct ControlBlock {
 
   std::atomic<std::uint32_t> flags;
   std::atomic<ClientId> agent;
-  std::atomic<ClientId> standby_agent;  // The agent, if it gives way to a claimant.
+  std::atomic<ClientId> standby_agent;  // It is the agent, if that gives way to a candidate.
   std::atomic<ClientId> candidate;
-  Counter config_version;           // Odd while the notice is being written.
-  Counter epoch;                    // The cluster's, as of this pool's keys. 0 if it never joined.
-  std::atomic<std::uint32_t> rank;  // Plus one. 0 if it never had one.
+  Counter config_version;  // It is odd while the config is being written.
+  Counter epoch;           // The pool's keys belong to it. It is 0 if the pool never joined.
+  std::atomic<std::uint32_t> rank;     // It is the rank plus one, or 0 for none.
   std::atomic<std::uint32_t> settled;  // The agent has had its first try at the directory.
 
   // Clients use a service while it was seen lately, and after its last failure. One that was too
-  // slow for a look-up is still tried by gets, which are more patient.
+  // slow for a look-up is still tried by gets, which have a longer timeout.
   alignas(kFalseSharingBytes) Counter agent_seen_ns;
   Counter agent_slow_ns;
   Counter directory_seen_ns;
   Counter directory_failed_ns;
   Counter directory_slow_ns;
 
-  alignas(kFalseSharingBytes) Counter foreign_serials;  // For values that are in no arena.
-  std::atomic<std::uint32_t> wakeups;                   // A futex that wakes the agent.
-  std::atomic<std::uint32_t> published;     // A futex: the low half of how many changes are listed.
+  alignas(kFalseSharingBytes) Counter foreign_serials;  // They number the values in no arena.
+  std::atomic<std::uint32_t> wakeups;                   // This futex wakes the agent.
+  // This futex has the low half of the published changes' count.
+  std::atomic<std::uint32_t> published;
   std::atomic<std::uint32_t> agent_sleeps;  // The agent has stopped polling, until the next change.
   Counter tombstones_applied;
 
   std::array<Counter, 32> agent_stats;
-  std::array<Counter, 1024> unreachable_hosts;  // By rank: the incarnation that failed to answer.
+  std::array<Counter, 1024> unreachable_hosts;  // Each rank has the incarnation that timed out.
   std::array<MetricsShard, 32> metrics;
 
-  // The ids of entries that became live or ceased to be.
+  // It holds the ids of entries that became live or ceased to be.
   Ring<EntryId, 1, 65536> changes;
-  // The digests of keys that were removed while the agent could not be told. Zero means all keys.
+  // It holds the digests of keys removed while the agent could not be told. Zero means all keys.
   Ring<std::uint64_t, 2, 32768> tombstones;
 
   Counter config_bytes;

@@ -1,4 +1,4 @@
-// The table of entries: the one part of the index that is trusted after a crash.
+// The entry table is the only part of the index that is trusted after a crash.
 #pragma once
 
 #include <cstring>
@@ -11,7 +11,7 @@
 
 namespace npukit::store {
 
-// A live object, as a look-up saw it. False if there was none.
+// This is a live object, as a look-up saw it. Returns false if there was none.
 struct Found {
   EntryId id = 0;
   EntryStamp stamp{};
@@ -27,7 +27,7 @@ class EntryTable {
   static constexpr std::uint32_t kSlabLines = 1024;
   static constexpr std::uint32_t kSlabBytes = kSlabLines * kLineBytes;
 
-  // Enough for max_objects entries of every length.
+  // Returns enough slabs for max_objects entries of every length.
   static std::uint64_t max_slabs(std::uint64_t max_objects);
 
   EntryTable(EntryTableState& state, std::byte* slabs, std::byte* slab_key_lines)
@@ -37,7 +37,7 @@ class EntryTable {
 
   Entry& operator[](EntryId id) const { return entries_[id]; }
 
-  // Without the lock: the entry, if it is live and has this key.
+  // Returns the entry if it is live and has this key. It needs no lock.
   [[nodiscard]] Found match(EntryId id, std::string_view key) const {
     const Entry& entry = entries_[id];
     const EntryStamp stamp = entry.stamp.load(std::memory_order_acquire);
@@ -55,13 +55,13 @@ class EntryTable {
     return {difference == 0 && unchanged(id, stamp) ? id : 0, stamp};
   }
 
-  // Whether what was just read from the entry belongs to the object that had this stamp.
+  // Tells whether what was just read from the entry belongs to the object that had this stamp.
   [[nodiscard]] bool unchanged(EntryId id, EntryStamp stamp) const {
     std::atomic_thread_fence(std::memory_order_acquire);
     return entries_[id].stamp.load(std::memory_order_relaxed) == stamp;
   }
 
-  // Without the lock: the key, if the entry is live.
+  // Returns the key if the entry is live. It needs no lock.
   [[nodiscard]] std::optional<std::string> live_key(EntryId id) const;
 
   [[nodiscard]] EntryState state(EntryId id) const {
@@ -96,7 +96,7 @@ class EntryTable {
 
   // The rest needs the writer lock.
 
-  // A Free entry that holds this key. Fewer than max_objects must be in use.
+  // Returns a Free entry that holds this key. Fewer than max_objects must be in use.
   EntryId allocate(std::string_view key);
   void release(EntryId id);
   void rebuild_free_lists();
@@ -113,7 +113,7 @@ class EntryTable {
     std::memcpy(&word, &key[offset], sizeof word);
     return word;
   }
-  // The key's last 1 to 8 bytes, padded with zeros.
+  // Returns the key's last 1 to 8 bytes, padded with zeros.
   static std::uint64_t last_word(std::string_view key) {
     if (key.size() >= 8) return word_at(key, key.size() - 8) >> (-key.size() % 8 * 8);
     std::uint64_t word = 0;

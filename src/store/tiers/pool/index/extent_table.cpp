@@ -230,7 +230,7 @@ void ExtentTable::rebuild(std::span<const Claim> claims) {
 void ExtentTable::check(std::span<const Claim> claims, std::vector<std::string>& problems) const {
   std::vector<ExtentId> all;
   std::vector<bool> seen(state_->high_water.get() + 1);
-  // The bytes in a chain, or nothing if it leaves the table or meets another.
+  // Returns the bytes in a chain, or nothing if it leaves the table or meets another.
   const auto walk = [&](ExtentId id, bool owned) -> std::optional<std::uint64_t> {
     std::uint64_t bytes = 0;
     for (; id != 0; id = extents_[id].next) {

@@ -1,4 +1,3 @@
-// Space in the arenas: who owns which run of bytes, and which runs are free.
 #pragma once
 
 #include <span>
@@ -9,9 +8,9 @@
 
 namespace npukit::store {
 
-// A segregated-fit allocator whose records live in the index, so that arenas hold nothing but
-// values. An allocation may take several extents, so it succeeds whenever enough bytes are free.
-// An owned chain's addresses, sizes and `next` links hold still; all else needs the writer lock.
+// This segregated-fit allocator keeps its records in the index, so that arenas hold nothing but
+// values. An allocation may take several extents, so it succeeds whenever enough bytes are free. An
+// owned chain's addresses, sizes and `next` links do not change; all else needs the writer lock.
 class ExtentTable {
  public:
   static std::uint64_t max_extents(std::uint64_t max_objects) {
@@ -40,7 +39,7 @@ class ExtentTable {
   void release(ExtentId first);
   void add_arena(std::uint32_t arena);
 
-  // What one entry says that it owns.
+  // This is what one entry says that it owns.
   struct Claim {
     ExtentId first;
     std::uint64_t space;

@@ -1,4 +1,3 @@
-// Sleeping on a word of shared memory.
 #pragma once
 
 #include <linux/futex.h>

@@ -1,4 +1,3 @@
-// One process's view of the index segment: where each table is.
 #pragma once
 
 #include <array>
@@ -14,7 +13,7 @@
 
 namespace npukit::store {
 
-// The offset of each table in the segment. Only the pages in use take memory.
+// Holds the offset of each table in the segment. Only the pages in use take memory.
 struct IndexLayout {
   explicit IndexLayout(std::uint64_t max_objects);
 
@@ -37,9 +36,9 @@ class Index {
   Policy policy;
 
   [[nodiscard]] std::uint64_t capacity() const;
-  // The memory that the tables take.
+  // Returns the memory that the tables take.
   [[nodiscard]] std::uint64_t table_bytes() const;
-  // The parts in use of the three tables that grow with the number of keys.
+  // Returns the parts in use of the three tables that grow with the number of keys.
   [[nodiscard]] std::array<std::span<std::byte>, 3> large_tables() const;
   // Moves what those tables have grown into onto huge pages. It can be slow: call it unlocked.
   void promote_growth() const;

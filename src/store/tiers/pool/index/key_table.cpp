@@ -12,10 +12,10 @@
 namespace npukit::store {
 namespace {
 
-// Keys looked up together: enough to hide memory latency, few enough to stay in the first cache.
+// A group is large enough to hide memory latency, and small enough to stay in the L1 cache.
 constexpr std::size_t kGroupKeys = 32;
 
-// 2.5 keys a bucket, so that few of the buckets still to be split overflow their 7 slots.
+// At 2.5 keys a bucket, few of the buckets still to be split overflow their 7 slots.
 std::uint64_t buckets_for(std::uint64_t objects) { return objects * 2 / 5; }
 
 std::uint64_t make_slot(EntryId id, std::uint64_t hash) {
@@ -26,7 +26,7 @@ bool has_tag(std::uint64_t slot, std::uint64_t hash) {
   return static_cast<std::uint32_t>(slot) == static_cast<std::uint32_t>(hash);
 }
 
-// The entry that most likely has the key, or 0. Without branches: the place is unpredictable.
+// Returns the likeliest entry, or 0. It has no branches, since the slot is unpredictable.
 EntryId likely_entry(const Bucket& bucket, std::uint64_t hash) {
   std::uint64_t likely = 0;
 #pragma GCC unroll 7
@@ -71,7 +71,7 @@ Found KeyTable::find(const Key& key) const {
         if (const Found found = entries_.match(id_of(slot), key.text)) return found;
       }
     }
-    // A miss counts unless the key may have moved, or the chain led astray, under our feet.
+    // A miss counts unless the key may have moved, or the chain changed, during the search.
     if (first.version.load(kAcquire) == version && &home(key.hash) == &first) return {};
   }
 }
@@ -178,7 +178,7 @@ void KeyTable::erase(EntryId id) {
     erase_if(first, [id](std::uint64_t slot) { return id_of(slot) == id; });
     return;
   }
-  // The usual case, without a branch to mispredict.
+  // This is the usual case, without a branch to mispredict.
   std::size_t place = 0;
 #pragma GCC unroll 7
   for (std::size_t i = 0; i < first.slots.size(); ++i) {

@@ -1,4 +1,3 @@
-// The hash table from keys to entries.
 #pragma once
 
 #include <span>
@@ -9,10 +8,10 @@
 
 namespace npukit::store {
 
-// Linear hashing: the table grows one bucket at a time, so its memory follows the number of keys
-// and no insertion pauses to rehash. Every change is a sequence of single stores, after each of
-// which all live entries can be found. So look-ups need no lock and never wait, whether the writer
-// is running, stopped or dead. A slot is only a hint: the entry decides.
+// Maps keys to entries by linear hashing. It grows one bucket at a time, so its memory follows the
+// number of keys and no insertion pauses to rehash. Every change is a sequence of single stores,
+// after each of which all live entries can be found. So look-ups need no lock and never wait,
+// whether the writer is running, stopped or dead. A slot is only a hint: the entry decides.
 class KeyTable {
  public:
   static std::uint64_t max_buckets(std::uint64_t max_objects);
@@ -25,7 +24,7 @@ class KeyTable {
         entries_(entries) {}
 
   [[nodiscard]] Found find(const Key& key) const;
-  // The same for many keys, with their cache misses overlapped.
+  // Finds many keys, with their cache misses overlapped.
   void find(std::span<const std::string_view> keys, std::span<Found> found) const;
   void prefetch(std::uint64_t hash) const { prefetch_line(&home(hash)); }
 

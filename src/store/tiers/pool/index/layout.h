@@ -1,5 +1,5 @@
-// What the index segment holds, byte for byte. docs/pool-format.md describes it in words.
-// Any change here needs a new kFormatVersion and a migration.
+// This is the layout of the index segment, which docs/pool-format.md describes. Any change here
+// needs a new kFormatVersion and a migration.
 #pragma once
 
 #include <array>
@@ -22,11 +22,12 @@ inline constexpr std::uint32_t kMaxClients = 1024;
 inline constexpr std::uint32_t kMaxArenas = 256;
 inline constexpr std::uint64_t kMaxObjects = std::uint64_t{1} << 27;
 
-// A client's slot (low 10 bits) and that slot's generation (next 21, never 0). 0 means nobody.
+// This is a client's slot (low 10 bits) and that slot's generation (next 21, never 0). 0 means
+// nobody.
 using ClientId = std::uint32_t;
-using ExtentId = std::uint32_t;  // 0 means none.
+using ExtentId = std::uint32_t;  // Zero means none.
 
-// A number that only the holder of the writer lock changes, and anyone may read.
+// This is a number that only the holder of the writer lock changes, and anyone may read.
 class Gauge {
  public:
   [[nodiscard]] std::uint64_t get() const { return value_.load(std::memory_order_relaxed); }
@@ -38,7 +39,7 @@ class Gauge {
   std::atomic<std::uint64_t> value_;
 };
 
-// A place in the pool: the arena in the top 16 bits, the offset below.
+// Holds the arena in the top 16 bits, and the offset below.
 struct Address {
   static constexpr int kOffsetBits = 48;
   std::uint64_t bits;
@@ -48,28 +49,28 @@ struct Address {
   [[nodiscard]] std::uint64_t offset() const { return bits & ((1ULL << kOffsetBits) - 1); }
 };
 
-// A run of an arena, owned by one entry or free. Together they tile every arena.
+// This is a run of an arena, owned by one entry or free. Together they tile every arena.
 struct Extent {
   static constexpr ExtentId kOwned = UINT32_MAX;
 
   Address address;
   std::uint64_t size;
-  ExtentId before;  // Neighbours in the arena.
+  ExtentId before;  // These are its neighbours in the arena.
   ExtentId after;
-  ExtentId next;      // The value's next extent, or the next in the free list.
-  ExtentId previous;  // In the free list, else kOwned.
+  ExtentId next;      // It is the value's next extent, or the next in the free list.
+  ExtentId previous;  // It links the free list, or is kOwned.
 };
 
 enum class EntryState : std::uint8_t {
   Free,
   Writing,      // Space is reserved, and its owner is copying.
-  Live,         // Published. The only state that a look-up accepts.
-  Retired,      // Evicted or removed; freed when no reader has it pinned.
+  Live,         // It is published. Look-ups accept only this state.
+  Retired,      // It was evicted or removed, and is freed when no reader has it pinned.
   Abandoned,    // Its owner gave up and could not take the lock to say so.
   Quarantined,  // A device may still be writing to it.
 };
 
-// An entry's serial number, a multiple of 64 that the pool never repeats, plus its state.
+// This is an entry's serial number, a multiple of 64 that the pool never repeats, plus its state.
 struct EntryStamp {
   static constexpr std::uint64_t kStateMask = kPoolGranuleBytes - 1;
   std::uint64_t bits;
@@ -82,7 +83,7 @@ struct EntryStamp {
   bool operator==(const EntryStamp&) const = default;
 };
 
-// What an entry holds in place of its eviction order while it is not live.
+// This is what an entry holds in place of its eviction order while it is not live.
 struct EntryLinks {
   EntryId previous;
   EntryId next;
@@ -91,15 +92,15 @@ struct EntryLinks {
   std::uint64_t quarantined_at_ns;
 };
 
-// One object. Its key follows it, in 1 to 4 lines of 64 bytes. Look-ups read the atomic fields at
-// any time; the others hold still for whoever has the entry pinned or reserved.
+// This is one object. Its key follows it, in 1 to 4 lines of 64 bytes. Look-ups read the atomic
+// fields at any time; the others hold still for whoever has the entry pinned or reserved.
 struct alignas(64) Entry {
   static constexpr Address kScattered{UINT64_MAX};
 
   std::atomic<EntryStamp> stamp;
   std::atomic<std::uint64_t> size;
   std::uint64_t hash;
-  Address address;  // Saves readers a visit to the extent, unless it is kScattered.
+  Address address;  // Unless it is kScattered, it saves readers a visit to the extent.
   ExtentId first_extent;
   std::atomic<std::uint16_t> key_length;
   std::atomic<bool> device_writing;
@@ -110,19 +111,21 @@ struct alignas(64) Entry {
   };
 };
 
-// A line of the key table. A slot has an entry's id above the low half of its hash, or is 0.
+// This is a line of the key table. A slot has an entry's id above the low half of its hash, or is
+// 0.
 struct alignas(64) Bucket {
   std::array<std::atomic<std::uint64_t>, 7> slots;
-  std::atomic<std::uint32_t> overflow;  // The next bucket of the chain, or 0.
-  std::atomic<std::uint32_t> version;   // Of a chain's first bucket: rises when the chain shrinks.
+  std::atomic<std::uint32_t> overflow;  // It is the next bucket of the chain, or 0.
+  // In a chain's first bucket, it rises when the chain shrinks.
+  std::atomic<std::uint32_t> version;
 };
 
-// Entries that one client is reading.
+// Holds the ids of entries that one client is reading.
 struct alignas(kFalseSharingBytes) PinBlock {
   std::atomic<ClientId> owner;
   std::atomic<std::uint32_t> count;  // No id at or after this index is a pin.
-  std::atomic<std::uint32_t> held;   // 1 if the pins last until the user lets go.
-  std::uint32_t chain;               // For the owner's own use.
+  std::atomic<std::uint32_t> held;   // It is 1 if the pins last until the user releases them.
+  std::uint32_t chain;               // Only the owner uses it.
   std::array<std::atomic<EntryId>, 60> ids;
 };
 
@@ -143,7 +146,7 @@ struct ArenaRecord {
   std::uint32_t unused;
 };
 
-// One arena's free extents, by size: eight bins for each power of two.
+// Holds one arena's free extents by size, in eight bins for each power of two.
 struct FreeLists {
   static constexpr std::size_t kBins = 320;
 
@@ -155,7 +158,7 @@ struct FreeLists {
 struct EntryTableState {
   std::atomic<std::uint32_t> slabs;
   std::uint32_t unused;
-  std::array<EntryId, 4> free_heads;  // By lines of key.
+  std::array<EntryId, 4> free_heads;  // There is one for each key length in lines.
   Gauge in_use;
 };
 
@@ -178,14 +181,14 @@ struct Counters {
   Gauge objects;
   Gauge value_bytes;
   Gauge live_space;
-  Gauge writing_space;  // Quarantined space included.
+  Gauge writing_space;  // It includes quarantined space.
   Gauge largest_space;
-  Gauge slack;  // Space that eviction keeps free, so that fragments can merge.
+  Gauge slack;  // Eviction keeps this much free, so that fragments can merge.
   Gauge next_serial;
   Gauge index_allowance;  // The index may grow to this before free memory is checked again.
   Gauge policy_bytes;
   Gauge last_sweep_ns;
-  Gauge waiter_since_ns;  // Of the put that has waited longest for room, or 0.
+  Gauge waiter_since_ns;  // The oldest waiting put began to wait then. 0 means none.
   Gauge waiter_seen_ns;
   Gauge puts;
   Gauge evictions;
@@ -226,7 +229,7 @@ static_assert(sizeof(PinBlock) == 256 && sizeof(ArenaRecord) == 32 && sizeof(Fre
 static_assert(offsetof(IndexHeader, keys) == 128 && offsetof(IndexHeader, writer_lock) == 384);
 static_assert(offsetof(IndexHeader, counters) == 464 && offsetof(IndexHeader, arenas) == 8192);
 
-// The pool space that a value of this size takes.
+// Returns the pool space that a value of this size takes.
 constexpr std::uint64_t space_for(std::uint64_t size) { return round_up(size, kPoolGranuleBytes); }
 
 }  // namespace npukit::store

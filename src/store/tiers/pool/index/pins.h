@@ -18,10 +18,10 @@
 
 namespace npukit::store {
 
-// The pins of all clients at one moment, sorted and without repeats.
+// Holds the pins of all clients at one moment, sorted and without repeats.
 struct PinnedSet {
   std::vector<EntryId> all;
-  std::vector<EntryId> held;  // Those that will not end by themselves.
+  std::vector<EntryId> held;  // These will not end by themselves.
 
   [[nodiscard]] bool contains(EntryId id) const { return std::ranges::binary_search(all, id); }
 };
@@ -30,7 +30,7 @@ class PinTable {
  public:
   static constexpr std::uint32_t kNoBlock = UINT32_MAX;
 
-  // Room for eight pins of every object, and for thousands of threads that read at once.
+  // This allows eight pins of every object, and thousands of threads that read at once.
   static std::uint64_t max_blocks(std::uint64_t max_objects) { return max_objects / 7 + (1 << 18); }
 
   PinTable(IndexHeader& header, std::byte* blocks)
@@ -38,13 +38,13 @@ class PinTable {
 
   PinBlock& operator[](std::uint32_t block) const { return blocks_[block]; }
 
-  // An empty block that now belongs to `client`, or kNoBlock if the table is full.
+  // Returns an empty block that now belongs to `client`, or kNoBlock if the table is full.
   [[nodiscard]] std::uint32_t claim(ClientId client, bool held) const;
   void release(std::uint32_t block) const;
 
   // Begins with the evictor's fence.
   [[nodiscard]] PinnedSet scan() const;
-  // Needs the writer lock.
+  // It needs the writer lock.
   void release_dead(const std::function<bool(ClientId)>& is_alive) const;
 
   [[nodiscard]] std::uint64_t table_bytes() const { return blocks() * sizeof(PinBlock); }
@@ -58,7 +58,7 @@ class PinTable {
   PinBlock* blocks_;
 };
 
-// The pins of one call, on one thread.
+// Holds the pins of one call, on one thread.
 class ScopedPins {
  public:
   ScopedPins(PinTable table, ClientId client) : table_(table), client_(client) {}
@@ -66,7 +66,7 @@ class ScopedPins {
   ScopedPins& operator=(const ScopedPins&) = delete;
   ~ScopedPins();
 
-  // False if the table is full.
+  // Returns false if the table is full.
   [[nodiscard]] bool add(EntryId id);
 
  private:
@@ -76,7 +76,7 @@ class ScopedPins {
   std::uint32_t count_ = 0;
 };
 
-// Places for pins that outlast a call. For one thread at a time.
+// Holds pins that outlast a call. It is not thread-safe.
 class PinCells {
  public:
   using Cell = std::atomic<EntryId>;
@@ -86,7 +86,7 @@ class PinCells {
   PinCells& operator=(const PinCells&) = delete;
   ~PinCells() { release_blocks(); }
 
-  // Null if the table is full.
+  // Returns null if the table is full.
   [[nodiscard]] Cell* pin(EntryId id);
   void unpin(Cell* cell);
 
@@ -99,12 +99,12 @@ class PinCells {
   std::vector<Cell*> free_cells_;
 };
 
-// One client's pins that outlast a call. Thread-safe. Pinning an object again takes no more room.
+// Holds one client's pins that outlast a call. It is thread-safe, and a repeated pin takes no cell.
 class HeldPins {
  public:
   HeldPins(PinTable table, ClientId client) : cells_(table, client) {}
 
-  // False if the table is full.
+  // Returns false if the table is full.
   [[nodiscard]] bool add(EntryId id);
   void remove(EntryId id);
 
@@ -119,7 +119,7 @@ class HeldPins {
   std::unordered_map<EntryId, Pin> pins_;
 };
 
-// The reader's fence: after adding pins, and before checking their entries.
+// A reader calls it after adding pins, and before checking their entries.
 inline void fence_pins() { std::atomic_thread_fence(std::memory_order_seq_cst); }
 
 }  // namespace npukit::store

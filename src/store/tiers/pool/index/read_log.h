@@ -1,4 +1,3 @@
-// How readers tell the eviction policy what they read, without taking the lock.
 #pragma once
 
 #include <algorithm>
@@ -10,8 +9,8 @@
 
 namespace npukit::store {
 
-// A ring that readers append to and the writer drains. It is only advice: when readers lap the
-// writer, the oldest notes are lost, and Entry::unseen_read stands in for them.
+// Readers append to this ring without the lock, and the writer drains it into the policy. When
+// readers overrun the writer the oldest records are lost, and Entry::unseen_read replaces them.
 class ReadLog {
  public:
   static constexpr std::uint64_t kRecords = 32768;
@@ -22,8 +21,8 @@ class ReadLog {
         records_(reinterpret_cast<std::atomic<std::uint64_t>*>(records)),
         entries_(entries) {}
 
-  // The reads of one batch, which must still be pinned. They are noted last first, so that the head
-  // of a prefix counts as more recent than its tail.
+  // The reads of one batch must still be pinned. They are recorded last first, so that the head of
+  // a prefix counts as more recent than its tail.
   void append(std::span<const Found> reads) const {
     std::uint64_t at = header_->reads_logged.fetch_add(reads.size(), std::memory_order_relaxed);
     for (const Found& read : reads | std::views::reverse) {
@@ -33,14 +32,15 @@ class ReadLog {
     }
   }
 
-  // Needs the writer lock. Visits the ids of the objects that are still live, oldest read first.
+  // It needs the writer lock. Visits the ids of the objects that are still live, oldest read first.
   template <typename Visit>
   void drain(Visit visit) const {
     constexpr std::uint64_t kLookAhead = 8;
     const std::uint64_t end = header_->reads_logged.load(std::memory_order_relaxed);
-    for (std::uint64_t at = std::max(header_->reads_drained, end - std::min(end, kRecords)); at < end;
-         ++at) {
-      const EntryId upcoming = records_[(at + kLookAhead) % kRecords].load(std::memory_order_relaxed);
+    for (std::uint64_t at = std::max(header_->reads_drained, end - std::min(end, kRecords));
+         at < end; ++at) {
+      const EntryId upcoming =
+          records_[(at + kLookAhead) % kRecords].load(std::memory_order_relaxed);
       prefetch_line(&entries_[upcoming]);
       const std::uint64_t record = records_[at % kRecords].load(std::memory_order_acquire);
       if (record == 0) continue;

@@ -1,4 +1,3 @@
-// One client's mappings of the arenas.
 #pragma once
 
 #include <atomic>
@@ -12,13 +11,14 @@
 
 namespace npukit::store {
 
-// Thread-safe.
+// It is thread-safe.
 class ArenaMappings {
  public:
   explicit ArenaMappings(Attachment& attachment) : attachment_(attachment) {}
 
-  // By arena number, and valid for as long as this object. It covers every object that was pinned
-  // or reserved before the call. New arenas are mapped now, and their pages in the background.
+  // The list is by arena number, and lives as long as this object. It covers every object that was
+  // pinned or reserved before the call. New arenas are mapped now, and their pages in the
+  // background.
   Result<std::span<const MappedArena>> current() {
     const Snapshot* snapshot = latest_.load(std::memory_order_acquire);
     if (snapshot != nullptr && snapshot->ready == attachment_.index().header.ready_arenas.load(

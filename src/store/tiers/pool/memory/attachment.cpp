@@ -42,7 +42,7 @@ ClientId next_client_in(std::uint32_t slot, IndexHeader& header) {
   return generation * kMaxClients + slot;
 }
 
-// What a pool of this name left behind when its file was deleted by hand.
+// Removes what a pool of this name left behind when its file was deleted by hand.
 void remove_orphans(const std::string& name) {
   for (const SegmentInfo& segment : list_segments()) {
     if (segment.label && segment.label->pool_name() == name &&
@@ -54,7 +54,7 @@ void remove_orphans(const std::string& name) {
 
 Result<std::unique_ptr<Attachment>> enter(PoolFile file, const PoolRecord& record, Segment index) {
   NPUKIT_ASSIGN(const std::uint32_t slot, file.free_slot());
-  // The generation first, or the slot's last client would seem alive again for a moment.
+  // The generation goes first, or the slot's last client would seem alive again for a moment.
   const ClientId client =
       next_client_in(slot, *reinterpret_cast<IndexHeader*>(index.memory().data()));
   NPUKIT_TRY(file.take_slot(slot));

@@ -1,4 +1,3 @@
-// One client's membership of a pool: joining or creating it, and leaving it.
 #pragma once
 
 #include <chrono>
@@ -12,13 +11,13 @@
 
 namespace npukit::store {
 
-// Long enough for another process to commit the memory of a large pool.
+// Another process can commit the memory of a large pool within this time.
 inline constexpr std::chrono::milliseconds kLifeCycleTimeout = std::chrono::minutes{2};
 
 struct AttachOptions {
   enum class Mode { Join, JoinOrCreate, Create };
 
-  std::string name;  // Already resolved.
+  std::string name;  // It is already resolved.
   Mode mode = Mode::JoinOrCreate;
   bool fixed_size = false;  // These two apply to a new pool.
   std::uint64_t max_objects = kDefaultMaxObjects;
@@ -40,7 +39,7 @@ class Attachment {
   // Leaves the pool with no file, and its segments to go when this client unmaps them.
   void hide();
 
-  // Closed if the pool has been destroyed.
+  // Fails with Closed if the pool has been destroyed.
   [[nodiscard]] Status usable() const {
     if (index_.header.destroyed.load(std::memory_order_relaxed) == 0) return {};
     return pool_destroyed(name());
@@ -72,23 +71,23 @@ class Attachment {
  private:
   PoolFile file_;
   std::mutex file_mutex_;
-  PoolRecord record_;  // As it was on attaching.
+  PoolRecord record_;  // It is as it was on attaching.
   Segment index_segment_;
   Index index_;
   ClientId client_;
 };
 
-// A fresh name for a pool that will be hidden. It also removes those whose makers were killed
-// before they could hide them: nobody else would ever come for those.
+// Returns a fresh name for a pool that will be hidden. It also removes those whose makers were
+// killed before they could hide them: nobody else would ever come for those.
 std::string new_private_name();
 
 // Maps a pool's index, or says why this process cannot.
 Result<Segment> attach_index(const PoolFile& file, const PoolRecord& record);
 
-// Whether the pool, with this many clients, is only waiting to be removed.
+// Tells whether the pool, with this many clients, is only waiting to be removed.
 bool is_stale(const PoolRecord& record, std::uint32_t clients);
 
-// Needs the file's lock. A removal that is cut short is finished by the next process to come.
+// It needs the file's lock. A removal that is cut short is finished by the next process to come.
 void remove_pool(const PoolFile& file, PoolRecord record);
 
 }  // namespace npukit::store

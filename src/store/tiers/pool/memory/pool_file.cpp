@@ -22,7 +22,7 @@ constexpr const char* kDirectory = "/dev/shm";
 constexpr std::string_view kPrefix = "npukit-";
 constexpr std::string_view kSuffix = ".pool";
 
-// The bytes that are locked. They need not exist.
+// These bytes are locked, and need not exist.
 constexpr off_t kLifeCycleByte = 0;
 constexpr off_t kFirstSlotByte = 1024;
 
@@ -37,7 +37,7 @@ bool set_lock(int descriptor, short type, off_t byte) {
 
 bool is_contended(int error) { return error == EAGAIN || error == EACCES || error == EINTR; }
 
-// One byte of the range that another descriptor has locked. In doubt, the first.
+// Returns one byte of the range that another descriptor has locked, or on an error the first.
 std::optional<off_t> find_lock(int descriptor, off_t first, off_t end) {
   if (first >= end) return std::nullopt;
   struct flock lock{

@@ -1,4 +1,3 @@
-// A pool's file in /dev/shm: its name, its record, and the locks that tell who is alive.
 #pragma once
 
 #include <array>
@@ -16,14 +15,14 @@ namespace npukit::store {
 
 enum class PoolPhase : std::uint32_t { Creating, Ready, Removing };
 
-// The whole content of the file. Every format version starts with the same three fields.
+// This is the whole content of the file. Every format version starts with the same three fields.
 struct PoolRecord {
   static constexpr std::array<char, 8> kMagic = {'N', 'P', 'U', 'K', 'P', 'O', 'O', 'L'};
 
   std::array<char, 8> magic = kMagic;
   std::uint32_t version = kFormatVersion;
   PoolPhase phase = PoolPhase::Creating;
-  std::uint64_t pool_id = 0;  // Random.
+  std::uint64_t pool_id = 0;  // It is random.
   std::uint64_t ipc_namespace = 0;
   std::uint64_t max_objects = 0;
   std::int32_t index_segment = -1;
@@ -34,24 +33,25 @@ struct PoolRecord {
 };
 static_assert(sizeof(PoolRecord) == 64);
 
-// An open pool file. Its locks are OFD locks on a descriptor that is never mapped, and is closed on
-// exec and in a forked child. So they end exactly when the process does, in any pid namespace.
+// This is an open pool file. Its locks are OFD locks on a descriptor that is never mapped, and is
+// closed on exec and in a forked child. So they end exactly when the process does, in any pid
+// namespace.
 class PoolFile {
  public:
-  // Opens the file and takes its life-cycle lock, which guards creating, attaching and removing.
-  // NotFound if there is none.
+  // Opens the file and takes its life-cycle lock, which guards creating, attaching and removing. A
+  // missing file is NotFound.
   static Result<PoolFile> open_locked(const std::string& name, std::chrono::milliseconds timeout);
   static Result<PoolFile> open(const std::string& name);
-  // The file appears whole and locked, or not at all. AlreadyExists if another process won.
+  // The file appears whole and locked, or not at all. It is AlreadyExists if another process won.
   static Result<PoolFile> create_locked(const std::string& name, const PoolRecord& record);
   static std::vector<std::string> names();
-  // The file system that holds pool files.
+  // Returns the file system that holds pool files.
   static std::uint64_t directory_device();
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] std::string path() const;
 
-  // NotFound if the pool was removed in the meantime.
+  // Fails with NotFound if the pool was removed in the meantime.
   [[nodiscard]] Status lock(std::chrono::milliseconds timeout) const;
   void unlock() const;
 
@@ -75,8 +75,8 @@ class PoolFile {
   ParentDescriptor file_;
 };
 
-// Where a pool's agent listens for the pool's clients. It is beside the pool's file, so containers
-// that share the one share the other.
+// Returns where a pool's agent listens for the pool's clients. It is beside the pool's file, so
+// containers that share the one share the other.
 std::string agent_socket_path(std::uint64_t pool_id);
 
 }  // namespace npukit::store

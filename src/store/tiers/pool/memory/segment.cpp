@@ -12,8 +12,8 @@
 
 #include "base/errors.h"
 #include "base/size.h"
-#include "store/tiers/pool/index/crash_point.h"
 #include "store/core/pages.h"
+#include "store/tiers/pool/index/crash_point.h"
 #include "topology/numa.h"
 
 namespace npukit::store {
@@ -185,7 +185,7 @@ std::vector<SegmentInfo> list_segments() {
     const void* mapping = shmat(id, nullptr, SHM_RDONLY);
     if (mapping == kAttachFailed) continue;
     SegmentInfo segment{id, static_cast<std::uint32_t>(status.shm_perm.__key), status.shm_segsz,
-                           status.shm_nattch, label_in(mapping, status.shm_segsz)};
+                        status.shm_nattch, label_in(mapping, status.shm_segsz)};
     shmdt(mapping);
     if (segment.label->magic == decltype(SegmentLabel::magic){}) segment.label.reset();
     if (!segment.label || segment.label->magic == SegmentLabel::kMagic) segments.push_back(segment);

@@ -1,4 +1,4 @@
-// System V shared-memory segments that say which pool they belong to.
+// Each System V shared-memory segment has a label that names its pool.
 #pragma once
 
 #include <array>
@@ -16,22 +16,23 @@ namespace npukit::store {
 
 inline constexpr std::size_t kMaxPoolNameBytes = 100;
 
-// The last bytes of every segment. The kernel reuses segment ids, so none is trusted without it.
+// This is the last bytes of every segment. The kernel reuses segment ids, so none is trusted
+// without it.
 struct SegmentLabel {
   static constexpr std::array<char, 8> kMagic = {'N', 'P', 'U', 'K', 'S', 'E', 'G', '\0'};
   static constexpr std::uint32_t kIndex = UINT32_MAX;
 
   std::array<char, 8> magic = kMagic;
   std::uint64_t pool_id = 0;
-  std::uint64_t directory_device = 0;  // Tells one container's /dev/shm from another's.
+  std::uint64_t directory_device = 0;  // It tells one container's /dev/shm from another's.
   std::uint32_t arena = kIndex;
-  std::array<char, kMaxPoolNameBytes> name{};  // Padded with zeros.
+  std::array<char, kMaxPoolNameBytes> name{};  // It is padded with zeros.
 
   [[nodiscard]] std::string pool_name() const;
 };
 static_assert(sizeof(SegmentLabel) == 128);
 
-// A mapping of a segment. The segment outlives it.
+// This is a mapping of a segment. The segment outlives it.
 class Segment {
  public:
   // Makes a segment, mode 0600, with `bytes` of zeros before its label. No memory is committed,
@@ -39,12 +40,12 @@ class Segment {
   static Result<Segment> create(const SegmentLabel& label, std::uint64_t bytes,
                                 std::uint64_t reserved_page_size = 0,
                                 std::optional<int> numa_node = {});
-  // NotFound unless `id` is that part of that pool, with room for `bytes`.
+  // Fails with NotFound unless `id` is that part of that pool, and has at least `bytes`.
   static Result<Segment> attach(int id, std::uint64_t pool_id, std::uint32_t arena,
                                 std::uint64_t bytes);
 
   [[nodiscard]] int id() const { return id_; }
-  // The bytes asked for, rounded up to whole pages.
+  // Returns the bytes asked for, rounded up to whole pages.
   [[nodiscard]] std::span<std::byte> memory() const { return {mapping_.get(), bytes_}; }
 
  private:
@@ -63,14 +64,14 @@ struct SegmentInfo {
   std::uint32_t key;
   std::uint64_t bytes;
   std::uint64_t attachments;
-  std::optional<SegmentLabel> label;  // Missing if its maker was killed before writing it.
+  std::optional<SegmentLabel> label;  // It is missing if its maker was killed before writing it.
 
   [[nodiscard]] bool belongs_to(std::uint64_t pool_id) const;
   // Whoever lists segments attaches each for a moment, so this waits up to 250 ms for that to end.
   [[nodiscard]] bool is_unused() const;
 };
 
-// This user's npukit segments in this IPC namespace.
+// Returns this user's npukit segments in this IPC namespace.
 std::vector<SegmentInfo> list_segments();
 
 // The memory is freed when the last process detaches.

@@ -1,4 +1,3 @@
-// A client's read-only connection to the directory.
 #pragma once
 
 #include <memory>
@@ -11,18 +10,18 @@
 
 namespace npukit::store {
 
-// For one thread at a time. It connects on demand, and again after a failure. Every call returns by
-// its deadline, connecting and logging in included, with Unreachable if it has no answer by then.
-// No call raises SIGPIPE.
+// Reads the directory, on one thread at a time. It connects on demand, and again after a failure.
+// Every call returns by its deadline, connecting and logging in included, with Unreachable if it
+// has no answer by then. No call raises SIGPIPE.
 class DirectoryClient {
  public:
   // The host must be a numeric address, since resolving a name has no deadline.
   static std::unique_ptr<DirectoryClient> make(DirectoryServer server);
   virtual ~DirectoryClient() = default;
 
-  // One round trip, however many keys. By rising key, with at most one record for each holder.
+  // It takes one round trip. Records come by rising key, with at most one for each host.
   virtual Result<std::vector<KeyRecord>> find(std::span<const Digest> keys, Deadline deadline) = 0;
-  // The live hosts by rank, with figures that are at most a few seconds old.
+  // Returns the live hosts by rank, with usage that is at most a few seconds old.
   virtual Result<std::vector<HostRecord>> hosts(Deadline deadline) = 0;
 };
 

@@ -1,4 +1,3 @@
-// A pipeline of commands, as a Redis server reads them.
 #pragma once
 
 #include <initializer_list>
@@ -21,7 +20,7 @@ class Commands {
     begin(*words.begin(), words.size() - 1);
     for (const std::string_view word : std::span(words).subspan(1)) argument(word);
   }
-  // A command whose arguments are these keys' names.
+  // Adds a command whose arguments are these keys' names.
   void add(std::string_view verb, std::span<const Digest> keys);
   // Exactly `arguments` calls of argument() must follow.
   void begin(std::string_view verb, std::size_t arguments);

@@ -20,7 +20,7 @@ constexpr std::size_t kReplyBytesPerByte = 32;
 std::string_view meaning_of(std::string_view refusal) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 9> kMeanings = {{
       {"NOAUTH", "needs a password (NOAUTH)"},
-      {"WRONGPASS", "turned down the user or the password (WRONGPASS)"},
+      {"WRONGPASS", "refused the user or the password (WRONGPASS)"},
       {"ERR AUTH", "has no password, but the URL gives one"},
       {"READONLY", "is a read-only replica (READONLY)"},
       {"LOADING", "is still loading its data (LOADING)"},
@@ -68,7 +68,7 @@ struct RedisConnection::Parser {
     reader->privdata = this;
   }
 
-  // Only once the text has stopped moving.
+  // Call it only once `text` has stopped growing.
   void point_at_text() {
     std::string_view rest = text;
     for (Value& value : values) {
@@ -81,7 +81,7 @@ struct RedisConnection::Parser {
   redisReplyObjectFunctions functions{};
   std::unique_ptr<redisReader, void (*)(redisReader*)> reader{nullptr, redisReaderFree};
   std::vector<Value> values;
-  std::vector<std::size_t> ends;  // Of each reply, in `values`.
+  std::vector<std::size_t> ends;  // Each reply ends at this index in `values`.
   std::string text;
   std::array<char, 16384> input{};
 };
@@ -90,7 +90,7 @@ RedisConnection::RedisConnection() : parser_(std::make_unique<Parser>()) {}
 RedisConnection::~RedisConnection() = default;
 
 Status RedisConnection::open(const DirectoryServer& server, Deadline deadline, std::stop_token stop,
-                        const DerivedPasswords& derived) {
+                             const DerivedPasswords& derived) {
   server_ = server;
   stop_ = std::move(stop);
   parser_->restart();
@@ -200,7 +200,7 @@ Status RedisConnection::receive(const Commands& commands, Deadline deadline) {
       void* whole = nullptr;
       if (redisReaderGetReply(parser.reader.get(), &whole) != REDIS_OK) return foreign();
       if (whole == nullptr) break;
-      if (whole != &parser) return foreign();  // A RESP3 type, which we never ask for.
+      if (whole != &parser) return foreign();  // We never ask for RESP3 types.
       parser.ends.push_back(parser.values.size());
       if (parser.ends.size() < commands.count()) continue;
       if (parser.reader->pos != parser.reader->len) return foreign();
@@ -216,7 +216,7 @@ Status RedisConnection::run(const Commands& commands, Deadline deadline, WrongTy
 }
 
 Status RedisConnection::exchange(const Commands& commands, Deadline deadline,
-                            std::string_view tolerated) {
+                                 std::string_view tolerated) {
   if (!is_open()) return broken(ENOTCONN);
   parser_->values.clear();
   parser_->ends.clear();
@@ -240,7 +240,7 @@ std::span<const Value> RedisConnection::reply(std::size_t command) const {
 }
 
 Result<std::span<const Value>> RedisConnection::items(std::size_t command,
-                                                 std::optional<std::size_t> count) {
+                                                      std::optional<std::size_t> count) {
   const auto values = reply(command);
   const std::size_t size = values.size() - 1;
   if (values[0].kind != ValueKind::Array || std::cmp_not_equal(values[0].number, size) ||
@@ -250,9 +250,13 @@ Result<std::span<const Value>> RedisConnection::items(std::size_t command,
   return values.subspan(1);
 }
 
-bool RedisConnection::committed() const { return reply(parser_->ends.size() - 1)[0].kind != ValueKind::Nil; }
+bool RedisConnection::committed() const {
+  return reply(parser_->ends.size() - 1)[0].kind != ValueKind::Nil;
+}
 
-Failure RedisConnection::foreign() { return failed(Fault::Foreign, "is not a Redis or Valkey server"); }
+Failure RedisConnection::foreign() {
+  return failed(Fault::Foreign, "is not a Redis or Valkey server");
+}
 
 Failure RedisConnection::refused(std::string_view text) {
   const Fault fault = text.starts_with("NOAUTH") ? Fault::NeedsLogin : Fault::Refusal;
@@ -260,7 +264,7 @@ Failure RedisConnection::refused(std::string_view text) {
     return failed(fault, meaning);
   }
   // A refusal can quote the command, and so the password.
-  if (logging_in_) return failed(fault, "turned down the login or the database's number");
+  if (logging_in_) return failed(fault, "refused the login or the database's number");
   std::string shown(text.substr(0, 160));
   std::ranges::replace_if(shown, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
   return failed(fault, "refused a command: " + shown);

@@ -1,5 +1,5 @@
-// One connection to a Redis or Valkey server. hiredis parses the replies. The socket is ours, since
-// hiredis's has no deadline for a whole exchange, raises SIGPIPE and survives exec.
+// hiredis parses a Redis or Valkey server's replies. The socket is ours, since hiredis's has no
+// deadline for a whole exchange, raises SIGPIPE and survives exec.
 #pragma once
 
 #include <chrono>
@@ -20,7 +20,7 @@ struct redisReader;
 
 namespace npukit::store::directory {
 
-// How long a background thread waits for an answer before it calls the directory lost.
+// A background thread waits this long for an answer before it treats the directory as lost.
 inline constexpr std::chrono::seconds kTimeout{1};
 inline Deadline default_deadline() { return Clock::now() + kTimeout; }
 
@@ -28,12 +28,12 @@ struct Value {
   enum class Kind : std::uint8_t { Nil, Text, Number, Array, Refusal };
 
   Kind kind = Kind::Nil;
-  std::int64_t number = 0;  // Also the length of an array or a text.
-  std::string_view text;    // Empty for the kinds that have none.
+  std::int64_t number = 0;  // It is also the length of an array or a text.
+  std::string_view text;    // It is empty for the kinds that have none.
 };
 
 // Every failure is Unreachable, names its cause and closes the connection, which also ends any
-// WATCH or MULTI. For one thread at a time. In a forked child it is closed.
+// WATCH or MULTI. It is for one thread at a time. In a forked child it is closed.
 class RedisConnection {
  public:
   enum class Fault : std::uint8_t { None, Network, HungUp, Silence, Foreign, NeedsLogin, Refusal };
@@ -48,22 +48,22 @@ class RedisConnection {
               const DerivedPasswords& derived = {});
   void close() { socket_ = {}; }
   [[nodiscard]] bool is_open() const { return static_cast<bool>(socket_); }
-  // False too if the server has hung up since the last exchange.
+  // It is also false if the server has hung up since the last exchange.
   [[nodiscard]] bool is_usable() const;
   [[nodiscard]] const DirectoryServer& server() const { return server_; }
   [[nodiscard]] std::string local_host() const;
   [[nodiscard]] Fault fault() const { return fault_; }
 
-  // One round trip. It fails if the server refuses any command.
+  // It takes one round trip, and fails if the server refuses any command.
   Status run(const Commands& commands, Deadline deadline, WrongType wrong_type = WrongType::Fails);
 
   // These are valid until the next run(). A reply is flat: an array is followed by its items.
   [[nodiscard]] std::span<const Value> reply(std::size_t command) const;
-  // The items of a reply that must be a plain array, of `count` items if that is given.
+  // Returns the items of a reply that must be a plain array, of `count` items if that is given.
   Result<std::span<const Value>> items(std::size_t command, std::optional<std::size_t> count = {});
-  // Whether the last command, an EXEC, went through.
+  // Tells whether the last command, an EXEC, went through.
   [[nodiscard]] bool committed() const;
-  // For a reply that Redis would not have given.
+  // Returns the failure for a reply that Redis would not have given.
   Failure foreign();
 
  private:
@@ -72,7 +72,7 @@ class RedisConnection {
   Status connect(Deadline deadline);
   Status log_in(Deadline deadline);
   Status log_in_if_asked(const DerivedPasswords& derived, Deadline deadline);
-  // As run(), but a refusal that begins with `tolerated` is a reply like any other.
+  // Works like run(), but a refusal that begins with `tolerated` is a reply like any other.
   Status exchange(const Commands& commands, Deadline deadline, std::string_view tolerated);
   Status wait_for(short event, Deadline deadline);
   Status send(std::string_view bytes, Deadline deadline);

@@ -1,4 +1,4 @@
-// How keys and their holders are written in the directory: see docs/directory-format.md.
+// docs/directory-format.md describes how keys and their locations are written in the directory.
 #pragma once
 
 #include <algorithm>
@@ -34,7 +34,7 @@ Struct read_struct(std::string_view bytes) {
   return std::bit_cast<Struct>(raw);
 }
 
-// The name of the string that lists a key's holders. No other name of ours has its length.
+// Names the string that holds a key's location records. No other name of ours has its length.
 struct KeyName {
   explicit KeyName(const Digest& key) {
     kPrefix.copy(letters.data(), kPrefix.size());
@@ -48,12 +48,12 @@ struct KeyName {
   std::array<char, kPrefix.size() + sizeof(Digest)> letters;
 };
 
-// What one holder last said about a key.
+// Holds what one host last published about a key.
 class LocationRecord {
  public:
   static constexpr std::uint64_t kMaxSize = (1ULL << 48) - 1;
 
-  // Without a listing, it is a retraction.
+  // Without `info`, it is a retraction.
   static LocationRecord of(Incarnation holder, const std::optional<CopyInfo>& info) {
     LocationRecord record;
     record.holder_ = holder;
@@ -70,7 +70,8 @@ class LocationRecord {
   [[nodiscard]] bool is_held() const { return (packed_ & kHeld) != 0; }
   [[nodiscard]] Incarnation holder() const { return holder_; }
   [[nodiscard]] CopyInfo info() const {
-    return {packed_ & kMaxSize, serial_, (packed_ & kOnDisk) != 0 ? TierKind::Disk : TierKind::Memory};
+    return {packed_ & kMaxSize, serial_,
+            (packed_ & kOnDisk) != 0 ? TierKind::Disk : TierKind::Memory};
   }
 
  private:
@@ -87,13 +88,15 @@ class LocationRecord {
   std::uint64_t packed_ = 0;
 };
 
-// Gives each holder's last record, the latest first. Records are counted from the value's end, so
+// Returns each host's last record, the latest first. Records are counted from the value's end, so
 // that one appended to a foreign value is still found.
 inline void decode_records(std::string_view value, std::vector<LocationRecord>& latest) {
   constexpr std::size_t kMaxRecords = 8 * kMaxHosts;
   latest.clear();
-  for (std::size_t left = std::min(value.size() / sizeof(LocationRecord), kMaxRecords); left > 0; --left) {
-    const auto record = read_struct<LocationRecord>(value.substr(value.size() - sizeof(LocationRecord)));
+  for (std::size_t left = std::min(value.size() / sizeof(LocationRecord), kMaxRecords); left > 0;
+       --left) {
+    const auto record =
+        read_struct<LocationRecord>(value.substr(value.size() - sizeof(LocationRecord)));
     value.remove_suffix(sizeof(LocationRecord));
     if (record.is_sound() &&
         std::ranges::find(latest, record.holder(), &LocationRecord::holder) == latest.end()) {

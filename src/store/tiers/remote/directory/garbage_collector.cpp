@@ -9,9 +9,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kBatchDelay = 100ms;  // For fuller batches.
-constexpr auto kSweepDelay = 1s;    // Hosts that are listing their keys again go first.
-constexpr int kSweepPauseFactor = 3;  // Times the work: a sweep takes a quarter of the server at most.
+constexpr auto kBatchDelay = 100ms;   // Waiting makes fuller batches.
+constexpr auto kSweepDelay = 1s;      // Hosts that are republishing go first.
+constexpr int kSweepPauseFactor = 3;  // A sweep takes at most a quarter of the server.
 constexpr std::size_t kMaxDirtyKeys = 1 << 18;
 // The server's cost of WATCH grows with the square of this.
 constexpr std::size_t kWatchedKeys = 64;
@@ -19,7 +19,7 @@ constexpr std::size_t kWatchedKeys = 64;
 }  // namespace
 
 GarbageCollector::GarbageCollector()
-    : thread_(start_thread("npukit-janitor", [this](const std::stop_token& stop) { run(stop); })) {}
+    : thread_(start_thread("npukit-gc", [this](const std::stop_token& stop) { run(stop); })) {}
 
 void GarbageCollector::compact_later(std::span<const Digest> keys) {
   const std::lock_guard lock(mutex_);
@@ -77,8 +77,8 @@ void GarbageCollector::run(const std::stop_token& stop) {
     }
     if (status) status = compact(keys);
     if (status && sweep_) status = continue_sweep();
-    delay =
-        sweep_ ? std::min<Duration>(kSweepPauseFactor * (Clock::now() - start), kBatchDelay) : kBatchDelay;
+    delay = sweep_ ? std::min<Duration>(kSweepPauseFactor * (Clock::now() - start), kBatchDelay)
+                   : kBatchDelay;
     if (!status) {
       delay = kTimeout;
       if (connection_.fault() == RedisConnection::Fault::Refusal &&
@@ -100,7 +100,7 @@ Status GarbageCollector::continue_sweep() {
   NPUKIT_TRY(connection_.run(
       {{"SCAN", sweep_->cursor, "MATCH", std::string(kPrefix) + "*", "COUNT", "512"}},
       default_deadline()));
-  const auto reply = connection_.reply(0);  // An array of the cursor and an array of names.
+  const auto reply = connection_.reply(0);  // It has the cursor and an array of names.
   if (reply.size() < 3) return connection_.foreign();
   std::string cursor(reply[1].text);
   std::vector<Digest> keys;
@@ -164,10 +164,10 @@ Result<std::vector<GarbageCollector::Rewrite>> GarbageCollector::inspect(
   commands.add("MGET", keys);
   NPUKIT_TRY(connection_.run(commands, default_deadline()));
   NPUKIT_ASSIGN(const auto items, connection_.items(commands.count() - 1, keys.size()));
-  // Copied out, because learning fates may use the connection.
+  // The values are copied out, because check_liveness() may use the connection.
   struct StoredValue {
     std::size_t bytes;
-    std::size_t end;  // In `records`.
+    std::size_t end;  // It is an index into `records`.
   };
   std::vector<StoredValue> found;
   std::vector<LocationRecord> records;
@@ -182,7 +182,7 @@ Result<std::vector<GarbageCollector::Rewrite>> GarbageCollector::inspect(
   std::vector<Rewrite> rewrites;
   std::string value;
   for (std::size_t i = 0, next = 0; i < keys.size(); ++i) {
-    if (next == found[i].end) continue;  // Absent, or not ours.
+    if (next == found[i].end) continue;  // It is absent, or not ours.
     value.clear();
     for (; next < found[i].end; ++next) {
       const LocationRecord& record = records[next];
@@ -193,14 +193,16 @@ Result<std::vector<GarbageCollector::Rewrite>> GarbageCollector::inspect(
   return rewrites;
 }
 
-// A host has its lease before it writes a record, and never gets a lost one back. So a holder that
-// is missing from a roster read after its record is dead for good, and a newcomer is safe.
+// A host has its lease before it writes a record, and never gets a lost one back. So a host that is
+// missing from a member list read after its record is dead for good, and a new host is safe.
 Status GarbageCollector::check_liveness(std::span<const LocationRecord> records) {
   if (Clock::now() - liveness_checked_at_ > kLease) {
     is_alive_.clear();
     liveness_checked_at_ = Clock::now();
   }
-  const auto is_known = [&](const LocationRecord& record) { return is_alive_.contains(record.holder()); };
+  const auto is_known = [&](const LocationRecord& record) {
+    return is_alive_.contains(record.holder());
+  };
   if (std::ranges::all_of(records, is_known)) return {};
   NPUKIT_ASSIGN(const MemberList members, read_members(connection_, default_deadline()));
   for (const LocationRecord& record : records) is_alive_[record.holder()] = false;

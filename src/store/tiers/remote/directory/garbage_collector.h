@@ -1,5 +1,5 @@
-// The thread that takes out of the directory the records that no longer say anything: those that
-// were overridden or retracted, and those of dead incarnations. Nobody waits for it.
+// This thread removes from the directory the records that were overridden or retracted, and those
+// of dead incarnations. Nobody waits for it.
 #pragma once
 
 #include <condition_variable>
@@ -12,7 +12,7 @@
 
 namespace npukit::store::directory {
 
-// Thread-safe.
+// It is thread-safe.
 class GarbageCollector {
  public:
   GarbageCollector();
@@ -29,7 +29,7 @@ class GarbageCollector {
   };
   struct Rewrite {
     Digest key;
-    std::string value;  // Empty: delete it.
+    std::string value;  // An empty value deletes the key.
   };
 
   void run(const std::stop_token& stop);
@@ -45,9 +45,9 @@ class GarbageCollector {
   std::optional<DirectoryServer> server_;
   std::vector<Digest> dirty_;
   bool sweep_asked_ = false;
-  bool dirty_overflowed_ = false;  // Of untidy keys, which only a sweep can find now.
+  bool dirty_overflowed_ = false;  // Only a sweep can find the dirty keys now.
 
-  // The thread's own.
+  // Only the thread uses these.
   RedisConnection connection_;
   std::optional<Sweep> sweep_;
   std::unordered_map<Incarnation, bool> is_alive_;

@@ -50,7 +50,8 @@ Status MasterResolver::open(RedisConnection& connection, DirectoryServer server,
     status = connection.open(server, Clock::now() + timeout, stop_, derived);
     // What a server said matters more than that another address has none.
     const RedisConnection::Fault fault = connection.fault();
-    if (status || (fault != RedisConnection::Fault::Network && fault != RedisConnection::Fault::Silence))
+    if (status ||
+        (fault != RedisConnection::Fault::Network && fault != RedisConnection::Fault::Silence))
       break;
   }
   return status;

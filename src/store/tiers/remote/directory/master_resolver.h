@@ -1,4 +1,4 @@
-// Finds the directory's master: by resolving its name, or by asking its sentinels.
+// Finds the directory's master by resolving its name, or by asking its sentinels.
 #pragma once
 
 #include <map>
@@ -12,15 +12,15 @@
 
 namespace npukit::store::directory {
 
-// For one thread. A request to stop ends any wait.
+// Only one thread uses it. A request to stop ends any wait.
 class MasterResolver {
  public:
   MasterResolver(DirectoryAddress address, std::stop_token stop);
 
-  // InvalidArgument if the address is for loopback only, and the server is not there.
+  // Fails with InvalidArgument if the address is for loopback only, and the server is not there.
   Status connect(RedisConnection& connection);
-  // Whether the sentinels now name another master. An old master need not know that it is one.
-  // It asks at most once a second, and briefly.
+  // Tells whether the sentinels now name another master. An old master need not know that it is
+  // one. It asks at most once a second, and briefly.
   bool master_has_moved();
   // The next connect() starts with another sentinel, in case this one is cut off from the rest.
   void switch_sentinel();
@@ -36,10 +36,10 @@ class MasterResolver {
 
   DirectoryAddress address_;
   std::stop_token stop_;
-  std::map<std::string, std::shared_ptr<net::LookUp>> look_ups_;  // Unfinished, by name.
+  std::map<std::string, std::shared_ptr<net::LookUp>> look_ups_;  // These are unfinished.
   RedisConnection sentinel_;
-  std::size_t current_ = 0;  // Of the sentinels.
-  DirectoryServer master_;   // As they named it.
+  std::size_t current_ = 0;  // It indexes the sentinels.
+  DirectoryServer master_;   // The sentinels named it.
   Deadline next_query_;
 };
 

@@ -136,8 +136,8 @@ Status watch_members(RedisConnection& connection) {
 }
 
 Result<bool> add_member(RedisConnection& connection, const Member& member,
-                    std::span<const Incarnation> replaced) {
-  // A host that would not be allowed to list keys learns it here, and is never listed itself.
+                        std::span<const Incarnation> replaced) {
+  // A host that may not publish keys learns it here, and is never registered.
   Commands commands{{"MULTI"}, {"SET", kVersionKey, ""}, {"APPEND", kVersionKey, ""}};
   for (const Incarnation old : replaced) {
     commands.add({"DEL", host_key(old)});

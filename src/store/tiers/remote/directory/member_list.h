@@ -1,4 +1,3 @@
-// The directory's table of hosts and its epoch, and the commands that read and change them.
 #pragma once
 
 #include <chrono>
@@ -20,41 +19,41 @@ struct Member {
 struct MemberList {
   [[nodiscard]] const Member* find(Incarnation incarnation) const;
 
-  std::string version;        // Random, and new after each change.
-  std::uint64_t epoch = 0;    // 0 in an empty directory.
-  std::uint64_t cleared = 0;  // The last epoch that was raised on this server, and not restored.
-  std::vector<Member> live;   // By rank.
-  // Not yet swept away. An incarnation that has lost its lease never gets it back.
+  std::string version;        // It is random, and new after each change.
+  std::uint64_t epoch = 0;    // It is 0 in an empty directory.
+  std::uint64_t cleared = 0;  // It is the last epoch that was raised here, and not restored.
+  std::vector<Member> live;   // They are sorted by rank.
+  // These are not swept yet. An incarnation that has lost its lease never gets it back.
   std::vector<Incarnation> departed;
 };
 
-// What is stored under a host's lease. Nothing if it is damaged, or another incarnation's.
+// These code a host record. Decoding gives nothing if it is damaged, or another incarnation's.
 std::string encode_host(const Member& member);
 std::optional<Member> decode_host(std::string_view bytes, Incarnation incarnation);
 
-// Two round trips.
+// It takes two round trips.
 Result<MemberList> read_members(RedisConnection& connection, Deadline deadline);
 
 struct Heartbeat {
   bool renewed = true;
   std::string version;
   std::uint64_t epoch = 0;
-  std::chrono::milliseconds neighbours_lease = kLease;  // Negative if it has run out.
+  std::chrono::milliseconds neighbours_lease = kLease;  // It is negative once it has run out.
 };
 
-// The steady poll, whose cost does not depend on the number of hosts. Both arguments are optional.
+// Its cost does not depend on the number of hosts. Both pointers may be null.
 Result<Heartbeat> take_heartbeat(RedisConnection& connection, const Member* to_renew,
                                  const Member* neighbour);
 
-// The two calls after this one give false, and do nothing, if the roster has changed since.
+// The next two calls return false, and do nothing, if the member list has changed since this one.
 Status watch_members(RedisConnection& connection);
 // Ends the leases of `replaced`, and leaves them to be swept.
 Result<bool> add_member(RedisConnection& connection, const Member& member,
-                    std::span<const Incarnation> replaced);
+                        std::span<const Incarnation> replaced);
 enum class EpochChange : std::uint8_t { Restore, Raise };
 Result<bool> write_epoch(RedisConnection& connection, std::uint64_t epoch, EpochChange change);
 
-// Makes every agent read the roster again.
+// Makes every agent read the member list again.
 Status announce_change(RedisConnection& connection);
 Status remove_member(RedisConnection& connection, Incarnation incarnation, Deadline deadline);
 Status forget_departed(RedisConnection& connection, std::span<const Incarnation> swept);

@@ -12,8 +12,8 @@ using namespace std::chrono_literals;
 using Fault = RedisConnection::Fault;
 
 constexpr auto kPoll = 100ms;
-constexpr auto kRenewal = 450ms;  // Every fifth poll.
-constexpr auto kOverdue = 800ms;  // Since a neighbour's last renewal.
+constexpr auto kRenewal = 450ms;  // That is every fifth poll.
+constexpr auto kOverdue = 800ms;  // It counts from a neighbour's last renewal.
 constexpr auto kFirstBackoff = 25ms;
 constexpr auto kMaxBackoff = 400ms;
 constexpr auto kForeignBackoff = 2s;  // Some other service has the port.
@@ -21,7 +21,7 @@ constexpr auto kNewcomerTime = 10s;
 constexpr auto kLeaveTimeout = 250ms;
 constexpr int kAttempts = 32;
 
-// Cut between characters.
+// It cuts between characters.
 std::string shortened(std::string name) {
   std::size_t size = std::min(name.size(), kMaxNameBytes);
   while (size > 0 && (static_cast<unsigned char>(name[size]) & 0xc0U) == 0x80) --size;
@@ -89,13 +89,13 @@ Status Membership::run_round(const RoundRequest& wanted) {
 Error Membership::diagnose(Error failure) const {
   if (failure.code == ErrorCode::InvalidArgument) return failure;
   const Fault fault = connection_.fault();
-  // A host that has been listed there knows the server for a directory, whatever it does now.
+  // A host that has registered there knows that the server is a directory, whatever it does now.
   const bool is_unknown = self_.host_record.incarnation == 0;
   if (fault == Fault::Foreign || (fault == Fault::HungUp && is_unknown)) {
     return {
         ErrorCode::Incompatible,
         failure.message +
-            ": what answers there is not a directory of npukit's. It may be MemCache's own meta "
+            ": what answers there is not a directory of npukit's. It may be another store's meta "
             "service, or one of npukit's whose log says why it started no directory"};
   }
   const bool is_turned_away = fault == Fault::NeedsLogin || (fault == Fault::Refusal && is_unknown);
@@ -156,8 +156,8 @@ Status Membership::connect() {
   return {};
 }
 
-// Each host watches only the next by rank. While that one is late, it reads the whole roster, and
-// so stands in for it.
+// Each host watches only the next by rank. While that one is late, it reads the whole member list,
+// and so does that host's watching too.
 Result<bool> Membership::members_may_have_changed() {
   const auto& live = members_.live;
   const auto next = std::ranges::find_if(
@@ -199,7 +199,7 @@ Status Membership::raise_epoch(Deadline deadline) {
   return own(too_busy());
 }
 
-// Takes steps until this host is listed, at the directory's epoch.
+// Takes steps until this host is registered, at the directory's epoch.
 Status Membership::settle() {
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     const bool watching = !is_registered_ || members_.epoch < highest_epoch_;
@@ -229,7 +229,7 @@ Status Membership::settle() {
 
 Status Membership::read() {
   NPUKIT_ASSIGN(MemberList members, read_members(connection_, default_deadline()));
-  // A lease runs out without a word, so whoever sees that tells the rest.
+  // The server does not announce an expired lease, so whoever sees one tells the rest.
   const bool someone_left = std::ranges::any_of(members_.live, [&](const Member& member) {
     return std::ranges::find(members.departed, member.host_record.incarnation) !=
            members.departed.end();

@@ -121,7 +121,7 @@ void PublishQueue::take(std::vector<Outgoing>& batch) {
     entries_[queue_.front()].queued = false;
     send(queue_.front(), batch);
   }
-  // Fewer when they would hold up a change, but never none.
+  // It takes fewer when they would hold up a change, but never none.
   const std::size_t end = batch.empty() ? kBatch : batch.size() + kBatch / 4;
   while (republished_ < to_republish_ && batch.size() < end) {
     send(static_cast<Slot>(republished_++), batch);
@@ -129,7 +129,7 @@ void PublishQueue::take(std::vector<Outgoing>& batch) {
 }
 
 void PublishQueue::put_back(std::span<const Outgoing> batch) {
-  // At the front, so that the marks that covered them still do.
+  // They go to the front, so that the marks that covered them still do.
   for (const Outgoing& lost : batch) {
     const Slot slot = index_[index_of(lost.change.key)];
     if (slot == kNoSlot || entries_[slot].queued || taken_ == delivered_) continue;

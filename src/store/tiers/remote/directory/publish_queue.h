@@ -1,4 +1,3 @@
-// The keys that this host holds, and which of them the directory has yet to hear about.
 #pragma once
 
 #include <cstdint>
@@ -12,11 +11,12 @@ namespace npukit::store::directory {
 
 struct Outgoing {
   Change change;
-  bool overrides = false;  // It leaves an older record behind, to be tidied away.
+  bool overrides = false;  // It leaves an older record behind for the garbage collector.
 };
 
-// Changes to one key are merged, so it has an entry only for a key that is held, or whose
-// retraction is due. One batch is out at a time. Not thread-safe.
+// Tracks this host's keys, and which are still to be published. Changes to one key are merged, so a
+// key has an entry only while it is held or its retraction is due. One batch is out at a time. It
+// is not thread-safe.
 class PublishQueue {
  public:
   void apply(const Change& change);
@@ -27,7 +27,7 @@ class PublishQueue {
   [[nodiscard]] bool has_work() const {
     return delivered_ < mark() || republished_ < to_republish_;
   }
-  // The newest additions, then the oldest changes, then keys to send again. It can be empty.
+  // Takes the newest additions, then the oldest changes, then keys to republish. It can take none.
   void take(std::vector<Outgoing>& batch);
   void confirm() { delivered_ = taken_; }
   // The batch may have been lost. start_over() must come before the next one.
@@ -59,7 +59,7 @@ class PublishQueue {
   };
   static_assert(sizeof(KeyState) == 32);
 
-  // Where the key is in the index, or would go.
+  // Returns where the key is in the index, or would go.
   [[nodiscard]] std::size_t index_of(const Digest& key) const;
   [[nodiscard]] std::size_t home_of(const Digest& key) const;
   Slot insert(const Digest& key);
@@ -69,12 +69,13 @@ class PublishQueue {
 
   std::deque<KeyState> entries_;
   std::vector<Slot> free_;
-  std::vector<Slot> index_ = std::vector<Slot>(16, kNoSlot);  // Linear probing, at most half full.
-  std::deque<Slot> queue_;                                    // Changes, the oldest first.
-  std::deque<Slot> newest_;                                   // Additions, which overtake those.
-  std::uint64_t taken_ = 0;                                   // Off the queue, ever.
+  // It is probed linearly, and at most half full.
+  std::vector<Slot> index_ = std::vector<Slot>(16, kNoSlot);
+  std::deque<Slot> queue_;   // The oldest change is first.
+  std::deque<Slot> newest_;  // These additions overtake the queue.
+  std::uint64_t taken_ = 0;  // It counts all that ever left the queue.
   std::uint64_t delivered_ = 0;
-  std::size_t republished_ = 0;  // Slots.
+  std::size_t republished_ = 0;  // These two count slots.
   std::size_t to_republish_ = 0;
   std::uint64_t held_ = 0;
   std::uint64_t unsent_ = 0;

@@ -118,8 +118,8 @@ Status Publisher::send(const DirectoryServer& server, Incarnation incarnation,
   commands_.clear();
   std::vector<Digest> dirty;
   for (const auto& [change, overrides] : batch_) {
-    commands_.add(
-        {"APPEND", bytes_of(KeyName(change.key)), bytes_of(LocationRecord::of(incarnation, change.info))});
+    commands_.add({"APPEND", bytes_of(KeyName(change.key)),
+                   bytes_of(LocationRecord::of(incarnation, change.info))});
     if (overrides) dirty.push_back(change.key);
   }
   NPUKIT_TRY(connection_.run(commands_, deadline, RedisConnection::WrongType::IsIgnored));

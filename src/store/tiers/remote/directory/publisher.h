@@ -1,4 +1,4 @@
-// The thread that appends this host's records to the directory, in order.
+// This thread appends this host's records to the directory, in order.
 #pragma once
 
 #include <condition_variable>
@@ -12,7 +12,7 @@
 
 namespace npukit::store::directory {
 
-// Thread-safe.
+// It is thread-safe.
 class Publisher {
  public:
   explicit Publisher(GarbageCollector& collector);
@@ -28,7 +28,7 @@ class Publisher {
   void pause();
   // Forgets every key, and sends nothing until resume().
   void forget_keys();
-  // Why a batch failed, once. Nobody knows what became of it, so the incarnation must end.
+  // Returns once why a batch failed. Nobody knows what became of it, so the incarnation must end.
   std::optional<Error> take_failure();
 
  private:
@@ -43,14 +43,14 @@ class Publisher {
   PublishQueue queue_;
   DirectoryServer server_;
   Incarnation incarnation_ = 0;
-  std::stop_source ended_;  // Interrupts the batch of an incarnation that is over.
+  std::stop_source ended_;  // It interrupts the batch of an incarnation that is over.
   bool paused_ = true;
   std::optional<Error> failure_;
-  Incarnation failed_incarnation_ = 0;  // The last one to have a batch fail.
+  Incarnation failed_incarnation_ = 0;  // It is the last to have a batch fail.
   std::uint64_t in_flight_ = 0;
   std::uint64_t publications_ = 0;
 
-  // The thread's own.
+  // Only the thread uses these.
   RedisConnection connection_;
   Incarnation connected_for_ = 0;
   std::vector<Outgoing> batch_;

@@ -69,7 +69,8 @@ class RedisRegistrar final : public Registrar {
       }
       answered_.notify_all();
       Clock::wait_until(
-          asked_, lock, Clock::now() + membership.pause(), [&] { return !requests_.empty(); }, stop);
+          asked_, lock, Clock::now() + membership.pause(), [&] { return !requests_.empty(); },
+          stop);
     }
     lock.unlock();
     publisher_.pause();
