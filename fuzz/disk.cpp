@@ -68,7 +68,7 @@ std::size_t open_and_read(const std::string& path, store::Keys keys) {
   SmallMemory memory;
   disk::Buffers buffers(0);
   disk::Catalog catalog({.folder = path, .bytes = kMiB});
-  disk::Reader reader(*folder, buffers);
+  disk::ValueReader reader(*folder, buffers);
   disk::SegmentWriter writer(catalog, memory, *folder, reader, buffers);
   require(writer.load().has_value());
   require(catalog.stats().used_bytes <= catalog.capacity());

@@ -87,8 +87,8 @@ void serve_requests(std::string_view input) {
   SocketPair sockets;
   transport::Channel channel(sockets.after_only(input));
   SmallMemory memory;
-  transport::Facilities facilities{memory};
-  transport::Service service(channel, facilities);
+  transport::ServerState state{memory};
+  transport::Service service(channel, state);
   while (const auto frame = channel.read_frame(transport::kMaxFrameBytes, {})) {
     if (!service.serve(*frame)) return;
   }
@@ -105,7 +105,7 @@ void answer_http(std::string_view input) {
     return Reply{};
   });
   SocketPair sockets;
-  Connection connection(sockets.after_only(input));
+  HttpConnection connection(sockets.after_only(input));
   protocol.answer(connection);
 }
 

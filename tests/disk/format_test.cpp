@@ -74,15 +74,15 @@ TEST(Format, VersionOneIsFixed) {
 TEST(Backlog, OnASmallDiskKeysWaitUntilMissesHurryThem) {
   Backlog backlog(100);
   backlog.set_memory(100);
-  for (std::uint64_t i = 1; i <= 5; ++i) backlog.add({"", {i, 0}, 10, i}, Backlog::Lane::Aging);
+  for (std::uint64_t i = 1; i <= 5; ++i) backlog.add({"", {i, 0}, 10, i}, Backlog::Queue::Aging);
   EXPECT_FALSE(backlog.due(false));
   backlog.learn(10, false);
   EXPECT_TRUE(backlog.due(false));
   for (int i = 0; i < 64; ++i) backlog.learn(16, true);
   EXPECT_FALSE(backlog.due(false));
-  backlog.add({"", {6, 0}, 10, 6}, Backlog::Lane::Aging);
+  backlog.add({"", {6, 0}, 10, 6}, Backlog::Queue::Aging);
   ASSERT_TRUE(backlog.due(false));
-  EXPECT_EQ(backlog.pop(Backlog::Lane::Aging).serial, 1U);
+  EXPECT_EQ(backlog.pop(Backlog::Queue::Aging).serial, 1U);
   EXPECT_FALSE(backlog.due(false));
 }
 

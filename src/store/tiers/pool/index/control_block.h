@@ -127,7 +127,7 @@ struct ControlBlock {
   Counter tombstones_applied;
 
   std::array<Counter, 32> agent_stats;
-  std::array<Counter, 1024> unreachable_hosts;  // Each rank has the incarnation that timed out.
+  std::array<Counter, 1024> unreachable_hosts;  // Each rank has the incarnation that failed.
   std::array<MetricsShard, 32> metrics;
 
   // It holds the ids of entries that became live or ceased to be.

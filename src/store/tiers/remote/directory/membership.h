@@ -32,7 +32,7 @@ class Membership {
 
  private:
   Status round(const RoundRequest& wanted);
-  // Returns a round's failure the code that RegistrarListener::directory_lost documents.
+  // Sets a failure's code to the one that RegistrarListener::directory_lost documents.
   [[nodiscard]] Error diagnose(Error failure) const;
   Status connect();
   Result<bool> members_may_have_changed();
