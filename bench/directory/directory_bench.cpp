@@ -44,7 +44,7 @@ void lookup() {
   const Host host(server.url(), 1);
   host.put(0, kKeys);
   check(host.sees(0) && host.registrar->flush(soon()));
-  const auto finder = server.finder();
+  const auto finder = server.client();
   const std::unique_ptr<redisContext, void (*)(redisContext*)> bare(
       redisConnect("127.0.0.1", server.port()), redisFree);
 
@@ -117,7 +117,7 @@ void traffic(int count) {
     print(what, cost, kKeys);
   };
   const Host& host = hosts.front();
-  const auto finder = server.finder();
+  const auto finder = server.client();
   measure("a put", [&] {
     for (std::uint64_t first = 0; first < kKeys; first += kBatch) {
       host.put(first, kBatch);
@@ -175,7 +175,7 @@ void republish() {
       waits.push_back(put_one());
     }
   });
-  check(count_listed(*server.finder(), 0, kKeys) == kKeys);
+  check(count_listed(*server.client(), 0, kKeys) == kKeys);
   fmt::print("a million keys listed again after {:.2f} s; puts meanwhile: {:.1f} ms, p99 {:.1f}\n",
              seconds, quantile(waits, 0.5) * 1e3, quantile(waits, 0.99) * 1e3);
 }
@@ -198,7 +198,7 @@ void notice() {
   });
   check(watcher.sees(3));
   hosts.back().stalled = true;
-  check(comes_true([&] { return server.finder()->hosts(soon()).value().size() == 3; }));
+  check(comes_true([&] { return server.client()->hosts(soon()).value().size() == 3; }));
   time("an expired lease", [&] { return watcher.sees(2); });
   hosts.back().stalled = false;
   server.signal(SIGSTOP);
