@@ -1,5 +1,5 @@
-// The threads of a server. All that are idle wait on one epoll set, and the one that is woken
-// serves the request itself, so there is no hand-over. There is always one left to wait.
+// A server's idle threads all wait on one epoll set, and the one that is woken serves the request
+// itself, so there is no hand-over. There is always one left to wait.
 #pragma once
 
 #include <atomic>
@@ -23,18 +23,18 @@ class Reactor {
   [[nodiscard]] ServerStats stats() const;
 
  private:
-  using Shared = std::shared_ptr<Connection>;
+  using Shared = std::shared_ptr<ServerConnection>;
   enum class Next { Listen, Queue };
 
   bool add_worker();
   void work();
-  void keep_time();
+  void run_timer();
   void accept_some();
   Status watch(int operation, int descriptor, std::uint64_t id, short events) const;
 
-  void attend(const Shared& connection, bool& has_slot);
+  void handle(const Shared& connection, bool& has_slot);
   Result<Next> advance(const Shared& connection, bool& has_slot);
-  void drop(Connection& connection, const Error& error);
+  void drop(ServerConnection& connection, const Error& error);
   void log_refusal(const std::string& host, std::string_view why);
 
   // A slot is the right to run a request that may block.
@@ -44,7 +44,7 @@ class Reactor {
   const Credentials credentials_;
   const unsigned max_requests_;
   const std::unique_ptr<Listener> listener_;
-  Facilities facilities_;
+  ServerState state_;
   ConnectionTable table_;
   ParentDescriptor epoll_;
   ParentDescriptor stop_;
@@ -55,7 +55,7 @@ class Reactor {
   std::atomic<unsigned> idle_workers_{0};
   std::atomic<std::uint64_t> refused_{0};
 
-  std::mutex mutex_;  // For the slots and the log.
+  std::mutex mutex_;  // It guards the slots and the log.
   unsigned slots_taken_ = 0;
   std::deque<Shared> queue_;
   Deadline next_log_;

@@ -1,4 +1,3 @@
-// The keys that wait to be copied out of memory, and when their turn comes.
 #pragma once
 
 #include <array>
@@ -12,24 +11,24 @@
 
 namespace npukit::store::disk {
 
-struct Wanted {
+struct PendingWrite {
   std::string key;
   Digest digest;
   std::uint64_t size = 0;
   std::uint64_t serial = 0;
-  bool again = false;  // The disk has had it before.
+  bool is_rewrite = false;  // The disk has had it before.
   // The backlog sets these.
   std::uint64_t ticket = 0;
-  std::uint64_t born = 0;
+  std::uint64_t queued_at = 0;
 };
 
-// Not thread-safe. A key has a ticket from add() until finish(), and a removal cancels it, so a
-// value that was being copied meanwhile is thrown away.
+// Queues the keys that wait to be copied out of memory. It is not thread-safe. A key has a ticket
+// from add() until finish(), and a removal cancels it, so a value being copied is thrown away.
 class Backlog {
  public:
   static constexpr std::size_t kMaxKeys = 1 << 20;
 
-  enum class Lane {
+  enum class Queue {
     Urgent,  // The disk may have other bytes under the key.
     Aging,
     Retry,
@@ -38,15 +37,17 @@ class Backlog {
   explicit Backlog(std::uint64_t disk_bytes) : disk_bytes_(disk_bytes) {}
 
   // If the backlog is full, it gives up another key, and returns that.
-  std::optional<Wanted> add(Wanted wanted, Lane lane);
-  // A ticket with no place in a lane, for a caller that copies the value itself.
-  void admit(Wanted& wanted);
-  // The lane whose first key is due, if any.
-  std::optional<Lane> due(bool urgent_only);
-  [[nodiscard]] const Wanted& front(Lane lane) const { return lanes_[index(lane)].front(); }
-  Wanted pop(Lane lane);
-  // False if the ticket was cancelled, or a later put took its place.
-  bool finish(const Wanted& wanted);
+  std::optional<PendingWrite> add(PendingWrite pending, Queue queue);
+  // Issues a ticket outside the queues, for a caller that copies the value itself.
+  void admit(PendingWrite& pending);
+  // Returns the queue whose first key is due, if any.
+  std::optional<Queue> due(bool urgent_only);
+  [[nodiscard]] const PendingWrite& front(Queue queue) const {
+    return queues_[index(queue)].front();
+  }
+  PendingWrite pop(Queue queue);
+  // Returns false if the ticket was cancelled, or a later put took its place.
+  bool finish(const PendingWrite& pending);
   void cancel(const Digest& key) { tickets_.erase(key); }
   void clear();
 
@@ -55,8 +56,8 @@ class Backlog {
 
   // Says how much memory there is. With none, every key is due.
   void set_memory(std::uint64_t bytes);
-  // Whether a value was still in memory when its turn came. Misses bring the turns forward.
-  void learn(std::uint64_t size, bool caught);
+  // Records whether a value was still in memory when it fell due. Misses make keys due sooner.
+  void learn(std::uint64_t size, bool was_in_memory);
 
  private:
   struct Ticket {
@@ -64,18 +65,18 @@ class Backlog {
     std::uint64_t serial = 0;
   };
 
-  static std::size_t index(Lane lane) { return static_cast<std::size_t>(lane); }
-  [[nodiscard]] bool valid(const Wanted& wanted) const;
+  static std::size_t index(Queue queue) { return static_cast<std::size_t>(queue); }
+  [[nodiscard]] bool valid(const PendingWrite& pending) const;
   [[nodiscard]] std::size_t length() const;
 
   std::uint64_t disk_bytes_;
-  std::array<std::deque<Wanted>, 3> lanes_;
+  std::array<std::deque<PendingWrite>, 3> queues_;
   std::unordered_map<Digest, Ticket, Digest::Hash> tickets_;
   std::uint64_t last_ticket_ = 0;
   // Age is counted in the bytes that were put since.
   std::uint64_t clock_ = 0;
-  std::uint64_t ripe_age_ = 0;
-  std::uint64_t haste_ = 0;  // Taken off the ripe age.
+  std::uint64_t due_age_ = 0;
+  std::uint64_t age_reduction_ = 0;  // It is subtracted from due_age_.
 };
 
 }  // namespace npukit::store::disk
