@@ -29,7 +29,7 @@ Result<DraftPointer> draft_in_buffer(Pool& pool, std::string_view key, std::uint
   return std::make_shared<DraftState>(pool, key, std::move(buffer), serial);
 }
 
-// The writes of one batch that have begun. It ends them, whatever happens.
+// Tracks the writes of one batch that have begun, and ends them whatever happens.
 class Writes {
  public:
   Writes(Pool& pool, std::span<const MappedArena> arenas, std::size_t expected)
@@ -93,14 +93,15 @@ class Writes {
 void publish_drafts(Pool& pool, std::span<DraftState* const> drafts, Indices indices,
                     std::span<Status> results) {
   const auto step_of = [&](Indices some) {
-    std::vector<Put> puts;
+    std::vector<PendingPut> puts;
     for (const std::uint32_t i : some) {
       const DraftState& draft = *drafts[i];
-      puts.push_back({.result = &results[i],
-                      .key = Key::of(draft.key),
-                      .size = draft.size,
-                      .stage = draft.wanted() ? Put::Stage::Reserved : Put::Stage::Present,
-                      .entry = draft.entry});
+      puts.push_back(
+          {.result = &results[i],
+           .key = Key::of(draft.key),
+           .size = draft.size,
+           .stage = draft.wanted() ? PendingPut::Stage::Reserved : PendingPut::Stage::Present,
+           .entry = draft.entry});
     }
     return puts;
   };
@@ -108,7 +109,7 @@ void publish_drafts(Pool& pool, std::span<DraftState* const> drafts, Indices ind
   while (!indices.empty()) {
     const auto some = indices.last(std::min(indices.size(), kStepKeys));
     indices = indices.first(indices.size() - some.size());
-    std::vector<Put> puts = step_of(some);
+    std::vector<PendingPut> puts = step_of(some);
     const Status published = publish(pool, puts);
     for (const std::uint32_t i : some) {
       if (!drafts[i]->wanted()) continue;
@@ -137,10 +138,10 @@ void send_drafts(Cache& cache, std::span<DraftState* const> drafts, Indices indi
 
 Drafts reserve_drafts(Pool& pool, Keys keys, std::span<const std::uint64_t> sizes) {
   std::vector<Status> statuses(keys.size());
-  const auto index_of = [&](const Put& put) { return put.result - statuses.data(); };
+  const auto index_of = [&](const PendingPut& put) { return put.result - statuses.data(); };
   std::vector<std::size_t> first(keys.size());
   std::iota(first.begin(), first.end(), 0);
-  std::vector<Put> puts;
+  std::vector<PendingPut> puts;
   puts.reserve(keys.size());
   FirstOfKey first_of_key(keys.size());
   for (std::size_t i = 0; i < keys.size(); ++i) {
@@ -154,12 +155,12 @@ Drafts reserve_drafts(Pool& pool, Keys keys, std::span<const std::uint64_t> size
   // A draft cannot be evicted for a later one, so here the head of a prefix goes first.
   std::ranges::reverse(puts);
   Drafts drafts(keys.size());
-  reserve_in_steps(pool, puts, [&](std::span<Put> step) -> Status {
-    for (Put& put : step) {
-      if (put.stage != Put::Stage::Reserved) continue;
+  reserve_in_steps(pool, puts, [&](std::span<PendingPut> step) -> Status {
+    for (PendingPut& put : step) {
+      if (put.stage != PendingPut::Stage::Reserved) continue;
       if (!pool.held_pins.add(put.entry)) return out_of_pins(pool);
       drafts[index_of(put)] = std::make_shared<DraftState>(pool, put.key.text, put.entry);
-      put.stage = Put::Stage::Ended;
+      put.stage = PendingPut::Stage::Ended;
     }
     return {};
   });
@@ -209,7 +210,7 @@ std::vector<Status> write_ranges(Pool& pool, std::span<const RangeWrite> items) 
 
 std::vector<Status> commit_drafts(Cache& cache, std::span<DraftState* const> drafts, Gaps gaps) {
   Pool& pool = cache.pool;
-  // By address, so that two threads that commit the same drafts never wait for each other.
+  // Locking in address order keeps two threads that commit the same drafts from deadlocking.
   std::vector<std::uint32_t> order(drafts.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::less{}, [&](std::uint32_t i) { return drafts[i]; });

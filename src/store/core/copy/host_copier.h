@@ -1,4 +1,4 @@
-// Copies between host buffers: streaming stores, and helper threads for large plans.
+// Copies between host buffers with streaming stores, and with helper threads for large plans.
 #pragma once
 
 #include <map>
@@ -10,9 +10,9 @@
 
 namespace npukit::store {
 
-class CopyTeam;
+class CopyThreads;
 
-// Thread-safe. It does not survive a fork: the child must not use or destroy it.
+// It is thread-safe. It does not survive a fork: the child must not use or destroy it.
 class HostCopier {
  public:
   HostCopier();
@@ -23,10 +23,10 @@ class HostCopier {
   void copy(Direction direction, std::span<const Transfer> plan, int numa_node);
 
  private:
-  CopyTeam& team_for(int numa_node);
+  CopyThreads& helpers_for(int numa_node);
 
   std::mutex mutex_;
-  std::map<int, std::unique_ptr<CopyTeam>> teams_;
+  std::map<int, std::unique_ptr<CopyThreads>> helpers_by_node_;
 };
 
 }  // namespace npukit::store

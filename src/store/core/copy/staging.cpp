@@ -8,13 +8,13 @@
 #include "base/errors.h"
 #include "base/size.h"
 #include "device/own_threads.h"
-#include "store/core/copy/copy_team.h"
+#include "store/core/copy/copy_threads.h"
 #include "store/core/copy/host_copier.h"
 
 namespace npukit::store {
 namespace {
 
-// Small enough to stay in the cache, and for HostCopier to call on no helpers of its own.
+// A slot stays in the cache, and is too small for HostCopier to use helpers of its own.
 constexpr std::size_t kSlotBytes = 512 * kKiB;
 // Two overlap the copies even on one core. More let the host keep up with a fast link.
 constexpr std::size_t kMinSlots = 2;
@@ -51,7 +51,6 @@ std::vector<Chunk> cut_into_chunks(std::span<const Transfer> plan) {
   return chunks;
 }
 
-// One staged call, as the threads that share it see it.
 class Pipeline {
  public:
   Pipeline(HostCopier& host, Direction direction, std::span<const Transfer> plan, int numa_node,
@@ -102,7 +101,7 @@ class Pipeline {
     }
 
     if (direction_ == Direction::FromPool) {
-      // Not streaming stores: the slot is about to be read, and then filled again.
+      // These are no streaming stores, since the slot is about to be read and then filled again.
       for (const Transfer& part : host_side) std::memcpy(part.user, part.pool, part.size);
     }
     NPUKIT_TRY(copy_in_batches(context, direction_, device_side, false, faults_));
@@ -152,17 +151,17 @@ void Staging::copy(device::Runtime& runtime, int device, Direction direction,
     });
     if (!entered && !is_helper) pipeline.fail_the_rest(entered.error());
   };
-  team_->share(std::ref(work), std::min(slots_, pipeline.chunk_count()) - 1);
+  helpers_->share(std::ref(work), std::min(slots_, pipeline.chunk_count()) - 1);
   pipeline.stuck() ? ring->abandon() : keep_ring(device, std::move(*ring));
 }
 
 Result<device::Buffer> Staging::take_ring(device::Runtime& runtime, int device) {
   {
     const std::scoped_lock lock(mutex_);
-    if (!team_) {
+    if (!helpers_) {
       const CpuSet cpus = allowed_cpus();
       slots_ = std::clamp(cpus.size(), kMinSlots, kMaxSlots);
-      team_ = std::make_unique<CopyTeam>(cpus, slots_ - 1);
+      helpers_ = std::make_unique<CopyThreads>(cpus, slots_ - 1);
     }
     if (auto& idle = idle_rings_[device]; !idle.empty()) {
       device::Buffer ring = std::move(idle.back());

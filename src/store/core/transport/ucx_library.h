@@ -1,4 +1,4 @@
-// libucp, loaded at run time and kept from changing the process.
+// libucp is loaded at run time, and kept from changing the process.
 #pragma once
 
 #include <ucp/api/ucp.h>
@@ -41,12 +41,12 @@ struct UcxLibrary {
   static const Result<UcxLibrary>& get();
 
   [[nodiscard]] Status check(ucs_status_t status, std::string_view action) const;
-  // Shared by the lanes of this role on the network interface of `socket`.
+  // The lanes of this role on the network interface of `socket` share it.
   [[nodiscard]] Result<std::shared_ptr<ucp_context>> context_for(int socket, Role role) const;
 };
 
 // UCX gives the calling thread a signal stack, and starts threads that inherit its signal mask. So
 // those calls run on a thread of ours.
-Status run_apart(const std::function<Status()>& action);
+Status run_on_own_thread(const std::function<Status()>& action);
 
 }  // namespace npukit::store::transport

@@ -22,7 +22,7 @@ constexpr std::chrono::seconds kMaxPrecedence{1};
 std::uint64_t object_limit(Index& index) {
   Gauge& allowance = index.header.counters.index_allowance;
   const std::uint64_t bytes = index.table_bytes();
-  // The first stretch is covered by the margin that committing the pool left.
+  // The margin that was left when the pool was committed covers the first growth.
   if (bytes > std::max(allowance.get(), kIndexGrowthBytes)) {
     if (!topology::require_memory(kIndexGrowthBytes)) {
       return std::max<std::uint64_t>(index.entries.in_use(), 1);
@@ -61,8 +61,8 @@ Space Evictor::pinned_space(std::span<const EntryId> ids, EntryState state) cons
   return space;
 }
 
-std::optional<Prospects> Evictor::shortage(Space need) {
-  // A bound that usually settles it, without a visit to every pinned entry.
+std::optional<SpaceForecast> Evictor::shortage(Space need) {
+  // This is a bound that usually settles it, without a visit to every pinned entry.
   const std::uint64_t pins = index_.pins.scan().all.size();
   const Space max_pinned{pins * writer_.counters().largest_space.get(), pins};
   if ((free() + (live() - max_pinned)).holds(need)) return std::nullopt;
@@ -73,7 +73,7 @@ std::optional<Prospects> Evictor::shortage(Space need) {
   // A draft pins its own entry, to say that it is no put that will end by itself.
   const Space whole =
       Space{index_.capacity(), object_limit_} - pinned_space(pinned.held, EntryState::Writing);
-  return Prospects{
+  return SpaceForecast{
       .by_evicting = free() + (live() - pinned_live),
       .after_writers = whole - pinned_live - pinned_space(pinned.all, EntryState::Retired),
       .after_readers = whole - pinned_space(pinned.held, EntryState::Live) -
@@ -117,7 +117,7 @@ void Evictor::set_waiting(std::uint64_t since_ns) {
   if (since_ns != 0) writer_.counters().waiter_seen_ns.set(now_ns());
 }
 
-// 0 if only pinned entries are left.
+// Returns 0 if only pinned entries are left.
 EntryId Evictor::next_victim(const PinnedSet& pinned) {
   for (std::uint64_t postponed = 0; postponed <= pinned.all.size();) {
     const EntryId id = index_.policy.victim();

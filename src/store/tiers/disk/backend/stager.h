@@ -1,4 +1,3 @@
-// Copies values out of memory before they are evicted, without waiting for the disk.
 #pragma once
 
 #include <span>
@@ -17,11 +16,11 @@ class Stager {
 
   // The threads run until the catalog is closed.
   void start();
-  // For keys that the catalog has set room aside for.
-  void stage(std::span<const Wanted> batch);
+  // The catalog must have set space aside for these keys.
+  void stage(std::span<const PendingWrite> batch);
 
  private:
-  void stage_one(const Wanted& wanted, Held held);
+  void stage_one(const PendingWrite& pending, Held held);
 
   Catalog& catalog_;
   Backend& memory_;

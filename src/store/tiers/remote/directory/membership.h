@@ -1,4 +1,4 @@
-// This host's place in the cluster: its lease, rank and epoch, and its view of the others.
+// Keeps this host's lease, rank and epoch, and its view of the other hosts.
 #pragma once
 
 #include <optional>
@@ -12,11 +12,11 @@
 
 namespace npukit::store::directory {
 
-// For one thread, which makes all calls to the listener.
+// One thread uses it, and makes all calls to the listener.
 class Membership {
  public:
-  // What callers want of a round.
-  struct Errand {
+  // Says what callers want of a round.
+  struct RoundRequest {
     bool read_members = false;
     std::optional<Deadline> raise_epoch_by;
   };
@@ -25,14 +25,14 @@ class Membership {
              GarbageCollector& collector, const std::stop_token& stop);
 
   // Connects and joins as needed, renews the lease, and tells the listener what has changed.
-  Status keep_up(const Errand& errand);
-  // Until the next round.
-  [[nodiscard]] Duration rest() const { return rest_; }
+  Status run_round(const RoundRequest& wanted);
+  // Returns the time until the next round.
+  [[nodiscard]] Duration pause() const { return pause_; }
   void leave();
 
  private:
-  Status round(const Errand& errand);
-  // The failure of a round, with the code that the listener is promised.
+  Status round(const RoundRequest& wanted);
+  // Sets a failure's code to the one that RegistrarListener::directory_lost documents.
   [[nodiscard]] Error diagnose(Error failure) const;
   Status connect();
   Result<bool> members_may_have_changed();
@@ -45,7 +45,7 @@ class Membership {
   [[nodiscard]] Result<std::uint32_t> choose_rank() const;
   [[nodiscard]] bool is_ours(const Member& member) const;
   void report_view();
-  // For a failure that is this host's own, and no outage.
+  // Marks a failure as this host's own, and no outage.
   Status own(Status status);
 
   RegistrarListener& listener_;
@@ -53,13 +53,13 @@ class Membership {
   GarbageCollector& collector_;
   MasterResolver resolver_;
   std::stop_token stop_;
-  Connection connection_;
-  std::string server_identity_;  // Changes whenever writes may have been lost. Empty if unknown.
+  RedisConnection connection_;
+  std::string server_identity_;  // It changes whenever writes may have been lost, or is empty.
 
   Member self_;
-  bool listed_ = false;
+  bool is_registered_ = false;
   std::optional<std::uint32_t> last_rank_;
-  std::optional<std::string> local_host_;  // That the address was asked for.
+  std::optional<std::string> local_host_;  // The address was chosen for it.
   Deadline renew_at_;
   std::uint64_t highest_epoch_;
   bool must_drop_ = false;
@@ -68,13 +68,13 @@ class Membership {
   std::uint64_t cleared_at_entry_ = 0;
 
   MemberList members_;
-  std::optional<DirectoryView> view_;  // As the listener has it.
+  std::optional<DirectoryView> view_;  // The listener has this one.
   bool in_outage_ = false;
-  ErrorCode reported_ = ErrorCode::Unreachable;  // Of this outage.
+  ErrorCode reported_ = ErrorCode::Unreachable;  // It belongs to this outage.
   bool own_failure_ = false;
   Deadline failed_at_;
   Duration backoff_{};
-  Duration rest_{};
+  Duration pause_{};
 };
 
 }  // namespace npukit::store::directory
