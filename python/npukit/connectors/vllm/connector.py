@@ -1,7 +1,6 @@
 """vLLM's connector interface, passed on to the scheduler's half or to a worker's."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 
 from vllm.config import KVTransferConfig, VllmConfig
 from vllm.distributed.kv_transfer.kv_connector.v1.base import (
@@ -16,6 +15,7 @@ from vllm.v1.kv_cache_interface import KVCacheConfig
 from vllm.v1.request import Request
 
 from npukit.connectors.keys import Bypass
+from npukit.connectors.vllm import compat
 from npukit.connectors.vllm.identity import check_engine
 from npukit.connectors.vllm.messages import Shard, Step
 from npukit.connectors.vllm.options import Options
@@ -30,10 +30,7 @@ class NpukitConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
     """While neither half is set, as in an engine that bypasses the store, it does nothing."""
 
     requires_kv_delivery = False
-    with suppress(ImportError):  # Older releases have no metrics by tier.
-        from vllm.v1.metrics.cache_hit_source import CacheHitSource
-
-        _cache_hit_source = CacheHitSource.HOST
+    _cache_hit_source = compat.HOST_HIT_SOURCE
 
     def __init__(
         self, vllm_config: VllmConfig, role: KVConnectorRole, kv_cache_config: KVCacheConfig

@@ -7,13 +7,11 @@ from collections import deque
 from collections.abc import Callable
 from typing import Protocol
 
-from vllm.distributed.kv_transfer import get_kv_transfer_group
-from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1
 from vllm.lora.request import LoRARequest
 from vllm.v1.core.sched.interface import PauseState
 from vllm.v1.engine.core import EngineCore, EngineCoreProc
-from vllm.v1.worker.worker_base import WorkerBase
 
+from npukit.connectors.vllm import compat
 from npukit.connectors.vllm.model_watch import ModelWatch
 
 # Another connector may hold blocks for minutes. The reset then fails, as it would without us.
@@ -44,14 +42,6 @@ def _before(owner: object, name: str, action: Callable[..., object]) -> None:
     setattr(owner, name, wrapper)
 
 
-def _end_copies(worker: WorkerBase) -> None:
-    """Release 0.23 frees the KV cache for a sleep without telling the connector."""
-    group = get_kv_transfer_group()
-    for connector in getattr(group, "_connectors", [group]):  # A MultiConnector has several.
-        if hasattr(connector, "unregister_kv_caches"):
-            connector.unregister_kv_caches()
-
-
 class CoreHooks:
     def __init__(self, core: EngineCore, listener: Listener) -> None:
         self._core, self._listener = core, listener
@@ -72,8 +62,7 @@ class CoreHooks:
 
     def _before_sleep(self, *_: object, **__: object) -> None:
         self._before_call("sleep")
-        if not hasattr(KVConnectorBase_V1, "unregister_kv_caches"):
-            self._core.model_executor.collective_rpc(_end_copies)
+        compat.end_copies_before_sleep(self._core)
 
     def _reset_prefix_cache(
         self, reset_running_requests: bool = False, reset_connector: bool = False

@@ -5,31 +5,16 @@ import secrets
 
 from vllm.config import VllmConfig
 from vllm.lora.request import LoRARequest
-from vllm.v1.kv_cache_interface import KVCacheConfig, KVCacheSpec
+from vllm.v1.kv_cache_interface import KVCacheConfig
 from vllm.v1.request import Request
 
 from npukit.connectors.keys import Bypass, KeyChain, Media, digest
+from npukit.connectors.vllm import compat
 from npukit.connectors.vllm.checkpoint import describe_checkpoint
 from npukit.connectors.vllm.settings import draft_settings, engine_settings, lora_settings
 from npukit.connectors.weights import fingerprint
 
 _CONTENT_HASH = re.compile(r"[0-9a-f]{64}\Z")
-
-
-def layer_specs(cache: KVCacheConfig) -> list[KVCacheSpec]:
-    """One for each layer of the only group. Older releases give a group one spec for all."""
-    (group,) = cache.kv_cache_groups
-    spec = getattr(group, "kv_cache_spec", group)
-    by_layer = getattr(spec, "kv_cache_specs", None)
-    return [spec] * len(group.layer_names) if by_layer is None else list(by_layer.values())
-
-
-def _keeps_every_block(cache: KVCacheConfig) -> bool:
-    (group,) = cache.kv_cache_groups
-    if manager := getattr(group, "manager_cls", None):
-        return bool(manager.__name__ == "FullAttentionManager")
-    kinds = [{base.__name__ for base in type(spec).__mro__} for spec in layer_specs(cache)]
-    return all("FullAttentionSpec" in k and "SinkFullAttentionSpec" not in k for k in kinds)
 
 
 def check_engine(config: VllmConfig, cache: KVCacheConfig) -> None:
@@ -39,14 +24,14 @@ def check_engine(config: VllmConfig, cache: KVCacheConfig) -> None:
             "the model is hybrid. If it only mixes full and sliding-window attention, "
             "--disable-hybrid-kv-cache-manager lets it use the store"
         )
-    if not cache.kv_cache_groups or not _keeps_every_block(cache):
+    if not cache.kv_cache_groups or not compat.keeps_every_block(cache):
         raise Bypass("the model does not keep the keys and values of every token")
     if not config.model_config.is_prefix_caching_supported:
         raise Bypass("vLLM cannot reuse this model's prefixes")
     parallel = config.parallel_config
     if parallel.decode_context_parallel_size > 1 or parallel.prefill_context_parallel_size > 1:
         raise Bypass("context parallelism is not supported")
-    if getattr(config.cache_config, "calculate_kv_scales", False):
+    if compat.calculates_kv_scales(config):
         raise Bypass("with --calculate-kv-scales, no two engines scale a block alike")
 
 
@@ -60,7 +45,7 @@ def _draft(config: VllmConfig, model_id: str | None) -> object:
     draft = speculation and speculation.draft_model_config
     if not draft or draft is config.model_config:  # An n-gram method names the model itself.
         return None
-    load = getattr(speculation, "draft_load_config", None) or config.load_config
+    load = speculation.draft_load_config or config.load_config
     weights = describe_checkpoint(draft, load, model_id, _started_ns(config))
     return weights, draft.model if model_id else None, draft_settings(config)
 
@@ -69,10 +54,10 @@ class Identity:
     """Makes the key chains of one engine. What differs between its workers is in their suffixes."""
 
     def __init__(self, config: VllmConfig, cache: KVCacheConfig, model_id: str | None) -> None:
-        self.block_size: int = layer_specs(cache)[0].block_size
+        self.block_size: int = compat.layer_specs(cache)[0].block_size
         model, draft = config.model_config, _draft(config, model_id)
         # A draft model's layers are in the same blocks, and have seen the tokens that follow.
-        self.lookahead: int = getattr(config, "num_hash_lookahead_tokens", 1 if draft else 0)
+        self.lookahead = compat.lookahead_tokens(config, has_draft=bool(draft))
         weights = describe_checkpoint(model, config.load_config, model_id, _started_ns(config))
         self._model = digest(weights, engine_settings(config), draft)
         self._lora_settings = lora_settings(config)
@@ -128,4 +113,4 @@ class Identity:
         if {self._adapters.setdefault(handle, content) for handle in handles} != {content}:
             self._adapters.update(dict.fromkeys(handles))
             raise Bypass(f"adapter {lora.lora_name!r} has changed: load it under a new name")
-        return digest(content, self._lora_settings, getattr(lora, "is_3d_lora_weight", False))
+        return digest(content, self._lora_settings, lora.is_3d_lora_weight)

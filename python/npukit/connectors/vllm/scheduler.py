@@ -17,6 +17,7 @@ from vllm.v1.request import Request
 
 import npukit
 from npukit.connectors.keys import Bypass, KeyChain
+from npukit.connectors.vllm import compat
 from npukit.connectors.vllm.engine_core import CoreHooks, calling_core
 from npukit.connectors.vllm.identity import Identity
 from npukit.connectors.vllm.messages import Shard, Step, Transfer
@@ -57,9 +58,7 @@ class SchedulerSide:
     def matched_tokens(self, request: Request, computed_tokens: int) -> int:
         self._check_model()
         tracked = self._track(request)
-        if tracked is None or not self._loads:
-            return 0
-        if getattr(request, "skip_reading_prefix_cache", False):  # Newer releases see to this.
+        if tracked is None or not self._loads or compat.skips_prefix_cache(request):
             return 0
         # Being asked again after a load means that it failed, and it could fail for ever.
         if tracked.loaded_in_run == request.num_preemptions:
@@ -168,7 +167,7 @@ class SchedulerSide:
     def _follow_block_tables(self, output: SchedulerOutput) -> None:
         """Keeps the tables as the workers do, from the same messages."""
         cached = output.scheduled_cached_reqs
-        resumed = getattr(cached, "resumed_req_ids", ())  # Newer releases list these as new.
+        resumed = compat.resumed_requests(cached)
         changes = [(new.req_id, new.block_ids, True) for new in output.scheduled_new_reqs]
         changes += [
             (request_id, block_ids, request_id in resumed)

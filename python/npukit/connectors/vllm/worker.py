@@ -11,7 +11,7 @@ from vllm.v1.kv_cache_interface import KVCacheConfig
 
 from npukit.connectors.keys import Bypass, digest
 from npukit.connectors.paged import PagedCache
-from npukit.connectors.vllm.identity import layer_specs
+from npukit.connectors.vllm.compat import layer_specs
 from npukit.connectors.vllm.messages import Step, Transfer
 from npukit.connectors.vllm.options import Options
 

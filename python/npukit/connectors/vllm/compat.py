@@ -1,0 +1,69 @@
+"""Where vLLM 0.23 differs from the current release. The stable vLLM-Ascend needs 0.23."""
+
+from collections.abc import Container
+
+from vllm.config import VllmConfig
+from vllm.distributed.kv_transfer import get_kv_transfer_group
+from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1
+from vllm.v1.core.sched.output import CachedRequestData
+from vllm.v1.engine.core import EngineCore
+from vllm.v1.kv_cache_interface import KVCacheConfig, KVCacheSpec
+from vllm.v1.request import Request
+from vllm.v1.worker.worker_base import WorkerBase
+
+try:
+    from vllm.v1.metrics.cache_hit_source import CacheHitSource
+
+    HOST_HIT_SOURCE = CacheHitSource.HOST
+except ImportError:  # 0.23 has no metrics by tier.
+    HOST_HIT_SOURCE = None
+
+
+def layer_specs(cache: KVCacheConfig) -> list[KVCacheSpec]:
+    """Gives one for each layer of the only group. 0.23 may give a group one spec for all."""
+    (group,) = cache.kv_cache_groups
+    spec = getattr(group, "kv_cache_spec", group)
+    by_layer = getattr(spec, "kv_cache_specs", None)
+    return [spec] * len(group.layer_names) if by_layer is None else list(by_layer.values())
+
+
+def keeps_every_block(cache: KVCacheConfig) -> bool:
+    """0.23 tells the kind of attention by the spec's class, and not by a manager."""
+    (group,) = cache.kv_cache_groups
+    if manager := getattr(group, "manager_cls", None):
+        return bool(manager.__name__ == "FullAttentionManager")
+    kinds = [{base.__name__ for base in type(spec).__mro__} for spec in layer_specs(cache)]
+    return all("FullAttentionSpec" in k and "SinkFullAttentionSpec" not in k for k in kinds)
+
+
+def calculates_kv_scales(config: VllmConfig) -> bool:
+    """Only 0.23 has this option."""
+    return getattr(config.cache_config, "calculate_kv_scales", False)
+
+
+def lookahead_tokens(config: VllmConfig, has_draft: bool) -> int:
+    """0.23 does not say how many following tokens a draft model's blocks have seen."""
+    return getattr(config, "num_hash_lookahead_tokens", int(has_draft))
+
+
+def skips_prefix_cache(request: Request) -> bool:
+    """0.23 asks a connector even for a request that must be computed whole."""
+    return getattr(request, "skip_reading_prefix_cache", False)
+
+
+def resumed_requests(cached: CachedRequestData) -> Container[str]:
+    """0.23 lists a resumed request as cached, and not as new."""
+    return getattr(cached, "resumed_req_ids", ())
+
+
+def _end_copies(worker: WorkerBase) -> None:
+    group = get_kv_transfer_group()
+    for connector in getattr(group, "_connectors", [group]):  # A MultiConnector has several.
+        if hasattr(connector, "unregister_kv_caches"):
+            connector.unregister_kv_caches()
+
+
+def end_copies_before_sleep(core: EngineCore) -> None:
+    """0.23 frees the KV cache for a sleep without telling the connector."""
+    if not hasattr(KVConnectorBase_V1, "unregister_kv_caches"):
+        core.model_executor.collective_rpc(_end_copies)
