@@ -123,7 +123,7 @@ src/store/tiers/pool/reading.cpp
     read.copy_to(
 src/store/tiers/pool/reading.cpp
     pin_values(
-    held_pins.add(
+    pins.add(
     fence_pins();
     survived(
 compat/native/gva/known_values.cpp

@@ -266,3 +266,11 @@ def test_a_forked_child_keeps_no_connection_to_the_directory(cluster):
     if (child := os.fork()) == 0:
         os._exit(len(open_sockets() - before))
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_put_waits_for_the_disk_to_copy_the_value_that_it_evicts(cluster):
+    host = cluster.host("a", "8M", disk=cluster.folder / "disk", disk_size="64M")
+    host.start()
+    for key in numbered("whole pool", 60):
+        host.store.put(key, bytes(8 << 20))
+        assert host.store.keys() == [key]

@@ -8,6 +8,15 @@
 namespace npukit::memcache {
 namespace {
 
+// vLLM-Ascend pads each rank's shard of a value to a multiple of this.
+constexpr std::uint64_t kShardAlignment = 2 * kMiB;
+
+// Of a value in equal shards, with or without padding, this is the one that starts with the range.
+std::uint64_t shard_number(Range first) {
+  const bool may_be_padded = first.offset % kShardAlignment == 0;
+  return first.offset / (may_be_padded ? round_up(first.size, kShardAlignment) : first.size);
+}
+
 struct Joiner {
   enum class State : std::uint8_t { Open, Whole, Waits, AlreadyStored };
 
@@ -55,7 +64,7 @@ std::optional<NewPart> advance(Cache& cache, Joiner& joiner, const WaitingParts&
     joiner.give_up("it was evicted or removed at once, or its host does not answer");
     return std::nullopt;
   }
-  Result<NewPart> next = next_part(draft, waiting);
+  Result<NewPart> next = next_part(draft, waiting, shard_number(draft.written().ranges().front()));
   if (!next) {
     joiner.give_up(next.error().message);
     return std::nullopt;

@@ -22,7 +22,9 @@ std::vector<std::optional<CopyInfo>> PoolBackend::describe(Keys keys) {
 std::vector<std::optional<Held>> PoolBackend::hold(Keys keys, Purpose purpose) {
   std::vector<std::optional<Held>> values;
   values.reserve(keys.size());
-  for (Result<Pinned>& pinned : pin_values(cache_.pool, keys, purpose)) {
+  // A put must not fail because the disk is copying the value that it would evict.
+  const PinKind kind = purpose == Purpose::Internal ? PinKind::Brief : PinKind::Held;
+  for (Result<Pinned>& pinned : pin_values(cache_.pool, keys, purpose, kind)) {
     std::optional<Held>& held = values.emplace_back();
     if (!pinned) continue;
     if (auto pieces = pieces_of(cache_.pool, pinned->found.id)) {

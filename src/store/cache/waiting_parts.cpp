@@ -189,7 +189,7 @@ bool has_marker(Cache& cache, std::string_view key, std::uint64_t id) {
   return std::ranges::count(find_waiting_parts(cache, {&key, 1}).front().ids, id) != 0;
 }
 
-Result<NewPart> next_part(DraftState& draft, const WaitingParts& waiting) {
+Result<NewPart> next_part(DraftState& draft, const WaitingParts& waiting, std::uint64_t hint) {
   const std::string marker = marker_name(draft.key);
   if (waiting.ids.empty()) return NewPart{marker, {random_id()}};
 
@@ -200,14 +200,9 @@ Result<NewPart> next_part(DraftState& draft, const WaitingParts& waiting) {
     NPUKIT_ASSIGN(const std::vector<ConstPiece> pieces, draft.bytes_of(range));
     part.pieces.insert(part.pieces.end(), pieces.begin(), pieces.end());
   }
-  // Equal shards that finish together start at different numbers, so none is copied in vain.
-  const std::uint64_t size = ranges.front().size;
-  const std::uint64_t offset = ranges.front().offset;
-  const std::uint64_t stride =
-      offset % kShardAlignment == 0 ? round_up(size, kShardAlignment) : size;
   for (std::uint32_t tried = 0; tried < kMaxParts; ++tried) {
     const std::uint32_t group = tried / kPartsPerGroup * kPartsPerGroup;
-    const std::uint32_t number = group + (offset / stride + tried) % kPartsPerGroup;
+    const std::uint32_t number = group + (hint + tried) % kPartsPerGroup;
     part.name = part_name(marker, waiting.ids.front(), number);
     if (!waiting.has(part.name)) return part;
   }

@@ -10,9 +10,6 @@
 
 namespace npukit::store {
 
-// vLLM-Ascend pads each rank's shard of a value to a multiple of this.
-inline constexpr std::uint64_t kShardAlignment = 2 * kMiB;
-
 struct WaitingPart {
   std::string name;
   LeaseState lease;
@@ -43,7 +40,8 @@ struct NewPart {
 
 // Returns the marker if the key has none, and else the written ranges under a free number. Another
 // writer may take the name first, which shows when the parts are next found.
-Result<NewPart> next_part(DraftState& draft, const WaitingParts& waiting);
+// Writers that finish together should give different hints, so that no part is copied in vain.
+Result<NewPart> next_part(DraftState& draft, const WaitingParts& waiting, std::uint64_t hint);
 // Returns when other hosts can find them.
 std::vector<Status> put_parts(Cache& cache, std::span<const NewPart> parts);
 

@@ -72,7 +72,7 @@ void Attempts::restore_in_steps(Pool& pool, Tier& tier, Keys keys, Indices indic
     std::optional<BackgroundTask<bool>> restoring;
     if (!upcoming.empty()) {
       // The next step must not evict this one before it has been read.
-      pins = pin_values(pool, pick(keys, step), Purpose::Internal);
+      pins = pin_values(pool, pick(keys, step), Purpose::Internal, PinKind::Brief);
       restoring.emplace([&] { return restore(upcoming); });
     }
     read(step);

@@ -83,7 +83,8 @@ Pool::Pool(std::unique_ptr<Attachment> attached, const StoreOptions& options)
       timeout(std::min<std::chrono::milliseconds>(options.timeout, std::chrono::years{10})),
       numa_node(node_of(options.device).value_or(topology::current_node())),
       arenas(*attachment),
-      held_pins(index.pins, attachment->client()),
+      held_pins(index.pins, attachment->client(), PinKind::Held),
+      brief_pins(index.pins, attachment->client(), PinKind::Brief),
       metrics(control, attachment->client()),
       agent(*attachment) {}
 

@@ -45,6 +45,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   std::atomic<bool> warned_of_memory{false};
   ArenaMappings arenas;
   HeldPins held_pins;
+  HeldPins brief_pins;
   Copier copier;
   const Metrics metrics;
   AgentLink agent;

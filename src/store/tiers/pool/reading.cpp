@@ -122,18 +122,19 @@ Status read_directly(Pool& pool, const GetItem& item) {
   return {};
 }
 
-std::vector<Result<Pinned>> pin_values(Pool& pool, Keys keys, Purpose purpose) {
+std::vector<Result<Pinned>> pin_values(Pool& pool, Keys keys, Purpose purpose, PinKind kind) {
+  HeldPins& pins = kind == PinKind::Held ? pool.held_pins : pool.brief_pins;
   std::vector<Result<Pinned>> values;
   values.reserve(keys.size());
   for (const Found found : find_all(pool, keys)) {
     if (!found) {
       const std::string_view key = keys[values.size()];
       values.emplace_back(is_valid_key(key) ? no_such_key() : invalid_key(key));
-    } else if (!pool.held_pins.add(found.id)) {
+    } else if (!pins.add(found.id)) {
       values.emplace_back(out_of_pins(pool));
     } else {
-      auto unpin = [owner = pool.shared_from_this(), id = found.id](const void*) {
-        if (!owner->inherited()) owner->held_pins.remove(id);
+      auto unpin = [owner = pool.shared_from_this(), &pins, id = found.id](const void*) {
+        if (!owner->inherited()) pins.remove(id);
       };
       values.emplace_back(Pinned{std::shared_ptr<const void>(&pool, std::move(unpin)), found});
     }

@@ -48,7 +48,8 @@ struct Pinned {
   Found found;
   std::uint64_t size = 0;
 };
-std::vector<Result<Pinned>> pin_values(Pool& pool, Keys keys, Purpose purpose);
+std::vector<Result<Pinned>> pin_values(Pool& pool, Keys keys, Purpose purpose,
+                                       PinKind kind = PinKind::Held);
 Result<std::vector<ConstPiece>> pieces_of(Pool& pool, EntryId pinned);
 
 // Returns nothing if the value has gone since it was found.

@@ -92,7 +92,7 @@ ScopedPins::~ScopedPins() {
 
 PinCells::Cell* PinCells::pin(EntryId id) {
   if (free_cells_.empty()) {
-    const std::uint32_t block = table_.claim(client_, true);
+    const std::uint32_t block = table_.claim(client_, kind_ == PinKind::Held);
     if (block == PinTable::kNoBlock) return nullptr;
     blocks_.push_back(block);
     for (auto& cell : table_[block].ids) {

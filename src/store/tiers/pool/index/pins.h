@@ -76,12 +76,18 @@ class ScopedPins {
   std::uint32_t count_ = 0;
 };
 
+enum class PinKind : std::uint8_t {
+  Held,   // It lasts until its user lets go, so a put that needs the space fails at once.
+  Brief,  // It ends by itself, so such a put waits for it.
+};
+
 // Holds pins that outlast a call. It is not thread-safe.
 class PinCells {
  public:
   using Cell = std::atomic<EntryId>;
 
-  PinCells(PinTable table, ClientId client) : table_(table), client_(client) {}
+  PinCells(PinTable table, ClientId client, PinKind kind = PinKind::Held)
+      : table_(table), client_(client), kind_(kind) {}
   PinCells(const PinCells&) = delete;
   PinCells& operator=(const PinCells&) = delete;
   ~PinCells() { release_blocks(); }
@@ -95,6 +101,7 @@ class PinCells {
 
   PinTable table_;
   ClientId client_;
+  PinKind kind_;
   std::vector<std::uint32_t> blocks_;
   std::vector<Cell*> free_cells_;
 };
@@ -102,7 +109,7 @@ class PinCells {
 // Holds one client's pins that outlast a call. It is thread-safe, and a repeated pin takes no cell.
 class HeldPins {
  public:
-  HeldPins(PinTable table, ClientId client) : cells_(table, client) {}
+  HeldPins(PinTable table, ClientId client, PinKind kind) : cells_(table, client, kind) {}
 
   // Returns false if the table is full.
   [[nodiscard]] bool add(EntryId id);
