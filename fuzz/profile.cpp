@@ -6,8 +6,8 @@
 #include "harness.h"
 #include "profile/analysis/diff.h"
 #include "profile/analysis/summary.h"
-#include "profile/analysis/timeline.h"
-#include "profile/analysis/trace.h"
+#include "profile/read/timeline.h"
+#include "profile/trace/trace.h"
 
 namespace npukit::fuzz {
 namespace {

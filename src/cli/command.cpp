@@ -8,7 +8,7 @@
 #include "cli/messages.h"
 #include "cli/program/tree.h"
 #include "cli/streams.h"
-#include "profile/analysis/numbers.h"
+#include "profile/read/numbers.h"
 
 namespace npukit::cli {
 namespace {

@@ -9,11 +9,11 @@ npukit_library(profile
 # Needs no CANN and no device.
 npukit_library(profile_analysis
   SOURCES
-    analysis/activity.cpp analysis/csv.cpp analysis/diff.cpp analysis/discovery.cpp
-    analysis/entry.cpp analysis/file_name.cpp analysis/findings.cpp analysis/header.cpp
-    analysis/lanes.cpp analysis/number_forms.cpp analysis/grouper.cpp analysis/numbers.cpp
-    analysis/profile.cpp analysis/summary.cpp analysis/table.cpp analysis/text_input.cpp
-    analysis/timeline.cpp analysis/timeline_entries.cpp analysis/trace.cpp analysis/trace_writer.cpp
+    analysis/activity.cpp read/csv.cpp analysis/diff.cpp read/discovery.cpp
+    read/entry.cpp read/file_name.cpp analysis/findings.cpp read/header.cpp
+    trace/lanes.cpp read/number_forms.cpp analysis/grouper.cpp read/numbers.cpp
+    analysis/profile.cpp analysis/summary.cpp read/table.cpp read/text_input.cpp
+    read/timeline.cpp read/timeline_entries.cpp trace/trace.cpp trace/trace_writer.cpp
   PUBLIC npukit_base
   PRIVATE nlohmann_json::nlohmann_json)
 target_include_directories(npukit_profile_analysis SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

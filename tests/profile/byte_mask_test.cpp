@@ -1,5 +1,5 @@
 // It needs no library, so that it can also be built for Arm.
-#include "profile/analysis/byte_mask.h"
+#include "profile/read/byte_mask.h"
 
 #include <gtest/gtest.h>
 

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "npukit/profile.h"
-#include "profile/analysis/table.h"
+#include "profile/read/table.h"
 #include "simulator/client.h"
 #include "support/results.h"
 

@@ -10,9 +10,9 @@
 #include <random>
 
 #include "profile/analysis/activity.h"
-#include "profile/analysis/csv.h"
 #include "profile/analysis/grouper.h"
-#include "profile/analysis/numbers.h"
+#include "profile/read/csv.h"
+#include "profile/read/numbers.h"
 
 namespace npukit::profile {
 namespace {

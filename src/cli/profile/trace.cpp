@@ -1,4 +1,4 @@
-#include "profile/analysis/trace.h"
+#include "profile/trace/trace.h"
 
 #include "cli/profile/commands.h"
 #include "cli/streams.h"

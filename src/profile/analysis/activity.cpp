@@ -7,7 +7,7 @@
 namespace npukit::profile {
 namespace {
 
-constexpr std::size_t kMostGaps = 5;
+constexpr std::size_t kMaxGaps = 5;
 
 // The length of the union of intervals that come in order of their starts.
 struct Coverage {
@@ -24,9 +24,9 @@ struct Coverage {
 
 // Gives the length that a later gap must exceed to be kept too.
 Nanoseconds keep_gap(std::vector<Gap>& longest, const Gap& gap) {
-  if (longest.size() == kMostGaps) longest.pop_back();
+  if (longest.size() == kMaxGaps) longest.pop_back();
   longest.insert(std::ranges::upper_bound(longest, gap.length, std::greater(), &Gap::length), gap);
-  return longest.size() == kMostGaps ? longest.back().length : 0;
+  return longest.size() == kMaxGaps ? longest.back().length : 0;
 }
 
 // Nothing unless they are in order of their starts.

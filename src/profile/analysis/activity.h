@@ -5,7 +5,7 @@
 #include <deque>
 #include <vector>
 
-#include "profile/analysis/numbers.h"
+#include "profile/read/numbers.h"
 
 namespace npukit::profile {
 

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "profile/analysis/summary.h"
-#include "profile/analysis/text_input.h"
+#include "profile/read/text_input.h"
 
 namespace npukit::profile {
 namespace {

@@ -5,9 +5,9 @@
 
 #include "base/errors.h"
 #include "profile/analysis/grouper.h"
-#include "profile/analysis/table.h"
-#include "profile/analysis/text_input.h"
-#include "profile/analysis/timeline.h"
+#include "profile/read/table.h"
+#include "profile/read/text_input.h"
+#include "profile/read/timeline.h"
 
 namespace npukit::profile {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "npukit/error.h"
 #include "profile/analysis/activity.h"
-#include "profile/analysis/discovery.h"
-#include "profile/analysis/entry.h"
+#include "profile/read/discovery.h"
+#include "profile/read/entry.h"
 
 namespace npukit::profile {
 

@@ -1,7 +1,7 @@
 // How a table writes its numbers, which a spreadsheet may have changed.
 #pragma once
 
-#include "profile/analysis/header.h"
+#include "profile/read/header.h"
 
 namespace npukit::profile {
 

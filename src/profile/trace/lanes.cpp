@@ -1,4 +1,4 @@
-#include "profile/analysis/lanes.h"
+#include "profile/trace/lanes.h"
 
 #include <algorithm>
 

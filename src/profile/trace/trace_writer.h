@@ -4,7 +4,7 @@
 #include <map>
 #include <tuple>
 
-#include "profile/analysis/timeline.h"
+#include "profile/read/timeline.h"
 
 namespace npukit::profile {
 

@@ -1,7 +1,7 @@
 // The names that exporters give their files: KIND[_DEVICE_MODEL_ITERATION][_slice_N][_TIME].EXT
 #pragma once
 
-#include "profile/analysis/discovery.h"
+#include "profile/read/discovery.h"
 
 namespace npukit::profile {
 

@@ -1,4 +1,4 @@
-#include "profile/analysis/trace.h"
+#include "profile/trace/trace.h"
 
 #include <algorithm>
 #include <array>
@@ -6,11 +6,11 @@
 
 #include "base/errors.h"
 #include "base/output_file.h"
-#include "profile/analysis/discovery.h"
-#include "profile/analysis/lanes.h"
-#include "profile/analysis/table.h"
-#include "profile/analysis/text_input.h"
-#include "profile/analysis/trace_writer.h"
+#include "profile/read/discovery.h"
+#include "profile/read/table.h"
+#include "profile/read/text_input.h"
+#include "profile/trace/lanes.h"
+#include "profile/trace/trace_writer.h"
 
 namespace npukit::profile {
 namespace {

@@ -1,4 +1,4 @@
-#include "profile/analysis/trace_writer.h"
+#include "profile/trace/trace_writer.h"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "profile/analysis/numbers.h"
+#include "profile/read/numbers.h"
 
 #include <fmt/core.h>
 
@@ -13,7 +13,7 @@
 namespace npukit::profile {
 namespace {
 
-constexpr int kMostDigits = 19;
+constexpr int kMaxDigits = 19;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
@@ -118,7 +118,7 @@ std::uint64_t non_digits(std::uint64_t word) {
     shift -= 7 - bit / 8;
     --count;
   }
-  if (strays != 0 || count > kMostDigits) return kNoNumber;
+  if (strays != 0 || count > kMaxDigits) return kNoNumber;
   return scale(digits + join_digits(word), shift).value_or(kNoNumber);
 }
 
@@ -135,7 +135,7 @@ std::uint64_t non_digits(std::uint64_t word) {
   while (at < text.size() && text[at] != 'e' && text[at] != 'E') {
     if (is_digit(text[at])) {
       any_digit = true;
-      if (significant < kMostDigits) {
+      if (significant < kMaxDigits) {
         digits = digits * 10 + (text[at] - '0');
         significant += digits != 0 ? 1 : 0;
         shift -= in_fraction ? 1 : 0;

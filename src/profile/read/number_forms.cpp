@@ -1,4 +1,4 @@
-#include "profile/analysis/number_forms.h"
+#include "profile/read/number_forms.h"
 
 #include "base/errors.h"
 
@@ -65,9 +65,9 @@ Result<StartTimes> learn_number_forms(CsvReader& csv, Header& header, const std:
   if (!starts.unit_digits && start.doubtful.empty() && start.proven_mark == 0) {
     starts.unit_digits = 0;
   }
-  constexpr std::size_t kMostRoundByChance = 20;
+  constexpr std::size_t kMaxRoundByChance = 20;
   const bool rounded =
-      !start.has_fine_digits && (start.has_exponent || start.numbers > kMostRoundByChance);
+      !start.has_fine_digits && (start.has_exponent || start.numbers > kMaxRoundByChance);
   return rounded ? StartTimes::Rounded : StartTimes::Exact;
 }
 

@@ -5,7 +5,7 @@
 #include <deque>
 #include <map>
 
-#include "profile/analysis/timeline.h"
+#include "profile/read/timeline.h"
 
 namespace npukit::profile {
 

@@ -4,8 +4,8 @@
 #include <array>
 #include <string>
 
-#include "profile/analysis/csv.h"
-#include "profile/analysis/entry.h"
+#include "profile/read/csv.h"
+#include "profile/read/entry.h"
 
 namespace npukit::profile {
 

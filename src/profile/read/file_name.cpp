@@ -1,10 +1,10 @@
-#include "profile/analysis/file_name.h"
+#include "profile/read/file_name.h"
 
 #include <array>
 #include <utility>
 
 #include "base/text.h"
-#include "profile/analysis/text_input.h"
+#include "profile/read/text_input.h"
 
 namespace npukit::profile {
 namespace {

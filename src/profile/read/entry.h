@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "profile/analysis/numbers.h"
+#include "profile/read/numbers.h"
 
 namespace npukit::profile {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "npukit/error.h"
-#include "profile/analysis/entry.h"
+#include "profile/read/entry.h"
 
 namespace npukit::profile {
 

@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "base/size.h"
-#include "profile/analysis/text_input.h"
+#include "profile/read/text_input.h"
 
 namespace npukit::profile {
 
 class CsvReader {
  public:
-  static constexpr std::size_t kMostRowBytes = 16 * kMiB;
+  static constexpr std::size_t kMaxRowBytes = 16 * kMiB;
 
   static Result<CsvReader> open(const std::string& path);
 

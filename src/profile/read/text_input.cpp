@@ -1,4 +1,4 @@
-#include "profile/analysis/text_input.h"
+#include "profile/read/text_input.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -141,8 +141,8 @@ std::string to_utf8(std::string_view text) {
 }
 
 std::string excerpt(std::string_view text) {
-  constexpr std::size_t kMostCharacters = 120;
-  std::string shown = fmt::format("{:.{}}", to_utf8(text), kMostCharacters);
+  constexpr std::size_t kMaxCharacters = 120;
+  std::string shown = fmt::format("{:.{}}", to_utf8(text), kMaxCharacters);
   std::ranges::replace_if(shown, [](unsigned char c) { return c < ' '; }, '?');
   return shown;
 }

@@ -1,16 +1,16 @@
-#include "profile/analysis/table.h"
+#include "profile/read/table.h"
 
 #include <algorithm>
 
 #include "base/errors.h"
 #include "base/text.h"
-#include "profile/analysis/number_forms.h"
+#include "profile/read/number_forms.h"
 
 namespace npukit::profile {
 namespace {
 
 // Leaves room to add a duration to a start.
-constexpr Nanoseconds kMostTime = INT64_MAX / 2;
+constexpr Nanoseconds kMaxTime = INT64_MAX / 2;
 
 std::int64_t or_zero(std::int64_t number) { return number == kNoNumber ? 0 : number; }
 
@@ -80,7 +80,7 @@ class TableReader {
     const Column& column = header_[field];
     const int digits = column.unit_digits.value_or(default_digits);
     const std::int64_t plain = parse_plain(text, digits, column.decimal_mark);
-    if (plain != kNoNumber && plain <= kMostTime) return plain;
+    if (plain != kNoNumber && plain <= kMaxTime) return plain;
 
     auto value = parse_scaled(text, digits, column.decimal_mark);
     if (!value) {
@@ -88,7 +88,7 @@ class TableReader {
       if (clean == kUnknown) return kNoNumber;
       value = parse_scaled(clean, digits, column.decimal_mark);
     }
-    if (value && *value >= 0 && *value <= kMostTime) return *value;
+    if (value && *value >= 0 && *value <= kMaxTime) return *value;
 
     return fail(ErrorCode::Corrupt, "{}, line {}: '{}' under '{}' is {}", path_, csv_.line(),
                 excerpt(text), column.title,
@@ -167,7 +167,7 @@ class TableReader {
     const Column& column = header_[field];
     const std::int64_t time = parse_plain(
         cell(field), column.unit_digits.value_or(kMicrosecondDigits), column.decimal_mark);
-    return time <= kMostTime ? time : kNoNumber;
+    return time <= kMaxTime ? time : kNoNumber;
   }
 
   // The short way for nearly every row: a task with all its cells and two plain times passes each

@@ -1,4 +1,4 @@
-#include "profile/analysis/discovery.h"
+#include "profile/read/discovery.h"
 
 #include <algorithm>
 #include <array>
@@ -7,15 +7,15 @@
 
 #include "base/errors.h"
 #include "base/text.h"
-#include "profile/analysis/file_name.h"
-#include "profile/analysis/text_input.h"
+#include "profile/read/file_name.h"
+#include "profile/read/text_input.h"
 
 namespace npukit::profile {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kMostDepth = 16;
+constexpr int kMaxDepth = 16;
 constexpr std::string_view kTorchOutput = "ASCEND_PROFILER_OUTPUT";
 constexpr std::string_view kMsprofOutput = "mindstudio_profiler_output";
 
@@ -67,7 +67,7 @@ class Search {
 
   void walk(const fs::path& folder, const Place& place, int depth) {
     std::error_code error;
-    if (depth > kMostDepth || !seen_.insert(fs::canonical(folder, error)).second) return;
+    if (depth > kMaxDepth || !seen_.insert(fs::canonical(folder, error)).second) return;
     std::set<fs::path, NaturalOrder> entries;
     for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
          entry.increment(error)) {

@@ -4,7 +4,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
-#include "profile/analysis/timeline.h"
+#include "profile/read/timeline.h"
 
 namespace npukit::profile {
 namespace {

@@ -1,9 +1,9 @@
-#include "profile/analysis/csv.h"
+#include "profile/read/csv.h"
 
 #include <algorithm>
 
 #include "base/errors.h"
-#include "profile/analysis/byte_mask.h"
+#include "profile/read/byte_mask.h"
 
 namespace npukit::profile {
 namespace {
@@ -52,9 +52,9 @@ void CsvReader::configure(char separator, std::size_t cells) {
 
 Status CsvReader::refill() {
   const std::size_t kept = size_ - next_;
-  if (kept >= kMostRowBytes) {
+  if (kept >= kMaxRowBytes) {
     return fail(ErrorCode::Corrupt, "{}, line {}: the row is over {}; is a quote left open?",
-                input_.path(), line_ + 1, format_size(kMostRowBytes));
+                input_.path(), line_ + 1, format_size(kMaxRowBytes));
   }
   std::memmove(buffer_.data(), &buffer_[next_], kept);
   if (kept > buffer_.size() / 2) buffer_.resize(2 * buffer_.size());

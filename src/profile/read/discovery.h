@@ -5,7 +5,7 @@
 #include <map>
 
 #include "npukit/error.h"
-#include "profile/analysis/entry.h"
+#include "profile/read/entry.h"
 
 namespace npukit::profile {
 

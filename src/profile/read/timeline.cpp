@@ -1,4 +1,4 @@
-#include "profile/analysis/timeline.h"
+#include "profile/read/timeline.h"
 
 #include <istream>
 #include <nlohmann/json.hpp>
@@ -6,12 +6,12 @@
 #include "base/errors.h"
 #include "base/size.h"
 #include "base/text.h"
-#include "profile/analysis/text_input.h"
+#include "profile/read/text_input.h"
 
 namespace npukit::profile {
 namespace {
 
-constexpr int kMostJsonDepth = 64;
+constexpr int kMaxJsonDepth = 64;
 
 class InputBuffer final : public std::streambuf {
  public:
@@ -129,7 +129,7 @@ class EventBuilder final : public nlohmann::json::json_sax_t {
       list_depth_ = depth_ + 1;
       found_list = true;
     }
-    if (++depth_ > kMostJsonDepth) problem = fmt::format("is nested over {} deep", kMostJsonDepth);
+    if (++depth_ > kMaxJsonDepth) problem = fmt::format("is nested over {} deep", kMaxJsonDepth);
     return problem.empty();
   }
 

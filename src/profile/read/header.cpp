@@ -1,4 +1,4 @@
-#include "profile/analysis/header.h"
+#include "profile/read/header.h"
 
 #include <algorithm>
 #include <map>
@@ -9,7 +9,7 @@
 namespace npukit::profile {
 namespace {
 
-constexpr int kMostLinesAboveHeader = 100;
+constexpr int kMaxLinesAboveHeader = 100;
 
 // Titles in lower case, with only their letters, and without their unit.
 using Titles = std::map<std::string, Column>;
@@ -87,7 +87,7 @@ std::optional<Header> recognise(std::string_view line, char separator) {
 Result<Header> read_header(CsvReader& reader, const std::string& path) {
   if (trim(reader.ahead()).empty()) return fail(ErrorCode::NotFound, "{} is empty", path);
   const bool has_a_whole_line = reader.ahead().find_first_of("\r\n") != std::string_view::npos;
-  for (int lines = 0; lines < kMostLinesAboveHeader && !reader.ahead().empty(); ++lines) {
+  for (int lines = 0; lines < kMaxLinesAboveHeader && !reader.ahead().empty(); ++lines) {
     reader.skip_line();
     for (const char separator : {',', ';', '\t', '|'}) {
       if (auto header = recognise(reader.row(), separator)) return std::move(*header);

@@ -1,4 +1,4 @@
-#include "profile/analysis/entry.h"
+#include "profile/read/entry.h"
 
 #include <strings.h>
 
@@ -6,7 +6,7 @@
 #include <array>
 
 #include "base/text.h"
-#include "profile/analysis/text_input.h"
+#include "profile/read/text_input.h"
 
 namespace npukit::profile {
 
