@@ -1,10 +1,12 @@
-// A folder of profiler output: its names, CSV tables and timelines, and the analyses of them.
+// A folder of profiler output: its names, CSV tables, databases and timelines, and the analyses of
+// them.
 #include "profile/analysis/profile.h"
 
 #include <cmath>
 
 #include "harness.h"
-#include "profile/analysis/diff.h"
+#include "profile/analysis/gate.h"
+#include "profile/analysis/selection.h"
 #include "profile/analysis/summary.h"
 #include "profile/read/timeline.h"
 #include "profile/trace/trace.h"
@@ -22,6 +24,16 @@ void check_number(std::string_view text) {
   }
 }
 
+void check_analyses(const profile::Profile& loaded) {
+  const profile::Summary summary = summarise(loaded);
+  require(summary.compute.time >= 0 && summary.communication.time >= 0);
+  for (const profile::Finding& finding : summary.findings) require(std::isfinite(finding.time));
+  for (const profile::StepLine& step : summary.steps) {
+    require(step.compute >= 0 && step.exposed_communication >= 0 && step.idle >= 0);
+  }
+  if (const auto diff = compare(loaded, loaded)) require(judge(*diff, 1).regressions.empty());
+}
+
 // What we write must be whole, valid JSON.
 void check_joined_trace(const std::string& folder) {
   const std::string path = folder + "/joined";
@@ -37,11 +49,11 @@ void check_joined_trace(const std::string& folder) {
 void fuzz_profile(std::string_view input) {
   check_number(input);
   const std::string& folder = unpack_files(input);
-  if (const auto loaded = profile::load_profile(folder, profile::Shapes::Read)) {
-    const profile::Summary summary = summarise(*loaded);
-    require(summary.compute.time >= 0 && summary.communication.time >= 0);
-    for (const profile::Finding& finding : summary.findings) require(std::isfinite(finding.time));
-    if (const auto diff = compare(*loaded, *loaded)) require(diff->regressions(1).empty());
+  if (auto loaded = profile::load_profile(folder, profile::Detail::Counters)) {
+    check_analyses(*loaded);
+    profile::Profile copy = *loaded;
+    if (select(copy, {.steps = {{1, 3}}})) check_analyses(copy);
+    if (select(*loaded, {.from = 1000, .to = 900'000})) check_analyses(*loaded);
   }
   check_joined_trace(folder);
 }

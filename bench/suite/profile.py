@@ -1,4 +1,4 @@
-"""`profile summary` against pandas, and what the store's spans cost while they are off."""
+"""`profile summary` against pandas and from a database, and what spans cost while off."""
 
 import json
 import math
@@ -15,7 +15,7 @@ from typing import Any
 from bench.harness.options import BUILD, BenchError, Options
 from bench.harness.pool import NPUKIT, run_json, run_program
 from bench.harness.report import Figure, Row, Target
-from bench.profile import kernel_details
+from bench.profile import database, kernel_details
 
 ROWS = 1_000_000
 
@@ -56,22 +56,32 @@ def _summary(options: Options) -> Iterator[Row]:
         large, small = scratch / "kernel_details.csv", scratch / "tenth.csv"
         kernel_details.write(large, rows)
         kernel_details.write(small, rows // 10)
+        stored = scratch / "ascend_pytorch_profiler_0.db"
+        database.write(stored, rows)
         os.sync()  # Or the kernel would write the files out during the first passes.
         summary = [NPUKIT, "profile", "summary", "--json"]
-        commands = ([*summary, large], [sys.executable, "-c", PANDAS, large], [*summary, small])
+        commands = (
+            [*summary, large],
+            [sys.executable, "-c", PANDAS, large],
+            [*summary, small],
+            [*summary, stored],
+        )
         passes = [[_measure(c, scratch) for c in commands] for _ in range(options.passes)]
 
     ours, pandas = passes[0][0].answer, passes[0][1].answer
     for key in ("tasks", "total_task_time_us"):
         if not math.isclose(ours[key], pandas[key]):
             raise BenchError(f"{key} is {ours[key]}, and pandas has {pandas[key]}")
+    for key in ("tasks", "total_task_time_us", "timeline", "steps", "op_types", "collectives"):
+        if ours[key] != passes[0][3].answer[key]:
+            raise BenchError(f"the database and the CSV differ in {key}")
     seconds = [median(run.seconds for run in runs) for runs in zip(*passes, strict=True)]
     peaks = [median(run.peak_mib for run in runs) for runs in zip(*passes, strict=True)]
     yield Row(
         f"summary of {rows:,} rows",
         Figure(seconds[0], "s"),
         Figure(seconds[1], "s", "pandas"),
-        Figure(median(theirs.seconds / own.seconds for own, theirs, _ in passes), "x", "as fast"),
+        Figure(median(theirs.seconds / own.seconds for own, theirs, *_ in passes), "x", "as fast"),
         Target("comparison", ">=", 3),
     )
     yield Row(
@@ -87,6 +97,13 @@ def _summary(options: Options) -> Iterator[Row]:
         Figure(seconds[2], "s", f"{rows // 10:,} rows"),
         Figure(seconds[0] / seconds[2], "x", "the time"),
         Target("comparison", "<=", 12),
+    )
+    yield Row(
+        f"summary of a database of {rows:,} tasks",
+        Figure(seconds[3], "s"),
+        Figure(seconds[0], "s", "the CSV"),
+        Figure(median(runs[3].seconds / runs[0].seconds for runs in passes), "x", "the time"),
+        Target("comparison", "<=", 2),
     )
 
 

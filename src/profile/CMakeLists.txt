@@ -6,14 +6,19 @@ npukit_library(profile
   PUBLIC npukit_base
   PRIVATE npukit_device)
 
+find_package(SQLite3 REQUIRED)
+
 # Needs no CANN and no device.
 npukit_library(profile_analysis
   SOURCES
-    analysis/activity.cpp read/csv.cpp analysis/diff.cpp read/discovery.cpp
-    read/entry.cpp read/file_name.cpp analysis/findings.cpp read/header.cpp
-    trace/lanes.cpp read/number_forms.cpp analysis/grouper.cpp read/numbers.cpp
-    analysis/profile.cpp analysis/summary.cpp read/table.cpp read/text_input.cpp
-    read/timeline.cpp read/timeline_entries.cpp trace/trace.cpp trace/trace_writer.cpp
+    analysis/activity.cpp analysis/collectives.cpp analysis/diff.cpp analysis/efficiency.cpp
+    analysis/findings.cpp analysis/gate.cpp analysis/grouper.cpp analysis/profile.cpp
+    analysis/selection.cpp analysis/statistics.cpp analysis/steps.cpp analysis/summary.cpp
+    read/collective_times.cpp read/counters.cpp read/csv.cpp read/database.cpp
+    read/database_host.cpp read/discovery.cpp read/entry.cpp read/file_name.cpp read/header.cpp
+    read/json_input.cpp read/number_forms.cpp read/numbers.cpp read/sqlite.cpp read/step_marks.cpp
+    read/table.cpp read/task_kinds.cpp read/text_input.cpp read/timeline.cpp
+    read/timeline_entries.cpp trace/lanes.cpp trace/trace.cpp trace/trace_writer.cpp
   PUBLIC npukit_base
-  PRIVATE nlohmann_json::nlohmann_json)
+  PRIVATE nlohmann_json::nlohmann_json SQLite::SQLite3)
 target_include_directories(npukit_profile_analysis SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

@@ -8,10 +8,12 @@
 #include <fstream>
 #include <map>
 #include <random>
+#include <set>
 
 #include "profile/analysis/activity.h"
 #include "profile/analysis/grouper.h"
 #include "profile/read/csv.h"
+#include "profile/read/id_map.h"
 #include "profile/read/numbers.h"
 
 namespace npukit::profile {
@@ -101,6 +103,25 @@ TEST_F(Reading, GroupsMatchAMap) {
   }
 }
 
+TEST_F(Reading, IdsMatchAMap) {
+  for (int trial = 0; trial < 200; ++trial) {
+    IdMap<std::int64_t> ids;
+    std::set<std::int64_t> added;
+    const auto any_id = [&] { return static_cast<std::int64_t>(below(40)) - 5; };
+    for (std::size_t count = below(60); count > 0; --count) {
+      const std::int64_t id = any_id();
+      if (added.insert(id).second) ids.add(id, 3 * id);
+    }
+    ids.sort();
+    for (std::int64_t turn = -6; turn < 80; ++turn) {
+      const std::int64_t id = turn < 40 ? turn : any_id();
+      const std::int64_t* const found = ids.find(id);
+      ASSERT_EQ(found != nullptr, added.contains(id));
+      ASSERT_TRUE(found == nullptr || *found == 3 * id);
+    }
+  }
+}
+
 TEST_F(Reading, NumbersInEverySpelling) {
   for (const char* text :
        {"1892.92", "1,892.920", "1 892.92", "1'892.92", "1.89292E+03", "+1892.92", "=\"1892.92\"",
@@ -119,7 +140,7 @@ TEST_F(Reading, NumbersInEverySpelling) {
 
 TEST_F(Reading, ActivityMatchesCountingEachNanosecond) {
   for (int trial = 0; trial < 200; ++trial) {
-    std::deque<Interval> intervals;
+    Intervals intervals;
     std::array<int, 300> busy{};  // 1 for compute, 2 for communication.
     for (std::size_t count = 1 + below(20); count > 0; --count) {
       const auto start = static_cast<Nanoseconds>(below(260));
@@ -128,14 +149,28 @@ TEST_F(Reading, ActivityMatchesCountingEachNanosecond) {
       intervals.push_back({start, end, 0, communicates});
       for (Nanoseconds at = start; at < end; ++at) busy.at(at) |= communicates ? 2 : 1;
     }
-    const auto ticks = [&](int state) { return std::ranges::count(busy, state); };
-    const Activity activity = measure_activity(intervals);
+    sort_by_start(intervals);
     const auto is_busy = [](int state) { return state != 0; };
-    ASSERT_EQ(activity.span, std::find_if(busy.rbegin(), busy.rend(), is_busy).base() -
-                                 std::ranges::find_if(busy, is_busy));
-    ASSERT_EQ(activity.compute, ticks(1) + ticks(3));
-    ASSERT_EQ(activity.communication, ticks(2) + ticks(3));
-    ASSERT_EQ(activity.exposed_communication, ticks(2));
+    const TimeRange extent = extent_of(intervals);
+    ASSERT_EQ(extent.begin, std::ranges::find_if(busy, is_busy) - busy.begin());
+    ASSERT_EQ(extent.end, std::find_if(busy.rbegin(), busy.rend(), is_busy).base() - busy.begin());
+
+    // The ranges cut through tasks, and some leave time out between them.
+    std::vector<TimeRange> ranges;
+    for (Nanoseconds at = 0; at < 200; at = ranges.back().end) {
+      at += static_cast<Nanoseconds>(below(2) * below(30));
+      ranges.push_back({at, at + static_cast<Nanoseconds>(below(60))});
+    }
+    const std::vector<Activity> measured = measure_activity(intervals, ranges);
+    for (std::size_t i = 0; i < ranges.size(); ++i) {
+      const auto ticks = [&](int state) {
+        return std::count(busy.begin() + ranges[i].begin, busy.begin() + ranges[i].end, state);
+      };
+      ASSERT_EQ(measured[i].idle, ticks(0));
+      ASSERT_EQ(measured[i].compute, ticks(1) + ticks(3));
+      ASSERT_EQ(measured[i].communication, ticks(2) + ticks(3));
+      ASSERT_EQ(measured[i].exposed_communication, ticks(2));
+    }
   }
 }
 

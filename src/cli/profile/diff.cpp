@@ -1,8 +1,8 @@
 #include "profile/analysis/diff.h"
 
-#include <cmath>
-
 #include "cli/profile/commands.h"
+#include "cli/profile/json.h"
+#include "profile/analysis/statistics.h"
 
 namespace npukit::cli::profiling {
 namespace {
@@ -13,35 +13,9 @@ struct DiffArguments {
   std::string before;
   std::string after;
   std::optional<double> fail_over;
-  std::uint64_t limit = 10;
+  Selection selection;
+  std::uint64_t limit = kDefaultRows;
 };
-
-double rounded_percent(double percent) { return std::round(percent * 1000) / 1000; }
-
-Json to_json(const Totals& totals) {
-  return {{"count", totals.count},
-          {"total_us", in_microseconds(totals.time)},
-          {"mean_us", in_microseconds(totals.mean())}};
-}
-
-Json to_json(const Diff& diff) {
-  Json changes = Json::array();
-  for (const Change& change : diff.changes) {
-    const auto percent = change.percent();
-    changes.push_back({{"operator", change.name},
-                       {"shapes", change.shapes},
-                       {"communication", change.is_communication},
-                       {"before", to_json(change.before)},
-                       {"after", to_json(change.after)},
-                       {"added_us", in_microseconds(change.added_time)},
-                       {"change_percent", percent ? Json(rounded_percent(*percent)) : Json()}});
-  }
-  return {{"before", to_json(diff.before)},
-          {"after", to_json(diff.after)},
-          {"scale", diff.scale},
-          {"change_percent", rounded_percent(diff.percent())},
-          {"changes", changes}};
-}
 
 std::vector<std::string> row_of(const Change& change) {
   const auto mean = [](const Totals& side) {
@@ -57,9 +31,34 @@ std::vector<std::string> row_of(const Change& change) {
           (change.added_time > 0 ? "+" : "") + format_time(change.added_time)};
 }
 
+void print_step_change(const StepSamples& steps) {
+  if (steps.time.before.empty()) return;
+  Table table = {{"Mean step", "Before", "After", "Change"}};
+  for (const auto& [title, samples] : {std::pair{"Time", &steps.time},
+                                       {"  computing", &steps.compute},
+                                       {"  only communicating", &steps.exposed_communication},
+                                       {"  idle", &steps.idle}}) {
+    const double before = mean_of(samples->before);
+    const double after = mean_of(samples->after);
+    table.push_back({title, format_time(before), format_time(after),
+                     before > 0 ? fmt::format("{:+.1f}%", 100 * (after / before - 1)) : "-"});
+  }
+  table.push_back({"Steps compared", std::to_string(steps.time.before.size()),
+                   std::to_string(steps.time.after.size()), "-"});
+  print_section(std::move(table), UINT64_MAX);
+}
+
+void print_sentences(const std::string& title, const std::vector<std::string>& sentences,
+                     std::uint64_t limit) {
+  Table table = {{title}};
+  for (const std::string& sentence : sentences) table.push_back({printable(sentence)});
+  print_section(std::move(table), limit);
+}
+
 void print(const Diff& diff, std::uint64_t limit) {
   fmt::print("Compute time: {} -> {} ({:+.1f}%)\n", format_time(diff.before.time),
              format_time(diff.after.time * diff.scale), diff.percent());
+  print_step_change(diff.steps);
   Table slower = {{"Slower", "Input shapes", "Before", "After", "Each", "Total"}};
   Table faster = slower;
   faster.front().front() = "Faster";
@@ -69,57 +68,45 @@ void print(const Diff& diff, std::uint64_t limit) {
   for (std::size_t i = diff.changes.size(); i-- > 0;) {
     if (diff.changes[i].added_time <= -1) faster.push_back(row_of(diff.changes[i]));
   }
-  if (slower.size() == 1 && faster.size() == 1) fmt::print("No operator changed.\n");
+  if (slower.size() == 1 && faster.size() == 1) fmt::print("\nNo operator changed.\n");
   print_section(std::move(slower), limit);
   print_section(std::move(faster), limit);
 }
 
 Result<ExitStatus> run_diff(const DiffArguments& arguments, bool json) {
-  NPUKIT_ASSIGN(const Profile before, load(arguments.before, Shapes::Read));
-  NPUKIT_ASSIGN(const Profile after, load(arguments.after, Shapes::Read));
-  const Result<Diff> diff = compare(before, after);
-  Notes notes = before.notes;
-  notes.complete &= after.notes.complete;
-  for (const std::string& warning : after.notes.warnings) notes.warn(warning);
-  for (const std::string& warning : diff ? diff->warnings : std::vector<std::string>()) {
-    notes.warn(warning);
-  }
-  const Json noted = report(notes);
-  NPUKIT_TRY(diff);
-
-  const auto regressions =
-      arguments.fail_over ? diff->regressions(*arguments.fail_over) : std::vector<std::string>();
+  NPUKIT_ASSIGN(const Profile before, load(arguments.before, Detail::Shapes, arguments.selection));
+  NPUKIT_ASSIGN(const Profile after, load(arguments.after, Detail::Shapes, arguments.selection));
+  NPUKIT_ASSIGN(const Diff diff, diff_of(before, after));
+  const Json notes = report(diff.notes);
+  const Verdict verdict = arguments.fail_over ? judge(diff, *arguments.fail_over) : Verdict();
   if (json) {
-    Json object = to_json(*diff);
-    object["regressions"] = regressions;
-    object.update(noted);
+    Json object = diff_json(diff, verdict);
+    object.update(notes);
     print_json(object);
   } else {
-    print(*diff, arguments.limit);
-    Table table = {{fmt::format("Over the limit of {:g}%", arguments.fail_over.value_or(0))}};
-    for (const std::string& regression : regressions) table.push_back({printable(regression)});
-    print_section(std::move(table), arguments.limit);
+    print(diff, arguments.limit);
+    const std::string over =
+        fmt::format("Over the limit of {:g}%", arguments.fail_over.value_or(0));
+    print_sentences(over + ", but within noise", verdict.within_noise, arguments.limit);
+    print_sentences(over, verdict.regressions, arguments.limit);
   }
-  if (!regressions.empty()) return ExitStatus::CheckFailed;
-  if (arguments.fail_over && !notes.complete) {
-    return fail(ErrorCode::Corrupt, "--fail-over cannot pass a profile that is not complete");
-  }
-  return ExitStatus::Done;
+  return arguments.fail_over ? gate_status(diff, verdict) : ExitStatus::Done;
 }
 
 }  // namespace
 
 void add_diff(Command group) {
   const auto arguments = std::make_shared<DiffArguments>();
-  group
-      .command("diff", "Show what got slower or faster, by operator and shape",
-               "npukit profile diff prof.1 prof --fail-over 5%")
+  Command command =
+      group.command("diff", "Show what got slower or faster: steps, operators and shapes",
+                    "npukit profile diff prof.1 prof --fail-over 5%");
+  command
       .text("BEFORE", arguments->before, "The earlier profile: a file or a folder", Need::Required)
       .text("AFTER", arguments->after, "The later profile", Need::Required)
-      .parsed("--fail-over PERCENT", into(arguments->fail_over, parse_percent),
-              "Exit with 3 if compute time, or an operator with 1% of it, is this much slower")
-      .limit(arguments->limit, "Rows in each table (default: 10); --json has all")
-      .runs(with(arguments, run_diff));
+      .limit(arguments->limit, "Rows in each table (default: 10); --json has all");
+  add_fail_over(command, arguments->fail_over);
+  add_selection(command, arguments->selection);
+  command.runs(with(arguments, run_diff));
 }
 
 }  // namespace npukit::cli::profiling

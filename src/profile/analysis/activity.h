@@ -1,8 +1,9 @@
-// How a device spent its time, from the start of its first task to the end of its last.
+// How a device spent its time.
 #pragma once
 
 #include <cstdint>
 #include <deque>
+#include <span>
 #include <vector>
 
 #include "profile/read/numbers.h"
@@ -17,8 +18,16 @@ struct [[gnu::packed]] Interval {
   bool is_communication : 1;
 };
 
+using Intervals = std::deque<Interval>;
+
+// It includes its beginning, and not its end.
+struct TimeRange {
+  Nanoseconds begin = 0;
+  Nanoseconds end = 0;
+};
+
 struct Gap {
-  Nanoseconds offset = 0;  // From the first task's start.
+  Nanoseconds start = 0;
   Nanoseconds length = 0;
   std::uint32_t next_group = 0;  // Of the task that ended it.
 };
@@ -31,9 +40,22 @@ struct Activity {
   Nanoseconds exposed_communication = 0;  // Not overlapped by compute.
   Nanoseconds idle = 0;
   std::vector<Gap> longest_gaps;  // Up to five, longest first.
+
+  Activity& operator+=(const Activity& other);
 };
 
-// `intervals` is not empty.
-Activity measure_activity(std::deque<Interval> intervals);
+void sort_by_start(Intervals& intervals);
+
+// The rest need `intervals` in order of their starts.
+
+// From the first start to the last end. `intervals` is not empty.
+TimeRange extent_of(const Intervals& intervals);
+
+// The first that starts at `time` or later.
+Intervals::const_iterator first_from(const Intervals& intervals, Nanoseconds time);
+
+// One for each of `ranges`, which are in order and do not overlap.
+std::vector<Activity> measure_activity(const Intervals& intervals,
+                                       std::span<const TimeRange> ranges);
 
 }  // namespace npukit::profile

@@ -1,33 +1,235 @@
 #include "profile/analysis/diff.h"
 
 #include "base/errors.h"
-#include "profile/analysis/summary.h"
+#include "profile/analysis/steps.h"
 
 namespace npukit::profile {
 namespace {
 
-constexpr double kLeastShareToJudge = 0.01;
-// So that exactly 5% is not over 5% by a rounding error.
-constexpr double kPercentTolerance = 1e-9;
+constexpr double kMinShareToJudge = 0.01;
 
 // Whether any compute group has this field.
 bool knows(const Profile& profile, std::string Group::* field) {
   return std::ranges::any_of(profile.ranks, [&](const Rank& rank) {
     return std::ranges::any_of(rank.operators(), [&](const Group& group) {
-      return !group.is_communication && group.*field != kUnknown;
+      return !group.is_communication() && group.*field != kUnknown;
     });
   });
 }
 
-bool knows_steps(const Profile& profile) {
-  return std::ranges::all_of(profile.ranks, [](const Rank& rank) { return rank.steps != 0; });
+// MindSpore numbers its kernels anew each time that it compiles a graph: "Default/MemSet-op556".
+std::string without_serial(const std::string& name) {
+  const std::string stem = name.substr(0, name.find_last_not_of("0123456789") + 1);
+  return stem != name && stem.ends_with("-op") ? stem.substr(0, stem.size() - 3) : name;
 }
 
-double amount_of_work(const Profile& profile, bool by_steps) {
-  std::size_t amount = 0;
-  for (const Rank& rank : profile.ranks) amount += by_steps ? rank.steps : 1;
-  return static_cast<double>(amount);
-}
+// A profile, and where its figures go.
+struct Side {
+  const Profile& profile;
+  Totals Diff::* compute;
+  Totals Change::* totals;
+  std::vector<double> Samples::* samples;
+};
+
+class Comparison {
+ public:
+  Comparison(const Profile& before, const Profile& after)
+      : before_{before, &Diff::before, &Change::before, &Samples::before},
+        after_{after, &Diff::after, &Change::after, &Samples::after} {}
+
+  Result<Diff> run() {
+    gather_notes();
+    by_type_ =
+        both_know(&Group::op_type, "only one profile has operator types, so kernels are compared");
+    by_shape_ =
+        both_know(&Group::shapes, "only one profile has shapes, so they are not told apart");
+    add_operators(before_);
+    add_operators(after_);
+    if (diff_.before.time == 0 || diff_.after.time == 0) {
+      return fail(ErrorCode::InvalidArgument, "the {} profile has no compute time to compare",
+                  diff_.before.time == 0 ? "first" : "second");
+    }
+    by_steps_ = every_rank([](const Rank& rank) { return rank.step_count != 0; });
+    diff_.scale = amount_of_work(before_) / amount_of_work(after_);
+    if (diff_.scale != 1) {
+      diff_.notes.warn(fmt::format(
+          "the profiles differ in steps or ranks, so the second's totals are multiplied by {:.4g}",
+          diff_.scale));
+    }
+    add_samples();
+    for (auto& [key, change] : changes_) {
+      change.added_time = change.after.time * diff_.scale - change.before.time;
+      diff_.changes.push_back(std::move(change));
+    }
+    std::ranges::stable_sort(diff_.changes, std::greater(), &Change::added_time);
+    return std::move(diff_);
+  }
+
+ private:
+  void gather_notes() {
+    diff_.notes = before_.profile.notes;
+    diff_.notes.complete &= after_.profile.notes.complete;
+    for (const std::string& warning : after_.profile.notes.warnings) diff_.notes.warn(warning);
+    const std::size_t had = before_.profile.ranks.size();
+    if (const std::size_t has = after_.profile.ranks.size(); has < had) {
+      diff_.notes.missing(
+          fmt::format("the first profile has {} ranks, and the second only {}", had, has));
+    }
+  }
+
+  bool every_rank(bool (*holds)(const Rank&)) const {
+    return std::ranges::all_of(before_.profile.ranks, holds) &&
+           std::ranges::all_of(after_.profile.ranks, holds);
+  }
+
+  bool both_know(std::string Group::* field, const char* otherwise) {
+    const bool first = knows(before_.profile, field);
+    const bool second = knows(after_.profile, field);
+    if (first != second) diff_.notes.warn(otherwise);
+    return first && second;
+  }
+
+  [[nodiscard]] double amount_of_work(const Side& side) const {
+    std::size_t amount = 0;
+    for (const Rank& rank : side.profile.ranks) amount += by_steps_ ? rank.step_count : 1;
+    return static_cast<double>(amount);
+  }
+
+  [[nodiscard]] const std::vector<Group>& compute_groups(const Rank& rank) const {
+    return by_type_ || rank.tasks.empty() ? rank.operators() : rank.tasks;
+  }
+
+  Change& change_of(const Group& group) {
+    const bool communicates = group.is_communication();
+    const std::string name = by_type_ || communicates ? operator_of(group) : without_serial(group.name);
+    const std::string shapes = by_shape_ ? group.shapes : std::string(kUnknown);
+    return changes_.try_emplace({name, shapes, communicates}, Change{name, shapes, communicates})
+        .first->second;
+  }
+
+  void add_operators(const Side& side) {
+    for (const Rank& rank : side.profile.ranks) {
+      for (const Group& group : compute_groups(rank)) {
+        if (group.is_communication() || group.totals.count == 0) continue;
+        change_of(group).*side.totals += group.totals;
+        diff_.*side.compute += group.totals;
+      }
+      for (const Group& group : rank.tasks) {
+        if (group.is_communication() && group.totals.count != 0)
+          change_of(group).*side.totals += group.totals;
+      }
+    }
+  }
+
+  [[nodiscard]] bool is_judged(const Change& change) const {
+    const double share =
+        std::max(change.before.time / diff_.before.time, change.after.time / diff_.after.time);
+    return !change.is_communication && change.percent() && share >= kMinShareToJudge;
+  }
+
+  void add_samples() {
+    const bool has_timed_steps = every_rank([](const Rank& rank) { return !rank.steps.empty(); });
+    const bool is_timed = every_rank([](const Rank& rank) { return rank.activity.has_value(); });
+    if (!is_timed)
+      diff_.notes.warn(
+          "a profile has no start times, so idle time and the time of a step are not compared");
+    for (const Side& side : {before_, after_}) {
+      if (has_timed_steps) {
+        add_step_times(side);
+        add_task_times(side);
+      } else {
+        (diff_.steps.task_time.*side.samples)
+            .push_back((diff_.*side.compute).time / amount_of_work(side));
+        if (is_timed) add_whole_time(side);
+      }
+      for (auto& [key, change] : changes_) {
+        std::vector<double>& samples = change.per_task.*side.samples;
+        if (is_judged(change) && samples.empty()) samples.push_back((change.*side.totals).mean());
+      }
+    }
+  }
+
+  void add_step(const Side& side, const StepLine& step, double own_time) {
+    StepSamples& steps = diff_.steps;
+    (steps.time.*side.samples).push_back(step.time() + step.unseen_idle);
+    (steps.compute.*side.samples).push_back(step.compute);
+    (steps.exposed_communication.*side.samples).push_back(step.exposed_communication);
+    (steps.idle.*side.samples).push_back(step.idle + step.unseen_idle);
+    (steps.own_time.*side.samples).push_back(own_time);
+  }
+
+  void add_whole_time(const Side& side) {
+    StepLine whole;
+    double own_time = 0;
+    const double amount = amount_of_work(side);
+    for (const Rank& rank : side.profile.ranks) {
+      const Activity& activity = *rank.activity;
+      whole.compute += static_cast<double>(activity.compute) / amount;
+      whole.exposed_communication += static_cast<double>(activity.exposed_communication) / amount;
+      whole.idle += static_cast<double>(activity.idle) / amount;
+      own_time = std::max(own_time, static_cast<double>(activity.compute + activity.idle) /
+                                        static_cast<double>(by_steps_ ? rank.step_count : 1));
+    }
+    add_step(side, whole, own_time);
+  }
+
+  void add_step_times(const Side& side) {
+    std::map<std::int64_t, double> own_times;
+    for (const Rank& rank : side.profile.ranks) {
+      for (const Step& step : rank.steps) {
+        const double own = static_cast<double>(step.activity.compute + step.activity.idle) +
+                           static_cast<double>(step.unseen_idle);
+        own_times[step.id] = std::max(own_times[step.id], own);
+      }
+    }
+    for (const StepLine& step : step_lines(side.profile)) add_step(side, step, own_times[step.id]);
+  }
+
+  // The operator of each of the rank's groups, or null if it is not judged by its tasks.
+  std::vector<Change*> judged_changes(const Rank& rank) {
+    std::vector<Change*> judged(rank.tasks.size());
+    for (std::size_t i = 0; i < judged.size() && &compute_groups(rank) == &rank.tasks; ++i) {
+      if (rank.tasks[i].totals.count == 0) continue;
+      if (Change& change = change_of(rank.tasks[i]); is_judged(change)) judged[i] = &change;
+    }
+    return judged;
+  }
+
+  void add_task_times(const Side& side) {
+    struct InStep {
+      Totals ranks;  // Of the sum of each rank's compute tasks.
+      std::map<Change*, Totals> operators;
+    };
+    std::map<std::int64_t, InStep> steps;
+    for (const Rank& rank : side.profile.ranks) {
+      const std::vector<Change*> judged = judged_changes(rank);
+      for (const Step& step : rank.steps) {
+        InStep& sums = steps[step.id];
+        ++sums.ranks.count;
+        std::for_each(first_from(rank.intervals, step.range.begin),
+                      first_from(rank.intervals, step.range.end), [&](const Interval& task) {
+                        if (!task.is_communication)
+                          sums.ranks.time += static_cast<double>(task.end - task.start);
+                        if (judged[task.group] != nullptr)
+                          sums.operators[judged[task.group]].add(task);
+                      });
+      }
+    }
+    for (const auto& [id, sums] : steps) {
+      (diff_.steps.task_time.*side.samples).push_back(sums.ranks.mean());
+      for (const auto& [change, totals] : sums.operators)
+        (change->per_task.*side.samples).push_back(totals.mean());
+    }
+  }
+
+  Side before_;
+  Side after_;
+  bool by_type_ = false;
+  bool by_shape_ = false;
+  bool by_steps_ = false;
+  std::map<std::tuple<std::string, std::string, bool>, Change> changes_;
+  Diff diff_;
+};
 
 }  // namespace
 
@@ -36,74 +238,8 @@ std::optional<double> Change::percent() const {
   return 100 * (after.mean() / before.mean() - 1);
 }
 
-std::vector<std::string> Diff::regressions(double limit) const {
-  std::vector<std::string> found;
-  limit += kPercentTolerance;
-  if (percent() > limit) found.push_back(fmt::format("compute time grew by {:.1f}%", percent()));
-  for (const Change& change : changes) {
-    const double share = std::max(change.before.time / before.time, change.after.time / after.time);
-    if (change.is_communication || share < kLeastShareToJudge) continue;
-    if (const double growth = change.percent().value_or(0); growth > limit) {
-      const std::string shapes = change.shapes == kUnknown ? "" : " [" + change.shapes + "]";
-      found.push_back(fmt::format("{}{} is {:.1f}% slower", change.name, shapes, growth));
-    }
-  }
-  return found;
-}
-
 Result<Diff> compare(const Profile& before, const Profile& after) {
-  Diff diff;
-  const auto both_know = [&](std::string Group::* field, const char* otherwise) {
-    const bool first = knows(before, field);
-    const bool second = knows(after, field);
-    if (first != second) diff.warnings.emplace_back(otherwise);
-    return first && second;
-  };
-  const bool by_type =
-      both_know(&Group::op_type, "only one profile has operator types, so kernels are compared");
-  const bool by_shape =
-      both_know(&Group::shapes, "only one profile has shapes, so they are not told apart");
-
-  std::map<std::tuple<std::string, std::string, bool>, Change> changes;
-  const auto add = [&](const Group& group, Totals Change::* side) {
-    const std::string name = by_type || group.is_communication ? operator_of(group) : group.name;
-    const std::string shapes = by_shape ? group.shapes : std::string(kUnknown);
-    const Change blank{name, shapes, group.is_communication};
-    changes.try_emplace({name, shapes, group.is_communication}, blank).first->second.*side +=
-        group.totals;
-  };
-  const auto add_profile = [&](const Profile& profile, Totals Change::* side, Totals& compute) {
-    for (const Rank& rank : profile.ranks) {
-      for (const Group& group : by_type || rank.tasks.empty() ? rank.operators() : rank.tasks) {
-        if (group.is_communication) continue;
-        add(group, side);
-        compute += group.totals;
-      }
-      for (const Group& group : rank.tasks) {
-        if (group.is_communication) add(group, side);
-      }
-    }
-  };
-  add_profile(before, &Change::before, diff.before);
-  add_profile(after, &Change::after, diff.after);
-  if (diff.before.time == 0 || diff.after.time == 0) {
-    return fail(ErrorCode::InvalidArgument, "the {} profile has no compute time to compare",
-                diff.before.time == 0 ? "first" : "second");
-  }
-
-  const bool by_steps = knows_steps(before) && knows_steps(after);
-  diff.scale = amount_of_work(before, by_steps) / amount_of_work(after, by_steps);
-  if (diff.scale != 1) {
-    diff.warnings.push_back(fmt::format(
-        "the profiles differ in steps or ranks, so the second's totals are multiplied by {:.4g}",
-        diff.scale));
-  }
-  for (auto& [key, change] : changes) {
-    change.added_time = change.after.time * diff.scale - change.before.time;
-    diff.changes.push_back(std::move(change));
-  }
-  std::ranges::stable_sort(diff.changes, std::greater(), &Change::added_time);
-  return diff;
+  return Comparison(before, after).run();
 }
 
 }  // namespace npukit::profile

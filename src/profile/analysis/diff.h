@@ -5,6 +5,12 @@
 
 namespace npukit::profile {
 
+// One value for each step, in nanoseconds. A profile without steps counts as one step.
+struct Samples {
+  std::vector<double> before;
+  std::vector<double> after;
+};
+
 struct Change {
   std::string name;
   std::string shapes;
@@ -12,9 +18,21 @@ struct Change {
   Totals before;
   Totals after;
   double added_time = 0;  // Nanoseconds, at the number of steps and ranks of the first profile.
+  // The mean time of a task. It is empty unless the operator is large enough to be judged.
+  Samples per_task;
 
   // Of the time of one task. Nothing if either profile lacks the operator.
   [[nodiscard]] std::optional<double> percent() const;
+};
+
+// Means over the ranks. Without start times there is only `task_time`.
+struct StepSamples {
+  Samples task_time;  // The sum over the compute tasks.
+  Samples time;
+  Samples compute;
+  Samples exposed_communication;
+  Samples idle;
+  Samples own_time;  // Compute and idle time, of the rank that has most.
 };
 
 struct Diff {
@@ -22,13 +40,11 @@ struct Diff {
   Totals after;
   // Brings the second profile's totals to the first's number of steps and ranks.
   double scale = 1;
+  StepSamples steps;
   std::vector<Change> changes;  // Most time added first.
-  std::vector<std::string> warnings;
+  Notes notes;                  // With those of both profiles.
 
   [[nodiscard]] double percent() const { return 100 * (after.time * scale / before.time - 1); }
-  // Sentences on what grew by more than `limit` percent: total compute time, or the time per task
-  // of a compute operator and shape that has at least 1% of either profile.
-  [[nodiscard]] std::vector<std::string> regressions(double limit) const;
 };
 
 // Both were loaded with shapes. It fails if either has no compute time.

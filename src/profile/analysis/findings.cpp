@@ -11,6 +11,7 @@ namespace {
 constexpr double kNotableWait = 0.10;
 constexpr double kNotableConversion = 0.02;
 constexpr double kNotableImbalance = 0.05;
+constexpr double kNotableGain = 0.05;
 
 using MaybeFinding = std::optional<Finding>;
 
@@ -25,7 +26,7 @@ std::pair<double, std::string> time_of(const Summary& summary, Matches matches) 
   double total = 0;
   for (const RankSummary& rank : summary.ranks) {
     for (const Group& group : rank.rank->operators()) {
-      if (group.is_communication || !matches(group)) continue;
+      if (group.is_communication() || !matches(group)) continue;
       times[operator_of(group)] += group.totals.time;
       total += group.totals.time;
     }
@@ -61,10 +62,16 @@ MaybeFinding exposed_communication(const Summary& summary) {
   const auto exposed = static_cast<double>(summary.activity->exposed_communication);
   const auto span = static_cast<double>(summary.activity->span);
   if (exposed <= kNotableWait * span) return {};
+  std::string advice = "That includes waiting for other ranks, so compare the ranks first.";
+  if (const Waiting& split = summary.waiting; split.count != 0) {
+    const double whole = summary.communication.time;
+    advice =
+        fmt::format("Of all time in collectives, {} is waiting for other ranks and {} is transfer.",
+                    share(split.wait, whole), share(split.transfer, whole));
+  }
   return Finding{"communication", exposed,
-                 fmt::format("Communication that no compute overlaps takes {}. That includes "
-                             "waiting for other ranks, so compare the ranks first.",
-                             share(exposed, span))};
+                 fmt::format("Communication that no compute overlaps takes {}. {}",
+                             share(exposed, span), advice)};
 }
 
 MaybeFinding ai_cpu(const Summary& summary) {
@@ -98,19 +105,71 @@ MaybeFinding format_conversion(const Summary& summary) {
 }
 
 MaybeFinding slow_rank(const Summary& summary) {
-  if (!summary.slowest_rank) return {};
-  const RankSummary& slowest = summary.ranks[*summary.slowest_rank];
-  const double least = std::ranges::min(summary.ranks, {}, [](auto& rank) {
-                         return rank.compute.time;
-                       }).compute.time;
-  const double excess = slowest.compute.time - least;
-  if (excess <= kNotableImbalance * least) return {};
-  // Every other rank waits that long.
+  if (summary.ranks.size() < 2) return {};
+  const auto [fastest, slowest] =
+      std::ranges::minmax(summary.ranks, {}, &RankSummary::usual_compute);
+  const double excess = slowest.usual_compute - fastest.usual_compute;
+  if (excess <= kNotableImbalance * fastest.usual_compute) return {};
+  // Every other rank waits that long, in every step.
+  const std::size_t waits =
+      (summary.ranks.size() - 1) * (summary.compares_steps ? slowest.rank->step_count : 1);
   return Finding{
-      "slow_rank", excess * static_cast<double>(summary.ranks.size() - 1),
-      fmt::format("{} computes for {} longer than the fastest rank. Compare the two with "
-                  "`npukit profile diff`.",
-                  slowest.rank->name, share(excess, least))};
+      "slow_rank", excess * static_cast<double>(waits),
+      fmt::format(
+          "{} computes for {} longer{} than {}. Compare the two with `npukit profile diff`.",
+          slowest.rank->name, share(excess, fastest.usual_compute),
+          summary.compares_steps ? " a step" : "", fastest.rank->name)};
+}
+
+MaybeFinding late_rank(const Summary& summary) {
+  if (!summary.late_rank) return {};
+  const RankSummary& late = summary.ranks[*summary.late_rank];
+  const RankSummary early = std::ranges::max(summary.ranks, {}, &RankSummary::lead);
+  const auto steps = static_cast<double>(summary.compares_steps ? late.rank->step_count : 1);
+  // Compute is the cause if it explains at least half of the longest wait.
+  const bool computes_longer =
+      2 * steps * (late.usual_compute - early.usual_compute) >= early.lead - late.lead;
+  return Finding{
+      "late_rank", late.waited_for,
+      fmt::format(
+          "{} is late: it is the last to reach {} of its {} collectives, and other ranks wait {} "
+          "for it. {} waits most. {}",
+          late.rank->name, late.times_last, late.rank->collectives.size(),
+          format_time(late.waited_for), early.rank->name,
+          computes_longer ? "The late rank has more to compute, so balance the work."
+                          : "Compute does not explain it, so look at the late rank's host.")};
+}
+
+MaybeFinding slow_steps(const Summary& summary) {
+  std::size_t count = 0;
+  double excess = 0;
+  for (const StepLine& step : summary.steps) {
+    count += step.cause != nullptr ? 1 : 0;
+    excess += step.excess;
+  }
+  if (count == 0) return {};
+  const StepLine worst = std::ranges::max(summary.steps, {}, &StepLine::excess);
+  return Finding{
+      "slow_steps", excess * static_cast<double>(summary.ranks.size()),
+      fmt::format(
+          "{} of {} steps {} far slower than the rest. Step {} takes {} longer than the median, "
+          "mostly in {} time. Look at it alone with `--steps {}`.",
+          count, summary.steps.size(), count == 1 ? "is" : "are", worst.id,
+          format_time(worst.excess), worst.cause, worst.id)};
+}
+
+MaybeFinding kernel_efficiency(const Summary& summary) {
+  const Efficiency& efficiency = summary.efficiency;
+  if (efficiency.kernels.empty() || efficiency.gain <= kNotableGain * summary.compute.time)
+    return {};
+  const KernelEfficiency& worst = efficiency.kernels.front();
+  return Finding{
+      "kernel_efficiency", efficiency.gain,
+      fmt::format(
+          "Kernels could gain up to {} of compute by keeping their busiest pipe at work. {} has "
+          "most to gain, {}, and is bound by {}.",
+          share(efficiency.gain, summary.compute.time), worst.name, format_time(worst.gain),
+          worst.bound())};
 }
 
 MaybeFinding top_operator(const Summary& summary) {
@@ -118,16 +177,16 @@ MaybeFinding top_operator(const Summary& summary) {
   if (lines.empty()) return {};
   const Line& top = lines.front();
   return Finding{"top_operator", top.totals.time,
-                 fmt::format("{} is the largest operator: {} of compute, in {} tasks.", top.name,
-                             share(top.totals.time, summary.compute.time), top.totals.count)};
+                 fmt::format("{} is the largest operator: {} of compute, in {} task{}.", top.name,
+                             share(top.totals.time, summary.compute.time), top.totals.count, top.totals.count == 1 ? "" : "s")};
 }
 
 }  // namespace
 
 std::vector<Finding> find_problems(const Summary& summary) {
   std::vector<Finding> findings;
-  for (const auto look :
-       {host_bound, exposed_communication, slow_rank, ai_cpu, format_conversion, top_operator}) {
+  for (const auto look : {host_bound, exposed_communication, late_rank, slow_rank, slow_steps,
+                          kernel_efficiency, ai_cpu, format_conversion, top_operator}) {
     if (MaybeFinding found = look(summary)) findings.push_back(std::move(*found));
   }
   std::ranges::stable_sort(findings, std::greater(), &Finding::time);

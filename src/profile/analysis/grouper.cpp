@@ -53,9 +53,9 @@ std::uint32_t Grouper::add_group(const Entry& entry, Digest digest) {
   }
   const auto group = static_cast<std::uint32_t>(groups.size());
   slot_for(digest) = {digest, group};
-  const std::string core = clean_text(entry.core);
-  groups.push_back({clean_text(entry.name), clean_text(entry.op_type), core,
-                    clean_shapes(entry.shapes), is_communication(core)});
+  Group& added = groups.emplace_back(Group{clean_text(entry.name), clean_text(entry.op_type),
+                                           clean_text(entry.core), clean_shapes(entry.shapes)});
+  added.role = role_of(added.core, added.name, added.op_type);
   return group;
 }
 

@@ -8,6 +8,7 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "profile/read/file_name.h"
+#include "profile/read/sqlite.h"
 #include "profile/read/text_input.h"
 
 namespace npukit::profile {
@@ -54,7 +55,8 @@ struct Place {
     if (name == kTorchOutput) return {run, {}, 0};
     if (name == kMsprofOutput) return {run, {}, 1};
     if (const auto number = number_after("device_", name)) return {run, number, 3};
-    if (name == "host" || name == "summary" || name == "timeline") return {run, device, 3};
+    if (name == "host" || name == "summary" || name == "timeline" || name == "analyze")
+      return {run, device, 3};
     // torch_npu keeps CANN's own profile beside the tables that it made from it.
     if (name.starts_with("PROF_") && fs::exists(run / kTorchOutput, ignored)) return {run};
     return {folder};
@@ -77,16 +79,19 @@ class Search {
     check_recording_ended(folder, entries);
     for (const fs::path& entry : entries) {
       if (!fs::is_directory(entry, error)) {
-        add_file(entry, place);
+        // Opening a pipe would wait for ever.
+        if (!fs::is_other(entry, error)) add_file(entry, place);
       } else if (entry.filename().native().front() != '.') {
         const Place inner = place.enter(entry);
         if (inner.device) runs[inner.run].has_raw_data = true;
+        if (entry.filename() == "host") hosts.insert(inner.run);
         walk(entry, inner, depth + 1);
       }
     }
   }
 
   std::map<fs::path, Found, NaturalOrder> runs;
+  std::set<fs::path> hosts;  // The runs that have raw data of the host.
 
  private:
   void add_file(const fs::path& path, const Place& place) {
@@ -175,11 +180,35 @@ void warn_of_repeated_recordings(const std::vector<Run>& runs, Notes& notes) {
   }
 }
 
+std::optional<int> rank_in_name(const File& file) {
+  const std::string stem = file.path.stem();
+  return parse_integer<int>(stem.substr(stem.rfind('_') + 1));
+}
+
+// People gather their ranks' databases in one folder, where only the names tell them apart.
+void add_runs(Run run, std::vector<Run>& runs) {
+  const auto databases = run.files.find(FileKind::TorchDatabase);
+  if (databases == run.files.end() || databases->second.size() == 1) {
+    if (databases != run.files.end() && !run.rank) run.rank = rank_in_name(databases->second[0]);
+    runs.push_back(std::move(run));
+    return;
+  }
+  for (const File& file : databases->second) {
+    runs.push_back({.name = fs::path(run.name) / file.path.filename(),
+                    .rank = rank_in_name(file),
+                    .files = {{file.kind, {file}}}});
+  }
+}
+
 // A single file may have any name.
 Result<Run> run_of_file(const fs::path& path) {
   std::error_code ignored;
   if (!fs::is_regular_file(path, ignored)) {
     return fail(ErrorCode::InvalidArgument, "{} is not a plain file or a folder", path.native());
+  }
+  if (is_sqlite_file(path)) {
+    constexpr FileKind kKind = FileKind::TorchDatabase;
+    return Run{.name = path.filename(), .files = {{kKind, {File{path, kKind}}}}};
   }
   NPUKIT_ASSIGN(TextInput input, TextInput::open(path));
   std::array<char, 1024> head{};
@@ -199,6 +228,25 @@ bool File::is_timeline() const {
          kind == FileKind::TaskTimeline || kind == FileKind::Spans;
 }
 
+bool File::is_database() const {
+  return kind == FileKind::TorchDatabase || kind == FileKind::MsprofDatabase;
+}
+
+Status check_not_input(const std::vector<Run>& runs, const fs::path& output) {
+  std::error_code ignored;
+  const auto is_output = [&](const File& file) {
+    return fs::equivalent(file.path, output, ignored);
+  };
+  for (const Run& run : runs) {
+    for (const auto& [kind, files] : run.files) {
+      if (std::ranges::none_of(files, is_output)) continue;
+      return fail(ErrorCode::InvalidArgument, "{} is part of the profile: name another output",
+                  output.native());
+    }
+  }
+  return {};
+}
+
 Result<std::vector<Run>> discover(const fs::path& path, Notes& notes) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
@@ -216,14 +264,19 @@ Result<std::vector<Run>> discover(const fs::path& path, Notes& notes) {
     for (const auto& [kind, candidates] : found.candidates) {
       run.files[kind] = choose(candidates, notes);
     }
-    if (!run.files.empty()) {
-      runs.push_back(std::move(run));
+    run.is_host_only = search.hosts.contains(folder) && !found.has_raw_data && !found.rank;
+    // Other programs name their files "analysis.db" and "communication.json" too.
+    const bool has_only_collectives =
+        run.files.size() ==
+        run.files.count(FileKind::CollectivesJson) + run.files.count(FileKind::CollectivesDatabase);
+    if (!has_only_collectives) {
+      add_runs(std::move(run), runs);
     } else if (found.has_raw_data) {
       notes.missing(
           fmt::format("{} has raw data but no export: run `npukit profile export` on it, "
                       "on a machine with CANN",
                       folder.native()));
-    } else {
+    } else if (found.rank || fs::exists(folder / kTorchOutput, error)) {
       notes.missing(folder.native() + " has no tables: torch_npu's analysis did not finish");
     }
   }
@@ -233,7 +286,7 @@ Result<std::vector<Run>> discover(const fs::path& path, Notes& notes) {
   for (const std::string& warning : notes.warnings) causes += "; " + warning;
   return fail(ErrorCode::NotFound,
               "there is no kernel_details, op_summary, op_statistic or task_time CSV, and no "
-              "timeline, below {}{}",
+              "database or timeline, below {}{}",
               path.native(), causes);
 }
 

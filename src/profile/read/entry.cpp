@@ -1,7 +1,5 @@
 #include "profile/read/entry.h"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <array>
 
@@ -32,18 +30,6 @@ std::string clean_text(std::string_view text) {
   const std::string lower = lower_case(clean);
   constexpr std::array kNothing{"", "n/a", "#n/a", "na", "nan", "null", "-"};
   return std::ranges::find(kNothing, lower) != kNothing.end() ? std::string(kUnknown) : clean;
-}
-
-bool is_communication(std::string_view core) {
-  const std::string lower = lower_case(core);
-  return lower == "hccl" || lower == "communication";
-}
-
-bool is_kernel(std::string_view core) {
-  constexpr std::array<std::string_view, 5> kPrefixes{"AI", "MIX", "KERNEL", "DSA", "DVPP"};
-  return std::ranges::any_of(kPrefixes, [&](std::string_view prefix) {
-    return core.size() >= prefix.size() && strncasecmp(&core[0], &prefix[0], prefix.size()) == 0;
-  });
 }
 
 }  // namespace npukit::profile

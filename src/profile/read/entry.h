@@ -17,7 +17,16 @@ enum class Content {
   Tasks,      // One entry for each kernel or collective that ran on a device.
   OpTotals,   // One for each operator type and core type, without communication.
   HostCalls,  // Calls into CANN, one by one or summed. `core` is the API's level.
+  Steps,      // The tasks that start within `time` of `start` belong to step number `step`.
 };
+
+// One of the profiled processes in a file. Only a joined trace has several, and labels them.
+struct Process {
+  std::string label;
+  std::optional<int> rank;
+};
+
+struct Counters;
 
 // Text is as in the file, and valid only during the visit. What is unknown is empty or "N/A".
 struct Entry {
@@ -27,7 +36,9 @@ struct Entry {
   std::string_view core;
   std::string_view shapes;
   std::string_view stream;
-  std::string_view step;
+  const Process* process = nullptr;
+  const Counters* counters = nullptr;
+  std::int64_t step = 0;
   std::optional<int> device;
   std::optional<Nanoseconds> start;
   Nanoseconds time = 0;
@@ -51,8 +62,9 @@ class LastText {
 
 using Visit = std::function<void(const Entry&)>;
 
-// Shapes are far along a row, and multiply the groups. A table's streams are skipped with them.
-enum class Shapes { Skip, Read };
+// How much to read of each task. Shapes are far along a row and multiply the groups, and counters
+// are further still. Each level includes those before it, and streams come with the shapes.
+enum class Detail { Names, Shapes, Counters };
 
 // What the user must know about the files that were read.
 struct Notes {
@@ -68,10 +80,5 @@ inline constexpr std::string_view kUnknown = "N/A";
 
 // Trimmed UTF-8, with kUnknown for every way to say nothing.
 std::string clean_text(std::string_view text);
-
-// By core type or task type, in any case.
-bool is_communication(std::string_view core);
-// False for copies, events and the other tasks that are no operator's.
-bool is_kernel(std::string_view core);
 
 }  // namespace npukit::profile

@@ -24,6 +24,12 @@ constexpr std::array kKnown{Known{"kernel_details", ".csv", FileKind::KernelDeta
                             Known{"trace_view", ".json", FileKind::TorchTimeline},
                             Known{"msprof", ".json", FileKind::MsprofTimeline},
                             Known{"task_time", ".json", FileKind::TaskTimeline},
+                            Known{"ascend_pytorch_profiler", ".db", FileKind::TorchDatabase},
+                            Known{"ascend_mindspore_profiler", ".db", FileKind::TorchDatabase},
+                            Known{"msprof", ".db", FileKind::MsprofDatabase},
+                            Known{"communication", ".json", FileKind::CollectivesJson},
+                            Known{"analysis", ".db", FileKind::CollectivesDatabase},
+                            Known{"communication_analyzer", ".db", FileKind::CollectivesDatabase},
                             Known{"spans", ".json", FileKind::Spans}};
 
 std::optional<FileName> with_suffix(FileKind kind, std::string_view suffix) {
@@ -56,7 +62,8 @@ std::optional<FileName> parse_file_name(const std::string& name) {
   for (const auto& [stem, extension, kind] : kKnown) {
     if (!lower.starts_with(stem) || !lower.ends_with(extension)) continue;
     const std::size_t length = lower.size() - stem.size() - extension.size();
-    return with_suffix(kind, std::string_view(lower).substr(stem.size(), length));
+    if (auto known = with_suffix(kind, std::string_view(lower).substr(stem.size(), length)))
+      return known;
   }
   return std::nullopt;
 }

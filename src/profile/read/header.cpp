@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kMaxLinesAboveHeader = 100;
 
-// Titles in lower case, with only their letters, and without their unit.
+// Titles in lower case, with only their letters and digits, and without their unit.
 using Titles = std::map<std::string, Column>;
 
 std::optional<int> unit_digits(std::string_view unit) {
@@ -32,7 +32,7 @@ void add_title(Titles& titles, std::string_view cell, std::size_t index) {
     if (!column.unit_digits) return;
     key.resize(open);
   }
-  std::erase_if(key, [](char c) { return c < 'a' || c > 'z'; });
+  std::erase_if(key, [](char c) { return (c < 'a' || c > 'z') && (c < '0' || c > '9'); });
   if (!column.unit_digits && key.ends_with("us")) {  // As "duration_us".
     key.resize(key.size() - 2);
     column.unit_digits = kMicrosecondDigits;
@@ -63,9 +63,12 @@ std::optional<Header> recognise(std::string_view line, char separator) {
     if (!take(Field::OpType, {"optype", "type"}) && !named) return std::nullopt;
     take(Field::Start, {"taskstarttime", "starttime", "taskstart"});
     take(Field::Stream, {"streamid"});
-    take(Field::Step, {"stepid"});
+    take(Field::Step, {"stepid", "inferid"});
     take(Field::Shapes, {"inputshapes"});
     header.lists_every_task = titles.contains("kerneltype");
+    for (const auto& [key, column] : titles) {
+      if (const auto counter = counter_named(key)) header.counters.emplace_back(*counter, column);
+    }
     return header;
   }
   if (!take(Field::Time, {"totaltime", "time"}) || !take(Field::Count, {"count", "calls"})) {

@@ -4,6 +4,7 @@
 #include <array>
 #include <string>
 
+#include "profile/read/counters.h"
 #include "profile/read/csv.h"
 #include "profile/read/entry.h"
 
@@ -41,6 +42,7 @@ struct Header {
   char separator = ',';
   std::size_t width = 0;
   std::array<Column, static_cast<std::size_t>(Field::Shapes) + 1> columns;
+  std::vector<std::pair<Counter, Column>> counters;
 
   Column& operator[](Field field) { return columns[static_cast<std::size_t>(field)]; }
 };

@@ -11,6 +11,8 @@ namespace npukit::profile {
 // A timestamp has 19 digits, which is more than a double holds.
 using Nanoseconds = std::int64_t;
 inline constexpr int kMicrosecondDigits = 3;
+// The readers' limit on a start or a duration. It leaves room to add the two.
+inline constexpr Nanoseconds kMaxTime = INT64_MAX / 2;
 
 // `text` times 10^shift, rounded. `decimal_mark` is '.' or ','. The other, a space or an apostrophe
 // may group digits in threes, and there may be an exponent. Nothing if the result would not fit.

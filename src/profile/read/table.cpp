@@ -5,12 +5,11 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "profile/read/number_forms.h"
+#include "profile/read/step_marks.h"
+#include "profile/read/task_kinds.h"
 
 namespace npukit::profile {
 namespace {
-
-// Leaves room to add a duration to a start.
-constexpr Nanoseconds kMaxTime = INT64_MAX / 2;
 
 std::int64_t or_zero(std::int64_t number) { return number == kNoNumber ? 0 : number; }
 
@@ -22,6 +21,9 @@ class TableReader {
     for (const Column& column : header_.columns) {
       if (column) cells = std::max(cells, column.index + 1);
     }
+    for (const auto& [counter, column] : header_.counters)
+      cells = std::max(cells, column.index + 1);
+    if (!header_.counters.empty()) entry_.counters = &counters_;
     csv_.configure(header_.separator, cells);
   }
 
@@ -33,13 +35,15 @@ class TableReader {
                   "and idle time are unknown; use the profiler's own file for those");
     }
     if (header_.content == Content::Tasks && !header_[Field::Core]) {
-      notes_.warn(path_ + " has no column of core types, so communication counts as compute");
+      notes_.warn(path_ +
+                  " has no column of core types, so communication is told only by its names");
     }
     for (;;) {
       NPUKIT_ASSIGN(const bool more, csv_.next_row());
       if (!more) break;
       NPUKIT_TRY(read_rows_in_memory(visit));
     }
+    steps_.visit_all(visit);
     if (rows_ == 0) notes_.warn(path_ + " has no rows");
     check_shares();
     if (untimed_ != 0) {
@@ -146,8 +150,10 @@ class TableReader {
     return cell(Field::Time) != header_[Field::Time].title;  // Joined files repeat the header.
   }
 
-  [[nodiscard]] bool is_operator(std::string_view core) const {
-    return !header_.lists_every_task || is_kernel(core) || is_communication(core);
+  // Tables of operators also list the tasks whose type the profiler could not tell.
+  bool is_operator(std::string_view core) {
+    if (!header_.lists_every_task && core != "Other") return true;
+    return is_communication(core) || is_operator_task(core, cell(Field::Name));
   }
 
   void read_labels() {
@@ -155,11 +161,37 @@ class TableReader {
     entry_.op_type = cell(Field::OpType);
     entry_.shapes = cell(Field::Shapes);
     entry_.stream = cell(Field::Stream);
-    entry_.step = cell(Field::Step);
     const std::string_view device = cell(Field::Device);
-    if (device_text_.changes_to(device)) [[unlikely]] {
-      entry_.device = parse_scaled(device, 0, header_[Field::Time].decimal_mark);
+    const std::string_view step = cell(Field::Step);
+    const bool new_device = device_text_.changes_to(device);
+    if (step_text_.changes_to(step) || new_device) [[unlikely]] {
+      const char mark = header_[Field::Time].decimal_mark;
+      entry_.device = parse_scaled(device, 0, mark);
+      steps_.turn_to(entry_.device, parse_scaled(step, 0, mark));
     }
+  }
+
+  [[gnu::noinline]] Status read_counters() {
+    constexpr int kRatioDigits = 6;
+    const char mark = header_[Field::Time].decimal_mark;
+    counters_ = {};
+    for (const auto& [counter, column] : header_.counters) {
+      std::string_view text = csv_.cell(column.index);
+      int digits =
+          counter.is_time() ? column.unit_digits.value_or(kMicrosecondDigits) : kRatioDigits;
+      if (text.ends_with('%')) {
+        text = trim(text.substr(0, text.size() - 1));
+        digits -= 2;
+      }
+      const auto value = parse_scaled(text, digits, mark);
+      if (!value && clean_text(text) != kUnknown) {
+        return fail(ErrorCode::Corrupt, "{}, line {}: '{}' under '{}' is not a number such as 0{}5",
+                    path_, csv_.line(), excerpt(text), column.title, mark);
+      }
+      if (value)
+        counters_[counter] = static_cast<float>(*value) / (counter.is_time() ? 1.0F : 1e6F);
+    }
+    return {};
   }
 
   // kNoNumber unless the cell is as the profiler writes it.
@@ -174,7 +206,7 @@ class TableReader {
   // check of read_row(). False leaves the row to that.
   bool read_usual_task(const Visit& visit) {
     if (header_.content != Content::Tasks || start_times_ != StartTimes::Exact ||
-        csv_.cell_count() != header_.width || !csv_.row_is_ended()) {
+        csv_.cell_count() != header_.width || !csv_.row_is_ended() || entry_.counters != nullptr) {
       return false;
     }
     const std::int64_t time = plain_time(Field::Time);
@@ -185,6 +217,7 @@ class TableReader {
     read_labels();
     entry_.time = entry_.longest = time;
     entry_.start = start;
+    steps_.add(start);
     visit(entry_);
     return true;
   }
@@ -217,8 +250,12 @@ class TableReader {
     } else if (start_times_ == StartTimes::Exact) {
       NPUKIT_ASSIGN(const std::int64_t start, number(Field::Start, kMicrosecondDigits));
       entry.start.reset();
-      if (start != kNoNumber) entry.start = start;
+      if (start != kNoNumber) {
+        entry.start = start;
+        steps_.add(start);
+      }
     }
+    if (entry.counters != nullptr) NPUKIT_TRY(read_counters());
     visit(entry);
     return {};
   }
@@ -229,6 +266,9 @@ class TableReader {
   Notes& notes_;
   Entry entry_{.content = header_.content};  // Kept from row to row: clearing one is slow.
   LastText device_text_;                     // What its device was read from.
+  LastText step_text_;
+  ListedSteps steps_;
+  Counters counters_;
   StartTimes start_times_ = StartTimes::Exact;
   std::optional<double> shares_ = 0;  // In percent. Nothing once a row has none.
   bool shares_have_fractions_ = false;
@@ -240,10 +280,11 @@ class TableReader {
 
 }  // namespace
 
-Status read_table(const std::string& path, Shapes shapes, Notes& notes, const Visit& visit) {
+Status read_table(const std::string& path, Detail detail, Notes& notes, const Visit& visit) {
   NPUKIT_ASSIGN(CsvReader reader, CsvReader::open(path));
   NPUKIT_ASSIGN(Header header, read_header(reader, path));
-  if (shapes == Shapes::Skip) header[Field::Shapes] = header[Field::Stream] = {};
+  if (detail < Detail::Shapes) header[Field::Shapes] = header[Field::Stream] = {};
+  if (detail < Detail::Counters) header.counters.clear();
   return TableReader(path, std::move(reader), std::move(header), notes).read(visit);
 }
 

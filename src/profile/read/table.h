@@ -7,6 +7,6 @@
 namespace npukit::profile {
 
 // The header says what the table holds. NotFound, before any visit, if the file has no content.
-Status read_table(const std::string& path, Shapes shapes, Notes& notes, const Visit& visit);
+Status read_table(const std::string& path, Detail detail, Notes& notes, const Visit& visit);
 
 }  // namespace npukit::profile

@@ -25,7 +25,7 @@ constexpr std::array kNotText{
     Signature{"PK\x03\x04", "a workbook or a ZIP archive: save it as CSV, or unpack it"},
     Signature{"\xD0\xCF\x11\xE0", "an Excel workbook: save it as CSV"},
     Signature{"\x1F\x8B", "compressed with gzip: unpack it"},
-    Signature{"SQLite format", "a database: export the profile as text"}};
+    Signature{"SQLite format", "a database, not text"}};
 
 constexpr std::array kByteOrderMarks{
     Signature{"\xFF\xFE\0\0"sv, "UTF-32LE"}, Signature{"\0\0\xFE\xFF"sv, "UTF-32BE"},

@@ -1,54 +1,16 @@
 #include "profile/read/timeline.h"
 
-#include <istream>
-#include <nlohmann/json.hpp>
-
 #include "base/errors.h"
-#include "base/size.h"
 #include "base/text.h"
+#include "profile/read/json_input.h"
 #include "profile/read/text_input.h"
 
 namespace npukit::profile {
 namespace {
 
-constexpr int kMaxJsonDepth = 64;
-
-class InputBuffer final : public std::streambuf {
- public:
-  explicit InputBuffer(TextInput input) : input_(std::move(input)), buffer_(256 * kKiB) {}
-
-  Status status;
-  bool exhausted = false;
-
- private:
-  int_type underflow() override {
-    const auto count = input_.read(buffer_);
-    if (!count) status = Failure(count.error());
-    exhausted = count.value_or(0) == 0;
-    if (exhausted) return traits_type::eof();
-    setg(buffer_.data(), buffer_.data(), buffer_.data() + *count);
-    return traits_type::to_int_type(buffer_.front());
-  }
-
-  TextInput input_;
-  std::vector<char> buffer_;
-};
-
-class EventBuilder final : public nlohmann::json::json_sax_t {
+class EventBuilder final : public JsonHandler {
  public:
   explicit EventBuilder(const std::function<void(const Event&)>& visit) : visit_(visit) {}
-
-  bool null() override { return value("null"); }
-  bool boolean(bool truth) override { return value(truth ? "true" : "false"); }
-  bool number_integer(std::int64_t number) override { return value(std::to_string(number)); }
-  bool number_unsigned(std::uint64_t number) override { return value(std::to_string(number)); }
-  bool number_float(double /*rounded*/, const std::string& text) override { return value(text); }
-  bool string(std::string& text) override { return value(text, true); }
-  bool binary(binary_t& /*bytes*/) override { return false; }
-  bool start_object(std::size_t /*size*/) override { return open('{'); }
-  bool start_array(std::size_t /*size*/) override { return open('['); }
-  bool end_object() override { return close('}'); }
-  bool end_array() override { return close(']'); }
 
   bool key(std::string& name) override {
     key_ = name;
@@ -56,21 +18,12 @@ class EventBuilder final : public nlohmann::json::json_sax_t {
     return true;
   }
 
-  bool parse_error(std::size_t byte, const std::string& /*token*/,
-                   const nlohmann::json::exception& error) override {
-    const std::string_view words = error.what();
-    problem = fmt::format("is not valid JSON at byte {}: {}", byte,
-                          excerpt(words.substr(words.find(": ") + 2)));
-    return false;
-  }
-
-  std::string problem;
   std::size_t events = 0;
   bool found_list = false;
 
  private:
   // 1 among an event's members, more below them, and less outside events.
-  [[nodiscard]] int level() const { return list_depth_ == 0 ? -1 : depth_ - list_depth_; }
+  [[nodiscard]] int level() const { return list_depth_ == 0 ? -1 : depth() - list_depth_; }
 
   void begin_member() {
     std::string& json = event_.others;
@@ -92,13 +45,13 @@ class EventBuilder final : public nlohmann::json::json_sax_t {
   bool take_time(const std::string& text) {
     auto& time = key_ == "ts" ? event_.start : event_.duration;
     time = parse_scaled(trim(text), kMicrosecondDigits);
-    if (time ? std::abs(*time) <= INT64_MAX / 2 : clean_text(text) == kUnknown) return true;
+    if (time ? std::abs(*time) <= kMaxTime : clean_text(text) == kUnknown) return true;
     problem = fmt::format("has '{}' as the '{}' of event {}, which is no time in microseconds",
                           excerpt(text), key_, events + 1);
     return false;
   }
 
-  bool value(const std::string& text, bool is_string = false) {
+  bool value(const std::string& text, bool is_string) override {
     if (level() < 1) return true;
     if (level() == 1) {
       if (key_ == "ts" || key_ == "dur") return take_time(text);
@@ -109,6 +62,8 @@ class EventBuilder final : public nlohmann::json::json_sax_t {
     } else if (level() == 2 && has_key_) {
       if (key_ == "name") event_.given_name = text;
       if (key_ == "Task Type") event_.task_type = text;
+      if (key_ == "OP Type") event_.op_type = text;
+      if (key_ == "Input Shapes") event_.shapes = text;
     }
     begin_member();
     if (is_string) {
@@ -119,21 +74,20 @@ class EventBuilder final : public nlohmann::json::json_sax_t {
     return true;
   }
 
-  bool open(char bracket) {
+  bool open(char bracket) override {
     if (level() >= 1) {
       begin_member();
       event_.others += bracket;
     } else if (level() == 0 && bracket == '[') {
       problem = "is not a Chrome trace: it has a list where an event should be";
-    } else if (bracket == '[' && (depth_ == 0 || (depth_ == 1 && key_ == "traceEvents"))) {
-      list_depth_ = depth_ + 1;
+    } else if (bracket == '[' && (depth() == 0 || (depth() == 1 && key_ == "traceEvents"))) {
+      list_depth_ = depth() + 1;
       found_list = true;
     }
-    if (++depth_ > kMaxJsonDepth) problem = fmt::format("is nested over {} deep", kMaxJsonDepth);
     return problem.empty();
   }
 
-  bool close(char bracket) {
+  bool close(char bracket) override {
     if (level() > 1) event_.others += bracket;
     if (level() == 1) {
       visit_(event_);
@@ -141,7 +95,6 @@ class EventBuilder final : public nlohmann::json::json_sax_t {
       ++events;
     }
     if (level() == 0) list_depth_ = 0;
-    --depth_;
     return true;
   }
 
@@ -149,7 +102,6 @@ class EventBuilder final : public nlohmann::json::json_sax_t {
   Event event_;
   std::string key_;
   bool has_key_ = false;
-  int depth_ = 0;
   int list_depth_ = 0;
 };
 
@@ -170,23 +122,12 @@ void append_quoted(std::string& json, std::string_view text) {
 
 Status read_events(const std::string& path, Notes& notes,
                    const std::function<void(const Event&)>& visit) {
-  NPUKIT_ASSIGN(TextInput input, TextInput::open(path));
-  InputBuffer buffer(std::move(input));
-  std::istream stream(&buffer);
-  if ((stream >> std::ws).eof()) {
-    NPUKIT_TRY(buffer.status);
-    return fail(ErrorCode::NotFound, "{} is empty", path);
-  }
   EventBuilder builder(visit);
-  const bool parsed =
-      nlohmann::json::sax_parse(stream, &builder, nlohmann::json::input_format_t::json,
-                                /*strict=*/true, /*ignore_comments=*/true);
-  NPUKIT_TRY(buffer.status);
-  if (!parsed && !buffer.exhausted) return fail(ErrorCode::Corrupt, "{} {}", path, builder.problem);
+  NPUKIT_ASSIGN(const bool is_whole, parse_json(path, builder));
   if (!builder.found_list) {
     return fail(ErrorCode::InvalidArgument, "{} is not a timeline: it has no list of events", path);
   }
-  if (!parsed) {
+  if (!is_whole) {
     notes.missing(
         fmt::format("{} is cut off after {} events: the rest are missing", path, builder.events));
   }

@@ -21,6 +21,8 @@ struct Event {
   // From the arguments.
   std::string given_name;  // Of a process or a thread.
   std::string task_type;
+  std::string op_type;  // These two are only in a trace that was drawn from a table or a database.
+  std::string shapes;
 };
 
 // Takes a bare array, or an object with "traceEvents", nested at most 64 deep. A file that is cut
@@ -28,8 +30,11 @@ struct Event {
 Status read_events(const std::string& path, Notes& notes,
                    const std::function<void(const Event&)>& visit);
 
-// Gives the kernels, collectives and host calls among the events.
-Status read_timeline(const std::string& path, Notes& notes, const Visit& visit);
+// Current releases keep the device in the low bits of a process id.
+inline constexpr std::uint64_t kDeviceBits = 31;
+
+// Gives the kernels, collectives, host calls and steps among the events.
+Status read_timeline(const std::string& path, Detail detail, Notes& notes, const Visit& visit);
 
 // Appends UTF-8 `text` as a JSON string.
 void append_quoted(std::string& json, std::string_view text);

@@ -6,8 +6,9 @@
 
 #include "base/errors.h"
 #include "base/output_file.h"
+#include "profile/read/any_file.h"
 #include "profile/read/discovery.h"
-#include "profile/read/table.h"
+#include "profile/read/task_kinds.h"
 #include "profile/read/text_input.h"
 #include "profile/trace/lanes.h"
 #include "profile/trace/trace_writer.h"
@@ -25,19 +26,22 @@ struct Source {
   Lanes lanes;
 };
 
-// Turns a table's tasks into events: a process for each device, and a thread for each stream.
+// Turns the tasks of a table or a database into events: a process for each device, and a thread for
+// each stream.
 class TableDrawer {
  public:
   explicit TableDrawer(const VisitEvent& visit) : visit_(visit) {}
 
   void draw(const Entry& task) {
-    if (task.content != Content::Tasks || !task.start) return;
+    const bool is_step = task.content == Content::Steps;
+    if ((task.content != Content::Tasks && !is_step) || !task.start) return;
     const std::string core = clean_text(task.core);
     const std::string stream = clean_text(task.stream);
     const std::string process =
         task.device ? fmt::format("Ascend Hardware {}", *task.device) : "Ascend Hardware";
     std::string thread = stream == kUnknown ? "Compute" : "Stream " + stream;
     if (is_communication(core)) thread = "Communication";
+    if (is_step) thread = "Steps";
     if (named_.emplace(process, thread).second) {
       visit_({.phase = "M", .name = "process_name", .process = process, .given_name = process});
       visit_({.phase = "M",
@@ -56,12 +60,12 @@ class TableDrawer {
     arguments += R"(,"Input Shapes":)";
     append_quoted(arguments, shapes);
     visit_({.phase = "X",
-            .name = clean_text(task.name),
+            .name = is_step ? fmt::format("Step {}", task.step) : clean_text(task.name),
             .process = process,
             .thread = thread,
             .start = task.start,
             .duration = task.time,
-            .others = arguments + "}"});
+            .others = is_step ? "" : arguments + "}"});
   }
 
  private:
@@ -74,7 +78,7 @@ Status read_source(const Source& source, Notes& notes, const VisitEvent& visit) 
   const Visit draw = [&](const Entry& task) { drawer.draw(task); };
   for (const File& file : source.files) {
     Status status = file.is_timeline() ? read_events(file.path, notes, visit)
-                                       : read_table(file.path, Shapes::Read, notes, draw);
+                                       : read_entries(file, Detail::Shapes, notes, draw);
     if (status) continue;
     if (status.error().code != ErrorCode::NotFound) return status;
     notes.missing(status.error().message);
@@ -89,8 +93,9 @@ class Plan {
 
   Status add(const Run& run, const std::string& label) {
     constexpr std::array kBestFirst{
-        FileKind::TorchTimeline, FileKind::MsprofTimeline, FileKind::TaskTimeline, FileKind::Table,
-        FileKind::KernelDetails, FileKind::OpSummary,      FileKind::TaskTime};
+        FileKind::TorchTimeline, FileKind::MsprofTimeline, FileKind::TaskTimeline,
+        FileKind::Table,         FileKind::KernelDetails,  FileKind::TorchDatabase,
+        FileKind::OpSummary,     FileKind::MsprofDatabase, FileKind::TaskTime};
     const std::size_t events_before = trace_.events;
     for (const FileKind kind : kBestFirst) {
       if (trace_.events == events_before) NPUKIT_TRY(add_files(run, kind, label));
@@ -157,16 +162,9 @@ Result<WrittenTrace> write_trace(std::span<const std::string> paths, const fs::p
     NPUKIT_ASSIGN(std::vector<Run> found, discover(path, trace.notes));
     std::ranges::move(found, std::back_inserter(runs));
   }
+  NPUKIT_TRY(check_not_input(runs, output));
   Plan plan(trace);
   for (const Run& run : runs) {
-    for (const auto& [kind, files] : run.files) {
-      std::error_code ignored;
-      if (std::ranges::any_of(
-              files, [&](auto& file) { return fs::equivalent(file.path, output, ignored); })) {
-        return fail(ErrorCode::InvalidArgument, "{} is part of the profile: name another output",
-                    output.native());
-      }
-    }
     const bool by_rank = run.rank && std::ranges::count(runs, run.rank, &Run::rank) == 1;
     const std::string label = by_rank ? fmt::format("rank {}", *run.rank) : to_utf8(run.name);
     NPUKIT_TRY(plan.add(run, runs.size() > 1 ? label + ": " : ""));

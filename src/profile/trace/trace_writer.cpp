@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/size.h"
+#include "base/text.h"
 
 namespace npukit::profile {
 
@@ -55,7 +56,11 @@ void TraceWriter::begin_source(std::string label) {
 
 void TraceWriter::add(const Event& event, std::size_t lane) {
   Track& process = processes_[event.process];
-  if (process.id == 0) process = {++last_track_, "Process " + event.process};
+  if (process.id == 0) {
+    const std::uint64_t device =
+        parse_integer<std::uint64_t>(event.process).value_or(0) & kDeviceBits;
+    process = {new_track() | device, "Process " + event.process};
+  }
   const bool is_metadata = event.phase == "M";
   if (is_metadata && event.name == "process_name") {
     process.name = event.given_name;
@@ -64,7 +69,7 @@ void TraceWriter::add(const Event& event, std::size_t lane) {
   std::size_t thread_id = process.id;
   if (event.phase != "C" && !(is_metadata && event.name.starts_with("process_"))) {
     Track& thread = threads_[{process.id, event.thread, lane}];
-    if (thread.id == 0) thread = {++last_track_, "Thread " + event.thread};
+    if (thread.id == 0) thread = {new_track(), "Thread " + event.thread};
     if (is_metadata && event.name == "thread_name") {
       thread.name = event.given_name;
       return;

@@ -26,6 +26,8 @@ class TraceWriter {
     std::string name;
   };
 
+  // The low bits are left for a process's device, which the profiler keeps there.
+  std::size_t new_track() { return ++last_track_ * (kDeviceBits + 1); }
   void name_tracks();
   void append_name(const char* kind, std::size_t process, std::size_t thread,
                    std::string_view name);

@@ -1,0 +1,46 @@
+#include "profile/read/step_marks.h"
+
+namespace npukit::profile {
+
+void ListedSteps::visit_all(const Visit& visit) const {
+  for (const auto& [key, starts] : steps_) {
+    Entry entry{.content = Content::Steps, .step = key.second, .device = key.first};
+    if (starts.last >= 0) {
+      entry.start = starts.first;
+      entry.time = starts.last - starts.first + 1;
+    }
+    visit(entry);
+  }
+}
+
+void HostSteps::add_step(std::int64_t id, Nanoseconds start, Nanoseconds end) {
+  if (start >= 0 && start < end) steps_.insert({start, {id, end, end}});
+}
+
+void HostSteps::add_launch(Nanoseconds host_time, Nanoseconds task_start) {
+  if (latest_ == nullptr || host_time < latest_->first || host_time >= latest_->second.host_end) {
+    const auto next = steps_.upper_bound(host_time);
+    if (next == steps_.begin()) return;
+    latest_ = &*std::prev(next);
+  }
+  Marked& step = latest_->second;
+  if (host_time < step.host_end) step.device_end = std::max(step.device_end, task_start + 1);
+}
+
+void HostSteps::visit_all(const Process* process, std::optional<int> device,
+                          const Visit& visit) const {
+  Nanoseconds taken = 0;
+  for (const auto& [host_start, step] : steps_) {
+    const Nanoseconds start = std::max(host_start, taken);
+    if (step.device_end <= start) continue;
+    taken = step.device_end;
+    visit({.content = Content::Steps,
+           .process = process,
+           .step = step.id,
+           .device = device,
+           .start = start,
+           .time = taken - start});
+  }
+}
+
+}  // namespace npukit::profile
