@@ -15,7 +15,7 @@ npukit_library(profile_analysis
     analysis/findings.cpp analysis/gate.cpp analysis/grouper.cpp analysis/profile.cpp
     analysis/selection.cpp analysis/statistics.cpp analysis/steps.cpp analysis/summary.cpp
     read/collective_times.cpp read/counters.cpp read/csv.cpp read/database.cpp
-    read/database_host.cpp read/discovery.cpp read/entry.cpp read/file_name.cpp read/header.cpp
+    read/database_tables.cpp read/discovery.cpp read/entry.cpp read/file_name.cpp read/header.cpp
     read/json_input.cpp read/number_forms.cpp read/numbers.cpp read/sqlite.cpp read/step_marks.cpp
     read/table.cpp read/task_kinds.cpp read/text_input.cpp read/timeline.cpp
     read/timeline_entries.cpp trace/lanes.cpp trace/trace.cpp trace/trace_writer.cpp

@@ -77,6 +77,15 @@ def test_pytorchs_call_decides_the_step_when_the_queue_lags():
     assert results(save_database("a.db", TASKS, lagging)) == results(save_table("a.csv", TASKS))
 
 
+def test_a_graphs_replay_belongs_to_the_step_in_which_it_runs():
+    replay = "INSERT INTO TASK SELECT startNs + 1230000, endNs + 1230000, 0, 0, 0, 2, 1 FROM TASK"
+    tasks = job([(0, 400, 0), (200, 400, 0), (200, 400, 0)])
+    steps = answer("summary", save_database("a.db", tasks, f"{replay} WHERE globalTaskId = 0"))[
+        "steps"
+    ]
+    assert [(step["step"], step["span_us"]) for step in steps] == [(1, 400), (2, 600), (3, 600)]
+
+
 def test_a_graphs_kernel_counts_each_time_that_it_runs():
     counters = {"aic_total_time": 100, "aic_mac_ratio": 0.75}
     replay = """

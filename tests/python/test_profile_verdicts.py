@@ -262,7 +262,7 @@ def test_what_bounds_each_kernel(save):
     assert "62.5%" in run("efficiency", "file").stdout
 
 
-@pytest.mark.parametrize("ratio", ["0,75", "75%", "75,0 %", "7,5E-01"])
+@pytest.mark.parametrize("ratio", ["0,75", "0.750", "75%", "75,0 %", "7,5E-01"])
 def test_an_older_chips_counters_from_a_spreadsheet(ratio):
     header = "Op Name;Task Type;Task Duration(us);aicore_time(us);mac_ratio;vec_ratio;mte2_ratio\n"
     Path("a.csv").write_text(f"{header}Conv;AI_CORE;100,5;80;0,25;N/A;{ratio}\n")

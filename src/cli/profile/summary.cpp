@@ -110,7 +110,8 @@ void print_steps(const std::vector<StepLine>& steps, std::uint64_t limit) {
 }
 
 void print_collectives(const Summary& summary, std::uint64_t limit) {
-  Table table = {{"Collective", "Count", "Total", "Mean", "Longest", "Share", "Waiting", "Transfer", "Other", "Waits most for"}};
+  Table table = {{"Collective", "Count", "Total", "Mean", "Longest", "Share", "Waiting", "Transfer",
+                  "Other", "Waits most for"}};
   for (const Line& line : summary.collectives) {
     const Totals& totals = line.totals;
     table.push_back({cell(line.name), std::to_string(totals.count), format_time(totals.time),
@@ -118,7 +119,9 @@ void print_collectives(const Summary& summary, std::uint64_t limit) {
                      share_text(totals.time, summary.communication.time),
                      wait_text(line.waiting, &Waiting::wait),
                      wait_text(line.waiting, &Waiting::transfer),
- line.waiting.count == 0 ? "-" : format_time(totals.time - line.waiting.wait - line.waiting.transfer),
+                     line.waiting.count == 0
+                         ? "-"
+                         : format_time(totals.time - line.waiting.wait - line.waiting.transfer),
                      line.waited_for != nullptr ? cell(line.waited_for->name) : "-"});
   }
   print_section(std::move(table), limit);

@@ -101,7 +101,8 @@ class Comparison {
 
   Change& change_of(const Group& group) {
     const bool communicates = group.is_communication();
-    const std::string name = by_type_ || communicates ? operator_of(group) : without_serial(group.name);
+    const std::string name =
+        by_type_ || communicates ? operator_of(group) : without_serial(group.name);
     const std::string shapes = by_shape_ ? group.shapes : std::string(kUnknown);
     return changes_.try_emplace({name, shapes, communicates}, Change{name, shapes, communicates})
         .first->second;

@@ -68,6 +68,8 @@ MaybeFinding exposed_communication(const Summary& summary) {
     advice =
         fmt::format("Of all time in collectives, {} is waiting for other ranks and {} is transfer.",
                     share(split.wait, whole), share(split.transfer, whole));
+    if (whole - split.wait - split.transfer > kNotableWait * whole)
+      advice += " The profile does not explain the rest.";
   }
   return Finding{"communication", exposed,
                  fmt::format("Communication that no compute overlaps takes {}. {}",
@@ -178,7 +180,8 @@ MaybeFinding top_operator(const Summary& summary) {
   const Line& top = lines.front();
   return Finding{"top_operator", top.totals.time,
                  fmt::format("{} is the largest operator: {} of compute, in {} task{}.", top.name,
-                             share(top.totals.time, summary.compute.time), top.totals.count, top.totals.count == 1 ? "" : "s")};
+                             share(top.totals.time, summary.compute.time), top.totals.count,
+                             top.totals.count == 1 ? "" : "s")};
 }
 
 }  // namespace

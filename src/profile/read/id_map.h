@@ -15,6 +15,7 @@ class IdMap {
  public:
   using Item = std::pair<std::int64_t, Value>;
 
+  void reserve(std::size_t count) { items_.reserve(count); }
   void add(std::int64_t id, Value value) { items_.emplace_back(id, std::move(value)); }
 
   // Comes between the last add() and the first find().
@@ -30,8 +31,8 @@ class IdMap {
     const std::size_t if_dense =
         static_cast<std::size_t>(id) - static_cast<std::size_t>(items_[0].first);
     if (if_dense < items_.size() && items_[if_dense].first == id) return &items_[if_dense].second;
-    const bool is_next = next_ > 0 && next_ < items_.size() && items_[next_ - 1].first < id &&
-                         id <= items_[next_].first;
+    const bool is_next = (next_ == 0 || items_[next_ - 1].first < id) &&
+                         (next_ == items_.size() || id <= items_[next_].first);
     if (!is_next) next_ = std::ranges::lower_bound(items_, id, {}, &Item::first) - items_.begin();
     if (next_ == items_.size() || items_[next_].first != id) return nullptr;
     return &items_[next_++].second;

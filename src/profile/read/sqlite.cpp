@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "base/size.h"
+#include "base/text.h"
 #include "profile/read/text_input.h"
 
 namespace npukit::profile {
@@ -115,6 +116,21 @@ bool SqliteFile::has(const char* table, const char* column) const {
                                        nullptr, nullptr, nullptr) == SQLITE_OK;
 }
 
+std::size_t SqliteFile::likely_rows(const char* table) {
+  constexpr std::uint64_t kUsualRowBytes = 16;
+  if (!has(table) || !refuse_generated_columns(table)) return 0;
+  std::uint64_t rows = 0;
+  const auto take = [](void* count, int /*columns*/, char** cells, char** /*titles*/) {
+    const auto last = parse_integer<std::uint64_t>(cells[0] != nullptr ? cells[0] : "");
+    *static_cast<std::uint64_t*>(count) = std::max<std::uint64_t>(last.value_or(0), 1);
+    return 0;
+  };
+  const std::string query =
+      fmt::format("SELECT rowid + 1 FROM {} ORDER BY rowid DESC LIMIT 1", table);
+  sqlite3_exec(connection_.get(), query.c_str(), take, &rows, nullptr);
+  return std::min(rows, bytes_ / kUsualRowBytes);
+}
+
 // A generated column is an expression of the file's, which may take any time for each row.
 Status SqliteFile::refuse_generated_columns(const char* table) {
   bool found = false;
@@ -137,7 +153,7 @@ Status SqliteFile::scan(const char* table, const std::vector<std::string>& colum
   for (std::string column : columns) {
     const bool is_optional = column.ends_with('?');
     if (is_optional) column.pop_back();
-    const bool is_there = !column.empty() && has(table, column.c_str());
+    const bool is_there = has(table, column.c_str());
     if (!is_there && !is_optional) {
       return fail(ErrorCode::Corrupt, "{}: the table {} has no column {}", path_, table, column);
     }

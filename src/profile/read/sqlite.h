@@ -44,8 +44,10 @@ class SqliteFile {
 
   // Without a column, it says whether the table is there.
   [[nodiscard]] bool has(const char* table, const char* column = nullptr) const;
+  // A quick guess, for reserving memory. It is 0 only if the table is empty or absent.
+  std::size_t likely_rows(const char* table);
   // Visits each row, or none if the table is absent. A column whose name ends in '?' reads as NULL
-  // if it is absent or has no other letters. All names are ours, never the file's.
+  // if it is absent. All names are ours, never the file's.
   Status scan(const char* table, const std::vector<std::string>& columns, const VisitRow& visit);
 
  private:

@@ -24,16 +24,23 @@ void HostSteps::add_launch(Nanoseconds host_time, Nanoseconds task_start) {
     latest_ = &*std::prev(next);
   }
   Marked& step = latest_->second;
-  if (host_time < step.host_end) step.device_end = std::max(step.device_end, task_start + 1);
+  if (host_time >= step.host_end) return;
+  step.device_end = std::max(step.device_end, task_start + 1);
+  step.first_task = std::min(step.first_task.value_or(task_start), task_start);
 }
 
 void HostSteps::visit_all(const Process* process, std::optional<int> device,
                           const Visit& visit) const {
   Nanoseconds taken = 0;
-  for (const auto& [host_start, step] : steps_) {
+  for (auto at = steps_.begin(); at != steps_.end();) {
+    const auto& [host_start, step] = *at++;
+    // A graph's tasks can lead back to the step that captured it, however late they are replayed.
+    const bool covers_next =
+        at != steps_.end() && at->second.first_task && step.device_end >= at->second.device_end;
     const Nanoseconds start = std::max(host_start, taken);
-    if (step.device_end <= start) continue;
-    taken = step.device_end;
+    const Nanoseconds end = covers_next ? *at->second.first_task : step.device_end;
+    if (end <= start) continue;
+    taken = end;
     visit({.content = Content::Steps,
            .process = process,
            .step = step.id,

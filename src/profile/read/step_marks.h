@@ -46,6 +46,7 @@ class HostSteps {
     std::int64_t id;
     Nanoseconds host_end;
     Nanoseconds device_end;
+    std::optional<Nanoseconds> first_task;
   };
 
   std::map<Nanoseconds, Marked> steps_;  // By start.

@@ -183,7 +183,11 @@ class TableReader {
         text = trim(text.substr(0, text.size() - 1));
         digits -= 2;
       }
-      const auto value = parse_scaled(text, digits, mark);
+      // A spreadsheet may have left some columns as text, and no ratio is long enough to be
+      // grouped.
+      char own_mark = proven_decimal_mark(text);
+      if (!counter.is_time()) own_mark = text.find(',') != std::string_view::npos ? ',' : '.';
+      const auto value = parse_scaled(text, digits, own_mark != 0 ? own_mark : mark);
       if (!value && clean_text(text) != kUnknown) {
         return fail(ErrorCode::Corrupt, "{}, line {}: '{}' under '{}' is not a number such as 0{}5",
                     path_, csv_.line(), excerpt(text), column.title, mark);

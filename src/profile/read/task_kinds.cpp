@@ -58,7 +58,8 @@ bool is_operator_task(std::string_view core, std::string_view name) {
 Role role_of(std::string_view core, std::string_view name, std::string_view op_type) {
   if (has_collective_suffix(name) || has_collective_suffix(op_type)) return Role::CollectiveKernel;
   if (is_communication(core)) return Role::Communication;
-  const bool may_run_one = is_kernel(core) || core == "N/A" || core == "Other" || core == "FFTS_PLUS";
+  const bool may_run_one =
+      is_kernel(core) || core == "N/A" || core == "Other" || core == "FFTS_PLUS";
   if (may_run_one && name.starts_with("hcom_")) return Role::CollectiveKernel;
   // A kernel's name can hold that of the call that launched it, so its type comes first.
   const bool has_type = !op_type.empty() && op_type != "N/A";

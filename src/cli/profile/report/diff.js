@@ -42,7 +42,7 @@ function changesSection(changes) {
   const mean = (side) => (change) => (change[side].count ? change[side].mean_us : null);
   const columns = [
     textColumn("Operator", "operator"),
-    textColumn("Input shapes", known("shapes")),
+    shapesColumn("Input shapes", known("shapes")),
     countColumn("Count before", (change) => change.before.count),
     countColumn("Count after", (change) => change.after.count),
     timeColumn("Mean before", mean("before")),

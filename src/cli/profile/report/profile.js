@@ -107,7 +107,7 @@ function operatorsSection(profile) {
 function efficiencySection({ bounds, kernels, total_task_time_us: whole }) {
   const columns = [
     textColumn("Kernel", "name"),
-    textColumn("Input shapes", known("shapes")),
+    shapesColumn("Input shapes", known("shapes")),
     countColumn("Count", "count"),
     timeColumn("Total", "total_us"),
     timeColumn("To gain", "gain_us"),

@@ -8,6 +8,7 @@ const column = (className, show) => (title, key) =>
   ({ title, className, show, value: typeof key === "string" ? (row) => row[key] : key });
 const textColumn = column("text", String);
 const wordColumn = column("word", String);
+const shapesColumn = column("shapes", (shapes) => element("div", { title: shapes }, shapes));
 const countColumn = column("number", grouped);
 const timeColumn = column("number", time);
 const ratioColumn = column("number", percent);
@@ -30,7 +31,7 @@ function tableRow(row, columns, isMarked) {
 
 function table(rows, wanted, isMarked = () => false) {
   const columns = wanted.filter((entry) => entry && rows.some((row) => entry.value(row) != null));
-  const words = columns.filter(({ className }) => className === "text" || className === "word");
+  const words = columns.filter(({ className }) => ["text", "word", "shapes"].includes(className));
   const body = element("tbody", {});
   const more = element("button", {});
   const filter = element("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter" });
