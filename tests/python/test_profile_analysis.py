@@ -339,10 +339,15 @@ def test_real_profiles(name):
     assert result["communication_tasks"] == expected["row_sums"]["communication"]["tasks"]
     for file in folder.glob("*/step_trace_time.csv"):  # torch_npu's own analysis.
         (step,) = csv.DictReader(file.read_text().splitlines())
+        (ours,) = result["steps"]
+        assert ours["step"] == int(step["Step"])
+        assert ours["idle_us"] == pytest.approx(float(step["Free"]), abs=0.1)
         assert result["timeline"]["compute_us"] == pytest.approx(float(step["Computing"]), abs=0.1)
         assert result["timeline"]["exposed_communication_us"] == pytest.approx(
             float(step["Communication(Not Overlapped)"]), abs=0.1
         )
     run("diff", folder, folder, "--fail-over", "0%")
     run("trace", folder)
-    assert json.loads(Path("npukit_trace.json").read_text())["traceEvents"]
+    traced = summary("npukit_trace.json")
+    assert (traced["tasks"], len(traced["steps"])) == (result["tasks"], len(result["steps"]))
+    assert traced["timeline"] == pytest.approx(result["timeline"], abs=0.1)

@@ -107,6 +107,9 @@ def test_reading_changes_nothing_and_sees_a_viewers_log():
         assert answer("summary", "p")["tasks"] == 5
 
 
+MANY_DEVICES = """
+    INSERT INTO TASK SELECT 1, 2, a.id * 99 + b.id, 0, 0, 0, 0 FROM STRING_IDS a, STRING_IDS b
+"""
 ENDLESS = (
     "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT i id, i value FROM n"
 )
@@ -116,6 +119,7 @@ ENDLESS = (
     "change, cause",
     [
         ("DROP TABLE STRING_IDS", "holds no profile"),
+        (MANY_DEVICES, "over 64 devices"),
         (f"DROP TABLE STRING_IDS; CREATE VIEW STRING_IDS AS {ENDLESS}", "holds no profile"),
         ("ALTER TABLE TASK DROP COLUMN endNs", "TASK has no column endNs"),
         ("ALTER TABLE CANN_API ADD COLUMN x AS (zeroblob(9))", "generated column"),

@@ -193,8 +193,8 @@ class RunLoader {
 
   [[nodiscard]] std::string name_of(const Key& key) const {
     std::string name = key.label.empty() ? run_.name : key.label;
-    const auto shares_label = [&](const auto& other) { return other.first.label == key.label; };
-    if (key.device && std::ranges::count_if(devices_, shares_label) > 1) {
+    const auto second = std::next(devices_.lower_bound({key.label}));
+    if (key.device && second != devices_.end() && second->first.label == key.label) {
       name += fmt::format(" device {}", *key.device);
     }
     return name;

@@ -13,6 +13,7 @@ Status end_steps_at(Profile& profile, const std::string& word) {
   bool found = false;
   for (Rank& rank : profile.ranks) {
     std::vector<bool> ends_step;
+    ends_step.reserve(rank.tasks.size());
     for (const Group& group : rank.tasks)
       ends_step.push_back(group.name == word || operator_of(group) == word);
     StepMarks marks;

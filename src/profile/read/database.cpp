@@ -44,7 +44,7 @@ class DatabaseReader {
     NPUKIT_TRY(visit_host_calls(calls));
     NPUKIT_ASSIGN(Launches launches,
                   by_torch ? torch.get() : Result<Launches>(std::move(calls.launches)));
-    visit_steps(launches);
+    NPUKIT_TRY(visit_steps(launches));
 
     if (tasks_.empty() && !tables_.kernels.items().empty()) {
       notes.missing(path_ + " has nothing in its table TASK, so its kernels are missing");
@@ -143,8 +143,8 @@ class DatabaseReader {
     return {};
   }
 
-  void visit_steps(Launches& launches) {
-    if (steps_.empty()) return;
+  Status visit_steps(Launches& launches) {
+    if (steps_.empty()) return {};
     const auto add = [&](const TaskRow& row) {
       const Nanoseconds* const launch =
           row.connection < 0 ? nullptr : launches.find(row.connection);
@@ -154,7 +154,7 @@ class DatabaseReader {
       if (tables_.kernels.find(row.id) != nullptr) add(row);
     }
     for (const auto& collective : tables_.collectives) add(collective.row);
-    for (const std::optional<int>& device : devices_) steps_.visit_all(&process_, device, visit_);
+    return steps_.visit_all(path_, process_, devices_, visit_);
   }
 
   std::string path_;

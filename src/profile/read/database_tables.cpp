@@ -128,7 +128,6 @@ Result<CannCalls> read_cann_calls(const std::string& path, bool with_launches) {
 
 // PyTorch's calls have ids of their own, each of which stands for one or more of CANN's.
 Result<Launches> read_torch_launches(const std::string& path) {
-  constexpr std::int64_t kQueueCall = 50002;  // Its ids join the two ends of the queue instead.
   NPUKIT_ASSIGN(SqliteFile file, SqliteFile::open(path));
   Launches calls;
   Launches launches;
@@ -136,13 +135,13 @@ Result<Launches> read_torch_launches(const std::string& path) {
   launches.reserve(file.likely_rows("CONNECTION_IDS"));
   const auto add_call = [&](const SqliteRow& row) {
     const std::int64_t id = row.integer(1);
-    if (id >= 0 && row.integer(2) != kQueueCall) calls.add(id, row.integer(0));
+    if (id >= 0) calls.add(id, row.integer(0));
   };
   const auto add_launch = [&](const SqliteRow& row) {
     if (const Nanoseconds* const start = calls.find(row.integer(0)))
       launches.add(row.integer(1), *start);
   };
-  NPUKIT_TRY(file.scan("PYTORCH_API", {"startNs", "connectionId?", "type?"}, add_call));
+  NPUKIT_TRY(file.scan("PYTORCH_API", {"startNs", "connectionId?"}, add_call));
   calls.sort();
   NPUKIT_TRY(file.scan("CONNECTION_IDS", {"id", "connectionId"}, add_launch));
   launches.sort();

@@ -1,5 +1,7 @@
 #include "profile/read/step_marks.h"
 
+#include "base/errors.h"
+
 namespace npukit::profile {
 
 void ListedSteps::visit_all(const Visit& visit) const {
@@ -29,8 +31,13 @@ void HostSteps::add_launch(Nanoseconds host_time, Nanoseconds task_start) {
   step.first_task = std::min(step.first_task.value_or(task_start), task_start);
 }
 
-void HostSteps::visit_all(const Process* process, std::optional<int> device,
-                          const Visit& visit) const {
+Status HostSteps::visit_all(const std::string& path, const Process& process,
+                            const std::set<std::optional<int>>& devices, const Visit& visit) const {
+  constexpr std::size_t kMaxDevices = 64;
+  if (!empty() && devices.size() > kMaxDevices) {
+    return fail(ErrorCode::Corrupt, "{} has steps on over {} devices of one process", path,
+                kMaxDevices);
+  }
   Nanoseconds taken = 0;
   for (auto at = steps_.begin(); at != steps_.end();) {
     const auto& [host_start, step] = *at++;
@@ -41,13 +48,16 @@ void HostSteps::visit_all(const Process* process, std::optional<int> device,
     const Nanoseconds end = covers_next ? *at->second.first_task : step.device_end;
     if (end <= start) continue;
     taken = end;
-    visit({.content = Content::Steps,
-           .process = process,
-           .step = step.id,
-           .device = device,
-           .start = start,
-           .time = taken - start});
+    for (const std::optional<int>& device : devices) {
+      visit({.content = Content::Steps,
+             .process = &process,
+             .step = step.id,
+             .device = device,
+             .start = start,
+             .time = taken - start});
+    }
   }
+  return {};
 }
 
 }  // namespace npukit::profile

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <map>
+#include <set>
 
+#include "npukit/error.h"
 #include "profile/read/entry.h"
 
 namespace npukit::profile {
@@ -39,7 +41,10 @@ class HostSteps {
   void add_step(std::int64_t id, Nanoseconds start, Nanoseconds end);
   void add_launch(Nanoseconds host_time, Nanoseconds task_start);
   [[nodiscard]] bool empty() const { return steps_.empty(); }
-  void visit_all(const Process* process, std::optional<int> device, const Visit& visit) const;
+  // Gives each step once for each device, so it refuses more devices than a host can have.
+  [[nodiscard]] Status visit_all(const std::string& path, const Process& process,
+                                 const std::set<std::optional<int>>& devices,
+                                 const Visit& visit) const;
 
  private:
   struct Marked {

@@ -71,15 +71,14 @@ class TimelineReader {
     }
   }
 
-  void finish(const std::string& path, Notes& notes) {
+  Status finish(const std::string& path, Notes& notes) {
     for (const auto& [label, traced] : traced_) {
-      for (const auto& device : traced.devices_with_tasks) {
-        traced.steps.visit_all(&traced.process, device, visit_);
-      }
+      NPUKIT_TRY(traced.steps.visit_all(path, traced.process, traced.devices_with_tasks, visit_));
       if (!label.empty() && traced.is_profiled && traced.devices_with_tasks.empty()) {
         notes.missing(fmt::format("{}: {} has no device tasks", path, label));
       }
     }
+    return {};
   }
 
  private:
@@ -186,8 +185,7 @@ Status read_timeline(const std::string& path, Detail detail, Notes& notes, const
   NPUKIT_TRY(read_events(path, notes, [&](const Event& event) { reader.learn(event); }));
   reader.end_learning();
   NPUKIT_TRY(read_events(path, notes, [&](const Event& event) { reader.read(event); }));
-  reader.finish(path, notes);
-  return {};
+  return reader.finish(path, notes);
 }
 
 }  // namespace npukit::profile
