@@ -272,6 +272,16 @@ def test_an_older_chips_counters_from_a_spreadsheet(ratio):
     assert "'high' under 'mac_ratio'" in run("efficiency", "a.csv", status=1).stderr
 
 
+@pytest.mark.parametrize(
+    "time, ran, gain", [("100,5", "80.000", 60.5), ("2.000,5", "1.800", 1100.5)]
+)
+def test_a_cores_time_is_read_as_its_task_allows(time, ran, gain):
+    Path("a.csv").write_text(
+        f"Name;Duration(us);aicore_time(us);mac_ratio\nConv;{time};{ran};0.5\n"
+    )
+    assert answer("efficiency", "a.csv")["gain_us"] == gain
+
+
 def test_efficiency_without_counters_says_how_to_record_them():
     save_table("a.csv", job([STEADY]))
     assert "PipeUtilization" in run("efficiency", "a.csv", status=1).stderr

@@ -173,6 +173,7 @@ class TableReader {
 
   [[gnu::noinline]] Status read_counters() {
     constexpr int kRatioDigits = 6;
+    constexpr std::int64_t kWholeRatio = 1'000'000;
     const char mark = header_[Field::Time].decimal_mark;
     counters_ = {};
     for (const auto& [counter, column] : header_.counters) {
@@ -183,17 +184,20 @@ class TableReader {
         text = trim(text.substr(0, text.size() - 1));
         digits -= 2;
       }
-      // A spreadsheet may have left some columns as text, and no ratio is long enough to be
-      // grouped.
-      char own_mark = proven_decimal_mark(text);
-      if (!counter.is_time()) own_mark = text.find(',') != std::string_view::npos ? ',' : '.';
-      const auto value = parse_scaled(text, digits, own_mark != 0 ? own_mark : mark);
+      // A spreadsheet may have left this column as text, with another mark than the durations'. A
+      // mark that it takes for grouping gives a value 1000 times too large, which cannot be.
+      auto value = parse_scaled(text, digits, mark);
+      if (!value || *value / 2 > (counter.is_time() ? entry_.time : kWholeRatio)) {
+        const auto other = parse_scaled(text, digits, mark == '.' ? ',' : '.');
+        if (other && (!value || *other < *value)) value = other;
+      }
       if (!value && clean_text(text) != kUnknown) {
         return fail(ErrorCode::Corrupt, "{}, line {}: '{}' under '{}' is not a number such as 0{}5",
                     path_, csv_.line(), excerpt(text), column.title, mark);
       }
       if (value)
-        counters_[counter] = static_cast<float>(*value) / (counter.is_time() ? 1.0F : 1e6F);
+        counters_[counter] =
+            static_cast<float>(*value) / (counter.is_time() ? 1.0F : float{kWholeRatio});
     }
     return {};
   }
