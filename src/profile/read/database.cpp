@@ -12,6 +12,9 @@
 namespace npukit::profile {
 namespace {
 
+// It replaces the id of a task that was found to be no kernel.
+constexpr std::int64_t kNoKernel = INT64_MIN;
+
 bool has_times(const TaskRow& row) {
   return row.start >= 0 && row.start <= row.end && row.end <= kMaxTime;
 }
@@ -84,9 +87,12 @@ class DatabaseReader {
     const std::vector<std::string>& texts = tables_.texts;
     Entry task{.process = &process_};
     std::string stream;
-    for (const TaskRow& row : tasks_) {
+    for (TaskRow& row : tasks_) {
       const OperatorTables::Kernel* const kernel = tables_.kernels.find(row.id);
-      if (kernel == nullptr) continue;
+      if (kernel == nullptr) {
+        row.id = kNoKernel;
+        continue;
+      }
       task.name = texts[kernel->name];
       task.op_type = texts[kernel->op_type];
       task.core = texts[kernel->core];
@@ -109,6 +115,7 @@ class DatabaseReader {
     }
     devices.sort();
     for (const TaskRow& row : tasks_) {
+      if (row.id != kNoKernel && devices_.size() == 1) continue;
       if (std::int32_t* const device = devices.find(row.connection)) *device = row.device;
     }
     const std::int32_t only = devices_.size() == 1 ? devices_.begin()->value_or(-1) : -1;
@@ -151,7 +158,7 @@ class DatabaseReader {
       if (launch != nullptr && has_times(row)) steps_.add_launch(*launch, row.start);
     };
     for (const TaskRow& row : tasks_) {
-      if (tables_.kernels.find(row.id) != nullptr) add(row);
+      if (row.id != kNoKernel) add(row);
     }
     for (const auto& collective : tables_.collectives) add(collective.row);
     return steps_.visit_all(path_, process_, devices_, visit_);

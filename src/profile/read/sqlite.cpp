@@ -95,7 +95,9 @@ Result<SqliteFile> SqliteFile::open(const std::string& path) {
   sqlite3_drop_modules(connection, nullptr);
   sqlite3_limit(connection, SQLITE_LIMIT_LENGTH, kMaxValueBytes);
   sqlite3_busy_timeout(connection, 2000);
-  NPUKIT_TRY(file.run("PRAGMA cell_size_check = ON; SELECT count(*) FROM sqlite_master"));
+  // No page is read twice, and a small cache stays within the processor's own.
+  NPUKIT_TRY(file.run(
+      "PRAGMA cache_size = 16; PRAGMA cell_size_check = ON; SELECT count(*) FROM sqlite_master"));
   return file;
 }
 
