@@ -182,7 +182,7 @@ void bind_transfers(nb::class_<StoreHandle>& type) {
             return PythonFunction("npukit.parts", "Writer")(drafts);
           },
           "keys"_a, "sizes"_a,
-          "Reserves room for values that are written in parts. One size may stand for all.")
+          "Reserves space for values that are written in parts. One size may stand for all.")
       .def(
           "reader",
           [](nb::handle self, nb::handle keys) {

@@ -27,7 +27,7 @@ class SizeMismatchError(Error, ValueError):
 
 
 class NoSpaceError(Error):
-    """The pool cannot make room for the value."""
+    """The pool cannot make space for the value."""
 
 
 class OutOfMemoryError(Error, MemoryError):

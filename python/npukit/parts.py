@@ -44,7 +44,7 @@ class Writer:
         self._pending = _Pending()
         self._is_open = True
         self.wanted: list[bool] = drafts.wanted()
-        """False for a key that is stored already, or got no room. Its parts may be None."""
+        """False for a key that is stored already, or got no space. Its parts may be None."""
 
     def write(self, values: Iterable[_Value | None], offset: int | None = None) -> list[bool]:
         """Writes one part of each value, at `offset` or else after its last part."""
@@ -67,7 +67,7 @@ class Writer:
             self.discard()
 
     def discard(self) -> None:
-        """Gives the room back, once no write is under way."""
+        """Gives the space back, once no write is under way."""
         for write in self._pending.futures:
             write.cancel()
         self._pending.wait()
