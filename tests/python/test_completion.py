@@ -40,7 +40,7 @@ ASK = {
         ("help sn", "snapshot"),
         ("help store cr", "create"),
         ("--json store --json cr", "create"),
-        ("profile summary --t", "--top"),
+        ("profile summary --t", "--top --to"),
         ("hold -d 0 --f", "--for"),
         ("hold --json re", "release"),
         ("hold --size 1G re", ""),
