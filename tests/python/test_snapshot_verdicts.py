@@ -298,6 +298,25 @@ def test_a_leak_verdict_needs_a_few_steps(steps, leak, verdict, cpp_frames):
     assert [one["frame"]["line"] for one in report["leaks"]] == [15] * (verdict == "leak")
 
 
+@pytest.mark.parametrize("annotated", [False, True])
+@pytest.mark.parametrize(
+    ("leaking", "verdict"),
+    [
+        (range(55, 60), "leak"),
+        (range(48, 60), "leak"),
+        (range(58, 60), "no_leak"),
+        (range(50, 55), "no_leak"),
+    ],
+)
+def test_growth_that_begins_late_is_a_leak_if_it_lasts(leaking, verdict, annotated):
+    job = Job()
+    for number in range(60):
+        with job.marked(f"ProfilerStep#{number}"):
+            job.step(leak=number in leaking)
+    report = Snapshot.from_dict(job.snapshot(annotated=annotated)).leak_report()
+    assert report["verdict"] == verdict
+
+
 def test_growth_in_a_loop_within_one_step_is_no_leak(tmp_path):
     job = Job()
     job.forward()

@@ -13,6 +13,7 @@ constexpr int kWindows = 8;
 constexpr int kWindowsNeeded = 3;
 // The first step raises the floor by what it sets up, and the last by what it has not yet freed.
 constexpr std::size_t kStepsToShowLeak = 3;
+constexpr std::ptrdiff_t kStepsToShowLateLeak = 4;
 
 struct Course {
   std::int64_t live = 0;
@@ -25,12 +26,23 @@ struct Course {
 
 // The layers of one pass raise the floor again and again, but all in one step. What lies between
 // two marked steps counts with the earlier one.
-std::size_t steps_with_rises(const Course& course, const Steps& steps) {
+std::set<std::ptrdiff_t> steps_with_rises(const Course& course, const Steps& steps) {
   std::set<std::ptrdiff_t> seen;
   for (const EventIndex rise : course.rises)
     seen.insert(std::ranges::upper_bound(steps.spans, rise, {}, &Span::start) -
                 steps.spans.begin());
-  return seen.size();
+  return seen;
+}
+
+// A leak that began late is not spread over the work, but it grows in every one of the last steps.
+// The very last may have been cut short before it came to that line.
+bool grows_to_the_end(const std::set<std::ptrdiff_t>& rising, const Steps& steps, Lifetime work) {
+  std::ptrdiff_t last =
+      std::ranges::lower_bound(steps.spans, work.died, {}, &Span::start) - steps.spans.begin();
+  if (!rising.contains(last)) --last;
+  return last > kStepsToShowLateLeak &&
+         std::distance(rising.upper_bound(last - kStepsToShowLateLeak), rising.upper_bound(last)) ==
+             kStepsToShowLateLeak;
 }
 
 // Work runs from the first free to the last allocation: before is loading, and after is teardown.
@@ -95,8 +107,9 @@ std::vector<Leak> leaks_until(const History& history, const Steps& steps, EventI
   std::vector<Leak> leaks;
   for (StackId stack = 0; stack < courses.size(); ++stack) {
     const Course& course = courses[stack];
-    if (!keeps_growing(course, work) || steps_with_rises(course, steps) < kStepsToShowLeak)
-      continue;
+    const std::set<std::ptrdiff_t> rising = steps_with_rises(course, steps);
+    if (rising.size() < kStepsToShowLeak) continue;
+    if (!keeps_growing(course, work) && !grows_to_the_end(rising, steps, work)) continue;
     // Weights and an optimizer's state are made piece by piece, and are meant to stay.
     const Phase phase = meanings.of(stack).phase;
     if (phase == Phase::Loading || phase == Phase::Optimizer) continue;

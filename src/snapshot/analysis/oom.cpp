@@ -208,6 +208,11 @@ class Diagnosis {
           oom_.fits ? "max_split_size_mb may forbid splitting it"
                     : "requests of up to 1 MiB and larger ones have separate segments");
     }
+    if (oom_.releasable_bytes > 0) {
+      oom_.explanation +=
+          fmt::format(" Another {} could go back to the device, which was too little by itself.",
+                      format_bytes(oom_.releasable_bytes));
+    }
     if (expandable_) {
       oom_.advice =
           "Expandable segments are on already, and small live blocks pin the pages between them. "
