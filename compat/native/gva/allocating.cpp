@@ -220,7 +220,7 @@ Result<DraftPointer> GvaSpace::end_writer(std::string_view key, bool succeeded, 
   }
   if (allocation == nullptr) return check_finished(key).map([] { return DraftPointer(); });
 
-  const DraftPointer draft = allocation->draft;
+  DraftPointer draft = allocation->draft;
   if (succeeded && draft->is_covered()) return draft;
   if (allocation->writers + writers_of_stored(Key::of(key).hash, now) > 0) {
     if (!succeeded) draft->forget_writes();

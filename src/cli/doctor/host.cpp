@@ -63,12 +63,12 @@ Finding check_kernel() {
 Finding check_memory() {
   const topology::AvailableMemory available = topology::available_memory();
   const std::uint64_t total = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) * page_size();
-  const std::uint64_t room = std::min(available.bytes, total);
+  const std::uint64_t usable = std::min(available.bytes, total);
   const std::size_t nodes = topology::memory_nodes().size();
   Finding finding{"memory",
-                  fmt::format("{} of {} available, on {}", format_size(room), format_size(total),
+                  fmt::format("{} of {} available, on {}", format_size(usable), format_size(total),
                               counted(nodes, "NUMA node")),
-                  {{"available_bytes", room},
+                  {{"available_bytes", usable},
                    {"total_bytes", total},
                    {"limited_by", available.limited_by},
                    {"numa_nodes", nodes}}};
@@ -99,10 +99,10 @@ Finding check_dev_shm() {
   if (file) unlink(path.c_str());
   finding.details["writable"] = usable.has_value();
   if (!usable) {
-    finding.flag(Verdict::Warning,
-                 usable.error().message + ", so pools cannot be shared nor holds listed",
-                 "Mount a writable tmpfs there, or make room in it: 1 MiB is enough (docker run "
-                 "--shm-size).");
+    finding.flag(
+        Verdict::Warning, usable.error().message + ", so pools cannot be shared nor holds listed",
+        "Mount a writable tmpfs there, or free some space in it: 1 MiB is enough (docker run "
+        "--shm-size).");
   }
   return finding;
 }

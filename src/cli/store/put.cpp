@@ -17,7 +17,7 @@ struct PutArguments {
 };
 
 // A pool with no memory puts its values on other hosts.
-Result<std::uint64_t> most_room(Store& store) {
+Result<std::uint64_t> largest_value(Store& store) {
   NPUKIT_ASSIGN(const PoolStats stats, store.stats());
   if (stats.capacity_bytes != 0) return stats.capacity_bytes;
   NPUKIT_ASSIGN(const auto hosts, store.hosts());
@@ -27,13 +27,13 @@ Result<std::uint64_t> most_room(Store& store) {
 Result<ExitStatus> run_put(const PutArguments& arguments, bool json) {
   NPUKIT_ASSIGN(Store store, join(arguments.pool));
   // No larger value can fit, and the input may have no end.
-  NPUKIT_ASSIGN(const std::uint64_t room, most_room(store));
+  NPUKIT_ASSIGN(const std::uint64_t limit, largest_value(store));
   NPUKIT_ASSIGN(const std::string value, arguments.file == "-"
-                                             ? read_all(STDIN_FILENO, "standard input", room)
-                                             : read_file(arguments.file, room));
-  if (value.size() > room) {
+                                             ? read_all(STDIN_FILENO, "standard input", limit)
+                                             : read_file(arguments.file, limit));
+  if (value.size() > limit) {
     return fail(ErrorCode::NoSpace, "the value is larger than pool '{}', which has {}",
-                store.pool_name(), format_size(room));
+                store.pool_name(), format_size(limit));
   }
   const std::string_view key = arguments.key;
   NPUKIT_ASSIGN(const auto copies, store.replicas({&key, 1}));

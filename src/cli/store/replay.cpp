@@ -58,7 +58,7 @@ Result<ExitStatus> run_replay(const ReplayArguments& arguments, bool json) {
   std::vector<store::ReplayResult> results;
   bool corrupt = false;
   for (const std::uint64_t blocks : arguments.blocks) {
-    Progress progress("Replaying with room for " + counted(blocks, "block"));
+    Progress progress("Replaying with a capacity of " + counted(blocks, "block"));
     const auto show = [&](std::size_t done) { progress.update(done, trace->size()); };
     show(0);
     NPUKIT_ASSIGN(const store::ReplayResult result,

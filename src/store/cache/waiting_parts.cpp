@@ -97,7 +97,8 @@ void decode_header(const Words& header, WaitingPart& part) {
   for (std::size_t at = kPartHeadWords; at < header.size(); at += 2) {
     const Range range{header[at], header[at + 1]};
     if (range.offset > header[0] || range.size > header[0] - range.offset) return;
-    if ((bytes += range.size) > header[0]) return;
+    bytes += range.size;
+    if (bytes > header[0]) return;
     ranges.push_back(range);
   }
   if (header_bytes(ranges.size()) + bytes != part.lease.size) return;

@@ -53,8 +53,8 @@ bool asks_to_keep(const StoreOptions& options) {
 Result<std::shared_ptr<Pool>> Pool::open(const StoreOptions& options, AttachOptions::Mode mode) {
   NPUKIT_ASSIGN(const AttachOptions wanted, attach_options(options, mode));
   NPUKIT_ASSIGN(auto attached, Attachment::open(wanted));
-  const std::shared_ptr<Pool> pool(std::make_unique<Pool>(std::move(attached), options).release(),
-                                   delete_unless_inherited<Pool>);
+  std::shared_ptr<Pool> pool(std::make_unique<Pool>(std::move(attached), options).release(),
+                             delete_unless_inherited<Pool>);
 
   Attachment& attachment = *pool->attachment;
   settle_unfinished_arenas(attachment);
