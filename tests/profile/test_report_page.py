@@ -53,6 +53,8 @@ def first_cells(page, section):
 def test_findings_steps_and_ranks(page, show):
     show(save_ranks("p", two_ranks()))
     expect(page.locator("section").first).to_contain_text("rank1 is late")
+    expect(page.locator(".card code", has_text="--steps")).to_have_text("--steps 7")
+    expect(page.locator("section").first).not_to_contain_text("`")
     expect(page.locator("#steps .plot .stack")).to_have_count(20)
     expect(page.locator("#steps .outlier")).to_have_count(1)
     expect(page.locator("#steps tr.marked")).to_contain_text("+880.00 µs, idle")
@@ -60,6 +62,12 @@ def test_findings_steps_and_ranks(page, show):
     expect(page.locator("#collectives tbody")).to_contain_text("4.00 ms")
     page.locator("#steps select").select_option("rank1")
     expect(page.locator("#steps tbody tr").first).to_contain_text("600.00 µs")
+
+
+def test_tasks_that_overlap_are_explained(page, show):
+    show(save_ranks("p", [[Task("MatMul", 0, 400), Task("Add", 100, 200)]] * 2))
+    for words in ("400.00 µs", "600.00 µs", "run at the same time"):
+        expect(page.locator("#ranks")).to_contain_text(words)
 
 
 def test_operators_sort_and_filter(page, show):

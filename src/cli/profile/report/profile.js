@@ -12,6 +12,10 @@ const FINDINGS = {
   top_operator: ["plain", "The largest operator"],
 };
 
+const OVERLAP_HINT = "Some compute tasks run at the same time. “Computing” counts that time once, " +
+  "while “Compute tasks” adds up every task, as the summary does.";
+const tasksOverlap = ({ timeline, total_task_time_us: sum }) => Boolean(timeline) && sum > 1.001 * timeline.compute_us;
+
 function findingCards(profile) {
   return profile.findings.map(({ kind, message }, index) =>
     card(FINDINGS[kind][0], `${index + 1}. ${FINDINGS[kind][1]}`, [message]));
@@ -25,7 +29,7 @@ function totalsSection({ timeline, ranks, ...profile }) {
     ...(timeline ? PARTS.map(part) : []),
     ["Compute tasks", grouped(profile.tasks), `in ${time(profile.total_task_time_us)}`],
     ["Communication tasks", grouped(profile.communication_tasks), `in ${time(profile.communication_task_time_us)}`],
-  ]));
+  ]), ranks.length === 1 && tasksOverlap(ranks[0]) && hint(OVERLAP_HINT));
 }
 
 function stepsView(steps) {
@@ -51,18 +55,19 @@ function stepsSection({ steps, ranks }) {
 
 // Rows may have `side`, to tell two profiles' ranks apart.
 function ranksSection(ranks, isSlowest) {
+  const overlaps = ranks.some(tasksOverlap);
   const columns = [
     textColumn("Name", "name"),
     wordColumn("Profile", "side"),
     countColumn("Rank", "rank"),
     countColumn("Steps", (rank) => rank.step_count || null),
     ...activityColumns(ranks, (rank) => rank.timeline),
-    !ranks.every((rank) => rank.timeline) && timeColumn("Compute tasks", "total_task_time_us"),
+    (overlaps || !ranks.every((rank) => rank.timeline)) && timeColumn("Compute tasks", "total_task_time_us"),
     timeColumn("Waits", "wait_us"),
     timeColumn("Others wait for it", (rank) => rank.waited_for_us || null),
   ];
   const marks = ranks.some(isSlowest) && hint("The slowest rank is marked in red.");
-  return section("Ranks", legend(), table(ranks, columns, isSlowest), marks);
+  return section("Ranks", legend(), table(ranks, columns, isSlowest), marks, overlaps && hint(OVERLAP_HINT));
 }
 
 function totalsColumns(whole) {

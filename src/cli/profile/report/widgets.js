@@ -26,8 +26,12 @@ function section(title, ...children) {
   return element("section", { id }, element("h2", {}, title), ...children);
 }
 
+// Messages put commands and options in backticks.
+const withCode = (words) =>
+  words.split(/`((?:--|npukit )[^`]*)`/).map((part, index) => (index % 2 ? element("code", {}, part) : part));
+
 function card(tone, title, messages) {
-  const paragraphs = messages.map((message) => element("p", {}, message));
+  const paragraphs = messages.map((message) => element("p", {}, ...withCode(message)));
   return element("div", { className: `card ${tone}` }, element("h3", {}, title), ...paragraphs);
 }
 
