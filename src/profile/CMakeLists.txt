@@ -18,7 +18,8 @@ npukit_library(profile_analysis
     read/database_tables.cpp read/discovery.cpp read/entry.cpp read/file_name.cpp read/header.cpp
     read/json_input.cpp read/number_forms.cpp read/numbers.cpp read/sqlite.cpp read/step_marks.cpp
     read/table.cpp read/task_kinds.cpp read/text_input.cpp read/timeline.cpp
-    read/timeline_entries.cpp trace/lanes.cpp trace/trace.cpp trace/trace_writer.cpp
+    read/timeline_entries.cpp trace/lanes.cpp trace/task_facts.cpp trace/trace.cpp
+    trace/trace_writer.cpp
   PUBLIC npukit_base
   PRIVATE nlohmann_json::nlohmann_json SQLite::SQLite3)
 target_include_directories(npukit_profile_analysis SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

@@ -350,4 +350,9 @@ def test_real_profiles(name):
     run("trace", folder)
     traced = summary("npukit_trace.json")
     assert (traced["tasks"], len(traced["steps"])) == (result["tasks"], len(result["steps"]))
+    for key in ("wait_us", "transfer_us"):
+        assert traced[key] == pytest.approx(result[key], abs=0.1)
+    assert [(line["op_type"], line["count"]) for line in traced["op_types"][:3]] == [
+        (line["op_type"], line["count"]) for line in result["op_types"][:3]
+    ]
     assert traced["timeline"] == pytest.approx(result["timeline"], abs=0.1)

@@ -1,6 +1,7 @@
 """`profile diff --fail-over`: what it takes for noise, and what for a change."""
 
 import random
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -90,6 +91,86 @@ def test_prefill_and_decode_are_compared_step_by_step():
 def test_a_stall_in_every_fifth_step_fails():
     stalls = [(5000 if step % 5 == 0 else 100, 1000, 0) for step in range(100)]
     gate(job([(100, 1000, 0)] * 100), job(stalls), 3)
+
+
+@pytest.mark.parametrize("part", range(3))
+@pytest.mark.parametrize("stalls, count", [(1, 2), (1, 3), (1, 10), (2, 10), (4, 20), (5, 50)])
+def test_stalls_are_not_excused_by_their_own_spread(stalls, count, part):
+    steps = jittered(2, count, 0.01)
+    for step in steps[:: -(count // stalls)]:
+        step[part] += 3000 * count // stalls
+    before = job(jittered(1, count, 0.01))
+    assert "time of a step" in gate(before, job(steps), 3)["regressions"][0]
+    gate(job(steps), before, 0)
+
+
+def test_stalls_fail_against_a_single_step():
+    gate(job([(0, 1000, 0)]), job([(0, 1000, 0)] * 9 + [(20_000, 1000, 0)]), 3)
+
+
+def test_one_short_stall_is_chance():
+    gate(job(jittered(1, 10, 0.01)), job([*jittered(2, 9, 0.01), (1700, 1000, 300)]), 0)
+
+
+def mix(times, seed):
+    rng = random.Random(seed)
+    return job([(200, round(1000 * time * rng.gauss(1, 0.01)), 0) for time in times])
+
+
+@pytest.mark.parametrize(
+    "before, after",
+    [
+        ([10, 1, 1] * 4, [20, 2, 2] * 5),
+        ([10, 1, 1] * 4, [14, 1.4, 1.4] * 5),
+        ([10, 1, 1] * 4, [14, 1, 1] * 5),
+        ([5, 1, 1], [5, 2, 2]),
+        ([1, 5, 1], [2, 5, 2]),
+        ([5, 1, 1, 1], [5, 1.5, 1.5, 1.5]),
+    ],
+)
+def test_steps_of_mixed_kinds_hide_no_change(before, after):
+    gate(mix(before, 1), mix(after, 2), 3)
+    gate(mix(before, 1), mix(before * 2, 2), 0)
+    gate(mix(before * 2, 1), mix(before, 2), 0)
+    gate(mix(before, 1), mix(before[::-1], 2), 0)
+
+
+@pytest.mark.parametrize("count", [2, 10])
+@pytest.mark.parametrize("slow", [(200, 1300, 0), (600, 1000, 0)])
+def test_the_slowest_rank_decides_without_collectives(count, slow):
+    usual = job([(200, 1000, 0)] * count)
+    save_ranks("a", [usual] * 8)
+    save_ranks("b", [usual] * 7 + [job([slow] * count)])
+    assert "time of a step" in run("diff", "a", "b", "--fail-over", "5%", status=3).stdout
+
+
+def test_many_collectives_without_steps_are_judged_by_their_spread():
+    def calls(count, time, seed):
+        rng = random.Random(seed)
+        tasks = job([(100, 1000, round(time * rng.gauss(1, 0.1))) for _ in range(count)])
+        return [replace(task, step=None) for task in tasks]
+
+    gate(calls(100, 1000, 1), calls(100, 1700, 2), 3)
+    gate(calls(100, 1000, 1), calls(100, 1000, 2), 0)
+    assert "--step-end" in gate(calls(10, 1000, 1), calls(10, 1500, 2), 0)["within_noise"][0]
+
+
+@pytest.mark.parametrize(
+    "rounded, idle, status",
+    [
+        (lambda start: f"{round(start, -1)}", 203, 0),
+        (lambda start: f"{round(start, -1)}", 2603, 3),
+        (lambda start: f"{start:.14E}", 2603, 3),
+        (lambda start: f"{start:.5E}", 2603, 1),
+    ],
+)
+def test_rounded_start_times_never_pass_unjudged(rounded, idle, status):
+    for path, gap in ("a.csv", 203), ("b.csv", idle):
+        text = Path(save_table(path, job([(gap, 1000, 0)] * 20))).read_text()
+        Path(path).write_text(re.sub(r"(\d{16})\.\d+\t", lambda m: rounded(int(m[1])), text))
+    done = run("diff", "a.csv", "b.csv", "--fail-over", "5%", status=status)
+    assert ("cannot judge" in done.stderr) == (status == 1)
+    run("report", "a.csv", "b.csv", "--fail-over", "5%", status=status)
 
 
 def test_runs_of_different_length_pass_once_their_steps_are_named():

@@ -1,6 +1,7 @@
 """What `profile summary` and `efficiency` conclude about tasks, steps, ranks and kernels."""
 
 import json
+import random
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
@@ -101,6 +102,20 @@ def test_a_rank_that_is_late_for_its_compute():
     )
     assert "more to compute" in finding(result, "late_rank")
     assert (result["wait_us"], result["transfer_us"]) == (1200, 600)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("spread, late_by", [(0.04, 0), (0.2, 0), (0.04, 100)])
+def test_among_many_ranks_only_one_that_is_late_beyond_chance_is_named(seed, spread, late_by):
+    rng = random.Random(seed)
+    ranks = [[] for _ in range(16)]
+    for _ in range(40):
+        times = [round(400 * rng.gauss(1, spread)) + late_by * (rank == 5) for rank in range(16)]
+        for steps, time in zip(ranks, times, strict=True):
+            steps.append((20, time, max(times) - time + 100))
+    findings = answer("summary", save_ranks("p", map(job, ranks)))["findings"]
+    late = [each["message"].split()[0] for each in findings if each["kind"] == "late_rank"]
+    assert late == (["rank5"] if late_by else [])
 
 
 def test_a_receive_waits_for_its_send():
@@ -230,6 +245,48 @@ def test_our_own_trace_reads_as_its_profile(form, ranks, devices):
     save_ranks("p", map(tasks, range(ranks)), form)
     run("trace", "p", "-o", "trace.json")
     assert conclusions("trace.json") == conclusions("p")
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("with_timeline", [False, True])
+def test_our_own_trace_carries_what_other_files_know(ranks, with_timeline):
+    tasks = job([(20, 400, 300)] * 2)
+    tasks[-1].shapes = "4,4"
+    save_ranks("p", [tasks] * ranks)
+    if with_timeline:
+        save_ranks("p", [tasks] * ranks, "trace_view.json")
+    for rank in range(ranks):
+        times = {
+            "Start Timestamp(us)": 1,
+            "Wait Time(ms)": 0.1 + rank / 10,
+            "Transit Time(ms)": 0.05,
+        }
+        listed = {"hcom_allReduce__7_1_1@9": {"Communication Time Info": times}}
+        folder = Path(f"p/rank{rank}/ASCEND_PROFILER_OUTPUT")
+        (folder / "communication.json").write_text(json.dumps({"step1": {"collective": listed}}))
+
+    def facts(path):
+        result = answer("summary", path)
+        return (
+            [rank["wait_us"] for rank in result["ranks"]],
+            result["transfer_us"],
+            result["op_types"],
+            result["complete"],
+        )
+
+    run("trace", "p", "-o", "trace.json")
+    assert facts("trace.json") == facts("p")
+    assert facts("p")[0] == [100, 200][:ranks]
+    assert not any(each["added_us"] for each in answer("diff", "p", "trace.json")["changes"])
+
+    (folder / "op_statistic.csv").write_text("OP Type,Count,Total Time(us)\nMatMul,9,1\n")
+    run("trace", "p", "-o", "trace.json")
+    run("trace", "trace.json", "-o", "again.json")
+    assert facts("again.json") == facts("trace.json") == facts("p")
+    assert (
+        "5 are missing"
+        in run("diff", "trace.json", "trace.json", "--fail-over", "5%", status=1).stderr
+    )
 
 
 def counted(name, start, time, core="aic", ran=None, **ratios):

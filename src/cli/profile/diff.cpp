@@ -74,8 +74,10 @@ void print(const Diff& diff, std::uint64_t limit) {
 }
 
 Result<ExitStatus> run_diff(const DiffArguments& arguments, bool json) {
-  NPUKIT_ASSIGN(const Profile before, load(arguments.before, Detail::Shapes, arguments.selection));
-  NPUKIT_ASSIGN(const Profile after, load(arguments.after, Detail::Shapes, arguments.selection));
+  NPUKIT_ASSIGN(const Profile before,
+                load(arguments.before, Detail::Comparison, arguments.selection));
+  NPUKIT_ASSIGN(const Profile after,
+                load(arguments.after, Detail::Comparison, arguments.selection));
   NPUKIT_ASSIGN(const Diff diff, diff_of(before, after));
   const Json notes = report(diff.notes);
   const Verdict verdict = arguments.fail_over ? judge(diff, *arguments.fail_over) : Verdict();

@@ -43,8 +43,10 @@ Result<Report> report_on_one(const ReportArguments& arguments) {
 }
 
 Result<Report> report_on_two(const ReportArguments& arguments) {
-  NPUKIT_ASSIGN(const Profile before, load(arguments.path, Detail::Shapes, arguments.selection));
-  NPUKIT_ASSIGN(const Profile after, load(*arguments.after, Detail::Shapes, arguments.selection));
+  NPUKIT_ASSIGN(const Profile before,
+                load(arguments.path, Detail::Comparison, arguments.selection));
+  NPUKIT_ASSIGN(const Profile after,
+                load(*arguments.after, Detail::Comparison, arguments.selection));
   NPUKIT_ASSIGN(const Diff diff, diff_of(before, after));
   const double limit = arguments.fail_over.value_or(kDefaultLimitPercent);
   const Verdict verdict = judge(diff, limit);

@@ -29,7 +29,12 @@ void compare_parts(const std::vector<Collective*>& parts) {
     waited += static_cast<double>(part->lead);
   }
   const auto ties = static_cast<double>(std::ranges::count(parts, shortest, &Collective::time));
-  for (Collective* const part : parts) part->waited_for = part->lead == 0 ? waited / ties : 0;
+  const auto others = static_cast<double>(parts.size() - 1);
+  for (Collective* const part : parts) {
+    const auto lead = static_cast<double>(part->lead);
+    part->waited_for = part->lead == 0 ? waited / ties : 0;
+    part->lateness = (waited - lead) / others - lead;
+  }
 }
 
 // The one of `series` that overlaps `part` and ends nearest to it, or null.

@@ -1,6 +1,9 @@
 #include "profile/analysis/diff.h"
 
+#include <cmath>
+
 #include "base/errors.h"
+#include "profile/analysis/statistics.h"
 #include "profile/analysis/steps.h"
 
 namespace npukit::profile {
@@ -22,6 +25,52 @@ std::string without_serial(const std::string& name) {
   const std::string stem = name.substr(0, name.find_last_not_of("0123456789") + 1);
   return stem != name && stem.ends_with("-op") ? stem.substr(0, stem.size() - 3) : name;
 }
+
+// It goes by the spread between the calls of each collective, on the rank where that is widest.
+std::optional<double> communication_error_of(const Profile& profile) {
+  constexpr std::size_t kMinCalls = 50;
+  double widest = 0;
+  for (const Rank& rank : profile.ranks) {
+    if (rank.step_count != 0 || rank.collectives.size() < kMinCalls) return std::nullopt;
+    std::map<std::string, std::vector<double>> calls;
+    for (const Collective& call : rank.collectives)
+      calls[operator_of(rank.tasks[call.group])].push_back(static_cast<double>(call.time));
+    double total = 0;
+    double squares = 0;
+    for (const auto& [name, times] : calls) {
+      // A collective that ran once shows no spread, so all of its time is in doubt.
+      const double usual = times.size() > 1 ? mean_of(times) : 0;
+      for (const double time : times) {
+        total += time;
+        squares += (time - usual) * (time - usual);
+      }
+    }
+    if (total > 0) widest = std::max(widest, std::sqrt(squares) / total);
+  }
+  return widest;
+}
+
+// Whether a spreadsheet has left too little of the start times to tell the time of a step.
+bool is_too_coarse(const Profile& profile) {
+  constexpr Nanoseconds kMinSpan = 100 * kRoundedStartStep;
+  return profile.notes.has_rounded_starts &&
+         std::ranges::any_of(profile.ranks, [](const Rank& rank) {
+           return !rank.activity || rank.activity->span < kMinSpan;
+         });
+}
+
+// The most that any rank has in a step.
+struct Slowest {
+  double time = 0;
+  double own_time = 0;
+
+  void add(const Activity& activity, Nanoseconds unseen_idle, double steps) {
+    const auto unseen = static_cast<double>(unseen_idle);
+    time = std::max(time, static_cast<double>(activity.span) / steps + unseen);
+    own_time =
+        std::max(own_time, static_cast<double>(activity.compute + activity.idle) / steps + unseen);
+  }
+};
 
 // A profile, and where its figures go.
 struct Side {
@@ -50,6 +99,8 @@ class Comparison {
                   diff_.before.time == 0 ? "first" : "second");
     }
     by_steps_ = every_rank([](const Rank& rank) { return rank.step_count != 0; });
+    diff_.has_steps = by_steps_;
+    diff_.communication_error = communication_error_of(before_.profile);
     diff_.scale = amount_of_work(before_) / amount_of_work(after_);
     if (diff_.scale != 1) {
       diff_.notes.warn(fmt::format(
@@ -70,6 +121,10 @@ class Comparison {
     diff_.notes = before_.profile.notes;
     diff_.notes.complete &= after_.profile.notes.complete;
     for (const std::string& warning : after_.profile.notes.warnings) diff_.notes.warn(warning);
+    if (is_too_coarse(before_.profile) || is_too_coarse(after_.profile)) {
+      diff_.notes.missing(
+          "cannot judge the time of a step: the rounded start times are too coarse for it");
+    }
     const std::size_t had = before_.profile.ranks.size();
     if (const std::size_t has = after_.profile.ranks.size(); has < had) {
       diff_.notes.missing(
@@ -141,6 +196,7 @@ class Comparison {
       } else {
         (diff_.steps.task_time.*side.samples)
             .push_back((diff_.*side.compute).time / amount_of_work(side));
+        (diff_.steps.most_task_time.*side.samples).push_back(most_task_time(side));
         if (is_timed) add_whole_time(side);
       }
       for (auto& [key, change] : changes_) {
@@ -150,40 +206,51 @@ class Comparison {
     }
   }
 
-  void add_step(const Side& side, const StepLine& step, double own_time) {
+  [[nodiscard]] double steps_of(const Rank& rank) const {
+    return static_cast<double>(by_steps_ ? rank.step_count : 1);
+  }
+
+  [[nodiscard]] double most_task_time(const Side& side) const {
+    double most = 0;
+    for (const Rank& rank : side.profile.ranks) {
+      double time = 0;
+      for (const Group& group : compute_groups(rank))
+        time += group.is_communication() ? 0 : group.totals.time;
+      most = std::max(most, time / steps_of(rank));
+    }
+    return most;
+  }
+
+  void add_step(const Side& side, const StepLine& step, const Slowest& slowest) {
     StepSamples& steps = diff_.steps;
     (steps.time.*side.samples).push_back(step.time() + step.unseen_idle);
     (steps.compute.*side.samples).push_back(step.compute);
     (steps.exposed_communication.*side.samples).push_back(step.exposed_communication);
     (steps.idle.*side.samples).push_back(step.idle + step.unseen_idle);
-    (steps.own_time.*side.samples).push_back(own_time);
+    (steps.most_time.*side.samples).push_back(slowest.time);
+    (steps.own_time.*side.samples).push_back(slowest.own_time);
   }
 
   void add_whole_time(const Side& side) {
     StepLine whole;
-    double own_time = 0;
+    Slowest slowest;
     const double amount = amount_of_work(side);
     for (const Rank& rank : side.profile.ranks) {
       const Activity& activity = *rank.activity;
       whole.compute += static_cast<double>(activity.compute) / amount;
       whole.exposed_communication += static_cast<double>(activity.exposed_communication) / amount;
       whole.idle += static_cast<double>(activity.idle) / amount;
-      own_time = std::max(own_time, static_cast<double>(activity.compute + activity.idle) /
-                                        static_cast<double>(by_steps_ ? rank.step_count : 1));
+      slowest.add(activity, 0, steps_of(rank));
     }
-    add_step(side, whole, own_time);
+    add_step(side, whole, slowest);
   }
 
   void add_step_times(const Side& side) {
-    std::map<std::int64_t, double> own_times;
+    std::map<std::int64_t, Slowest> slowest;
     for (const Rank& rank : side.profile.ranks) {
-      for (const Step& step : rank.steps) {
-        const double own = static_cast<double>(step.activity.compute + step.activity.idle) +
-                           static_cast<double>(step.unseen_idle);
-        own_times[step.id] = std::max(own_times[step.id], own);
-      }
+      for (const Step& step : rank.steps) slowest[step.id].add(step.activity, step.unseen_idle, 1);
     }
-    for (const StepLine& step : step_lines(side.profile)) add_step(side, step, own_times[step.id]);
+    for (const StepLine& step : step_lines(side.profile)) add_step(side, step, slowest[step.id]);
   }
 
   // The operator of each of the rank's groups, or null if it is not judged by its tasks.
@@ -199,6 +266,7 @@ class Comparison {
   void add_task_times(const Side& side) {
     struct InStep {
       Totals ranks;  // Of the sum of each rank's compute tasks.
+      double most = 0;
       std::map<Change*, Totals> operators;
     };
     std::map<std::int64_t, InStep> steps;
@@ -206,18 +274,20 @@ class Comparison {
       const std::vector<Change*> judged = judged_changes(rank);
       for (const Step& step : rank.steps) {
         InStep& sums = steps[step.id];
-        ++sums.ranks.count;
+        Totals own;
         std::for_each(first_from(rank.intervals, step.range.begin),
                       first_from(rank.intervals, step.range.end), [&](const Interval& task) {
-                        if (!task.is_communication)
-                          sums.ranks.time += static_cast<double>(task.end - task.start);
+                        if (!task.is_communication) own.add(task);
                         if (judged[task.group] != nullptr)
                           sums.operators[judged[task.group]].add(task);
                       });
+        sums.ranks += {1, own.time};
+        sums.most = std::max(sums.most, own.time);
       }
     }
     for (const auto& [id, sums] : steps) {
       (diff_.steps.task_time.*side.samples).push_back(sums.ranks.mean());
+      (diff_.steps.most_task_time.*side.samples).push_back(sums.most);
       for (const auto& [change, totals] : sums.operators)
         (change->per_task.*side.samples).push_back(totals.mean());
     }

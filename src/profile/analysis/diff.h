@@ -32,7 +32,10 @@ struct StepSamples {
   Samples compute;
   Samples exposed_communication;
   Samples idle;
-  Samples own_time;  // Compute and idle time, of the rank that has most.
+  // Each of these is of the rank that has most, since a job is as slow as its slowest rank.
+  Samples most_task_time;
+  Samples most_time;
+  Samples own_time;  // Compute and idle time.
 };
 
 struct Diff {
@@ -41,6 +44,10 @@ struct Diff {
   // Brings the second profile's totals to the first's number of steps and ranks.
   double scale = 1;
   StepSamples steps;
+  bool has_steps = false;  // Whether every rank of both profiles marks them.
+  // The standard error of the first profile's communication time, as a share of it. Nothing unless
+  // it has no steps and many collectives.
+  std::optional<double> communication_error;
   std::vector<Change> changes;  // Most time added first.
   Notes notes;                  // With those of both profiles.
 

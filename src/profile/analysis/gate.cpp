@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <numbers>
+
 #include "profile/analysis/statistics.h"
 
 namespace npukit::profile {
@@ -12,6 +14,8 @@ namespace {
 constexpr double kComputeNoise = 0.02;
 constexpr double kIdleNoise = 0.20;
 constexpr double kCommunicationNoise = 0.75;
+// Calls that are all alike can still differ from one recording to the next.
+constexpr double kLeastCommunicationNoise = 0.10;
 // An operator must also add this share of all compute time. In those recordings, operators differed
 // by up to 13%, but by no more than 0.4% of compute.
 constexpr double kOperatorNoise = 0.01;
@@ -24,9 +28,7 @@ class Gate {
 
   Verdict run() {
     if (!diff_.steps.time.before.empty()) judge_step_time();
-    const Samples& compute = diff_.steps.task_time;
-    rule_on(compare_samples(compute, kComputeNoise * mean_of(compute.before)),
-            [](double percent) { return fmt::format("compute time grew by {:.1f}%", percent); });
+    judge_compute();
     for (const Change& change : diff_.changes) {
       if (!change.per_task.before.empty()) judge_operator(change);
     }
@@ -48,14 +50,15 @@ class Gate {
 
   // `words` says what grew by a percentage.
   template <typename Words>
-  void rule_on(const std::vector<Difference>& estimates, const Words& words) {
+  void rule_on(const std::vector<Difference>& estimates, const Words& words,
+               std::string_view advice = {}) {
     const auto real = std::ranges::find_if(estimates, [&](auto& found) { return is_real(found); });
     if (real != estimates.end()) {
       verdict_.regressions.push_back(words(100 * real->added / real->before));
     } else if (const Difference& mean = estimates.front(); is_over(mean)) {
-      verdict_.within_noise.push_back(fmt::format("{}, where noise explains up to {:.1f}%",
+      verdict_.within_noise.push_back(fmt::format("{}, where noise explains up to {:.1f}%{}",
                                                   words(100 * mean.added / mean.before),
-                                                  100 * mean.noise / mean.before));
+                                                  100 * mean.noise / mean.before, advice));
     }
   }
 
@@ -69,22 +72,42 @@ class Gate {
     return compute >= communication ? "compute" : "communication";
   }
 
+  void judge_compute() {
+    std::vector<Difference> estimates;
+    for (const Samples* compute : {&diff_.steps.task_time, &diff_.steps.most_task_time}) {
+      std::ranges::copy(compare_samples(*compute, kComputeNoise * mean_of(compute->before)),
+                        std::back_inserter(estimates));
+    }
+    rule_on(estimates,
+            [](double percent) { return fmt::format("compute time grew by {:.1f}%", percent); });
+  }
+
+  [[nodiscard]] double communication_noise() const {
+    if (!diff_.communication_error) return kCommunicationNoise;
+    // It is three standard errors of the difference of two recordings.
+    return std::clamp(3 * std::numbers::sqrt2 * *diff_.communication_error,
+                      kLeastCommunicationNoise, kCommunicationNoise);
+  }
+
   void judge_step_time() {
     const StepSamples& steps = diff_.steps;
     const double own_noise =
         kComputeNoise * mean_of(steps.compute.before) + kIdleNoise * mean_of(steps.idle.before);
     std::vector<Difference> estimates = compare_samples(
-        steps.time, own_noise + kCommunicationNoise * mean_of(steps.exposed_communication.before));
+        steps.most_time,
+        own_noise + communication_noise() * mean_of(steps.exposed_communication.before));
     // The noise of communication must not hide what the rest of the step adds.
     const Difference whole = estimates.front();
     for (const Difference& own : compare_samples(steps.own_time, own_noise)) {
       if (is_real({whole.before, own.added, own.noise}))
         estimates.push_back({whole.before, whole.added, 0});
     }
-    rule_on(estimates, [&](double percent) {
+    const auto words = [&](double percent) {
       return fmt::format("the time of a step grew by {:.1f}%, mostly in {}", percent,
                          part_that_grew_most());
-    });
+    };
+    rule_on(estimates, words,
+            diff_.has_steps ? "" : "; mark the steps with --step-end for a finer verdict");
   }
 
   void judge_operator(const Change& change) {

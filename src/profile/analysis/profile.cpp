@@ -153,6 +153,11 @@ class RunLoader {
       if (!has_call_table_) calls_.add(entry);
       return;
     }
+    if (entry.content == Content::ListedTime) {
+      traced_times_[entry.process->label][std::string(entry.name)].push_back(
+          {.wait = entry.time, .transit = entry.longest});
+      return;
+    }
     DeviceEntries& entries = entries_of(entry.process, entry.device ? entry.device : file.device);
     if (entry.content == Content::Tasks) {
       entries.add_task(entry);
@@ -208,6 +213,10 @@ class RunLoader {
               .intervals = std::move(entries.intervals),
               .counted = std::move(entries.counted)};
     warn_of_unknown_cores(rank);
+    const auto is_alike = [&](const auto& device) { return device.first.label == key.label; };
+    if (traced_times_.contains(key.label) && std::ranges::count_if(devices_, is_alike) == 1) {
+      rank.listed_times = std::move(traced_times_[key.label]);
+    }
     const std::uint64_t listed = kernel_count(rank.tasks);
     const std::uint64_t counted = kernel_count(entries.op_totals.groups);
     if (has_op_types && listed < counted) {
@@ -233,6 +242,7 @@ class RunLoader {
   DeviceEntries* latest_ = nullptr;  // While a file is read, with what it was found by.
   const Process* latest_process_ = nullptr;
   std::optional<int> latest_device_;
+  std::map<std::string, ListedTimes> traced_times_;  // From our own trace, by label.
   Grouper calls_;
   bool has_call_table_ = false;
 };

@@ -66,6 +66,7 @@ struct Collective {
   // arrive, and on that rank the sum of this over the others.
   Nanoseconds lead = 0;
   double waited_for = 0;
+  double lateness = 0;  // How much later it arrived than the others did on average.
 };
 
 // The nanoseconds for which the busiest pipe of each kind worked.

@@ -1,5 +1,7 @@
 #include "profile/analysis/summary.h"
 
+#include <cmath>
+
 namespace npukit::profile {
 namespace {
 
@@ -83,15 +85,27 @@ void add_usual_times(Summary& summary) {
   }
 }
 
-// Ranks take turns at being last by chance, so what counts is how much more one is waited for than
-// it waits.
-std::optional<std::size_t> late_rank_of(const Summary& summary) {
+// Ranks take turns at being last by chance, so the times that one is early count against the times
+// that it is late, and show how much chance can add up to.
+bool is_late(const Rank& rank) {
   constexpr double kNotableShare = 0.02;
+  constexpr std::size_t kMinCallsForSpread = 20;
+  double lateness = 0;
+  double early_squares = 0;
+  for (const Collective& part : rank.collectives) {
+    lateness += part.lateness;
+    if (part.lateness < 0) early_squares += part.lateness * part.lateness;
+  }
+  const double chance =
+      rank.collectives.size() < kMinCallsForSpread ? 0 : 3 * std::sqrt(2 * early_squares);
+  return rank.activity &&
+         lateness > std::max(chance, kNotableShare * static_cast<double>(rank.activity->span));
+}
+
+std::optional<std::size_t> late_rank_of(const Summary& summary) {
   const auto balance = [](const RankSummary& own) { return own.waited_for - own.lead; };
   const auto late = std::ranges::max_element(summary.ranks, {}, balance);
-  const auto& activity = late->rank->activity;
-  if (!activity || balance(*late) <= kNotableShare * static_cast<double>(activity->span))
-    return std::nullopt;
+  if (!is_late(*late->rank)) return std::nullopt;
   return late - summary.ranks.begin();
 }
 

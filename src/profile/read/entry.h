@@ -14,10 +14,11 @@
 namespace npukit::profile {
 
 enum class Content {
-  Tasks,      // One entry for each kernel or collective that ran on a device.
-  OpTotals,   // One for each operator type and core type, without communication.
-  HostCalls,  // Calls into CANN, one by one or summed. `core` is the API's level.
-  Steps,      // The tasks that start within `time` of `start` belong to step number `step`.
+  Tasks,       // One entry for each kernel or collective that ran on a device.
+  OpTotals,    // One for each operator type and core type, without communication.
+  HostCalls,   // Calls into CANN, one by one or summed. `core` is the API's level.
+  Steps,       // The tasks that start within `time` of `start` belong to step number `step`.
+  ListedTime,  // The profiler's own split of a collective: `time` waits, and `longest` transfers.
 };
 
 // One of the profiled processes in a file. Only a joined trace has several, and labels them.
@@ -64,12 +65,18 @@ using Visit = std::function<void(const Entry&)>;
 
 // How much to read of each task. Shapes are far along a row and multiply the groups, and counters
 // are further still. Each level includes those before it, and streams come with the shapes.
-enum class Detail { Names, Shapes, Counters };
+// Only Comparison takes start times that a spreadsheet rounded to kRoundedStartStep: they tell the
+// time of a step, but not how short tasks overlap.
+enum class Detail { Names, Shapes, Comparison, Counters };
+
+// A spreadsheet keeps 15 of the 16 digits of a timestamp in microseconds.
+inline constexpr Nanoseconds kRoundedStartStep = 10'000;
 
 // What the user must know about the files that were read.
 struct Notes {
   std::vector<std::string> warnings;
   bool complete = true;
+  bool has_rounded_starts = false;
 
   void warn(std::string message);
   // Part of the profile is not there.

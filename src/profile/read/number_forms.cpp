@@ -13,6 +13,7 @@ struct Sample {
   std::size_t numbers = 0;
   bool has_exponent = false;
   bool has_fine_digits = false;  // Finer than the 15 that a spreadsheet keeps of a timestamp.
+  bool has_15_digits = false;
 
   [[nodiscard]] char mark() const {
     if (proven_mark != 0) return proven_mark;
@@ -36,7 +37,9 @@ Sample sample_column(CsvReader& csv, const Column& column, char separator) {
     ++found.numbers;
     constexpr Nanoseconds kSixteenDigits = 1'000'000'000'000'000'000;
     const bool stayed_text = separator != '\t' && csv.row().find('\t') != std::string_view::npos;
-    found.has_fine_digits |= stayed_text || *value < kSixteenDigits || *value % 10'000 != 0;
+    found.has_fine_digits |=
+        stayed_text || *value < kSixteenDigits || *value % kRoundedStartStep != 0;
+    found.has_15_digits |= *value % (10 * kRoundedStartStep) != 0;
     found.has_exponent |= text.find_first_of("eE") != std::string_view::npos;
   });
   return found;
@@ -68,7 +71,8 @@ Result<StartTimes> learn_number_forms(CsvReader& csv, Header& header, const std:
   constexpr std::size_t kMaxRoundByChance = 20;
   const bool rounded =
       !start.has_fine_digits && (start.has_exponent || start.numbers > kMaxRoundByChance);
-  return rounded ? StartTimes::Rounded : StartTimes::Exact;
+  if (!rounded) return StartTimes::Exact;
+  return start.has_15_digits ? StartTimes::Rounded : StartTimes::Lost;
 }
 
 }  // namespace npukit::profile

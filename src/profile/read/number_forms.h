@@ -5,7 +5,8 @@
 
 namespace npukit::profile {
 
-enum class StartTimes { Exact, Rounded };
+// Rounded times are multiples of kRoundedStartStep, and lost ones are coarser still.
+enum class StartTimes { Exact, Rounded, Lost };
 
 // Sets the columns' decimal marks, and the unit of the start times, by the rows that are in memory.
 // It takes no row from `csv`, and fails if a comma could mean two things.

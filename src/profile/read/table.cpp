@@ -27,9 +27,15 @@ class TableReader {
     csv_.configure(header_.separator, cells);
   }
 
-  Status read(const Visit& visit) {
-    NPUKIT_ASSIGN(start_times_, learn_number_forms(csv_, header_, path_));
-    if (start_times_ == StartTimes::Rounded) {
+  Status read(Detail detail, const Visit& visit) {
+    NPUKIT_ASSIGN(const StartTimes starts, learn_number_forms(csv_, header_, path_));
+    notes_.has_rounded_starts |= starts != StartTimes::Exact;
+    if (starts == StartTimes::Rounded && detail == Detail::Comparison) {
+      notes_.warn(path_ +
+                  ": a spreadsheet has rounded the start times to 10 us, so the parts of a step "
+                  "are approximate");
+    } else if (starts != StartTimes::Exact) {
+      takes_starts_ = false;
       notes_.warn(path_ +
                   ": a spreadsheet has rounded the start times to 15 digits or fewer, so overlap "
                   "and idle time are unknown; use the profiler's own file for those");
@@ -213,8 +219,8 @@ class TableReader {
   // The short way for nearly every row: a task with all its cells and two plain times passes each
   // check of read_row(). False leaves the row to that.
   bool read_usual_task(const Visit& visit) {
-    if (header_.content != Content::Tasks || start_times_ != StartTimes::Exact ||
-        csv_.cell_count() != header_.width || !csv_.row_is_ended() || entry_.counters != nullptr) {
+    if (header_.content != Content::Tasks || !takes_starts_ || csv_.cell_count() != header_.width ||
+        !csv_.row_is_ended() || entry_.counters != nullptr) {
       return false;
     }
     const std::int64_t time = plain_time(Field::Time);
@@ -255,7 +261,7 @@ class TableReader {
       entry.count = or_zero(count);
       entry.longest = or_zero(longest);
       add_share();
-    } else if (start_times_ == StartTimes::Exact) {
+    } else if (takes_starts_) {
       NPUKIT_ASSIGN(const std::int64_t start, number(Field::Start, kMicrosecondDigits));
       entry.start.reset();
       if (start != kNoNumber) {
@@ -277,7 +283,7 @@ class TableReader {
   LastText step_text_;
   ListedSteps steps_;
   Counters counters_;
-  StartTimes start_times_ = StartTimes::Exact;
+  bool takes_starts_ = true;
   std::optional<double> shares_ = 0;  // In percent. Nothing once a row has none.
   bool shares_have_fractions_ = false;
   std::size_t rows_ = 0;
@@ -293,7 +299,7 @@ Status read_table(const std::string& path, Detail detail, Notes& notes, const Vi
   NPUKIT_ASSIGN(Header header, read_header(reader, path));
   if (detail < Detail::Shapes) header[Field::Shapes] = header[Field::Stream] = {};
   if (detail < Detail::Counters) header.counters.clear();
-  return TableReader(path, std::move(reader), std::move(header), notes).read(visit);
+  return TableReader(path, std::move(reader), std::move(header), notes).read(detail, visit);
 }
 
 }  // namespace npukit::profile

@@ -64,6 +64,8 @@ class EventBuilder final : public JsonHandler {
       if (key_ == "Task Type") event_.task_type = text;
       if (key_ == "OP Type") event_.op_type = text;
       if (key_ == "Input Shapes") event_.shapes = text;
+      if (key_ == "wait_ns") event_.listed_wait = text;
+      if (key_ == "transit_ns") event_.listed_transit = text;
     }
     begin_member();
     if (is_string) {

@@ -21,9 +21,16 @@ struct Event {
   // From the arguments.
   std::string given_name;  // Of a process or a thread.
   std::string task_type;
-  std::string op_type;  // These two are only in a trace that was drawn from a table or a database.
+  std::string op_type;  // The rest are only in a trace that `npukit profile trace` wrote.
   std::string shapes;
+  std::string listed_wait;
+  std::string listed_transit;
 };
+
+// Metadata in which our own trace keeps what no slice shows. The argument "name" is a collective's
+// name in the first, and a warning of a profile that is not complete in the second.
+inline constexpr const char* kListedTimeEvent = "process_npukit_collective";
+inline constexpr const char* kMissingEvent = "process_npukit_missing";
 
 // Takes a bare array, or an object with "traceEvents", nested at most 64 deep. A file that is cut
 // off gives its whole events, and a note. NotFound if it is empty.

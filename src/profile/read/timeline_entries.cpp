@@ -68,10 +68,15 @@ class TimelineReader {
       read_slice(event, track_of(event.process));
     } else if (event.category == "async_npu" && event.start && !host_steps_.empty()) {
       read_launch(event);
+    } else if (event.phase == "M" && event.name == kListedTimeEvent) {
+      read_listed_time(event);
+    } else if (event.phase == "M" && event.name == kMissingEvent) {
+      missing_.push_back(event.given_name);
     }
   }
 
   Status finish(const std::string& path, Notes& notes) {
+    for (std::string& warning : missing_) notes.missing(std::move(warning));
     for (const auto& [label, traced] : traced_) {
       NPUKIT_TRY(traced.steps.visit_all(path, traced.process, traced.devices_with_tasks, visit_));
       if (!label.empty() && traced.is_profiled && traced.devices_with_tasks.empty()) {
@@ -122,7 +127,7 @@ class TimelineReader {
     }
     // In a file that is cut off before the names, only the hardware's events have a task type.
     if (has_hardware_ && track.kind != Track::Kind::Hardware) return std::nullopt;
-    // Only the tasks of a drawn table have an operator type, and all of them are operators.
+    // Only our own trace gives an operator type, and only to operators.
     if (!event.op_type.empty()) return event.task_type;
     if (is_communication(event.task_type) || !is_operator_task(event.task_type, event.name)) {
       return std::nullopt;
@@ -158,6 +163,17 @@ class TimelineReader {
     visit_(entry);
   }
 
+  void read_listed_time(const Event& event) {
+    const auto time_in = [](const std::string& text) {
+      return std::clamp<Nanoseconds>(parse_integer<Nanoseconds>(text).value_or(0), 0, kMaxTime);
+    };
+    visit_({.content = Content::ListedTime,
+            .name = event.given_name,
+            .process = &track_of(event.process).owner->process,
+            .time = time_in(event.listed_wait),
+            .longest = time_in(event.listed_transit)});
+  }
+
   // A flow leads from an operator's call to its task. Either end may come first in the file.
   void read_launch(const Event& event) {
     const auto [other, is_first] = open_flows_.try_emplace(event.id, *event.start);
@@ -174,6 +190,7 @@ class TimelineReader {
   std::map<std::string, Traced> traced_;  // By label.
   std::map<std::string, Track> tracks_;   // By process id.
   bool has_hardware_ = false;
+  std::vector<std::string> missing_;
   std::vector<std::pair<std::int64_t, Event>> host_steps_;
   std::unordered_map<std::string, Nanoseconds> open_flows_;
 };

@@ -2,15 +2,18 @@
 
 #include <algorithm>
 #include <array>
+#include <memory>
 #include <set>
 
 #include "base/errors.h"
 #include "base/output_file.h"
+#include "profile/analysis/profile.h"
 #include "profile/read/any_file.h"
 #include "profile/read/discovery.h"
 #include "profile/read/task_kinds.h"
 #include "profile/read/text_input.h"
 #include "profile/trace/lanes.h"
+#include "profile/trace/task_facts.h"
 #include "profile/trace/trace_writer.h"
 
 namespace npukit::profile {
@@ -24,6 +27,8 @@ struct Source {
   std::string label;
   std::vector<File> files;
   Lanes lanes;
+  std::shared_ptr<const TaskFacts> facts;  // Only for a profiler's timeline.
+  ListedTimes listed_times;
 };
 
 // Turns the tasks of a table or a database into events: a process for each device, and a thread for
@@ -51,14 +56,10 @@ class TableDrawer {
               .given_name = thread});
     }
 
-    std::string shapes = clean_text(task.shapes);
-    std::erase(shapes, '"');
     std::string arguments = R"(,"args":{"Task Type":)";
     append_quoted(arguments, core);
-    arguments += R"(,"OP Type":)";
-    append_quoted(arguments, clean_text(task.op_type));
-    arguments += R"(,"Input Shapes":)";
-    append_quoted(arguments, shapes);
+    arguments += ',';
+    append_task_facts(arguments, task);
     visit_({.phase = "X",
             .name = is_step ? fmt::format("Step {}", task.step) : clean_text(task.name),
             .process = process,
@@ -97,9 +98,11 @@ class Plan {
         FileKind::Table,         FileKind::KernelDetails,  FileKind::TorchDatabase,
         FileKind::OpSummary,     FileKind::MsprofDatabase, FileKind::TaskTime};
     const std::size_t events_before = trace_.events;
+    const std::size_t sources_before = sources.size();
     for (const FileKind kind : kBestFirst) {
       if (trace_.events == events_before) NPUKIT_TRY(add_files(run, kind, label));
     }
+    if (trace_.events != events_before) add_facts(run, std::span(sources).subspan(sources_before));
     NPUKIT_TRY(add_files(run, FileKind::Spans, label));
     if (trace_.events == events_before) {
       trace_.notes.warn(run.name + " has no timeline, and no tasks with start times");
@@ -110,6 +113,23 @@ class Plan {
   std::vector<Source> sources;
 
  private:
+  // `summary` takes these from other files than the timeline, so the trace must carry them.
+  void add_facts(const Run& run, std::span<Source> drawn) {
+    if (drawn.back().files.front().is_timeline()) {
+      const auto facts = std::make_shared<TaskFacts>();
+      facts->read(run, trace_.notes);
+      for (Source& source : drawn) source.facts = facts;
+    }
+    ListedTimes& listed = drawn.back().listed_times;
+    for (const FileKind kind : {FileKind::CollectivesDatabase, FileKind::CollectivesJson}) {
+      if (!run.files.contains(kind) || !listed.empty() ||
+          drawn.back().files.front().device != drawn.front().files.front().device)
+        continue;
+      if (auto times = read_collective_times(run.files.at(kind).front()))
+        listed = std::move(*times);
+    }
+  }
+
   Status add_files(const Run& run, FileKind kind, const std::string& label) {
     if (!run.files.contains(kind)) return {};
     // Old layouts use the same ids for every device.
@@ -136,18 +156,51 @@ class Plan {
   WrittenTrace& trace_;
 };
 
+Event fact(const char* kind, const std::string& process, std::string_view name,
+           std::string_view more = {}) {
+  Event event{.phase = "M", .name = kind, .process = process, .others = R"(,"args":{"name":)"};
+  append_quoted(event.others, to_utf8(name));
+  event.others.append(more) += '}';
+  return event;
+}
+
+void write_listed_times(const Source& source, const std::string& process, TraceWriter& writer) {
+  for (const auto& [name, times] : source.listed_times) {
+    for (const ListedTime& time : times) {
+      const std::string more =
+          fmt::format(R"(,"wait_ns":{},"transit_ns":{})", time.wait, time.transit);
+      writer.add(fact(kListedTimeEvent, process, name, more), 0);
+    }
+  }
+}
+
+// Only all of a profile's files together show whether it is complete.
+void check_complete(const std::string& path, Notes& notes) {
+  const auto profile = load_profile(path, Detail::Names);
+  if (!profile || profile->notes.complete) return;
+  for (const std::string& warning : profile->notes.warnings) notes.missing(warning);
+}
+
 Status write_sources(const std::vector<Source>& sources, const std::string& path,
                      WrittenTrace& trace) {
   NPUKIT_ASSIGN(const auto file, OutputFile::create(path, true));
   TraceWriter writer(file->descriptor(), path, trace.origin);
+  std::string process;  // Facts go to one that exists, so that a viewer shows no empty one.
   for (const Source& source : sources) {
     writer.begin_source(source.label);
     std::size_t position = 0;
     NPUKIT_TRY(read_source(source, trace.notes, [&](const Event& event) {
       const auto lane = source.lanes.find(position++);
       if (event.phase != "M" && !event.start) return;
-      writer.add(event, lane == source.lanes.end() ? 0 : lane->second);
+      const auto known = source.facts ? source.facts->added_to(event) : std::nullopt;
+      writer.add(known ? *known : event, lane == source.lanes.end() ? 0 : lane->second);
+      process = event.process;
     }));
+    write_listed_times(source, process, writer);
+  }
+  if (!trace.notes.complete) {
+    for (const std::string& warning : trace.notes.warnings)
+      writer.add(fact(kMissingEvent, process, warning), 0);
   }
   NPUKIT_TRY(writer.finish());
   return file->commit();
@@ -172,6 +225,7 @@ Result<WrittenTrace> write_trace(std::span<const std::string> paths, const fs::p
   if (trace.events == 0) {
     return fail(ErrorCode::NotFound, "there is nothing to draw: {}", trace.notes.warnings.front());
   }
+  for (const std::string& path : paths) check_complete(path, trace.notes);
   NPUKIT_TRY(write_sources(plan.sources, output, trace));
   return trace;
 }
