@@ -182,7 +182,7 @@ def test_replay_shows_progress_only_on_a_terminal(cli, tmp_path, monkeypatch):
     assert cli(*arguments).stderr == b""
     screen, terminal = pty.openpty()
     subprocess.run([cli.program, "store", *arguments], stderr=terminal, check=True)
-    assert b"room for 10 blocks: 0%" in os.read(screen, 1000)
+    assert b"capacity of 10 blocks: 0%" in os.read(screen, 1000)
     os.close(screen)
     os.close(terminal)
 
