@@ -1,7 +1,6 @@
 """A checksum of tensors that is computed on their devices, to tell whether they have changed.
 
-It reads each byte once, as a decoding step does. It is built to notice accidents, and is too weak
-to stand for weights in a key.
+It is built to notice accidents, and is too weak to stand for weights in a key.
 """
 
 from collections.abc import Iterator, Mapping
@@ -10,11 +9,11 @@ import torch
 
 from npukit.connectors.keys import digest
 
-# A tensor is cut into tables of 64-bit words, and each column is summed. Two changes can cancel
-# only in one column of one table, and a prime width lines up with no tensor's own rows.
+# A tensor is cut into a table of 64-bit words, whose rows and columns are summed. No two words
+# share both, so any swap shows. A prime width lines up with no tensor's own rows.
 _WIDTH = 2039
-# A table is summed in two stages, since a CPU prefetches only about 32 rows at a time.
-_HEIGHTS = (31, 7)
+_BAND_ROWS = 31  # A CPU prefetches only about 32 rows at a time.
+_BANDS_PER_SUM = 31  # Changes to the same column can cancel only this near to one another.
 _WORDS_PER_FOLD = 1 << 19  # Bounds the memory that a checksum takes on a device.
 _ODD_MULTIPLIER = 0x2545F4914F6CDD1D
 
@@ -37,14 +36,29 @@ def _sums(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
     if rest:
         yield words[-rest:]
     table = words[: rows * _WIDTH].view(rows, _WIDTH)
-    for height in _HEIGHTS:
-        groups, last_rows = divmod(table.shape[0], height)
-        if last_rows:
-            yield table[-last_rows:].sum(0)
-        if not groups:
-            return
-        table = table[: groups * height].view(groups, height, _WIDTH).sum(1)
-    yield table.view(-1)
+    bands, last_rows = divmod(rows, _BAND_ROWS)
+    if last_rows:
+        yield table[-last_rows:].sum(0)
+        yield table[-last_rows:].sum(1)
+    if not bands:
+        return
+    row_sums, columns = _sum_both_ways(table[: rows - last_rows].view(bands, _BAND_ROWS, _WIDTH))
+    yield row_sums.view(-1)
+    groups, last_bands = divmod(bands, _BANDS_PER_SUM)
+    if last_bands:
+        yield columns[-last_bands:].sum(0)
+    if groups:
+        yield columns[: bands - last_bands].view(groups, _BANDS_PER_SUM, _WIDTH).sum(1).view(-1)
+
+
+def _sum_both_ways(bands: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The sums of each band's rows, and of its columns."""
+    if bands.device.type != "cpu":
+        return bands.sum(2), bands.sum(1)
+    # The second sum finds a small piece still in the cache, so memory is read only once.
+    pieces = bands.split(2 * torch.get_num_threads())
+    rows, columns = zip(*((piece.sum(2), piece.sum(1)) for piece in pieces), strict=True)
+    return torch.cat(rows), torch.cat(columns)
 
 
 def _fold(sums: list[torch.Tensor]) -> torch.Tensor:

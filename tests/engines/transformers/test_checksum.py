@@ -48,6 +48,15 @@ def test_changes_that_keep_a_plain_sum_count(dtype, shape, change):
     assert checksum({"matrix": matrix}) != before
 
 
+@pytest.mark.parametrize("distance", [1, 2039, 30 * 2039, 31 * 2039, 217 * 2039, 961 * 2039])
+@pytest.mark.parametrize("width", [1, 4])
+def test_a_swap_counts_at_every_distance(distance, width):
+    words = torch.randint(1 << 62, (distance + 5000, width), generator=torch.manual_seed(0))
+    before = checksum({"words": words})
+    swap(words, 7, 7 + distance)
+    assert checksum({"words": words}) != before
+
+
 def test_tensors_of_every_shape_and_their_order_count():
     whole = torch.arange(64.0).view(8, 8)
     views = [whole, whole.T, whole[:, 1], whole[1:2, 2], whole[2, 2], whole[:0], whole > 3]
