@@ -1,74 +1,60 @@
-"""Which code a Transformers model runs.
+"""Which code a Transformers model runs."""
 
-Code from an installed library is taken to compute from the model and its input alone. A program's
-own code, such as a hook, may read anything else, so no key can stand for it.
-"""
-
-import inspect
-import sysconfig
-from collections.abc import Callable
-from functools import lru_cache, partial
-from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial, partialmethod
+from types import CodeType, FunctionType, ModuleType
 
 import torch
+from transformers import DynamicCache, GenerationMixin, PretrainedConfig, masking_utils
+from transformers.cache_utils import DynamicLayer
+from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
+from npukit.connectors.code_origin import functions, library_source, module_name, torch_operators
 from npukit.connectors.keys import Bypass
-from npukit.connectors.weights import fingerprint
 
 _CORE_PACKAGES = {"torch", "transformers", "peft", "accelerate"}
-_REMOTE_CODE_PACKAGE = "transformers_modules"
-_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 # Transformers leaves these hooks on a model. They only collect outputs, or ask for gradients.
 _MODULES_OF_HARMLESS_HOOKS = {"transformers.utils.output_capturing", "transformers.modeling_utils"}
 _ENTRY_POINTS = ("forward", "__call__", "generate", "prepare_inputs_for_generation")
-
-
-def _functions(value: object) -> list[FunctionType]:
-    """The Python functions that calling this runs first: wrappers, and what they wrap."""
-    if isinstance(value, MethodType | staticmethod | classmethod):
-        return _functions(value.__func__)
-    if isinstance(value, partial):
-        return _functions(value.func)
-    if isinstance(value, FunctionType):
-        return [value, *_functions(vars(value).get("__wrapped__"))]
-    if callable(value) and not isinstance(value, type):
-        call = inspect.getattr_static(type(value), "__call__")
-        return _functions(call) if isinstance(call, FunctionType) else []
-    return []
-
-
-def _module_name(function: FunctionType) -> str:
-    """`functools.wraps` copies `__module__`, so that does not tell who wrote a function."""
-    return str(function.__globals__.get("__name__"))
+_FRAMEWORKS = ("torch.", "transformers.generation", "transformers.modeling_utils")
+# Every model runs their methods, though no `forward` names them.
+_SHARED_CLASSES = (*DynamicCache.__mro__, *DynamicLayer.__mro__, GenerationMixin)
 
 
 def _name(function: FunctionType) -> str:
-    return f"{_module_name(function)}.{function.__code__.co_name}"
+    return f"{module_name(function)}.{function.__code__.co_name}"
 
 
 def _is_core(function: FunctionType) -> bool:
-    return _module_name(function).partition(".")[0] in _CORE_PACKAGES
+    return module_name(function).partition(".")[0] in _CORE_PACKAGES
+
+
+def _words(code: CodeType) -> set[str]:
+    """The names and strings in a function, and in those inside it."""
+    inner = (_words(value) for value in code.co_consts if isinstance(value, CodeType))
+    return {*code.co_names, *(v for v in code.co_consts if isinstance(v, str))}.union(*inner)
 
 
 @lru_cache(maxsize=4096)
-def _library_source(module: str, file: str, code: CodeType) -> str | None:
-    """What stands for the code of a library outside the core, or None if it is no library's.
+def _token_settings(code: CodeType) -> set[str]:
+    return {word for word in _words(code) if word.endswith("_token_id")}
 
-    `code` is an argument so that a file is read again after it was edited and imported anew.
-    """
-    path, package = Path(file), module.partition(".")[0]
-    if package == _REMOTE_CODE_PACKAGE or {"site-packages", "dist-packages"} & set(path.parts):
-        return fingerprint(path) if path.is_file() else None
-    is_standard = path.is_relative_to(_STANDARD_LIBRARY) or file.startswith("<frozen ")
-    return "" if is_standard and package != "unittest" else None
+
+def _fixed_arguments(value: object, role: str) -> str:
+    """Those that come with a function that is set on a class or in a file."""
+    if not isinstance(value, partial | partialmethod):
+        return ""
+    arguments = [*enumerate(value.args), *sorted(value.keywords.items())]
+    if not all(isinstance(item, bool | int | float | str | None) for _, item in arguments):
+        raise Bypass(f"{role} is given arguments whose effect is not known")
+    return repr(arguments)
 
 
 def check_hooks(module: torch.nn.Module, path: str) -> None:
     for hook in (*module._forward_pre_hooks.values(), *module._forward_hooks.values()):
         if not isinstance(hook, FunctionType) or (
-            _module_name(hook) not in _MODULES_OF_HARMLESS_HOOKS
+            module_name(hook) not in _MODULES_OF_HARMLESS_HOOKS
         ):
             raise Bypass(f"{path} has a forward hook")
 
@@ -86,10 +72,10 @@ def check_global_hooks() -> None:
 
 def describe_attribute(value: Callable[..., object], path: str) -> object:
     """For a callable that is set on one module, such as its activation or another `forward`."""
-    functions = _functions(value)
-    if not all(map(_is_core, functions)):
+    found = functions(value)
+    if not all(map(_is_core, found)):
         raise Bypass(f"{path} is set to code whose effect is not known")
-    return [_name(f) for f in functions] or getattr(value, "__name__", type(value).__name__)
+    return [_name(f) for f in found] or getattr(value, "__name__", type(value).__name__)
 
 
 class ModelCode:
@@ -98,18 +84,65 @@ class ModelCode:
     def __init__(self) -> None:
         self.names: set[str] = set()
         """Of all that was found. A function from outside the core has its file's hash too."""
+        self.token_settings: set[str] = set()
+        """Those that the layers' code names, such as `pad_token_id`."""
         self._seen: set[object] = set()
+        self._add_shared(dict(torch_operators()), "")
+        self._add_file(vars(masking_utils))
+        for kind in _SHARED_CLASSES:
+            self._add_shared(vars(kind), f"{kind.__name__}.")
+        self._add_shared({"_call_impl": torch.nn.Module._call_impl}, "Module.")
 
     def add_class(self, kind: type) -> None:
-        if kind not in self._seen:
-            self._seen.add(kind)
-            for name in _ENTRY_POINTS:
-                self._add_method(kind, name)
+        if kind in self._seen:
+            return
+        self._seen.add(kind)
+        for name in _ENTRY_POINTS:
+            self._add_method(kind, name)
+        # One layer may call any method of another.
+        for base in kind.__mro__:
+            home = base.__module__
+            if home.startswith(("transformers.models.", "transformers_modules.")):
+                methods = {n: v for n, v in vars(base).items() if n != "__init__"}
+                self._add_shared(methods, f"{base.__name__}.")
+                for function in (f for value in methods.values() for f in functions(value)):
+                    self.token_settings |= _token_settings(function.__code__)
 
-    def add_attention(self, implementation: str | None) -> None:
-        self._add(
-            ALL_ATTENTION_FUNCTIONS.get(implementation), object, f"{implementation} attention"
-        )
+    def add_choices(self, config: PretrainedConfig) -> None:
+        """The functions that a configuration picks from Transformers' registries."""
+        attention, experts = config._attn_implementation, config._experts_implementation
+        masks = masking_utils.ALL_MASK_ATTENTION_FUNCTIONS
+        # `generate` may decode with `batched_mm` in place of `grouped_mm`.
+        decoding = "batched_mm" if experts == "grouped_mm" else experts
+        chosen = {
+            f"{attention} attention": ALL_ATTENTION_FUNCTIONS.get(attention),
+            f"the {attention} mask": masks.get(attention),
+            f"the registered {attention} mask": masks._global_mapping.get(attention),
+            f"{experts} for experts": ALL_EXPERTS_FUNCTIONS.get(experts),
+            f"{decoding} for experts": ALL_EXPERTS_FUNCTIONS.get(decoding),
+        }
+        for role, value in chosen.items():
+            self._add(value, object, role)
+            for function in functions(value):
+                self._add_file(function.__globals__)
+
+    def _add_file(self, space: Mapping[str, object]) -> None:
+        if id(space) not in self._seen:
+            self._seen.add(id(space))
+            found = {n: v for n, v in space.items() if isinstance(v, FunctionType | partial)}
+            self._add_shared(found, "")
+
+    def _add_shared(self, space: Mapping[str, object], prefix: str) -> None:
+        """Counts only replacements, since the frameworks wrap some of their own as they run."""
+        for name, value in list(space.items()):
+            if not all(map(_is_core, functions(value))) or isinstance(
+                value, partialmethod | partial
+            ):
+                self._add(value, object, prefix + name)
+            elif callable(value) and not name.rpartition(".")[2].startswith("__"):
+                own_name = getattr(value, "__name__", name)
+                if own_name != name.rpartition(".")[2]:
+                    self.names.add(f"{prefix}{name} {own_name}")
 
     def _add_method(self, kind: type, name: str) -> None:
         # A method may call the one that it overrides.
@@ -118,11 +151,13 @@ class ModelCode:
                 self._add(vars(base)[name], kind, f"{base.__name__}.{name}")
 
     def _add(self, value: object, kind: type, role: str) -> None:
-        for function in _functions(value):
+        if arguments := _fixed_arguments(value, role):
+            self.names.add(f"{role} {arguments}")
+        for function in functions(value):
             name, source = _name(function), None
             if not _is_core(function):
                 code = function.__code__
-                source = _library_source(_module_name(function), code.co_filename, code)
+                source = library_source(module_name(function), code.co_filename, code)
                 if source is None:
                     raise Bypass(f"{role} is {name}, which is not from an installed library")
                 name = code.co_name  # Remote code's module is named after its folder.
@@ -130,15 +165,15 @@ class ModelCode:
                 self.names.add(f"{role} {name} {source}")
             if (function, kind) not in self._seen and self._is_layer_code(function, kind):
                 self._seen.add((function, kind))
+                self.token_settings |= _token_settings(function.__code__)
                 self._add_callees(function, kind)
                 self._add_neighbours(function)
 
     @staticmethod
     def _is_layer_code(function: FunctionType, kind: type) -> bool:
         """Whether it lies beside the class. The search stops short of the frameworks' insides."""
-        module = _module_name(function)
-        frameworks = ("torch.", "transformers.generation", "transformers.modeling_utils")
-        return not module.startswith(frameworks) and any(
+        module = module_name(function)
+        return not module.startswith(_FRAMEWORKS) and any(
             base.__module__ == module for base in kind.__mro__
         )
 
@@ -158,8 +193,9 @@ class ModelCode:
 
     def _add_neighbours(self, function: FunctionType) -> None:
         """Its file's other functions, since a wrapper for kernels hides which of them it calls."""
-        if (module := _module_name(function)) not in self._seen:
+        if (module := module_name(function)) not in self._seen:
             self._seen.add(module)
             for name, value in list(function.__globals__.items()):
                 if isinstance(value, FunctionType) and not name.startswith("__"):
                     self._add(value, object, name)
+                    self.token_settings |= _token_settings(value.__code__)

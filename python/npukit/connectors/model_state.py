@@ -31,6 +31,8 @@ _NOT_SETTINGS = {
     "warnings_issued",
 }
 _NOT_CONFIG_SETTINGS = {"architectures", "base_model_name_or_path", "inference_mode", "use_cache"}
+# Most models leave these to `generate`, but a few find positions or images by them.
+_TOKEN_SETTINGS = {"bos_token_id", "eos_token_id", "pad_token_id"}
 
 
 class ModelState:
@@ -43,6 +45,9 @@ class ModelState:
         self._names_of_tensors: dict[int, str] = {}
         self._configs: dict[int, str] = {}
         model_code.check_global_hooks()
+        self._dtype = str(model.dtype).removeprefix("torch.")
+        for module in model.modules():
+            self._code.add_class(type(module))
         modules = [self._module(module) for module in model.modules()]
         self.settings = digest(modules, sorted(self._code.names))
 
@@ -54,7 +59,6 @@ class ModelState:
         hook = vars(module).get("_hf_hook")
         if hook and type(hook).__name__ != "AlignDevicesHook":  # That one only moves tensors.
             raise Bypass(f"{path} has a hook of Accelerate")
-        self._code.add_class(kind)
         attributes = {**module._parameters, **module._buffers, **module._modules}
         for name in vars(module).keys() - _NOT_SETTINGS:
             if _is_setting(module, name):
@@ -99,10 +103,13 @@ class ModelState:
     def _config(self, config: PretrainedConfig) -> str:
         if id(config) not in self._configs:
             settings = without_provenance(config.to_dict())
-            attention = config._attn_implementation
-            self._code.add_attention(attention)
-            kept = {name: settings[name] for name in settings.keys() - _NOT_CONFIG_SETTINGS}
-            self._configs[id(config)] = digest(kept, attention)
+            self._code.add_choices(config)
+            ignored = _NOT_CONFIG_SETTINGS | (_TOKEN_SETTINGS - self._code.token_settings)
+            if settings.get("dtype") in (None, self._dtype):  # `save_pretrained` fills it in.
+                ignored |= {"dtype"}
+            kept = {name: settings[name] for name in settings.keys() - ignored}
+            choices = config._attn_implementation, config._experts_implementation
+            self._configs[id(config)] = digest(kept, choices)
         return self._configs[id(config)]
 
 

@@ -10,7 +10,16 @@ import torch
 from npukit.connectors.transformers import PrefixCache
 from small_models import GREEDY, loads, make_model, prompt
 from torch.nn.modules.module import register_module_forward_hook
-from transformers import AttentionInterface, AutoModelForCausalLM, StoppingCriteriaList
+from transformers import (
+    AttentionInterface,
+    AttentionMaskInterface,
+    AutoModelForCausalLM,
+    DynamicCache,
+    DynamicLayer,
+    StoppingCriteriaList,
+)
+from transformers.integrations import sdpa_attention
+from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 from transformers.models.llama import modeling_llama
 
 pytestmark = pytest.mark.usefixtures("store")
@@ -130,6 +139,30 @@ def own_attention(model, patch):
     patch.setitem(AttentionInterface._global_mapping, "sdpa", attend)
 
 
+def own_mask(model, patch):
+    masks = AttentionMaskInterface._global_mapping
+    patch.setitem(masks, "sdpa", lambda *a, stock=masks["sdpa"], **k: stock(*a, **k))
+
+
+def own_partial_method(model, patch):
+    def steer(self, hidden, scale, forward=modeling_llama.LlamaMLP.forward):
+        return scale * forward(self, hidden)
+
+    patch.setattr(modeling_llama.LlamaMLP, "forward", functools.partialmethod(steer, scale=2))
+
+
+def own_descriptor(model, patch):
+    class Identity:
+        def __get__(self, module, kind):
+            return torch.clone
+
+    patch.setattr(modeling_llama.LlamaMLP, "forward", Identity())
+
+
+def doubling(owner, name):
+    return lambda _, patch: patch_doubled(patch, owner, name)
+
+
 # Each gives a handle that undoes it, or is undone with `patch`.
 UNKNOWN_CODE = {
     "hook": lambda m, _: layer(m).mlp.register_forward_hook(double_output),
@@ -141,6 +174,16 @@ UNKNOWN_CODE = {
     "function of torch": lambda m, patch: patch_doubled(patch, torch.nn.functional, "silu"),
     "module": lambda m, patch: patch.setitem(layer(m).mlp._modules, "act_fn", Doubling().eval()),
     "attention": own_attention,
+    "attention of torch": doubling(torch.nn.functional, "scaled_dot_product_attention"),
+    "function of a torch layer": doubling(torch.nn.functional, "linear"),
+    "operator of torch": doubling(torch, "embedding"),
+    "method of tensors": doubling(torch.Tensor, "pow"),
+    "helper of attention": doubling(sdpa_attention, "repeat_kv"),
+    "cache": doubling(DynamicCache, "update"),
+    "layer of the cache": doubling(DynamicLayer, "update"),
+    "mask": own_mask,
+    "partial method": own_partial_method,
+    "descriptor": own_descriptor,
     "training mode of a layer": lambda m, patch: patch.setattr(layer(m).mlp, "training", True),
 }
 
@@ -160,6 +203,18 @@ def test_code_of_unknown_effect_bypasses_until_it_is_removed(store, code):
                 handle.remove()
     assert cache.last.bypassed and set(store.keys()) == keys
     assert loads(model, SEEN, cache) == 32
+
+
+def test_the_implementation_of_experts_counts(monkeypatch):
+    model = make_model("mixtral", num_local_experts=4, sliding_window=None)
+    cache = PrefixCache(model)
+    for implementation in ("eager", "batched_mm"):
+        model.set_experts_implementation(implementation)
+        assert [loads(model, SEEN, cache) for _ in range(2)] == [0, 32]
+    experts = ALL_EXPERTS_FUNCTIONS._global_mapping
+    monkeypatch.setitem(experts, "mine", doubled(experts["batched_mm"]))
+    model.set_experts_implementation("mine")
+    assert loads(model, SEEN, cache) == 0 and cache.last.bypassed
 
 
 def test_a_torch_function_mode_bypasses():
@@ -226,9 +281,9 @@ def test_an_adapters_scale_and_weights_count():
 
 def test_what_leaves_the_blocks_alone_keeps_the_keys(tmp_path):
     model = make_model()
-    model.save_pretrained(tmp_path)
     cache = PrefixCache(model)
     loads(model, SEEN, cache)
+    model.save_pretrained(tmp_path)
     model(SEEN, labels=SEEN, output_hidden_states=True).loss.backward()
     model.gradient_checkpointing_enable()
     model.generation_config.temperature = 0.5
@@ -236,6 +291,8 @@ def test_what_leaves_the_blocks_alone_keeps_the_keys(tmp_path):
     assert loads(model, SEEN, cache) == 32
     assert loads(copy.deepcopy(model), SEEN) == 32
     assert loads(AutoModelForCausalLM.from_pretrained(tmp_path), SEEN) == 32
+    model.config.update({"bos_token_id": 3, "eos_token_id": 4, "pad_token_id": 4})
+    assert loads(model, SEEN, cache) == 32
 
 
 @pytest.mark.parametrize("how", ["model", "forward"])
@@ -264,7 +321,8 @@ class Model(LlamaForCausalLM):
 """
 
 
-def test_a_checkpoints_own_code_counts_by_content(tmp_path, monkeypatch):
+@pytest.fixture
+def load(tmp_path, monkeypatch):
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path))
 
     def load(folder, scale):
@@ -273,5 +331,16 @@ def test_a_checkpoints_own_code_counts_by_content(tmp_path, monkeypatch):
         (tmp_path / folder / "code.py").write_text(REMOTE_CODE.format(scale))
         return AutoModelForCausalLM.from_pretrained(tmp_path / folder, trust_remote_code=True)
 
+    return load
+
+
+def test_a_checkpoints_own_code_counts_by_content(load):
     models = [load("one", 2), load("other", 3), load("copy", 2)]
     assert [loads(model, SEEN) for model in models] == [0, 0, 32]
+
+
+def test_a_special_token_counts_if_a_layer_reads_it(load):
+    model = load("padding", "(1 + self.config.pad_token_id)")
+    assert [loads(model, SEEN) for _ in range(2)] == [0, 32]
+    model.config.pad_token_id = 1
+    assert loads(model, SEEN) == 0
