@@ -1,10 +1,11 @@
 """A whole engine with a small random model, and ways to change that model."""
 
+import copy
 import secrets
 
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
-from vllm import LLM, SamplingParams, __version__
+from vllm import LLM, ModelRegistry, SamplingParams, __version__
 from vllm.distributed.weight_transfer import WeightTransferEngineFactory
 from vllm.v1.executor import uniproc_executor
 
@@ -87,6 +88,42 @@ def add_hook(model):
 
 def patch_forward(model):
     model.model.layers[0].mlp.forward = lambda hidden: hidden
+
+
+def change_epsilon(model):
+    model.model.layers[0].input_layernorm.variance_epsilon = 1.0
+
+
+def replace_quant_method(model):
+    projection = model.model.layers[0].mlp.down_proj
+
+    class Rounding(type(projection.quant_method)):
+        def apply(self, layer, hidden, bias=None):
+            return torch.nn.functional.linear(hidden, layer.weight.round(), bias)
+
+    projection.quant_method = copy.copy(projection.quant_method)
+    projection.quant_method.__class__ = Rounding
+
+
+def patch_attention(model):
+    kernel = model.model.layers[0].self_attn.attn.impl
+    forward = kernel.forward
+    kernel.forward = lambda layer, query, *rest, **more: forward(layer, 8 * query, *rest, **more)
+
+
+def register_steered_llama():
+    from vllm.model_executor.models.llama import LlamaForCausalLM as Stock
+
+    class Steered(Stock):
+        def __init__(self, *, vllm_config, prefix=""):
+            super().__init__(vllm_config=vllm_config, prefix=prefix)
+            change_epsilon(self)
+
+    ModelRegistry.register_model("LlamaForCausalLM", Steered)
+
+
+def hook_every_layer():
+    torch.nn.modules.module.register_module_forward_hook(lambda *_: None)
 
 
 def count_parameters(model):

@@ -9,7 +9,7 @@ import pytest
 import small_engine
 import torch
 from npukit.connectors.keys import Bypass
-from npukit.connectors.vllm import worker
+from npukit.connectors.vllm import model_watch, worker
 from small_engine import HIT, SmallEngine, greedy, prompt, write_checkpoint
 from vllm.lora.request import LoRARequest
 
@@ -28,6 +28,7 @@ def checkpoints(tmp_path_factory):
 
 def _run(environment, model, flag, settings, scenario, arguments):
     os.environ.update(environment)
+    settings.pop("before_start", lambda: None)()
     engine = SmallEngine(model, flag, **settings)
     try:
         return scenario(engine, *arguments)
@@ -88,8 +89,12 @@ CHANGES = {
     "hook": lambda engine, _: engine.apply_model(small_engine.add_hook),
     "direct hook": lambda engine, _: small_engine.add_hook(own_model(engine)),
     "forward": lambda engine, _: engine.apply_model(small_engine.patch_forward),
+    "quantisation": lambda engine, _: engine.apply_model(small_engine.replace_quant_method),
+    "attention": lambda engine, _: engine.apply_model(small_engine.patch_attention),
+    "direct buffer": lambda engine, _: small_engine.scale_positions(own_model(engine)),
+    "direct setting": lambda engine, _: small_engine.change_epsilon(own_model(engine)),
 }
-UNKNOWN_CODE = ["hook", "direct hook", "forward"]
+UNKNOWN_CODE = ["hook", "direct hook", "forward", "quantisation", "attention"]
 
 
 def change_after_a_request(engine, change, folder):
@@ -153,12 +158,18 @@ def test_stale_blocks_of_vllms_own_cache_do_not_outlive_its_reset(run):
     assert run(reset_late) == 0
 
 
-def change_in_mid_request(engine):
+def change_in_mid_request(engine, how):
     core = engine.llm_engine
     core.add_request("long", prompt(SEEN), greedy(60))
     for _ in range(3):
         core.step()
-    engine.apply_model(small_engine.negate_weights)
+    if how == "apply_model":
+        engine.apply_model(small_engine.negate_weights)
+    else:
+        small_engine.negate_weights(own_model(engine))
+    if how == "for one step":
+        core.step()
+        small_engine.negate_weights(own_model(engine))
     while core.has_unfinished_requests():
         outputs = core.step()
     return prompt(SEEN)["prompt_token_ids"] + list(outputs[0].outputs[0].token_ids)
@@ -168,8 +179,72 @@ def cached_tokens(engine, tokens):
     return engine.answer({"prompt_token_ids": tokens})[0]
 
 
-def test_a_request_that_spans_a_change_saves_no_more(run):
-    assert run(cached_tokens, run(change_in_mid_request)) == HIT
+@pytest.mark.parametrize("how", ["apply_model", "direct", "for one step"])
+def test_a_request_that_spans_a_change_saves_no_more(run, how):
+    assert run(cached_tokens, run(change_in_mid_request, how)) == HIT
+
+
+def ask_twice(engine):
+    return [engine.loads(SEEN) for _ in range(2)]
+
+
+@pytest.mark.parametrize(
+    "before_start", [small_engine.register_steered_llama, small_engine.hook_every_layer]
+)
+def test_unknown_code_that_is_there_from_the_start_bypasses(run, before_start):
+    assert run(ask_twice, before_start=before_start) == [0, 0]
+
+
+def change_each_kind_of_attribute(engine):
+    layer = own_model(engine).model.layers[0]
+    layer.table, layer.sizes, layer.activation = torch.ones(4), (1, [2]), torch.tanh
+    changes = [
+        lambda: layer.table.mul_(2),
+        lambda: layer.sizes[1].append(3),
+        lambda: setattr(layer, "activation", torch.relu),
+        lambda: setattr(layer.mlp.down_proj.quant_method, "bits", 4),
+    ]
+    loaded = [ask_twice(engine)]
+    for change in changes:
+        change()
+        loaded.append(ask_twice(engine))
+    return loaded
+
+
+def test_every_kind_of_attribute_counts(run):
+    assert run(change_each_kind_of_attribute) == [[0, HIT]] * 5
+
+
+def count_checks(engine):
+    engine.loads(SEEN)
+    checks, checksum = [], model_watch.checksum
+    model_watch.checksum = lambda tensors: checks.append(None) or checksum(tensors)
+    engine.generate(prompt(NEW), greedy(60), use_tqdm=False)
+    return len(checks)
+
+
+def test_generate_checks_the_model_once_and_not_at_each_step(run):
+    assert run(count_checks) == 3  # The parameters before, and the other tensors before and after.
+
+
+def run_with_scratch_space(engine):
+    runner = engine.llm_engine.model_executor.driver_worker.model_runner
+    execute = runner.execute_model
+
+    def execute_and_leave_a_trace(*arguments, **keywords):
+        runner.model.scratch = torch.rand(4)
+        return execute(*arguments, **keywords)
+
+    runner.execute_model = execute_and_leave_a_trace
+    engine.loads(SEEN)
+    engine.llm_engine.add_request("stepped", prompt(NEW), greedy())
+    while engine.llm_engine.has_unfinished_requests():
+        engine.llm_engine.step()
+    return ask_both(engine)
+
+
+def test_what_the_engine_changes_as_it_runs_keeps_the_keys(run):
+    assert run(run_with_scratch_space) == [HIT, HIT]
 
 
 def only_read(engine):

@@ -3,9 +3,11 @@
 import functools
 import inspect
 import time
+import weakref
 from collections import deque
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
 
 from vllm.lora.request import LoRARequest
 from vllm.v1.core.sched.interface import PauseState
@@ -23,12 +25,17 @@ class Listener(Protocol):
     def adapter_will_load(self, lora: LoRARequest) -> None: ...
 
 
-def calling_core() -> EngineCore | None:
-    """vLLM gives a connector no reference to its engine, but the engine makes the handshake."""
+def _caller(is_wanted: Callable[[type], bool]) -> Any:  # noqa: ANN401
+    """The nearest object of such a class that has a method on the stack, or None."""
     frame = inspect.currentframe()
-    while frame and not isinstance(frame.f_locals.get("self"), EngineCore):
+    while frame and not is_wanted(type(frame.f_locals.get("self"))):
         frame = frame.f_back
     return frame.f_locals["self"] if frame else None
+
+
+def calling_core() -> EngineCore | None:
+    """vLLM gives a connector no reference to its engine, but the engine makes the handshake."""
+    return _caller(lambda kind: issubclass(kind, EngineCore))
 
 
 def _before(owner: object, name: str, action: Callable[..., object]) -> None:
@@ -47,15 +54,47 @@ class CoreHooks:
         self._core, self._listener = core, listener
         self._in_process = not isinstance(core, EngineCoreProc)
         executor = core.model_executor
-        self.watch = ModelWatch(executor.collective_rpc)
+        is_exposed = self._in_process and hasattr(executor, "driver_worker")
+        self.watch = ModelWatch(executor.collective_rpc, is_exposed=is_exposed)
+        self._turns = 0
+        for name in ("add_lora", "remove_lora", "pin_lora", "execute_dummy_batch"):
+            _before(core, name, self._before_own_change)
+            setattr(core, name, self._turn()(getattr(core, name)))
         _before(core, "collective_rpc", self._before_call)
         _before(core, "add_lora", lambda lora_request: listener.adapter_will_load(lora_request))
         _before(executor, "sleep", self._before_sleep)
         self._reset, core.reset_prefix_cache = core.reset_prefix_cache, self._reset_prefix_cache
         if self._in_process:
-            self.watch.remember()
             self._unread: deque[object] = deque()
-            _before(core, "add_request", lambda *_, **__: self.watch.expect_change())
+        if is_exposed:
+            for name in ("step", "step_with_batch_queue"):
+                setattr(core, name, self._turn()(getattr(core, name)))
+            self._join_steps_of_generate()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """A time in which the engine runs, and the user's program does not."""
+        if not self._turns:
+            self.watch.before_turn()
+        self._turns += 1
+        try:
+            yield
+        finally:
+            self._turns -= 1
+            if not self._turns and not self._core.model_executor.is_sleeping:
+                self.watch.after_turn()
+
+    def _join_steps_of_generate(self) -> None:
+        """`LLM.generate` runs none of the user's code between steps, so one check serves all."""
+        llm = _caller(lambda kind: hasattr(kind, "_run_engine"))
+        if llm is not None:
+            # A cycle would keep a deleted engine's memory until the next garbage collection.
+            run = functools.partial(type(llm)._run_engine, weakref.proxy(llm))
+            llm._run_engine = self._turn()(run)
+
+    def _before_own_change(self, *_: object, **__: object) -> None:
+        if not self._core.model_executor.is_sleeping:
+            self.watch.before_own_change()
 
     def _before_call(self, method: object, *_: object, **__: object) -> None:
         self.watch.before_call(method, asleep=self._core.model_executor.is_sleeping)

@@ -69,6 +69,10 @@ class Identity:
         if config.weight_transfer_config:
             self.make_private()
 
+    def add_code(self, libraries: object) -> None:
+        """Counts the code that plugins have put into the model."""
+        self._model = digest(self._model, libraries)
+
     def make_private(self) -> None:
         """The weights may no longer be those on disk: use keys that no engine has used."""
         self._model = secrets.token_hex(32)

@@ -1,18 +1,18 @@
 """Notices a change to an engine's model, of which vLLM tells a connector nothing.
 
 A served model can be reached only by a call to its workers, so it is compared before and after
-each. An in-process engine's model is an object of the user's program, so its weights are compared
-for each new batch of requests too.
+each. An in-process engine's model is an object of the user's program, so it is also compared each
+time that program has had its turn.
 """
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-import torch
 from vllm.v1.worker.worker_base import WorkerBase
 
 from npukit.connectors.checksum import checksum
 from npukit.connectors.keys import Bypass, digest
+from npukit.connectors.vllm.model_survey import ModelSurvey
 
 # vLLM makes these calls by itself, some of them for every request or health check.
 _CALLS_THAT_ONLY_READ = {
@@ -25,64 +25,69 @@ _CALLS_THAT_ONLY_READ = {
 }
 # A worker may keep weights outside its parameters, so these count whatever a checksum says.
 _CALLS_THAT_WRITE = {"finish_weight_update", "reload_weights", "update_config", "update_weights"}
-_SCALARS = (bool, int, float, str)
 
 
 class Snapshot(NamedTuple):
-    """Of one worker's model."""
+    """Of one worker's model. A part that was not read is None."""
 
-    parameters: str
-    code: str  # Its hooks and `forward` functions.
-    others: str | None  # Its buffers and settings, some of which the engine changes as it runs.
-
-
-def _scalars(owner: object) -> list[object]:
-    attributes = getattr(owner, "__dict__", {})
-    return [(name, value) for name, value in attributes.items() if isinstance(value, _SCALARS)]
+    parameters: str | None
+    others: str | None  # Its other tensors, settings and code, which may change as it runs.
+    libraries: list[str]
+    unknown_code: str | None
 
 
-def _code(modules: list[torch.nn.Module]) -> str:
-    shared = torch.nn.modules.module
-    hooks = [shared._global_forward_pre_hooks, shared._global_forward_hooks]
-    hooks += [table for m in modules for table in (m._forward_pre_hooks, m._forward_hooks)]
-    forwards = [getattr(module.forward, "__func__", module.forward) for module in modules]
-    return digest([list(table) for table in hooks], [id(forward) for forward in forwards])
-
-
-def _take_snapshot(worker: WorkerBase, whole: bool) -> Snapshot | str:
+def _take_snapshot(worker: WorkerBase, parameters: bool, others: bool) -> Snapshot | str:
     """Runs in each worker. It gives an error as text, since raising would end the engine."""
     try:
         draft = worker.get_draft_model() if hasattr(worker, "get_draft_model") else None
-        models = torch.nn.ModuleList([worker.get_model(), draft])
-        modules = list(models.modules())
-        others = None
-        if whole:
-            # An attention layer keeps its scale in a plain object.
-            settings = [_scalars(o) for m in modules[1:] for o in (m, getattr(m, "impl", None))]
-            others = digest(checksum(dict(models.named_buffers())), settings)
-        return Snapshot(checksum(dict(models.named_parameters())), _code(modules), others)
+        survey = ModelSurvey([model for model in (worker.get_model(), draft) if model is not None])
+        return Snapshot(
+            checksum(survey.parameters) if parameters else None,
+            digest(checksum(survey.other_tensors), repr(survey.facts)) if others else None,
+            sorted(survey.libraries),
+            survey.unknown_code,
+        )
     except Exception as error:
         return repr(error)
 
 
 class ModelWatch:
-    """`call_workers` is the executor's `collective_rpc`."""
+    """`call_workers` is the executor's `collective_rpc`.
 
-    def __init__(self, call_workers: Callable[..., list[Snapshot | str]]) -> None:
+    `is_exposed` says that the user's program can reach the model without calling the workers.
+    """
+
+    def __init__(
+        self, call_workers: Callable[..., list[Snapshot | str]], *, is_exposed: bool
+    ) -> None:
         self._call_workers = call_workers
-        self._first: list[Snapshot] = []
-        self._last: list[Snapshot] = []
+        self._is_exposed = is_exposed
         self._due = False
         self._written = False
         self._problem: str | None = None
+        self._last = self._snapshots(parameters=is_exposed, others=is_exposed)
+        self.libraries = [snapshot.libraries for snapshot in self._last]
+        """Stands in keys for the code that plugins had put into the model at the start."""
 
-    def remember(self) -> None:
-        """Takes the weights as they are now for those that the engine started with."""
-        self._last = self._snapshots(whole=False)
+    def before_turn(self) -> None:
+        """Call it when the user's program lets an in-process engine run."""
+        self._due |= self._is_exposed
 
-    def expect_change(self) -> None:
-        """Call it when the user's own code may have run since `remember`."""
-        self._due = True
+    def after_turn(self) -> None:
+        """Notes what the engine has changed by itself, before the user's program goes on."""
+        if self._is_exposed and self._last and not self._is_whole:
+            now = self._snapshots(parameters=False, others=True)
+            self._last = [
+                new._replace(parameters=old.parameters)
+                for old, new in zip(self._last, now, strict=False)
+            ]
+
+    def before_own_change(self) -> None:
+        """Call it before the engine writes to the model outside a step, as to load an adapter."""
+        if self._is_whole:
+            self.before_turn()
+            self._written = self.has_changed()
+            self._due = self._written
 
     def before_call(self, method: object, *, asleep: bool) -> None:
         """Call it before the workers run `method`, a name or a function."""
@@ -92,12 +97,12 @@ class ModelWatch:
         self._due = True
         if name in _CALLS_THAT_WRITE:
             self._written = True
-        if self._last and self._last[0].others is not None:
+        if self._is_whole:
             return  # The model has not run since an earlier call, whose snapshot stands.
         if asleep:  # Its memory may not be mapped.
             self._written = True
             return
-        now = self._snapshots(whole=True)
+        now = self._snapshots(parameters=True, others=True)
         self._written |= self._differs(now)
         self._last = now
 
@@ -105,7 +110,7 @@ class ModelWatch:
         """Whether the model differs from when it last ran. Call it before the model runs again."""
         if not self._due:
             return False
-        now = self._snapshots(whole=bool(self._last) and self._last[0].others is not None)
+        now = self._snapshots(parameters=True, others=self._is_whole)
         changed = self._written or self._differs(now)
         self._last = [snapshot._replace(others=None) for snapshot in now]
         self._due = self._written = False
@@ -116,23 +121,24 @@ class ModelWatch:
         if self._problem:
             raise Bypass(self._problem)
 
+    @property
+    def _is_whole(self) -> bool:
+        return bool(self._last) and self._last[0].others is not None
+
     def _differs(self, now: list[Snapshot]) -> bool:
         return any(
-            (old.parameters, old.code) != (new.parameters, new.code)
-            or old.others not in (None, new.others)
+            old.parameters not in (None, new.parameters) or old.others not in (None, new.others)
             for old, new in zip(self._last, now, strict=False)
         )
 
-    def _snapshots(self, *, whole: bool) -> list[Snapshot]:
+    def _snapshots(self, *, parameters: bool, others: bool) -> list[Snapshot]:
         """One for each worker, or none if a worker's model cannot be read."""
-        answers = self._call_workers(_take_snapshot, args=(whole,))
+        answers = self._call_workers(_take_snapshot, args=(parameters, others))
         now = [answer for answer in answers if not isinstance(answer, str)]
         if len(now) < len(answers):
             error = next(answer for answer in answers if isinstance(answer, str))
             self._problem = f"the weights may have changed, and cannot be read: {error}"
-            self._written = True
+            self._written = self._due = True
             return []
-        self._first = self._first or now
-        is_patched = [s.code for s in now] != [s.code for s in self._first]
-        self._problem = "the model was given a hook or another forward" if is_patched else None
+        self._problem = next((s.unknown_code for s in now if s.unknown_code), None)
         return now

@@ -53,6 +53,8 @@ class SchedulerSide:
         self._local_cache_is_stale = False  # It may hold blocks of an earlier model.
         core = calling_core()
         self._watch = CoreHooks(core, self).watch if core else None
+        if self._watch:
+            self._identity.add_code(self._watch.libraries)
         _logger.info("npukit keeps KV blocks in pool %s", self._store.pool)
 
     def matched_tokens(self, request: Request, computed_tokens: int) -> int:
