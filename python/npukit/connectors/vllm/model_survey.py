@@ -35,7 +35,9 @@ def _storages(value: object) -> set[int]:
     if isinstance(value, list | tuple):
         return {address for item in value for address in _storages(item)}
     # A subclass, such as a quantised weight, may have no storage of its own.
-    return {value.untyped_storage().data_ptr()} if type(value) is torch.Tensor else set()
+    if isinstance(value, torch.Tensor) and value.__class__ is torch.Tensor:
+        return {value.untyped_storage().data_ptr()}
+    return set()
 
 
 class ModelSurvey:
