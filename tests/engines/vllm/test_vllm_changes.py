@@ -184,6 +184,11 @@ def test_a_request_that_spans_a_change_saves_no_more(run, how):
     assert run(cached_tokens, run(change_in_mid_request, how)) == HIT
 
 
+def test_an_engine_in_another_process_has_the_same_keys(run):
+    assert run(ask_both, in_process=False) == [0, 0]
+    assert run(ask_both) == [HIT, HIT]
+
+
 def ask_twice(engine):
     return [engine.loads(SEEN) for _ in range(2)]
 
@@ -231,9 +236,10 @@ def run_with_scratch_space(engine):
     runner = engine.llm_engine.model_executor.driver_worker.model_runner
     execute = runner.execute_model
 
-    def execute_and_leave_a_trace(*arguments, **keywords):
-        runner.model.scratch = torch.rand(4)
-        return execute(*arguments, **keywords)
+    def execute_and_leave_a_trace(plan, *arguments, **keywords):
+        if plan.total_num_scheduled_tokens:
+            runner.model.scratch = torch.rand(4)
+        return execute(plan, *arguments, **keywords)
 
     runner.execute_model = execute_and_leave_a_trace
     engine.loads(SEEN)
