@@ -46,7 +46,9 @@ class MemoryRig final : public TierRig {
 
 class DiskRig final : public TierRig {
  public:
-  DiskRig() { must(client.serve({.lookup_timeout = 10s, .disk = folder_, .disk_size = 16 * kMiB})); }
+  DiskRig() {
+    must(client.serve({.lookup_timeout = 10s, .disk = folder_, .disk_size = 16 * kMiB}));
+  }
   ~DiskRig() override {
     client = private_store();
     std::filesystem::remove_all(folder_);
@@ -171,7 +173,8 @@ TYPED_TEST(TierContract, ThePoolIsAskedFirst) {
 }
 
 TYPED_TEST(TierContract, ARemovalSaysWhetherTheKeyWasThereAndHolds) {
-  const std::vector<Status> removed = this->rig.client.remove_batch(std::span(this->views).first(2));
+  const std::vector<Status> removed =
+      this->rig.client.remove_batch(std::span(this->views).first(2));
   EXPECT_TRUE(succeeded(removed[0]));
   EXPECT_TRUE(failed_with(removed[1], ErrorCode::NotFound));
   EXPECT_EQ(must(this->rig.client.exists_batch(this->views)), std::vector({false, false, true}));

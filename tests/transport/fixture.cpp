@@ -91,7 +91,7 @@ std::vector<Result<Incoming>> MemoryBackend::reserve(Keys keys,
     } else {
       const auto bytes = std::make_shared<std::string>(sizes[i], '\0');
       incoming.emplace_back(Incoming{std::make_shared<Counted>(reservations, keys[i], bytes),
-                                         pieces_of<Piece>(*bytes)});
+                                     pieces_of<Piece>(*bytes)});
     }
   }
   return incoming;

@@ -94,8 +94,7 @@ TEST_P(Transfer, APinnedValueStaysReadableAfterItsKeyIsRemoved) {
   EXPECT_EQ(must(fetch_one(*peer, "key", 4, ValueOffset{serial, 1})), "irst");
   pins.clear();
   EXPECT_TRUE(eventually([&] { return backend.pins == 0; }));
-  EXPECT_TRUE(
-      failed_with(fetch_one(*peer, "key", 4, ValueOffset{serial, 1}), ErrorCode::NotFound));
+  EXPECT_TRUE(failed_with(fetch_one(*peer, "key", 4, ValueOffset{serial, 1}), ErrorCode::NotFound));
 }
 
 TEST_P(Transfer, AValuePinnedTwiceStaysUntilItsLastPinGoes) {
@@ -136,9 +135,10 @@ TEST_P(Transfer, EachItemHasItsOwnResult) {
 
   EXPECT_TRUE(must(fetch_one(*peer, "large", 4'000'000, ValueOffset{serial, 77})) ==
               large.substr(77, 4'000'000));
-  EXPECT_TRUE(failed_with(fetch_one(*peer, "large", 9, ValueOffset{serial + 1, 0}), ErrorCode::NotFound));
   EXPECT_TRUE(
-      failed_with(fetch_one(*peer, "large", kLarge, ValueOffset{serial, 1}), ErrorCode::SizeMismatch));
+      failed_with(fetch_one(*peer, "large", 9, ValueOffset{serial + 1, 0}), ErrorCode::NotFound));
+  EXPECT_TRUE(failed_with(fetch_one(*peer, "large", kLarge, ValueOffset{serial, 1}),
+                          ErrorCode::SizeMismatch));
   EXPECT_TRUE(failed_with(fetch_one(*peer, "large", 9, ValueOffset{serial, UINT64_MAX}),
                           ErrorCode::InvalidArgument));
   EXPECT_TRUE(failed_with(fetch_one(*peer, "large", kLarge - 1), ErrorCode::SizeMismatch));
