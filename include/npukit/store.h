@@ -63,7 +63,8 @@ struct StoreOptions {
   std::string pool;
   // If false, a missing pool is NotFound.
   bool create = true;
-  // A new pool gets this fixed capacity in bytes. Joiners add nothing to such a pool.
+  // A new pool gets this fixed capacity in bytes. Joiners add nothing to such a pool. A pool that
+  // has only the default memory grows to it.
   std::optional<std::uint64_t> size;
   // Adds this many bytes to a pool of no fixed size. With neither `size` nor `lend`, a pool that
   // has no memory yet gets kDefaultPoolBytes.
@@ -225,6 +226,9 @@ class Store {
 
   // Lends memory after the fact, as StoreOptions::lend and StoreOptions::device do.
   Status lend(std::optional<std::uint64_t> bytes, std::optional<int> device = {});
+  // Gives the pool this fixed capacity, while its clients go on. Shrinking evicts what no longer
+  // fits and gives the memory back. It is Timeout if pinned values stay in the way.
+  Status resize(std::uint64_t size);
   // Does the one-time set-up for copies to and from this memory now, instead of on first use.
   Status prepare(ConstPiece memory);
 

@@ -130,7 +130,14 @@ void bind_lifetime(nb::class_<StoreHandle>& type) {
             unwrap(self.call([&](Store& store) { return store.lend(bytes, device); }));
           },
           "size"_a = nb::none(), nb::kw_only(), "device"_a = nb::none(),
-          "Adds memory to a pool of no fixed size.");
+          "Adds memory to a pool of no fixed size.")
+      .def(
+          "resize",
+          [](const StoreHandle& self, nb::handle size) {
+            const std::uint64_t bytes = size_from(size);
+            unwrap(self.call([&](Store& store) { return store.resize(bytes); }));
+          },
+          "size"_a, "Grows or shrinks the pool to this fixed capacity, while it is in use.");
 }
 
 void prepare(const StoreHandle& self, nb::handle memory) {

@@ -4,7 +4,7 @@ add_executable(npukit_command
   store/activity.cpp store/bench.cpp store/check.cpp store/cluster_report.cpp store/commands.cpp
   store/create.cpp store/destroy.cpp store/get.cpp store/hosts.cpp store/keys.cpp
   store/list.cpp store/put.cpp store/remove.cpp store/replay.cpp store/screen.cpp
-  store/stats.cpp store/tiers.cpp store/top.cpp)
+  store/resize.cpp store/stats.cpp store/tiers.cpp store/top.cpp)
 target_link_libraries(npukit_command PRIVATE
   npukit_store npukit_store_replay CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Parsing flags and printing are not worth optimising, and these libraries are slow to compile.

@@ -11,6 +11,7 @@
 #include "store/cache/waiting_parts.h"
 #include "store/client.h"
 #include "store/tiers/pool/maintenance.h"
+#include "store/tiers/pool/resizing.h"
 
 namespace npukit {
 namespace {
@@ -269,6 +270,11 @@ Result<Traffic> Store::traffic() {
 Status Store::lend(std::optional<std::uint64_t> bytes, std::optional<int> device) {
   NPUKIT_ASSIGN(Cache * cache, client_->cache());
   return cache->pool.lend(bytes, device);
+}
+
+Status Store::resize(std::uint64_t size) {
+  NPUKIT_ASSIGN(Cache * cache, client_->cache());
+  return store::resize_pool(cache->pool, size);
 }
 
 Status Store::prepare(ConstPiece memory) {

@@ -127,6 +127,30 @@ def prepare_registers_the_arena_early():
         assert acl.npukit_sim_count(b"registrations") == 1
 
 
+def a_resized_arena_is_registered_again():
+    _, values, tensor = start()
+    store = npukit.Store()
+    size = store.stats().capacity_bytes
+    store.put("filler", bytes(size - 1024))
+    store.put("moved", (tensor.address, 1024))
+    store.remove("filler")
+
+    def registered_so_far():
+        assert store.get_into("moved", (tensor.address + 1024, 1024))
+        return acl.npukit_sim_calls(b"aclrtHostRegisterV2")
+
+    assert registered_so_far() == 1
+    store.resize(size // 2)
+    assert registered_so_far() == registered_so_far() == 2
+    # The size is the same again, but the pages are not.
+    with npukit.Store() as other:
+        other.resize(size // 4)
+        other.resize(size // 2)
+    assert registered_so_far() == 3
+    assert (tensor.read()[0, 1] == values[0, 0]).all()
+    assert acl.npukit_sim_count(b"registrations") == 1 and acl.npukit_sim_count(b"violations") == 0
+
+
 def a_failed_call_publishes_nothing():
     client, values, tensor = start()
     store = npukit.Store()

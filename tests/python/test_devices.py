@@ -31,6 +31,10 @@ def test_prepare_registers_the_arena_early(simulate):
     simulate("prepare_registers_the_arena_early")
 
 
+def test_a_resized_arena_is_registered_again(simulate):
+    simulate("a_resized_arena_is_registered_again")
+
+
 def test_a_failed_call_publishes_nothing(simulate):
     simulate("a_failed_call_publishes_nothing")
 

@@ -80,12 +80,21 @@ def test_the_pool_outlives_each_way_of_stopping(serve, pool):
         agent.send_signal(stop)
         assert agent.communicate() == ("", "") and agent.returncode == 0
 
-    agent = serve("--size", "4M", as_text=True)
+    agent = serve("--size", "1M", as_text=True)
     assert agent.ready == f"Serving pool '{pool}' with 2 MiB\n"
     npukit.destroy_pool(force=True)
     errors = agent.communicate()[1]
     assert agent.returncode == 1
-    assert "--size 4 MiB has no effect" in errors and "has been destroyed" in errors
+    assert "--size 1 MiB has no effect" in errors and "has been destroyed" in errors
+
+
+@pytest.mark.parametrize("options", [{}, {"size": "1M"}, {"lend": "1M"}])
+def test_it_grows_the_pool_of_an_engine_that_started_first(serve, options):
+    with npukit.Store(**options) as engine:
+        engine.put("early", b"value")
+        assert serve("--size", "300M").ready["capacity_bytes"] == 300 * MIB
+        engine.put("large", bytes(290 * MIB))
+        assert engine.get("early") == b"value"
 
 
 def test_a_pool_with_no_memory_gets_the_size_of_a_later_start(serve):

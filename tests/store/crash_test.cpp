@@ -174,6 +174,20 @@ TEST_F(Crash, AKillAtAnyStepLosesNothing) {
   kill_everywhere([&] { fill(); }, [&] { work(); }, verify);
   kill_everywhere([&] { fill(); }, [&] { (void)open({.lend = 64 * kKiB}); }, verify);
 
+  const Scenario resize = [&] {
+    Store store = open();
+    must(store.resize(100 * kKiB));
+    must(store.resize(300 * kKiB));
+  };
+  kill_everywhere([&] { fill(); }, resize, verify);
+  kill_everywhere([&] { fill(); }, resize,
+                  [&] {
+                    must(survivor->resize(250 * kKiB));
+                    EXPECT_EQ(must(survivor->stats()).capacity_bytes, 250 * kKiB);
+                    EXPECT_EQ(count_stored(*survivor, names("old", 90)), 90);
+                    verify_survivor();
+                  });
+
   for (const char* first_death :
        {"keys: split copied", "retire: hidden", "publish: key inserted"}) {
     const Scenario leave_it_broken = [&] {

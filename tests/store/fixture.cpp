@@ -5,6 +5,7 @@
 
 #include "store/tiers/pool/index/crash_point.h"
 #include "store/tiers/pool/memory/segment.h"
+#include "store/tiers/pool/resizing.h"
 #include "support/emulation.h"
 
 namespace npukit::test {
@@ -161,8 +162,8 @@ void PoolTest::TearDown() { (void)destroy_pool(pool, true); }
 Result<Store> PoolTest::try_open(StoreOptions options) const {
   options.pool = pool;
   // QEMU keeps a record for each mapped page, so the usual 19 GiB index makes a fork take seconds.
-  if (!options.size && options.max_objects == 0 && is_emulated()) {
-    options.max_objects = 1 << 17;
+  if (options.max_objects == 0 && is_emulated()) {
+    options.max_objects = options.size ? store::keys_for(*options.size) : 1 << 17;
   }
   return Store::open(options);
 }

@@ -32,6 +32,32 @@ TEST_F(Concurrent, EveryKindOfCallUnderEviction) {
   EXPECT_TRUE(nothing_is_lost(store));
 }
 
+TEST_F(Concurrent, ValuesThatAResizeMovesAreNeverMissedOrWrong) {
+  constexpr std::size_t kSize = 3000;
+  Store store = open({.size = kMiB, .timeout = kLongTimeouts});
+  for (int round = 0; round < 10; ++round) {
+    // These lie at the pool's end, and all fit in what stays.
+    must(store.clear());
+    must(store.resize(kMiB));
+    must(put(store, "filler", 600 * kKiB));
+    const Names keys = names("key", 100);
+    must(put_all(store, keys, kSize));
+    must(store.remove("filler"));
+    std::atomic<bool> done = false;
+    on_threads(3, [&](int thread) {
+      for (std::size_t i = 0; thread != 0 && !done; i += thread) {
+        ASSERT_TRUE(holds(store, keys[i % keys.size()], kSize));
+      }
+      if (thread == 0) {
+        EXPECT_TRUE(succeeded(store.resize(400 * kKiB)));
+      }
+      done = true;
+    });
+    ASSERT_EQ(count_stored(store, keys), keys.size());
+  }
+  EXPECT_TRUE(nothing_is_lost(store));
+}
+
 TEST_F(Concurrent, StoredKeysAreNeverMissedWhileTheTableGrowsAndChurns) {
   Store store = open({.size = 8 * kMiB, .timeout = kLongTimeouts});
   const Names steady = names("steady", 300);

@@ -19,6 +19,7 @@
 #include "store/cache/cache.h"
 #include "store/core/net/address.h"
 #include "store/tiers/disk/backend/disk_backend.h"
+#include "store/tiers/pool/resizing.h"
 
 namespace npukit::cli {
 namespace {
@@ -113,9 +114,13 @@ Status apply_size(Store& store, std::uint64_t size) {
   NPUKIT_ASSIGN(const PoolStats stats, store.stats());
   if (size == 0 || stats.capacity_bytes == round_up(size, kPoolGranuleBytes)) return {};
   if (stats.capacity_bytes == 0) return store.lend(size);
-  print_warning(fmt::format("pool '{}' exists with {}, so --size {} has no effect",
-                            store.pool_name(), format_size(stats.capacity_bytes),
-                            format_size(size)));
+  if (stats.capacity_bytes < size) {
+    NPUKIT_ASSIGN(store::Cache* const cache, store::Access::cache(store));
+    return store::grow_pool(cache->pool, size);
+  }
+  print_warning(fmt::format(
+      "pool '{}' exists with {}, so --size {} has no effect: `npukit store resize` shrinks a pool",
+      store.pool_name(), format_size(stats.capacity_bytes), format_size(size)));
   return {};
 }
 
@@ -205,7 +210,7 @@ void declare_serve(Command program) {
       "--secret-file secret");
   on_pool(command, arguments->pool)
       .parsed("--size SIZE", into(arguments->size, parse_size),
-              "The capacity of a new pool (default: 0, which lends no memory)")
+              "The pool's capacity, unless it has more (default: 0, which lends no memory)")
       .count("--max-objects", arguments->max_objects,
              "The most keys that a new pool can hold (default: 16,777,216)", store::kMaxObjects)
       .parsed("--cluster URL", into(agent.cluster, parse_cluster),

@@ -22,6 +22,7 @@ void add_prefetch(Command store);
 void add_put(Command store);
 void add_remove(Command store);
 void add_replay(Command store);
+void add_resize(Command store);
 void add_stats(Command store);
 void add_top(Command store);
 

@@ -121,13 +121,24 @@ Status commit_reserved_pages(std::span<std::byte> memory, std::size_t reserved_p
   return {};
 }
 
-void map_pages(std::span<std::byte> memory, const std::stop_token& stop) {
+Status release_pages(std::span<std::byte> memory) {
+  if (memory.empty() || madvise(memory.data(), memory.size(), MADV_REMOVE) == 0) return {};
+  const int error = errno;
+  return fail_errno(error, "give shared memory back to the host");
+}
+
+std::span<std::byte> map_pages(std::span<std::byte> memory,
+                               const std::function<bool(std::span<std::byte>)>& is_wanted) {
+  std::span<std::byte> last;
   // It goes in steps, because the kernel holds the address space's lock during each.
-  for (std::size_t at = 0; at < memory.size() && !stop.stop_requested(); at += kStepBytes) {
+  for (std::size_t at = 0; at < memory.size(); at += kStepBytes) {
     // Page tables take memory too.
-    if (at % kGiB == kGiB / 2 && !topology::require_memory(0)) return;
-    if (!populate(step_at(memory, at, kStepBytes), kPopulateRead)) return;
+    if (at % kGiB == kGiB / 2 && !topology::require_memory(0)) break;
+    if (!is_wanted(step_at(memory, at, kStepBytes))) break;
+    last = step_at(memory, at, kStepBytes);
+    if (!populate(last, kPopulateRead)) break;
   }
+  return last;
 }
 
 void promote_to_huge_pages(std::span<std::byte> memory) {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <span>
-#include <stop_token>
 
 #include "npukit/error.h"
 
@@ -26,8 +26,13 @@ Status commit_pages(std::span<std::byte> memory);
 // Does the same for reserved huge pages, which a cgroup can refuse one by one.
 Status commit_reserved_pages(std::span<std::byte> memory, std::size_t reserved_page_size);
 
-// Enters pages that exist already in this process's page table.
-void map_pages(std::span<std::byte> memory, const std::stop_token& stop = {});
+// Gives shared memory back to the host, whoever has it mapped. A later touch would take it again.
+Status release_pages(std::span<std::byte> memory);
+
+// Enters pages that exist already in this process's page table. It goes in steps, while `is_wanted`
+// accepts the next one. Returns the last step that it began.
+std::span<std::byte> map_pages(std::span<std::byte> memory,
+                               const std::function<bool(std::span<std::byte>)>& is_wanted);
 
 // It does nothing before Linux 6.1. Each huge page's range must have been touched.
 void promote_to_huge_pages(std::span<std::byte> memory);

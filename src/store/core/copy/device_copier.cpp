@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <shared_mutex>
 
 #include "base/errors.h"
 #include "base/log.h"
@@ -20,6 +21,7 @@ struct DeviceCopier::State {
     std::mutex mutex;
     bool tried = false;
     std::optional<device::Buffer> buffer;
+    Arena latest;  // A thread that has an older version must not register that.
   };
 
   State(HostCopier& host, device::Runtime* given) : given_runtime(given), staging(host) {}
@@ -28,17 +30,41 @@ struct DeviceCopier::State {
     return given_runtime != nullptr ? given_runtime : device::default_runtime();
   }
 
+  // A registration keeps the pages that it found. After a resize it would hold memory that was
+  // given back, and lead the device to pages that are no longer the pool's. So this ends those of
+  // the arenas that have changed. The others last as long as the returned lock is held.
+  std::shared_lock<std::shared_mutex> follow_resizes(std::span<const Arena> arenas) {
+    const auto is_new = [this](const Arena& arena) { return arena.version > version.load(); };
+    if (std::ranges::any_of(arenas, is_new)) {
+      const std::scoped_lock no_copies(in_use);
+      std::uint64_t newest = version.load();
+      for (const Arena& arena : arenas) {
+        if (!is_new(arena)) continue;
+        Registration& registration = registrations[arena.memory.data()];
+        registration.buffer.reset();
+        registration.tried = false;
+        registration.latest = arena;
+        newest = std::max(newest, arena.version);
+      }
+      version = newest;
+    }
+    return std::shared_lock(in_use);
+  }
+
   // Asks the runtime the first time, and remembers a refusal too.
-  bool is_registered(device::Runtime& owner, int device, std::span<std::byte> arena) {
-    if (arena.empty()) return false;
+  bool is_registered(device::Runtime& owner, int device, const Arena& given) {
+    if (given.memory.empty()) return false;
     std::unique_lock table_lock(mutex);
-    Registration& registration = registrations[arena.data()];
+    Registration& registration = registrations[given.memory.data()];
     table_lock.unlock();
+    const auto arena = given.version == 0 ? given.memory : registration.latest.memory;
+    if (arena.empty()) return false;
 
     const std::scoped_lock lock(registration.mutex);
     if (!std::exchange(registration.tried, true)) {
       if (auto buffer = device::Buffer::registered(owner, device, arena)) {
         registration.buffer = std::move(*buffer);
+        if (given.registered != nullptr) given.registered->store(1);
       } else {
         log(LogLevel::Info, "device copies to an arena of {} are staged: {}",
             format_size(arena.size()), buffer.error().message);
@@ -49,6 +75,8 @@ struct DeviceCopier::State {
 
   device::Runtime* const given_runtime;
   Staging staging;
+  std::shared_mutex in_use;
+  std::atomic<std::uint64_t> version{0};
   std::mutex mutex;
   std::map<const std::byte*, Registration> registrations;
 };
@@ -79,12 +107,13 @@ std::vector<DeviceCopier::Fault> DeviceCopier::copy(int device, Direction direct
   FaultList faults;
   const Status entered = state_->runtime().and_then([&](device::Runtime* runtime) {
     return runtime->with_device(device, [&](device::Context& context) -> Status {
+      const auto in_use = state_->follow_resizes(arenas);
       std::vector<std::optional<bool>> registered(arenas.size());
       std::vector<Transfer> direct;
       std::vector<Transfer> staged;
       for (const Transfer& transfer : plan) {
         auto& known = registered[transfer.arena];
-        if (!known) known = state_->is_registered(*runtime, device, arenas[transfer.arena].memory);
+        if (!known) known = state_->is_registered(*runtime, device, arenas[transfer.arena]);
         (*known ? direct : staged).push_back(transfer);
       }
       if (const Status stopped = copy_in_batches(context, direction, direct, true, faults);
@@ -105,8 +134,9 @@ Status DeviceCopier::prepare(int device, std::span<const Arena> arenas) {
   NPUKIT_ASSIGN(device::Runtime* const runtime, state_->runtime());
   if (!runtime->is_accelerator()) return {};
   return runtime->with_device(device, [&](device::Context& /*context*/) -> Status {
+    const auto in_use = state_->follow_resizes(arenas);
     const auto refused = std::ranges::count_if(arenas, [&](const Arena& arena) {
-      return !arena.memory.empty() && !state_->is_registered(*runtime, device, arena.memory);
+      return !arena.memory.empty() && !state_->is_registered(*runtime, device, arena);
     });
     return refused == 0 ? Status{} : state_->staging.prepare(*runtime, device);
   });

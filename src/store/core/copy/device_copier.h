@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -27,6 +28,9 @@ class DeviceCopier {
   struct Arena {
     std::span<std::byte> memory;  // It is page-aligned, or empty if it is not mapped.
     int numa_node = 0;
+    // It rises, above that of every other arena, when a resize has changed the arena's pages.
+    std::uint64_t version = 0;
+    std::atomic<std::uint32_t>* registered = nullptr;  // If there is one, registering sets it.
   };
 
   struct Fault {

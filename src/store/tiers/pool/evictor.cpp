@@ -29,7 +29,7 @@ std::uint64_t object_limit(Index& index) {
     }
     allowance.set(bytes + kIndexGrowthBytes);
   }
-  return index.header.max_objects;
+  return std::max(index.key_limit(), index.entries.in_use());
 }
 
 }  // namespace
@@ -43,7 +43,9 @@ Space Evictor::free() const {
 }
 
 Space Evictor::live() const {
-  return {writer_.counters().live_space.get(), writer_.counters().objects.get()};
+  // Evicting what lies in memory that a resize is taking away makes no space.
+  return Space{writer_.counters().live_space.get(), writer_.counters().objects.get()} -
+         Space{index_.extents.bytes_owned_past_fences(), 0};
 }
 
 bool Evictor::has_space_for(Space need) {
@@ -56,7 +58,8 @@ bool Evictor::has_space_for(Space need) {
 Space Evictor::pinned_space(std::span<const EntryId> ids, EntryState state) const {
   Space space;
   for (const EntryId id : ids) {
-    if (index_.entries.state(id) == state) space = space + Space{writer_.use_of(id).bytes, 1};
+    if (index_.entries.state(id) != state) continue;
+    space = space + Space{index_.extents.bytes_before_fences(index_.entries[id].first_extent), 1};
   }
   return space;
 }

@@ -33,7 +33,7 @@ class Evictor {
 
   [[nodiscard]] Space free() const;
   // Tells whether the index may not grow, for lack of memory.
-  [[nodiscard]] bool index_is_capped() const { return object_limit_ < index_.header.max_objects; }
+  [[nodiscard]] bool index_is_capped() const { return object_limit_ < index_.key_limit(); }
   // Tells whether `need` fits with no eviction, once dead clients' space is freed.
   [[nodiscard]] bool has_space_for(Space need);
   // Returns nothing if eviction is sure to make space for `need`.

@@ -8,6 +8,7 @@
 #include "base/ordering.h"
 #include "store/core/clock.h"
 #include "store/tiers/pool/index/crash_point.h"
+#include "store/tiers/pool/index/moves.h"
 #include "store/tiers/pool/writer_lock.h"
 
 namespace npukit::store {
@@ -165,6 +166,7 @@ void IndexWriter::sweep() {
     }
   }
   free_retired();
+  free_moved(index(), is_alive);
   counters().last_sweep_ns.set(now_ns());
 }
 

@@ -11,18 +11,13 @@
 namespace npukit::store {
 namespace {
 
-constexpr std::uint64_t kMinSpreadBytes = 256 * kMiB;
 constexpr std::chrono::milliseconds kAcceptTimeout{250};
 
 struct NewArena {
   std::uint32_t number;
   Segment segment;
+  std::uint64_t bytes;
 };
-
-Failure cannot_provide(const Attachment& attachment, std::uint64_t bytes, const Error& cause) {
-  return fail(cause.code, "cannot give pool '{}' {}: {}", attachment.name(), format_size(bytes),
-              cause.message);
-}
 
 void abandon(Attachment& attachment, const NewArena& arena) {
   remove_segment(arena.segment.id());
@@ -31,7 +26,7 @@ void abandon(Attachment& attachment, const NewArena& arena) {
 
 // It needs the pool file locked. Makes the segment, with no pages yet.
 Result<NewArena> begin_arena(Attachment& attachment, std::uint64_t bytes, int numa_node,
-                             std::uint64_t reserved_page_size) {
+                             std::uint64_t reserved_page_size, std::uint64_t room) {
   if (reserved_page_size == 0) NPUKIT_TRY(topology::require_memory(bytes));
   IndexHeader& header = attachment.index().header;
   const auto record = std::ranges::find_if(header.arenas, [](const ArenaRecord& arena) {
@@ -50,22 +45,25 @@ Result<NewArena> begin_arena(Attachment& attachment, std::uint64_t bytes, int nu
   record->state.store(ArenaState::Committing);
   crash_point("lend: slot claimed");
 
-  auto segment =
-      Segment::create(attachment.arena_label(number), bytes, reserved_page_size, numa_node);
+  const auto create = [&](std::uint64_t length) {
+    return Segment::create(attachment.arena_label(number), length, reserved_page_size, numa_node);
+  };
+  auto segment = create(std::max(bytes, room));
+  if (!segment && room > bytes) segment = create(bytes);
   if (!segment) {
     record->state.store(ArenaState::Unused);
     return Failure(segment.error());
   }
   record->segment_id = segment->id();
-  return NewArena{number, std::move(*segment)};
+  return NewArena{number, std::move(*segment), bytes};
 }
 
 Status finish_arena(Attachment& attachment, const NewArena& arena,
                     std::uint64_t reserved_page_size) {
   crash_point("lend: segment made");
-  NPUKIT_TRY(reserved_page_size != 0
-                 ? commit_reserved_pages(arena.segment.memory(), reserved_page_size)
-                 : commit_pages(arena.segment.memory()));
+  const auto memory = arena.segment.memory().first(round_up(arena.bytes, page_size()));
+  NPUKIT_TRY(reserved_page_size != 0 ? commit_reserved_pages(memory, reserved_page_size)
+                                     : commit_pages(memory));
   crash_point("lend: committed");
   IndexHeader& header = attachment.index().header;
   header.arenas[arena.number].state.store(ArenaState::Offered);
@@ -78,16 +76,22 @@ Status finish_arena(Attachment& attachment, const NewArena& arena,
 
 // `locked` runs its argument with the pool file locked.
 template <typename Locked>
-Status add_arena(Attachment& attachment, std::uint64_t bytes, int numa_node, Locked locked) {
+Status add_arena(Attachment& attachment, std::uint64_t bytes, int numa_node, Locked locked,
+                 std::uint64_t room = 0) {
   const auto attempt = [&](std::uint64_t reserved_page_size) -> Status {
     NPUKIT_ASSIGN(const NewArena arena, locked([&] {
-                    return begin_arena(attachment, bytes, numa_node, reserved_page_size);
+                    return begin_arena(attachment, bytes, numa_node, reserved_page_size,
+                                       reserved_page_size != 0 ? 0 : room);
                   }));
     Status finished = finish_arena(attachment, arena, reserved_page_size);
     if (!finished) abandon(attachment, arena);
     return finished;
   };
-  if (const std::uint64_t huge = topology::reserved_huge_page_size(); huge != 0 && bytes >= huge) {
+  // Reserved pages leave no room to grow, so a pool that keeps growing must not use up its arenas.
+  const bool needs_room =
+      room != 0 && attachment.index().header.arena_slots.load() >= kMaxArenas / 2;
+  const std::uint64_t huge = needs_room ? 0 : topology::reserved_huge_page_size();
+  if (huge != 0 && bytes >= huge) {
     const Status on_huge_pages = attempt(huge);
     if (on_huge_pages) return {};
     log(LogLevel::Info, "not using reserved huge pages: {}", on_huge_pages.error().message);
@@ -110,6 +114,11 @@ bool adopt(Attachment& attachment, std::uint64_t bytes, std::optional<int> numa_
 }
 
 }  // namespace
+
+Failure cannot_provide(const Attachment& attachment, std::uint64_t bytes, const Error& cause) {
+  return fail(cause.code, "cannot give pool '{}' {}: {}", attachment.name(), format_size(bytes),
+              cause.message);
+}
 
 Status add_fixed_memory(Attachment& attachment, std::uint64_t bytes) {
   if (topology::reserved_huge_page_size() == 0) {
@@ -135,6 +144,7 @@ Status add_default_memory(Attachment& attachment, int numa_node) {
       [](const ArenaRecord& arena) { return arena.state.load() >= ArenaState::Offered; });
   if (has_memory) return {};
   const std::uint64_t quarter = topology::available_memory().bytes / 4 / kMiB * kMiB;
+  attachment.index().header.resize.sizing = Sizing::Default;
   return add_arena(attachment, std::clamp(quarter, kMiB, kDefaultPoolBytes), numa_node,
                    kAlreadyLocked);
 }
@@ -160,9 +170,18 @@ void settle_unfinished_arenas(Attachment& attachment) {
 }
 
 Status lend_memory(Attachment& attachment, std::uint64_t bytes, std::optional<int> numa_node) {
+  Sizing sizing = Sizing::Default;
+  attachment.index().header.resize.sizing.compare_exchange_strong(sizing, Sizing::AsCreated);
   if (adopt(attachment, space_for(bytes), numa_node)) return {};
   return add_arena(attachment, space_for(bytes), numa_node.value_or(topology::current_node()),
                    [&](auto action) { return attachment.with_file_locked(action); });
+}
+
+Status add_growing_arena(Attachment& attachment, std::uint64_t bytes, std::uint64_t room,
+                         int numa_node) {
+  return add_arena(
+      attachment, bytes, numa_node,
+      [&](auto action) { return attachment.with_file_locked(action); }, std::max(bytes, room));
 }
 
 }  // namespace npukit::store

@@ -65,7 +65,7 @@ Result<PoolStats> collect_stats(Pool& pool) {
   const Index& index = pool.index;
   const Counters& counters = index.header.counters;
   const PoolFile& file = pool.attachment->file();
-  PoolStats stats{.max_objects = index.header.max_objects,
+  PoolStats stats{.max_objects = index.key_limit(),
                   .clients = file.other_clients() + 1,
                   .kept = file.read().value_or(PoolRecord{}).kept != 0};
 
@@ -84,9 +84,10 @@ Result<PoolStats> collect_stats(Pool& pool) {
   stats.recoveries = counters.recoveries.get();
   for (std::uint32_t number = 0; number < kMaxArenas; ++number) {
     const ArenaRecord& arena = index.header.arenas[number];
-    if (arena.state.load() != ArenaState::Ready) continue;
-    stats.arenas.push_back({arena.size, index.header.free_lists[number].bytes.get(),
-                            arena.numa_node, arena.reserved_huge_pages != 0});
+    if (arena.state.load() != ArenaState::Ready || arena.size == 0) continue;
+    stats.arenas.push_back({index.extents.limit(number),
+                            index.header.free_lists[number].bytes.get(), arena.numa_node,
+                            arena.reserved_huge_pages != 0});
   }
   return stats;
 }

@@ -4,6 +4,7 @@
 #include "base/errors.h"
 #include "device/runtime.h"
 #include "store/tiers/pool/lending.h"
+#include "store/tiers/pool/resizing.h"
 #include "topology/numa.h"
 
 namespace npukit::store {
@@ -29,8 +30,6 @@ Result<AttachOptions> attach_options(const StoreOptions& options, AttachOptions:
   if (options.timeout.count() < 0) {
     return fail(ErrorCode::InvalidArgument, "the timeout cannot be negative");
   }
-  const std::uint64_t granules =
-      space_for(options.size.value_or(kMaxPoolBytes)) / kPoolGranuleBytes;
   if (options.private_pool && !options.size) {
     return fail(ErrorCode::InvalidArgument, "a private pool needs a size");
   }
@@ -41,7 +40,24 @@ Result<AttachOptions> attach_options(const StoreOptions& options, AttachOptions:
                        .fixed_size = options.size.has_value(),
                        .max_objects = options.max_objects != 0
                                           ? options.max_objects
-                                          : std::min(granules, kDefaultMaxObjects)};
+                                          : keys_for(options.size.value_or(kMaxPoolBytes))};
+}
+
+// The index cannot be replaced, so it gets address space for the keys that a resize may bring, if
+// the host allows that much.
+Result<std::unique_ptr<Attachment>> attach(const StoreOptions& options,
+                                           const AttachOptions& wanted) {
+  if (options.max_objects == 0 && wanted.max_objects < kDefaultMaxObjects &&
+      !options.private_pool) {
+    AttachOptions roomy = wanted;
+    roomy.max_objects = kDefaultMaxObjects;
+    auto attached = Attachment::open(roomy);
+    if (attached && (*attached)->created_pool()) {
+      (*attached)->index().header.resize.key_limit.set(wanted.max_objects);
+    }
+    if (attached || attached.error().code == ErrorCode::Timeout) return attached;
+  }
+  return Attachment::open(wanted);
 }
 
 }  // namespace
@@ -52,7 +68,7 @@ bool asks_to_keep(const StoreOptions& options) {
 
 Result<std::shared_ptr<Pool>> Pool::open(const StoreOptions& options, AttachOptions::Mode mode) {
   NPUKIT_ASSIGN(const AttachOptions wanted, attach_options(options, mode));
-  NPUKIT_ASSIGN(auto attached, Attachment::open(wanted));
+  NPUKIT_ASSIGN(auto attached, attach(options, wanted));
   std::shared_ptr<Pool> pool(std::make_unique<Pool>(std::move(attached), options).release(),
                              delete_unless_inherited<Pool>);
 
@@ -64,6 +80,9 @@ Result<std::shared_ptr<Pool>> Pool::open(const StoreOptions& options, AttachOpti
     NPUKIT_TRY(add_default_memory(attachment, pool->numa_node));
   }
   NPUKIT_TRY(attachment.admit_others());
+  if (options.size && pool->index.header.resize.sizing == Sizing::Default) {
+    NPUKIT_TRY(grow_pool(*pool, *options.size));
+  }
   if (options.lend) NPUKIT_TRY(pool->lend(options.lend, options.device));
   NPUKIT_TRY(pool->arenas.current());
   if (options.private_pool) {

@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "store/tiers/pool/index/crash_point.h"
+#include "store/tiers/pool/index/moves.h"
 #include "store/tiers/pool/index_writer.h"
 
 namespace npukit::store {
@@ -21,7 +22,7 @@ struct Census {
 
 Census take_census(const IndexWriter& writer) {
   const EntryTable& entries = writer.index().entries;
-  Census census;
+  Census census{.claims = claims_of_moves(writer.index())};
   entries.for_each([&](EntryId id) {
     const EntryState state = entries.state(id);
     if (state == EntryState::Free) return;
@@ -61,6 +62,8 @@ void IndexWriter::recover() {
     return arena.state.load() == ArenaState::Ready;
   }));
   header.has_offered_arenas.store(1);
+  header.arena_resizes.fetch_add(1);
+  repair_moves(index());
   const Census census = take_census(*this);
   index().keys.repair();
   crash_point("recovery: keys repaired");

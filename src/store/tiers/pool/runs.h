@@ -8,16 +8,19 @@ namespace npukit::store {
 template <typename Visit>
 void for_each_run(const Index& index, std::span<const MappedArena> arenas, EntryId id,
                   Visit visit) {
-  const Entry& entry = index.entries[id];
+  Entry& entry = index.entries[id];
   const auto visit_at = [&](Address address, std::uint64_t size) {
     visit(address.arena(), arenas[address.arena()].memory.subspan(address.offset(), size));
   };
   std::uint64_t left = entry.size.load(std::memory_order_relaxed);
-  if (entry.address.bits != Entry::kScattered.bits) {
-    visit_at(entry.address, left);
+  // A resize may move the value just now. Both copies then last as long as the pin.
+  const Address only{std::atomic_ref(entry.address.bits).load(std::memory_order_acquire)};
+  if (only.bits != Entry::kScattered.bits) {
+    visit_at(only, left);
     return;
   }
-  for (ExtentId extent = entry.first_extent; left > 0; extent = index.extents[extent].next) {
+  const ExtentId first = std::atomic_ref(entry.first_extent).load(std::memory_order_acquire);
+  for (ExtentId extent = first; left > 0; extent = index.extents[extent].next) {
     const std::uint64_t size = std::min(left, index.extents[extent].size);
     visit_at(index.extents[extent].address, size);
     left -= size;

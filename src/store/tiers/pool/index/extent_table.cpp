@@ -11,6 +11,8 @@
 namespace npukit::store {
 namespace {
 
+constexpr int kExtentsPerFenceStep = 4096;
+
 std::size_t bin_for(std::uint64_t size) {
   const std::uint64_t granules = size / kPoolGranuleBytes;
   if (granules < 8) return granules;
@@ -21,8 +23,8 @@ std::size_t bin_for(std::uint64_t size) {
 }  // namespace
 
 std::uint64_t ExtentTable::spare_records() const {
-  // Record 0 is never used, and each arena still to come needs one.
-  const std::uint64_t usable = max_extents(header_->max_objects) - 1 - kMaxArenas;
+  // Record 0 is never used, and each arena may need one for new space and one for its fence.
+  const std::uint64_t usable = max_extents(header_->max_objects) - 1 - 2ULL * kMaxArenas;
   return usable - std::min(usable, state_->in_use.get());
 }
 
@@ -47,27 +49,98 @@ ExtentTable::Chain ExtentTable::allocate(std::uint64_t space, int numa_node) {
 }
 
 void ExtentTable::release(ExtentId first) {
-  const auto is_free = [this](ExtentId id) {
-    return id != 0 && extents_[id].previous != Extent::kOwned;
-  };
-  for (ExtentId next = first; next != 0;) {
-    ExtentId id = std::exchange(next, extents_[next].next);
-    if (is_free(extents_[id].after)) {
-      unlist(extents_[id].after);
-      absorb_next(id);
-    }
-    if (is_free(extents_[id].before)) {
-      id = extents_[id].before;
-      unlist(id);
-      absorb_next(id);
-    }
-    crash_point("extents: merged");
-    list(id);
+  for (ExtentId next = first; next != 0;) merge_and_list(std::exchange(next, extents_[next].next));
+}
+
+ExtentId ExtentTable::merge_and_list(ExtentId id) {
+  if (is_free(extents_[id].after)) {
+    unlist(extents_[id].after);
+    absorb_next(id);
   }
+  if (is_free(extents_[id].before)) {
+    id = extents_[id].before;
+    unlist(id);
+    absorb_next(id);
+  }
+  crash_point("extents: merged");
+  list(id);
+  return id;
 }
 
 void ExtentTable::add_arena(std::uint32_t arena) {
   add_free(Address::start_of(arena), header_->arenas[arena].size, 0, 0);
+}
+
+std::uint64_t ExtentTable::limit(std::uint32_t arena) const {
+  // With no fence, the difference wraps around to the largest number.
+  return std::min(tail(arena).fence.get() - 1, header_->arenas[arena].size.load());
+}
+
+void ExtentTable::move_fence(std::uint32_t arena, std::uint64_t offset, ExtentId& cursor) {
+  if (cursor == 0 || extents_[cursor].size == 0 || extents_[cursor].address.arena() != arena) {
+    cursor = tail(arena).last_extent;
+  }
+  for (int visited = 0; visited < kExtentsPerFenceStep && limit(arena) != offset; ++visited) {
+    const bool falls = offset < limit(arena);
+    const std::uint64_t next_byte = falls ? limit(arena) - 1 : limit(arena);
+    const Extent& extent = extents_[cursor];
+    const std::uint64_t start = extent.address.offset();
+    const std::uint64_t end = start + extent.size;
+    if (next_byte < start || next_byte >= end) {
+      cursor = next_byte < start ? extent.before : extent.after;
+      continue;
+    }
+    const bool was_free = is_free(cursor);
+    if (was_free) unlist(cursor);
+    tail(arena).fence.set(std::clamp(offset, start, end) + 1);
+    crash_point("resize: fence moved");
+    if (was_free) cursor = merge_and_list(cursor);
+  }
+}
+
+std::uint64_t ExtentTable::bytes_before_fences(ExtentId first) const {
+  std::uint64_t bytes = 0;
+  for (ExtentId id = first; id != 0; id = extents_[id].next) {
+    const std::uint64_t start = extents_[id].address.offset();
+    const std::uint64_t fence = limit(extents_[id].address.arena());
+    bytes += std::clamp(fence, start, start + extents_[id].size) - start;
+  }
+  return bytes;
+}
+
+std::uint64_t ExtentTable::bytes_owned_past_fences() const {
+  std::uint64_t bytes = 0;
+  for (std::uint32_t arena = 0; arena < header_->arena_slots.load(); ++arena) {
+    if (tail(arena).fence.get() == 0) continue;
+    bytes += header_->arenas[arena].size - limit(arena) - tail(arena).free_past_fence.get();
+  }
+  return bytes;
+}
+
+void ExtentTable::cut(std::uint32_t arena) {
+  const ExtentId id = tail(arena).last_extent;
+  if (!is_free(id) || extents_[id].address.offset() < limit(arena)) return;
+  unlist(id);
+  header_->arenas[arena].size = extents_[id].address.offset();
+  crash_point("resize: arena cut");
+  header_->arena_resizes.fetch_add(1);
+  tail(arena).last_extent = extents_[id].before;
+  if (extents_[id].before != 0) extents_[extents_[id].before].after = 0;
+  drop_record(id);
+}
+
+void ExtentTable::extend(std::uint32_t arena, std::uint64_t size) {
+  ArenaRecord& record = header_->arenas[arena];
+  tail(arena).fence.set(0);
+  // A client that missed a cut and finds the old size again must still learn of the new pages.
+  record.growths.fetch_add(1);
+  const std::uint64_t old_size = record.size.exchange(size);
+  crash_point("resize: arena extended");
+  header_->arena_resizes.fetch_add(1);
+  const ExtentId id = add_free({Address::start_of(arena).bits + old_size}, size - old_size,
+                               tail(arena).last_extent, 0);
+  unlist(id);
+  merge_and_list(id);
 }
 
 ExtentId ExtentTable::best_fit(std::uint64_t space, int numa_node) const {
@@ -119,6 +192,7 @@ ExtentId ExtentTable::new_record() {
 }
 
 void ExtentTable::drop_record(ExtentId id) {
+  extents_[id].size = 0;  // This tells move_fence that its cursor is stale.
   extents_[id].next = std::exchange(state_->spare_head, id);
   state_->in_use -= 1;
 }
@@ -128,16 +202,25 @@ ExtentId ExtentTable::add_free(Address address, std::uint64_t size, ExtentId bef
   const ExtentId id = new_record();
   extents_[id] = {.address = address, .size = size, .before = before, .after = after};
   if (before != 0) extents_[before].after = id;
-  if (after != 0) extents_[after].before = id;
+  (after != 0 ? extents_[after].before : tail(address.arena()).last_extent) = id;
   list(id);
   return id;
 }
 
 void ExtentTable::list(ExtentId id) {
   Extent& extent = extents_[id];
+  const std::uint64_t fence = limit(extent.address.arena());
+  extent.previous = 0;
+  if (extent.address.offset() >= fence) {
+    tail(extent.address.arena()).free_past_fence += extent.size;
+    return;
+  }
+  if (const std::uint64_t open = fence - extent.address.offset(); open < extent.size) {
+    add_free({extent.address.bits + open}, extent.size - open, id, extent.after);
+    extent.size = open;
+  }
   FreeLists& lists = header_->free_lists[extent.address.arena()];
   const std::size_t bin = bin_for(extent.size);
-  extent.previous = 0;
   extent.next = std::exchange(lists.heads[bin], id);
   if (extent.next != 0) extents_[extent.next].previous = id;
   lists.filled_bins[bin / 64] |= 1ULL << bin % 64;
@@ -147,6 +230,11 @@ void ExtentTable::list(ExtentId id) {
 
 void ExtentTable::unlist(ExtentId id) {
   Extent& extent = extents_[id];
+  if (extent.address.offset() >= limit(extent.address.arena())) {
+    extent.previous = Extent::kOwned;
+    tail(extent.address.arena()).free_past_fence -= extent.size;
+    return;
+  }
   FreeLists& lists = header_->free_lists[extent.address.arena()];
   const std::size_t bin = bin_for(extent.size);
   (extent.previous != 0 ? extents_[extent.previous].next : lists.heads[bin]) = extent.next;
@@ -162,7 +250,8 @@ void ExtentTable::absorb_next(ExtentId id) {
   const ExtentId absorbed = extent.after;
   extent.size += extents_[absorbed].size;
   extent.after = extents_[absorbed].after;
-  if (extent.after != 0) extents_[extent.after].before = id;
+  (extent.after != 0 ? extents_[extent.after].before : tail(extent.address.arena()).last_extent) =
+      id;
   drop_record(absorbed);
 }
 
@@ -208,10 +297,12 @@ void ExtentTable::rebuild(std::span<const Claim> claims) {
     lists.bytes.set(0);
     lists.filled_bins = {};
     lists.heads = {};
+    tail(arena).free_past_fence.set(0);
     Address at = Address::start_of(arena);
-    ExtentId before = 0;
+    ExtentId& before = tail(arena).last_extent;
+    before = 0;
     const auto free_up_to = [&](std::uint64_t offset) {
-      if (offset > at.offset()) before = add_free(at, offset - at.offset(), before, 0);
+      if (offset > at.offset()) add_free(at, offset - at.offset(), before, 0);
     };
     for (; next_owned != owned.end() && extents_[*next_owned].address.arena() == arena;
          ++next_owned) {
@@ -256,6 +347,20 @@ void ExtentTable::check(std::span<const Claim> claims, std::vector<std::string>&
       problems.push_back(fmt::format("the free lists of arena {} are damaged", arena));
     }
     free += listed;
+    // Free extents past the fence are in no list.
+    std::uint64_t past_fence = 0;
+    std::size_t hops = 0;
+    for (ExtentId id = tail(arena).last_extent;
+         id != 0 && id < seen.size() && ++hops < seen.size() &&
+         extents_[id].address.offset() >= limit(arena);
+         id = extents_[id].before) {
+      if (!is_free(id)) continue;
+      all.push_back(id);
+      past_fence += extents_[id].size;
+    }
+    if (past_fence != tail(arena).free_past_fence.get()) {
+      problems.push_back(fmt::format("the free space past the fence of arena {} is wrong", arena));
+    }
   }
   if (free != free_bytes() || all.size() != state_->in_use.get()) {
     problems.emplace_back("the totals of free bytes and extents are wrong");

@@ -39,6 +39,21 @@ class ExtentTable {
   void release(ExtentId first);
   void add_arena(std::uint32_t arena);
 
+  // An arena shrinks behind a fence. Nothing past it is allocated, or counts as free.
+
+  // Returns the offset of the fence, or else the arena's size. It needs no lock.
+  [[nodiscard]] std::uint64_t limit(std::uint32_t arena) const;
+  // Moves the fence towards `offset`, past a bounded number of extents. `cursor` starts as 0, and
+  // saves the next call a search.
+  void move_fence(std::uint32_t arena, std::uint64_t offset, ExtentId& cursor);
+  // Returns the bytes of a chain that lie before their arenas' fences.
+  [[nodiscard]] std::uint64_t bytes_before_fences(ExtentId first) const;
+  [[nodiscard]] std::uint64_t bytes_owned_past_fences() const;
+  // Takes the free space at the arena's end, as far as it is past the fence, out of the arena.
+  void cut(std::uint32_t arena);
+  // The arena must have no fence, and pages up to `size`.
+  void extend(std::uint32_t arena, std::uint64_t size);
+
   // This is what one entry says that it owns.
   struct Claim {
     ExtentId first;
@@ -53,11 +68,17 @@ class ExtentTable {
   [[nodiscard]] ExtentId best_fit(std::uint64_t space, int numa_node) const;
   [[nodiscard]] ExtentId fit_in(const FreeLists& lists, std::uint64_t space) const;
   [[nodiscard]] ExtentId largest() const;
+  [[nodiscard]] ArenaTail& tail(std::uint32_t arena) const { return header_->resize.tails[arena]; }
+  [[nodiscard]] bool is_free(ExtentId id) const {
+    return id != 0 && extents_[id].previous != Extent::kOwned;
+  }
   void sort_by_address(std::vector<ExtentId>& ids) const;
   ExtentId new_record();
   void drop_record(ExtentId id);
   // Makes a free extent that follows `before` in its arena.
   ExtentId add_free(Address address, std::uint64_t size, ExtentId before, ExtentId after);
+  // Frees an extent that is in no list, and returns the one that it has become part of.
+  ExtentId merge_and_list(ExtentId id);
   void list(ExtentId id);
   void unlist(ExtentId id);
   void absorb_next(ExtentId id);

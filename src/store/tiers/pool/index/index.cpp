@@ -44,10 +44,15 @@ Index::Index(std::byte* segment, const IndexLayout& layout)
 
 std::uint64_t Index::capacity() const {
   std::uint64_t bytes = 0;
-  for (const ArenaRecord& arena : std::span(header.arenas).first(header.arena_slots.load())) {
-    if (arena.state.load() == ArenaState::Ready) bytes += arena.size;
+  for (std::uint32_t arena = 0, slots = header.arena_slots.load(); arena < slots; ++arena) {
+    if (header.arenas[arena].state.load() == ArenaState::Ready) bytes += extents.limit(arena);
   }
   return bytes;
+}
+
+std::uint64_t Index::key_limit() const {
+  const std::uint64_t limit = header.resize.key_limit.get();
+  return limit != 0 ? limit : header.max_objects;
 }
 
 std::array<std::span<std::byte>, 3> Index::large_tables() const {

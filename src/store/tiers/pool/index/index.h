@@ -36,6 +36,7 @@ class Index {
   Policy policy;
 
   [[nodiscard]] std::uint64_t capacity() const;
+  [[nodiscard]] std::uint64_t key_limit() const;
   // Returns the memory that the tables take.
   [[nodiscard]] std::uint64_t table_bytes() const;
   // Returns the parts in use of the three tables that grow with the number of keys.

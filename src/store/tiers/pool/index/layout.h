@@ -141,9 +141,40 @@ struct ArenaRecord {
   std::atomic<ClientId> lender;
   std::int32_t segment_id;
   std::int32_t numa_node;
-  std::uint64_t size;
+  std::atomic<std::uint64_t> size;  // Its segment may be longer, and has no pages past this.
   std::uint32_t reserved_huge_pages;
-  std::uint32_t unused;
+  std::atomic<std::uint32_t> growths;
+};
+
+// This is what a resize needs to know of an arena.
+struct ArenaTail {
+  Gauge fence;  // Unless it is 0, it is one more than the offset where allocation stops.
+  Gauge free_past_fence;
+  ExtentId last_extent;  // It is 0 if the arena is empty, or if format 1 did not record it.
+  std::atomic<std::uint32_t> registered;  // It is 1 once a device runtime has locked its pages.
+};
+
+// Owns the second copy of a value that a resize moves: first the new one, and then the old.
+struct Move {
+  EntryId entry;
+  ExtentId chain;         // It is 0 if the record is not in use.
+  ExtentId replaced;      // It is the entry's old chain, during the switch.
+  std::uint32_t copying;  // It is 0 once the chain only waits for the entry's readers.
+};
+
+enum class Sizing : std::uint32_t {
+  AsCreated,
+  Default,  // The pool has only the memory that it got because nobody gave a size.
+  Resized,  // It has a fixed size, whatever its file says.
+};
+
+struct ResizeState {
+  Gauge key_limit;  // Unless it is 0, it follows the capacity and takes the place of max_objects.
+  std::atomic<Sizing> sizing;
+  std::atomic<ClientId> resizer;
+  std::uint32_t has_moves;
+  std::array<ArenaTail, kMaxArenas> tails;
+  std::array<Move, 1024> moves;
 };
 
 // Holds one arena's free extents by size, in eight bins for each power of two.
@@ -206,6 +237,7 @@ struct IndexHeader {
   std::atomic<std::uint32_t> pin_blocks;
   std::array<std::atomic<std::uint64_t>, 3> promoted_bytes;
   std::atomic<std::uint32_t> has_offered_arenas;
+  std::atomic<std::uint32_t> arena_resizes;
 
   alignas(kFalseSharingBytes) KeyTableState keys;
 
@@ -222,6 +254,7 @@ struct IndexHeader {
   alignas(4096) std::array<std::atomic<std::uint32_t>, kMaxClients> client_generations;
   std::array<ArenaRecord, kMaxArenas> arenas;
   std::array<FreeLists, kMaxArenas> free_lists;
+  ResizeState resize;
 };
 
 static_assert(sizeof(Extent) == 32 && sizeof(Entry) == 64 && sizeof(Bucket) == 64);

@@ -2,6 +2,8 @@
 
 #include <atomic>
 #include <deque>
+#include <list>
+#include <map>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -21,28 +23,48 @@ class ArenaMappings {
   // background.
   Result<std::span<const MappedArena>> current() {
     const Snapshot* snapshot = latest_.load(std::memory_order_acquire);
-    if (snapshot != nullptr && snapshot->ready == attachment_.index().header.ready_arenas.load(
-                                                      std::memory_order_acquire)) {
-      return snapshot->arenas;
-    }
-    return map_new_arenas();
+    if (snapshot != nullptr && snapshot->changes == changes()) return snapshot->arenas;
+    return map_changes();
   }
+
+  // Returns all that an arena which current() has listed can grow to.
+  std::span<std::byte> room(std::uint32_t arena);
 
  private:
   struct Snapshot {
-    std::uint32_t ready = 0;
+    std::uint32_t changes = 0;
     std::vector<MappedArena> arenas;
   };
+  struct Mapping {
+    Segment segment;
+    std::uint32_t growths = 0;
+  };
+  struct NewPages {
+    std::span<std::byte> pages;
+    const ArenaRecord* arena = nullptr;  // It is null for the index.
+    std::byte* arena_start = nullptr;
+  };
+  struct Mapper {
+    std::atomic<bool> done{false};
+    std::jthread thread;
+  };
 
-  Result<std::span<const MappedArena>> map_new_arenas();
-  void map_in_background(std::vector<std::span<std::byte>> ranges);
+  [[nodiscard]] std::uint32_t changes() const {
+    const IndexHeader& header = attachment_.index().header;
+    return header.ready_arenas.load(std::memory_order_acquire) +
+           header.arena_resizes.load(std::memory_order_acquire);
+  }
+  Result<std::span<const MappedArena>> map_changes();
+  Result<Mapping*> attach(std::uint32_t arena);
+  void map_in_background(std::vector<NewPages> ranges);
+  void map(const NewPages& range, const std::stop_token& stop);
 
   Attachment& attachment_;
   std::mutex mutex_;
-  std::vector<Segment> segments_;
+  std::map<std::uint32_t, Mapping> mappings_;
   std::deque<Snapshot> snapshots_;  // Other threads may still be using the older ones.
   std::atomic<const Snapshot*> latest_{nullptr};
-  std::vector<std::jthread> mappers_;
+  std::list<Mapper> mappers_;
 };
 
 }  // namespace npukit::store

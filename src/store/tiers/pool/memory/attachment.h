@@ -45,7 +45,9 @@ class Attachment {
     return pool_destroyed(name());
   }
   [[nodiscard]] bool created_pool() const { return record_.phase == PoolPhase::Creating; }
-  [[nodiscard]] bool fixed_size() const { return record_.fixed_size != 0; }
+  [[nodiscard]] bool fixed_size() const {
+    return record_.fixed_size != 0 || index_.header.resize.sizing.load() == Sizing::Resized;
+  }
   [[nodiscard]] const std::string& name() const { return file_.name(); }
   [[nodiscard]] const PoolFile& file() const { return file_; }
   [[nodiscard]] std::uint64_t pool_id() const { return record_.pool_id; }

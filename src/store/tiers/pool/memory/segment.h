@@ -47,6 +47,8 @@ class Segment {
   [[nodiscard]] int id() const { return id_; }
   // Returns the bytes asked for, rounded up to whole pages.
   [[nodiscard]] std::span<std::byte> memory() const { return {mapping_.get(), bytes_}; }
+  // Returns every page before the label's.
+  [[nodiscard]] std::span<std::byte> room() const { return {mapping_.get(), room_}; }
 
  private:
   struct Detach {
@@ -56,6 +58,7 @@ class Segment {
 
   std::unique_ptr<std::byte, Detach> mapping_;
   std::size_t bytes_ = 0;
+  std::size_t room_ = 0;
   int id_ = -1;
 };
 
