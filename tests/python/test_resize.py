@@ -19,7 +19,7 @@ def test_the_command_takes_memory_from_an_idle_client_and_gives_it_back(cli, poo
         for number in range(200):
             store.put(str(number), bytes([number]) * MIB)
         before = mapped_shared_bytes()
-        report = json.loads(cli("store", "resize", "--size", "20M", "--json").stdout)
+        report = json.loads(cli("resize", "--size", "20M", "--json").stdout)
         assert report == {
             "pool": pool,
             "capacity_bytes": 20 * MIB,
@@ -30,7 +30,7 @@ def test_the_command_takes_memory_from_an_idle_client_and_gives_it_back(cli, poo
         if not store.stats().arenas[0].reserved_huge_pages:
             assert before - mapped_shared_bytes() > 170 * MIB
 
-        said = cli("store", "resize", "--size", "300M").stdout
+        said = cli("resize", "--size", "300M").stdout
         assert said == f"Resized pool '{pool}' from 20 MiB to 300 MiB.\n".encode()
         store.put("large", bytes(280 * MIB))
         assert all(store.get(str(number)) == bytes([number]) * MIB for number in range(180, 200))
@@ -40,21 +40,21 @@ def test_the_command_takes_memory_from_an_idle_client_and_gives_it_back(cli, poo
 def test_a_view_in_the_way_is_a_timeout_that_says_so():
     with npukit.Store(size="2M", timeout=0.05) as store:
         store.put_batch(["a", "b"], [b"a" * MIB, b"b" * MIB])
-        with store.view("a"), store.view("b"):
-            with pytest.raises(TimeoutError, match=r"could not shrink to 1 MiB: views, leases"):
-                store.resize("1M")
+        says = "could not shrink to 1 MiB: views, leases"
+        with store.view("a"), store.view("b"), pytest.raises(TimeoutError, match=says):
+            store.resize("1M")
         store.resize(MIB)
         assert (store.stats().capacity_bytes, store.stats().objects) == (MIB, 1)
 
 
 def test_growing_past_a_chosen_max_objects_warns(cli):
     npukit.create_pool(size="1M", max_objects=100)
-    assert b"at most 100 keys" in cli("store", "resize", "--size", "2M").stderr
+    assert b"at most 100 keys" in cli("resize", "--size", "2M").stderr
 
 
 def test_bad_requests(cli):
-    assert b"no pool named" in cli("store", "resize", "--size", "1M", status=1).stderr
+    assert b"no pool named" in cli("resize", "--size", "1M", status=1).stderr
     npukit.create_pool(size="1M")
-    cli("store", "resize", status=2)
-    assert b"above 0" in cli("store", "resize", "--size", "0", status=2).stderr
-    assert b"not enough free memory" in cli("store", "resize", "--size", "60T", status=1).stderr
+    cli("resize", status=2)
+    assert b"above 0" in cli("resize", "--size", "0", status=2).stderr
+    assert b"not enough free memory" in cli("resize", "--size", "60T", status=1).stderr

@@ -44,13 +44,13 @@ class Resize : public PoolTest {
   }
 
   // Runs `action` in the middle of a resize, on the resizer's thread.
-  static void when_copied(std::function<void()> action) {
-    static std::function<void()> pending;
-    pending = std::move(action);
-    store::crash_hook = [](const char* step) {
-      if (std::string_view(step) != "move: copied") return;
+  static void at_step(std::string_view step, std::function<void()> action) {
+    static std::pair<std::string_view, std::function<void()>> pending;
+    pending = {step, std::move(action)};
+    store::crash_hook = [](const char* reached) {
+      if (reached != pending.first) return;
       store::crash_hook = nullptr;
-      pending();
+      pending.second();
     };
   }
 
@@ -157,22 +157,26 @@ TEST_F(Resize, AViewOrADraftHoldsItsMemoryUntilItIsReleased) {
   EXPECT_TRUE(nothing_is_lost(store));
 }
 
-TEST_F(Resize, AViewThatBeginsDuringTheCopyKeepsTheValueInPlace) {
-  Store store = open({.size = kMiB, .timeout = 20ms});
-  put_at_the_end(store, "key");
-  std::optional<View> view;
-  when_copied([&] { view = must(store.view("key")); });
-  EXPECT_TRUE(failed_with(store.resize(kMiB / 2), ErrorCode::Timeout));
-  EXPECT_EQ(std::memcmp(view->pieces()[0].data, value_for("key", kItem).data(), kItem), 0);
-  view.reset();
-  EXPECT_TRUE(nothing_is_lost(store));
+TEST_F(Resize, AViewThatBeginsDuringAMoveStaysValid) {
+  for (const char* step : {"move: copied", "move: about to switch", "move: switched"}) {
+    Store store = open({.size = kMiB, .timeout = 20ms});
+    put_at_the_end(store, "key");
+    std::optional<View> view;
+    at_step(step, [&] { view = must(store.view("key")); });
+    EXPECT_TRUE(failed_with(store.resize(kMiB / 2), ErrorCode::Timeout));
+    put_each(store, names("later", 600));
+    EXPECT_EQ(must(store.check()), Names{});
+    EXPECT_EQ(std::memcmp(view->pieces()[0].data, value_for("key", kItem).data(), kItem), 0);
+    view.reset();
+    EXPECT_TRUE(nothing_is_lost(store));
+  }
 }
 
 TEST_F(Resize, AValueThatIsReplacedDuringTheCopyDoesNotComeBack) {
   Store store = open({.size = kMiB});
   put_at_the_end(store, "key");
   const Bytes newer = value_for("newer", kItem);
-  when_copied([&] {
+  at_step("move: copied", [&] {
     must(store.remove("key"));
     must(store.put("key", newer));
   });
@@ -184,8 +188,8 @@ TEST_F(Resize, AValueThatIsReplacedDuringTheCopyDoesNotComeBack) {
 TEST_F(Resize, APutThatIsTooLargeForTheNewSizeEvictsNothing) {
   Store store = open({.size = kMiB});
   put_each(store, names("key", 256));
-  when_copied(
-      [&] { EXPECT_TRUE(failed_with(put(store, "large", kMiB / 2 + 1), ErrorCode::NoSpace)); });
+  at_step("move: copied",
+          [&] { EXPECT_TRUE(failed_with(put(store, "large", kMiB / 2 + 1), ErrorCode::NoSpace)); });
   must(store.resize(kMiB / 2));
   EXPECT_EQ(must(store.stats()).objects, 128);
 }

@@ -101,7 +101,7 @@ Pool::Pool(std::unique_ptr<Attachment> attached, const StoreOptions& options)
       // Any longer would overflow a deadline.
       timeout(std::min<std::chrono::milliseconds>(options.timeout, std::chrono::years{10})),
       numa_node(node_of(options.device).value_or(topology::current_node())),
-      arenas(*attachment),
+      arenas(*attachment, while_no_arena_grows),
       held_pins(index.pins, attachment->client(), PinKind::Held),
       brief_pins(index.pins, attachment->client(), PinKind::Brief),
       metrics(control, attachment->client()),

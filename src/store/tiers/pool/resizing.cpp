@@ -249,6 +249,10 @@ Status grow_pool(Pool& pool, std::uint64_t size) {
   return pool.index.capacity() > space_for(size) ? Status{} : resizer.resize(space_for(size));
 }
 
+void while_no_arena_grows(Attachment& attachment, const std::function<void()>& action) {
+  if (const auto writer = IndexWriter::lock(attachment, std::chrono::seconds(1))) action();
+}
+
 std::uint64_t keys_for(std::uint64_t capacity) {
   return std::clamp<std::uint64_t>(space_for(capacity) / kPoolGranuleBytes, 1, kDefaultMaxObjects);
 }

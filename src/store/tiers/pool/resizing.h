@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "store/tiers/pool/pool.h"
@@ -10,6 +11,9 @@ namespace npukit::store {
 Status resize_pool(Pool& pool, std::uint64_t size);
 // Does the same, unless the pool is larger. It waits for another resize as for a pool's creation.
 Status grow_pool(Pool& pool, std::uint64_t size);
+
+// Runs the action under the writer lock, unless a stopped writer holds that.
+void while_no_arena_grows(Attachment& attachment, const std::function<void()>& action);
 
 // Returns the default limit on the keys of a pool of this capacity.
 std::uint64_t keys_for(std::uint64_t capacity);

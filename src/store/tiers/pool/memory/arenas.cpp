@@ -5,14 +5,12 @@
 #include "base/errors.h"
 #include "base/thread.h"
 #include "store/core/pages.h"
-#include "store/tiers/pool/writer_lock.h"
 
 namespace npukit::store {
 namespace {
 
 // Less than this is mapped sooner than a thread is started.
 constexpr std::size_t kMinBackgroundBytes = 4 * kMiB;
-constexpr std::chrono::seconds kTrimTimeout{1};
 
 }  // namespace
 
@@ -106,10 +104,8 @@ void ArenaMappings::map(const NewPages& range, const std::stop_token& stop) {
     return !stop.stop_requested() && past_the_end(step).empty();
   });
   // If the arena shrank during the last step, that has taken pages again which had been given back.
-  // Under the lock, the arena cannot grow into them.
-  if (past_the_end(last).empty() || !lock_writers(attachment_, kTrimTimeout)) return;
-  (void)release_pages(past_the_end(last));
-  unlock_writers(attachment_.index().header);
+  if (past_the_end(last).empty()) return;
+  while_no_arena_grows_(attachment_, [&] { (void)release_pages(past_the_end(last)); });
 }
 
 }  // namespace npukit::store

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <deque>
+#include <functional>
 #include <list>
 #include <map>
 #include <mutex>
@@ -16,7 +17,11 @@ namespace npukit::store {
 // It is thread-safe.
 class ArenaMappings {
  public:
-  explicit ArenaMappings(Attachment& attachment) : attachment_(attachment) {}
+  // It runs an action while no arena can grow, or not at all.
+  using Guard = void (*)(Attachment&, const std::function<void()>&);
+
+  ArenaMappings(Attachment& attachment, Guard guard)
+      : attachment_(attachment), while_no_arena_grows_(guard) {}
 
   // The list is by arena number, and lives as long as this object. It covers every object that was
   // pinned or reserved before the call. New arenas are mapped now, and their pages in the
@@ -60,6 +65,7 @@ class ArenaMappings {
   void map(const NewPages& range, const std::stop_token& stop);
 
   Attachment& attachment_;
+  Guard while_no_arena_grows_;
   std::mutex mutex_;
   std::map<std::uint32_t, Mapping> mappings_;
   std::deque<Snapshot> snapshots_;  // Other threads may still be using the older ones.
