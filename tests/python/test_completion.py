@@ -33,7 +33,7 @@ ASK = {
     [
         ("s", "store serve snapshot"),
         ("--v", "--version"),
-        ("store re", "remove replay"),
+        ("store re", "resize remove replay"),
         ("store create --m", "--max-objects"),
         ("store destroy --force --p", "--pool"),
         ("snapshot top job.pickle -n 5 --b", "--by"),
