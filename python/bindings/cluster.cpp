@@ -18,7 +18,7 @@ using Text = const std::optional<std::string>&;
 void serve(const StoreHandle& self, Text cluster, const std::string& listen, Text advertise,
            Text name, Text secret, nb::handle secret_file, nb::handle tls, bool insecure, bool ucx,
            unsigned streams, double lookup_timeout, nb::handle disk, nb::handle disk_size,
-           bool standby) {
+           bool standby, Text cluster_name) {
   const AgentOptions options{.cluster = cluster.value_or(""),
                              .listen = listen,
                              .advertise = advertise.value_or(""),
@@ -32,7 +32,8 @@ void serve(const StoreHandle& self, Text cluster, const std::string& listen, Tex
                              .lookup_timeout = duration_from(lookup_timeout),
                              .disk = path_from(disk),
                              .disk_size = disk_size.is_none() ? 0 : size_from(disk_size),
-                             .standby = standby};
+                             .standby = standby,
+                             .cluster_name = cluster_name.value_or("")};
   unwrap(self.call([&](Store& store) { return store.serve(options); }));
 }
 
@@ -42,7 +43,7 @@ nb::object agent_status(const StoreHandle& self) {
   return record("AgentStatus")(
       status.running, to_string(status.directory), key_to_str(status.directory_url),
       key_to_str(status.problem), key_to_str(status.name), key_to_str(status.address), status.rank,
-      status.epoch,
+      key_to_str(status.cluster_name),
       record("AgentStats")(
           stats.peers, stats.connections, stats.refused_connections, stats.sent_bytes,
           stats.received_bytes, stats.listed_keys, stats.pending_listings, stats.republications,
@@ -97,7 +98,7 @@ void bind_cluster(nb::class_<StoreHandle>& type) {
            "advertise"_a = none, "name"_a = none, "secret"_a = none, "secret_file"_a = none,
            "tls"_a = none, "insecure"_a = false, "ucx"_a = false, "streams"_a = defaults.streams,
            "lookup_timeout"_a = std::chrono::duration<double>(defaults.lookup_timeout).count(),
-           "disk"_a = none, "disk_size"_a = none, "standby"_a = false,
+           "disk"_a = none, "disk_size"_a = none, "standby"_a = false, "cluster_name"_a = none,
            "Makes this client the pool's agent, in the background, until it is closed.")
       .def("agent_status", agent_status)
       .def("hosts", hosts, "The cluster's live hosts by rank, or this one alone.")

@@ -35,7 +35,8 @@ nb::object wrap_stats(const PoolStats& stats) {
       "capacity_bytes"_a = stats.capacity_bytes, "free_bytes"_a = stats.free_bytes,
       "index_bytes"_a = stats.index_bytes, "max_objects"_a = stats.max_objects,
       "clients"_a = stats.clients, "pinned_objects"_a = stats.pinned_objects, "puts"_a = stats.puts,
-      "hits"_a = stats.hits, "misses"_a = stats.misses, "evictions"_a = stats.evictions,
+      "hits"_a = stats.hits, "misses"_a = stats.misses, "lookup_keys"_a = stats.lookup_keys,
+      "lookup_hits"_a = stats.lookup_hits, "evictions"_a = stats.evictions,
       "recoveries"_a = stats.recoveries, "kept"_a = stats.kept, "arenas"_a = nb::tuple(arenas));
 }
 

@@ -93,7 +93,7 @@ std::optional<std::uint64_t> optional_size(nb::handle size) {
 
 void open(StoreHandle* self, const std::optional<std::string>& pool, nb::handle size,
           nb::handle lend, bool keep, bool create, std::optional<int> device,
-          std::uint64_t max_objects, double timeout) {
+          std::uint64_t max_objects, double timeout, const std::optional<std::string>& space) {
   const StoreOptions options{.pool = pool.value_or(""),
                              .create = create,
                              .size = optional_size(size),
@@ -101,7 +101,8 @@ void open(StoreHandle* self, const std::optional<std::string>& pool, nb::handle 
                              .keep = keep,
                              .device = device,
                              .max_objects = max_objects,
-                             .timeout = duration_from(timeout)};
+                             .timeout = duration_from(timeout),
+                             .space = space};
   Store store = unwrap(without_gil([&] { return Store::open(options); }));
   std::construct_at(self, std::make_shared<Store>(std::move(store)));
   self->may_clear = resolve_pool_name_for_removal(pool).map([](const std::string&) {});
@@ -110,7 +111,7 @@ void open(StoreHandle* self, const std::optional<std::string>& pool, nb::handle 
 void bind_lifetime(nb::class_<StoreHandle>& type) {
   type.def("__init__", open, "pool"_a = nb::none(), nb::kw_only(), "size"_a = nb::none(),
            "lend"_a = nb::none(), "keep"_a = false, "create"_a = true, "device"_a = nb::none(),
-           "max_objects"_a = 0, "timeout"_a = 5.0)
+           "max_objects"_a = 0, "timeout"_a = 5.0, "namespace"_a = nb::none())
       .def("close", &StoreHandle::close,
            "Detaches, as soon as views and other threads' calls have ended.")
       .def("__enter__", [](nb::object self) { return self; })
@@ -118,10 +119,12 @@ void bind_lifetime(nb::class_<StoreHandle>& type) {
       .def_prop_ro("closed", [](const StoreHandle& self) { return !self.is_open(); })
       .def_prop_ro("pool", [](const StoreHandle& self) { return self.quick().pool_name(); })
       .def("__repr__",
-           [](const StoreHandle& self) {
-             return self.is_open()
-                        ? fmt::format("<npukit.Store pool='{}'>", self.quick().pool_name())
-                        : "<npukit.Store closed>";
+           [](const StoreHandle& self) -> std::string {
+             if (!self.is_open()) return "<npukit.Store closed>";
+             const std::string& space = self.quick().namespace_name();
+             return fmt::format(
+                 "<npukit.Store pool='{}'{}>", self.quick().pool_name(),
+                 space == kDefaultNamespace ? "" : fmt::format(" namespace='{}'", space));
            })
       .def(
           "lend",
@@ -238,7 +241,7 @@ void bind_lookups(nb::class_<StoreHandle>& type) {
                            key_to_str);
           },
           "prefix"_a = "",
-          "The keys in the pool's memory that begin with `prefix`, in no particular order.");
+          "The namespace's keys in the pool's memory that begin with `prefix`, in any order.");
 }
 
 void bind_maintenance(nb::class_<StoreHandle>& type) {
@@ -264,8 +267,8 @@ void bind_maintenance(nb::class_<StoreHandle>& type) {
             unwrap(self.call(std::mem_fn(local ? &Store::clear_local : &Store::clear)));
           },
           nb::kw_only(), "local"_a = false,
-          "Removes every key of the pool, its disk and, unless `local`, its cluster, whoever "
-          "stored it.")
+          "Empties the namespace in the pool, its disk and, unless `local`, its cluster. A store "
+          "that named no namespace empties them all.")
       .def("stats",
            [](const StoreHandle& self) {
              return wrap_stats(unwrap(self.call(std::mem_fn(&Store::stats))));
@@ -288,6 +291,7 @@ void bind_store(nb::module_& module) {
   bind_lookups(type);
   bind_maintenance(type);
   bind_cluster(type);
+  bind_namespaces(type);
 }
 
 }  // namespace npukit::python

@@ -27,7 +27,7 @@ class SizeMismatchError(Error, ValueError):
 
 
 class NoSpaceError(Error):
-    """The pool cannot make space for the value."""
+    """The pool cannot make space for the value, or is at a limit on namespaces or retention."""
 
 
 class OutOfMemoryError(Error, MemoryError):

@@ -1,10 +1,11 @@
-"""What npukit tells about pools and clusters."""
+"""What npukit tells about pools, namespaces and clusters."""
 
 from dataclasses import dataclass
 from os import PathLike
 from typing import Literal, TypeAlias
 
 StrPath: TypeAlias = str | PathLike[str]
+KeyState: TypeAlias = Literal["stored", "evicted", "expired", "removed", "unreachable", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,49 @@ class PoolStats:
     hits: int
     """Keys read since the pool was made. Look-ups count neither here nor as misses."""
     misses: int
+    lookup_keys: int
+    """Keys that look-ups asked about since the pool was made."""
+    lookup_hits: int
+    """Those that were found, in any tier."""
     evictions: int
     recoveries: int
     """Times that a writer died holding the lock."""
     kept: bool
     arenas: tuple[ArenaStats, ...]
+
+
+@dataclass(frozen=True)
+class NamespaceStats:
+    """The counts are one pool's, from the namespace's first use there."""
+
+    name: str
+    objects: int
+    used_bytes: int
+    """The sum of the values' lengths."""
+    retained_bytes: int
+    disk_objects: int
+    disk_used_bytes: int
+    quota_bytes: int
+    """0 without a quota."""
+    ttl_seconds: float
+    """0 if values do not expire."""
+    lookup_keys: int
+    lookup_hits: int
+    evictions: int
+    asked_tokens: int
+    """The sum of what `count_tokens` was given."""
+    served_tokens: int
+    recent_misses: dict[KeyState, int]
+    """By reason, over the last 5 to 10 minutes. Under load they are sampled."""
+
+
+@dataclass(frozen=True)
+class ModelIdentity:
+    """What decides an engine's bytes. Engines of one model share nothing if any field differs."""
+
+    namespace: str
+    model: str
+    fields: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -124,7 +163,7 @@ class AgentStatus:
     name: str
     address: str
     rank: int
-    epoch: int
+    cluster_name: str
     stats: AgentStats
 
 
