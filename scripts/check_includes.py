@@ -40,7 +40,7 @@ NARROW_FOLDERS: dict[str, tuple[str, ...]] = {
 STORE = Path("src/store")
 
 # A public header belongs to the layer that its name begins with, but for these.
-PUBLIC_LAYERS = {"error": "base", "pool": "store", "cluster": "store"}
+PUBLIC_LAYERS = {"error": "base", "pool": "store", "cluster": "store", "namespace": "store"}
 
 SOURCE_FOLDERS = ("include", "src", "python/bindings", "compat")
 

@@ -38,9 +38,9 @@ spec:
             - |
               digest=`printf %s "${PASSWORD:?}" | sha256sum | cut -d' ' -f1`
               exec valkey-server --save '' --appendonly no --protected-mode no \
-                --user default reset on "#$digest" '~npk1:*' resetchannels \
-                +append +del +exec +info +mget +multi +pttl +sadd +scan +select +set +smembers \
-                +srem +unwatch +watch
+                --user default reset on "#$digest" '~npk2:*' resetchannels \
+                +append +del +exec +hdel +hlen +hset +hvals +info +mget +multi +pttl +sadd +scan \
+                +select +set +smembers +srem +time +unwatch +watch +xadd +xlen +xrange
           env:
             - name: PASSWORD
               valueFrom:
@@ -82,6 +82,7 @@ spec:
           args:
             - --size=64G
             - --cluster=redis://directory.npukit.svc.cluster.local:6379
+            - --cluster-name=kv  # With a name, the directory can move and the values stay.
             - --listen=$(NODE_IP):7400
             - --http=$(NODE_IP):7480
             - --name=$(NODE_NAME)

@@ -60,6 +60,11 @@ struct AgentOptions {
   // If the pool has an agent, wait in the background to succeed it, instead of failing with Busy.
   // Such an agent also gives way to one that does not stand by.
   bool standby = false;
+
+  // The pool and its disk record this, and drop their values when they join a cluster of another
+  // name. It defaults to $NPUKIT_CLUSTER_NAME, else to the directory's URL. A directory refuses a
+  // host whose given name differs from the one that an earlier host gave.
+  std::string cluster_name;
 };
 
 // Says where a put goes.
@@ -149,7 +154,7 @@ struct AgentStatus {
   std::string name;
   std::string address;  // Peers connect here.
   std::uint32_t rank = 0;
-  std::uint64_t epoch = 0;
+  std::string cluster_name;
   AgentStats stats;
 };
 

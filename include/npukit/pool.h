@@ -43,6 +43,8 @@ struct PoolStats {
   std::uint64_t puts = 0;
   std::uint64_t hits = 0;
   std::uint64_t misses = 0;
+  std::uint64_t lookup_keys = 0;  // It counts the keys that look-ups asked about.
+  std::uint64_t lookup_hits = 0;  // It counts those that were found, in any tier.
   std::uint64_t evictions = 0;
   std::uint64_t recoveries = 0;  // It counts the writers that died holding the lock.
   bool kept = false;

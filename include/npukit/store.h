@@ -14,6 +14,7 @@
 
 #include "npukit/cluster.h"
 #include "npukit/error.h"
+#include "npukit/namespace.h"
 #include "npukit/pool.h"
 
 namespace npukit {
@@ -79,6 +80,9 @@ struct StoreOptions {
   std::uint64_t max_objects = 0;
   // A put, remove or clear waits this long for another writer, and then fails with Timeout.
   std::chrono::milliseconds timeout{5000};
+  // The store's keys are in this namespace. It defaults to $NPUKIT_NAMESPACE, else to "default".
+  // An empty name or variable is refused, since it is what a script's unset variable gives.
+  std::optional<std::string> space;
 };
 
 // Reads a stored value in place. It stays valid and unchanged for as long as the View lives, even
@@ -152,6 +156,10 @@ class Store {
   Store& operator=(Store&&) noexcept;
   ~Store();
 
+  // Returns another handle of this client, on that namespace. Either can outlive the other. It is
+  // NoSpace if the pool has kMaxNamespaces that are open, hold values or have settings.
+  Result<Store> in_namespace(std::string_view name);
+
   // Stores the value, evicting what it needs. If the key is there already, the first value stays
   // and the call succeeds.
   Status put(std::string_view key, std::span<const std::byte> value);
@@ -195,25 +203,47 @@ class Store {
   // directory.
   Result<std::vector<std::vector<Replica>>> replicas(std::span<const std::string_view> keys);
 
+  // Once one of these four has returned, the old value is never read again, from any tier, and no
+  // later put is lost to it. If that cannot be assured, it is Unreachable.
   // A missing key is NotFound. A pinned value is hidden at once and freed after its last reader.
-  // In a cluster it is Unreachable unless every host that has the key has dropped it.
   Status remove(std::string_view key);
   std::vector<Status> remove_batch(std::span<const std::string_view> keys);
-  // Removes every key of the pool, its disk and its cluster, whoever stored it.
+  // Empties the namespace in the pool, its disk and its cluster, in constant time. A store that
+  // named no namespace empties them all.
   Status clear();
   // Clears only the pool and its disk. Other hosts keep their copies.
   Status clear_local();
+
+  // Keeps stored values from eviction for that long, at each host that has them, also after the
+  // caller has gone. 0 ends it. A miss is NotFound. At most half of a pool, and half of a quota,
+  // can be retained: past that, the values of the call are NoSpace.
+  std::vector<Status> retain(std::span<const std::string_view> keys,
+                             std::chrono::milliseconds duration);
 
   // These move values from disk to memory, and back, at each host that has them. Without a disk
   // they are Unsupported.
   std::vector<Status> prefetch(std::span<const std::string_view> keys);
   std::vector<Status> evict(std::span<const std::string_view> keys);
 
-  // Returns the keys in the pool's memory that begin with `prefix`, in no particular order.
+  // Returns the namespace's keys in the pool's memory that begin with `prefix`, in any order.
   Result<std::vector<std::string>> keys(std::string_view prefix = {});
+  // It covers all of the pool's namespaces.
   Result<PoolStats> stats();
   // Verifies the pool's invariants, and describes each that does not hold. Writers wait meanwhile.
   Result<std::vector<std::string>> check();
+
+  // Changes this namespace's settings, here and on the cluster's other hosts.
+  Status set_limits(const NamespaceChange& change);
+  Result<NamespaceStats> namespace_stats();
+  // Lists by name "default" and those that are open, hold values or have settings.
+  Result<std::vector<NamespaceStats>> namespaces();
+  // Says why a key is a miss. It is not counted as a look-up.
+  Result<KeyState> why(std::string_view key);
+  // Adds one request to the namespace's asked_tokens and served_tokens.
+  Status count_tokens(std::uint64_t asked, std::uint64_t served);
+  // The pool remembers the latest 64 identities, and a cluster's directory the latest 256.
+  Status record_identity(ModelIdentity identity);
+  Result<std::vector<ModelIdentity>> identities();
 
   // Makes this client the pool's agent for as long as it lives, or fails with Busy if it has one.
   Status serve(const AgentOptions& options);
@@ -229,6 +259,7 @@ class Store {
   Status prepare(ConstPiece memory);
 
   [[nodiscard]] const std::string& pool_name() const;
+  [[nodiscard]] const std::string& namespace_name() const;
 
  private:
   friend class store::Access;

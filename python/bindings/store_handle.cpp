@@ -7,6 +7,7 @@
 #include "base/size.h"
 #include "store/access.h"
 #include "store/cache/getting.h"
+#include "store/cache/looking_up.h"
 #include "store/tiers/pool/reading.h"
 #include "values.h"
 
@@ -28,7 +29,7 @@ std::optional<nb::bytes> small_hit(Store& store, std::string_view key) {
   const auto cache = store::Access::cache(store);
   if (!cache || spans_are_on()) return std::nullopt;
   store::DirectRead read((*cache)->pool);
-  const auto size = read.pin(key);
+  const auto size = read.pin((*cache)->space, key);
   if (!size || *size > kMaxBytesWithGil) return std::nullopt;
   nb::bytes value = bytes_of_size(*size);
   read.copy_to(piece_of(value).data);
@@ -69,7 +70,7 @@ const std::shared_ptr<Store>& StoreHandle::shared() const {
 
 Store& StoreHandle::quick() const {
   // A forked child's first call joins the pool, and that can wait.
-  if (forks_seen_ != fork_count() && call([](Store& store) { return store.exists({}); })) {
+  if (forks_seen_ != fork_count() && call([](Store& store) { return store::Access::cache(store); })) {
     forks_seen_ = fork_count();
   }
   return *shared();
@@ -81,7 +82,7 @@ Result<bool> StoreHandle::exists(std::string_view key) const {
 
 std::optional<ObjectInfo> StoreHandle::info_in_pool(std::string_view key) const {
   const auto cache = store::Access::cache(quick());
-  return cache ? store::describe((*cache)->pool, key) : std::nullopt;
+  return cache ? store::describe((*cache)->pool, (*cache)->space, key) : std::nullopt;
 }
 
 bool StoreHandle::has_other_tiers() const {
@@ -90,9 +91,12 @@ bool StoreHandle::has_other_tiers() const {
 }
 
 Result<std::optional<ObjectInfo>> StoreHandle::info(std::string_view key) const {
-  NPUKIT_ASSIGN(const store::Cache* const cache, store::Access::cache(quick()));
-  const std::optional<ObjectInfo> in_pool = store::describe(cache->pool, key);
-  if (in_pool || !cache->has_other_tiers()) return in_pool;
+  NPUKIT_ASSIGN(store::Cache* const cache, store::Access::cache(quick()));
+  if (!cache->has_other_tiers()) return store::find_info(*cache, key);
+  if (const std::optional<ObjectInfo> in_pool = store::describe(cache->pool, cache->space, key)) {
+    cache->look_ups.count(1, 0);
+    return in_pool;
+  }
   return call([&](Store& store) { return store.info(key); });
 }
 

@@ -30,9 +30,10 @@ from npukit.errors import (
 )
 
 # All that npukit asks of a directory. The C++ tests read these two lines, and run under them.
-ACL_KEYS = "~npk1:*"
+ACL_KEYS = "~npk2:*"
 ACL_COMMANDS = (
-    "append del exec info mget multi pttl sadd scan select set smembers srem unwatch watch"
+    "append del exec hdel hlen hset hvals info mget multi pttl sadd scan select set smembers srem "
+    "time unwatch watch xadd xlen xrange"
 )
 
 _PROGRAMS = ("valkey-server", "redis-server")

@@ -31,6 +31,7 @@ struct Store::Client::Serving {
 
 Store::Client::Client(StoreOptions options, std::shared_ptr<Cache> cache)
     : options_(std::move(options)),
+      namespace_name_(options_.space.value_or(std::string(kDefaultNamespace))),
       cache_(std::move(cache)),
       serving_(std::make_unique<Serving>()) {
   options_.pool = cache_->pool.attachment->name();
@@ -41,6 +42,14 @@ Store::Client::~Client() { abandon_inherited_agent(); }
 
 void Store::Client::abandon_inherited_agent() {
   if (cache_->inherited()) std::ignore = serving_.release();
+}
+
+Result<std::unique_ptr<Store::Client>> Store::Client::in_namespace(std::string_view name) {
+  NPUKIT_ASSIGN(const Cache* const own, cache());
+  NPUKIT_ASSIGN(std::shared_ptr<Cache> other, own->in_namespace(name));
+  StoreOptions options = options_;
+  options.space = name;
+  return std::make_unique<Client>(std::move(options), std::move(other));
 }
 
 Status Store::Client::serve(const AgentOptions& options) {

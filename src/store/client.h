@@ -16,6 +16,13 @@ class Store::Client {
 
   [[nodiscard]] const std::string& pool_name() const { return options_.pool; }
 
+  [[nodiscard]] const std::string& namespace_name() const { return namespace_name_; }
+  // A client that has named no namespace clears them all.
+  [[nodiscard]] store::Removal::Of clears() const {
+    return options_.space ? store::Removal::Of::Namespace : store::Removal::Of::Everything;
+  }
+  Result<std::unique_ptr<Client>> in_namespace(std::string_view name);
+
   Result<store::Cache*> cache() {
     if (fork_count_.load(std::memory_order_acquire) != fork_count()) [[unlikely]] {
       NPUKIT_TRY(reattach());
@@ -41,6 +48,7 @@ class Store::Client {
   void abandon_inherited_agent();
 
   StoreOptions options_;
+  const std::string namespace_name_;
   std::shared_ptr<store::Cache> cache_;
   std::unique_ptr<Serving> serving_;
   std::atomic<std::uint32_t> fork_count_{fork_count()};

@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "base/environment.h"
 #include "store/access.h"
 #include "store/agent/status.h"
 #include "store/cache/drafts.h"
@@ -32,9 +33,17 @@ bool Draft::wanted() const { return !is_repeat_ && state_->wanted(); }
 std::uint64_t Lease::size() const { return state_->size; }
 
 Result<Cache*> store::Access::cache(Store& store) { return store.client_->cache(); }
+
 Result<Store> Store::open(const StoreOptions& options) {
-  NPUKIT_ASSIGN(auto cache, Cache::open(options, options.create ? Mode::JoinOrCreate : Mode::Join));
-  return Store(std::make_unique<Client>(options, std::move(cache)));
+  StoreOptions resolved = options;
+  if (const char* const name = std::getenv("NPUKIT_NAMESPACE"); name != nullptr && !options.space) {
+    NPUKIT_TRY(read_from_variable("NPUKIT_NAMESPACE", check_namespace_name(name)));
+    resolved.space = name;
+  }
+  if (options.space) NPUKIT_TRY(check_namespace_name(*options.space));
+  NPUKIT_ASSIGN(auto cache,
+                Cache::open(resolved, options.create ? Mode::JoinOrCreate : Mode::Join));
+  return Store(std::make_unique<Client>(std::move(resolved), std::move(cache)));
 }
 
 Store::Store(std::unique_ptr<Client> client) : client_(std::move(client)) {}
@@ -158,7 +167,7 @@ std::vector<Status> Store::read_batch(std::span<const ReadItem> items) {
     reads.reserve(items.size());
     for (const ReadItem& item : items) {
       const store::LeaseState& lease = *item.lease.state_;
-      if (lease.cache.get() != &cache) {
+      if (&lease.cache->pool != &cache.pool) {
         results[reads.size()] =
             fail(ErrorCode::Closed, "the lease belongs to another store, or to the parent process");
       }
@@ -171,8 +180,7 @@ std::vector<Status> Store::read_batch(std::span<const ReadItem> items) {
 
 Result<bool> Store::exists(std::string_view key) {
   NPUKIT_ASSIGN(Cache * cache, client_->cache());
-  if (cache->pool.index.keys.find(store::Key::of(key))) return true;
-  return cache->has_other_tiers() && store::find_stored(*cache, {&key, 1}).front();
+  return store::find_info(*cache, key).has_value();
 }
 
 Result<std::vector<bool>> Store::exists_batch(Keys keys) {
@@ -187,11 +195,7 @@ Result<std::size_t> Store::longest_prefix(Keys keys) {
 
 Result<std::optional<ObjectInfo>> Store::info(std::string_view key) {
   NPUKIT_ASSIGN(Cache * cache, client_->cache());
-  if (const auto in_pool = store::describe(cache->pool, key)) return in_pool;
-  const auto copies =
-      store::list_replicas(*cache, {&key, 1}, store::Copies::Nearest, store::TimeoutKind::LookUp)
-          .front();
-  return copies.empty() ? std::nullopt : std::optional(ObjectInfo{copies.front().size});
+  return store::find_info(*cache, key);
 }
 
 Result<std::vector<std::vector<Replica>>> Store::replicas(Keys keys) {
@@ -215,12 +219,12 @@ std::vector<Status> Store::remove_batch(Keys keys) {
 
 Status Store::clear() {
   NPUKIT_ASSIGN(Cache * cache, client_->cache());
-  return cache->clear(store::ClearScope::Cluster);
+  return cache->clear(client_->clears(), store::RemovalScope::Cluster);
 }
 
 Status Store::clear_local() {
   NPUKIT_ASSIGN(Cache * cache, client_->cache());
-  return cache->clear(store::ClearScope::ThisHost);
+  return cache->clear(client_->clears(), store::RemovalScope::ThisHost);
 }
 
 std::vector<Status> Store::prefetch(Keys keys) {
@@ -235,7 +239,7 @@ std::vector<Status> Store::evict(Keys keys) {
 
 Result<std::vector<std::string>> Store::keys(std::string_view prefix) {
   NPUKIT_ASSIGN(Cache * cache, client_->cache());
-  return store::list_keys(cache->pool, prefix);
+  return store::list_keys(cache->pool, cache->space, prefix);
 }
 
 Result<PoolStats> Store::stats() {

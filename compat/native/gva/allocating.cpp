@@ -84,7 +84,7 @@ Result<Gva> GvaSpace::open(const DraftPointer& draft, std::uint64_t size, Time i
   const auto stored = store::describe(pool_, draft->existing_value);
   if (!stored) return no_such_key();  // It has just been removed or evicted.
   NPUKIT_TRY(check_fits(size, stored->size));
-  KnownValue& value = known_.remember(Key::of(draft->key).hash, gva, stored->size, now);
+  KnownValue& value = known_.remember(space_.key(draft->key).hash, gva, stored->size, now);
   value.found = draft->existing_value;
   value.was_allocated = true;
   value.writers = (now > value.writers_lapse ? 0 : value.writers) + 1;
@@ -164,9 +164,9 @@ Status GvaSpace::write(std::span<const GvaCopy<ConstPiece>> copies, Memory memor
 }
 
 void GvaSpace::note_finished(const DraftState& draft, Deadline now) {
-  const Key key = Key::of(draft.key);
+  const Key key = space_.key(draft.key);
   KnownValue& value = known_.remember(key.hash, gva_of(draft.serial), draft.size, now);
-  const Found stored = pool_.index.keys.find(key);
+  const Found stored = pool_.index.find(space_, key);
   const bool is_ours = draft.entry != 0 && (!stored || stored.stamp.serial() == draft.serial);
   value.found =
       is_ours ? Found{draft.entry, EntryStamp{draft.serial}.in(EntryState::Live)} : stored;
@@ -199,7 +199,7 @@ void GvaSpace::end_writer_of_stored(std::uint64_t key_hash) {
 Status GvaSpace::check_finished(std::string_view key) {
   Status status = no_such_key();
   Deadline latest;
-  for (KnownValue* value = known_.first_of(Key::of(key).hash); value != nullptr;
+  for (KnownValue* value = known_.first_of(space_.key(key).hash); value != nullptr;
        value = value->same_key) {
     if (!value->was_allocated || value->expires < latest) continue;
     latest = value->expires;
@@ -216,13 +216,13 @@ Result<DraftPointer> GvaSpace::end_writer(std::string_view key, bool succeeded, 
   if (allocation != nullptr && allocation->writers > 0) {
     --allocation->writers;
   } else {
-    end_writer_of_stored(Key::of(key).hash);
+    end_writer_of_stored(space_.key(key).hash);
   }
   if (allocation == nullptr) return check_finished(key).map([] { return DraftPointer(); });
 
   DraftPointer draft = allocation->draft;
   if (succeeded && draft->is_covered()) return draft;
-  if (allocation->writers + writers_of_stored(Key::of(key).hash, now) > 0) {
+  if (allocation->writers + writers_of_stored(space_.key(key).hash, now) > 0) {
     if (!succeeded) draft->forget_writes();
     return nullptr;
   }
@@ -306,7 +306,7 @@ Deadline GvaSpace::lapse(Deadline now) {
       continue;
     }
     const DraftPointer draft = allocation.draft;
-    KnownValue& value = known_.remember(Key::of(draft->key).hash, gva, draft->size, now);
+    KnownValue& value = known_.remember(space_.key(draft->key).hash, gva, draft->size, now);
     // It may have been stored and leased in the moment before finish() closes it.
     if (!value.found) value.role = KnownValue::Role::Lapsed;
     value.was_allocated = true;

@@ -19,17 +19,27 @@ bool restore_from_disks(Cache& cache, Keys keys, std::span<const KeyFacts> facts
   }
   if (here.empty() && elsewhere.empty()) return false;
   // The values that are in memory already must not be evicted for those behind them in a prefix.
-  const auto pins = pin_values(cache.pool, keys, Purpose::Internal);
-  if (!here.empty()) cache.pool.agent.act(Action::Prefetch, here);
+  const auto pins = pin_values(cache.pool, cache.space, keys, Purpose::Internal);
+  if (!here.empty()) cache.pool.agent.act(Action::Prefetch, store::FullKeys(cache.space.id, here));
   cache.move(elsewhere, TierKind::Memory);
   return true;
+}
+
+std::vector<KeyFacts> counted(Cache& cache, Keys keys, std::vector<KeyFacts> facts) {
+  const auto misses = indices_where(
+      keys.size(), [&](std::uint32_t i) { return facts[i].gva == 0 && facts[i].replicas.empty(); });
+  cache.look_ups.count(keys.size() - misses.size(), misses.size());
+  cache.look_ups.count_reasons(misses.size(), [&](std::uint64_t n) {
+    return explain_in_pool(cache.pool, cache.space, keys[misses[n]]);
+  });
+  return facts;
 }
 
 }  // namespace
 
 std::vector<KeyFacts> GvaSpace::describe(Keys keys, OnDisk on_disk) {
   const auto timer = pool_.metrics.time(Timed::LookUp);
-  if (!cache_->has_other_tiers()) return describe_memory(keys);
+  if (!cache_->has_other_tiers()) return counted(*cache_, keys, describe_memory(keys));
   std::vector<KeyFacts> facts = describe_all_tiers(keys);
   if (on_disk == OnDisk::Restore) {
     if (restore_from_disks(*cache_, keys, facts)) facts = describe_all_tiers(keys);
@@ -39,11 +49,11 @@ std::vector<KeyFacts> GvaSpace::describe(Keys keys, OnDisk on_disk) {
     }
   }
   remember_reported(keys, facts);
-  return facts;
+  return counted(*cache_, keys, std::move(facts));
 }
 
 std::vector<KeyFacts> GvaSpace::describe_memory(Keys keys) const {
-  const std::vector<Found> found = find_all(pool_, keys);
+  const std::vector<Found> found = find_all(pool_, space_, keys);
   std::vector<KeyFacts> facts(keys.size());
   for (std::size_t i = 0; i < keys.size(); ++i) {
     const std::optional<ObjectInfo> info = store::describe(pool_, found[i]);
@@ -80,12 +90,12 @@ std::vector<KeyFacts> GvaSpace::describe_all_tiers(Keys keys) {
       fact = describe_memory(keys.subspan(i, 1)).front();
       continue;
     }
-    fact.gva = name_remote(Key::of(keys[i]).hash, fact.size, std::move(in_memory));
+    fact.gva = name_remote(space_.key(keys[i]).hash, fact.size, std::move(in_memory));
     if (fact.gva == 0) fact = {};
   }
   if (!known_.has_pins()) return facts;
   const Deadline now = Clock::now();
-  for (std::size_t i = 0; i < keys.size(); ++i) show_lease(Key::of(keys[i]).hash, facts[i], now);
+  for (std::size_t i = 0; i < keys.size(); ++i) show_lease(space_.key(keys[i]).hash, facts[i], now);
   return facts;
 }
 
@@ -111,7 +121,7 @@ void GvaSpace::remember_reported(Keys keys, std::span<const KeyFacts> facts) {
   reported_.resize(kReportedSlots);
   const Deadline until = Clock::now() + kReportedFor;
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    const std::uint64_t hash = Key::of(keys[i]).hash;
+    const std::uint64_t hash = space_.key(keys[i]).hash;
     reported_[hash % kReportedSlots] = {hash, facts[i].gva, until};
   }
 }

@@ -125,6 +125,7 @@ class GvaSpace {
 
   const std::shared_ptr<Cache> cache_;
   Pool& pool_;
+  const store::Namespace space_ = cache_->space;
   const std::uint64_t start_ = pool_.attachment->pool_id() >> 30;  // It has 34 random bits.
   std::mutex mutex_;
   KnownValues known_;

@@ -79,7 +79,7 @@ void run_round(Cache& cache, std::span<Joiner* const> joiners) {
   for (const Joiner* const joiner : joiners) keys.emplace_back(joiner->draft->key);
   std::vector<WaitingParts> waiting = find_waiting_parts(cache, keys);
   // This comes second, since another writer stores the value before it removes the parts.
-  const std::vector<bool> stored = find_stored(cache, keys);
+  const std::vector<bool> stored = probe(cache, keys);
 
   std::vector<NewPart> parts;
   std::vector<Joiner*> putters;

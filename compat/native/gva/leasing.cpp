@@ -19,7 +19,7 @@ Failure has_moved() {
 
 std::vector<Status> GvaSpace::lease_in_memory(Keys keys, Time duration, Flow flow) {
   std::vector<Status> results(keys.size());
-  std::vector<Found> found = find_all(pool_, keys);
+  std::vector<Found> found = find_all(pool_, space_, keys);
   std::vector<PinCells::Cell*> cells(keys.size());
   const std::scoped_lock lock(mutex_);
   const Deadline now = Clock::now();
@@ -70,7 +70,7 @@ std::vector<Status> GvaSpace::lease_remote(store::Tier& tier, Source& source, Ke
       continue;
     }
     const std::shared_ptr<const RemoteValue>& remote = pins[i]->remote;
-    const std::uint64_t hash = Key::of(keys[i]).hash;
+    const std::uint64_t hash = space_.key(keys[i]).hash;
     const WriteId id{source.pool_id, remote->serial};
     const Gva gva = name_remote(hash, remote->size, {id});
     if (gva == 0 || moved_since_reported(hash, gva, false, now)) {
@@ -107,7 +107,7 @@ std::vector<Status> GvaSpace::lease(Keys keys, Time duration) {
 Status GvaSpace::release(Keys keys) {
   std::vector<std::uint64_t> hashes(keys.size());
   std::ranges::transform(keys, hashes.begin(),
-                         [](std::string_view key) { return Key::of(key).hash; });
+                         [this](std::string_view key) { return space_.key(key).hash; });
   Status outcome;
   const std::scoped_lock lock(mutex_);
   const Deadline now = Clock::now();

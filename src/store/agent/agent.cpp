@@ -1,11 +1,13 @@
 #include "store/agent/agent.h"
 
 #include "base/log.h"
+#include "store/agent/cluster_state.h"
 #include "store/agent/repeat.h"
 #include "store/agent/status.h"
 #include "store/core/net/address.h"
 #include "store/tiers/pool/index_writer.h"
 #include "store/tiers/pool/maintenance.h"
+#include "store/tiers/pool/removing.h"
 
 namespace npukit::store {
 namespace {
@@ -19,12 +21,16 @@ constexpr int kPollsBeforeSleep = 20;
 constexpr auto kMaxSleep = 25ms;
 constexpr auto kStatsInterval = 50ms;
 constexpr auto kProbePause = 200ms;
+constexpr auto kRefreshTimeout = 2s;
+// This many dead values leave the directory before a clear returns, and the rest in the background.
+constexpr std::uint64_t kReclaimedAtOnce = 16384;
+constexpr std::uint64_t kReclaimedPerTurn = 65536;
+// A key must not be listed any more when its removal returns, so that waits longer than a put.
+constexpr int kTimeoutsPerRemoval = 25;
 
 void warn_unless(const Status& status) {
   if (!status) log(LogLevel::Warning, "{}", status.error().message);
 }
-
-Status clear(Backend& backend) { return backend.act(Action::Clear, {}).front(); }
 
 }  // namespace
 
@@ -48,10 +54,8 @@ Status Agent::open() {
   control_.flags.fetch_and(~(ControlBlock::kWatched | ControlBlock::kDisk | ControlBlock::kJoined |
                              ControlBlock::kPeers));
   control_.directory_seen_ns.store(0);
-  // Other hosts may still have copies, so removals must fail until the directory answers.
-  if (settings_.directory && control_.has(ControlBlock::kHadPeers))
-    control_.flags.fetch_or(ControlBlock::kPeers);
-  if (!settings_.directory && !options.standby && control_.has(ControlBlock::kHadPeers)) {
+  if (!settings_.directory && !options.standby &&
+      (control_.flags.fetch_and(~ControlBlock::kInCluster) & ControlBlock::kInCluster) != 0) {
     log(LogLevel::Warning,
         "pool '{}' was part of a cluster, and this agent has none: without --cluster, it shares "
         "no keys with other hosts",
@@ -60,12 +64,17 @@ Status Agent::open() {
   control_.settled.store(0);
   if (!options.standby) cache_.pool.metrics.switch_on();
   if (settings_.directory) changes_.subscribe(std::bind_front(&CopyTable::apply, &copies_));
+  // A pool that has never been in a cluster has nothing from the one that its disk was in.
+  const WallTime foreign_until = read_cluster_state(cache_.pool).cluster != 0
+                                     ? cache_.pool.clock.tick()
+                                     : cache_.pool.index.namespaces.created_at - 1;
+  if (settings_.directory) fence_.raise();
   if (!options.disk.empty()) NPUKIT_TRY(open_disk());
 
   const std::uint64_t pool_id = cache_.pool.attachment->pool_id();
-  NPUKIT_ASSIGN(
-      client_server_,
-      Server::start({.address = "unix:" + agent_socket_path(pool_id), .pool_id = pool_id}, *this));
+  NPUKIT_ASSIGN(client_server_,
+                Server::start({.address = "unix:" + agent_socket_path(pool_id), .pool_id = pool_id},
+                              for_clients_));
   AgentConfig config{
       .name = options.name,
       .security = settings_.security,
@@ -73,7 +82,8 @@ Status Agent::open() {
       .streams = options.streams,
       .lookup_timeout_ms = static_cast<std::uint64_t>(options.lookup_timeout.count()),
       .disk_folder = disk_folder_,
-      .directory_url = settings_.directory ? settings_.directory->shown() : ""};
+      .directory_url = settings_.directory ? settings_.directory->shown() : "",
+      .cluster_name = settings_.cluster_name};
   if (settings_.directory && !settings_.follows_directory()) {
     NPUKIT_TRY(listen_for_peers({}));
     config.address = peer_server_->address();
@@ -82,50 +92,57 @@ Status Agent::open() {
   control_.agent_seen_ns.store(now_ns());
   if (disk_) control_.flags.fetch_or(ControlBlock::kDisk | ControlBlock::kMetricsOn);
 
-  if (settings_.directory) {
-    cluster_member_ = std::make_unique<ClusterMember>(
-        cache_, settings_, std::move(config),
-        ClusterMember::Callbacks{std::bind_front(&Agent::join, this),
-                                 std::bind_front(&Agent::enter_epoch, this)});
-    member_ = cluster_member_.get();
-    background_tasks_.push_back(
-        repeat("npukit-probe", kProbePause, [this] { cluster_member_->probe_down_hosts(); }));
-  }
+  if (settings_.directory) join_cluster(std::move(config), foreign_until);
   background_tasks_.push_back(repeat("npukit-stats", kStatsInterval, [this] { update_stats(); }));
-  if (disk_) {
-    background_tasks_.push_back(
-        repeat("npukit-removals", kStatsInterval, [this] { warn_unless(apply_tombstones()); }));
-  }
+  background_tasks_.push_back(repeat("npukit-tidy", kStatsInterval, [this] { tidy(); }));
   return {};
 }
 
-// Whichever of the pool and the folder missed a clearing of the cluster catches up.
+void Agent::join_cluster(AgentConfig config, WallTime foreign_until) {
+  const auto remove = [this](Removals removals) -> Status {
+    for (const Status& status : remove_here(removals)) {
+      if (!is_miss(status)) NPUKIT_TRY(status);
+    }
+    return {};
+  };
+  const auto save = [this](const ClusterState& state) {
+    return disk_keeper_ ? disk_keeper_->save(state) : Status{};
+  };
+  cluster_member_ = std::make_unique<ClusterMember>(
+      cache_, settings_, std::move(config), fence_, foreign_until,
+      ClusterMember::Callbacks{std::bind_front(&Agent::join, this), remove, save});
+  member_ = cluster_member_.get();
+  background_tasks_.push_back(repeat("npukit-probe", kProbePause, [this] {
+    cluster_member_->probe_down_hosts();
+    if (disk_) cluster_member_->keep_disk_open();
+  }));
+}
+
 Status Agent::open_disk() {
-  const auto changed = [this](const Digest& key, std::optional<std::uint64_t> size) {
-    const Event event{key, {.size = size.value_or(0), .tier = TierKind::Disk}, size.has_value()};
+  const auto changed = [this](const Digest& key, const std::optional<CopyInfo>& copy) {
+    const Event event{key, copy.value_or(CopyInfo{.tier = TierKind::Disk}), copy.has_value()};
     changes_.publish({&event, 1});
   };
   // The pool is watched only once the disk is open.
   changes_.subscribe([this](std::span<const Event> events) {
     for (const Event& event : events) {
-      if (!event.key.empty()) disk_->stored(event.key, event.copy.size, event.copy.serial);
+      if (!event.key.empty()) disk_->stored(event.key, event.copy);
     }
   });
+  // A pool's clock may stand ahead of the wall clock, which only a tick finds out.
+  cache_.pool.clock.tick();
   const DiskOptions options{.folder = settings_.options.disk,
                             .bytes = settings_.options.disk_size,
                             .changed = changed,
-                            .keys_in_memory = [this] { return list_keys(cache_.pool, ""); }};
+                            .keys_in_memory = [this] { return list_full_keys(cache_.pool); },
+                            .now = [this] { return cache_.pool.clock.now(); }};
   NPUKIT_ASSIGN(disk_, DiskBackend::open(options, memory_));
   disk_folder_ = settings_.options.disk;
+  // From here on, removals leave their tombstones in this folder.
+  NPUKIT_TRY(write_agent_config(control_, {.disk_folder = disk_folder_}));
   control_.flags.fetch_or(ControlBlock::kHadDisk);
-  tombstones_.emplace(control_, *disk_, disk_folder_);
-  NPUKIT_TRY(tombstones_->apply_from_folder());
-  NPUKIT_TRY(tombstones_->apply());
-  const std::uint64_t pool_epoch = control_.epoch.load();
-  const std::uint64_t disk_epoch = disk_->epoch();
-  if (disk_epoch != 0 && disk_epoch < pool_epoch) NPUKIT_TRY(disk_->forget_all());
-  if (pool_epoch != 0 && pool_epoch < disk_epoch) NPUKIT_TRY(clear(memory_));
-  if (pool_epoch != disk_epoch) NPUKIT_TRY(enter_epoch(std::max(pool_epoch, disk_epoch), false));
+  disk_keeper_.emplace(cache_.pool, *disk_, disk_folder_);
+  NPUKIT_TRY(disk_keeper_->attach(settings_.directory ? cluster_id(settings_.cluster_name) : 0));
   return watch_pool();
 }
 
@@ -142,7 +159,7 @@ Status Agent::watch_pool() {
 Status Agent::listen_for_peers(const std::string& local_host) {
   if (peer_server_) return {};
   const ServerOptions server = settings_.server(cache_.pool.attachment->pool_id(), local_host);
-  NPUKIT_ASSIGN(peer_server_, Server::start(server, *this));
+  NPUKIT_ASSIGN(peer_server_, Server::start(server, for_peers_));
   const std::string address = peer_server_->address();
   if (!net::is_loopback(address) && server.security.secret.empty() &&
       server.security.tls.certificate.empty()) {
@@ -163,23 +180,23 @@ Result<std::string> Agent::join(Registrar& registrar, const std::string& local_h
   return peer_server_->address();
 }
 
-Status Agent::enter_epoch(std::uint64_t epoch, bool drop) {
-  if (drop) {
-    NPUKIT_TRY(clear(tiers()));
-    changes_.catch_up();
-  }
-  if (disk_) NPUKIT_TRY(disk_->set_epoch(epoch));
-  control_.epoch.store(epoch);
-  return {};
-}
-
-Status Agent::apply_tombstones() { return tombstones_ ? tombstones_->apply() : Status{}; }
-
-void Agent::publish_changes() {
+void Agent::publish_changes(int timeouts) {
   ClusterMember* const member = member_;
   if (!changes_.is_watching() || member == nullptr) return;
   changes_.catch_up();
-  member->registrar().flush(Clock::now() + settings_.options.lookup_timeout);
+  member->registrar().flush(Clock::now() + timeouts * settings_.options.lookup_timeout);
+}
+
+void Agent::tidy() {
+  // Without anyone to tell, dead values can wait for a put that needs their space.
+  if (changes_.is_watching()) reclaim_dead_values(cache_.pool, kReclaimedPerTurn);
+  if (!disk_) return;
+  // The disk has had one turn to erase the values that those puts replace.
+  control_.watched_until = std::max<WallTime>(
+      control_.watched_until, std::exchange(watched_until_, changes_.watched_until()));
+  warn_unless(disk_keeper_->catch_up());
+  disk_->sweep();
+  disk_keeper_->report_usage();
 }
 
 void Agent::follow_changes(const std::stop_token& stop) {
@@ -258,9 +275,9 @@ Agent::~Agent() {
   control_.flags.fetch_and(~(ControlBlock::kJoined | ControlBlock::kPeers));
   if (disk_ && changes_.is_watching()) {
     changes_.catch_up();
-    warn_unless(apply_tombstones());
+    warn_unless(catch_up_disk());
   }
-  tombstones_.reset();
+  disk_keeper_.reset();
   disk_.reset();
   warn_unless(write_agent_config(control_, {.disk_folder = disk_folder_}));
   write_agent_stats(control_, {});
@@ -270,11 +287,12 @@ Agent::~Agent() {
 
 // An agent that was frozen must not serve, or restore, what was removed meanwhile.
 std::vector<std::optional<CopyInfo>> Agent::describe(Keys keys) {
-  return tombstones_ && tombstones_->are_due() ? memory_.describe(keys) : tiers().describe(keys);
+  const bool is_behind = disk_keeper_ && cache_.pool.index.agent_records.has_due_removals();
+  return is_behind ? memory_.describe(keys) : tiers().describe(keys);
 }
 
 std::vector<std::optional<Held>> Agent::hold(Keys keys, Purpose purpose) {
-  return apply_tombstones() ? tiers().hold(keys, purpose) : memory_.hold(keys, purpose);
+  return catch_up_disk() ? tiers().hold(keys, purpose) : memory_.hold(keys, purpose);
 }
 
 std::vector<Result<Incoming>> Agent::reserve(Keys keys, std::span<const std::uint64_t> sizes) {
@@ -287,24 +305,61 @@ std::vector<Status> Agent::commit(std::span<const Incoming> values) {
   return results;
 }
 
-std::vector<Status> Agent::act(Action action, Keys keys) {
-  ClusterMember* const member = control_.has(ControlBlock::kJoined) ? member_.load() : nullptr;
-  if (action == Action::Refresh && member != nullptr) {
-    return {member->registrar().refresh(Clock::now() + 30s)};
+Statuses Agent::remove_here(Removals removals) {
+  for (const Removal& removal : removals)
+    cache_.pool.index.agent_records.note_removal(removal.time);
+  Statuses results = tiers().remove(removals, RemovalScope::ThisHost);
+  if (changes_.is_watching()) reclaim_dead_values(cache_.pool, kReclaimedAtOnce);
+  changes_.catch_up();
+  if (disk_) disk_keeper_->report_usage();
+  return results;
+}
+
+std::vector<Status> Agent::remove(Removals removals, RemovalScope scope) {
+  Statuses results;
+  if (scope != RemovalScope::Cluster) {
+    results = remove_here(removals);
+  } else if (ClusterMember* const member = member_) {
+    results.assign(removals.size(), member->remove_everywhere(removals));
+  } else {
+    results.assign(removals.size(), fail(ErrorCode::Unreachable,
+                                         "the pool is part of a cluster, and its agent is not"));
   }
-  if (action == Action::Prefetch || action == Action::Evict) {
-    if (const Status applied = apply_tombstones(); !applied) return {keys.size(), applied};
+  publish_changes(kTimeoutsPerRemoval);
+  return results;
+}
+
+std::vector<Status> Agent::retain(Keys keys, std::chrono::milliseconds duration) {
+  if (const Status applied = catch_up_disk(); !applied) return {keys.size(), applied};
+  return tiers().retain(keys, duration);
+}
+
+Status Agent::refresh() {
+  ClusterMember* const member = member_;
+  if (member == nullptr) return fail(ErrorCode::Unreachable, "the host has no directory");
+  NPUKIT_TRY(member->registrar().refresh(Clock::now() + kRefreshTimeout));
+  publish_changes(kTimeoutsPerRemoval);
+  return {};
+}
+
+std::vector<Status> Agent::act(Action action, Keys keys) {
+  ClusterMember* const member = member_;
+  if (action == Action::Refresh) return {refresh()};
+  if (action == Action::HoldOffRemovals && member != nullptr) return {member->hold_off_removals()};
+  if (action != Action::Ping) {
+    if (const Status applied = catch_up_disk(); !applied) {
+      return {takes_keys(action) ? keys.size() : 1, applied};
+    }
+  }
+  if (action == Action::ShareSettings && member != nullptr &&
+      cache_.cluster.directory_is_up(TimeoutKind::Transfer) && refresh()) {
+    member->refresh_all_hosts();
   }
   // The disk would mistake a late event for an evicted value for a newer value that it has missed.
   if (action == Action::Evict) changes_.catch_up();
   std::vector<Status> results = tiers().act(action, keys);
-  if (action == Action::Clear && member != nullptr && results.front()) {
-    return {member->clear_cluster()};
-  }
-  if (action == Action::Remove || action == Action::Evict || action == Action::Ping ||
-      action == Action::ClearLocal) {
-    publish_changes();
-  }
+  if (action == Action::Evict && disk_) disk_keeper_->report_usage();
+  if (action == Action::Evict || action == Action::Ping) publish_changes();
   return results;
 }
 

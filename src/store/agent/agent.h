@@ -6,9 +6,8 @@
 
 #include "store/agent/cluster_member.h"
 #include "store/agent/copy_table.h"
+#include "store/agent/disk_keeper.h"
 #include "store/agent/pool_backend.h"
-#include "store/agent/tombstone_reader.h"
-#include "store/tiers/disk/backend/disk_backend.h"
 
 namespace npukit::store {
 
@@ -25,6 +24,8 @@ class Agent final : Backend {
   std::vector<std::optional<Held>> hold(Keys keys, Purpose purpose) override;
   std::vector<Result<Incoming>> reserve(Keys keys, std::span<const std::uint64_t> sizes) override;
   std::vector<Status> commit(std::span<const Incoming> values) override;
+  std::vector<Status> remove(Removals removals, RemovalScope scope) override;
+  std::vector<Status> retain(Keys keys, std::chrono::milliseconds duration) override;
   std::vector<Status> act(Action action, Keys keys) override;
   [[nodiscard]] std::uint64_t capacity() const override { return memory_.capacity(); }
 
@@ -34,10 +35,13 @@ class Agent final : Backend {
   Status watch_pool();
   Status listen_for_peers(const std::string& local_host);
   Result<std::string> join(Registrar& registrar, const std::string& local_host);
-  Status enter_epoch(std::uint64_t epoch, bool drop);
-  Status apply_tombstones();
-  // Returns when the directory knows what the host has now, or after a look-up's timeout.
-  void publish_changes();
+  void join_cluster(AgentConfig config, WallTime foreign_until);
+  Statuses remove_here(Removals removals);
+  Status refresh();
+  Status catch_up_disk() { return disk_keeper_ ? disk_keeper_->catch_up() : Status{}; }
+  void tidy();
+  // Returns when the directory knows what the host has now, or after that many look-ups' timeouts.
+  void publish_changes(int timeouts = 1);
   void follow_changes(const std::stop_token& stop);
   void update_stats();
 
@@ -49,7 +53,11 @@ class Agent final : Backend {
   ChangeStream changes_;
   std::unique_ptr<DiskBackend> disk_;
   std::string disk_folder_;
-  std::optional<TombstoneReader> tombstones_;
+  std::optional<DiskKeeper> disk_keeper_;
+  WallTime watched_until_ = 0;  // The pool is told this at the next tidy().
+  Fence fence_;
+  FencedBackend for_clients_{*this, fence_, FencedBackend::Audience::OwnClients};
+  FencedBackend for_peers_{*this, fence_, FencedBackend::Audience::Peers};
 
   std::mutex mutex_;  // It guards the next three, which the directory's first answer may set.
   bool is_stopping_ = false;

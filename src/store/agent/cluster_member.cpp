@@ -1,16 +1,25 @@
 #include "store/agent/cluster_member.h"
 
+#include <set>
+
 #include "base/log.h"
+#include "store/agent/cluster_state.h"
 #include "store/agent/status.h"
 #include "store/core/fan_out.h"
 #include "store/core/net/address.h"
+#include "store/tiers/pool/settings.h"
 
 namespace npukit::store {
 namespace {
 
 // The other agents notice a new host within this time.
 constexpr std::chrono::milliseconds kTimeToBecomeKnown{250};
-constexpr std::chrono::seconds kClearTimeout{30};
+// A removal can wait out the lease of a host that has died.
+constexpr std::chrono::seconds kRemovalTimeout{6};
+constexpr std::chrono::milliseconds kRemovalPoll{50};
+constexpr std::chrono::milliseconds kHoldOff{2000};
+constexpr std::chrono::milliseconds kHoldOffMargin{300};
+constexpr std::chrono::minutes kHostMissedFor{10};
 
 template <typename Run>
 void for_each_at_once(std::span<const std::shared_ptr<Host>> hosts, Run run) {
@@ -22,20 +31,29 @@ void for_each_at_once(std::span<const std::shared_ptr<Host>> hosts, Run run) {
 }  // namespace
 
 ClusterMember::ClusterMember(Cache& cache, const AgentSettings& settings, AgentConfig config,
-                             Callbacks callbacks)
+                             Fence& fence, WallTime foreign_until, Callbacks callbacks)
     : cache_(cache),
       control_(cache.pool.control),
       settings_(settings),
+      fence_(fence),
+      foreign_until_(foreign_until),
       callbacks_(std::move(callbacks)),
       config_(std::move(config)) {
-  const std::uint64_t epoch = control_.epoch.load();
+  const ClusterState state = read_cluster_state(cache.pool);
+  // A disk from another cluster stays closed as if that had a host to hear from.
+  const bool is_foreign = state.cluster != 0 && state.cluster != cluster_id(settings.cluster_name);
+  former_peers_ = state.peers.size() + (is_foreign ? 1 : 0);
+  if (state.cluster != 0) control_.flags.fetch_or(ControlBlock::kInCluster);
+  if (former_peers_ == 0) fence_.open_disk_until(Clock::now() + kHoldOff);
   const std::scoped_lock lock(mutex_);
   registrar_ = Registrar::start(
       {.directory = *settings.directory,
        .pool_id = cache.pool.attachment->pool_id(),
        .name = settings.options.name,
        .last_rank = control_.rank != 0 ? std::optional(control_.rank.load() - 1) : std::nullopt,
-       .epoch = epoch},
+       .cluster_name = settings.cluster_name,
+       .has_given_name = !settings.options.cluster_name.empty(),
+       .state = state},
       *this);
   reporting_to_ = registrar_.get();
 }
@@ -71,9 +89,61 @@ Result<std::string> ClusterMember::peer_address(const std::string& local_host) {
 
 HostUsage ClusterMember::usage() { return own_usage(cache_); }
 
-Status ClusterMember::enter_epoch(std::uint64_t epoch, bool drop) {
-  if (drop) log(LogLevel::Info, "the cluster has been cleared, so this host drops its keys");
-  return callbacks_.enter_epoch(epoch, drop);
+Status ClusterMember::apply(Removals removals, WallTime clock_offset) {
+  NPUKIT_TRY(callbacks_.remove(removals));
+  for (const Removal& removal : removals) {
+    if (removal.of == Removal::Of::Key) continue;
+    for (NamespaceRecord& record : cache_.pool.index.namespaces.in_use()) {
+      if (removal.of == Removal::Of::Namespace && record.id != removal.target.low) continue;
+      // The host's clock is at most that far ahead, and other hosts' records may be dated as early.
+      record.cluster_cleared_at =
+          std::max<WallTime>(record.cluster_cleared_at, removal.time - clock_offset);
+    }
+  }
+  return {};
+}
+
+Status ClusterMember::drop_other_cluster() {
+  log(LogLevel::Warning,
+      "pool '{}' was in a cluster other than '{}', and drops its values from there",
+      cache_.pool.attachment->name(), settings_.cluster_name);
+  const Removal older = Removal::of_everything(foreign_until_);
+  NPUKIT_TRY(callbacks_.remove({&older, 1}));
+  return drop_settings(cache_.pool);
+}
+
+void ClusterMember::log_replaced() {
+  for (NamespaceRecord& record : cache_.pool.index.namespaces.in_use())
+    record.cluster_cleared_at = 0;
+}
+
+// A disk whose state is behind only applies some removals again.
+void ClusterMember::save(const ClusterState& state) {
+  write_cluster_state(cache_.pool, state);
+  control_.flags.fetch_or(ControlBlock::kInCluster);
+  former_peers_ = state.peers.size();
+  if (!state.peers.empty()) fence_.open_disk_until({});
+  if (const Status saved = callbacks_.save(state); !saved)
+    log(LogLevel::Info, "{}", saved.error().message);
+}
+
+void ClusterMember::in_sync(const SyncStatus& status) {
+  cache_.pool.index.agent_records.synced_at = status.synced_at;
+  control_.clock_offset = status.clock_offset;
+  fence_.follow(status);
+}
+
+std::vector<NamespaceSettings> ClusterMember::settings() { return list_settings(cache_.pool); }
+
+std::vector<IdentityRecord> ClusterMember::identities() {
+  return list_identities(cache_.pool).value_or(std::vector<IdentityRecord>());
+}
+
+void ClusterMember::merge(const NamespaceSettings& settings) {
+  if (const Status merged = merge_settings(cache_.pool, settings); !merged) {
+    log(LogLevel::Warning, "the settings of namespace '{}' do not apply on this host: {}",
+        settings.name, merged.error().message);
+  }
 }
 
 void ClusterMember::view_changed(const DirectoryView& view) {
@@ -85,14 +155,20 @@ void ClusterMember::view_changed(const DirectoryView& view) {
   if (!control_.has(ControlBlock::kJoined)) settles_ = Clock::now() + kTimeToBecomeKnown;
   config_.problem.clear();
   config_.directory = view.server;
+  config_.incarnation = view.incarnation;
+  if (view.others.size() < config_.others.size()) {
+    if (now() >= config_.misses_a_host_until) most_hosts_ = config_.others.size();
+    config_.misses_a_host_until = now() + to_ns(kHostMissedFor);
+  } else if (view.others.size() >= most_hosts_) {
+    config_.misses_a_host_until = 0;
+  }
   config_.others = view.others;
   write_config();
   control_.rank.store(view.rank + 1);
   control_.directory_seen_ns.store(now_ns());
   control_.flags.fetch_or(ControlBlock::kJoined | ControlBlock::kMetricsOn);
-  constexpr std::uint32_t kWithOthers = ControlBlock::kPeers | ControlBlock::kHadPeers;
-  view.others.empty() ? control_.flags.fetch_and(~kWithOthers)
-                      : control_.flags.fetch_or(kWithOthers | ControlBlock::kEverHadPeers);
+  view.others.empty() ? control_.flags.fetch_and(~ControlBlock::kPeers)
+                      : control_.flags.fetch_or(ControlBlock::kPeers | ControlBlock::kEverHadPeers);
 }
 
 void ClusterMember::directory_answered() {
@@ -131,18 +207,69 @@ void ClusterMember::write_config() {
   }
 }
 
-Status ClusterMember::clear_cluster() {
-  const std::shared_ptr<const ClusterView> before = cache_.cluster.view();
+// A host has applied them if it says so when it is asked to catch up, or if its record in the
+// directory does. One whose lease has ended serves nobody until it has read the log.
+Status ClusterMember::remove_everywhere(Removals removals) {
   if (!cache_.cluster.directory_is_up(TimeoutKind::Transfer))
     return cache_.cluster.directory_down();
-  NPUKIT_TRY(registrar_->raise_epoch(Clock::now() + kClearTimeout));
-  // In the first round the hosts drop their keys, and in the second they see one another again. One
-  // that does not answer is hidden by its old epoch until it has dropped its keys too.
-  for (int round = 0; round < 2; ++round) {
-    for_each_at_once(before->others, [](Host& host) { host.act(Action::Refresh); });
+  const Deadline end = Clock::now() + kRemovalTimeout;
+  NPUKIT_ASSIGN(LogProgress progress, registrar_->log(removals, end));
+  const Incarnation own = progress.incarnation;
+  const LogPosition needed = progress.position;
+  std::set<Incarnation> done;
+  for (bool is_first = true;; is_first = false) {
+    std::vector<std::shared_ptr<Host>> asked = cache_.cluster.view()->others;
+    std::erase_if(asked, [&](const auto& host) { return done.contains(host->record.incarnation); });
+    std::mutex mutex;
+    for_each_at_once(asked, [&](Host& host) {
+      if (!host.act(Action::Refresh).front()) return;
+      const std::scoped_lock lock(mutex);
+      done.insert(host.record.incarnation);
+    });
+    const auto behind = std::ranges::count_if(progress.others, [&](const auto& host) {
+      return host.second < needed && !done.contains(host.first);
+    });
+    if (behind == 0 && !progress.expects_hosts && Clock::now() >= no_removals_until_.load()) {
+      // The others must stop listing the keys of a host that has gone meanwhile.
+      if (!is_first) refresh_all_hosts();
+      return {};
+    }
+    if (Clock::now() >= end) {
+      return fail(ErrorCode::Unreachable,
+                  "{} of the cluster's hosts have not confirmed the removal, and are not gone",
+                  behind);
+    }
+    const Deadline next = Clock::now() + kRemovalPoll;
+    while (Clock::now() < next) std::this_thread::sleep_for(Clock::time_to_block(next));
+    NPUKIT_ASSIGN(progress, registrar_->log({}, end + std::chrono::seconds{1}));
+    if (progress.incarnation != own) {
+      return fail(ErrorCode::Unreachable, "the directory was lost during the removal");
+    }
   }
-  (void)registrar_->refresh(Clock::now() + std::chrono::seconds{1});  // Its next poll also does it.
-  return {};
+}
+
+void ClusterMember::refresh_all_hosts() {
+  for_each_at_once(cache_.cluster.view()->others, [](Host& host) { host.act(Action::Refresh); });
+}
+
+// The time is set before the directory is looked at, and a removal does the two the other way
+// round.
+Status ClusterMember::hold_off_removals() {
+  const auto is_up = [this] { return cache_.cluster.directory_is_up(TimeoutKind::Transfer); };
+  if (!is_up()) no_removals_until_ = Clock::now() + kHoldOff;
+  return is_up() ? fail(ErrorCode::Busy, "the host has its directory") : Status{};
+}
+
+void ClusterMember::keep_disk_open() {
+  if (cache_.cluster.directory_is_up(TimeoutKind::Transfer)) return;
+  const Deadline start = Clock::now();
+  const std::shared_ptr<const ClusterView> view = cache_.cluster.view();
+  std::atomic<std::size_t> agreed = 0;
+  for_each_at_once(view->others, [&](Host& host) {
+    if (host.act(Action::HoldOffRemovals).front()) ++agreed;
+  });
+  if (agreed < std::max<std::size_t>(view->others.size(), former_peers_)) return;
+  fence_.open_disk_until(start + kHoldOff - kHoldOffMargin);
 }
 
 void ClusterMember::probe_down_hosts() {

@@ -1,10 +1,11 @@
-// Registers the host in the directory, tells the pool's clients of the other hosts, and follows the
-// cluster's epoch.
+// Registers the host in the directory, tells the pool's clients of the other hosts, and takes part
+// in the cluster's removals.
 #pragma once
 
 #include <functional>
 #include <mutex>
 
+#include "store/agent/fence.h"
 #include "store/agent/settings.h"
 #include "store/cache/cache.h"
 #include "store/tiers/remote/directory/registrar.h"
@@ -18,27 +19,45 @@ class ClusterMember final : RegistrarListener {
   struct Callbacks {
     // Starts serving peers and reporting keys. Returns the server's bound address.
     std::function<Result<std::string>(Registrar&, const std::string& local_host)> join;
-    // Records the epoch, after removing every key if so told.
-    std::function<Status(std::uint64_t epoch, bool drop)> enter_epoch;
+    // Applies removals to this host's memory and disk.
+    std::function<Status(Removals)> remove;
+    // Copies the state to the disk, if there is one.
+    std::function<Status(const ClusterState&)> save;
   };
 
-  // `config` is what the clients have been told so far.
-  ClusterMember(Cache& cache, const AgentSettings& settings, AgentConfig config,
-                Callbacks callbacks);
+  // `config` is what the clients have been told so far. If the host turns out to come from another
+  // cluster, that has the values which were put by `foreign_until`.
+  ClusterMember(Cache& cache, const AgentSettings& settings, AgentConfig config, Fence& fence,
+                WallTime foreign_until, Callbacks callbacks);
   ~ClusterMember() override;
 
   [[nodiscard]] Registrar& registrar() const { return *registrar_; }
   // Tells whether this host has had time to become known, or has found the directory down.
   [[nodiscard]] bool has_settled();
-  // Once this succeeds, no host ever shows another a key from before.
-  Status clear_cluster();
+  // Once this succeeds, every host has applied the removals, or will before it serves again.
+  Status remove_everywhere(Removals removals);
+  // Returns when the hosts that answer have caught up with the directory.
+  void refresh_all_hosts();
+  // Fails if the directory is up. Otherwise this host finishes no removal for the next two seconds.
+  Status hold_off_removals();
+  // With no directory, the disk stays open for as long as no other host has one either.
+  void keep_disk_open();
   // Marks the unreachable hosts that answer as up again. It can take the transport's timeout.
   void probe_down_hosts();
 
  private:
   Result<std::string> peer_address(const std::string& local_host) override;
   HostUsage usage() override;
-  Status enter_epoch(std::uint64_t epoch, bool drop) override;
+  WallTime now() override { return cache_.pool.clock.tick(); }
+  Status apply(Removals removals, WallTime clock_offset) override;
+  Status drop_other_cluster() override;
+  void log_replaced() override;
+  void save(const ClusterState& state) override;
+  void in_sync(const SyncStatus& status) override;
+  std::uint64_t settings_version() override { return cache_.pool.index.namespaces.version; }
+  std::vector<NamespaceSettings> settings() override;
+  std::vector<IdentityRecord> identities() override;
+  void merge(const NamespaceSettings& settings) override;
   void view_changed(const DirectoryView& view) override;
   void directory_answered() override;
   void directory_lost(const Error& cause) override;
@@ -48,10 +67,15 @@ class ClusterMember final : RegistrarListener {
   Cache& cache_;
   ControlBlock& control_;
   const AgentSettings& settings_;
+  Fence& fence_;
+  const WallTime foreign_until_;
   const Callbacks callbacks_;
+  std::atomic<Deadline> no_removals_until_{Deadline()};
+  std::atomic<std::size_t> former_peers_{0};
 
   std::mutex mutex_;
   AgentConfig config_;
+  std::size_t most_hosts_ = 0;  // The view has had this many since one was last missed.
   Deadline settles_ = Deadline::max();
   Registrar* reporting_to_ = nullptr;  // It stays valid while registrar_ is destroyed.
   std::unique_ptr<Registrar> registrar_;

@@ -3,8 +3,8 @@
 namespace npukit::store {
 
 std::optional<CopyInfo> CopyTable::OwnCopies::info() const {
-  if (memory_size != kAbsent) return CopyInfo{memory_size, serial, TierKind::Memory};
-  if (disk_size != kAbsent) return CopyInfo{disk_size, 0, TierKind::Disk};
+  if (memory_size != kAbsent) return CopyInfo{memory_size, serial, TierKind::Memory, memory_put_at};
+  if (disk_size != kAbsent) return CopyInfo{disk_size, 0, TierKind::Disk, disk_put_at};
   return std::nullopt;
 }
 
@@ -33,9 +33,11 @@ void CopyTable::apply(std::span<const Event> events) {
     const std::optional<CopyInfo> before = copies.info();
     if (copy.tier == TierKind::Disk) {
       copies.disk_size = is_present ? copy.size : kAbsent;
+      copies.disk_put_at = copy.put_at;
     } else if (is_present) {
       copies.memory_size = copy.size;
       copies.serial = copy.serial;
+      copies.memory_put_at = copy.put_at;
     } else if (copies.serial == copy.serial) {
       copies.memory_size = kAbsent;
     }

@@ -24,6 +24,8 @@ class CopyTable {
     std::uint64_t memory_size = kAbsent;
     std::uint64_t serial = 0;
     std::uint64_t disk_size = kAbsent;
+    WallTime memory_put_at = 0;
+    WallTime disk_put_at = 0;
 
     [[nodiscard]] std::optional<CopyInfo> info() const;
   };

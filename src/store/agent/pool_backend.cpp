@@ -3,36 +3,78 @@
 #include <set>
 
 #include "store/cache/drafts.h"
-#include "store/tiers/pool/maintenance.h"
 #include "store/tiers/pool/reading.h"
+#include "store/tiers/pool/removing.h"
 #include "store/tiers/pool/runs.h"
 
 namespace npukit::store {
+namespace {
+
+// Calls call(space, keys, first) for each run of keys of one namespace, and joins the answers.
+template <typename Call>
+auto by_namespace(Keys full_keys, Call call) {
+  decltype(call(NamespaceId(), Keys(), std::size_t())) answers;
+  std::vector<std::string_view> keys;
+  while (answers.size() < full_keys.size()) {
+    const NamespaceId space = FullKey::parse(full_keys[answers.size()]).space;
+    keys.clear();
+    for (const std::string_view text : full_keys.subspan(answers.size())) {
+      const FullKey full = FullKey::parse(text);
+      if (full.space != space) break;
+      keys.push_back(full.key);
+    }
+    std::ranges::move(call(space, keys, answers.size()), std::back_inserter(answers));
+  }
+  return answers;
+}
+
+// Does the same with call(space, keys), but gives `absent` in a namespace that the pool lacks.
+template <typename Answer, typename Call>
+std::vector<Answer> in_known_namespaces(Pool& pool, Keys full_keys, const Answer& absent,
+                                        Call call) {
+  return by_namespace(full_keys, [&](NamespaceId id, Keys keys, std::size_t) {
+    const Namespace space{id, pool.index.namespaces.find(id)};
+    return space.record != nullptr ? call(space, keys) : std::vector<Answer>(keys.size(), absent);
+  });
+}
+
+}  // namespace
 
 std::vector<std::optional<CopyInfo>> PoolBackend::describe(Keys keys) {
-  std::vector<std::optional<CopyInfo>> infos;
-  infos.reserve(keys.size());
-  for (const Found found : find_all(cache_.pool, keys)) {
-    const std::optional<ObjectInfo> info = store::describe(cache_.pool, found);
-    infos.push_back(info ? std::optional(CopyInfo{info->size, info->serial}) : std::nullopt);
-  }
-  return infos;
+  Pool& pool = cache_.pool;
+  return in_known_namespaces(
+      pool, keys, std::optional<CopyInfo>(), [&](const Namespace& space, Keys some) {
+        std::vector<std::optional<CopyInfo>> infos;
+        infos.reserve(some.size());
+        for (const Found found : find_all(pool, space, some)) {
+          const WallTime put_at = pool.index.meta(found.id).put_at.load(kRelaxed);
+          const std::optional<ObjectInfo> info = store::describe(pool, found);
+          infos.emplace_back();
+          if (info) infos.back() = {info->size, info->serial, TierKind::Memory, put_at};
+        }
+        return infos;
+      });
 }
 
 std::vector<std::optional<Held>> PoolBackend::hold(Keys keys, Purpose purpose) {
-  std::vector<std::optional<Held>> values;
-  values.reserve(keys.size());
+  Pool& pool = cache_.pool;
   // A put must not fail because the disk is copying the value that it would evict.
   const PinKind kind = purpose == Purpose::Internal ? PinKind::Brief : PinKind::Held;
-  for (Result<Pinned>& pinned : pin_values(cache_.pool, keys, purpose, kind)) {
-    std::optional<Held>& held = values.emplace_back();
-    if (!pinned) continue;
-    if (auto pieces = pieces_of(cache_.pool, pinned->found.id)) {
-      held = {std::move(pinned->pin), std::move(*pieces), pinned->size,
-              pinned->found.stamp.serial()};
-    }
-  }
-  return values;
+  return in_known_namespaces(
+      pool, keys, std::optional<Held>(), [&](const Namespace& space, Keys some) {
+        std::vector<std::optional<Held>> values;
+        values.reserve(some.size());
+        for (Result<Pinned>& pinned : pin_values(pool, space, some, purpose, kind)) {
+          std::optional<Held>& held = values.emplace_back();
+          if (!pinned) continue;
+          if (auto pieces = pieces_of(pool, pinned->found.id)) {
+            held = {std::move(pinned->pin), std::move(*pieces), pinned->size,
+                    pinned->found.stamp.serial(),
+                    pool.index.meta(pinned->found.id).put_at.load(kRelaxed)};
+          }
+        }
+        return values;
+      });
 }
 
 std::vector<Result<Incoming>> PoolBackend::reserve(Keys keys,
@@ -50,35 +92,64 @@ std::vector<Result<Incoming>> PoolBackend::reserve(Keys keys,
                  });
     return incoming;
   };
-  std::vector<Result<Incoming>> reservations;
-  for (const auto& draft : reserve_drafts(cache_.pool, keys, sizes))
-    reservations.push_back(draft.and_then(expose));
-  return reservations;
+  return by_namespace(keys, [&](NamespaceId id, Keys some, std::size_t first) {
+    using Reservations = std::vector<Result<Incoming>>;
+    const Result<OpenNamespace> space = cache_.pool.open_namespace(id);
+    if (!space) return Reservations(some.size(), Failure(space.error()));
+    Reservations reservations;
+    for (const auto& draft :
+         reserve_drafts(cache_.pool, *space, some, sizes.subspan(first, some.size()))) {
+      reservations.push_back(draft.and_then(expose));
+    }
+    return reservations;
+  });
 }
 
 std::vector<Status> PoolBackend::commit(std::span<const Incoming> values) {
   std::vector<DraftState*> drafts;
   for (const Incoming& value : values) {
     drafts.push_back(static_cast<DraftState*>(value.reservation.get()));
+    drafts.back()->put_at = value.put_at;
   }
   return commit_drafts(cache_, drafts, Gaps::None);
 }
 
+std::vector<Status> PoolBackend::remove(Removals removals, RemovalScope scope) {
+  return apply_removals(cache_.pool, removals, scope);
+}
+
+std::vector<Status> PoolBackend::retain(Keys keys, std::chrono::milliseconds duration) {
+  return in_known_namespaces(cache_.pool, keys, Status(no_such_key()),
+                             [&](const Namespace& space, Keys some) {
+                               return retain_values(cache_.pool, space, some, duration);
+                             });
+}
+
 std::vector<Status> PoolBackend::act(Action action, Keys keys) {
-  switch (action) {
-    case Action::Remove:
-      return remove_keys(cache_.pool, keys);
-    case Action::Prefetch:
-    case Action::Evict:
-      return {keys.size(), fail(ErrorCode::Unsupported, "the host has no disk tier")};
-    case Action::Clear:
-    case Action::ClearLocal:
-      return {remove_all_keys(cache_.pool)};
-    case Action::Ping:
-    case Action::Refresh:
-      break;
+  Pool& pool = cache_.pool;
+  const auto answer = [](KeyState state) {
+    return state == KeyState::Stored ? Status{} : fail(ErrorCode::NotFound, "{}", to_string(state));
+  };
+  if (action == Action::Explain) {
+    return in_known_namespaces(pool, keys, answer(KeyState::Unknown),
+                               [&](const Namespace& space, Keys some) {
+                                 Statuses answers;
+                                 for (const std::string_view key : some)
+                                   answers.push_back(answer(explain_in_pool(pool, space, key)));
+                                 return answers;
+                               });
   }
-  return {cache_.pool.attachment->usable()};
+  if (action == Action::Introduce) {
+    Statuses answers;
+    for (const std::string_view name : keys) {
+      answers.push_back(check_namespace_name(name).and_then([&] {
+        return pool.open_namespace(namespace_id(name), name).map([](const OpenNamespace&) {});
+      }));
+    }
+    return answers;
+  }
+  if (!takes_keys(action)) return {pool.attachment->usable()};
+  return {keys.size(), fail(ErrorCode::Unsupported, "the host has no disk tier")};
 }
 
 }  // namespace npukit::store

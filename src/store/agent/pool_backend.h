@@ -5,6 +5,7 @@
 
 namespace npukit::store {
 
+// Serves all namespaces of the cache's pool.
 class PoolBackend final : public Backend {
  public:
   explicit PoolBackend(Cache& cache) : cache_(cache) {}
@@ -13,6 +14,8 @@ class PoolBackend final : public Backend {
   std::vector<std::optional<Held>> hold(Keys keys, Purpose purpose) override;
   std::vector<Result<Incoming>> reserve(Keys keys, std::span<const std::uint64_t> sizes) override;
   std::vector<Status> commit(std::span<const Incoming> values) override;
+  std::vector<Status> remove(Removals removals, RemovalScope scope) override;
+  std::vector<Status> retain(Keys keys, std::chrono::milliseconds duration) override;
   std::vector<Status> act(Action action, Keys keys) override;
   [[nodiscard]] std::uint64_t capacity() const override { return cache_.pool.index.capacity(); }
 

@@ -35,6 +35,9 @@ Status check_options(const AgentOptions& options) {
   if (options.name.size() > kMaxNameBytes) {
     return refuse(fmt::format("a host's name has at most {} bytes", kMaxNameBytes));
   }
+  if (options.cluster_name.size() > kMaxNameBytes) {
+    return refuse(fmt::format("a cluster's name has at most {} bytes", kMaxNameBytes));
+  }
   if (options.secret.size() > kMaxSecretBytes) return refuse("a secret has at most 4 KiB");
   if (!options.advertise.empty() && !can_be_advertised(options.advertise)) {
     return refuse(fmt::format("'{}' cannot be advertised: write HOST:PORT", options.advertise));
@@ -77,6 +80,8 @@ Result<AgentSettings> AgentSettings::from(AgentOptions options) {
   }
   NPUKIT_ASSIGN(options.secret, find_secret(options.secret, options.secret_file));
   if (options.name.empty()) options.name = host_name();
+  if (options.cluster_name.empty())
+    options.cluster_name = environment("NPUKIT_CLUSTER_NAME").value_or("");
   options.insecure = is_insecure(options.insecure);
   options.ucx = options.ucx || environment_flag("NPUKIT_UCX");
   // The pool's other clients open these too, from folders of their own.
@@ -91,6 +96,8 @@ Result<AgentSettings> AgentSettings::from(AgentOptions options) {
   AgentSettings settings{options, {options.secret, options.tls}};
   if (settings.options.cluster.empty()) return settings;
   NPUKIT_ASSIGN(settings.directory, DirectoryAddress::parse(settings.options.cluster));
+  settings.cluster_name =
+      options.cluster_name.empty() ? settings.directory->shown() : options.cluster_name;
   NPUKIT_TRY(add_credentials(settings.options, settings.security, *settings.directory));
   NPUKIT_TRY(Server::check(settings.server(0, "127.0.0.1")));
   return settings;

@@ -21,6 +21,8 @@ struct AgentSettings {
   AgentOptions options;
   Security security;  // Unlike the options, it may have the user's own secret.
   std::optional<DirectoryAddress> directory;
+  std::string
+      cluster_name;  // It is the one given, else the directory's URL, and empty with neither.
 };
 
 }  // namespace npukit::store

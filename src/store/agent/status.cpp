@@ -66,7 +66,7 @@ AgentStatus agent_status(Cache& cache) {
                      .name = config.name.empty() ? host_name() : config.name,
                      .address = config.address,
                      .rank = cache.pool.rank(),
-                     .epoch = control.epoch.load(),
+                     .cluster_name = config.cluster_name,
                      .stats = read_stats(control)};
   if (config.directory_url.empty()) return status;
   if (!status.running) {
@@ -81,10 +81,10 @@ AgentStatus agent_status(Cache& cache) {
 }
 
 HostUsage own_usage(const Cache& cache) {
-  const Counters& counters = cache.pool.index.header.counters;
+  NamespaceTable& namespaces = cache.pool.index.namespaces;
   const AgentStats stats = read_stats(cache.pool.control);
-  return {.objects = counters.objects.get(),
-          .used_bytes = counters.value_bytes.get(),
+  return {.objects = namespaces.sum(&NamespaceRecord::objects),
+          .used_bytes = namespaces.sum(&NamespaceRecord::value_bytes),
           .capacity_bytes = cache.pool.index.capacity(),
           .disk_objects = stats.disk_objects,
           .disk_used_bytes = stats.disk_used_bytes,

@@ -2,22 +2,46 @@
 
 #include "base/span.h"
 #include "store/tiers/disk/disk_tier.h"
-#include "store/tiers/pool/maintenance.h"
+#include "store/tiers/pool/removing.h"
 #include "store/tiers/pool/writing.h"
 #include "store/tiers/remote/remote_tier.h"
 
 namespace npukit::store {
 
-Result<std::shared_ptr<Cache>> Cache::open(const StoreOptions& options, AttachOptions::Mode mode) {
-  NPUKIT_ASSIGN(const std::shared_ptr<Pool> pool, Pool::open(options, mode));
-  return std::shared_ptr<Cache>(std::make_unique<Cache>(pool).release(),
-                                delete_unless_inherited<Cache>);
+namespace {
+
+Result<std::shared_ptr<Cache>> make_cache(const std::shared_ptr<Pool>& pool,
+                                          std::shared_ptr<Cluster> cluster, std::string_view name) {
+  NPUKIT_TRY(check_namespace_name(name));
+  NPUKIT_ASSIGN(OpenNamespace space, pool->open_namespace(namespace_id(name), name));
+  return std::shared_ptr<Cache>(
+      std::make_unique<Cache>(pool, std::move(cluster), std::move(space)).release(),
+      delete_unless_inherited<Cache>);
 }
 
-Cache::Cache(const std::shared_ptr<Pool>& own_pool)
-    : shared_pool(own_pool), pool(*own_pool), cluster(pool) {
-  add_tier(make_disk_tier(pool));
-  add_tier(make_remote_tier(pool, cluster));
+}  // namespace
+
+Result<std::shared_ptr<Cache>> Cache::open(const StoreOptions& options, AttachOptions::Mode mode) {
+  NPUKIT_ASSIGN(const std::shared_ptr<Pool> pool, Pool::open(options, mode));
+  return make_cache(pool, std::make_shared<Cluster>(*pool),
+                    options.space.value_or(std::string(kDefaultNamespace)));
+}
+
+Result<std::shared_ptr<Cache>> Cache::in_namespace(std::string_view name) const {
+  return make_cache(shared_pool, shared_cluster, name);
+}
+
+Cache::Cache(std::shared_ptr<Pool> own_pool, std::shared_ptr<Cluster> own_cluster,
+             OpenNamespace own_space)
+    : shared_pool(std::move(own_pool)),
+      shared_cluster(std::move(own_cluster)),
+      shared_space(std::move(own_space)),
+      pool(*shared_pool),
+      cluster(*shared_cluster),
+      space(*shared_space),
+      look_ups(pool, space) {
+  add_tier(make_disk_tier(pool, space));
+  add_tier(make_remote_tier(pool, cluster, space));
 }
 
 bool Cache::has_other_tiers() const {
@@ -48,7 +72,8 @@ Tier* Cache::tier_for(const Placement& placement) const {
 
 Statuses Cache::put(std::span<const PutItem> items, const Placement& placement) {
   Tier* const tier = tier_for(placement);
-  Statuses results = tier != nullptr ? tier->write(items, placement) : write_batch(pool, items);
+  Statuses results =
+      tier != nullptr ? tier->write(items, placement) : write_batch(pool, space, items);
   if (placement.wait_until_listed) cluster.wait_until_published();
   return results;
 }
@@ -76,17 +101,59 @@ Statuses Cache::move(Keys keys, TierKind to) {
   return results;
 }
 
-Statuses Cache::remove(Keys keys) {
-  Statuses results = remove_keys(pool, keys);
-  merge_from_tiers(keys, results, [](Tier& tier, Keys valid) { return tier.remove(valid); });
+Statuses Cache::retain(Keys keys, std::chrono::milliseconds duration) {
+  Statuses results = retain_values(pool, space, keys, duration);
+  // A value that this host's memory has needs no other copy kept, but 0 must end all.
+  const auto wanted = indices_where(keys.size(), [&](std::uint32_t i) {
+    return is_miss(results[i]) || (results[i] && duration.count() == 0);
+  });
+  Statuses others = pick<Status>(results, wanted);
+  merge_from_tiers(pick(keys, wanted), others,
+                   [duration](Tier& tier, Keys valid) { return tier.retain(valid, duration); });
+  scatter(std::move(others), wanted, results);
   return results;
 }
 
-Status Cache::clear(ClearScope scope) {
-  NPUKIT_TRY(remove_all_keys(pool));
-  Status result;
-  for (const auto& tier : tiers_) merge_status(result, tier->clear(scope));
-  return result;
+Statuses Cache::remove_from_tiers(Removals removals, RemovalScope scope) {
+  Statuses results = apply_removals(pool, removals, scope);
+  for (const auto& tier : tiers_) {
+    Statuses answers = tier->remove(removals, scope);
+    for (std::size_t i = 0; i < answers.size(); ++i)
+      merge_status(results[i], std::move(answers[i]));
+  }
+  return results;
+}
+
+Statuses Cache::remove(Keys keys) {
+  Statuses results(keys.size());
+  const WallTime now = pool.clock.tick();
+  std::vector<Removal> removals;
+  const auto valid = indices_where(keys.size(), [&](std::uint32_t i) {
+    if (!is_valid_key(keys[i])) results[i] = invalid_key(keys[i]);
+    if (results[i]) removals.push_back(Removal::of_key(Digest::of({space.id, keys[i]}), now));
+    return results[i].has_value();
+  });
+  if (valid.empty()) return results;
+  scatter(remove_from_tiers(removals, RemovalScope::Cluster), valid, results);
+  for (std::size_t at = 0; at < valid.size(); ++at) {
+    if (results[valid[at]])
+      pool.index.history.remember(removals[at].target.low, {KeyState::Removed, now});
+  }
+  return results;
+}
+
+Status Cache::clear(Removal::Of what, RemovalScope scope) {
+  NPUKIT_ASSIGN(const Removal removal, clear_values(pool, what, space.id));
+  Status result = std::move(remove_from_tiers({&removal, 1}, scope).front());
+  return is_miss(result) ? Status{} : result;
+}
+
+KeyState Cache::explain(std::string_view key) {
+  KeyState state = explain_in_pool(pool, space, key);
+  for (const auto& tier : tiers_) {
+    if (state != KeyState::Stored) tier->explain({&key, 1}, {&state, 1});
+  }
+  return state;
 }
 
 }  // namespace npukit::store

@@ -1,6 +1,8 @@
-// A client's cache is its pool's memory, and behind that the other tiers, nearest first.
+// A cache is one namespace as a client sees it: in its pool's memory, and behind that in the other
+// tiers, nearest first.
 #pragma once
 
+#include "store/tiers/pool/misses.h"
 #include "store/tiers/remote/cluster.h"
 
 namespace npukit::store {
@@ -9,7 +11,10 @@ namespace npukit::store {
 class Cache : public std::enable_shared_from_this<Cache> {
  public:
   static Result<std::shared_ptr<Cache>> open(const StoreOptions& options, AttachOptions::Mode mode);
-  explicit Cache(const std::shared_ptr<Pool>& own_pool);
+  // The new cache shares this one's client of the pool, and its connections.
+  Result<std::shared_ptr<Cache>> in_namespace(std::string_view name) const;
+  Cache(std::shared_ptr<Pool> own_pool, std::shared_ptr<Cluster> own_cluster,
+        OpenNamespace own_space);
 
   // It must come before any other call.
   void add_tier(std::unique_ptr<Tier> tier) { tiers_.push_back(std::move(tier)); }
@@ -26,15 +31,23 @@ class Cache : public std::enable_shared_from_this<Cache> {
   Statuses put(std::span<const PutItem> items, const Placement& placement);
   // Moves values between memory and disk, at each host that has them.
   Statuses move(Keys keys, TierKind to);
+  Statuses retain(Keys keys, std::chrono::milliseconds duration);
   // These two remove from the pool's memory whatever else fails.
   Statuses remove(Keys keys);
-  Status clear(ClearScope scope);
+  Status clear(Removal::Of what, RemovalScope scope);
+  KeyState explain(std::string_view key);
 
-  const std::shared_ptr<Pool> shared_pool;  // Pins and drafts can keep it for longer.
+  // Pins and drafts can keep these for longer.
+  const std::shared_ptr<Pool> shared_pool;
+  const std::shared_ptr<Cluster> shared_cluster;
+  const OpenNamespace shared_space;
   Pool& pool;
-  Cluster cluster;
+  Cluster& cluster;
+  const Namespace space;
+  LookUpCounter look_ups;
 
  private:
+  Statuses remove_from_tiers(Removals removals, RemovalScope scope);
   template <typename Call>
   void merge_from_tiers(Keys keys, std::span<Status> results, Call call);
 

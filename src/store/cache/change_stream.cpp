@@ -31,12 +31,16 @@ std::uint64_t ChangeStream::catch_up() {
   const std::uint64_t recoveries = index_.header.counters.recoveries.get();
   const std::uint64_t evictions = index_.header.counters.evictions.get();
   const std::uint64_t puts = index_.header.counters.puts.get();
+  const WallTime started_at = index_.namespaces.clock.tick();
+  const bool was_idle = index_.header.writer_lock.load() == 0;
   const std::uint64_t end = index_.control.changes.end();
   const bool is_whole = recoveries == recoveries_ &&
                         index_.control.changes.read(
                             position_, end, [this](const auto& record) { compare(record[0]); });
   if (!is_whole) index_.entries.for_each([this](EntryId id) { compare(id); });
   flush();
+  // A batch that is being published has its time already, and not yet all its records.
+  if (was_idle) watched_until_ = started_at;
   count_overlooked(puts);
   evictions_ = evictions;
   recoveries_ = recoveries;
@@ -53,13 +57,16 @@ void ChangeStream::compare(EntryId id) {
     events_.push_back({last.digest, {.serial = last.stamp.serial()}});
   last = {};
 
-  const std::uint64_t size = entry.size.load(std::memory_order_relaxed);
-  std::optional<std::string> key = index_.entries.live_key(id);
+  const std::optional<Index::LiveValue> value = index_.live_value(id);
   // If it has changed again, another record follows.
-  if (key && index_.entries.unchanged(id, stamp)) {
-    last = {Digest::of(*key), stamp};
+  if (value && value->stamp == stamp) {
+    const FullKey key{value->space, value->key};
+    last = {Digest::of(key), stamp};
     ++known_puts_;
-    events_.push_back({last.digest, {size, stamp.serial()}, true, std::move(*key)});
+    events_.push_back({last.digest,
+                       {value->size, stamp.serial(), TierKind::Memory, value->put_at},
+                       true,
+                       key.text()});
   }
   if (events_.size() >= kEventsPerBatch) flush();
 }

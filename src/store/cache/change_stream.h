@@ -19,7 +19,7 @@ struct Event {
   Digest digest;
   CopyInfo copy;
   bool is_present = false;
-  std::string key;  // It is known only for a value that has come into memory.
+  std::string key;  // It is the full key, and known only for a value that has come into memory.
 };
 
 // The pool's writers record only which entries changed. The stream compares those with what it last
@@ -44,6 +44,8 @@ class ChangeStream {
   [[nodiscard]] bool is_watching() const { return is_watching_.load(); }
   // It is thread-safe. Gives the number of the pool's changes that have now been reported.
   std::uint64_t catch_up();
+  // Every value that was put by then has been reported, unless it had left the pool again.
+  [[nodiscard]] WallTime watched_until() const { return watched_until_.load(); }
   // Estimates the values that were put and evicted between two polls, and never reported.
   [[nodiscard]] std::uint64_t overlooked() const { return overlooked_.load(); }
 
@@ -68,6 +70,7 @@ class ChangeStream {
   std::uint64_t known_puts_ = 0;  // These puts are reported, or known to be gone.
   std::uint64_t evictions_ = 0;   // It is the pool's count before the last poll.
   std::atomic<std::uint64_t> overlooked_{0};
+  std::atomic<WallTime> watched_until_{0};
 };
 
 }  // namespace npukit::store

@@ -9,24 +9,28 @@ void zero(std::span<std::byte> run) { std::memset(run.data(), 0, run.size()); }
 
 }  // namespace
 
-DraftState::DraftState(Pool& owner, std::string_view value_key, EntryId reserved)
+DraftState::DraftState(Pool& owner, OpenNamespace key_space, std::string_view value_key,
+                       EntryId reserved)
     : pool(owner.shared_from_this()),
+      space(std::move(key_space)),
       key(value_key),
       size(owner.index.entries[reserved].size.load()),
       serial(owner.index.entries[reserved].stamp.load().serial()),
       entry(reserved) {}
 
-DraftState::DraftState(Pool& owner, std::string_view value_key, Buffer memory,
-                       std::uint64_t value_serial)
+DraftState::DraftState(Pool& owner, OpenNamespace key_space, std::string_view value_key,
+                       Buffer memory, std::uint64_t value_serial)
     : pool(owner.shared_from_this()),
+      space(std::move(key_space)),
       key(value_key),
       size(memory.bytes().size()),
       serial(value_serial),
       buffer(std::move(memory)) {}
 
-DraftState::DraftState(Pool& owner, std::string_view value_key, std::uint64_t value_size,
-                       Found existing)
+DraftState::DraftState(Pool& owner, OpenNamespace key_space, std::string_view value_key,
+                       std::uint64_t value_size, Found existing)
     : pool(owner.shared_from_this()),
+      space(std::move(key_space)),
       key(value_key),
       size(value_size),
       serial(existing.stamp.serial()),

@@ -20,11 +20,13 @@ enum class Gaps {
 class DraftState {
  public:
   // Takes over a reserved entry, and the pin that marks it as a draft's.
-  DraftState(Pool& owner, std::string_view value_key, EntryId reserved);
+  DraftState(Pool& owner, OpenNamespace key_space, std::string_view value_key, EntryId reserved);
   // In a pool with no memory, the value goes to another host when it is committed.
-  DraftState(Pool& owner, std::string_view value_key, Buffer memory, std::uint64_t value_serial);
+  DraftState(Pool& owner, OpenNamespace key_space, std::string_view value_key, Buffer memory,
+             std::uint64_t value_serial);
   // This one is for a key that has a value already.
-  DraftState(Pool& owner, std::string_view value_key, std::uint64_t value_size, Found existing);
+  DraftState(Pool& owner, OpenNamespace key_space, std::string_view value_key,
+             std::uint64_t value_size, Found existing);
   DraftState(const DraftState&) = delete;
   DraftState& operator=(const DraftState&) = delete;
   ~DraftState();
@@ -51,12 +53,14 @@ class DraftState {
   [[nodiscard]] bool wanted() const { return !existing_value; }
 
   const std::shared_ptr<Pool> pool;
+  const OpenNamespace space;
   const std::string key;
   const std::uint64_t size;
   const std::uint64_t serial;
   const EntryId entry = 0;
   const Buffer buffer;  // It is used only without an entry.
   const Found existing_value;
+  WallTime put_at = 0;  // It is set before the commit of a value that comes back from disk.
 
  private:
   enum class Phase { Open, Committing, Stored };

@@ -22,11 +22,12 @@ Status check_owner(const Pool& pool, const DraftState& draft) {
   return fail(ErrorCode::Closed, "the draft belongs to another store, or to the parent process");
 }
 
-Result<DraftPointer> draft_in_buffer(Pool& pool, std::string_view key, std::uint64_t size) {
+Result<DraftPointer> draft_in_buffer(Cache& cache, std::string_view key, std::uint64_t size) {
+  Pool& pool = cache.pool;
   NPUKIT_TRY(check_request(key, size));
   NPUKIT_ASSIGN(Buffer buffer, Buffer::allocate(size));
   NPUKIT_ASSIGN(const std::uint64_t serial, pool.foreign_serial(size));
-  return std::make_shared<DraftState>(pool, key, std::move(buffer), serial);
+  return std::make_shared<DraftState>(pool, cache.shared_space, key, std::move(buffer), serial);
 }
 
 // Tracks the writes of one batch that have begun, and ends them whatever happens.
@@ -98,19 +99,26 @@ void publish_drafts(Pool& pool, std::span<DraftState* const> drafts, Indices ind
       const DraftState& draft = *drafts[i];
       puts.push_back(
           {.result = &results[i],
-           .key = Key::of(draft.key),
+           .key = draft.space->key(draft.key),
            .size = draft.size,
            .stage = draft.wanted() ? PendingPut::Stage::Reserved : PendingPut::Stage::Present,
-           .entry = draft.entry});
+           .entry = draft.entry,
+           .put_at = draft.put_at});
     }
     return puts;
   };
-  // The end goes first, as in a put.
+  // The end goes first, as in a put. Each step has one namespace.
   while (!indices.empty()) {
-    const auto some = indices.last(std::min(indices.size(), kStepKeys));
+    const Namespace& space = *drafts[indices.back()]->space;
+    std::size_t count = 1;
+    while (count < std::min(indices.size(), kStepKeys) &&
+           drafts[indices[indices.size() - 1 - count]]->space->id == space.id) {
+      ++count;
+    }
+    const auto some = indices.last(count);
     indices = indices.first(indices.size() - some.size());
     std::vector<PendingPut> puts = step_of(some);
-    const Status published = publish(pool, puts);
+    const Status published = publish(pool, space, puts);
     for (const std::uint32_t i : some) {
       if (!drafts[i]->wanted()) continue;
       results[i] = published;
@@ -136,7 +144,8 @@ void send_drafts(Cache& cache, std::span<DraftState* const> drafts, Indices indi
 
 }  // namespace
 
-Drafts reserve_drafts(Pool& pool, Keys keys, std::span<const std::uint64_t> sizes) {
+Drafts reserve_drafts(Pool& pool, const OpenNamespace& space, Keys keys,
+                      std::span<const std::uint64_t> sizes) {
   std::vector<Status> statuses(keys.size());
   const auto index_of = [&](const PendingPut& put) { return put.result - statuses.data(); };
   std::vector<std::size_t> first(keys.size());
@@ -147,7 +156,7 @@ Drafts reserve_drafts(Pool& pool, Keys keys, std::span<const std::uint64_t> size
   for (std::size_t i = 0; i < keys.size(); ++i) {
     statuses[i] = check_request(keys[i], sizes[i]);
     if (!statuses[i]) continue;
-    puts.push_back({&statuses[i], Key::of(keys[i]), sizes[i]});
+    puts.push_back({&statuses[i], space->key(keys[i]), sizes[i]});
     first[i] = index_of(first_of_key.find_or_add(puts.back()));
     if (first[i] != i) puts.pop_back();
   }
@@ -155,11 +164,11 @@ Drafts reserve_drafts(Pool& pool, Keys keys, std::span<const std::uint64_t> size
   // A draft cannot be evicted for a later one, so here the head of a prefix goes first.
   std::ranges::reverse(puts);
   Drafts drafts(keys.size());
-  reserve_in_steps(pool, puts, [&](std::span<PendingPut> step) -> Status {
+  reserve_in_steps(pool, *space, puts, [&](std::span<PendingPut> step) -> Status {
     for (PendingPut& put : step) {
       if (put.stage != PendingPut::Stage::Reserved) continue;
       if (!pool.held_pins.add(put.entry)) return out_of_pins(pool);
-      drafts[index_of(put)] = std::make_shared<DraftState>(pool, put.key.text, put.entry);
+      drafts[index_of(put)] = std::make_shared<DraftState>(pool, space, put.key.text, put.entry);
       put.stage = PendingPut::Stage::Ended;
     }
     return {};
@@ -171,9 +180,9 @@ Drafts reserve_drafts(Pool& pool, Keys keys, std::span<const std::uint64_t> size
     } else if (!statuses[i]) {
       drafts[i] = Failure(std::move(statuses[i].error()));
     } else if (*drafts[i] == nullptr) {
-      const Found existing = pool.index.keys.find(Key::of(keys[i]));
-      drafts[i] = existing ? std::make_shared<DraftState>(pool, keys[i], sizes[i], existing)
-                           : reserve_drafts(pool, {&keys[i], 1}, {&sizes[i], 1}).front();
+      const Found existing = pool.index.find(*space, space->key(keys[i]));
+      drafts[i] = existing ? std::make_shared<DraftState>(pool, space, keys[i], sizes[i], existing)
+                           : reserve_drafts(pool, space, {&keys[i], 1}, {&sizes[i], 1}).front();
     }
   }
   return drafts;
@@ -181,13 +190,13 @@ Drafts reserve_drafts(Pool& pool, Keys keys, std::span<const std::uint64_t> size
 
 Drafts make_drafts(Cache& cache, Keys keys, std::span<const std::uint64_t> sizes) {
   Pool& pool = cache.pool;
-  if (cache.tier_for({}) == nullptr) return reserve_drafts(pool, keys, sizes);
+  if (cache.tier_for({}) == nullptr) return reserve_drafts(pool, cache.shared_space, keys, sizes);
   Drafts drafts;
   std::unordered_map<std::string_view, DraftPointer> made;
   for (const std::string_view key : keys) {
     const auto first = made.find(key);
     drafts.push_back(first != made.end() ? first->second
-                                         : draft_in_buffer(pool, key, sizes[drafts.size()]));
+                                         : draft_in_buffer(cache, key, sizes[drafts.size()]));
     if (drafts.back()) made.emplace(key, *drafts.back());
   }
   return drafts;
@@ -224,8 +233,13 @@ std::vector<Status> commit_drafts(Cache& cache, std::span<DraftState* const> dra
   for (std::size_t at = 0; at < order.size(); ++at) {
     if (repeats_last(at)) continue;
     DraftState& draft = *drafts[order[at]];
-    const Result<bool> begun =
-        check_owner(pool, draft).and_then([&] { return draft.begin_commit(gaps); });
+    const Result<bool> begun = check_owner(pool, draft).and_then([&]() -> Result<bool> {
+      // A buffer is sent through this cache.
+      if (draft.entry != 0 || !draft.wanted() || draft.space->id == cache.space.id) {
+        return draft.begin_commit(gaps);
+      }
+      return fail(ErrorCode::InvalidArgument, "the draft belongs to another namespace");
+    });
     if (!begun) {
       results[order[at]] = Failure(begun.error());
     } else if (*begun || !draft.wanted()) {

@@ -15,7 +15,7 @@ struct RangeWrite {
 };
 
 // Reserves in the pool's memory. A repeated key gets its first draft, whatever the size.
-std::vector<Result<DraftPointer>> reserve_drafts(Pool& pool, Keys keys,
+std::vector<Result<DraftPointer>> reserve_drafts(Pool& pool, const OpenNamespace& space, Keys keys,
                                                  std::span<const std::uint64_t> sizes);
 // Does the same, but in buffers if another tier takes this client's puts.
 std::vector<Result<DraftPointer>> make_drafts(Cache& cache, Keys keys,

@@ -7,7 +7,7 @@ namespace npukit::store {
 Statuses get_values(Cache& cache, std::span<const GetItem> items, const Located* located) {
   const auto timer = cache.pool.metrics.time(Timed::Get);
   const auto from_pool = [&](std::span<const GetItem> some, Flow flow) {
-    return read_batch(cache.pool, some, flow);
+    return read_batch(cache.pool, cache.space, some, flow);
   };
   const auto from_source = [](Tier& tier, Source& source, std::span<const GetItem> some) {
     std::vector<ReadRequest> reads;
@@ -20,14 +20,14 @@ Statuses get_values(Cache& cache, std::span<const GetItem> items, const Located*
 
 Status get_value(Cache& cache, const GetItem& item) {
   if (is_direct(item)) {
-    Status read = read_directly(cache.pool, item);
+    Status read = read_directly(cache.pool, cache.space, item);
     if (!is_miss(read)) return read;
   }
   return std::move(get_values(cache, {&item, 1}).front());
 }
 
 SizedGet::SizedGet(Cache& cache, Keys keys) : cache_(cache), keys_(keys), sizes_(keys.size()) {
-  const std::vector<Found> found = find_all(cache.pool, keys);
+  const std::vector<Found> found = find_all(cache.pool, cache.space, keys);
   missing_.indices = indices_where(keys.size(), [&](std::uint32_t i) {
     const std::optional<ObjectInfo> info = describe(cache.pool, found[i]);
     if (info) sizes_[i] = info->size;

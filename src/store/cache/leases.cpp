@@ -31,7 +31,7 @@ void read_remote_ranges(Source& source, std::span<const RangeRead> items, Indice
 std::vector<Result<LeaseState>> lease_in_pool(Cache& cache, Keys keys, Purpose purpose) {
   std::vector<Result<LeaseState>> leases;
   leases.reserve(keys.size());
-  for (Result<Pinned>& pinned : pin_values(cache.pool, keys, purpose)) {
+  for (Result<Pinned>& pinned : pin_values(cache.pool, cache.space, keys, purpose)) {
     leases.push_back(std::move(pinned).map([&](Pinned&& value) {
       return LeaseState{cache.shared_from_this(), std::move(value.pin), value.size, value.found.id};
     }));

@@ -1,5 +1,6 @@
 #include "store/cache/looking_up.h"
 
+#include "store/cache/walk.h"
 #include "store/tiers/pool/reading.h"
 
 namespace npukit::store {
@@ -7,12 +8,12 @@ namespace {
 
 // Calls visit(index, found) for each key until it returns false.
 template <typename Visit>
-void look_up_in_pool(const Pool& pool, Keys keys, Visit visit) {
+void look_up_in_pool(const Cache& cache, Keys keys, Visit visit) {
   in_span("npukit.look_up", [&] {
     std::array<Found, 64> found;
     for (std::size_t start = 0; start < keys.size(); start += found.size()) {
       const std::size_t count = std::min(found.size(), keys.size() - start);
-      pool.index.keys.find(keys.subspan(start, count), found);
+      cache.pool.index.find(cache.space, keys.subspan(start, count), found);
       for (std::size_t i = 0; i < count; ++i) {
         if (!visit(start + i, static_cast<bool>(found[i]))) return;
       }
@@ -20,36 +21,85 @@ void look_up_in_pool(const Pool& pool, Keys keys, Visit visit) {
   });
 }
 
-}  // namespace
+struct Search {
+  std::vector<bool> stored;
+  std::size_t hits = 0;
+  Locations where;
+};
 
-std::vector<bool> find_stored(Cache& cache, Keys keys) {
+Search search_tiers(Cache& cache, Keys keys) {
   const auto timer = cache.pool.metrics.time(Timed::LookUp);
   std::vector<bool> stored(keys.size());
   std::size_t hits = 0;
-  look_up_in_pool(cache.pool, keys, [&](std::size_t i, bool found) {
+  look_up_in_pool(cache, keys, [&](std::size_t i, bool found) {
     stored[i] = found;
     hits += found ? 1 : 0;
     return true;
   });
-  if (hits == keys.size() || !cache.has_other_tiers()) return stored;
+  if (hits == keys.size() || !cache.has_other_tiers()) return {std::move(stored), hits};
 
   const auto missing = indices_where(keys.size(), [&](std::uint32_t i) { return !stored[i]; });
-  const Locations where = cache.locate(keys, missing, Copies::Nearest, TimeoutKind::LookUp);
-  for (const Location& copy : where.found_so_far()) stored[copy.key] = true;
-  return stored;
+  Locations where = cache.locate(keys, missing, Copies::Nearest, TimeoutKind::LookUp);
+  for (const Location& copy : where.found_so_far()) {
+    hits += stored[copy.key] ? 0 : 1;
+    stored[copy.key] = true;
+  }
+  return {std::move(stored), hits, std::move(where)};
+}
+
+}  // namespace
+
+std::optional<ObjectInfo> find_info(Cache& cache, std::string_view key) {
+  std::optional<ObjectInfo> info = describe(cache.pool, cache.space, key);
+  Locations where;
+  if (!info && cache.has_other_tiers()) {
+    where = cache.locate({&key, 1}, all_indices(1), Copies::Nearest, TimeoutKind::LookUp);
+    if (!where.of(0).empty()) info = {where.of(0).front().info.size};
+  }
+  cache.look_ups.count(info ? 1 : 0, info ? 0 : 1);
+  if (!info) {
+    cache.look_ups.count_reasons(
+        1, [&](std::uint64_t) { return reason_for_miss(cache, key, 0, where); });
+  }
+  return info;
+}
+
+std::vector<bool> probe(Cache& cache, Keys keys) { return search_tiers(cache, keys).stored; }
+
+std::vector<bool> find_stored(Cache& cache, Keys keys) {
+  Search search = search_tiers(cache, keys);
+  cache.look_ups.count(search.hits, keys.size() - search.hits);
+  std::uint32_t next = 0;
+  std::uint64_t passed = 0;
+  cache.look_ups.count_reasons(keys.size() - search.hits, [&](std::uint64_t n) {
+    for (; passed <= n; ++next) passed += search.stored[next] ? 0 : 1;
+    return reason_for_miss(cache, keys[next - 1], next - 1, search.where);
+  });
+  return std::move(search.stored);
 }
 
 std::size_t count_leading(Cache& cache, Keys keys) {
+  Search search;
+  std::uint32_t length = 0;
   if (cache.has_other_tiers()) {
-    const std::vector<bool> stored = find_stored(cache, keys);
-    return std::find(stored.begin(), stored.end(), false) - stored.begin();
+    search = search_tiers(cache, keys);
+    length = std::find(search.stored.begin(), search.stored.end(), false) - search.stored.begin();
+  } else {
+    // With the pool alone, the first miss ends the search.
+    const auto timer = cache.pool.metrics.time(Timed::LookUp);
+    look_up_in_pool(cache, keys, [&](std::size_t, bool found) {
+      length += found ? 1 : 0;
+      return found;
+    });
   }
-  // With the pool alone, the first miss ends the search.
-  const auto timer = cache.pool.metrics.time(Timed::LookUp);
-  std::size_t length = 0;
-  look_up_in_pool(cache.pool, keys, [&](std::size_t, bool found) {
-    length += found ? 1 : 0;
-    return found;
+  cache.look_ups.count(length, keys.size() - length);
+  cache.look_ups.count_reasons(keys.size() - length, [&](std::uint64_t n) {
+    const auto reason = [&](std::uint32_t i) {
+      return reason_for_miss(cache, keys[i], i, search.where);
+    };
+    // A key that is stored is lost to the gap before it.
+    const KeyState own = reason(length + n);
+    return own == KeyState::Stored ? reason(length) : own;
   });
   return length;
 }
@@ -58,7 +108,7 @@ std::vector<std::vector<Replica>> list_replicas(Cache& cache, Keys keys, Copies 
                                                 TimeoutKind timeout) {
   const std::uint32_t rank = cache.pool.rank();
   std::vector<std::vector<Replica>> replicas(keys.size());
-  const std::vector<Found> found = find_all(cache.pool, keys);
+  const std::vector<Found> found = find_all(cache.pool, cache.space, keys);
   const auto asked = indices_where(keys.size(), [&](std::uint32_t i) {
     const std::optional<ObjectInfo> info = describe(cache.pool, found[i]);
     if (info) replicas[i].push_back({rank, TierKind::Memory, info->size});

@@ -21,7 +21,7 @@ constexpr std::chrono::minutes kRemotePartPin{1};
 
 // The key itself may leave no space for a suffix.
 std::string marker_name(std::string_view key) {
-  const Digest digest = Digest::of(key);
+  const Digest digest = Digest::of({0, key});
   return fmt::format("npukit-shard:{:016x}{:016x}", digest.high, digest.low);
 }
 
@@ -127,7 +127,7 @@ std::vector<std::string> marker_names(Keys keys) {
 std::vector<std::uint32_t> keys_with_markers(Cache& cache, Keys keys, std::span<Status> results) {
   const std::vector<std::string> names = marker_names(keys);
   const std::vector<std::string_view> markers = views_of(names);
-  const std::vector<Found> found = find_all(cache.pool, markers);
+  const std::vector<Found> found = find_all(cache.pool, cache.space, markers);
   Locations where;
   if (cache.cluster.has_peers()) {
     where = cache.locate(markers, all_indices(keys.size()), Copies::All, TimeoutKind::Transfer);

@@ -20,6 +20,17 @@ void count_misses(const Pool& pool, std::uint64_t keys) {
   pool.metrics.count_misses(keys);
 }
 
+KeyState reason_for_miss(const Cache& cache, std::string_view key, std::uint32_t index,
+                         const Locations& where) {
+  KeyState state = explain_in_pool(cache.pool, cache.space, key);
+  const auto is_down = [](const Location& copy) { return copy.source->is_down(); };
+  if (!where.complete || std::ranges::binary_search(where.unreachable, index) ||
+      std::ranges::any_of(where.of(index), is_down)) {
+    merge_state(state, KeyState::Unreachable);
+  }
+  return state;
+}
+
 void Attempts::choose_next(std::uint32_t key, std::optional<std::uint64_t> size) {
   for (const Location& copy : where_.of(key).subspan(tried_[key])) {
     ++tried_[key];
@@ -49,9 +60,12 @@ void Attempts::note_unreachable() {
 
 bool Attempts::is_out_of_time() const { return silent_rounds_ >= kMaxSilentRounds; }
 
-void Attempts::restore_in_steps(Pool& pool, Tier& tier, Keys keys, Indices indices,
+void Attempts::restore_in_steps(Cache& cache, Tier& tier, Keys keys, Indices indices,
                                 const std::function<void(Indices)>& read) const {
-  const std::uint64_t step_bytes = std::min(kMaxRestoreStepBytes, pool.index.capacity() / 4);
+  const std::uint64_t quota = cache.space.record->quota_bytes.get();
+  const std::uint64_t usable =
+      std::min(cache.pool.index.capacity(), quota != 0 ? quota : UINT64_MAX);
+  const std::uint64_t step_bytes = std::min(kMaxRestoreStepBytes, usable / 4);
   const auto next_step = [&] {
     std::size_t count = 0;
     for (std::uint64_t bytes = 0; count < indices.size(); ++count) {
@@ -72,7 +86,8 @@ void Attempts::restore_in_steps(Pool& pool, Tier& tier, Keys keys, Indices indic
     std::optional<BackgroundTask<bool>> restoring;
     if (!upcoming.empty()) {
       // The next step must not evict this one before it has been read.
-      pins = pin_values(pool, pick(keys, step), Purpose::Internal, PinKind::Brief);
+      pins =
+          pin_values(cache.pool, cache.space, pick(keys, step), Purpose::Internal, PinKind::Brief);
       restoring.emplace([&] { return restore(upcoming); });
     }
     read(step);

@@ -8,7 +8,11 @@
 
 namespace npukit::store {
 
+// Counts gets that missed.
 void count_misses(const Pool& pool, std::uint64_t keys);
+// Returns why a key is a miss, as far as the pool and the search for its copies can tell.
+KeyState reason_for_miss(const Cache& cache, std::string_view key, std::uint32_t index,
+                         const Locations& where);
 
 // A walk's items are gets, which accept only a value of their size, or keys, which accept any.
 inline std::string_view key_of(std::string_view key) { return key; }
@@ -36,7 +40,7 @@ class Attempts {
 
   // Moves a local source's values into the pool in steps, and calls `read` for each step while the
   // next is being moved. It stops if the source does not answer.
-  void restore_in_steps(Pool& pool, Tier& tier, Keys keys, Indices indices,
+  void restore_in_steps(Cache& cache, Tier& tier, Keys keys, Indices indices,
                         const std::function<void(Indices)>& read) const;
   [[nodiscard]] std::uint64_t size_of(std::uint32_t key) const { return sizes_[key]; }
 
@@ -66,8 +70,15 @@ auto read_through_tiers(Cache& cache, std::span<const Item> items, FromPool from
   auto results = from_pool(items, Flow::MemoryHit);
   const auto is_missing = [&](std::uint32_t i) { return is_miss(results[i]); };
   const std::vector<std::uint32_t> missing = indices_where(items.size(), is_missing);
-  if (missing.empty() || !cache.has_other_tiers()) {
-    count_misses(cache.pool, missing.size());
+  const auto count = [&](Indices misses, const Locations& where) {
+    count_misses(cache.pool, misses.size());
+    cache.look_ups.count_reasons(misses.size(), [&](std::uint64_t n) {
+      return reason_for_miss(cache, key_of(items[misses[n]]), misses[n], where);
+    });
+  };
+  if (missing.empty()) return results;
+  if (!cache.has_other_tiers()) {
+    count(missing, {});
     return results;
   }
 
@@ -99,7 +110,7 @@ auto read_through_tiers(Cache& cache, std::span<const Item> items, FromPool from
   };
   const auto attempt = [&](Tier& tier, Source& source, Indices indices) {
     if (!source.is_local) return read_source(tier, source, indices);
-    attempts.restore_in_steps(cache.pool, tier, keys, indices, [&](Indices step) {
+    attempts.restore_in_steps(cache, tier, keys, indices, [&](Indices step) {
       scatter(from_pool(pick(items, step), Flow::DiskHit), step, std::span(results));
       // What the pool has no space for comes straight from the source.
       std::vector<std::uint32_t> left;
@@ -124,7 +135,7 @@ auto read_through_tiers(Cache& cache, std::span<const Item> items, FromPool from
     }
   } while (!attempts.is_out_of_time());
 
-  count_misses(cache.pool, std::ranges::count_if(missing, is_missing));
+  count(indices_where(items.size(), is_missing), where);
   return results;
 }
 

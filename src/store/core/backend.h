@@ -10,21 +10,22 @@
 #include <string_view>
 #include <vector>
 
+#include "base/errors.h"
 #include "npukit/cluster.h"
 #include "npukit/store.h"
-#include "store/core/clock.h"
+#include "store/core/removal.h"
 
 namespace npukit::store {
 
 // Inside the store, Tier names the interface in tier.h.
 using TierKind = npukit::Tier;
-using Keys = std::span<const std::string_view>;
 
 // This is what a host has under a key.
 struct CopyInfo {
   std::uint64_t size = 0;
   std::uint64_t serial = 0;  // It is 0 on disk.
   TierKind tier = TierKind::Memory;
+  WallTime put_at = 0;  // It is not sent on the wire.
 
   bool operator==(const CopyInfo&) const = default;
 };
@@ -35,12 +36,14 @@ struct Held {
   std::vector<ConstPiece> pieces;
   std::uint64_t size = 0;
   std::uint64_t serial = 0;  // One key with one serial always has the same bytes.
+  WallTime put_at = 0;
 };
 
 // Reserves space for a value that is being received. Dropping it frees the space.
 struct Incoming {
   std::shared_ptr<void> reservation;
   std::vector<Piece> pieces;
+  WallTime put_at = 0;  // It is set only for a value that comes back from disk.
 };
 
 enum class Purpose {
@@ -48,26 +51,30 @@ enum class Purpose {
   Internal,  // It counts neither as a hit nor as a use.
 };
 
+// The wire has these numbers.
 enum class Action : std::uint8_t {
-  Remove,    // It removes from memory and disk.
+  // In place of keys, these two take the bytes of removals.
+  Remove,
+  RemoveEverywhere,
   Prefetch,  // It moves from disk into memory.
   Evict,     // It moves from memory to disk.
+  Retain,
+  Explain,    // A miss's message is its KeyState.
+  Introduce,  // Its keys are names of namespaces, which the host may know only by their ids.
   // These take no keys, and give one status.
   Ping,
-  Clear,       // It removes every key.
-  Refresh,     // It catches up with the directory before answering.
-  ClearLocal,  // It clears, but leaves the cluster's other hosts alone.
+  Refresh,          // It catches up with the directory before answering.
+  ShareSettings,    // It takes changed settings to the disk and the other hosts.
+  HoldOffRemovals,  // It succeeds if the host has no directory, and so can finish no removal.
 };
 
-constexpr bool takes_keys(Action action) {
-  return action == Action::Remove || action == Action::Prefetch || action == Action::Evict;
-}
+constexpr bool takes_keys(Action action) { return action < Action::Ping; }
 constexpr Action action_for(TierKind destination) {
   return destination == TierKind::Memory ? Action::Prefetch : Action::Evict;
 }
 
-// It is thread-safe. Calls give one result per key, in order, and may block on the disk or on the
-// pool's writer lock. A missing key is nothing, or NotFound.
+// It is thread-safe. Keys are full keys. Calls give one result per key, in order, and may block on
+// the disk or on the pool's writer lock. A missing key is nothing, or NotFound.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -80,6 +87,12 @@ class Backend {
                                                 std::span<const std::uint64_t> sizes) = 0;
   // Publishes values whose pieces have been filled, the head of a prefix first.
   virtual std::vector<Status> commit(std::span<const Incoming> values) = 0;
+  // The removal of a key is NotFound if it took nothing.
+  virtual std::vector<Status> remove(Removals removals, RemovalScope scope) = 0;
+  virtual std::vector<Status> retain(Keys keys, std::chrono::milliseconds /*duration*/) {
+    return {keys.size(), fail(ErrorCode::Unsupported, "the host cannot retain values")};
+  }
+  // It does the other actions.
   virtual std::vector<Status> act(Action action, Keys keys) = 0;
   // Returns the bytes of memory, which can grow.
   [[nodiscard]] virtual std::uint64_t capacity() const = 0;

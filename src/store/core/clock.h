@@ -10,6 +10,12 @@ namespace npukit::store {
 
 using Deadline = std::chrono::steady_clock::time_point;
 using Duration = Deadline::duration;
+// These are nanoseconds since 1970. Unlike a Deadline, they mean something after a reboot.
+using WallTime = std::int64_t;
+// Two times below this can be added or subtracted with no overflow.
+inline constexpr WallTime kEndOfTime = WallTime{1} << 62;
+
+constexpr std::int64_t to_ns(std::chrono::nanoseconds duration) { return duration.count(); }
 
 class TimeSource {
  public:
@@ -21,7 +27,15 @@ class Clock {
  public:
   // Null brings the system's monotonic clock back. Times are compared through shared memory, so
   // all clients of a pool need the same source, from before they attach until they have left.
-  static void inject(const TimeSource* source) { injected_.store(source); }
+  static void inject(const TimeSource* source) {
+    if (source != nullptr) wall_ahead_.store(system_time() - to_ns(source->now() - Deadline()));
+    injected_.store(source);
+  }
+
+  static WallTime wall_time() {
+    const TimeSource* const source = injected_.load(std::memory_order_acquire);
+    return source == nullptr ? system_time() : to_ns(source->now() - Deadline()) + wall_ahead_;
+  }
 
   static Deadline now() {
     const TimeSource* const source = injected_.load(std::memory_order_acquire);
@@ -47,6 +61,11 @@ class Clock {
   }
 
  private:
+  static WallTime system_time() {
+    return to_ns(std::chrono::system_clock::now().time_since_epoch());
+  }
+
+  static inline std::atomic<WallTime> wall_ahead_{0};
   static inline std::atomic<const TimeSource*> injected_{nullptr};
 };
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "store/core/backend.h"
 
@@ -47,7 +48,46 @@ struct DirectoryServer {
 struct KeyRecord {
   std::uint32_t key = 0;  // It is the key's index in the look-up.
   Incarnation holder = 0;
-  CopyInfo info;
+  CopyInfo info;  // Its time is on the directory's clock.
+};
+
+// Orders the entries of the directory's log of removals. It is 0 before the first.
+using LogPosition = std::uint64_t;
+
+// Names one entry of a log. The random nonce tells it from another log's at the same position.
+struct LogMark {
+  LogPosition position = 0;
+  std::uint64_t nonce = 0;
+  WallTime time = 0;
+
+  void fields(auto& archive) { archive(position, nonce, time); }
+};
+
+inline std::uint64_t cluster_id(std::string_view name) {
+  return XXH3_64bits(name.data(), name.size()) | 1;
+}
+
+// Says which of its cluster's removals a host has applied. Its pool and its disk each keep a copy,
+// which may be behind, but is never ahead. Times are on the pool's clock.
+struct ClusterState {
+  std::uint64_t cluster = 0;  // It is the hash of the name, and 0 if the host never joined.
+  std::uint64_t host_id = 0;  // It is random, and unlike the pool's id outlasts a reboot.
+  LogMark applied;
+  LogMark last_removal;
+  WallTime synced_at = 0;
+  std::vector<std::uint64_t>
+      peers;  // These hosts could have made a removal after that. They are sorted.
+
+  // The host was out of touch between these times, and the log has been lost since.
+  WallTime left_at = 0;
+  WallTime returned_at = 0;
+  LogPosition left_position = 0;
+  bool is_unsure = false;  // The other hosts have yet to tell what it missed then.
+
+  void fields(auto& archive) {
+    archive(cluster, host_id, applied, last_removal, synced_at, peers);
+    archive(left_at, returned_at, left_position, is_unsure);
+  }
 };
 
 }  // namespace npukit::store

@@ -6,18 +6,19 @@
 #include <cstdint>
 #include <string_view>
 
-#include "store/core/key.h"
+#include "store/core/full_key.h"
 
 namespace npukit::store {
 
 struct Digest {
-  std::uint64_t low = 0;
+  std::uint64_t low = 0;  // It is the key's hash in the pool.
   std::uint64_t high = 0;
 
-  static Digest of(std::string_view key) {
-    const XXH128_hash_t hash = XXH3_128bits(key.data(), key.size());
-    return {hash.low64, hash.high64};
+  static Digest of(FullKey full) {
+    return {Key::of(full.key, full.space).hash,
+            XXH3_64bits_withSeed(full.key.data(), full.key.size(), full.space + 1)};
   }
+  static Digest of(std::string_view full_key) { return of(FullKey::parse(full_key)); }
   bool operator==(const Digest&) const = default;
 
   struct Hash {

@@ -11,11 +11,21 @@
 
 namespace npukit::store {
 
+// It is the hash of the namespace's name, and 0 for the default one.
+using NamespaceId = std::uint64_t;
+
+inline NamespaceId namespace_id(std::string_view name) {
+  return name == kDefaultNamespace ? 0 : XXH3_64bits(name.data(), name.size());
+}
+
+// Two equal texts have equal hashes only in one namespace, so the hash also tells namespaces apart.
 struct Key {
   std::string_view text;
   std::uint64_t hash = 0;
 
-  static Key of(std::string_view text) { return {text, XXH3_64bits(text.data(), text.size())}; }
+  static Key of(std::string_view text, NamespaceId space = 0) {
+    return {text, XXH3_64bits(text.data(), text.size()) ^ space};
+  }
 };
 
 inline bool is_valid_key(std::string_view key) {

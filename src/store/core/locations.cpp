@@ -6,6 +6,8 @@
 namespace npukit::store {
 
 void Locations::finish(Indices indices, std::size_t count, std::uint32_t own_rank) {
+  for (std::uint32_t& key : unreachable) key = indices[key];
+  std::ranges::sort(unreachable);
   if (all_.empty()) return;
   starts_.assign(count + 1, 0);
   for (Location& location : all_) {

@@ -52,6 +52,8 @@ class Locations {
 
   // A failure means that there may be more copies, because a tier could not be asked.
   Status complete;
+  // These keys have a copy at a source that is down or has left.
+  std::vector<std::uint32_t> unreachable;
 
  private:
   std::vector<Location> all_;

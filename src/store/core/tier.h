@@ -1,6 +1,7 @@
 // A tier is anything besides the pool's memory that can hold a value.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "store/core/locations.h"
@@ -47,11 +48,9 @@ struct RemotePin {
   std::uint64_t serial = 0;
 };
 
-enum class ClearScope : std::uint8_t { ThisHost, Cluster };
-
-// Each call takes a batch of valid keys, and gives one result for each. A missing key is NotFound.
-// It is thread-safe. A copy that cannot be reached is Unreachable, which the cache treats as a miss
-// for a read, and as an error for a removal.
+// An object serves one namespace. Each call takes a batch of valid keys, and gives one result for
+// each. A missing key is NotFound. It is thread-safe. A copy that cannot be reached is Unreachable,
+// which the cache treats as a miss for a read, and as an error for a removal.
 class Tier {
  public:
   virtual ~Tier() = default;
@@ -73,8 +72,10 @@ class Tier {
   // These are called on an inactive tier too, and after the pool has done its part. An empty list
   // of results means that the tier has none of the keys.
   virtual Statuses move(Keys keys, TierKind to) = 0;
-  virtual Statuses remove(Keys keys) = 0;
-  virtual Status clear(ClearScope scope) = 0;
+  virtual Statuses retain(Keys /*keys*/, std::chrono::milliseconds /*duration*/) { return {}; }
+  virtual Statuses remove(Removals removals, RemovalScope scope) = 0;
+  // Improves on the reasons why these keys are misses, if it knows better.
+  virtual void explain(Keys /*keys*/, std::span<KeyState> /*states*/) {}
 };
 
 // Merges two sources' results for one key. A failure wins over a success, that over Unsupported,
@@ -86,6 +87,26 @@ inline void merge_status(Status& result, Status another) {
     return status.error().code == ErrorCode::Unsupported ? 2 : 4;
   };
   if (weight(another) > weight(result)) result = std::move(another);
+}
+
+// Merges what two sources know of one key. A removal reaches every host, so an eviction that some
+// host remembers came after it. A source that cannot be asked has no value that is known to be
+// dead.
+inline void merge_state(KeyState& state, KeyState another) {
+  using enum KeyState;
+  if (another == Unreachable && (state == Removed || state == Expired)) return;
+  constexpr std::array kOrder = {Stored, Unreachable, Evicted, Expired, Removed, Unknown};
+  if (std::ranges::find(kOrder, another) < std::ranges::find(kOrder, state)) state = another;
+}
+
+// Reads an answer to Action::Explain.
+inline KeyState state_of(const Status& answer) {
+  if (answer) return KeyState::Stored;
+  for (const KeyState state :
+       {KeyState::Evicted, KeyState::Expired, KeyState::Removed, KeyState::Unknown}) {
+    if (answer.error().message == to_string(state)) return state;
+  }
+  return KeyState::Unreachable;
 }
 
 }  // namespace npukit::store

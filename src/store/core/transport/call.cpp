@@ -16,7 +16,7 @@ PeerCall PeerCall::about(Keys keys) {
 }
 
 void PeerCall::add(std::string_view key, std::uint64_t size) {
-  if (!is_valid_key(key)) {
+  if (key.empty() || key.size() > kMaxFullKeyBytes) {
     answers.emplace_back(invalid_key(key));
   } else if (size > kMaxValueBytes) {
     answers.emplace_back(fail(ErrorCode::InvalidArgument, "a value must be within 256 TiB"));

@@ -40,9 +40,9 @@ class Host : public Source {
     return results;
   }
   // Returns one result for each key, or one in all for an action that takes none.
-  Statuses act(Action action, Keys keys = {}) {
+  Statuses act(Action action, Keys keys = {}, std::chrono::milliseconds duration = {}) {
     return ask(takes_keys(action) ? keys.size() : 1,
-               [&](Peer& peer) { return peer.act(action, keys); });
+               [&](Peer& peer) { return peer.act(action, keys, duration); });
   }
 
   Result<std::shared_ptr<Peer>> peer();

@@ -76,11 +76,12 @@ Statuses HostTier::read(Source& source, std::span<const ReadRequest> items) {
   auto& host = static_cast<Host&>(source);
   const Span span("npukit.fetch");
   std::vector<Status> results(items.size());
+  const FullKeys keys(space_, items, &ReadRequest::key);
   const auto fetch = [&](Indices indices, std::span<const Piece> buffers) {
     std::vector<Fetch> fetches;
     for (const std::uint32_t i : indices) {
       const auto pieces = buffers.empty() ? items[i].pieces : buffers.subspan(fetches.size(), 1);
-      fetches.push_back({items[i].key, pieces, items[i].from});
+      fetches.push_back({keys[i], pieces, items[i].from});
     }
     scatter(host.ask(fetches.size(), [&](Peer& peer) { return peer.fetch(fetches); }), indices,
             results);
@@ -96,14 +97,16 @@ Statuses HostTier::read(Source& source, std::span<const ReadRequest> items) {
 
 std::vector<Result<RemotePin>> HostTier::pin(Source& source, Keys keys,
                                              std::chrono::milliseconds duration) {
-  return static_cast<Host&>(source).ask(keys.size(),
-                                        [&](Peer& peer) { return peer.pin(keys, duration); });
+  return static_cast<Host&>(source).ask(
+      keys.size(), [&](Peer& peer) { return peer.pin(FullKeys(space_, keys), duration); });
 }
 
 Statuses HostTier::send(Host& host, std::span<const PutItem> items) {
   const Span span("npukit.send");
   std::vector<Status> results(items.size());
-  const auto send_some = [&](Indices indices, std::span<const PutItem> puts) {
+  const auto send_some = [&](Indices indices, std::vector<PutItem> puts) {
+    const FullKeys keys(space_, puts, &PutItem::key);
+    for (std::size_t at = 0; at < puts.size(); ++at) puts[at].key = keys[at];
     scatter(host.ask(puts.size(), [&](Peer& peer) { return peer.send(puts); }), indices, results);
   };
   sort_by_memory(
@@ -119,7 +122,7 @@ Statuses HostTier::send(Host& host, std::span<const PutItem> items) {
           indices.push_back(round.items[at]);
           puts.push_back({items[round.items[at]].key, {&pieces[at], 1}});
         }
-        send_some(indices, puts);
+        send_some(indices, std::move(puts));
       });
   return results;
 }

@@ -9,7 +9,7 @@ namespace npukit::store {
 // connection, and a device's passes through a buffer.
 class HostTier : public Tier {
  public:
-  explicit HostTier(Copier& copier) : copier_(copier) {}
+  HostTier(Copier& copier, NamespaceId space) : copier_(copier), space_(space) {}
 
   Statuses read(Source& source, std::span<const ReadRequest> items) final;
   std::vector<Result<RemotePin>> pin(Source& source, Keys keys,
@@ -20,6 +20,7 @@ class HostTier : public Tier {
 
  private:
   Copier& copier_;
+  const NamespaceId space_;
 };
 
 }  // namespace npukit::store

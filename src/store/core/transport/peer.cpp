@@ -26,6 +26,10 @@ std::uint64_t size_of(const Pieces& pieces) {
   return size;
 }
 
+std::uint64_t on_wire(std::chrono::milliseconds duration) {
+  return std::clamp<std::int64_t>(duration.count(), 0, kMaxDurationMs);
+}
+
 class SocketPeer final : public Peer {
  public:
   SocketPeer(const PeerOptions& options, Endpoint endpoint, Credentials credentials)
@@ -82,12 +86,10 @@ class SocketPeer final : public Peer {
   std::vector<Result<RemotePin>> pin(Keys keys, std::chrono::milliseconds duration) override {
     PeerCall call = PeerCall::about(keys);
     const std::uint64_t first = next_pin_.fetch_add(keys.size());
-    const auto duration_ms = std::clamp<std::int64_t>(duration.count(), 0, UINT32_MAX);
     std::vector<std::shared_ptr<Link>> made_on(keys.size());
     run(call, pin_links_, timeouts_, Striping::Off,
         [&](const auto& link, const Batch& batch, const Timeouts& timeouts) -> Result<Answers> {
-          WireRequest request{.kind = Kind::Pin,
-                              .duration_ms = static_cast<std::uint32_t>(duration_ms)};
+          WireRequest request{.kind = Kind::Pin, .duration_ms = on_wire(duration)};
           for (const Part& part : batch) {
             request.items.push_back({.key = keys[part.item], .pin = first + part.item});
             made_on[part.item] = link;
@@ -124,13 +126,13 @@ class SocketPeer final : public Peer {
     return infos;
   }
 
-  std::vector<Status> act(Action action, Keys keys) override {
+  std::vector<Status> act(Action action, Keys keys, std::chrono::milliseconds duration) override {
     const bool has_keys = takes_keys(action);
     PeerCall call =
         has_keys ? PeerCall::about(keys) : PeerCall{.parts = {Part{}}, .answers = Answers(1)};
     run(call, links_, timeouts_, Striping::Off,
         [&](const auto& link, const Batch& batch, const Timeouts& timeouts) {
-          return ask_about(*link, {.kind = Kind::Act, .action = action}, keys,
+          return ask_about(*link, {Kind::Act, action, on_wire(duration)}, keys,
                            has_keys ? batch : Batch(), timeouts);
         });
     return call.statuses();

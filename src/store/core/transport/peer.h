@@ -54,7 +54,9 @@ class Peer {
   virtual std::vector<Result<RemotePin>> pin(Keys keys, std::chrono::milliseconds duration) = 0;
   // It returns by the deadline, connecting included.
   virtual Result<std::vector<std::optional<CopyInfo>>> describe(Keys keys, Deadline deadline) = 0;
-  virtual std::vector<Status> act(Action action, Keys keys) = 0;
+  // Only Action::Retain has a duration.
+  virtual std::vector<Status> act(Action action, Keys keys,
+                                  std::chrono::milliseconds duration = {}) = 0;
 };
 
 }  // namespace npukit::store

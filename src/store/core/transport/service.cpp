@@ -202,7 +202,23 @@ Status Service::release(const WireRequest& request) {
 }
 
 Status Service::act(const WireRequest& request) {
-  return reply(reply_of(shared_.backend.act(request.action, keys_of(request))));
+  Backend& backend = shared_.backend;
+  const std::vector<std::string_view> keys = keys_of(request);
+  if (request.action == Action::Retain) {
+    return reply(reply_of(backend.retain(keys, std::chrono::milliseconds(request.duration_ms))));
+  }
+  if (request.action != Action::Remove && request.action != Action::RemoveEverywhere) {
+    return reply(reply_of(backend.act(request.action, keys)));
+  }
+  std::vector<Removal> removals;
+  for (const std::string_view bytes : keys) {
+    const std::optional<Removal> removal = Removal::parse(bytes);
+    if (!removal) return fail(ErrorCode::Corrupt, "it sent a malformed removal");
+    removals.push_back(*removal);
+  }
+  const bool is_local = request.action == Action::Remove;
+  return reply(reply_of(
+      backend.remove(removals, is_local ? RemovalScope::ThisHost : RemovalScope::Cluster)));
 }
 
 Status Service::answer_ucx(const UcxOffer& offer) {

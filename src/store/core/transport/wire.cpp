@@ -27,8 +27,7 @@ constexpr std::array kCodes = {ErrorCode::InvalidArgument,
                                ErrorCode::Device,
                                ErrorCode::System,
                                ErrorCode::Unreachable};
-constexpr std::array kActions = {Action::Remove, Action::Prefetch, Action::Evict,     Action::Ping,
-                                 Action::Clear,  Action::Refresh,  Action::ClearLocal};
+constexpr auto kLastAction = static_cast<std::uint8_t>(Action::HoldOffRemovals);
 
 template <typename Table, typename Value>
 std::size_t index_in(const Table& table, Value value) {
@@ -107,6 +106,11 @@ class FrameReader {
   bool good_ = true;
 };
 
+bool has_duration(const WireRequest& request) {
+  return request.kind == Kind::Pin ||
+         (request.kind == Kind::Act && request.action == Action::Retain);
+}
+
 void write_item(FrameWriter& out, Kind kind, const Item& item) {
   if (kind != Kind::Release) {
     out.number<2>(item.key.size());
@@ -125,7 +129,7 @@ void write_item(FrameWriter& out, Kind kind, const Item& item) {
 Item read_item(FrameReader& in, Kind kind) {
   Item item;
   if (kind != Kind::Release) {
-    item.key = in.bytes(in.number<2>(kMaxKeyBytes));
+    item.key = in.bytes(in.number<2>(kMaxFullKeyBytes));
     in.require(!item.key.empty());
   }
   if (kind == Kind::Pin || kind == Kind::Release) item.pin = in.number<8>();
@@ -248,8 +252,8 @@ std::string explain_refusal(std::string_view body) {
 
 std::string encode_request(const WireRequest& request) {
   FrameWriter out(request.kind);
-  if (request.kind == Kind::Act) out.number<1>(index_in(kActions, request.action));
-  if (request.kind == Kind::Pin) out.number<4>(request.duration_ms);
+  if (request.kind == Kind::Act) out.number<1>(static_cast<std::uint8_t>(request.action));
+  if (has_duration(request)) out.number<8>(request.duration_ms);
   out.number<2>(request.items.size());
   for (const Item& item : request.items) write_item(out, request.kind, item);
   return out.finish();
@@ -260,8 +264,8 @@ Result<WireRequest> decode_request(Kind kind, std::string_view body) {
   in.require(kind == Kind::Describe || kind == Kind::Fetch || kind == Kind::Offer ||
              kind == Kind::Pin || kind == Kind::Release || kind == Kind::Act);
   WireRequest request{.kind = kind};
-  if (kind == Kind::Act) request.action = kActions[in.number<1>(kActions.size() - 1)];
-  if (kind == Kind::Pin) request.duration_ms = static_cast<std::uint32_t>(in.number<4>());
+  if (kind == Kind::Act) request.action = static_cast<Action>(in.number<1>(kLastAction));
+  if (has_duration(request)) request.duration_ms = in.number<8>(kMaxDurationMs);
   const bool has_items = kind != Kind::Act || takes_keys(request.action);
   request.items.resize(in.number<2>(has_items ? kMaxFrameItems : 0));
   for (Item& item : request.items) item = read_item(in, kind);

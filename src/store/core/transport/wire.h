@@ -12,7 +12,7 @@
 
 namespace npukit::store::transport {
 
-inline constexpr std::uint16_t kWireVersion = 1;
+inline constexpr std::uint16_t kWireVersion = 2;
 inline constexpr std::size_t kHeaderBytes = 8;
 // These limit a frame's body, before and after the handshake.
 inline constexpr std::size_t kMaxHandshakeBytes = 128;
@@ -20,6 +20,8 @@ inline constexpr std::size_t kMaxFrameBytes = std::size_t{512} << 10;
 inline constexpr std::size_t kMaxFrameItems = 1024;
 // It is small enough that no sum over a frame overflows.
 inline constexpr std::uint64_t kMaxValueBytes = std::uint64_t{1} << 48;
+// It is about 35 years, which no deadline overflows with.
+inline constexpr std::uint64_t kMaxDurationMs = std::uint64_t{1} << 40;
 
 enum class Kind : std::uint8_t {
   Hello = 1,
@@ -103,7 +105,7 @@ struct Item {
 struct WireRequest {
   Kind kind = Kind::Describe;
   Action action = Action::Ping;
-  std::uint32_t duration_ms = 0;
+  std::uint64_t duration_ms = 0;
   std::vector<Item> items;
 
   bool operator==(const WireRequest&) const = default;

@@ -6,6 +6,6 @@
 
 namespace npukit::store {
 
-std::unique_ptr<Tier> make_disk_tier(Pool& pool);
+std::unique_ptr<Tier> make_disk_tier(Pool& pool, const Namespace& space);
 
 }  // namespace npukit::store

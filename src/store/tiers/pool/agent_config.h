@@ -21,10 +21,13 @@ struct AgentConfig {
   std::string disk_folder;  // It is the pool's latest, and stays when the agent goes.
 
   std::string directory_url;  // It has no password, and is empty without a cluster.
+  std::string cluster_name;
   std::string problem;
   ErrorCode problem_code = ErrorCode::Unreachable;
   DirectoryServer directory;
+  Incarnation incarnation = 0;  // It is this host's.
   std::vector<HostRecord> others;
+  WallTime misses_a_host_until = 0;  // One has left lately, and none has taken its place.
 };
 
 // Only the agent calls it, on one thread at a time. It wipes the last config's secrets.

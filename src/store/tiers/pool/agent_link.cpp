@@ -38,6 +38,12 @@ Statuses AgentLink::act(Action action, Keys keys) {
   return {takes_keys(action) ? keys.size() : 1, absent};
 }
 
+Statuses AgentLink::remove(Removals removals, RemovalScope scope) {
+  std::vector<std::string_view> items(removals.size());
+  std::ranges::transform(removals, items.begin(), &Removal::bytes);
+  return act(scope == RemovalScope::Cluster ? Action::RemoveEverywhere : Action::Remove, items);
+}
+
 std::shared_ptr<const AgentConfig> AgentLink::config() {
   const std::scoped_lock lock(mutex_);
   const std::uint64_t version = control_.config_version.load(std::memory_order_acquire);

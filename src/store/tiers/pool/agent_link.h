@@ -18,6 +18,7 @@ class AgentLink {
   [[nodiscard]] Host& host() const { return *host_; }
   // It is Unreachable at once if no agent is running.
   Statuses act(Action action, Keys keys = {});
+  Statuses remove(Removals removals, RemovalScope scope);
 
   // Returns the same object until the agent writes another config.
   [[nodiscard]] std::shared_ptr<const AgentConfig> config();

@@ -34,29 +34,55 @@ std::uint64_t object_limit(Index& index) {
 
 }  // namespace
 
-Evictor::Evictor(IndexWriter& writer)
-    : writer_(writer), index_(writer.index()), object_limit_(object_limit(index_)) {}
+Evictor::Evictor(IndexWriter& writer, const NamespaceRecord* owner)
+    : writer_(writer),
+      index_(writer.index()),
+      limited_(owner != nullptr && owner->quota_bytes.get() != 0 ? owner : nullptr),
+      object_limit_(object_limit(index_)) {
+  writer.end_retentions();
+}
 
-Space Evictor::free() const {
+Space Evictor::free_in_pool() const {
   return {index_.extents.free_bytes(),
           std::min(object_limit_ - index_.entries.in_use(), index_.extents.spare_records())};
 }
 
-Space Evictor::live() const {
-  return {writer_.counters().live_space.get(), writer_.counters().objects.get()};
+std::uint64_t Evictor::free_in_quota() const {
+  if (limited_ == nullptr) return UINT64_MAX;
+  const std::uint64_t quota = limited_->quota_bytes.get();
+  return quota - std::min(quota, limited_->live_space.get() + limited_->writing_space.get());
+}
+
+Space Evictor::free() const {
+  const Space in_pool = free_in_pool();
+  return {std::min(in_pool.bytes, free_in_quota()), in_pool.objects};
+}
+
+Space Evictor::evictable() const {
+  return Space{writer_.counters().live_space.get(), writer_.counters().objects.get()} -
+         Space{index_.namespaces.retained_space.get(), index_.namespaces.retained_objects.get()};
 }
 
 bool Evictor::has_space_for(Space need) {
-  need.bytes += writer_.counters().slack.get();
-  if (free().holds(need)) return true;
-  writer_.sweep_if_due();
-  return free().holds(need);
+  const Space with_slack = need + Space{writer_.counters().slack.get(), 0};
+  const Space lacking = with_slack - free_in_pool();
+  // Puts reclaim faster than they add, so dead values do not fill the index of an empty pool.
+  const std::uint64_t over_quota = need.bytes - std::min(need.bytes, free_in_quota());
+  if (writer_.reclaim(std::max(lacking.bytes, over_quota), 2 * need.objects) != 0) {
+    writer_.free_retired();
+  }
+  if (!free_in_pool().holds(with_slack)) writer_.sweep_if_due();
+  return free_in_pool().holds(with_slack) && free().holds(need);
 }
 
-Space Evictor::pinned_space(std::span<const EntryId> ids, EntryState state) const {
+Space Evictor::pinned_space(std::span<const EntryId> ids, EntryState state,
+                            const NamespaceRecord* only) const {
   Space space;
   for (const EntryId id : ids) {
-    if (index_.entries.state(id) == state) space = space + Space{writer_.use_of(id).bytes, 1};
+    if (index_.entries.state(id) != state) continue;
+    if (state == EntryState::Live && index_.meta(id).retained_until_ms != 0) continue;
+    if (only != nullptr && &index_.namespace_of(id) != only) continue;
+    space = space + Space{writer_.use_of(id).bytes, 1};
   }
   return space;
 }
@@ -65,38 +91,69 @@ std::optional<SpaceForecast> Evictor::shortage(Space need) {
   // This is a bound that usually settles it, without a visit to every pinned entry.
   const std::uint64_t pins = index_.pins.scan().all.size();
   const Space max_pinned{pins * writer_.counters().largest_space.get(), pins};
-  if ((free() + (live() - max_pinned)).holds(need)) return std::nullopt;
+  const bool fits_quota = limited_ == nullptr || need.bytes + max_pinned.bytes +
+                                                         limited_->writing_space.get() +
+                                                         limited_->retained_space.get() <=
+                                                     limited_->quota_bytes.get();
+  if (fits_quota && (free_in_pool() + (evictable() - max_pinned)).holds(need)) return std::nullopt;
 
   writer_.sweep();
   const PinnedSet pinned = index_.pins.scan();
   const Space pinned_live = pinned_space(pinned.all, EntryState::Live);
   // A draft pins its own entry, to say that it is no put that will end by itself.
   const Space whole =
-      Space{index_.capacity(), object_limit_} - pinned_space(pinned.held, EntryState::Writing);
-  return SpaceForecast{
-      .by_evicting = free() + (live() - pinned_live),
+      Space{index_.capacity(), object_limit_} - pinned_space(pinned.held, EntryState::Writing) -
+      Space{index_.namespaces.retained_space.get(), index_.namespaces.retained_objects.get()};
+  SpaceForecast forecast{
+      .by_evicting = free_in_pool() + (evictable() - pinned_live),
       .after_writers = whole - pinned_live - pinned_space(pinned.all, EntryState::Retired),
       .after_readers = whole - pinned_space(pinned.held, EntryState::Live) -
                        pinned_space(pinned.held, EntryState::Retired)};
+  if (limited_ != nullptr) limit_to_quota(forecast, pinned);
+  return forecast;
+}
+
+void Evictor::limit_to_quota(SpaceForecast& forecast, const PinnedSet& pinned) const {
+  const Space usable =
+      Space{limited_->quota_bytes.get(), 0} - Space{limited_->retained_space.get(), 0};
+  const Space being_read = pinned_space(pinned.all, EntryState::Live, limited_);
+  const Space whole = usable - pinned_space(pinned.held, EntryState::Writing, limited_);
+  const auto limit = [](Space& space, Space most) {
+    space.bytes = std::min(space.bytes, most.bytes);
+  };
+  limit(forecast.by_evicting, usable - Space{limited_->writing_space.get(), 0} - being_read);
+  limit(forecast.after_writers, whole - being_read);
+  limit(forecast.after_readers, whole - pinned_space(pinned.held, EntryState::Live, limited_));
 }
 
 void Evictor::evict_for(Space need) {
-  if (need.objects == 0) return;
+  if (need.objects != 0) evict(need.bytes, need + Space{writer_.counters().slack.get(), 0});
+}
+
+void Evictor::evict(std::uint64_t in_quota, Space in_pool) {
   const Span span("npukit.evict");
-  need.bytes += writer_.counters().slack.get();
-  for (bool progress = true; progress && !free().holds(need);) {
+  const auto exceeds_quota = [&] {
+    return limited_ != nullptr &&
+           limited_->live_space.get() + limited_->writing_space.get() + in_quota >
+               limited_->quota_bytes.get();
+  };
+  for (bool progress = true; progress && (exceeds_quota() || !free_in_pool().holds(in_pool));) {
     const PinnedSet pinned = index_.pins.scan();
     progress = false;
-    for (Space expected = free(); !expected.holds(need);) {
-      const EntryId victim = next_victim(pinned);
+    for (Space expected = free_in_pool(); exceeds_quota() || !expected.holds(in_pool);) {
+      const EntryId victim = next_victim(pinned, exceeds_quota());
       if (victim == 0) break;
       crash_point("evict: victim chosen");
-      if (const EntryId next = index_.policy.likely_after(victim); next != 0) {
-        index_.policy.prefetch_ghost(index_.entries[next].hash);
-        index_.keys.prefetch(index_.entries[next].hash);
+      const Policy& policy = writer_.policy_of(victim);
+      if (const EntryId next = policy.likely_after(victim); next != 0) {
+        const std::uint64_t hash = index_.entries[next].hash;
+        policy.prefetch_ghost(hash);
+        index_.keys.prefetch(hash);
+        index_.history.prefetch(hash);
+        prefetch_line(&index_.meta(next));
       }
       expected = expected + Space{writer_.use_of(victim).bytes, 1};
-      writer_.retire(victim, IndexWriter::Reason::Evicted);
+      if (!writer_.retire_if_dead(victim)) writer_.retire(victim, IndexWriter::Reason::Evicted);
       progress = true;
     }
     writer_.free_retired();
@@ -117,19 +174,31 @@ void Evictor::set_waiting(std::uint64_t since_ns) {
   if (since_ns != 0) writer_.counters().waiter_seen_ns.set(now_ns());
 }
 
+std::uint32_t Evictor::least_recent_policy() const {
+  std::uint32_t chosen = 0;
+  if (index_.namespaces.quota_policies == 0) return chosen;
+  // An empty policy's 0 wraps round to be the latest.
+  const auto last_use = [this](std::uint32_t n) { return index_.policy_at(n).earliest_use() - 1; };
+  for (std::uint32_t number = 1; number <= index_.namespaces.quota_policies; ++number) {
+    if (last_use(number) < last_use(chosen)) chosen = number;
+  }
+  return chosen;
+}
+
 // Returns 0 if only pinned entries are left.
-EntryId Evictor::next_victim(const PinnedSet& pinned) {
+EntryId Evictor::next_victim(const PinnedSet& pinned, bool is_own) {
   for (std::uint64_t postponed = 0; postponed <= pinned.all.size();) {
-    const EntryId id = index_.policy.victim();
+    Policy& policy = writer_.policy_at(is_own ? limited_->policy : least_recent_policy());
+    const EntryId id = policy.victim();
     if (id == 0) break;
     std::atomic<bool>& unseen_read = index_.entries[id].unseen_read;
     if (pinned.contains(id)) {
-      index_.policy.postpone(id);
+      policy.postpone(id);
       ++postponed;
     } else if (unseen_read.load(std::memory_order_relaxed) &&
                ++second_chances_ <= kMaxSecondChances) {
       unseen_read.store(false, std::memory_order_relaxed);
-      index_.policy.read(writer_.use_of(id));
+      policy.read(writer_.use_of(id));
       postponed = 0;
     } else {
       return id;

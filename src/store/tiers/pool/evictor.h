@@ -29,17 +29,20 @@ struct SpaceForecast {
 // Decides what can fit, and evicts only for that, within one hold of the writer lock.
 class Evictor {
  public:
-  explicit Evictor(IndexWriter& writer);
+  // The space is for values of `owner`, and so within its quota.
+  explicit Evictor(IndexWriter& writer, const NamespaceRecord* owner = nullptr);
 
   [[nodiscard]] Space free() const;
   // Tells whether the index may not grow, for lack of memory.
   [[nodiscard]] bool index_is_capped() const { return object_limit_ < index_.header.max_objects; }
-  // Tells whether `need` fits with no eviction, once dead clients' space is freed.
+  // Tells whether `need` fits with no eviction, once dead values' and dead clients' space is freed.
   [[nodiscard]] bool has_space_for(Space need);
   // Returns nothing if eviction is sure to make space for `need`.
   [[nodiscard]] std::optional<SpaceForecast> shortage(Space need);
   // It may fall short if readers pin the victims meanwhile.
   void evict_for(Space need);
+  // Evicts what the owner has above its quota.
+  void evict_to_quota() { evict(0, {}); }
 
   // A put that needs most of the pool would never find it free of other writers. So the oldest
   // waiting put gets space first, for a while. `since_ns` is when the caller began to wait, or 0.
@@ -47,12 +50,21 @@ class Evictor {
   void set_waiting(std::uint64_t since_ns);
 
  private:
-  [[nodiscard]] Space live() const;
-  [[nodiscard]] Space pinned_space(std::span<const EntryId> ids, EntryState state) const;
-  [[nodiscard]] EntryId next_victim(const PinnedSet& pinned);
+  [[nodiscard]] Space free_in_pool() const;
+  [[nodiscard]] std::uint64_t free_in_quota() const;
+  [[nodiscard]] Space evictable() const;
+  // It leaves out retained values, and with `only` those of other namespaces.
+  [[nodiscard]] Space pinned_space(std::span<const EntryId> ids, EntryState state,
+                                   const NamespaceRecord* only = nullptr) const;
+  void limit_to_quota(SpaceForecast& forecast, const PinnedSet& pinned) const;
+  void evict(std::uint64_t in_quota, Space in_pool);
+  [[nodiscard]] std::uint32_t least_recent_policy() const;
+  // With `is_own`, it is one of the owner's.
+  [[nodiscard]] EntryId next_victim(const PinnedSet& pinned, bool is_own);
 
   IndexWriter& writer_;
   Index& index_;
+  const NamespaceRecord* limited_;  // It is null without a quota.
   std::uint64_t object_limit_;
   std::uint64_t second_chances_ = 0;
 };

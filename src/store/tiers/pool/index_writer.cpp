@@ -27,7 +27,11 @@ void IndexWriter::Unlock::operator()(Attachment* attachment) const {
   if (std::uncaught_exceptions() > exceptions) {
     index.header.needs_recovery.store(1, kRelaxed);
   } else {
-    index.header.counters.policy_bytes.set(index.policy.touched_bytes());
+    std::uint64_t bytes = 0;
+    for (std::uint32_t number = 0; number <= index.namespaces.quota_policies; ++number) {
+      bytes += index.policy_at(number).touched_bytes();
+    }
+    index.header.counters.policy_bytes.set(bytes);
   }
   crash_point("lock: about to release");
   unlock_writers(index.header);
@@ -47,15 +51,17 @@ Use IndexWriter::use_of(EntryId id) const {
   return {id, entry.hash, space_for(entry.size.load(kRelaxed))};
 }
 
-EntryId IndexWriter::reserve(const Key& key, std::uint64_t size, int numa_node) {
+EntryId IndexWriter::reserve(const Namespace& owner, const Key& key, std::uint64_t size,
+                             int numa_node) {
   const std::uint64_t space = space_for(size);
-  const EntryId id = index().entries.allocate(key.text);
+  const EntryId id = index().entries.allocate(key);
   crash_point("reserve: entry taken");
   const auto chain = index().extents.allocate(space, numa_node);
 
   Entry& entry = index().entries[id];
   entry.size.store(size, kRelaxed);
-  entry.hash = key.hash;
+  index().meta(id).slot = owner.record - index().namespaces.records.data();
+  index().meta(id).retained_until_ms = 0;
   entry.first_extent = chain.first;
   entry.address = chain.extents == 1 ? index().extents[chain.first].address : Entry::kScattered;
   entry.device_writing.store(false, kRelaxed);
@@ -70,6 +76,8 @@ EntryId IndexWriter::reserve(const Key& key, std::uint64_t size, int numa_node) 
 
   link(counters().writing_head, id);
   counters().writing_space += space;
+  owner.record->writing_space += space;
+  owner.record->entries += 1;
   counters().largest_space.set(std::max(counters().largest_space.get(), space));
   adjust_slack(space, chain.extents);
   return id;
@@ -87,8 +95,9 @@ void IndexWriter::adjust_slack(std::uint64_t space, std::uint64_t extents) {
   }
 }
 
-void IndexWriter::publish(EntryId id) {
+void IndexWriter::publish(EntryId id, WallTime put_at) {
   const std::uint64_t size = index().entries[id].size.load(kRelaxed);
+  index().meta(id).put_at.store(put_at, kRelaxed);
   index().keys.grow_for(counters().objects.get() + 1);
   index().keys.insert(id);
   crash_point("publish: key inserted");
@@ -101,6 +110,26 @@ void IndexWriter::publish(EntryId id) {
   counters().value_bytes += size;
   counters().objects += 1;
   counters().puts += 1;
+  index().namespace_of(id).writing_space -= space_for(size);
+  enter_namespace(id);
+}
+
+void IndexWriter::report_stored(std::vector<Policy::Put> batch) const {
+  if (index().namespaces.retained_head != 0) {
+    std::erase_if(batch, [this](const Policy::Put& put) {
+      return index().meta(put.use.id).retained_until_ms != 0;
+    });
+  }
+  if (!batch.empty()) policy_of(batch.front().use.id).stored(batch);
+}
+
+Policy& IndexWriter::policy_at(std::uint32_t number) const {
+  Policy& policy = index().policy_at(number);
+  if (std::uint32_t& last = index().namespaces.last_policy; last != number) {
+    policy.advance_clock(index().policy_at(last).clock());
+    last = number;
+  }
+  return policy;
 }
 
 void IndexWriter::discard(EntryId id) {
@@ -115,17 +144,32 @@ void IndexWriter::discard(EntryId id) {
 
 void IndexWriter::retire(EntryId id, Reason reason) {
   const Use use = use_of(id);
+  const WallTime put_at = index().meta(id).put_at.load(kRelaxed);
+  // The disk may have an older value under the key, and its agent will never see this one.
+  if (reason != Reason::Removed && index().control.has(ControlBlock::kHadDisk) &&
+      put_at > index().control.watched_until.load(kRelaxed)) {
+    const Index::LiveValue value = *index().live_value(id);
+    index().agent_records.add_tombstone(
+        Removal::of_key(Digest::of({value.space, value.key}), put_at - 1));
+  }
   index().entries.set_state(id, EntryState::Retired);
   crash_point("retire: hidden");
   index().control.note_change(id);
   index().keys.erase(id);
   crash_point("retire: key erased");
-  if (reason == Reason::Evicted) {
-    index().policy.evicted(use);
+  if (index().meta(id).retained_until_ms != 0) {
+    count_retained(id, false);
+  } else if (reason == Reason::Evicted) {
+    policy_of(id).evicted(use);
     counters().evictions += 1;
+    index().namespace_of(id).evictions += 1;
   } else {
-    index().policy.removed(use);
+    policy_of(id).removed(use);
   }
+  leave_namespace(id);
+  constexpr std::array kStates = {KeyState::Evicted, KeyState::Evicted, KeyState::Expired,
+                                  KeyState::Removed};
+  index().history.remember(use.hash, {kStates[static_cast<std::size_t>(reason)], put_at});
   link(counters().retired_head, id);
   counters().live_space -= use.bytes;
   counters().value_bytes -= index().entries[id].size.load(kRelaxed);
@@ -179,7 +223,7 @@ void IndexWriter::sweep_if_due() {
 void IndexWriter::report_reads_to_policy() {
   index().reads.drain([this](EntryId id) {
     index().entries[id].unseen_read.store(false, kRelaxed);
-    index().policy.read(use_of(id));
+    if (index().meta(id).retained_until_ms == 0) policy_of(id).read(use_of(id));
   });
 }
 
@@ -210,11 +254,13 @@ void IndexWriter::unlink(EntryId& head, EntryId id) {
 
 void IndexWriter::free(EntryId id) {
   index().entries.release(id);
+  index().namespace_of(id).entries -= 1;
   index().extents.release(index().entries[id].first_extent);
 }
 
 void IndexWriter::free_unpublished(EntryId id) {
   counters().writing_space -= use_of(id).bytes;
+  index().namespace_of(id).writing_space -= use_of(id).bytes;
   unlink(counters().writing_head, id);
   free(id);
 }

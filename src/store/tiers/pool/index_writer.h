@@ -28,13 +28,15 @@ class IndexWriter {
   [[nodiscard]] Use use_of(EntryId id) const;
 
   // Makes a Free entry Writing. The bytes, an entry and an extent record must be available.
-  EntryId reserve(const Key& key, std::uint64_t size, int numa_node);
-  // Makes a Writing entry Live. The caller then tells the policy.
-  void publish(EntryId id);
+  EntryId reserve(const Namespace& owner, const Key& key, std::uint64_t size, int numa_node);
+  // Makes a Writing entry Live. The caller then calls report_stored.
+  void publish(EntryId id, WallTime put_at);
+  // Tells the policy of a batch of one namespace.
+  void report_stored(std::vector<Policy::Put> batch) const;
   // Frees a Writing or Abandoned entry, or quarantines it if its device may still be writing.
   void discard(EntryId id);
 
-  enum class Reason { Evicted, Removed };
+  enum class Reason { Evicted, MovedToDisk, Expired, Removed };
   // Makes a Live entry Retired. Follow it with free_retired.
   void retire(EntryId id, Reason reason);
   // Frees every Retired entry that no reader has pinned.
@@ -45,6 +47,30 @@ class IndexWriter {
   // Does the same, unless it was done a moment ago. It costs a system call for each busy client.
   void sweep_if_due();
   void report_reads_to_policy();
+  // Brings the policy's clock up to date, as it must be before any change of its order.
+  [[nodiscard]] Policy& policy_at(std::uint32_t number) const;
+  [[nodiscard]] Policy& policy_of(EntryId id) const {
+    return policy_at(index().namespace_of(id).policy);
+  }
+
+  // These are in lifetimes.cpp.
+
+  // Kills the namespace's values that were put by then, in constant time.
+  void clear(NamespaceRecord& space, WallTime time);
+  void set_ttl(NamespaceRecord& space, std::uint64_t ttl_ns);
+  // It is NoSpace if kMaxQuotas other namespaces have one.
+  Status set_quota(NamespaceRecord& space, std::uint64_t bytes);
+  // Retires a live entry if its value is dead, and tells whether it was.
+  bool retire_if_dead(EntryId id, WallTime dead_until);
+  bool retire_if_dead(EntryId id) {
+    return retire_if_dead(id, index().namespace_of(id).dead_until(index().namespaces.clock));
+  }
+  // Retires dead values until they add up to that many bytes and objects. Returns their number.
+  std::uint64_t reclaim(std::uint64_t bytes, std::uint64_t objects);
+  // Keeps a live entry from eviction until then. A time in the past ends that.
+  void retain(EntryId id, WallTime until);
+  // Ends the retentions whose time is up.
+  void end_retentions();
 
   [[nodiscard]] std::vector<std::string> check() const;
 
@@ -56,6 +82,12 @@ class IndexWriter {
 
   explicit IndexWriter(Attachment& attachment);
   void recover();
+  void rebuild_policies();
+  void rebuild_namespaces();
+  // These two add a live entry to its namespace's list and counts, and take it out.
+  void enter_namespace(EntryId id);
+  void leave_namespace(EntryId id);
+  void count_retained(EntryId id, bool is_retained);
   void accept_offered_arenas();
   void link(EntryId& head, EntryId id);
   void unlink(EntryId& head, EntryId id);

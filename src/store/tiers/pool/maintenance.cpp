@@ -1,64 +1,82 @@
 #include "store/tiers/pool/maintenance.h"
 
-#include <thread>
-
-#include "store/tiers/pool/index_writer.h"
+#include "store/tiers/pool/evictor.h"
+#include "store/tiers/pool/misses.h"
+#include "store/tiers/pool/removing.h"
 
 namespace npukit::store {
 namespace {
 
-constexpr std::uint32_t kSlabsPerStep = 16;
-// Between two holds of the lock, so that a waiting writer has time to wake and take it.
-constexpr std::chrono::microseconds kPauseBetweenSteps{50};
+// Expired values are counted until they have been reclaimed.
+constexpr std::uint64_t kReclaimedForStats = 65536;
 // Statistics are more exact after a sweep, but are given without one if a writer is stuck.
 constexpr std::chrono::milliseconds kStatsTimeout{100};
 
+template <typename Stats>
+void add_look_ups(Stats& stats, const NamespaceRecord::LookUps& look_ups) {
+  const std::uint64_t hits = look_ups.hits.load(kRelaxed);
+  stats.lookup_hits += hits;
+  stats.lookup_keys += hits + look_ups.misses.load(kRelaxed);
+}
+
+NamespaceStats stats_of(const Pool& pool, const NamespaceRecord& record) {
+  NamespaceStats stats{.name = name_of(record),
+                       .objects = record.objects.get(),
+                       .used_bytes = record.value_bytes.get(),
+                       .retained_bytes = record.retained_space.get(),
+                       .disk_objects = record.disk_objects.load(kRelaxed),
+                       .disk_used_bytes = record.disk_bytes.load(kRelaxed),
+                       .quota_bytes = record.quota_bytes.get(),
+                       .ttl = std::chrono::milliseconds(record.ttl_ns.get() / 1'000'000),
+                       .evictions = record.evictions.get(),
+                       .asked_tokens = record.asked_tokens.load(kRelaxed),
+                       .served_tokens = record.served_tokens.load(kRelaxed),
+                       .recent_misses = recent_misses(pool, record)};
+  for (const NamespaceRecord::LookUps& shard : record.look_ups) add_look_ups(stats, shard);
+  return stats;
+}
+
 }  // namespace
 
-Statuses remove_keys(Pool& pool, Keys keys) {
-  Statuses results(keys.size());
-  for (std::size_t i = 0; i < keys.size();) {
-    auto writer = IndexWriter::lock(*pool.attachment, pool.timeout);
-    if (!writer) {
-      std::ranges::fill(std::span(results).subspan(i), Status(Failure(writer.error())));
-      break;
-    }
-    for (const std::size_t end = std::min(keys.size(), i + kStepKeys); i < end; ++i) {
-      if (const Found found = pool.index.keys.find(Key::of(keys[i]))) {
-        writer->retire(found.id, IndexWriter::Reason::Removed);
-      } else {
-        results[i] = is_valid_key(keys[i]) ? no_such_key() : invalid_key(keys[i]);
-      }
-    }
-    writer->sweep_if_due();
-  }
-  return results;
-}
-
-Status remove_all_keys(Pool& pool) {
-  const EntryTable& entries = pool.index.entries;
-  const std::uint32_t last = entries.slabs();
-  for (std::uint32_t slab = 1; slab <= last;) {
-    if (slab > 1) std::this_thread::sleep_for(kPauseBetweenSteps);
-    NPUKIT_ASSIGN(IndexWriter writer, IndexWriter::lock(*pool.attachment, pool.timeout));
-    for (const std::uint32_t end = std::min(last + 1, slab + kSlabsPerStep); slab < end; ++slab) {
-      entries.for_each_in_slab(slab, [&](EntryId id) {
-        if (entries.state(id) == EntryState::Live) writer.retire(id, IndexWriter::Reason::Removed);
-      });
-    }
-    writer.counters().slack.set(0);
-    writer.sweep();
-  }
-  return {};
-}
-
-std::vector<std::string> list_keys(Pool& pool, std::string_view prefix) {
+std::vector<std::string> list_keys(Pool& pool, const Namespace& space, std::string_view prefix) {
   std::vector<std::string> keys;
+  const WallTime dead_until = space.record->dead_until(pool.clock);
   pool.index.entries.for_each([&](EntryId id) {
-    auto key = pool.index.entries.live_key(id);
-    if (key && key->starts_with(prefix)) keys.push_back(std::move(*key));
+    auto value = pool.index.live_value(id);
+    if (value && value->space == space.id && value->put_at > dead_until &&
+        value->key.starts_with(prefix)) {
+      keys.push_back(std::move(value->key));
+    }
   });
   return keys;
+}
+
+std::vector<std::string> list_full_keys(Pool& pool) {
+  std::vector<std::string> keys;
+  pool.index.entries.for_each([&](EntryId id) {
+    if (const auto value = pool.index.live_value(id)) {
+      keys.push_back(FullKey{value->space, value->key}.text());
+    }
+  });
+  return keys;
+}
+
+std::vector<NamespaceStats> collect_namespace_stats(Pool& pool, const Namespace* only) {
+  reclaim_dead_values(pool, kReclaimedForStats);
+  if (pool.index.namespaces.retained_objects.get() != 0) {
+    auto writer = IndexWriter::lock(*pool.attachment, std::min(kStatsTimeout, pool.timeout));
+    if (writer) writer->end_retentions();
+  }
+  if (only != nullptr) return {stats_of(pool, *only->record)};
+  std::vector<NamespaceStats> all;
+  for (NamespaceRecord& record : pool.index.namespaces.in_use()) {
+    const NamespaceId id = record.id.load();
+    if (!pool.namespaces.is_needed(record) || !pool.namespaces.hold(record, id)) continue;
+    all.push_back(stats_of(pool, record));
+    pool.namespaces.close({id, &record});
+  }
+  std::ranges::sort(all, {}, &NamespaceStats::name);
+  return all;
 }
 
 Result<PoolStats> collect_stats(Pool& pool) {
@@ -69,12 +87,20 @@ Result<PoolStats> collect_stats(Pool& pool) {
                   .clients = file.other_clients() + 1,
                   .kept = file.read().value_or(PoolRecord{}).kept != 0};
 
+  reclaim_dead_values(pool, kReclaimedForStats);
   auto writer = IndexWriter::lock(*pool.attachment, std::min(kStatsTimeout, pool.timeout));
   if (writer) writer->sweep();
-  stats.objects = counters.objects.get();
-  stats.used_bytes = counters.value_bytes.get();
+  NamespaceTable& table = index.namespaces;
+  stats.objects = table.sum(&NamespaceRecord::objects);
+  stats.used_bytes = table.sum(&NamespaceRecord::value_bytes);
+  add_look_ups(stats, table.past_look_ups);
+  for (const NamespaceRecord& record : table.in_use()) {
+    for (const NamespaceRecord::LookUps& shard : record.look_ups) add_look_ups(stats, shard);
+  }
   stats.capacity_bytes = index.capacity();
-  stats.free_bytes = index.extents.free_bytes();
+  const Space cleared =
+      Space{counters.live_space.get()} - Space{table.sum(&NamespaceRecord::live_space)};
+  stats.free_bytes = index.extents.free_bytes() + cleared.bytes;
   stats.index_bytes = index.table_bytes();
   stats.pinned_objects = index.pins.scan().all.size();
   stats.puts = counters.puts.get();

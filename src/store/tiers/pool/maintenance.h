@@ -4,11 +4,12 @@
 
 namespace npukit::store {
 
-Statuses remove_keys(Pool& pool, Keys keys);
-Status remove_all_keys(Pool& pool);
-
-std::vector<std::string> list_keys(Pool& pool, std::string_view prefix);
+std::vector<std::string> list_keys(Pool& pool, const Namespace& space, std::string_view prefix);
+// It covers all namespaces, and may list values that are dead.
+std::vector<std::string> list_full_keys(Pool& pool);
 Result<PoolStats> collect_stats(Pool& pool);
+// With `only`, it lists that one. The misses are the recent ones.
+std::vector<NamespaceStats> collect_namespace_stats(Pool& pool, const Namespace* only = nullptr);
 Result<std::vector<std::string>> check_pool(Pool& pool);
 
 }  // namespace npukit::store

@@ -3,6 +3,7 @@
 #include "base/environment.h"
 #include "base/errors.h"
 #include "device/runtime.h"
+#include "store/tiers/pool/index_writer.h"
 #include "store/tiers/pool/lending.h"
 #include "topology/numa.h"
 
@@ -57,6 +58,10 @@ Result<std::shared_ptr<Pool>> Pool::open(const StoreOptions& options, AttachOpti
                              delete_unless_inherited<Pool>);
 
   Attachment& attachment = *pool->attachment;
+  if (attachment.created_pool()) pool->index.namespaces.created_at = pool->clock.tick();
+  if (pool->index.header.needs_recovery == IndexHeader::kMigrated) {
+    NPUKIT_TRY(IndexWriter::lock(attachment, kLifeCycleTimeout));
+  }
   settle_unfinished_arenas(attachment);
   if (attachment.fixed_size()) {
     if (attachment.created_pool()) NPUKIT_TRY(add_fixed_memory(attachment, *options.size));
@@ -79,6 +84,7 @@ Pool::Pool(std::unique_ptr<Attachment> attached, const StoreOptions& options)
     : attachment(std::move(attached)),
       index(attachment->index()),
       control(index.control),
+      clock(index.namespaces.clock),
       // Any longer would overflow a deadline.
       timeout(std::min<std::chrono::milliseconds>(options.timeout, std::chrono::years{10})),
       numa_node(node_of(options.device).value_or(topology::current_node())),
@@ -86,7 +92,8 @@ Pool::Pool(std::unique_ptr<Attachment> attached, const StoreOptions& options)
       held_pins(index.pins, attachment->client(), PinKind::Held),
       brief_pins(index.pins, attachment->client(), PinKind::Brief),
       metrics(control, attachment->client()),
-      agent(*attachment) {}
+      agent(*attachment),
+      namespaces(*attachment, timeout) {}
 
 Result<std::uint64_t> Pool::foreign_serial(std::uint64_t size) const {
   // They lie above every entry's, and far enough below 2^63 to serve as the base of an address.
@@ -96,6 +103,15 @@ Result<std::uint64_t> Pool::foreign_serial(std::uint64_t size) const {
   }
   return fail(ErrorCode::NoSpace, "pool '{}' has no address left for a value of {}",
               attachment->name(), format_size(size));
+}
+
+Result<OpenNamespace> Pool::open_namespace(NamespaceId id, std::string_view name) {
+  NPUKIT_ASSIGN(const Namespace space, namespaces.open(id, name));
+  const auto close = [pool = shared_from_this()](const Namespace* closing) {
+    if (!pool->inherited()) pool->namespaces.close(*closing);
+    std::default_delete<const Namespace>()(closing);
+  };
+  return OpenNamespace(std::make_unique<Namespace>(space).release(), close);
 }
 
 Status Pool::lend(std::optional<std::uint64_t> bytes, std::optional<int> device) {

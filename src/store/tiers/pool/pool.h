@@ -6,6 +6,7 @@
 #include "store/tiers/pool/agent_link.h"
 #include "store/tiers/pool/memory/arenas.h"
 #include "store/tiers/pool/metrics.h"
+#include "store/tiers/pool/namespaces.h"
 
 namespace npukit::store {
 
@@ -21,6 +22,9 @@ void delete_unless_inherited(T* object) {
   if (!object->inherited()) std::default_delete<T>()(object);
 }
 
+// It keeps the namespace in the table, and the pool attached.
+using OpenNamespace = std::shared_ptr<const Namespace>;
+
 class Pool : public std::enable_shared_from_this<Pool> {
  public:
   static Result<std::shared_ptr<Pool>> open(const StoreOptions& options, AttachOptions::Mode mode);
@@ -28,6 +32,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   [[nodiscard]] bool inherited() const { return fork_count_ != fork_count(); }
   Status lend(std::optional<std::uint64_t> bytes, std::optional<int> device);
+  // The name may be left out if it is not known.
+  Result<OpenNamespace> open_namespace(NamespaceId id, std::string_view name = {});
   // It is 0 outside a cluster.
   [[nodiscard]] std::uint32_t rank() const {
     return control.has(ControlBlock::kJoined) ? control.rank.load() - 1 : 0;
@@ -40,6 +46,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   const std::unique_ptr<Attachment> attachment;
   Index& index;
   ControlBlock& control;
+  PoolClock& clock;
   const std::chrono::milliseconds timeout;
   std::atomic<int> numa_node;  // This client's values go there if it has the space.
   std::atomic<bool> warned_of_memory{false};
@@ -49,6 +56,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   Copier copier;
   const Metrics metrics;
   AgentLink agent;
+  OpenNamespaces namespaces;
 
  private:
   const std::uint32_t fork_count_ = fork_count();

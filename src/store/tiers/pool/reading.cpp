@@ -18,10 +18,11 @@ Status check_pinned(const Pool& pool, Found found, std::uint64_t buffer_size) {
   return size_mismatch(size, buffer_size);
 }
 
-void read_step(Pool& pool, std::span<const GetItem> items, std::span<Status> results, Flow flow) {
+void read_step(Pool& pool, const Namespace& space, std::span<const GetItem> items,
+               std::span<Status> results, Flow flow) {
   std::vector<std::string_view> keys(items.size());
   std::ranges::transform(items, keys.begin(), &GetItem::key);
-  const std::vector<Found> found = find_all(pool, keys);
+  const std::vector<Found> found = find_all(pool, space, keys);
   crash_point("get: found");
 
   ScopedPins pins(pool.index.pins, pool.attachment->client());
@@ -70,26 +71,26 @@ Failure out_of_pins(const Pool& pool) {
               pool.attachment->name());
 }
 
-std::vector<Found> find_all(const Pool& pool, Keys keys) {
+std::vector<Found> find_all(const Pool& pool, const Namespace& space, Keys keys) {
   const Span span("npukit.look_up");
   std::vector<Found> found(keys.size());
-  pool.index.keys.find(keys, found);
+  pool.index.find(space, keys, found);
   return found;
 }
 
-Statuses read_batch(Pool& pool, std::span<const GetItem> items, Flow flow) {
+Statuses read_batch(Pool& pool, const Namespace& space, std::span<const GetItem> items, Flow flow) {
   Statuses results(items.size());
   // The last step goes first, so that the head of a prefix is the most recently read.
   for (std::size_t end = items.size(); end > 0;) {
     const std::size_t count = std::min(end, kStepKeys);
     end -= count;
-    read_step(pool, items.subspan(end, count), std::span(results).subspan(end, count), flow);
+    read_step(pool, space, items.subspan(end, count), std::span(results).subspan(end, count), flow);
   }
   return results;
 }
 
-Result<std::uint64_t> DirectRead::pin(std::string_view key) {
-  found_ = pool_.index.keys.find(Key::of(key));
+Result<std::uint64_t> DirectRead::pin(const Namespace& space, std::string_view key) {
+  found_ = pool_.index.find(space, space.key(key));
   if (!found_) return no_such_key();
   if (!pins_.add(found_.id)) return out_of_pins(pool_);
   fence_pins();
@@ -113,20 +114,21 @@ void DirectRead::copy_to(void* buffer) const {
   pool_.metrics.count(Flow::MemoryHit, 1, static_cast<std::uint64_t>(to - first));
 }
 
-Status read_directly(Pool& pool, const GetItem& item) {
+Status read_directly(Pool& pool, const Namespace& space, const GetItem& item) {
   NPUKIT_ASSIGN(const std::uint64_t buffer_size, validated_size(item));
   DirectRead read(pool);
-  NPUKIT_ASSIGN(const std::uint64_t size, read.pin(item.key));
+  NPUKIT_ASSIGN(const std::uint64_t size, read.pin(space, item.key));
   if (size != buffer_size) return size_mismatch(size, buffer_size);
   read.copy_to(item.pieces[0].data);
   return {};
 }
 
-std::vector<Result<Pinned>> pin_values(Pool& pool, Keys keys, Purpose purpose, PinKind kind) {
+std::vector<Result<Pinned>> pin_values(Pool& pool, const Namespace& space, Keys keys,
+                                       Purpose purpose, PinKind kind) {
   HeldPins& pins = kind == PinKind::Held ? pool.held_pins : pool.brief_pins;
   std::vector<Result<Pinned>> values;
   values.reserve(keys.size());
-  for (const Found found : find_all(pool, keys)) {
+  for (const Found found : find_all(pool, space, keys)) {
     if (!found) {
       const std::string_view key = keys[values.size()];
       values.emplace_back(is_valid_key(key) ? no_such_key() : invalid_key(key));

@@ -7,7 +7,7 @@
 namespace npukit::store {
 
 // The hits are counted as `flow`. The caller counts the misses.
-Statuses read_batch(Pool& pool, std::span<const GetItem> items, Flow flow);
+Statuses read_batch(Pool& pool, const Namespace& space, std::span<const GetItem> items, Flow flow);
 
 // One piece of host memory this small is copied without a plan. That path has no spans.
 inline bool is_direct(const GetItem& item) {
@@ -15,7 +15,7 @@ inline bool is_direct(const GetItem& item) {
   return item.memory == Memory::Host && item.pieces.size() == 1 &&
          item.pieces[0].size <= kMaxDirectBytes && !spans_are_on();
 }
-Status read_directly(Pool& pool, const GetItem& item);
+Status read_directly(Pool& pool, const Namespace& space, const GetItem& item);
 
 // Splits that path in two steps, between which a caller can make a buffer of the value's size.
 class DirectRead {
@@ -24,7 +24,7 @@ class DirectRead {
       : pool_(pool), pins_(pool.index.pins, pool.attachment->client()) {}
 
   // Keeps the key's value in place, and gives its size.
-  [[nodiscard]] Result<std::uint64_t> pin(std::string_view key);
+  [[nodiscard]] Result<std::uint64_t> pin(const Namespace& space, std::string_view key);
   // It must follow a pin that succeeded.
   void copy_to(void* buffer) const;
 
@@ -48,8 +48,8 @@ struct Pinned {
   Found found;
   std::uint64_t size = 0;
 };
-std::vector<Result<Pinned>> pin_values(Pool& pool, Keys keys, Purpose purpose,
-                                       PinKind kind = PinKind::Held);
+std::vector<Result<Pinned>> pin_values(Pool& pool, const Namespace& space, Keys keys,
+                                       Purpose purpose, PinKind kind = PinKind::Held);
 Result<std::vector<ConstPiece>> pieces_of(Pool& pool, EntryId pinned);
 
 // Returns nothing if the value has gone since it was found.
@@ -61,10 +61,11 @@ inline std::optional<ObjectInfo> describe(const Pool& pool, Found found) {
   return info;
 }
 
-inline std::optional<ObjectInfo> describe(const Pool& pool, std::string_view key) {
-  return describe(pool, pool.index.keys.find(Key::of(key)));
+inline std::optional<ObjectInfo> describe(const Pool& pool, const Namespace& space,
+                                          std::string_view key) {
+  return describe(pool, pool.index.find(space, space.key(key)));
 }
 
-std::vector<Found> find_all(const Pool& pool, Keys keys);
+std::vector<Found> find_all(const Pool& pool, const Namespace& space, Keys keys);
 
 }  // namespace npukit::store

@@ -42,6 +42,42 @@ Census take_census(const IndexWriter& writer) {
   return census;
 }
 
+// Returns the live entries that belong in each policy.
+std::vector<std::vector<Use>> sort_by_policy(const Index& index, std::span<const Use> live) {
+  std::vector<std::vector<Use>> members(index.namespaces.quota_policies + 1);
+  for (const Use& use : live) {
+    if (index.meta(use.id).retained_until_ms != 0) continue;
+    members[index.namespace_of(use.id).policy].push_back(use);
+  }
+  return members;
+}
+
+void check_namespaces(const IndexWriter& writer, std::uint64_t live,
+                      std::vector<std::string>& problems) {
+  const Index& index = writer.index();
+  std::uint64_t listed = 0;
+  for (const NamespaceRecord& space : index.namespaces.in_use()) {
+    std::uint64_t objects = 0;
+    std::uint64_t bytes = 0;
+    std::uint64_t retained = 0;
+    for (EntryId id = space.oldest;
+         listed <= live && index.entries.is_entry(id) && &index.namespace_of(id) == &space;
+         id = index.meta(id).newer, ++listed) {
+      if (index.meta(id).put_at.load(kRelaxed) <= space.emptied_at) continue;
+      ++objects;
+      bytes += writer.use_of(id).bytes;
+      if (index.meta(id).retained_until_ms != 0) retained += writer.use_of(id).bytes;
+    }
+    if (objects != space.objects.get() || bytes != space.live_space.get() ||
+        retained != space.retained_space.get()) {
+      problems.push_back(fmt::format("the counts of namespace {:016x} are wrong", space.id.load()));
+    }
+  }
+  if (listed != live || index.namespaces.sum(&NamespaceRecord::entries) != index.entries.in_use()) {
+    problems.emplace_back("the namespaces' lists of values are damaged");
+  }
+}
+
 // `ids` is sorted.
 bool list_holds(const EntryTable& entries, EntryId head, std::span<const EntryId> ids) {
   std::size_t length = 0;
@@ -67,7 +103,8 @@ void IndexWriter::recover() {
   index().entries.rebuild_free_lists();
   index().extents.rebuild(census.claims);
   crash_point("recovery: extents rebuilt");
-  index().policy.rebuild(census.live);
+  rebuild_namespaces();
+  rebuild_policies();
   crash_point("recovery: order rebuilt");
 
   counters().writing_head = 0;
@@ -79,11 +116,56 @@ void IndexWriter::recover() {
   counters().live_space.set(census.live_space);
   counters().writing_space.set(census.writing_space);
   counters().largest_space.set(census.largest_space);
-  counters().recoveries += 1;
-  header.needs_recovery.store(0, std::memory_order_relaxed);
+  const bool has_died = header.needs_recovery.load(kRelaxed) != IndexHeader::kMigrated;
+  if (has_died) counters().recoveries += 1;
+  header.needs_recovery.store(0, kRelaxed);
   sweep();
+  if (!has_died) return;
   log(LogLevel::Info, "pool '{}': repaired the index after a writer died; {} objects kept",
       attachment_->name(), census.live.size());
+}
+
+void IndexWriter::rebuild_namespaces() {
+  NamespaceTable& table = index().namespaces;
+  table.retained_head = 0;
+  table.retained_space.set(0);
+  table.retained_objects.set(0);
+  table.retention_ends_at = 1;
+  table.reclaim_at.store(1, kRelaxed);
+  for (NamespaceRecord& space : table.in_use()) {
+    for (Gauge* const count :
+         {&space.objects, &space.value_bytes, &space.live_space, &space.writing_space,
+          &space.retained_space, &space.retained_objects, &space.entries}) {
+      count->set(0);
+    }
+    space.oldest = space.newest = 0;
+    space.emptied_at = space.cleared_at.load(kRelaxed);
+    if (space.policy == 0) space.quota_bytes.set(0);
+  }
+
+  std::vector<std::pair<WallTime, EntryId>> by_age;
+  index().entries.for_each([&](EntryId id) {
+    const EntryState state = index().entries.state(id);
+    if (state == EntryState::Free) return;
+    index().namespace_of(id).entries += 1;
+    if (state == EntryState::Live) {
+      by_age.emplace_back(index().meta(id).put_at.load(kRelaxed), id);
+    } else if (state != EntryState::Retired) {
+      index().namespace_of(id).writing_space += use_of(id).bytes;
+    }
+  });
+  std::ranges::sort(by_age);
+  for (const auto& [put_at, id] : by_age) {
+    enter_namespace(id);
+    if (index().meta(id).retained_until_ms != 0) count_retained(id, true);
+  }
+}
+
+void IndexWriter::rebuild_policies() {
+  const auto members = sort_by_policy(index(), take_census(*this).live);
+  for (std::uint32_t number = 0; number < members.size(); ++number) {
+    policy_at(number).rebuild(members[number]);
+  }
 }
 
 std::vector<std::string> IndexWriter::check() const {
@@ -105,7 +187,11 @@ std::vector<std::string> IndexWriter::check() const {
   index().entries.check(problems);
   index().keys.check(problems);
   index().extents.check(census.claims, problems);
-  index().policy.check(census.live, problems);
+  check_namespaces(*this, census.live.size(), problems);
+  const auto members = sort_by_policy(index(), census.live);
+  for (std::uint32_t number = 0; number < members.size(); ++number) {
+    index().policy_at(number).check(members[number], problems);
+  }
   return problems;
 }
 

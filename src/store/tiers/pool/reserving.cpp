@@ -23,15 +23,25 @@ Space space_wanted(const PendingPut& put) {
 }
 
 // It needs the lock, and spares a stored key a second look-up.
-Found find_again(const Pool& pool, const PendingPut& put) {
-  return put.found && survived(pool, put.found) ? put.found : pool.index.keys.find(put.key);
+Found find_again(IndexWriter& writer, const Pool& pool, const PendingPut& put,
+                 WallTime dead_until) {
+  const Found found =
+      put.found && survived(pool, put.found) ? put.found : pool.index.keys.find(put.key);
+  return found && !writer.retire_if_dead(found.id, dead_until) ? found : Found{};
+}
+
+// It needs the lock. A removal that came while the value was being read from disk must win.
+bool may_be_removed(const Pool& pool, const PendingPut& put, WallTime dead_until) {
+  return put.put_at != 0 &&
+         (put.put_at <= dead_until || pool.index.agent_records.has_due_removals());
 }
 
 class Reserver {
  public:
   using Take = std::function<Status(std::span<PendingPut>)>;
 
-  Reserver(Pool& pool, const Take& take) : pool_(pool), index_(pool.index), take_(take) {}
+  Reserver(Pool& pool, const Namespace& space, const Take& take)
+      : pool_(pool), index_(pool.index), space_(space), take_(take) {}
 
   void run(std::span<PendingPut> puts) {
     while (!puts.empty()) {
@@ -87,7 +97,8 @@ class Reserver {
   };
 
   void fail_unless_stored(PendingPut& put, const Error& error) {
-    if (put.stage != PendingPut::Stage::Ended && !index_.keys.find(put.key)) put.fail_with(error);
+    if (put.stage != PendingPut::Stage::Ended && !index_.find(space_, put.key))
+      put.fail_with(error);
   }
 
   // Tells whether there is anything to write.
@@ -97,7 +108,7 @@ class Reserver {
     for (std::size_t i = 0; i < puts.size(); ++i) {
       if (i + kLookAhead < puts.size()) index_.keys.prefetch(puts[i + kLookAhead].key.hash);
       if (puts[i].stage == PendingPut::Stage::Ended) continue;
-      puts[i].found = index_.keys.find(puts[i].key);
+      puts[i].found = index_.find(space_, puts[i].key);
       puts[i].stage = puts[i].found ? PendingPut::Stage::Present : PendingPut::Stage::Wanted;
       any = any || puts[i].stage == PendingPut::Stage::Wanted;
     }
@@ -107,7 +118,7 @@ class Reserver {
   Result<std::span<PendingPut>> reserve(std::span<PendingPut> window) {
     NPUKIT_ASSIGN(IndexWriter writer, IndexWriter::lock(*pool_.attachment, pool_.timeout));
     writer.report_reads_to_policy();
-    Evictor evictor(writer);
+    Evictor evictor(writer, space_.record);
     Space need =
         std::transform_reduce(window.begin(), window.end(), Space{}, std::plus{}, space_wanted);
     forecast_.reset();
@@ -125,7 +136,7 @@ class Reserver {
     for (PendingPut& put : window | std::views::reverse) {
       if (put.stage == PendingPut::Stage::Wanted) {
         if (!evictor.free().holds(space_wanted(put))) break;
-        put.entry = writer.reserve(put.key, put.size, pool_.numa_node);
+        put.entry = writer.reserve(space_, put.key, put.size, pool_.numa_node);
         put.stage = PendingPut::Stage::Reserved;
       }
       ++count;
@@ -161,11 +172,22 @@ class Reserver {
                   format_size(put.size), name, format_size(capacity))
           .value();
     }
+    const std::uint64_t quota = space_.record->quota_bytes.get();
+    const bool is_quota = quota != 0 && quota < capacity;
+    if (is_quota && space_for(put.size) > quota) {
+      return fail(ErrorCode::NoSpace,
+                  "a value of {} is larger than its namespace's quota, which is {}",
+                  format_size(put.size), format_size(quota))
+          .value();
+    }
+    const std::uint64_t limit = is_quota ? quota : capacity;
     return fail(ErrorCode::NoSpace,
-                "no space for a value of {} in pool '{}': {} of its {} are pinned by readers or "
-                "drafts",
-                format_size(put.size), name, format_size(capacity - forecast_->after_writers.bytes),
-                format_size(capacity))
+                "no space for a value of {} in {}pool '{}': {} of its {} are pinned by readers or "
+                "drafts{}",
+                format_size(put.size), is_quota ? "its namespace's quota in " : "", name,
+                format_size(limit - std::min(limit, forecast_->after_writers.bytes)),
+                format_size(limit),
+                index_.namespaces.retained_space.get() != 0 ? ", or retained" : "")
         .value();
   }
 
@@ -198,18 +220,20 @@ class Reserver {
   }
 
   // Makes the keys that are there already recent, so that a batch does not evict its own.
-  void refresh_present(const IndexWriter& writer, std::span<const PendingPut> puts) {
+  void refresh_present(IndexWriter& writer, std::span<const PendingPut> puts) {
     std::vector<Policy::Put> present;
+    const WallTime dead_until = space_.record->dead_until(pool_.clock);
     for (const PendingPut& put : puts) {
       if (put.stage != PendingPut::Stage::Present) continue;
-      const Found found = find_again(pool_, put);
+      const Found found = find_again(writer, pool_, put, dead_until);
       if (found) present.push_back({writer.use_of(found.id), true});
     }
-    if (!present.empty()) index_.policy.stored(present);
+    writer.report_stored(std::move(present));
   }
 
   Pool& pool_;
   Index& index_;
+  const Namespace& space_;
   const Take& take_;
   std::optional<SpaceForecast> forecast_;  // It is set if the last step was short of space.
   std::uint64_t waiting_since_ns_ = 0;
@@ -224,31 +248,33 @@ Status check_value_size(std::uint64_t size) {
   return fail(ErrorCode::NoSpace, "a value of {} is larger than any pool", format_size(size));
 }
 
-void reserve_in_steps(Pool& pool, std::span<PendingPut> puts,
+void reserve_in_steps(Pool& pool, const Namespace& space, std::span<PendingPut> puts,
                       const std::function<Status(std::span<PendingPut>)>& take) {
-  Reserver(pool, take).run(puts);
+  Reserver(pool, space, take).run(puts);
 }
 
-Status publish(Pool& pool, std::span<PendingPut> puts) {
+Status publish(Pool& pool, const Namespace& space, std::span<PendingPut> puts) {
   std::vector<Policy::Put> stored;
   stored.reserve(puts.size());
   Traffic::Flow published;
   NPUKIT_ASSIGN(IndexWriter writer, IndexWriter::lock(*pool.attachment, pool.timeout));
+  const WallTime dead_until = space.record->dead_until(pool.clock);
+  const WallTime now = pool.clock.tick();
   for (PendingPut& put : puts) {
     if (put.stage == PendingPut::Stage::Ended) continue;
     // If two clients wrote the same key, the first to publish wins.
-    const Found existing = find_again(pool, put);
+    const Found existing = find_again(writer, pool, put, dead_until);
     if (existing) stored.push_back({writer.use_of(existing.id), true});
     if (std::exchange(put.stage, PendingPut::Stage::Ended) != PendingPut::Stage::Reserved) continue;
-    if (existing || !*put.result) {
+    if (existing || !*put.result || may_be_removed(pool, put, dead_until)) {
       writer.discard(put.entry);
     } else {
-      writer.publish(put.entry);
+      writer.publish(put.entry, put.put_at != 0 ? put.put_at : now);
       published = {published.values + 1, published.bytes + put.size};
       stored.push_back({writer.use_of(put.entry), false});
     }
   }
-  pool.index.policy.stored(stored);
+  writer.report_stored(std::move(stored));
   pool.metrics.count(Flow::Put, published.values, published.bytes);
   return {};
 }

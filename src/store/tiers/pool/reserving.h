@@ -21,7 +21,8 @@ struct PendingPut {
   std::optional<int> device;
   Stage stage = Stage::Wanted;
   EntryId entry = 0;
-  Found found;  // The last look-up found this.
+  Found found;          // The last look-up found this.
+  WallTime put_at = 0;  // It is set only for a value that comes back from disk.
 
   void fail_with(Error error) {
     *result = Failure(std::move(error));
@@ -51,11 +52,11 @@ Status check_value_size(std::uint64_t size);
 
 // Reserves space in steps, each of as many puts as the pool can take at once, from the last put to
 // the first. `take` gets each step, and must end the puts that are Reserved, or they are abandoned.
-void reserve_in_steps(Pool& pool, std::span<PendingPut> puts,
+void reserve_in_steps(Pool& pool, const Namespace& space, std::span<PendingPut> puts,
                       const std::function<Status(std::span<PendingPut>)>& take);
 
 // Ends every put, and stores those that are Reserved and have not failed. After an error, nothing
 // has changed.
-Status publish(Pool& pool, std::span<PendingPut> puts);
+Status publish(Pool& pool, const Namespace& space, std::span<PendingPut> puts);
 
 }  // namespace npukit::store

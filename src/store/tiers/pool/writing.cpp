@@ -35,23 +35,24 @@ Status copy(Pool& pool, std::span<PendingPut> step) {
   return {};
 }
 
-Result<PendingPut> prepare(Pool& pool, const PutItem& item, Status& result) {
+Result<PendingPut> prepare(Pool& pool, const Namespace& space, const PutItem& item,
+                           Status& result) {
   NPUKIT_ASSIGN(const std::uint64_t size, validated_size(item));
   NPUKIT_TRY(check_value_size(size));
   NPUKIT_ASSIGN(const std::optional<int> device, pool.copier.device_of(item));
-  return PendingPut{&result, Key::of(item.key), size, &item, device};
+  return PendingPut{&result, space.key(item.key), size, &item, device};
 }
 
 }  // namespace
 
-Statuses write_batch(Pool& pool, std::span<const PutItem> items) {
+Statuses write_batch(Pool& pool, const Namespace& space, std::span<const PutItem> items) {
   Statuses results(items.size());
   std::vector<PendingPut> puts;
   puts.reserve(items.size());
   FirstOfKey first_of_key(items.size());
   std::vector<std::pair<Status*, const Status*>> repeats;
   for (std::size_t i = 0; i < items.size(); ++i) {
-    auto put = prepare(pool, items[i], results[i]);
+    auto put = prepare(pool, space, items[i], results[i]);
     if (!put) {
       results[i] = Failure(std::move(put.error()));
       continue;
@@ -62,9 +63,9 @@ Statuses write_batch(Pool& pool, std::span<const PutItem> items) {
     puts.pop_back();
   }
   // The end of the batch goes first, so that if not all of a prefix fits, its head is what stays.
-  reserve_in_steps(pool, puts, [&pool](std::span<PendingPut> step) -> Status {
+  reserve_in_steps(pool, space, puts, [&](std::span<PendingPut> step) -> Status {
     NPUKIT_TRY(copy(pool, step));
-    return publish(pool, step);
+    return publish(pool, space, step);
   });
   for (const auto& [repeat, first] : repeats) *repeat = *first;
   return results;

@@ -5,6 +5,6 @@
 
 namespace npukit::store {
 
-Statuses write_batch(Pool& pool, std::span<const PutItem> items);
+Statuses write_batch(Pool& pool, const Namespace& space, std::span<const PutItem> items);
 
 }  // namespace npukit::store

@@ -109,6 +109,12 @@ Result<std::vector<HostRecord>> Cluster::hosts() {
       [](DirectoryClient& client) { return client.hosts(Clock::now() + kHostListTimeout); });
 }
 
+Result<std::vector<IdentityRecord>> Cluster::identities() {
+  if (!directory_is_up(TimeoutKind::Transfer)) return directory_down();
+  return with_directory(
+      [](DirectoryClient& client) { return client.identities(Clock::now() + kHostListTimeout); });
+}
+
 Failure Cluster::directory_down() const {
   const std::shared_ptr<const AgentConfig> config = pool_.agent.config();
   return fail(ErrorCode::Unreachable, "the directory at {} cannot be used: {}",

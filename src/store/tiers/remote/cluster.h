@@ -32,10 +32,11 @@ class Cluster {
   [[nodiscard]] Failure directory_down() const;
   [[nodiscard]] std::shared_ptr<const ClusterView> view();
 
-  // These two are Unreachable at once while the directory is down.
+  // These three are Unreachable at once while the directory is down.
   Result<std::vector<KeyRecord>> find(std::span<const Digest> keys, TimeoutKind timeout,
                                       Deadline deadline);
   Result<std::vector<HostRecord>> hosts();
+  Result<std::vector<IdentityRecord>> identities();
 
   // Returns when the directory knows what the pool holds now, or after a look-up's timeout. After
   // a timeout it does not wait again until the agent has heard from the directory.

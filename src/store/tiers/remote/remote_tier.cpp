@@ -11,8 +11,12 @@ namespace {
 
 class RemoteTier final : public HostTier {
  public:
-  RemoteTier(Pool& pool, Cluster& cluster)
-      : HostTier(pool.copier), pool_(pool), control_(pool.control), cluster_(cluster) {}
+  RemoteTier(Pool& pool, Cluster& cluster, const Namespace& space)
+      : HostTier(pool.copier, space.id),
+        pool_(pool),
+        control_(pool.control),
+        cluster_(cluster),
+        space_(space) {}
 
   bool is_active() override { return cluster_.has_peers(); }
 
@@ -26,7 +30,7 @@ class RemoteTier final : public HostTier {
     if (asked.empty()) return;
     std::vector<Digest> digests(asked.size());
     for (std::size_t at = 0; at < asked.size(); ++at)
-      digests[at] = Digest::of(request.keys[asked[at]]);
+      digests[at] = Digest::of({space_.id, request.keys[asked[at]]});
     const auto records = cluster_.find(digests, request.timeout, request.deadline);
     if (!records) {
       found.complete = Failure(records.error());
@@ -35,17 +39,25 @@ class RemoteTier final : public HostTier {
 
     const std::shared_ptr<const ClusterView> view = cluster_.view();
     found.keep_alive(view);
+    // Hosts retract the records of dead values in their own time.
+    WallTime dead_until = space_.record->cluster_cleared_at.load(kRelaxed);
+    if (const auto ttl = static_cast<WallTime>(space_.record->ttl_ns.get()); ttl != 0) {
+      dead_until = std::max(dead_until, pool_.clock.now() - control_.clock_offset - ttl);
+    }
     Incarnation last = 0;
     Host* host = nullptr;
+    bool is_away = false;
     for (const KeyRecord& record : *records) {
       if (std::exchange(last, record.holder) != record.holder) {
         const auto known = view->by_incarnation.find(last);
         const bool counts = known != view->by_incarnation.end() &&
                             (request.copies == Copies::All || !known->second->is_down());
         host = counts ? known->second.get() : nullptr;
+        is_away = !counts && last != view->config->incarnation;
       }
-      if (host != nullptr && record.info.size <= kMaxPoolBytes)
-        found.add({asked[record.key], this, host, record.info});
+      if (record.info.size > kMaxPoolBytes || record.info.put_at <= dead_until) continue;
+      if (host != nullptr) found.add({asked[record.key], this, host, record.info});
+      if (is_away) found.unreachable.push_back(asked[record.key]);
     }
   }
 
@@ -61,54 +73,116 @@ class RemoteTier final : public HostTier {
   Statuses write(std::span<const PutItem> items, const Placement& placement) override {
     return place_values(pool_, *cluster_.view(), items, placement,
                         [this](Host& host, std::span<const PutItem> some) {
-                          return host.is_local ? write_batch(pool_, some) : send(host, some);
+                          return host.is_local ? write_batch(pool_, space_, some)
+                                               : send_with_name(host, some);
                         });
   }
 
   Statuses move(Keys keys, TierKind to) override {
     if (!is_active()) return {};
     cluster_.wait_until_published();
-    return act_on_hosts(action_for(to), keys, Copies::Reachable);
+    return act_on_hosts(action_for(to), keys);
   }
 
-  Statuses remove(Keys keys) override {
-    // The agent retracts the keys from the directory. With a disk, it has been told already.
-    if (is_in_cluster() && !control_.has(ControlBlock::kDisk))
-      pool_.agent.act(Action::Remove, keys);
-    return is_active() ? act_on_hosts(Action::Remove, keys, Copies::All) : Statuses();
+  Statuses retain(Keys keys, std::chrono::milliseconds duration) override {
+    return is_active() ? act_on_hosts(Action::Retain, keys, duration) : Statuses();
   }
 
-  Status clear(ClearScope scope) override {
-    if (!is_in_cluster()) return {};
-    if (scope == ClearScope::ThisHost) {
-      if (!control_.has(ControlBlock::kDisk)) pool_.agent.act(Action::ClearLocal);
+  Statuses remove(Removals removals, RemovalScope scope) override {
+    if (!control_.has(ControlBlock::kInCluster)) return {};
+    if (scope != RemovalScope::Cluster) {
+      // The agent retracts the keys from the directory. With a disk, it has been told already.
+      if (!control_.has(ControlBlock::kDisk)) pool_.agent.remove(removals, scope);
       return {};
     }
-    const bool had_joined = control_.has(ControlBlock::kJoined);
-    Status cleared = pool_.agent.act(Action::Clear).front();
-    if (!control_.has(ControlBlock::kPeers)) return {};
-    return had_joined ? cleared : cluster_.directory_down();
+    if (!pool_.agent.is_up(TimeoutKind::Transfer)) {
+      return {removals.size(),
+              fail(ErrorCode::Unreachable,
+                   "pool '{}' is part of a cluster, whose other hosts cannot be told while its "
+                   "agent is not running. To leave the cluster, start its agent without one",
+                   pool_.attachment->name())};
+    }
+    const std::vector<bool> is_listed = listed_elsewhere(removals);
+    Statuses results = pool_.agent.remove(removals, scope);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (results[i] && !is_listed[i]) results[i] = no_such_key();
+    }
+    return results;
+  }
+
+  void explain(Keys keys, std::span<KeyState> states) override {
+    if (!control_.has(ControlBlock::kInCluster) || !control_.has(ControlBlock::kEverHadPeers))
+      return;
+    Locations where;
+    locate({keys, Copies::All, TimeoutKind::Transfer, pool_.agent.deadline(TimeoutKind::Transfer)},
+           where);
+    FanOut<Host> hosts;
+    const std::shared_ptr<const ClusterView> view = cluster_.view();
+    for (const std::shared_ptr<Host>& host : view->others) hosts.add(*host, 0);
+    std::mutex mutex;
+    hosts.run([&](Host& host, Indices) {
+      const Statuses answers = host.act(Action::Explain, FullKeys(space_.id, keys));
+      const std::scoped_lock lock(mutex);
+      for (std::uint32_t i = 0; i < keys.size(); ++i) {
+        const auto is_here = [&](const Location& copy) {
+          return copy.key == i && copy.source == &host;
+        };
+        const KeyState state = state_of(answers[i]);
+        if (state != KeyState::Unreachable || std::ranges::any_of(where.found_so_far(), is_here)) {
+          merge_state(states[i], state);
+        }
+      }
+    });
+    for (const std::uint32_t i : where.unreachable) merge_state(states[i], KeyState::Unreachable);
+    // The directory soon forgets what a host held when it left.
+    const bool misses_a_host = pool_.clock.now() < view->config->misses_a_host_until;
+    for (KeyState& state : states) {
+      if (!where.complete || (misses_a_host && state == KeyState::Unknown)) {
+        merge_state(state, KeyState::Unreachable);
+      }
+    }
   }
 
  private:
-  [[nodiscard]] bool is_in_cluster() const {
-    return control_.has(ControlBlock::kJoined | ControlBlock::kPeers);
+  // A host learns only a namespace's id from its keys.
+  Statuses send_with_name(Host& host, std::span<const PutItem> items) {
+    Statuses results = send(host, items);
+    const std::string name = name_of(*space_.record);
+    const std::string_view text = name;
+    const bool is_new = introduced_[host.rank % kMaxHosts].exchange(host.pool_id) != host.pool_id;
+    if (is_new && space_.id != 0) host.act(Action::Introduce, {&text, 1});
+    return results;
   }
 
-  Statuses act_on_hosts(Action action, Keys keys, Copies copies) {
+  // Tells for each removal of a key whether another host has published it.
+  std::vector<bool> listed_elsewhere(Removals removals) {
+    std::vector<bool> is_listed(removals.size());
+    if (!is_active() || removals.front().of != Removal::Of::Key) return is_listed;
+    std::vector<Digest> digests(removals.size());
+    std::ranges::transform(removals, digests.begin(), &Removal::target);
+    const std::shared_ptr<const ClusterView> view = cluster_.view();
+    // A large batch takes longer than a get may wait, and a removal is in no hurry.
+    const auto records =
+        cluster_.find(digests, TimeoutKind::Transfer, Clock::now() + std::chrono::seconds(1));
+    for (const KeyRecord& record : records.value_or(std::vector<KeyRecord>())) {
+      if (view->by_incarnation.contains(record.holder)) is_listed[record.key] = true;
+    }
+    return is_listed;
+  }
+
+  Statuses act_on_hosts(Action action, Keys keys, std::chrono::milliseconds duration = {}) {
     Locations where;
-    locate({keys, copies, TimeoutKind::Transfer, pool_.agent.deadline(TimeoutKind::Transfer)},
+    locate({keys, Copies::Reachable, TimeoutKind::Transfer,
+            pool_.agent.deadline(TimeoutKind::Transfer)},
            where);
     Statuses results(keys.size(), no_such_key());
-    if (action == Action::Remove && !where.complete) results.assign(keys.size(), where.complete);
-
     FanOut<Host> hosts;
     for (const Location& copy : where.found_so_far()) {
       hosts.add(static_cast<Host&>(*copy.source), copy.key);
     }
     std::mutex mutex;
     hosts.run([&](Host& host, Indices indices) {
-      Statuses answers = host.act(action, pick(keys, indices));
+      Statuses answers = host.act(action, FullKeys(space_.id, pick(keys, indices)), duration);
       // A look-up must show the values in memory when a prefetch returns. A ping publishes them.
       if (action == Action::Prefetch) host.act(Action::Ping);
       const std::scoped_lock lock(mutex);
@@ -122,12 +196,15 @@ class RemoteTier final : public HostTier {
   Pool& pool_;
   const ControlBlock& control_;
   Cluster& cluster_;
+  const Namespace space_;
+  // Each rank has the pool that has been told the name.
+  std::array<std::atomic<std::uint64_t>, kMaxHosts> introduced_{};
 };
 
 }  // namespace
 
-std::unique_ptr<Tier> make_remote_tier(Pool& pool, Cluster& cluster) {
-  return std::make_unique<RemoteTier>(pool, cluster);
+std::unique_ptr<Tier> make_remote_tier(Pool& pool, Cluster& cluster, const Namespace& space) {
+  return std::make_unique<RemoteTier>(pool, cluster, space);
 }
 
 }  // namespace npukit::store

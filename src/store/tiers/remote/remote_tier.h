@@ -4,6 +4,6 @@
 
 namespace npukit::store {
 
-std::unique_ptr<Tier> make_remote_tier(Pool& pool, Cluster& cluster);
+std::unique_ptr<Tier> make_remote_tier(Pool& pool, Cluster& cluster, const Namespace& space);
 
 }  // namespace npukit::store

@@ -16,7 +16,7 @@ std::optional<PendingWrite> Backlog::add(PendingWrite pending, Queue queue) {
 void Backlog::admit(PendingWrite& pending) {
   Ticket& ticket = tickets_[pending.digest];
   if (ticket.number == 0 || ticket.serial != pending.serial)
-    ticket = {++last_ticket_, pending.serial};
+    ticket = {++last_ticket_, pending.serial, pending.put_at};
   pending.ticket = ticket.number;
   pending.queued_at = clock_;
 }
@@ -43,6 +43,11 @@ PendingWrite Backlog::pop(Queue queue) {
 
 bool Backlog::finish(const PendingWrite& pending) {
   return valid(pending) && tickets_.erase(pending.digest) > 0;
+}
+
+void Backlog::cancel(const Digest& key, WallTime time) {
+  const auto found = tickets_.find(key);
+  if (found != tickets_.end() && found->second.put_at <= time) tickets_.erase(found);
 }
 
 void Backlog::clear() {

@@ -7,7 +7,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "store/core/digest.h"
+#include "store/core/removal.h"
 
 namespace npukit::store::disk {
 
@@ -16,6 +16,7 @@ struct PendingWrite {
   Digest digest;
   std::uint64_t size = 0;
   std::uint64_t serial = 0;
+  WallTime put_at = 0;
   bool is_rewrite = false;  // The disk has had it before.
   // The backlog sets these.
   std::uint64_t ticket = 0;
@@ -48,7 +49,8 @@ class Backlog {
   PendingWrite pop(Queue queue);
   // Returns false if the ticket was cancelled, or a later put took its place.
   bool finish(const PendingWrite& pending);
-  void cancel(const Digest& key) { tickets_.erase(key); }
+  // It leaves a value that was put after that time.
+  void cancel(const Digest& key, WallTime time);
   void clear();
 
   [[nodiscard]] bool has(const Digest& key) const { return tickets_.contains(key); }
@@ -63,6 +65,7 @@ class Backlog {
   struct Ticket {
     std::uint64_t number = 0;
     std::uint64_t serial = 0;
+    WallTime put_at = 0;
   };
 
   static std::size_t index(Queue queue) { return static_cast<std::size_t>(queue); }

@@ -26,16 +26,31 @@ DiskStats Catalog::stats() const {
   return stats;
 }
 
+std::map<NamespaceId, DiskUsage> Catalog::usage() const {
+  const std::scoped_lock lock(mutex_);
+  return usage_;
+}
+
+std::uint64_t Catalog::capacity_for(NamespaceId space) const {
+  const std::scoped_lock lock(mutex_);
+  const auto limits = limits_.find(space);
+  const std::uint64_t share = limits != limits_.end() ? limits->second.bytes : 0;
+  return share == 0 ? options_.bytes : std::min(share, options_.bytes);
+}
+
 std::optional<CatalogEntry> Catalog::find(const Digest& key) const {
   const std::scoped_lock lock(mutex_);
   const auto found = entries_.find(key);
-  if (found == entries_.end() || found->second.unverified) return std::nullopt;
+  if (found == entries_.end() || found->second.unverified || is_dead(found->second)) {
+    return std::nullopt;
+  }
   return found->second;
 }
 
 bool Catalog::knows(const Digest& key) const {
   const std::scoped_lock lock(mutex_);
-  return entries_.contains(key);
+  const auto found = entries_.find(key);
+  return found != entries_.end() && !is_dead(found->second);
 }
 
 bool Catalog::confirm_read(const Digest& key, const CatalogEntry& entry, bool is_use) {
@@ -66,42 +81,17 @@ void Catalog::note_damaged(const Digest& key, const CatalogEntry& entry) {
   drop(found);
 }
 
-bool Catalog::remove(const Digest& key) {
-  const std::scoped_lock lock(mutex_);
-  backlog_.cancel(key);
-  const auto found = entries_.find(key);
-  if (found == entries_.end()) return false;
-  drop(found);
-  return true;
-}
-
-void Catalog::clear() {
-  const std::scoped_lock lock(mutex_);
-  for (const auto& [key, entry] : entries_) announce(key, std::nullopt);
-  entries_.clear();
-  backlog_.clear();
-  clear_ = true;
-  ++removals_;
-  writer_.notify_one();
-}
-
-Status Catalog::wait_for_removals() {
-  std::unique_lock lock(mutex_);
-  if (!removal_status_) {  // The writer must try again.
-    ++removals_;
-    writer_.notify_one();
-  }
-  progress_.wait(lock, [&, ours = removals_] { return removals_done_ >= ours; });
-  return removal_status_;
-}
-
 void Catalog::loaded(const Digest& key, const Record& record, RecordId place) {
   const std::scoped_lock lock(mutex_);
-  const auto [entry, added] = entries_.try_emplace(key);
-  if (!added) queue_erasure(entry->second);
-  entry->second = {
-      .size = record.size, .checksum = record.checksum, .place = place, .offset = record.offset};
-  announce(key, record.size);
+  // A time from the future, after the clock was set back, would outlast every removal.
+  const WallTime put_at =
+      record.put_at <= options_.now() ? std::max<WallTime>(record.put_at, 1) : 1;
+  set(key, {.space = FullKey::parse(record.key).space,
+            .put_at = put_at,
+            .size = record.size,
+            .checksum = record.checksum,
+            .place = place,
+            .offset = record.offset});
 }
 
 void Catalog::removals_done(std::uint64_t removals, Status status) {
@@ -179,8 +169,8 @@ void Catalog::set_used_bytes(std::uint64_t bytes) {
 
 CatalogEntry* Catalog::with_bytes(const Digest& key, std::uint64_t size, std::uint64_t checksum) {
   const auto found = entries_.find(key);
-  return found != entries_.end() && found->second.has_bytes(size, checksum) ? &found->second
-                                                                            : nullptr;
+  const bool has_them = found != entries_.end() && found->second.has_bytes(size, checksum);
+  return has_them && !is_dead(found->second) ? &found->second : nullptr;
 }
 
 // A staged value counts too: the writer may be giving it a record right now.
@@ -190,14 +180,39 @@ void Catalog::queue_erasure(const CatalogEntry& entry) {
   writer_.notify_one();
 }
 
+void Catalog::set(const Digest& key, CatalogEntry entry) {
+  const auto [place, added] = entries_.try_emplace(key);
+  if (!added) {
+    queue_erasure(place->second);
+    count(place->second, false);
+  }
+  count(entry, true);
+  sweep_at_ = std::min(sweep_at_, expiry_of(entry.space, entry.put_at));
+  place->second = std::move(entry);
+  announce(key, &place->second);
+}
+
 Catalog::Entries::iterator Catalog::drop(Entries::iterator entry) {
   queue_erasure(entry->second);
-  announce(entry->first, std::nullopt);
+  return forget(entry);
+}
+
+Catalog::Entries::iterator Catalog::forget(Entries::iterator entry) {
+  count(entry->second, false);
+  announce(entry->first, nullptr);
   return entries_.erase(entry);
 }
 
-void Catalog::announce(const Digest& key, std::optional<std::uint64_t> size) const {
-  if (options_.changed) options_.changed(key, size);
+void Catalog::count(const CatalogEntry& entry, bool is_added) {
+  DiskUsage& usage = usage_[entry.space];
+  usage = is_added ? DiskUsage{usage.objects + 1, usage.bytes + entry.size}
+                   : DiskUsage{usage.objects - 1, usage.bytes - entry.size};
+  if (usage.objects == 0) usage_.erase(entry.space);
+}
+
+void Catalog::announce(const Digest& key, const CatalogEntry* entry) const {
+  if (!options_.changed) return;
+  options_.changed(key, entry != nullptr ? std::optional(entry->info()) : std::nullopt);
 }
 
 }  // namespace npukit::store::disk

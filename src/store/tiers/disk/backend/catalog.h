@@ -18,6 +18,8 @@
 namespace npukit::store::disk {
 
 struct CatalogEntry {
+  NamespaceId space = 0;
+  WallTime put_at = 0;
   std::uint64_t size = 0;
   std::uint64_t checksum = 0;
   std::uint64_t serial = 0;  // The last value in memory with these bytes had it.
@@ -28,6 +30,7 @@ struct CatalogEntry {
   bool unverified = false;  // The key was put again, and the bytes are still to be compared.
   bool restored = false;    // It went back into memory under a serial that is not known yet.
 
+  [[nodiscard]] CopyInfo info() const { return {size, 0, TierKind::Disk, put_at}; }
   [[nodiscard]] bool has_bytes(std::uint64_t other_size, std::uint64_t other_checksum) const {
     return size == other_size && checksum == other_checksum;
   }
@@ -35,9 +38,8 @@ struct CatalogEntry {
 
 // The writer does one round's work in this order.
 struct WriterRound {
-  bool clear = false;
   std::vector<RecordId> dead;
-  std::uint64_t removals = 0;  // These are durable once the two above are done.
+  std::uint64_t removals = 0;  // These are durable once the dead records are erased.
   std::vector<StagedPtr> values;
   bool last = false;
   // These segments are inspected first. `inspections` numbers the last request for that, or is 0.
@@ -55,8 +57,11 @@ class Catalog {
   [[nodiscard]] std::uint64_t largest_copy() const { return options_.staging_bytes / 4; }
   [[nodiscard]] std::uint64_t overflow_bytes() const { return options_.overflow_bytes; }
   [[nodiscard]] DiskStats stats() const;
+  [[nodiscard]] std::map<NamespaceId, DiskUsage> usage() const;
+  // Returns the namespace's share, which is all of the disk unless it has a limit.
+  [[nodiscard]] std::uint64_t capacity_for(NamespaceId space) const;
 
-  // An unverified entry is not found.
+  // An unverified entry is not found, nor is a dead one, which was cleared or has expired.
   [[nodiscard]] std::optional<CatalogEntry> find(const Digest& key) const;
   [[nodiscard]] bool knows(const Digest& key) const;  // It finds unverified entries too.
   // Returns false if the key has lost these bytes meanwhile.
@@ -66,9 +71,17 @@ class Catalog {
   void note_damaged(const Digest& key, const CatalogEntry& entry);
 
   // A removal is durable after wait_for_removals().
-  bool remove(const Digest& key);
-  void clear();
+  bool remove(const Removal& removal);
   Status wait_for_removals();
+  // The removal of a namespace or of everything takes constant time, and a sweep then drops its
+  // values. Until that is durable, the clear must be kept with the files.
+  void clear(const Removal& removal);
+  [[nodiscard]] std::vector<Removal> clears() const;
+  void forget_clears();
+  void set_limits(std::map<NamespaceId, DiskLimits> limits);
+  [[nodiscard]] bool sweep_is_due() const;
+  // It is for one thread at a time. It lets go of the lock between steps.
+  Status sweep();
 
   // Each key from next() or claim() holds staging space until unchanged(), stage() or missed().
   void add_write(PendingWrite pending);
@@ -79,8 +92,7 @@ class Catalog {
   // Bypasses the queue. Returns false if the disk has the value already.
   bool claim(PendingWrite& pending);
   // Returns false, and keeps the space, unless the disk has these bytes under the key.
-  bool unchanged(const PendingWrite& pending, std::uint64_t size, std::uint64_t checksum,
-                 std::uint64_t serial);
+  bool unchanged(const PendingWrite& pending, const Held& value, std::uint64_t checksum);
   void stage(const PendingWrite& pending, StagedPtr value, std::uint64_t serial);
   void missed(const PendingWrite& pending);
   // Waits until the key is not staged, and gives its entry or the reason why it has none.
@@ -119,7 +131,16 @@ class Catalog {
   Entries::iterator drop(Entries::iterator entry);
   void enqueue(PendingWrite pending, Backlog::Queue queue);
   void give_up(const PendingWrite& pending);
-  void announce(const Digest& key, std::optional<std::uint64_t> size) const;
+  // Adds the entry, in place of any that the key has.
+  void set(const Digest& key, CatalogEntry entry);
+  Entries::iterator forget(Entries::iterator entry);
+  void count(const CatalogEntry& entry, bool is_added);
+  void announce(const Digest& key, const CatalogEntry* entry) const;
+  [[nodiscard]] WallTime expiry_of(NamespaceId space, WallTime put_at) const;
+  [[nodiscard]] bool is_dead(NamespaceId space, WallTime put_at) const;
+  [[nodiscard]] bool is_dead(const CatalogEntry& entry) const {
+    return is_dead(entry.space, entry.put_at);
+  }
 
   DiskOptions options_;
   mutable std::mutex mutex_;
@@ -134,10 +155,15 @@ class Catalog {
   std::uint64_t staging_used_ = 0;
 
   std::vector<RecordId> dead_;
-  bool clear_ = false;
   std::uint64_t removals_ = 0;
   std::uint64_t removals_done_ = 0;
   Status removal_status_;
+
+  std::map<NamespaceId, DiskLimits> limits_;
+  std::map<NamespaceId, DiskUsage> usage_;
+  std::map<NamespaceId, WallTime> cleared_at_;
+  WallTime all_cleared_at_ = -1;
+  WallTime sweep_at_ = kEndOfTime;  // No entry dies before then.
 
   std::vector<std::uint64_t> to_inspect_;
   std::uint64_t inspections_ = 0;

@@ -16,10 +16,14 @@ constexpr auto kRetryPause = std::chrono::milliseconds(250);
 void Catalog::add_write(PendingWrite pending) {
   const std::scoped_lock lock(mutex_);
   const auto found = entries_.find(pending.digest);
-  if (found == entries_.end()) return enqueue(std::move(pending), Backlog::Queue::Aging);
+  if (found == entries_.end() || is_dead(found->second))
+    return enqueue(std::move(pending), Backlog::Queue::Aging);
   CatalogEntry& entry = found->second;
   if (entry.serial == pending.serial && entry.size == pending.size && !entry.unverified) return;
-  if (!std::exchange(entry.restored, false) || entry.size != pending.size) entry.unverified = true;
+  if (!std::exchange(entry.restored, false) || entry.size != pending.size ||
+      entry.put_at != pending.put_at) {
+    entry.unverified = true;
+  }
   enqueue(std::move(pending), Backlog::Queue::Urgent);
 }
 
@@ -67,14 +71,18 @@ bool Catalog::claim(PendingWrite& pending) {
   return true;
 }
 
-bool Catalog::unchanged(const PendingWrite& pending, std::uint64_t size, std::uint64_t checksum,
-                        std::uint64_t serial) {
+bool Catalog::unchanged(const PendingWrite& pending, const Held& value, std::uint64_t checksum) {
   const std::scoped_lock lock(mutex_);
-  CatalogEntry* entry = with_bytes(pending.digest, size, checksum);
+  CatalogEntry* entry = with_bytes(pending.digest, value.size, checksum);
   if (entry == nullptr) return false;
+  // A record with an earlier time would expire too soon after a restart.
+  const bool is_renewed = entry->put_at < value.put_at;
+  if (is_renewed && expiry_of(entry->space, entry->put_at) != kEndOfTime) return false;
   if (backlog_.finish(pending)) {
-    entry->serial = serial;
+    entry->serial = value.serial;
+    entry->put_at = value.put_at;
     entry->unverified = false;
+    if (is_renewed) announce(pending.digest, entry);
   }
   release(pending.size);
   return true;
@@ -83,12 +91,10 @@ bool Catalog::unchanged(const PendingWrite& pending, std::uint64_t size, std::ui
 void Catalog::stage(const PendingWrite& pending, StagedPtr value, std::uint64_t serial) {
   const std::scoped_lock lock(mutex_);
   release(pending.size);
-  if (!backlog_.finish(pending)) return;
+  const NamespaceId space = FullKey::parse(pending.key).space;
+  if (!backlog_.finish(pending) || is_dead(space, value->put_at)) return;
   backlog_.learn(pending.size, true);
-  const auto [entry, added] = entries_.try_emplace(pending.digest);
-  if (!added) queue_erasure(entry->second);
-  entry->second = {value->size, value->checksum, serial, value};
-  announce(pending.digest, value->size);
+  set(pending.digest, {space, value->put_at, value->size, value->checksum, serial, value});
   staging_used_ += space_for_staging(value->size);
   ++staged_count_;
   staged_.push_back(std::move(value));
@@ -119,8 +125,7 @@ WriterRound Catalog::round() {
     return stopped_ || removals_ > removals_done_ || inspections_ > inspections_done_ ||
            !staged_.empty();
   });
-  WriterRound round{.clear = std::exchange(clear_, false),
-                    .dead = std::exchange(dead_, {}),
+  WriterRound round{.dead = std::exchange(dead_, {}),
                     .removals = removals_,
                     .last = stopped_,
                     .to_inspect = std::exchange(to_inspect_, {}),
@@ -170,7 +175,8 @@ void Catalog::failed(std::span<const StagedPtr> values, const Error& error) {
     const std::uint64_t serial = found->second.serial;
     drop(found);
     if (backlog_.has(value->digest)) continue;
-    enqueue({value->key, value->digest, value->size, serial, true}, Backlog::Queue::Retry);
+    enqueue({value->key, value->digest, value->size, serial, value->put_at, true},
+            Backlog::Queue::Retry);
   }
 }
 
@@ -221,6 +227,7 @@ void Catalog::give_up(const PendingWrite& pending) {
     if (!found->second.unverified) return;
     drop(found);
   }
+  if (is_dead(FullKey::parse(pending.key).space, pending.put_at)) return;
   ++stats_.missed;
   backlog_.learn(pending.size, false);
 }

@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "base/log.h"
 #include "store/core/indices.h"
+#include "store/core/packing.h"
 #include "store/tiers/disk/backend/restorer.h"
 #include "store/tiers/disk/backend/segment_writer.h"
 #include "store/tiers/disk/backend/stager.h"
@@ -15,6 +16,16 @@ namespace {
 constexpr std::uint64_t kMinBytes = 256 * kKiB;
 constexpr std::uint64_t kReadingBytes = 128 * kMiB;  // They are kept for reuse.
 constexpr auto kClosingTimeout = std::chrono::seconds(4);
+// A disk with no more values than this drops them during a clear, and a larger one afterwards.
+constexpr std::uint64_t kValuesSweptAtOnce = 16384;
+constexpr int kSweepPauseFactor = 9;  // Sweeps take at most a tenth of the time.
+
+struct SavedState {
+  std::vector<std::string> clears;  // Each has the bytes of a Removal.
+  std::string notes;
+
+  void fields(auto& archive) { archive(clears, notes); }
+};
 
 class FolderBackend final : public DiskBackend {
  public:
@@ -30,6 +41,8 @@ class FolderBackend final : public DiskBackend {
   ~FolderBackend() override { catalog_.close(kClosingTimeout); }
 
   Status start() {
+    auto saved = unpack<SavedState>(folder_->state());
+    notes_ = std::move(saved.notes);
     NPUKIT_TRY(writer_.load());
     const std::uint64_t space = folder_->free_bytes() + stats().used_bytes;
     if (space < catalog_.capacity()) {
@@ -44,16 +57,22 @@ class FolderBackend final : public DiskBackend {
     } catch (const std::system_error& error) {
       return fail_errno(error.code().value(), "start the disk's threads");
     }
-    return {};
+    // The last agent may have ended before it had swept. Its clock may have been ahead of this one,
+    // so its clears must be done and forgotten before any new value comes.
+    if (saved.clears.empty()) return {};
+    for (const std::string& bytes : saved.clears) {
+      if (const auto removal = Removal::parse(bytes)) catalog_.clear(*removal);
+    }
+    NPUKIT_TRY(catalog_.sweep());
+    catalog_.forget_clears();
+    return save_state();
   }
 
   std::vector<std::optional<CopyInfo>> describe(Keys keys) override {
     auto infos = memory_.describe(keys);
     for (std::size_t i = 0; i < keys.size(); ++i) {
       if (infos[i]) continue;
-      if (const auto entry = catalog_.find(Digest::of(keys[i]))) {
-        infos[i] = CopyInfo{entry->size, 0, TierKind::Disk};
-      }
+      if (const auto entry = catalog_.find(Digest::of(keys[i]))) infos[i] = entry->info();
     }
     return infos;
   }
@@ -88,69 +107,115 @@ class FolderBackend final : public DiskBackend {
 
   std::vector<Status> act(Action action, Keys keys) override {
     switch (action) {
-      case Action::Remove:
-        return remove(keys);
       case Action::Prefetch:
         return restorer_.restore(keys, Purpose::Read);
       case Action::Evict:
         return evict(keys);
-      case Action::Clear:
-      case Action::ClearLocal:
-        return clear();
+      case Action::Explain:
+        return explain(keys);
       default:
         return memory_.act(action, keys);
     }
   }
 
-  void stored(std::string key, std::uint64_t size, std::uint64_t serial) override {
-    if (!is_valid_key(key)) return;
+  // Memory goes first: after that no stager can find the value, and the catalog cancels the rest.
+  std::vector<Status> remove(Removals removals, RemovalScope scope) override {
+    auto commit_lock = restorer_.lock_commits();
+    std::vector<Status> statuses = memory_.remove(removals, scope);
+    if (const Status durable = erase(removals, statuses, std::move(commit_lock)); !durable) {
+      statuses.assign(removals.size(), durable);
+    }
+    return statuses;
+  }
+
+  Status forget(Removals removals) override {
+    std::vector<Status> statuses(removals.size());
+    return erase(removals, statuses, restorer_.lock_commits());
+  }
+
+  std::vector<Status> retain(Keys keys, std::chrono::milliseconds duration) override {
+    // The values that are in memory must not be evicted for those that come back.
+    const auto pins = memory_.hold(keys, Purpose::Internal);
+    std::vector<Status> restored(keys.size());
+    if (duration.count() != 0) restored = restorer_.restore(keys, Purpose::Internal);
+    std::vector<Status> statuses = memory_.retain(keys, duration);
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      if (is_miss(statuses[i]) && catalog_.knows(Digest::of(keys[i]))) {
+        statuses[i] = duration.count() == 0 || !restored[i]
+                          ? restored[i]
+                          : fail(ErrorCode::NoSpace, "the values do not fit in memory together");
+      }
+    }
+    return statuses;
+  }
+
+  void stored(std::string key, const CopyInfo& copy) override {
+    if (key.empty() || key.size() > kMaxFullKeyBytes) return;
     const Digest digest = Digest::of(key);
-    catalog_.add_write({std::move(key), digest, size, serial});
+    catalog_.add_write({std::move(key), digest, copy.size, copy.serial, copy.put_at});
   }
 
-  Status forget(std::span<const Digest> keys) override {
+  void set_limits(std::map<NamespaceId, DiskLimits> limits) override {
+    catalog_.set_limits(std::move(limits));
+  }
+
+  void sweep() override {
+    const std::scoped_lock lock(sweep_mutex_);
+    const Deadline start = Clock::now();
+    if (start < next_sweep_ || !catalog_.sweep_is_due()) return;
+    std::ignore = catalog_.sweep();  // The writer keeps what it could not erase, and tries again.
+    next_sweep_ = Clock::now() + kSweepPauseFactor * (Clock::now() - start);
+  }
+
+  [[nodiscard]] std::string notes() const override {
+    const std::scoped_lock lock(state_mutex_);
+    return notes_;
+  }
+  Status set_notes(std::string notes) override {
     {
-      const auto commit_lock = restorer_.lock_commits();
-      for (const Digest& key : keys) catalog_.remove(key);
+      const std::scoped_lock lock(state_mutex_);
+      notes_ = std::move(notes);
     }
-    return catalog_.wait_for_removals();
+    return save_state();
   }
-
-  Status forget_all() override {
-    {
-      const auto commit_lock = restorer_.lock_commits();
-      catalog_.clear();
-    }
-    return catalog_.wait_for_removals();
-  }
-
-  [[nodiscard]] std::uint64_t epoch() const override { return folder_->epoch(); }
-  Status set_epoch(std::uint64_t epoch) override { return folder_->set_epoch(epoch); }
+  [[nodiscard]] std::map<NamespaceId, DiskUsage> usage() const override { return catalog_.usage(); }
   [[nodiscard]] DiskStats stats() const override { return catalog_.stats(); }
 
  private:
-  // Memory goes first: after that no stager can find the value, and the catalog cancels the rest.
-  std::vector<Status> remove(Keys keys) {
-    auto commit_lock = restorer_.lock_commits();
-    std::vector<Status> statuses = memory_.act(Action::Remove, keys);
-    for (std::size_t i = 0; i < keys.size(); ++i) {
-      const bool on_disk = catalog_.remove(Digest::of(keys[i]));
-      if (on_disk && is_miss(statuses[i])) statuses[i] = {};
+  Status erase(Removals removals, std::span<Status> statuses,
+               std::unique_lock<std::mutex> commit_lock) {
+    bool has_cleared = false;
+    for (std::size_t i = 0; i < removals.size(); ++i) {
+      if (removals[i].of != Removal::Of::Key) {
+        catalog_.clear(removals[i]);
+        has_cleared = true;
+      } else if (catalog_.remove(removals[i]) && is_miss(statuses[i])) {
+        statuses[i] = {};
+      }
     }
     commit_lock.unlock();
-    if (const Status durable = catalog_.wait_for_removals(); !durable) {
-      statuses.assign(keys.size(), durable);
-    }
-    return statuses;
+    if (!has_cleared) return catalog_.wait_for_removals();
+    const std::unique_lock sweeping(sweep_mutex_, std::try_to_lock);
+    if (sweeping && stats().objects <= kValuesSweptAtOnce) return catalog_.sweep();
+    NPUKIT_TRY(save_state());
+    return std::ranges::count(removals, Removal::Of::Key, &Removal::of) == 0
+               ? Status{}
+               : catalog_.wait_for_removals();
   }
 
-  std::vector<Status> clear() {
-    auto commit_lock = restorer_.lock_commits();
-    std::vector<Status> statuses = memory_.act(Action::Clear, {});
-    catalog_.clear();
-    commit_lock.unlock();
-    if (Status durable = catalog_.wait_for_removals(); !durable) return {std::move(durable)};
-    return statuses;
+  std::vector<Status> explain(Keys keys) {
+    std::vector<Status> answers = memory_.act(Action::Explain, keys);
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      if (catalog_.find(Digest::of(keys[i]))) answers[i] = {};
+    }
+    return answers;
+  }
+
+  Status save_state() {
+    const std::scoped_lock lock(state_mutex_);
+    SavedState state{.notes = notes_};
+    for (const Removal& clear : catalog_.clears()) state.clears.emplace_back(clear.bytes());
+    return folder_->set_state(pack(std::move(state)));
   }
 
   // Returns the entry of each value, once it is on disk.
@@ -161,8 +226,8 @@ class FolderBackend final : public DiskBackend {
     for (std::size_t i = 0; i < keys.size(); ++i) {
       const Digest digest = Digest::of(keys[i]);
       if (in_memory[i]) {
-        PendingWrite pending{std::string(keys[i]), digest, in_memory[i]->size,
-                             in_memory[i]->serial};
+        PendingWrite pending{std::string(keys[i]), digest, in_memory[i]->size, in_memory[i]->serial,
+                             in_memory[i]->put_at};
         if (catalog_.claim(pending)) stager_.stage({&pending, 1});
         is_new[i] = catalog_.find(digest).value_or(CatalogEntry{}).staged != nullptr;
       } else if (!catalog_.find(digest)) {
@@ -214,7 +279,12 @@ class FolderBackend final : public DiskBackend {
     const auto written = indices_where(keys.size(), [&](std::uint32_t i) {
       return statuses[i] && after[i] && after[i]->serial == saved[i]->serial;
     });
-    std::vector<Status> removed = memory_.act(Action::Remove, pick(keys, written));
+    std::vector<Removal> moved;
+    moved.reserve(written.size());
+    for (const std::uint32_t i : written) {
+      moved.push_back(Removal::of_key(Digest::of(keys[i]), after[i]->put_at));
+    }
+    std::vector<Status> removed = memory_.remove(moved, RemovalScope::Memory);
     for (std::size_t at = 0; at < removed.size(); ++at) {
       if (!is_miss(removed[at])) statuses[written[at]] = std::move(removed[at]);
     }
@@ -229,6 +299,10 @@ class FolderBackend final : public DiskBackend {
   Restorer restorer_;
   SegmentWriter writer_;
   Stager stager_;
+  std::mutex sweep_mutex_;
+  Deadline next_sweep_;
+  mutable std::mutex state_mutex_;
+  std::string notes_;
 };
 
 }  // namespace

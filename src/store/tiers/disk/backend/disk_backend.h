@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -17,16 +18,31 @@ namespace npukit::store {
 struct DiskOptions {
   std::string folder;
   std::uint64_t bytes = 0;  // Its files take at most this much.
-  // It is called when a key comes onto the disk, with its size, or leaves it, and for every key
+  // It is called when a key comes onto the disk, or leaves it, and for every key
   // found on opening. Calls for one key come in order. It must not call the DiskBackend.
-  std::function<void(const Digest& key, std::optional<std::uint64_t> size)> changed;
+  std::function<void(const Digest& key, const std::optional<CopyInfo>& copy)> changed;
   // Lists the memory's keys, which are written again when the disk has lost files.
   std::function<std::vector<std::string>()> keys_in_memory;
+  // This is the clock of the values' times.
+  std::function<WallTime()> now = Clock::wall_time;
   // Values wait for the disk in this much memory. One above a quarter of it stays pinned instead.
   std::uint64_t staging_bytes = 512 * kMiB;
   // Held values that do not fit in the pool get this much memory. Past it, hold() reports misses.
   std::uint64_t overflow_bytes = 4 * kGiB;
   bool direct = true;  // It bypasses the page cache, where the file system can.
+};
+
+// Zero means no limit.
+struct DiskLimits {
+  std::uint64_t bytes = 0;
+  WallTime ttl_ns = 0;
+
+  bool operator==(const DiskLimits&) const = default;
+};
+
+struct DiskUsage {
+  std::uint64_t objects = 0;
+  std::uint64_t bytes = 0;
 };
 
 struct DiskStats {
@@ -49,7 +65,7 @@ struct DiskStats {
 // Puts a folder behind the pool's memory, and answers from memory first. hold() and
 // Action::Prefetch bring a value back into memory; if it does not fit, hold() keeps it in a buffer.
 // Action::Evict returns when the value has been found whole on disk, and has then removed it from
-// memory. Action::Remove and Action::Clear are durable when they return, and win over any write or
+// memory. Removals are durable when they return, and win over any write or
 // read in progress. The other calls and actions go to the memory.
 class DiskBackend : public Backend {
  public:
@@ -59,14 +75,18 @@ class DiskBackend : public Backend {
   static Status check_size(std::uint64_t bytes);
 
   // The memory has this value now. It never blocks.
-  virtual void stored(std::string key, std::uint64_t size, std::uint64_t serial) = 0;
-  // Durably drops the disk's copies of these keys, or of all, and leaves the memory alone.
-  virtual Status forget(std::span<const Digest> keys) = 0;
-  virtual Status forget_all() = 0;
+  virtual void stored(std::string key, const CopyInfo& copy) = 0;
+  // Works like remove(), but leaves the memory alone.
+  virtual Status forget(Removals removals) = 0;
+  // The namespaces that are not listed have none.
+  virtual void set_limits(std::map<NamespaceId, DiskLimits> limits) = 0;
+  // Values that were cleared or have expired are misses at once. This drops them, if it is time to.
+  virtual void sweep() = 0;
 
-  // Returns the cluster's epoch that the files belong to, or 0 if none was ever set.
-  [[nodiscard]] virtual std::uint64_t epoch() const = 0;
-  virtual Status set_epoch(std::uint64_t epoch) = 0;
+  // The folder keeps these bytes for its agent. They are durable once set.
+  [[nodiscard]] virtual std::string notes() const = 0;
+  virtual Status set_notes(std::string notes) = 0;
+  [[nodiscard]] virtual std::map<NamespaceId, DiskUsage> usage() const = 0;
   [[nodiscard]] virtual DiskStats stats() const = 0;
 };
 

@@ -13,6 +13,7 @@
 
 #include "base/errors.h"
 #include "base/log.h"
+#include "store/tiers/disk/backend/migration.h"
 
 namespace npukit::store::disk {
 namespace {
@@ -104,6 +105,16 @@ IoResult write_at(const FileDescriptor& file, std::vector<iovec> parts, std::uin
   return moved;
 }
 
+std::string read_records(const FileDescriptor& file, std::size_t slots) {
+  std::string bytes(slots * kRecordBytes, '\0');
+  for (std::uint64_t at = 0; at < bytes.size();) {
+    const IoResult moved = read_at(file, {{&bytes[at], bytes.size() - at}}, at);
+    if (moved.error == 0) break;
+    at = padded(at + moved.bytes + 1);
+  }
+  return bytes;
+}
+
 Result<std::unique_ptr<Folder>> Folder::open(const std::string& path, bool direct) {
   auto folder = std::make_unique<Folder>();
   // The path is used again later, when the process may have changed its directory.
@@ -112,6 +123,7 @@ Result<std::unique_ptr<Folder>> Folder::open(const std::string& path, bool direc
   if (error) return fail_errno(error.value(), "find folder " + path);
   folder->direct_ = direct;
   NPUKIT_TRY(folder->open_and_lock());
+  NPUKIT_TRY(migrate_folder(*folder));
   NPUKIT_TRY(folder->load_state());
   return folder;
 }
@@ -160,7 +172,7 @@ bool Folder::has_own_files() const {
 Status Folder::renew_own_files() {
   if (!has_lock()) NPUKIT_TRY(lock());
   const std::scoped_lock lock(state_mutex_);
-  return write_states({++sequence_, epoch_.load()});
+  return write_states();
 }
 
 void Folder::close() {
@@ -220,9 +232,10 @@ Result<std::vector<FileName>> Folder::list() const {
     const bool tier_file =
         text.ends_with(".keys") || text.ends_with(".values") || text.ends_with(".state");
     if (tier_file && *version > kFormatVersion) {
-      return fail(ErrorCode::Incompatible,
-                  "the disk folder {} has format version {}, and this npukit reads version {}",
-                  path_, *version, kFormatVersion);
+      return fail(
+          ErrorCode::Incompatible,
+          "the disk folder {} has format version {}, and this npukit reads versions 1 to {}", path_,
+          *version, kFormatVersion);
     }
     const auto name = parse_file_name(text);
     if (!name) continue;
@@ -280,6 +293,12 @@ Status Folder::remove(FileName name) const {
   return failure(errno, "delete", name);
 }
 
+Status Folder::rename(FileName from, FileName to) const {
+  const int folder = directory_.get();
+  if (renameat(folder, to_string(from).c_str(), folder, to_string(to).c_str()) == 0) return {};
+  return errno == ENOENT ? Status{} : failure(errno, "rename", from);
+}
+
 Status Folder::sync() const {
   if (!is_open() || fsync(directory_.get()) == 0 || errno == EINVAL) return {};
   const int error = errno;
@@ -295,51 +314,53 @@ Failure Folder::failure(int error, std::string_view action, FileName name) const
 
 Status Folder::load_state() {
   std::array<std::optional<State>, kStateCopies.size()> found;
-  State newest;
   for (std::size_t i = 0; i < found.size(); ++i) {
     const FileName name{FileKind::State, kStateCopies[i]};
     const FileDescriptor file = open_file(name, O_RDONLY);
     if (!file && errno != ENOENT) return failure(errno, "open", name);
-    std::array<char, kStateBytes> bytes{};
-    if (file) read_at(file, {{bytes.data(), bytes.size()}}, 0);
-    found[i] = decode_state({bytes.data(), bytes.size()});
-    if (found[i] && found[i]->sequence > newest.sequence) newest = *found[i];
+    if (file) found[i] = decode_state(read_all(file.get(), path_, kMaxStateBytes).value_or(""));
+    if (found[i] && found[i]->sequence > state_.sequence) state_ = *found[i];
   }
-  sequence_ = newest.sequence;
-  epoch_ = newest.epoch;
-  // Both copies are made now, so that a new epoch needs no space on a disk that has filled up.
+  // Both copies are made now, so that a change needs no space on a disk that has filled up.
   for (std::size_t i = 0; i < found.size(); ++i) {
-    if (found[i] == newest) continue;
-    if (const Status written = write_state(kStateCopies[i], newest); !written) {
+    if (found[i] == state_) continue;
+    if (const Status written = write_state(kStateCopies[i]); !written) {
       log(LogLevel::Warning, "{}", written.error().message);
     }
   }
   return {};
 }
 
-Status Folder::write_state(std::uint64_t copy, const State& state) const {
+Status Folder::write_state(std::uint64_t copy) const {
   const FileName name{FileKind::State, copy};
   const FileDescriptor file = open_file(name, O_WRONLY | O_CREAT);
   if (!file) return failure(errno, "open", name);
-  auto bytes = encode_state(state);
+  const bool is_new = lseek(file.get(), 0, SEEK_END) == 0;
+  std::string bytes = encode_state(state_);
   const IoResult moved = write_at(file, {{bytes.data(), bytes.size()}}, 0);
   if (moved.error != 0) return failure(moved.error, "write to", name);
   if (fdatasync(file.get()) != 0) return failure(errno, "sync", name);
-  return sync();
+  return is_new ? sync() : Status{};
 }
 
-Status Folder::write_states(const State& state) {
+Status Folder::write_states() {
+  ++state_.sequence;
   for (const std::uint64_t copy : kStateCopies) {
-    // A folder that is reopened gets the epoch then.
-    if (is_locked_) NPUKIT_TRY(write_state(copy, state));
-    epoch_ = state.epoch;  // One copy decides what the next opening finds.
+    // A folder that is reopened gets the state then.
+    if (is_locked_) NPUKIT_TRY(write_state(copy));
   }
   return {};
 }
 
-Status Folder::set_epoch(std::uint64_t epoch) {
+std::string Folder::state() const {
   const std::scoped_lock lock(state_mutex_);
-  return write_states({++sequence_, epoch});
+  return state_.contents;
+}
+
+Status Folder::set_state(std::string contents) {
+  const std::scoped_lock lock(state_mutex_);
+  state_.contents = std::move(contents);
+  return write_states();
 }
 
 }  // namespace npukit::store::disk

@@ -24,12 +24,15 @@ struct IoResult {
 
 IoResult read_at(const FileDescriptor& file, std::vector<iovec> parts, std::uint64_t offset);
 IoResult write_at(const FileDescriptor& file, std::vector<iovec> parts, std::uint64_t offset);
+// Reads a keys file. What cannot be read stays zero, which is no record.
+std::string read_records(const FileDescriptor& file, std::size_t slots);
 
 // It is thread-safe. Files are opened for each use, so a large disk needs no more descriptors than
 // a small one, and a file that was deleted behind our back is noticed.
 class Folder {
  public:
-  static constexpr std::uint64_t kOwnBytes = 2 * kBlockBytes;  // The state's two copies take this.
+  static constexpr std::uint64_t kOwnBytes =
+      2 * kBlockBytes;  // The state's two copies take about this.
 
   // Makes the folder if need be, and locks it.
   static Result<std::unique_ptr<Folder>> open(const std::string& path, bool direct);
@@ -58,23 +61,25 @@ class Folder {
   [[nodiscard]] FileDescriptor open_file(FileName name, int flags) const;
   // Takes a range of a values file out of the page cache, if it went through it.
   void uncache(const FileDescriptor& file, std::uint64_t offset, std::uint64_t size) const;
-  // A missing file is no error. It is durable after sync().
+  // For these two, a missing file is no error. They are durable after sync().
   Status remove(FileName name) const;
+  Status rename(FileName from, FileName to) const;
   Status sync() const;
   // The message is "cannot ACTION FILE: reason". A full disk is NoSpace.
   [[nodiscard]] tl::unexpected<Error> failure(int error, std::string_view action,
                                               FileName name) const;
 
-  [[nodiscard]] std::uint64_t epoch() const { return epoch_.load(); }
-  Status set_epoch(std::uint64_t epoch);
+  // The state files hold these bytes, which are durable once set.
+  [[nodiscard]] std::string state() const;
+  Status set_state(std::string contents);
 
  private:
   Status open_and_lock();
   Status lock();
   [[nodiscard]] bool has_lock() const;
-  Status write_states(const State& state);
+  Status write_states();
   Status load_state();
-  Status write_state(std::uint64_t copy, const State& state) const;
+  Status write_state(std::uint64_t copy) const;
 
   std::string path_;
   mutable std::shared_mutex directory_mutex_;  // It guards replacing the descriptor.
@@ -82,9 +87,8 @@ class Folder {
   ParentDescriptor lock_;
   std::atomic<bool> is_locked_{false};
   mutable std::atomic<bool> direct_{true};
-  std::mutex state_mutex_;
-  std::uint64_t sequence_ = 0;
-  std::atomic<std::uint64_t> epoch_{0};
+  mutable std::mutex state_mutex_;
+  State state_;
 };
 
 }  // namespace npukit::store::disk

@@ -4,7 +4,8 @@
 #include <bit>
 #include <charconv>
 
-#include "store/core/key.h"
+#include "store/core/full_key.h"
+#include "store/core/packing.h"
 
 namespace npukit::store::disk {
 namespace {
@@ -16,6 +17,23 @@ constexpr std::array<std::string_view, 3> kSuffixes{"keys", "values", "state"};
 constexpr std::uint64_t kMaxFileBytes = std::uint64_t{1} << 60;  // Sums of two cannot overflow.
 
 struct StoredRecord {
+  static constexpr std::uint32_t kVersion = kFormatVersion;
+
+  std::uint16_t version;
+  std::uint16_t key_size;
+  std::uint32_t slot;
+  std::uint64_t segment;
+  WallTime put_at;
+  std::uint64_t offset;
+  std::uint64_t size;
+  std::uint64_t value_checksum;
+  std::array<char, kMaxFullKeyBytes> key;
+  std::uint64_t checksum;
+};
+
+struct RecordOfVersion1 {
+  static constexpr std::uint32_t kVersion = 1;
+
   std::uint32_t version;
   std::uint32_t key_size;
   std::uint64_t segment;
@@ -23,44 +41,44 @@ struct StoredRecord {
   std::uint64_t offset;
   std::uint64_t size;
   std::uint64_t value_checksum;
-  std::uint64_t reserved;
+  WallTime put_at;  // It is always 0.
   std::array<char, kMaxKeyBytes> key;
   std::uint64_t checksum;
 };
-static_assert(sizeof(StoredRecord) == kRecordBytes);
-
-struct StoredState {
-  std::uint32_t version;
-  std::uint32_t reserved;
-  std::uint64_t sequence;
-  std::uint64_t epoch;
-  std::uint64_t checksum;
-};
-static_assert(sizeof(StoredState) == kStateBytes);
 
 template <typename Stored>
-std::array<char, sizeof(Stored)> seal(Stored stored) {
-  stored.version = kFormatVersion;
-  stored.checksum = XXH3_64bits(&stored, offsetof(Stored, checksum));
-  return std::bit_cast<std::array<char, sizeof(Stored)>>(stored);
-}
-
-template <typename Stored>
-std::optional<Stored> unseal(std::string_view bytes) {
+std::optional<Record> decode(std::string_view bytes, RecordId place) {
+  static_assert(sizeof(Stored) == kRecordBytes);
   if (bytes.size() < sizeof(Stored)) return std::nullopt;
   Stored stored;
   bytes.copy(reinterpret_cast<char*>(&stored), sizeof(Stored));
-  if (stored.version != kFormatVersion ||
-      stored.checksum != XXH3_64bits(&stored, offsetof(Stored, checksum))) {
+  if (stored.version != Stored::kVersion ||
+      stored.checksum != XXH3_64bits(&stored, offsetof(Stored, checksum)) ||
+      stored.segment != place.segment || stored.slot != place.slot || stored.key_size == 0 ||
+      stored.key_size > stored.key.size() || stored.offset % kBlockBytes != 0 ||
+      stored.offset > kMaxFileBytes || stored.size > kMaxFileBytes || stored.put_at < 0 ||
+      stored.put_at >= kEndOfTime) {
     return std::nullopt;
   }
-  return stored;
+  return Record{bytes.substr(offsetof(Stored, key), stored.key_size), stored.offset, stored.size,
+                stored.value_checksum, stored.put_at};
 }
+
+struct StoredState {
+  std::uint64_t version = kFormatVersion;
+  State state;
+  std::uint64_t checksum = 0;
+
+  void fields(auto& archive) { archive(version, state.sequence, state.contents, checksum); }
+  [[nodiscard]] std::uint64_t hash() const {
+    return XXH3_64bits_withSeed(state.contents.data(), state.contents.size(), state.sequence);
+  }
+};
 
 }  // namespace
 
 std::string to_string(FileName name) {
-  return fmt::format("{}{}-{:016x}.{}", kPrefix, kFormatVersion, name.number,
+  return fmt::format("{}{}-{:016x}.{}", kPrefix, name.version, name.number,
                      kSuffixes.at(static_cast<std::size_t>(name.kind)));
 }
 
@@ -68,9 +86,12 @@ std::optional<FileName> parse_file_name(std::string_view text) {
   const std::string_view tail = text.substr(text.rfind('-') + 1);
   std::uint64_t number = 0;
   std::from_chars(tail.data(), tail.data() + tail.size(), number, 16);
-  if (number == 0 || number > kMaxFileBytes) return std::nullopt;
+  const std::uint32_t version = version_in(text).value_or(0);
+  if (number == 0 || number > kMaxFileBytes || version == 0 || version > kFormatVersion) {
+    return std::nullopt;
+  }
   for (const FileKind kind : {FileKind::Keys, FileKind::Values, FileKind::State}) {
-    if (const FileName name{kind, number}; to_string(name) == text) return name;
+    if (const FileName name{kind, number, version}; to_string(name) == text) return name;
   }
   return std::nullopt;
 }
@@ -85,36 +106,37 @@ std::optional<std::uint32_t> version_in(std::string_view file_name) {
 }
 
 std::array<char, kRecordBytes> encode_record(const Record& record, RecordId place) {
-  StoredRecord stored{.key_size = static_cast<std::uint32_t>(record.key.size()),
-                      .segment = place.segment,
+  StoredRecord stored{.version = StoredRecord::kVersion,
+                      .key_size = static_cast<std::uint16_t>(record.key.size()),
                       .slot = place.slot,
+                      .segment = place.segment,
+                      .put_at = record.put_at,
                       .offset = record.offset,
                       .size = record.size,
                       .value_checksum = record.checksum};
   record.key.copy(stored.key.data(), stored.key.size());
-  return seal(stored);
+  stored.checksum = XXH3_64bits(&stored, offsetof(StoredRecord, checksum));
+  return std::bit_cast<std::array<char, kRecordBytes>>(stored);
 }
 
 std::optional<Record> decode_record(std::string_view bytes, RecordId place) {
-  const auto stored = unseal<StoredRecord>(bytes);
-  if (!stored || stored->segment != place.segment || stored->slot != place.slot ||
-      stored->key_size == 0 || stored->key_size > kMaxKeyBytes ||
-      stored->offset % kBlockBytes != 0 || stored->offset > kMaxFileBytes ||
-      stored->size > kMaxFileBytes) {
-    return std::nullopt;
-  }
-  return Record{bytes.substr(offsetof(StoredRecord, key), stored->key_size), stored->offset,
-                stored->size, stored->value_checksum};
+  return decode<StoredRecord>(bytes, place);
 }
 
-std::array<char, kStateBytes> encode_state(const State& state) {
-  return seal(StoredState{.sequence = state.sequence, .epoch = state.epoch});
+std::optional<Record> decode_record_of_version_1(std::string_view bytes, RecordId place) {
+  return decode<RecordOfVersion1>(bytes, place);
+}
+
+std::string encode_state(const State& state) {
+  StoredState stored{.state = state};
+  stored.checksum = stored.hash();
+  return pack(std::move(stored));
 }
 
 std::optional<State> decode_state(std::string_view bytes) {
-  const auto stored = unseal<StoredState>(bytes);
-  if (!stored) return std::nullopt;
-  return State{stored->sequence, stored->epoch};
+  auto stored = unpack<StoredState>(bytes);
+  if (stored.version != kFormatVersion || stored.checksum != stored.hash()) return std::nullopt;
+  return std::move(stored.state);
 }
 
 std::uint64_t checksum_of(std::span<const ConstPiece> pieces, std::uint64_t offset) {

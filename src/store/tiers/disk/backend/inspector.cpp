@@ -97,7 +97,7 @@ void Inspector::lose(const std::string& cause,
     const std::optional<CopyInfo> value = memory_.describe({&name, 1}).front();
     if (!value) continue;
     const Digest digest = Digest::of(name);
-    catalog_.add_rewrite({std::move(key), digest, value->size, value->serial, true});
+    catalog_.add_rewrite({std::move(key), digest, value->size, value->serial, value->put_at, true});
   }
 }
 

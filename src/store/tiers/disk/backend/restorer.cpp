@@ -86,6 +86,7 @@ std::vector<Status> Restorer::restore_claimed(Keys keys, Purpose purpose) {
     if (reserved[i]) {
       positions.push_back(on_disk[i]);
       candidates[i].into = reserved[i]->pieces;
+      reserved[i]->put_at = candidates[i].entry.put_at;
       reads.push_back(std::move(candidates[i]));
       reservations.push_back(std::move(*reserved[i]));
     } else if (reserved[i].error().code == ErrorCode::NoSpace && !reservations.empty()) {
@@ -165,7 +166,7 @@ std::vector<std::optional<Held>> Restorer::read_into_buffers(Keys keys, Purpose 
     if (!entry) continue;
     const std::shared_ptr<char> buffer = overflow_buffer(entry->size);
     if (!buffer) continue;
-    held[i] = Held{buffer, {{buffer.get(), entry->size}}, entry->size};
+    held[i] = Held{buffer, {{buffer.get(), entry->size}}, entry->size, 0, entry->put_at};
     positions.push_back(i);
     reads.push_back({keys[i], digest, *entry, {{buffer.get(), entry->size}}});
   }

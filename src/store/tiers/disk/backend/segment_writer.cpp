@@ -40,31 +40,39 @@ void SegmentWriter::start() {
       inspector_.inspect_if_due();
       remove(round);
       if (round.last) return;
-      write(round.values);
+      write_by_share(round.values);
       buffers_.trim();
     }
   });
 }
 
 void SegmentWriter::remove(const WriterRound& round) {
-  must_clear_ |= round.clear;
   must_erase_.insert(must_erase_.end(), round.dead.begin(), round.dead.end());
   Segments::Shortened lost;
-  const Status status = must_clear_ ? segments_.clear() : segments_.erase(must_erase_, lost);
-  if (status) {
-    must_clear_ = false;
-    must_erase_.clear();
-  }
+  const Status status = segments_.erase(must_erase_, lost);
+  if (status) must_erase_.clear();
   inspector_.report_loss(lost);
   catalog_.set_used_bytes(segments_.used_bytes());
   catalog_.removals_done(round.removals, status);
+}
+
+void SegmentWriter::write_by_share(std::span<const StagedPtr> values) {
+  std::map<std::pair<NamespaceId, std::uint64_t>, std::vector<StagedPtr>> groups;
+  for (const StagedPtr& value : values) {
+    const NamespaceId space = FullKey::parse(value->key).space;
+    const std::uint64_t share = catalog_.capacity_for(space);
+    groups[{share < catalog_.capacity() ? space : 0, share}].push_back(value);
+  }
+  for (const auto& [group, members] : groups) {
+    segments_.select(group.first, group.second);
+    write(members);
+  }
 }
 
 void SegmentWriter::write(std::span<const StagedPtr> values) {
   while (!values.empty()) {
     const auto group = values.first(segments_.plan(values));
     Segments::Appended appended;
-    if (must_clear_) appended.status = fail(ErrorCode::System, "the disk could not be cleared");
     if (!folder_.is_open()) {
       appended.status = fail(ErrorCode::System,
                              "the disk folder {} has gone, and what is in its place cannot be used",
@@ -92,6 +100,10 @@ void SegmentWriter::write(std::span<const StagedPtr> values) {
 
 Status SegmentWriter::make_space(std::span<const StagedPtr> values) {
   std::uint64_t copy_budget = catalog_.largest_copy();
+  while (const std::optional<RecordId> from = segments_.over_share(values)) {
+    retire(segments_.live_records(*from), copy_budget);
+    NPUKIT_TRY(segments_.cut(*from));
+  }
   while (const std::uint64_t excess = segments_.excess(values)) {
     const RecordId from = segments_.oldest(excess);
     retire(segments_.live_records(from), copy_budget);
@@ -118,7 +130,8 @@ void SegmentWriter::retire(const std::vector<Segments::LiveRecord>& records,
       // It is being removed or replaced, or is damaged.
     } else if (in_memory[i]) {
       if (spend(entry->size))
-        rewrite = {key, digest, in_memory[i]->size, in_memory[i]->serial, true};
+        rewrite = {key, digest, in_memory[i]->size, in_memory[i]->serial, in_memory[i]->put_at,
+                   true};
     } else if (entry->read && footprint(entry->size) <= copy_budget && spend(entry->size)) {
       if (auto copy = buffers_.take_in_turn(entry->size)) {
         copy_budget -= footprint(entry->size);
@@ -140,6 +153,7 @@ void SegmentWriter::retire(const std::vector<Segments::LiveRecord>& records,
                                                    .digest = reads[i].digest,
                                                    .size = entry.size,
                                                    .checksum = entry.checksum,
+                                                   .put_at = entry.put_at,
                                                    .pieces = {{copies[i].get(), entry.size}},
                                                    .buffer = copies[i],
                                                    .is_rewrite = true});

@@ -24,6 +24,7 @@ class SegmentWriter {
 
  private:
   void remove(const WriterRound& round);
+  void write_by_share(std::span<const StagedPtr> values);
   void write(std::span<const StagedPtr> values);
   Status make_space(std::span<const StagedPtr> values);
   void retire(const std::vector<Segments::LiveRecord>& live_records, std::uint64_t& copy_budget);
@@ -37,7 +38,6 @@ class SegmentWriter {
   Segments segments_;
   Inspector inspector_;
   // These removals are not durable yet.
-  bool must_clear_ = false;
   std::vector<RecordId> must_erase_;
   // This many bytes may be rewritten. Only new values add to it, so rewriting cannot loop.
   std::uint64_t credit_ = 0;

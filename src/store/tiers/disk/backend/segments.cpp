@@ -16,17 +16,6 @@ namespace {
 constexpr std::uint64_t kMaxSegmentBytes = 128 * kMiB;
 constexpr std::uint64_t kMinSegments = 16;
 
-// What cannot be read stays zero, which is no record.
-std::string read_records(const FileDescriptor& file, std::size_t slots) {
-  std::string bytes(slots * kRecordBytes, '\0');
-  for (std::uint64_t at = 0; at < bytes.size();) {
-    const IoResult moved = read_at(file, {{&bytes[at], bytes.size() - at}}, at);
-    if (moved.error == 0) break;
-    at = padded(at + moved.bytes + 1);
-  }
-  return bytes;
-}
-
 std::optional<Record> record_at(std::string_view records, RecordId place) {
   return decode_record(records.substr(place.slot * kRecordBytes), place);
 }
@@ -80,10 +69,12 @@ Status Segments::load_one(
   resize(segment, sizes[0], sizes[1]);
   segment.slots.resize(std::min<std::uint64_t>(segment.keys_bytes / kRecordBytes, kMaxSlots));
   const std::string records = read_records(files[0], segment.slots.size());
+  std::set<NamespaceId> spaces;
   for (RecordId place{number, 0}; place.slot < segment.slots.size(); ++place.slot) {
     const auto record = record_at(records, place);
     if (record && record->offset + padded(record->size) <= segment.values_bytes) {
       segment.slots[place.slot] = {Digest::of(record->key), record->offset, true};
+      spaces.insert(FullKey::parse(record->key).space);
       found(segment.slots[place.slot].digest, *record, place);
     } else if (std::string_view(records)
                    .substr(place.slot * kRecordBytes, kRecordBytes)
@@ -91,6 +82,7 @@ Status Segments::load_one(
       damaged.push_back(place);  // It could read well later, after its key was removed.
     }
   }
+  if (spaces.size() == 1) segment.owner = *spaces.begin();
   return {};
 }
 
@@ -129,7 +121,7 @@ std::vector<Segments::LiveRecord> Segments::live_records(RecordId from) const {
 }
 
 Status Segments::cut(RecordId from) {
-  if (from.segment == active_) active_ = 0;
+  seal(from.segment);
   SegmentState& segment = segments_.at(from.segment);
   if (from.slot == 0) {
     NPUKIT_TRY(remove(from.segment));
@@ -198,6 +190,7 @@ Status Segments::remove(std::uint64_t number) {
 
 Status Segments::clear() {
   active_ = 0;
+  parked_.clear();
   while (!segments_.empty()) NPUKIT_TRY(remove(segments_.begin()->first));
   return folder_.sync();
 }
@@ -227,7 +220,7 @@ Result<Segments::Shortened> Segments::find_shortened(std::span<const std::uint64
 
 Status Segments::accept_loss(const Shortened& shortened) {
   for (const auto& [number, left] : shortened) {
-    if (number == active_) active_ = 0;
+    seal(number);
     resize(segments_.at(number), left.keys_bytes, left.values_bytes);
     if (left.keys_bytes == 0) NPUKIT_TRY(remove(number));
   }
@@ -242,6 +235,7 @@ Status Segments::accept_loss(const Shortened& shortened) {
 void Segments::forget() {
   segments_.clear();
   active_ = 0;
+  parked_.clear();
   used_bytes_ = Folder::kOwnBytes;
 }
 

@@ -47,6 +47,12 @@ class Segments {
   [[nodiscard]] std::uint64_t used_bytes() const { return used_bytes_; }
   [[nodiscard]] static bool can_hold(std::uint64_t capacity, std::uint64_t size);
 
+  // A namespace with a share of the disk has segments of its own, so that its oldest can go alone.
+  // The next four calls are for values of this one. With the whole disk as its share, they are for
+  // values of any namespaces that have none.
+  void select(NamespaceId space, std::uint64_t share);
+  // Returns the segment that must go for its share to have space for these, if any must.
+  [[nodiscard]] std::optional<RecordId> over_share(std::span<const StagedPtr> values) const;
   // Returns how many of these, at least one, belong in one append().
   std::size_t plan(std::span<const StagedPtr> values);
   // Returns the bytes that must go before these can be appended.
@@ -85,6 +91,7 @@ class Segments {
     std::vector<Slot> slots;
     std::uint64_t keys_bytes = 0;
     std::uint64_t values_bytes = 0;
+    std::optional<NamespaceId> owner;  // It is set if all its values are of one namespace.
 
     [[nodiscard]] std::uint64_t bytes() const { return padded(keys_bytes) + padded(values_bytes); }
     [[nodiscard]] bool empty() const;
@@ -94,6 +101,8 @@ class Segments {
                   const std::function<void(const Digest&, const Record&, RecordId)>& found);
   void resize(SegmentState& segment, std::uint64_t keys_bytes, std::uint64_t values_bytes);
   Status begin_segment();
+  // Nothing more is appended to it.
+  void seal(std::uint64_t number);
   IoResult write_values(const FileDescriptor& file, std::span<const StagedPtr> values,
                         std::uint64_t offset);
   Status append_to_active(std::span<const StagedPtr> values, std::vector<Written>& written);
@@ -107,6 +116,9 @@ class Segments {
   std::uint64_t segment_bytes_;
   std::map<std::uint64_t, SegmentState> segments_;
   std::uint64_t active_ = 0;  // It is the segment that is being filled, or 0.
+  std::optional<NamespaceId> selected_;
+  std::uint64_t share_ = capacity_;
+  std::map<std::optional<NamespaceId>, std::uint64_t> parked_;  // These wait to be active again.
   std::uint64_t last_number_ = 0;
   std::uint64_t used_bytes_ = Folder::kOwnBytes;
 };

@@ -13,15 +13,41 @@ namespace npukit::store::disk {
 namespace {
 
 constexpr std::uint64_t kBounceBytes = 8 * kMiB;
+constexpr std::uint64_t kSegmentsPerShare = 8;
 
 }  // namespace
+
+void Segments::select(NamespaceId space, std::uint64_t share) {
+  parked_[selected_] = active_;
+  selected_ = share < capacity_ ? std::optional(space) : std::nullopt;
+  share_ = share;
+  active_ = std::exchange(parked_[selected_], 0);
+}
+
+void Segments::seal(std::uint64_t number) {
+  if (number == active_) active_ = 0;
+  std::erase_if(parked_, [number](const auto& parked) { return parked.second == number; });
+}
+
+std::optional<RecordId> Segments::over_share(std::span<const StagedPtr> values) const {
+  if (!selected_) return std::nullopt;
+  std::optional<RecordId> oldest;
+  std::uint64_t bytes = 0;
+  for (const StagedPtr& value : values) bytes += footprint(value->size);
+  for (const auto& [number, segment] : segments_) {
+    if (segment.owner != selected_) continue;
+    if (!oldest) oldest = {number, 0};
+    bytes += segment.bytes();
+  }
+  return bytes > share_ ? oldest : std::nullopt;
+}
 
 std::size_t Segments::plan(std::span<const StagedPtr> values) {
   const auto fitting = [&](std::uint64_t bytes, std::size_t slots) {
     std::size_t count = 0;
     for (; count < values.size() && slots + count < kMaxSlots; ++count) {
       bytes += footprint(values[count]->size);
-      if (bytes > segment_bytes_) break;
+      if (bytes > std::min(segment_bytes_, share_ / kSegmentsPerShare)) break;
     }
     return count;
   };
@@ -49,7 +75,7 @@ Status Segments::begin_segment() {
       std::chrono::system_clock::now().time_since_epoch());
   last_number_ = std::max(last_number_ + 1, static_cast<std::uint64_t>(now.count()));
   active_ = last_number_;
-  segments_[active_];
+  segments_[active_].owner = selected_;
   for (const FileName name : {values_of(active_), keys_of(active_)}) {
     if (!folder_.open_file(name, O_WRONLY | O_CREAT | O_EXCL)) {
       return folder_.failure(errno, "create", name);
@@ -118,7 +144,8 @@ Status Segments::append_to_active(std::span<const StagedPtr> values,
   for (const StagedPtr& value : values) {
     if (end + padded(value->size) > segment.values_bytes + moved.bytes) break;
     const RecordId place{active_, static_cast<std::uint32_t>(segment.slots.size() + whole.size())};
-    const auto record = encode_record({value->key, end, value->size, value->checksum}, place);
+    const auto record =
+        encode_record({value->key, end, value->size, value->checksum, value->put_at}, place);
     records.append(record.data(), record.size());
     whole.push_back({place, end});
     end += padded(value->size);

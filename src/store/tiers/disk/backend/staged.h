@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "npukit/store.h"
-#include "store/core/digest.h"
+#include "store/core/removal.h"
 
 namespace npukit::store::disk {
 
@@ -15,6 +15,7 @@ struct Staged {
   Digest digest;
   std::uint64_t size = 0;
   std::uint64_t checksum = 0;
+  WallTime put_at = 0;
   std::vector<ConstPiece> pieces;
   std::shared_ptr<char> buffer;     // It holds the one piece, padded with zeros.
   std::shared_ptr<const void> pin;  // A value too large to copy is pinned instead.

@@ -29,7 +29,8 @@ void Stager::stage(std::span<const PendingWrite> batch) {
   for (const PendingWrite& pending : batch) keys.emplace_back(pending.key);
   std::vector<std::optional<Held>> held = memory_.hold(keys, Purpose::Internal);
   for (std::size_t i = 0; i < batch.size(); ++i) {
-    if (held[i] && Segments::can_hold(catalog_.capacity(), held[i]->size)) {
+    if (held[i] &&
+        Segments::can_hold(catalog_.capacity_for(FullKey::parse(keys[i]).space), held[i]->size)) {
       stage_one(batch[i], std::move(*held[i]));
     } else {
       catalog_.missed(batch[i]);
@@ -39,8 +40,8 @@ void Stager::stage(std::span<const PendingWrite> batch) {
 
 void Stager::stage_one(const PendingWrite& pending, Held held) {
   const std::uint64_t checksum = checksum_of(held.pieces);
-  if (catalog_.unchanged(pending, held.size, checksum, held.serial)) return;
-  Staged value{pending.key, pending.digest, held.size, checksum};
+  if (catalog_.unchanged(pending, held, checksum)) return;
+  Staged value{pending.key, pending.digest, held.size, checksum, held.put_at};
   value.is_rewrite = pending.is_rewrite;
   if (held.size > catalog_.largest_copy()) {
     value.pieces = std::move(held.pieces);

@@ -131,6 +131,15 @@ void Policy::postpone(EntryId id) {
   link(id);
 }
 
+Stamp Policy::clock() const { return state_->clock; }
+
+void Policy::advance_clock(Stamp now) { state_->clock = std::max(state_->clock, now); }
+
+Stamp Policy::earliest_use() const {
+  const EntryId id = oldest();
+  return id == 0 ? 0 : Stamp{nodes_[id].used_at};
+}
+
 std::uint64_t Policy::touched_bytes() const {
   return sizeof(PolicyState) + state_->ghost_buckets * sizeof(GhostTable::Bucket);
 }

@@ -53,6 +53,12 @@ class Policy {
   // Until the next stored(), victim() offers every other entry before this pinned one.
   void postpone(EntryId id);
 
+  // A pool can have several orders. They keep to one clock, so that their ages can be compared.
+  [[nodiscard]] Stamp clock() const;
+  void advance_clock(Stamp now);
+  // Returns 0 if the order is empty.
+  [[nodiscard]] Stamp earliest_use() const;
+
   // Recovers from a writer that died in any call, this one included. The region and the nodes may
   // hold any bytes; the age order, the classes and what was learnt survive where they are intact.
   void rebuild(std::span<const Use> live);

@@ -4,9 +4,11 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstdint>
 
 #include "npukit/cluster.h"
+#include "store/core/removal.h"
 #include "store/tiers/pool/index/futex.h"
 #include "store/tiers/pool/index/layout.h"
 
@@ -81,7 +83,7 @@ struct ControlBlock {
     kJoined = 1 << 4,   // A directory has answered.
     kPeers = 1 << 5,    // The directory has other hosts.
     // These also stay when the agent goes.
-    kHadPeers = 1 << 6,      // It had other hosts when it was last read.
+    kInCluster = 1 << 6,     // It has joined a cluster, so a removal must reach that.
     kTlsOnly = 1 << 7,       // A standby uses TLS, so no agent may join a cluster without.
     kEverHadPeers = 1 << 8,  // It has had other hosts, which may come back with their values.
   };
@@ -107,7 +109,8 @@ struct ControlBlock {
   std::atomic<ClientId> standby_agent;  // It is the agent, if that gives way to a candidate.
   std::atomic<ClientId> candidate;
   Counter config_version;  // It is odd while the config is being written.
-  Counter epoch;           // The pool's keys belong to it. It is 0 if the pool never joined.
+  // The pool's clock is this far ahead of the directory's.
+  std::atomic<WallTime> clock_offset;
   std::atomic<std::uint32_t> rank;     // It is the rank plus one, or 0 for none.
   std::atomic<std::uint32_t> settled;  // The agent has had its first try at the directory.
 
@@ -124,7 +127,8 @@ struct ControlBlock {
   // This futex has the low half of the published changes' count.
   std::atomic<std::uint32_t> published;
   std::atomic<std::uint32_t> agent_sleeps;  // The agent has stopped polling, until the next change.
-  Counter tombstones_applied;
+  // The agent has heard of every value that was put by then.
+  std::atomic<WallTime> watched_until;
 
   std::array<Counter, 32> agent_stats;
   std::array<Counter, 1024> unreachable_hosts;  // Each rank has the incarnation that failed.
@@ -132,11 +136,51 @@ struct ControlBlock {
 
   // It holds the ids of entries that became live or ceased to be.
   Ring<EntryId, 1, 65536> changes;
-  // It holds the digests of keys removed while the agent could not be told. Zero means all keys.
-  Ring<std::uint64_t, 2, 32768> tombstones;
 
   Counter config_bytes;
   std::array<Counter, 48 * kKiB> config;
+};
+
+// Holds the removals that a disk has yet to hear of, and what an agent leaves for the next.
+struct AgentRecords {
+  using Tombstones = Ring<std::uint64_t, 4, 1 << 19>;
+  static constexpr std::size_t kStateBytes = 16 * kKiB;
+
+  // It needs the writer lock.
+  void add_tombstone(const Removal& removal) {
+    tombstones.append(std::bit_cast<Tombstones::Words>(removal));
+    note_removal(removal.time);
+  }
+  void note_removal(WallTime time) {
+    for (WallTime last = last_removal_at; last < time;) {
+      last_removal_at.compare_exchange_weak(last, time);
+    }
+  }
+  // The agent must neither serve nor restore a value from its disk while this holds.
+  [[nodiscard]] bool has_due_removals() const { return removals_noted != removals_applied; }
+
+  Counter removals_noted;  // It counts the calls that left tombstones, here or in the folder.
+  Counter removals_applied;
+  Counter tombstones_applied;
+  std::atomic<WallTime> last_removal_at;
+  Counter disk_id;          // That disk has had all removals that no tombstone stands for.
+  Counter mount_namespace;  // The agent saw the disk's folder in it.
+
+  // The ClusterState is in one of two copies, so that an agent can die while it writes the other.
+  std::atomic<std::uint32_t> current_state;
+  std::array<std::array<char, kStateBytes>, 2> states;
+  std::atomic<WallTime> synced_at;
+
+  Tombstones tombstones;
+};
+
+// The pool file's lock guards these.
+struct IdentityTable {
+  struct Slot {
+    std::atomic<std::uint64_t> size;  // It is 0 while the bytes are not a whole IdentityRecord.
+    std::array<char, 32 * kKiB - sizeof size> bytes;
+  };
+  std::array<Slot, 64> slots;
 };
 
 static_assert(sizeof(IndexHeader) <= ControlBlock::kOffset &&

@@ -42,7 +42,8 @@ bool EntryTable::is_entry(EntryId id) const {
   return id % kSlabLines % lines == 0 && id % kSlabLines + lines <= kSlabLines;
 }
 
-EntryId EntryTable::allocate(std::string_view key) {
+EntryId EntryTable::allocate(const Key& new_key) {
+  const std::string_view key = new_key.text;
   EntryId& head = state_->free_heads[key_lines(key.size()) - 1];
   if (head == 0) add_slab(key_lines(key.size()));
   const EntryId id = head;
@@ -57,6 +58,7 @@ EntryId EntryTable::allocate(std::string_view key) {
   }
   key_words(id)[last].store(last_word(key), std::memory_order_relaxed);
   entries_[id].key_length.store(static_cast<std::uint16_t>(key.size()), std::memory_order_relaxed);
+  std::atomic_ref(entries_[id].hash).store(new_key.hash, std::memory_order_relaxed);
   return id;
 }
 

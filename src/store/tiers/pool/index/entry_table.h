@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/prefetch.h"
+#include "store/core/key.h"
 #include "store/tiers/pool/index/layout.h"
 
 namespace npukit::store {
@@ -38,7 +39,8 @@ class EntryTable {
   Entry& operator[](EntryId id) const { return entries_[id]; }
 
   // Returns the entry if it is live and has this key. It needs no lock.
-  [[nodiscard]] Found match(EntryId id, std::string_view key) const {
+  [[nodiscard]] Found match(EntryId id, const Key& wanted) const {
+    const std::string_view key = wanted.text;
     const Entry& entry = entries_[id];
     const EntryStamp stamp = entry.stamp.load(std::memory_order_acquire);
     if (stamp.state() != EntryState::Live ||
@@ -48,6 +50,7 @@ class EntryTable {
     const KeyWord* words = key_words(id);
     const std::size_t last = (key.size() - 1) / 8;
     std::uint64_t difference = words[last].load(std::memory_order_relaxed) ^ last_word(key);
+    difference |= hash(id) ^ wanted.hash;
 #pragma GCC unroll 4
     for (std::size_t i = 0; i < last; ++i) {
       difference |= words[i].load(std::memory_order_relaxed) ^ word_at(key, 8 * i);
@@ -59,6 +62,10 @@ class EntryTable {
   [[nodiscard]] bool unchanged(EntryId id, EntryStamp stamp) const {
     std::atomic_thread_fence(std::memory_order_acquire);
     return entries_[id].stamp.load(std::memory_order_relaxed) == stamp;
+  }
+
+  [[nodiscard]] std::uint64_t hash(EntryId id) const {
+    return std::atomic_ref(entries_[id].hash).load(std::memory_order_relaxed);
   }
 
   // Returns the key if the entry is live. It needs no lock.
@@ -97,7 +104,7 @@ class EntryTable {
   // The rest needs the writer lock.
 
   // Returns a Free entry that holds this key. Fewer than max_objects must be in use.
-  EntryId allocate(std::string_view key);
+  EntryId allocate(const Key& new_key);
   void release(EntryId id);
   void rebuild_free_lists();
   void check(std::vector<std::string>& problems) const;

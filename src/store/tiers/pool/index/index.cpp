@@ -8,6 +8,9 @@ namespace {
 // Tables start on a huge page's boundary, which is also a page's on every kernel.
 constexpr std::uint64_t kTableAlignment = 2 * kMiB;
 
+// The order of a namespace with a quota remembers evicted keys as if it held at most this many.
+std::uint64_t objects_per_quota(std::uint64_t max_objects) { return max_objects / 64; }
+
 }  // namespace
 
 IndexLayout::IndexLayout(std::uint64_t max_objects) : total_bytes(sizeof(IndexHeader)) {
@@ -24,6 +27,12 @@ IndexLayout::IndexLayout(std::uint64_t max_objects) : total_bytes(sizeof(IndexHe
   buckets = place(KeyTable::max_buckets(max_objects) * sizeof(Bucket));
   extents = place(ExtentTable::max_extents(max_objects) * sizeof(Extent));
   entries = place(EntryTable::max_slabs(max_objects) * EntryTable::kSlabBytes);
+  namespaces = place(sizeof(NamespaceTable));
+  meta = place(EntryTable::max_slabs(max_objects) * EntryTable::kSlabLines / 2 * sizeof(EntryMeta));
+  history = place(History::bytes_for(max_objects));
+  agent_records = place(sizeof(AgentRecords));
+  identities = place(sizeof(IdentityTable));
+  quota_policies = place(kMaxQuotas * Policy::memory_bytes(objects_per_quota(max_objects)));
 }
 
 Index::Index(std::byte* segment)
@@ -39,8 +48,41 @@ Index::Index(std::byte* segment, const IndexLayout& layout)
       reads(header, segment + layout.read_log, entries),
       policy(segment + layout.policy, header.max_objects,
              NodeTable{segment + layout.entries + offsetof(Entry, order), sizeof(Entry)}),
+      namespaces(*reinterpret_cast<NamespaceTable*>(segment + layout.namespaces)),
+      history(segment + layout.history, header.max_objects),
+      agent_records(*reinterpret_cast<AgentRecords*>(segment + layout.agent_records)),
+      identities(*reinterpret_cast<IdentityTable*>(segment + layout.identities)),
+      meta_(reinterpret_cast<EntryMeta*>(segment + layout.meta)),
       segment_(segment),
-      layout_(layout) {}
+      layout_(layout) {
+  const std::uint64_t objects = objects_per_quota(header.max_objects);
+  for (std::size_t i = 0; i < kMaxQuotas; ++i) {
+    quota_policies_.emplace_back(
+        segment + layout.quota_policies + i * Policy::memory_bytes(objects), objects,
+        NodeTable{segment + layout.entries + offsetof(Entry, order), sizeof(Entry)});
+  }
+}
+
+void Index::drop_dead(const Namespace& space, std::span<Found> found) const {
+  const std::uint64_t check_below = space.record->check_below.load(std::memory_order_acquire);
+  const WallTime dead_until = space.record->dead_until(namespaces.clock);
+  for (Found& one : found) {
+    if (!one || one.stamp.serial() >= check_below) continue;
+    if (meta(one.id).put_at.load(kRelaxed) <= dead_until || !entries.unchanged(one.id, one.stamp)) {
+      one = {};
+    }
+  }
+}
+
+std::optional<Index::LiveValue> Index::live_value(EntryId id) const {
+  const EntryStamp stamp = entries[id].stamp.load(std::memory_order_acquire);
+  std::optional<std::string> key = entries.live_key(id);
+  if (!key) return std::nullopt;
+  LiveValue value{Key::of(*key).hash ^ entries.hash(id), std::move(*key), stamp,
+                  entries[id].size.load(kRelaxed), meta(id).put_at.load(kRelaxed)};
+  if (!entries.unchanged(id, stamp)) return std::nullopt;
+  return value;
+}
 
 std::uint64_t Index::capacity() const {
   std::uint64_t bytes = 0;
@@ -60,7 +102,8 @@ std::uint64_t Index::table_bytes() const {
   std::uint64_t bytes = offsetof(IndexHeader, free_lists) +
                         header.arena_slots.load() * sizeof(FreeLists) + ReadLog::kBytes +
                         entries.slabs() + pins.table_bytes() + keys.overflow_bytes() +
-                        header.counters.policy_bytes.get();
+                        header.counters.policy_bytes.get() +
+                        entries.extent_bytes() / (2 * sizeof(Entry)) * sizeof(EntryMeta);
   const auto tables = large_tables();
   for (std::size_t i = 0; i < tables.size(); ++i) {
     bytes += std::max<std::uint64_t>(tables[i].size(), header.promoted_bytes[i].load());

@@ -7,7 +7,9 @@
 #include "store/tiers/pool/index/control_block.h"
 #include "store/tiers/pool/index/entry_table.h"
 #include "store/tiers/pool/index/extent_table.h"
+#include "store/tiers/pool/index/history.h"
 #include "store/tiers/pool/index/key_table.h"
+#include "store/tiers/pool/index/namespace_table.h"
 #include "store/tiers/pool/index/pins.h"
 #include "store/tiers/pool/index/read_log.h"
 
@@ -18,6 +20,7 @@ struct IndexLayout {
   explicit IndexLayout(std::uint64_t max_objects);
 
   std::uint64_t read_log, slab_table, pins, policy, overflow, buckets, extents, entries;
+  std::uint64_t namespaces, meta, history, agent_records, identities, quota_policies;
   std::uint64_t total_bytes;
 };
 
@@ -34,6 +37,48 @@ class Index {
   PinTable pins;
   ReadLog reads;
   Policy policy;
+  NamespaceTable& namespaces;
+  History history;
+  AgentRecords& agent_records;
+  IdentityTable& identities;
+
+  // An entry takes two lines or more.
+  [[nodiscard]] EntryMeta& meta(EntryId id) const { return meta_[id / 2]; }
+  [[nodiscard]] NamespaceRecord& namespace_of(EntryId id) const {
+    return namespaces.records[meta(id).slot];
+  }
+  // The numbers from 1 belong to namespaces with quotas.
+  [[nodiscard]] Policy& policy_at(std::uint32_t number) {
+    return number == 0 ? policy : quota_policies_[number - 1];
+  }
+
+  // These need no lock, and find no value that has been cleared or has expired.
+  [[nodiscard]] Found find(const Namespace& space, const Key& key) const {
+    return unless_dead(space, keys.find(key));
+  }
+  void find(const Namespace& space, Keys wanted, std::span<Found> found) const {
+    keys.find(wanted, found, space.id);
+    if (space.record->check_below.load(std::memory_order_acquire) != 0) [[unlikely]] {
+      drop_dead(space, found.first(wanted.size()));
+    }
+  }
+  [[nodiscard]] Found unless_dead(const Namespace& space, Found found) const {
+    if (found.stamp.serial() < space.record->check_below.load(std::memory_order_acquire))
+        [[unlikely]] {
+      drop_dead(space, {&found, 1});
+    }
+    return found;
+  }
+
+  struct LiveValue {
+    NamespaceId space;
+    std::string key;
+    EntryStamp stamp;
+    std::uint64_t size;
+    WallTime put_at;
+  };
+  // Returns nothing unless the entry is live. It needs no lock.
+  [[nodiscard]] std::optional<LiveValue> live_value(EntryId id) const;
 
   [[nodiscard]] std::uint64_t capacity() const;
   // Returns the memory that the tables take.
@@ -45,7 +90,10 @@ class Index {
 
  private:
   Index(std::byte* segment, const IndexLayout& layout);
+  void drop_dead(const Namespace& space, std::span<Found> found) const;
 
+  EntryMeta* meta_;
+  std::vector<Policy> quota_policies_;
   std::byte* segment_;
   IndexLayout layout_;
 };

@@ -68,7 +68,7 @@ Found KeyTable::find(const Key& key) const {
         const std::uint64_t slot = cell.load(kAcquire);
         if (!has_tag(slot, key.hash) || slot == 0) continue;
         entries_.prefetch(id_of(slot), key.text.size());
-        if (const Found found = entries_.match(id_of(slot), key.text)) return found;
+        if (const Found found = entries_.match(id_of(slot), key)) return found;
       }
     }
     // A miss counts unless the key may have moved, or the chain changed, during the search.
@@ -76,7 +76,8 @@ Found KeyTable::find(const Key& key) const {
   }
 }
 
-void KeyTable::find(std::span<const std::string_view> keys, std::span<Found> found) const {
+void KeyTable::find(std::span<const std::string_view> keys, std::span<Found> found,
+                    NamespaceId space) const {
   std::array<std::uint64_t, kGroupKeys> hashes;
   std::array<const Bucket*, kGroupKeys> homes;
   std::array<std::uint8_t, kGroupKeys> undecided;
@@ -85,7 +86,7 @@ void KeyTable::find(std::span<const std::string_view> keys, std::span<Found> fou
     const auto results = found.subspan(start, group.size());
     const std::uint32_t buckets = bucket_count();
     for (std::size_t i = 0; i < group.size(); ++i) {
-      hashes[i] = Key::of(group[i]).hash;
+      hashes[i] = Key::of(group[i], space).hash;
       homes[i] = &buckets_[bucket_for(hashes[i], buckets)];
       prefetch_line(homes[i]);
     }
@@ -107,8 +108,8 @@ void KeyTable::find(std::span<const std::string_view> keys, std::span<Found> fou
       entries_.prefetch(results[i].id, std::min(group[i].size(), kMaxKeyBytes));
     }
     for (const std::size_t i : std::span(undecided).first(count)) {
-      if (results[i]) results[i] = entries_.match(results[i].id, group[i]);
-      if (!results[i]) results[i] = find({group[i], hashes[i]});
+      if (results[i]) results[i] = entries_.match(results[i].id, {group[i], hashes[i]});
+      if (!results[i]) results[i] = find(Key{group[i], hashes[i]});
     }
   }
 }
@@ -120,6 +121,19 @@ void KeyTable::for_each_slot(Bucket& first, Visit visit) const {
       if (const std::uint64_t slot = cell.load(kRelaxed); slot != 0) visit(cell, slot);
     }
   }
+}
+
+Found KeyTable::find(const Digest& key) const {
+  Found found;
+  for_each_slot(home(key.low), [&](auto&, std::uint64_t slot) {
+    if (!has_tag(slot, key.low)) return;
+    const EntryId id = id_of(slot);
+    const std::optional<std::string> text = entries_.live_key(id);
+    if (text && Digest::of({Key::of(*text).hash ^ entries_.hash(id), *text}) == key) {
+      found = {id, entries_[id].stamp.load(kRelaxed)};
+    }
+  });
+  return found;
 }
 
 template <typename Predicate>
@@ -256,7 +270,7 @@ void KeyTable::check(std::vector<std::string>& problems) const {
     const auto key = entries_.live_key(id);
     if (!key) return;
     ++live;
-    hidden += find(Key::of(*key)).id != id;
+    hidden += find(Key{*key, entries_.hash(id)}).id != id;
   });
   if (hidden != 0 || slots != live) {
     problems.push_back(fmt::format("the key table has {} slots for {} keys, and cannot find {}",

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "base/prefetch.h"
-#include "store/core/key.h"
+#include "store/core/digest.h"
 #include "store/tiers/pool/index/entry_table.h"
 
 namespace npukit::store {
@@ -25,7 +25,8 @@ class KeyTable {
 
   [[nodiscard]] Found find(const Key& key) const;
   // Finds many keys, with their cache misses overlapped.
-  void find(std::span<const std::string_view> keys, std::span<Found> found) const;
+  void find(std::span<const std::string_view> keys, std::span<Found> found,
+            NamespaceId space = 0) const;
   void prefetch(std::uint64_t hash) const { prefetch_line(&home(hash)); }
 
   [[nodiscard]] std::uint64_t bucket_bytes() const { return bucket_count() * sizeof(Bucket); }
@@ -33,6 +34,7 @@ class KeyTable {
 
   // The rest needs the writer lock.
 
+  [[nodiscard]] Found find(const Digest& key) const;
   // Insert before the entry becomes live, and erase after it has ceased to be.
   void insert(EntryId id);
   void erase(EntryId id);

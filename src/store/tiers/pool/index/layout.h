@@ -17,7 +17,7 @@ namespace npukit::store {
 static_assert(std::endian::native == std::endian::little);
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
 
-inline constexpr std::uint32_t kFormatVersion = 1;
+inline constexpr std::uint32_t kFormatVersion = 2;
 inline constexpr std::uint32_t kMaxClients = 1024;
 inline constexpr std::uint32_t kMaxArenas = 256;
 inline constexpr std::uint64_t kMaxObjects = std::uint64_t{1} << 27;
@@ -99,8 +99,8 @@ struct alignas(64) Entry {
 
   std::atomic<EntryStamp> stamp;
   std::atomic<std::uint64_t> size;
-  std::uint64_t hash;
-  Address address;  // Unless it is kScattered, it saves readers a visit to the extent.
+  std::uint64_t hash;  // Look-ups read it too, through an atomic_ref.
+  Address address;     // Unless it is kScattered, it saves readers a visit to the extent.
   ExtentId first_extent;
   std::atomic<std::uint16_t> key_length;
   std::atomic<bool> device_writing;
@@ -199,6 +199,8 @@ struct Counters {
 
 // All zero, apart from max_objects, is an empty pool with no memory.
 struct IndexHeader {
+  static constexpr std::uint32_t kMigrated = 2;  // In needs_recovery, it says that nobody died.
+
   std::uint64_t max_objects;
   std::atomic<std::uint32_t> destroyed;
   std::atomic<std::uint32_t> arena_slots;  // No arena at or after this index is in use.

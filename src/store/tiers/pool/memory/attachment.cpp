@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/random.h"
 #include "store/tiers/pool/index/crash_point.h"
+#include "store/tiers/pool/memory/migration.h"
 
 namespace npukit::store {
 namespace {
@@ -27,13 +28,6 @@ void remove_segments(std::uint64_t pool_id) {
 std::uint64_t ipc_namespace() {
   struct stat status{};
   return stat("/proc/self/ns/ipc", &status) == 0 ? status.st_ino : 0;
-}
-
-SegmentLabel label_for(const std::string& name, std::uint64_t pool_id, std::uint32_t arena) {
-  SegmentLabel label{
-      .pool_id = pool_id, .directory_device = PoolFile::directory_device(), .arena = arena};
-  name.copy(label.name.data(), label.name.size());
-  return label;
 }
 
 ClientId next_client_in(std::uint32_t slot, IndexHeader& header) {
@@ -83,6 +77,13 @@ Result<std::unique_ptr<Attachment>> create(const AttachOptions& options) {
 
 }  // namespace
 
+SegmentLabel label_for(const std::string& name, std::uint64_t pool_id, std::uint32_t arena) {
+  SegmentLabel label{
+      .pool_id = pool_id, .directory_device = PoolFile::directory_device(), .arena = arena};
+  name.copy(label.name.data(), label.name.size());
+  return label;
+}
+
 Failure pool_destroyed(const std::string& name) {
   return fail(ErrorCode::Closed, "pool '{}' has been destroyed", name);
 }
@@ -93,7 +94,7 @@ bool is_stale(const PoolRecord& record, std::uint32_t clients) {
 
 Result<Segment> attach_index(const PoolFile& file, const PoolRecord& record) {
   auto index = Segment::attach(record.index_segment, record.pool_id, SegmentLabel::kIndex,
-                               IndexLayout(record.max_objects).total_bytes);
+                               index_bytes(record));
   if (index || index.error().code != ErrorCode::NotFound) return index;
   if (record.ipc_namespace != ipc_namespace()) {
     return fail(ErrorCode::Incompatible,
@@ -154,8 +155,9 @@ Result<std::unique_ptr<Attachment>> Attachment::open(const AttachOptions& option
     if (options.mode == Mode::Create) {
       return fail(ErrorCode::AlreadyExists, "pool '{}' exists already", options.name);
     }
-    NPUKIT_ASSIGN(Segment index, attach_index(*file, record));
-    return enter(std::move(*file), record, std::move(index));
+    NPUKIT_ASSIGN(const PoolRecord current, migrate_pool(*file, record));
+    NPUKIT_ASSIGN(Segment index, attach_index(*file, current));
+    return enter(std::move(*file), current, std::move(index));
   }
 }
 

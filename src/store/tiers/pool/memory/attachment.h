@@ -24,6 +24,7 @@ struct AttachOptions {
 };
 
 Failure pool_destroyed(const std::string& name);
+SegmentLabel label_for(const std::string& name, std::uint64_t pool_id, std::uint32_t arena);
 
 class Attachment {
  public:

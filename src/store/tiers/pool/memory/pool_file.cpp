@@ -188,10 +188,10 @@ Result<PoolRecord> PoolFile::read() const {
                 name_, path(), how);
   };
   if (record.magic != PoolRecord::kMagic) return damaged("is not a pool file");
-  if (record.version != kFormatVersion) {
+  if (record.version == 0 || record.version > kFormatVersion) {
     return fail(ErrorCode::Incompatible,
-                "pool '{}' has format version {}, and this npukit knows only version {}", name_,
-                record.version, kFormatVersion);
+                "pool '{}' has format version {}, and this npukit knows only versions 1 to {}",
+                name_, record.version, kFormatVersion);
   }
   if (count < static_cast<ssize_t>(sizeof record)) {
     return damaged(fmt::format("is truncated to {} bytes", count));

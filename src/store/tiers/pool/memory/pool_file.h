@@ -28,7 +28,8 @@ struct PoolRecord {
   std::int32_t index_segment = -1;
   std::uint8_t kept = 0;
   std::uint8_t fixed_size = 0;
-  std::array<std::uint8_t, 10> unused{};
+  std::uint8_t has_old_index = 0;  // A migration has yet to remove it.
+  std::array<std::uint8_t, 9> unused{};
   std::uint64_t checksum = 0;
 };
 static_assert(sizeof(PoolRecord) == 64);

@@ -4,7 +4,7 @@ find_library(HIREDIS_LIBRARY hiredis REQUIRED)
 npukit_library(store_directory
   SOURCES address.cpp client.cpp commands.cpp connection.cpp garbage_collector.cpp
           master_resolver.cpp member_list.cpp membership.cpp publish_queue.cpp publisher.cpp
-          registrar.cpp
+          log_follower.cpp registrar.cpp removal_log.cpp shared_settings.cpp
   PUBLIC npukit_store_net npukit_store_core
   PRIVATE ${HIREDIS_LIBRARY})
 target_include_directories(npukit_store_directory SYSTEM PRIVATE ${HIREDIS_INCLUDE_DIR})

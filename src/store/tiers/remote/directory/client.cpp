@@ -2,6 +2,7 @@
 
 #include "store/tiers/remote/directory/connection.h"
 #include "store/tiers/remote/directory/member_list.h"
+#include "store/tiers/remote/directory/shared_settings.h"
 
 namespace npukit::store {
 namespace directory {
@@ -46,10 +47,12 @@ class RedisClient final : public DirectoryClient {
     NPUKIT_ASSIGN(MemberList members,
                   connected(deadline, [&] { return read_members(connection_, deadline); }));
     std::vector<HostRecord> host_records;
-    for (Member& member : members.live) {
-      if (member.epoch >= members.epoch) host_records.push_back(std::move(member.host_record));
-    }
+    for (Member& member : members.live) host_records.push_back(std::move(member.host_record));
     return host_records;
+  }
+
+  Result<std::vector<IdentityRecord>> identities(Deadline deadline) override {
+    return connected(deadline, [&] { return read_identities(connection_, deadline); });
   }
 
  private:

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "store/core/cluster_records.h"
-#include "store/core/digest.h"
+#include "store/core/namespace_settings.h"
 #include "store/tiers/remote/directory/address.h"
 
 namespace npukit::store {
@@ -23,6 +23,7 @@ class DirectoryClient {
   virtual Result<std::vector<KeyRecord>> find(std::span<const Digest> keys, Deadline deadline) = 0;
   // Returns the live hosts by rank, with usage that is at most a few seconds old.
   virtual Result<std::vector<HostRecord>> hosts(Deadline deadline) = 0;
+  virtual Result<std::vector<IdentityRecord>> identities(Deadline deadline) = 0;
 };
 
 }  // namespace npukit::store

@@ -18,7 +18,7 @@ namespace npukit::store::directory {
 static_assert(std::endian::native == std::endian::little, "structs are stored as they are");
 
 // Every name begins with this. Its digit is the format's version.
-inline constexpr std::string_view kPrefix = "npk1:";
+inline constexpr std::string_view kPrefix = "npk2:";
 
 template <typename Struct>
 std::string_view bytes_of(const Struct& value) {
@@ -53,12 +53,15 @@ class LocationRecord {
  public:
   static constexpr std::uint64_t kMaxSize = (1ULL << 48) - 1;
 
-  // Without `info`, it is a retraction.
-  static LocationRecord of(Incarnation holder, const std::optional<CopyInfo>& info) {
+  // Without `info`, it is a retraction. The host's clock is `clock_offset` ahead of the
+  // directory's.
+  static LocationRecord of(Incarnation holder, const std::optional<CopyInfo>& info,
+                           WallTime clock_offset = 0) {
     LocationRecord record;
     record.holder_ = holder;
     if (info) {
       record.serial_ = info->serial;
+      record.put_at_ = info->put_at - clock_offset;
       record.packed_ = std::min(info->size, kMaxSize) | kHeld;
       if (info->tier == TierKind::Disk) record.packed_ |= kOnDisk;
     }
@@ -71,7 +74,7 @@ class LocationRecord {
   [[nodiscard]] Incarnation holder() const { return holder_; }
   [[nodiscard]] CopyInfo info() const {
     return {packed_ & kMaxSize, serial_,
-            (packed_ & kOnDisk) != 0 ? TierKind::Disk : TierKind::Memory};
+            (packed_ & kOnDisk) != 0 ? TierKind::Disk : TierKind::Memory, put_at_};
   }
 
  private:
@@ -80,11 +83,14 @@ class LocationRecord {
   static constexpr std::uint64_t kCheck = ~0ULL << 50;
 
   [[nodiscard]] std::uint64_t check() const {
-    return ((holder_ + serial_ + (packed_ & ~kCheck)) * 0x9e3779b97f4a7c15) & kCheck;
+    return ((holder_ + serial_ + static_cast<std::uint64_t>(put_at_) + (packed_ & ~kCheck)) *
+            0x9e3779b97f4a7c15) &
+           kCheck;
   }
 
   Incarnation holder_ = 0;
   std::uint64_t serial_ = 0;
+  WallTime put_at_ = 0;
   std::uint64_t packed_ = 0;
 };
 

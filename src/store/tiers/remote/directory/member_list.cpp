@@ -6,16 +6,15 @@
 namespace npukit::store::directory {
 namespace {
 
-constexpr std::string_view kHostsKey = "npk1:hosts";
-constexpr std::string_view kVersionKey = "npk1:version";
-constexpr std::string_view kEpochKey = "npk1:epoch";
-constexpr std::string_view kClearedKey = "npk1:cleared";
+constexpr std::string_view kHostsKey = "npk2:hosts";
+constexpr std::string_view kNameKey = "npk2:name";
 
 // The name and the address follow. Readers ignore whatever comes after those.
 struct HostRecordHead {
   Incarnation incarnation;
   std::uint64_t pool_id;
-  std::uint64_t epoch;
+  std::uint64_t host_id;
+  LogPosition position;
   HostUsage usage;
   std::uint32_t rank;
   std::uint16_t name_bytes;
@@ -26,36 +25,23 @@ std::string host_key(Incarnation incarnation) {
   return fmt::format("{}host:{:020}", kPrefix, incarnation);
 }
 
-// A malformed one counts as none, and so does one that could overflow.
-std::uint64_t epoch_in(const Value& value) {
-  return static_cast<std::uint64_t>(
-      std::max<std::int64_t>(parse_integer<std::int64_t>(value.text).value_or(0), 0));
-}
-
 void add_lease(Commands& commands, const Member& member, std::string_view condition) {
   commands.add({"SET", host_key(member.host_record.incarnation), encode_host(member), "PX",
                 std::to_string(kLease.count()), condition});
 }
 
-// A counter could come back to the same value after the server lost its data.
-void add_new_version(Commands& commands) {
-  commands.add({"SET", kVersionKey, fmt::format("{:016x}", random_id())});
-}
-
-Result<bool> commit(RedisConnection& connection, Commands& transaction) {
-  add_new_version(transaction);
-  transaction.add({"EXEC"});
-  NPUKIT_TRY(connection.run(transaction, default_deadline()));
-  return connection.committed();
-}
-
 }  // namespace
+
+void add_new_version(Commands& commands, std::string_view key) {
+  commands.add({"SET", key, fmt::format("{:016x}", random_id())});
+}
 
 std::string encode_host(const Member& member) {
   const HostRecord& host_record = member.host_record;
   const HostRecordHead head{host_record.incarnation,
                             host_record.pool_id,
-                            member.epoch,
+                            member.host_id,
+                            member.position,
                             host_record.usage,
                             host_record.rank,
                             static_cast<std::uint16_t>(host_record.name.size()),
@@ -75,7 +61,8 @@ std::optional<Member> decode_host(std::string_view bytes, Incarnation incarnatio
   return Member{
       {incarnation, head.rank, head.pool_id, std::string(bytes.substr(0, head.name_bytes)),
        std::string(bytes.substr(head.name_bytes, head.address_bytes)), head.usage},
-      head.epoch};
+      head.host_id,
+      head.position};
 }
 
 const Member* MemberList::find(Incarnation incarnation) const {
@@ -87,11 +74,11 @@ const Member* MemberList::find(Incarnation incarnation) const {
 
 Result<MemberList> read_members(RedisConnection& connection, Deadline deadline) {
   // The version comes first, so that a change in the midst of this is noticed by the next poll.
-  Commands commands{{"MGET", kVersionKey, kEpochKey, kClearedKey}, {"SMEMBERS", kHostsKey}};
+  Commands commands{{"MGET", kVersionKey}, {"SMEMBERS", kHostsKey}};
   NPUKIT_TRY(connection.run(commands, deadline));
-  NPUKIT_ASSIGN(const auto head, connection.items(0, 3));
+  NPUKIT_ASSIGN(const auto head, connection.items(0, 1));
   NPUKIT_ASSIGN(const auto names, connection.items(1));
-  MemberList members{std::string(head[0].text), epoch_in(head[1]), epoch_in(head[2])};
+  MemberList members{std::string(head[0].text)};
   std::vector<Incarnation> known;
   for (const Value& name : names) {
     const Incarnation incarnation = parse_integer<Incarnation>(name.text).value_or(0);
@@ -117,14 +104,15 @@ Result<MemberList> read_members(RedisConnection& connection, Deadline deadline) 
 
 Result<Heartbeat> take_heartbeat(RedisConnection& connection, const Member* to_renew,
                                  const Member* neighbour) {
-  Commands commands{{"MGET", kVersionKey, kEpochKey}};
+  Commands commands{{"MGET", kVersionKey, kLogVersionKey, kSettingsVersionKey}};
   if (neighbour != nullptr) commands.add({"PTTL", host_key(neighbour->host_record.incarnation)});
   if (to_renew != nullptr) add_lease(commands, *to_renew, "XX");
   NPUKIT_TRY(connection.run(commands, default_deadline()));
-  NPUKIT_ASSIGN(const auto head, connection.items(0, 2));
+  NPUKIT_ASSIGN(const auto head, connection.items(0, 3));
   Heartbeat heartbeat{.renewed = connection.reply(commands.count() - 1)[0].kind != Value::Kind::Nil,
                       .version = std::string(head[0].text),
-                      .epoch = epoch_in(head[1])};
+                      .log_version = std::string(head[1].text),
+                      .settings_version = std::string(head[2].text)};
   if (neighbour != nullptr) {
     heartbeat.neighbours_lease = std::chrono::milliseconds(connection.reply(1)[0].number);
   }
@@ -132,7 +120,7 @@ Result<Heartbeat> take_heartbeat(RedisConnection& connection, const Member* to_r
 }
 
 Status watch_members(RedisConnection& connection) {
-  return connection.run({{"UNWATCH"}, {"WATCH", kHostsKey, kEpochKey}}, default_deadline());
+  return connection.run({{"UNWATCH"}, {"WATCH", kHostsKey}}, default_deadline());
 }
 
 Result<bool> add_member(RedisConnection& connection, const Member& member,
@@ -145,13 +133,20 @@ Result<bool> add_member(RedisConnection& connection, const Member& member,
   }
   commands.add({"SADD", kHostsKey, std::to_string(member.host_record.incarnation)});
   add_lease(commands, member, "NX");
-  return commit(connection, commands);
+  add_new_version(commands);
+  commands.add({"EXEC"});
+  NPUKIT_TRY(connection.run(commands, default_deadline()));
+  return connection.committed();
 }
 
-Result<bool> write_epoch(RedisConnection& connection, std::uint64_t epoch, EpochChange change) {
-  Commands commands{{"MULTI"}, {"SET", kEpochKey, std::to_string(epoch)}};
-  if (change == EpochChange::Raise) commands.add({"SET", kClearedKey, std::to_string(epoch)});
-  return commit(connection, commands);
+Status claim_cluster_name(RedisConnection& connection, const std::string& name) {
+  NPUKIT_TRY(
+      connection.run({{"SET", kNameKey, name, "NX"}, {"MGET", kNameKey}}, default_deadline()));
+  NPUKIT_ASSIGN(const auto recorded, connection.items(1, 1));
+  if (recorded[0].text == name) return {};
+  return fail(ErrorCode::InvalidArgument,
+              "the directory at {} belongs to cluster '{}', and this host was given the name '{}'",
+              endpoint_of(connection.server()), recorded[0].text, name);
 }
 
 Status announce_change(RedisConnection& connection) {

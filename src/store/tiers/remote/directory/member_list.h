@@ -11,18 +11,24 @@ namespace npukit::store::directory {
 
 inline constexpr std::chrono::milliseconds kLease{3000};
 
+// Each holds random text, which is replaced after a change of what it stands for. A counter could
+// come back to the same value after the server lost its data.
+inline constexpr std::string_view kVersionKey = "npk2:version";
+inline constexpr std::string_view kLogVersionKey = "npk2:log-version";
+inline constexpr std::string_view kSettingsVersionKey = "npk2:settings-version";
+void add_new_version(Commands& commands, std::string_view key = kVersionKey);
+
 struct Member {
   HostRecord host_record;
-  std::uint64_t epoch = 0;
+  std::uint64_t host_id = 0;
+  LogPosition position = 0;  // It has applied the removals up to here.
 };
 
 struct MemberList {
   [[nodiscard]] const Member* find(Incarnation incarnation) const;
 
-  std::string version;        // It is random, and new after each change.
-  std::uint64_t epoch = 0;    // It is 0 in an empty directory.
-  std::uint64_t cleared = 0;  // It is the last epoch that was raised here, and not restored.
-  std::vector<Member> live;   // They are sorted by rank.
+  std::string version;       // It is random, and new after each change.
+  std::vector<Member> live;  // They are sorted by rank.
   // These are not swept yet. An incarnation that has lost its lease never gets it back.
   std::vector<Incarnation> departed;
 };
@@ -37,7 +43,8 @@ Result<MemberList> read_members(RedisConnection& connection, Deadline deadline);
 struct Heartbeat {
   bool renewed = true;
   std::string version;
-  std::uint64_t epoch = 0;
+  std::string log_version;
+  std::string settings_version;
   std::chrono::milliseconds neighbours_lease = kLease;  // It is negative once it has run out.
 };
 
@@ -45,14 +52,14 @@ struct Heartbeat {
 Result<Heartbeat> take_heartbeat(RedisConnection& connection, const Member* to_renew,
                                  const Member* neighbour);
 
-// The next two calls return false, and do nothing, if the member list has changed since this one.
+// The next call returns false, and does nothing, if the member list has changed since this one.
 Status watch_members(RedisConnection& connection);
 // Ends the leases of `replaced`, and leaves them to be swept.
 Result<bool> add_member(RedisConnection& connection, const Member& member,
                         std::span<const Incarnation> replaced);
-enum class EpochChange : std::uint8_t { Restore, Raise };
-Result<bool> write_epoch(RedisConnection& connection, std::uint64_t epoch, EpochChange change);
 
+// Records the cluster's name, and is InvalidArgument if the directory has another.
+Status claim_cluster_name(RedisConnection& connection, const std::string& name);
 // Makes every agent read the member list again.
 Status announce_change(RedisConnection& connection);
 Status remove_member(RedisConnection& connection, Incarnation incarnation, Deadline deadline);

@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "base/text.h"
+#include "store/tiers/remote/directory/shared_settings.h"
 
 namespace npukit::store::directory {
 namespace {
@@ -17,7 +18,10 @@ constexpr auto kOverdue = 800ms;  // It counts from a neighbour's last renewal.
 constexpr auto kFirstBackoff = 25ms;
 constexpr auto kMaxBackoff = 400ms;
 constexpr auto kForeignBackoff = 2s;  // Some other service has the port.
-constexpr auto kNewcomerTime = 10s;
+// The host stops relying on its lease this long before the server would end it.
+constexpr auto kLeaseMargin = 300ms;
+// A round that fails takes about a second. One that ends this much later was held up here.
+constexpr auto kMaxDelay = 2500ms;
 constexpr auto kLeaveTimeout = 250ms;
 constexpr int kAttempts = 32;
 
@@ -52,13 +56,20 @@ Membership::Membership(const RegistrarOptions& options, RegistrarListener& liste
       collector_(collector),
       resolver_(options.directory, stop),
       stop_(stop),
-      self_{{.pool_id = options.pool_id, .name = shortened(options.name)}, options.epoch},
+      self_{{.pool_id = options.pool_id, .name = shortened(options.name)}},
       last_rank_(options.last_rank),
-      highest_epoch_(std::max<std::uint64_t>(options.epoch, 1)) {}
+      given_name_(options.has_given_name ? std::optional(options.cluster_name) : std::nullopt),
+      follower_(options, listener) {}
 
 Status Membership::run_round(const RoundRequest& wanted) {
   own_failure_ = false;
+  const auto check_for_pause = [this](Duration planned) {
+    const Deadline now = Clock::now();
+    if (now > std::exchange(last_seen_running_, now) + planned + kMaxDelay) follower_.note_pause();
+  };
+  check_for_pause(pause_);
   Status status = round(wanted);
+  check_for_pause({});
   pause_ = kPoll;
   if (status || stop_.stop_requested()) return status;
 
@@ -116,22 +127,86 @@ Status Membership::round(const RoundRequest& wanted) {
   if (connection_.is_open() && resolver_.master_has_moved()) connection_.close();
   const bool reconnect = !connection_.is_open();
   if (reconnect) NPUKIT_TRY(connect());
-  bool stale = reconnect || wanted.read_members || !view_ || !is_registered_;
+  bool stale = reconnect || wanted.read_members || !view_ || hides_a_member_;
+  std::optional<Heartbeat> heartbeat;
   if (is_registered_) {
-    NPUKIT_ASSIGN(const bool changed, members_may_have_changed());
+    NPUKIT_ASSIGN(heartbeat, poll());
+    NPUKIT_ASSIGN(const bool changed, members_may_have_changed(*heartbeat));
     stale = stale || changed;
   }
-  if (wanted.raise_epoch_by) NPUKIT_TRY(raise_epoch(*wanted.raise_epoch_by));
-  if (stale) {
-    NPUKIT_TRY(settle());
+  // The log is read after the host has joined, and the members after its removals are in the log.
+  // So a host that a removal does not wait for has read it.
+  const bool joins = !is_registered_;
+  if (joins) NPUKIT_TRY(settle());
+  if (!wanted.removals.empty()) NPUKIT_TRY(follower_.append(connection_, wanted.removals));
+  if (joins || !wanted.removals.empty() || heartbeat->log_version != follower_.version()) {
+    NPUKIT_TRY(follow_log(follower_.catch_up(connection_)));
+  }
+  if (stale && !joins) {
+    NPUKIT_TRY(read());
+    if (!is_registered_) return round({.read_members = true});
+  }
+  if (joins && !wanted.removals.empty()) NPUKIT_TRY(read());
+  NPUKIT_TRY(follow_log(follower_.note_members(connection_, members_)));
+  if (joins) identities_shared_until_ = 0;
+  NPUKIT_TRY(share_settings(joins ||
+                            std::exchange(shared_settings_version_, heartbeat->settings_version) !=
+                                heartbeat->settings_version));
+
+  const SyncStatus sync = follower_.status(lease_end_);
+  listener_.in_sync(sync);
+  publisher_.follow(sync);
+  if (stale || joins) {
     in_outage_ = false;
     publisher_.resume(connection_.server(), self_.host_record.incarnation);
-    const bool is_first = members_.live[0].host_record.incarnation == self_.host_record.incarnation;
+    const bool is_first = !members_.live.empty() && is_ours(members_.live.front());
     collector_.resume(connection_.server(), is_first && !members_.departed.empty());
     report_view();
   }
   listener_.directory_answered();
   return {};
+}
+
+// A host that cannot apply a removal lets its lease run out, so that it holds up no other.
+Status Membership::follow_log(Status step) {
+  if (!step && follower_.host_has_failed()) {
+    is_registered_ = false;
+    return own(std::move(step));
+  }
+  self_.host_id = follower_.state().host_id;
+  if (const LogPosition position = follower_.state().applied.position;
+      std::exchange(self_.position, position) != position) {
+    renew_at_ = {};
+  }
+  return step;
+}
+
+Status Membership::share_settings(bool must) {
+  const std::uint64_t version = listener_.settings_version();
+  if (!must && version == own_settings_version_) return {};
+  own_settings_version_ = version - 1;  // After a failure, the next round tries again.
+  NPUKIT_TRY(exchange_settings(connection_, listener_,
+                               listener_.now() - follower_.status({}).clock_offset));
+  std::vector<IdentityRecord> identities = listener_.identities();
+  std::erase_if(identities, [this](const IdentityRecord& identity) {
+    return identity.recorded_at <= identities_shared_until_;
+  });
+  NPUKIT_TRY(write_identities(connection_, identities));
+  for (const IdentityRecord& identity : identities) {
+    identities_shared_until_ = std::max(identities_shared_until_, identity.recorded_at);
+  }
+  own_settings_version_ = version;
+  return {};
+}
+
+LogProgress Membership::progress() const {
+  LogProgress progress{
+      self_.host_record.incarnation, self_.position, {}, follower_.expects_hosts()};
+  for (const Member& member : members_.live) {
+    if (!is_ours(member))
+      progress.others.emplace_back(member.host_record.incarnation, member.position);
+  }
+  return progress;
 }
 
 Status Membership::connect() {
@@ -147,18 +222,13 @@ Status Membership::connect() {
     return asked;
   }
   // A dump or a replica can have our lease, and yet lack our last records.
-  if (identity.empty() || identity != server_identity_) {
-    is_registered_ = false;
-    newcomer_until_ = {};
-  }
+  if (identity.empty() || identity != server_identity_) is_registered_ = false;
   server_identity_ = identity;
   renew_at_ = {};
   return {};
 }
 
-// Each host watches only the next by rank. While that one is late, it reads the whole member list,
-// and so does that host's watching too.
-Result<bool> Membership::members_may_have_changed() {
+Result<Heartbeat> Membership::poll() {
   const auto& live = members_.live;
   const auto next = std::ranges::find_if(
       live, [&](const Member& member) { return member.host_record.rank > self_.host_record.rank; });
@@ -166,63 +236,44 @@ Result<bool> Membership::members_may_have_changed() {
                                   : next == live.end() ? &live[0]
                                                        : &*next;
 
-  const bool renew = Clock::now() >= renew_at_;
+  const Deadline start = Clock::now();
+  const bool renew = start >= renew_at_;
   if (renew) {
-    renew_at_ = Clock::now() + kRenewal;
+    renew_at_ = start + kRenewal;
     self_.host_record.usage = listener_.usage();
   }
-  NPUKIT_ASSIGN(const Heartbeat heartbeat,
+  NPUKIT_ASSIGN(Heartbeat heartbeat,
                 take_heartbeat(connection_, renew ? &self_ : nullptr, neighbour));
+  if (!heartbeat.renewed) is_registered_ = false;
+  if (renew && heartbeat.renewed) lease_end_ = start + kLease - kLeaseMargin;
+  return heartbeat;
+}
+
+// Each host watches only the next by rank. While that one is late, it reads the whole member list,
+// and so does that host's watching too.
+Result<bool> Membership::members_may_have_changed(const Heartbeat& heartbeat) {
   const Member* const as_read = members_.find(self_.host_record.incarnation);
   if (!heartbeat.renewed || as_read == nullptr) return true;
   if (!looks_the_same(as_read->host_record, self_.host_record)) {
     NPUKIT_TRY(announce_change(connection_));
     return true;
   }
-  return heartbeat.version != members_.version || heartbeat.epoch != self_.epoch ||
-         heartbeat.neighbours_lease < kLease - kOverdue;
+  return heartbeat.version != members_.version || heartbeat.neighbours_lease < kLease - kOverdue;
 }
 
-Status Membership::raise_epoch(Deadline deadline) {
-  for (int attempt = 0; attempt < kAttempts; back_off(attempt++)) {
-    NPUKIT_TRY(watch_members(connection_));
-    NPUKIT_ASSIGN(const MemberList members, read_members(connection_, default_deadline()));
-    // A caller that has been told of a failure must not have its later keys dropped.
-    if (Clock::now() >= deadline) return {};
-    const std::uint64_t epoch = std::max(members.epoch, highest_epoch_) + 1;
-    NPUKIT_ASSIGN(const bool raised, write_epoch(connection_, epoch, EpochChange::Raise));
-    if (!raised) continue;
-    highest_epoch_ = epoch;
-    must_drop_ = true;
-    return {};
-  }
-  return own(too_busy());
-}
-
-// Takes steps until this host is registered, at the directory's epoch.
+// Takes steps until this host is registered, and has applied what it missed.
 Status Membership::settle() {
+  if (given_name_) NPUKIT_TRY(claim_cluster_name(connection_, *given_name_));
+  if (local_host_ != connection_.local_host()) NPUKIT_TRY(learn_address());
+  NPUKIT_TRY(follow_log(follower_.rejoin(connection_)));
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    const bool watching = !is_registered_ || members_.epoch < highest_epoch_;
-    if (watching) NPUKIT_TRY(watch_members(connection_));
+    if (!is_registered_) NPUKIT_TRY(watch_members(connection_));
+    const bool was_registered = is_registered_;
     NPUKIT_TRY(read());
-    if (is_registered_ && members_.find(self_.host_record.incarnation) == nullptr) {
-      is_registered_ = false;
-      newcomer_until_ = {};
-    }
-    highest_epoch_ = std::max(highest_epoch_, members_.epoch);
-
-    if (members_.epoch < highest_epoch_) {
-      if (watching) NPUKIT_TRY(write_epoch(connection_, highest_epoch_, EpochChange::Restore));
-    } else if (self_.epoch < members_.epoch) {
-      NPUKIT_TRY(own(enter_epoch()));
-    } else if (is_registered_) {
-      return {};
-    } else if (local_host_ != connection_.local_host()) {
-      NPUKIT_TRY(learn_address());
-    } else if (watching) {
-      NPUKIT_ASSIGN(is_registered_, join());
-      if (!is_registered_) back_off(attempt);
-    }
+    if (is_registered_) return {};
+    if (was_registered) continue;
+    NPUKIT_ASSIGN(is_registered_, join());
+    if (!is_registered_) back_off(attempt);
   }
   return own(too_busy());
 }
@@ -236,23 +287,7 @@ Status Membership::read() {
   });
   if (someone_left) NPUKIT_TRY(announce_change(connection_));
   members_ = std::move(members);
-  return {};
-}
-
-Status Membership::enter_epoch() {
-  const bool first = self_.epoch == 0;
-  const bool corrected = Clock::now() < newcomer_until_ && members_.cleared == cleared_at_entry_;
-  must_drop_ = must_drop_ || !(first || corrected);
-  is_registered_ = false;
-  if (must_drop_) publisher_.forget_keys();
-  NPUKIT_TRY(listener_.enter_epoch(members_.epoch, must_drop_));
-  self_.epoch = members_.epoch;
-  if (std::exchange(must_drop_, false)) {
-    newcomer_until_ = {};
-  } else if (first) {
-    newcomer_until_ = Clock::now() + kNewcomerTime;
-    cleared_at_entry_ = members_.cleared;
-  }
+  if (members_.find(self_.host_record.incarnation) == nullptr) is_registered_ = false;
   return {};
 }
 
@@ -300,21 +335,28 @@ Result<bool> Membership::join() {
   NPUKIT_ASSIGN(next.host_record.rank, choose_rank());
   next.host_record.incarnation = random_id();
   next.host_record.usage = listener_.usage();
+  const Deadline start = Clock::now();
   NPUKIT_ASSIGN(const bool joined, add_member(connection_, next, replaced));
   if (!joined) return false;
   self_ = std::move(next);
   last_rank_ = self_.host_record.rank;
-  renew_at_ = Clock::now() + kRenewal;
+  renew_at_ = start + kRenewal;
+  lease_end_ = start + kLease - kLeaseMargin;
   return true;
 }
 
 void Membership::report_view() {
-  DirectoryView view{connection_.server(), self_.host_record.rank};
+  DirectoryView view{
+      connection_.server(), self_.host_record.rank, {}, self_.host_record.incarnation};
+  hides_a_member_ = false;
   for (const Member& member : members_.live) {
-    if (!is_ours(member) && member.epoch >= self_.epoch) view.others.push_back(member.host_record);
+    if (is_ours(member)) continue;
+    const bool is_behind = member.position < follower_.required_position();
+    hides_a_member_ = hides_a_member_ || is_behind;
+    if (!is_behind) view.others.push_back(member.host_record);
   }
-  if (view_ && view_->server == view.server && view_->rank == view.rank &&
-      std::ranges::equal(view_->others, view.others, looks_the_same)) {
+  if (view_ && view_->incarnation == view.incarnation && view_->server == view.server &&
+      view_->rank == view.rank && std::ranges::equal(view_->others, view.others, looks_the_same)) {
     return;
   }
   view_ = std::move(view);
@@ -322,6 +364,7 @@ void Membership::report_view() {
 }
 
 void Membership::leave() {
+  if (follower_.state().cluster != 0) listener_.save(follower_.state());
   if (self_.host_record.incarnation == 0 || in_outage_) return;
   // The request to stop may have cut the usual connection off in mid-reply.
   const Deadline deadline = Clock::now() + kLeaveTimeout;

@@ -1,10 +1,11 @@
-// Keeps this host's lease, rank and epoch, and its view of the other hosts.
+// Keeps this host's lease and rank, its view of the other hosts, and its place in the log.
 #pragma once
 
 #include <optional>
 #include <stop_token>
 #include <string>
 
+#include "store/tiers/remote/directory/log_follower.h"
 #include "store/tiers/remote/directory/master_resolver.h"
 #include "store/tiers/remote/directory/member_list.h"
 #include "store/tiers/remote/directory/publisher.h"
@@ -18,7 +19,7 @@ class Membership {
   // Says what callers want of a round.
   struct RoundRequest {
     bool read_members = false;
-    std::optional<Deadline> raise_epoch_by;
+    std::vector<Removal> removals;
   };
 
   Membership(const RegistrarOptions& options, RegistrarListener& listener, Publisher& publisher,
@@ -28,6 +29,8 @@ class Membership {
   Status run_round(const RoundRequest& wanted);
   // Returns the time until the next round.
   [[nodiscard]] Duration pause() const { return pause_; }
+  // It is as of the last round that read the members.
+  [[nodiscard]] LogProgress progress() const;
   void leave();
 
  private:
@@ -35,11 +38,12 @@ class Membership {
   // Sets a failure's code to the one that RegistrarListener::directory_lost documents.
   [[nodiscard]] Error diagnose(Error failure) const;
   Status connect();
-  Result<bool> members_may_have_changed();
-  Status raise_epoch(Deadline deadline);
+  Result<Heartbeat> poll();
+  Result<bool> members_may_have_changed(const Heartbeat& heartbeat);
+  Status follow_log(Status step);
+  Status share_settings(bool must);
   Status settle();
   Status read();
-  Status enter_epoch();
   Status learn_address();
   Result<bool> join();
   [[nodiscard]] Result<std::uint32_t> choose_rank() const;
@@ -61,11 +65,15 @@ class Membership {
   std::optional<std::uint32_t> last_rank_;
   std::optional<std::string> local_host_;  // The address was chosen for it.
   Deadline renew_at_;
-  std::uint64_t highest_epoch_;
-  bool must_drop_ = false;
-  // A first epoch may come from an emptied directory, and be corrected until then.
-  Deadline newcomer_until_;
-  std::uint64_t cleared_at_entry_ = 0;
+  Deadline lease_end_;
+  Deadline last_seen_running_ = Clock::now();
+
+  std::optional<std::string> given_name_;
+  LogFollower follower_;
+  bool hides_a_member_ = false;  // It has yet to hear of a removal that was lost from the log.
+  std::string shared_settings_version_;
+  std::uint64_t own_settings_version_ = 0;
+  WallTime identities_shared_until_ = 0;
 
   MemberList members_;
   std::optional<DirectoryView> view_;  // The listener has this one.

@@ -72,6 +72,7 @@ void PublishQueue::apply(const Change& change) {
     entry.held = true;
     entry.size = std::min(change.info->size, LocationRecord::kMaxSize);
     entry.serial = change.info->serial;
+    entry.put_at = change.info->put_at;
     entry.on_disk = change.info->tier == TierKind::Disk;
     if (newest_.size() == kNewest) newest_.pop_front();
     newest_.push_back(slot);
@@ -96,15 +97,21 @@ void PublishQueue::start_over() {
   to_republish_ = entries_.size();
 }
 
-void PublishQueue::clear() {
-  const std::uint64_t end = mark();
-  *this = PublishQueue();
-  taken_ = delivered_ = end;
+void PublishQueue::hide_until(WallTime time) {
+  if (std::exchange(hidden_until_, time) <= time) return;
+  for (KeyState& entry : entries_) {
+    if (entry.held && !entry.published) set_unsent(entry, true);
+  }
+  republished_ = 0;
+  to_republish_ = entries_.size();
 }
 
 void PublishQueue::send(Slot slot, std::vector<Outgoing>& batch) {
   KeyState& entry = entries_[slot];
   if (!entry.unsent) return;
+  if (entry.held && !entry.published && hidden_until_ != 0 && entry.put_at <= hidden_until_) {
+    return set_unsent(entry, false);
+  }
   batch.push_back(
       {{entry.key, entry.held ? std::optional(entry.info()) : std::nullopt}, entry.published});
   entry.published = entry.held;

@@ -22,7 +22,8 @@ class PublishQueue {
   void apply(const Change& change);
   // The directory has nothing of ours any more, so every key is to be sent again.
   void start_over();
-  void clear();
+  // Values that were put by then are not published. Those that a change uncovers are sent now.
+  void hide_until(WallTime time);
 
   [[nodiscard]] bool has_work() const {
     return delivered_ < mark() || republished_ < to_republish_;
@@ -46,6 +47,7 @@ class PublishQueue {
   struct KeyState {
     Digest key;
     std::uint64_t serial = 0;
+    WallTime put_at = 0;
     std::uint64_t size : 48 = 0;
     bool on_disk : 1 = false;
     bool held : 1 = false;
@@ -54,10 +56,10 @@ class PublishQueue {
     bool queued : 1 = false;  // It belongs to the slot, and outlasts the key.
 
     [[nodiscard]] CopyInfo info() const {
-      return {size, serial, on_disk ? TierKind::Disk : TierKind::Memory};
+      return {size, serial, on_disk ? TierKind::Disk : TierKind::Memory, put_at};
     }
   };
-  static_assert(sizeof(KeyState) == 32);
+  static_assert(sizeof(KeyState) == 40);
 
   // Returns where the key is in the index, or would go.
   [[nodiscard]] std::size_t index_of(const Digest& key) const;
@@ -77,6 +79,7 @@ class PublishQueue {
   std::uint64_t delivered_ = 0;
   std::size_t republished_ = 0;  // These two count slots.
   std::size_t to_republish_ = 0;
+  WallTime hidden_until_ = 0;
   std::uint64_t held_ = 0;
   std::uint64_t unsent_ = 0;
 };

@@ -65,11 +65,11 @@ void Publisher::pause() {
   progress_.notify_all();
 }
 
-void Publisher::forget_keys() {
+void Publisher::follow(const SyncStatus& sync) {
   const std::lock_guard lock(mutex_);
-  change_incarnation(0);
-  queue_.clear();
-  progress_.notify_all();
+  clock_offset_ = sync.clock_offset;
+  queue_.hide_until(sync.hidden_until);
+  if (queue_.has_work()) work_.notify_one();
 }
 
 std::optional<Error> Publisher::take_failure() {
@@ -88,9 +88,10 @@ void Publisher::run(const std::stop_token& stop) {
     in_flight_ = batch_.size();
     const DirectoryServer server = server_;
     const Incarnation incarnation = incarnation_;
+    const WallTime clock_offset = clock_offset_;
     const std::stop_token ended = ended_.get_token();
     lock.unlock();
-    const Status sent = send(server, incarnation, ended);
+    const Status sent = send(server, incarnation, clock_offset, ended);
     lock.lock();
     in_flight_ = 0;
     if (sent && incarnation == incarnation_) {
@@ -108,7 +109,7 @@ void Publisher::run(const std::stop_token& stop) {
 }
 
 Status Publisher::send(const DirectoryServer& server, Incarnation incarnation,
-                       const std::stop_token& ended) {
+                       WallTime clock_offset, const std::stop_token& ended) {
   if (batch_.empty()) return {};
   // Giving up costs a republication, so it waits for as long as the lease could last.
   const Deadline deadline = Clock::now() + kLease;
@@ -119,7 +120,7 @@ Status Publisher::send(const DirectoryServer& server, Incarnation incarnation,
   std::vector<Digest> dirty;
   for (const auto& [change, overrides] : batch_) {
     commands_.add({"APPEND", bytes_of(KeyName(change.key)),
-                   bytes_of(LocationRecord::of(incarnation, change.info))});
+                   bytes_of(LocationRecord::of(incarnation, change.info, clock_offset))});
     if (overrides) dirty.push_back(change.key);
   }
   NPUKIT_TRY(connection_.run(commands_, deadline, RedisConnection::WrongType::IsIgnored));

@@ -26,14 +26,14 @@ class Publisher {
   void resume(const DirectoryServer& server, Incarnation incarnation);
   // Sends nothing, and fails every flush, until resume().
   void pause();
-  // Forgets every key, and sends nothing until resume().
-  void forget_keys();
+  void follow(const SyncStatus& sync);
   // Returns once why a batch failed. Nobody knows what became of it, so the incarnation must end.
   std::optional<Error> take_failure();
 
  private:
   void run(const std::stop_token& stop);
-  Status send(const DirectoryServer& server, Incarnation incarnation, const std::stop_token& ended);
+  Status send(const DirectoryServer& server, Incarnation incarnation, WallTime clock_offset,
+              const std::stop_token& ended);
   void change_incarnation(Incarnation incarnation);
 
   GarbageCollector& collector_;
@@ -45,6 +45,7 @@ class Publisher {
   Incarnation incarnation_ = 0;
   std::stop_source ended_;  // It interrupts the batch of an incarnation that is over.
   bool paused_ = true;
+  WallTime clock_offset_ = 0;
   std::optional<Error> failure_;
   Incarnation failed_incarnation_ = 0;  // It is the last to have a batch fail.
   std::uint64_t in_flight_ = 0;

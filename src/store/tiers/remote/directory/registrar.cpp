@@ -18,34 +18,32 @@ class RedisRegistrar final : public Registrar {
 
   void update(std::span<const Change> changes) override { publisher_.update(changes); }
   bool flush(Deadline deadline) override { return publisher_.flush(deadline); }
-  Status refresh(Deadline deadline) override { return ask({.deadline = deadline}); }
-  Status raise_epoch(Deadline deadline) override {
-    return ask({.deadline = deadline, .raises = true});
+  Status refresh(Deadline deadline) override {
+    NPUKIT_TRY(ask({}, deadline));
+    return {};
+  }
+  Result<LogProgress> log(Removals removals, Deadline deadline) override {
+    return ask({true, {removals.begin(), removals.end()}}, deadline);
   }
   [[nodiscard]] RegistrarStats stats() const override { return publisher_.stats(); }
 
  private:
   struct Waiter {
-    Deadline deadline;
-    bool raises = false;
-    std::optional<Status> outcome;
+    Membership::RoundRequest wanted;
+    std::optional<Result<LogProgress>> outcome;
   };
 
   // Waits for a whole round that begins after now.
-  Status ask(Waiter wanted) {
-    const auto request = std::make_shared<Waiter>(std::move(wanted));
+  Result<LogProgress> ask(Membership::RoundRequest wanted, Deadline deadline) {
+    const auto request = std::make_shared<Waiter>(Waiter{std::move(wanted)});
     std::unique_lock lock(mutex_);
     requests_.push_back(request);
     asked_.notify_one();
-    if (Clock::wait_until(answered_, lock, request->deadline,
+    if (Clock::wait_until(answered_, lock, deadline,
                           [&] { return request->outcome.has_value(); })) {
       return *request->outcome;
     }
     std::erase(requests_, request);
-    return too_late();
-  }
-
-  [[nodiscard]] Failure too_late() const {
     return fail(ErrorCode::Unreachable, "the directory at {} did not answer in time",
                 options_.directory.shown());
   }
@@ -55,18 +53,16 @@ class RedisRegistrar final : public Registrar {
     std::unique_lock lock(mutex_);
     while (!stop.stop_requested()) {
       const auto requests = std::exchange(requests_, {});
-      Membership::RoundRequest wanted{.read_members = !requests.empty()};
+      Membership::RoundRequest wanted;
       for (const auto& request : requests) {
-        if (!request->raises) continue;
-        wanted.raise_epoch_by = std::max(wanted.raise_epoch_by, std::optional(request->deadline));
+        wanted.read_members = wanted.read_members || request->wanted.read_members;
+        std::ranges::copy(request->wanted.removals, std::back_inserter(wanted.removals));
       }
       lock.unlock();
-      const Status status = membership.run_round(wanted);
+      const Result<LogProgress> outcome = membership.run_round(wanted).map(
+          [&] { return wanted.read_members ? membership.progress() : LogProgress{}; });
       lock.lock();
-      for (const auto& request : requests) {
-        // Past its deadline, the epoch may have been left alone.
-        request->outcome = Clock::now() < request->deadline ? status : too_late();
-      }
+      for (const auto& request : requests) request->outcome = outcome;
       answered_.notify_all();
       Clock::wait_until(
           asked_, lock, Clock::now() + membership.pause(), [&] { return !requests_.empty(); },

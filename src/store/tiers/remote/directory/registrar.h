@@ -1,5 +1,5 @@
 // The registrar keeps this host registered and its keys published in the directory, whatever
-// happens to the server, and watches the other hosts.
+// happens to the server, and watches the other hosts and their removals.
 #pragma once
 
 #include <functional>
@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "store/core/cluster_records.h"
-#include "store/core/digest.h"
+#include "store/core/namespace_settings.h"
 #include "store/tiers/remote/directory/address.h"
 
 namespace npukit::store {
@@ -17,8 +17,10 @@ namespace npukit::store {
 struct DirectoryView {
   DirectoryServer server;  // It is the master, by numeric address.
   std::uint32_t rank = 0;  // It is this host's rank.
-  // These other live hosts have reached this host's epoch. Only their capacity_bytes is current.
+  // These other live hosts have heard of the removals that this one has. Only their capacity_bytes
+  // is current.
   std::vector<HostRecord> others;
+  Incarnation incarnation = 0;
 };
 
 struct RegistrarOptions {
@@ -26,7 +28,18 @@ struct RegistrarOptions {
   std::uint64_t pool_id = 0;
   std::string name;
   std::optional<std::uint32_t> last_rank;  // It is taken again if it is free, or still this pool's.
-  std::uint64_t epoch = 0;  // The host's keys belong to it. It is 0 if the host never joined.
+  std::string cluster_name;
+  bool has_given_name = false;  // The name was not derived from the directory's address.
+  ClusterState state;
+};
+
+// Says how far a host can rely on its values.
+struct SyncStatus {
+  // Until then, no removal anywhere can succeed unless this host has applied it.
+  Deadline until;
+  WallTime synced_at = 0;
+  WallTime hidden_until = 0;  // Values that were put by then may have been removed. 0 means none.
+  WallTime clock_offset = 0;  // The host's clock is about this far ahead of the directory's.
 };
 
 // The registrar calls these from its own threads, one at a time. They may call update(). The first
@@ -39,9 +52,26 @@ class RegistrarListener {
   // end of the connection to the directory. After a failure it is asked again, later.
   virtual Result<std::string> peer_address(const std::string& local_host) = 0;
   virtual HostUsage usage() = 0;
-  // Records the epoch. With `drop`, it removes every key first: the registrar has forgotten them,
-  // and registers the host again only after this succeeds. A host that never joined has no `drop`.
-  virtual Status enter_epoch(std::uint64_t epoch, bool drop) = 0;
+
+  // This is the clock of the host's puts. It returns a later time each time.
+  virtual WallTime now() = 0;
+  // The removals' times are on that clock, which is `clock_offset` ahead of the directory's. After
+  // a failure the host gives up its lease, and they are offered again.
+  virtual Status apply(Removals removals, WallTime clock_offset) = 0;
+  // Drops the values and the settings that the host has from another cluster.
+  virtual Status drop_other_cluster() = 0;
+  // The directory has lost its data, or is another one, and so may have another clock.
+  virtual void log_replaced() = 0;
+  virtual void save(const ClusterState& state) = 0;
+  // It is called several times a second while the host keeps up with the removals.
+  virtual void in_sync(const SyncStatus& status) = 0;
+
+  // It changes whenever the result of settings() or of identities() may have.
+  virtual std::uint64_t settings_version() = 0;
+  virtual std::vector<NamespaceSettings> settings() = 0;
+  virtual std::vector<IdentityRecord> identities() = 0;
+  virtual void merge(const NamespaceSettings& settings) = 0;
+
   // The directory is up, and this is new or has changed.
   virtual void view_changed(const DirectoryView& view) = 0;
   // It is called several times a second while the directory answers.
@@ -64,6 +94,14 @@ struct RegistrarStats {
   std::uint64_t republications = 0;
 };
 
+// Says how far in the log of removals this host and the others are.
+struct LogProgress {
+  Incarnation incarnation = 0;
+  LogPosition position = 0;
+  std::vector<std::pair<Incarnation, LogPosition>> others;
+  bool expects_hosts = false;  // Some may still count on a lease that the directory has lost.
+};
+
 // It is thread-safe.
 class Registrar {
  public:
@@ -77,10 +115,11 @@ class Registrar {
   // Tells whether the directory has all earlier updates by the deadline, and fails at once while it
   // is down. It does not wait for a republication of what the directory once had.
   virtual bool flush(Deadline deadline) = 0;
-  // Reads the epoch and the hosts now, and returns after the listener has heard of any change.
+  // Polls the directory now, and returns after the listener has heard of any change.
   virtual Status refresh(Deadline deadline) = 0;
-  // Raises the cluster's epoch, so that every host drops its keys, and then does as refresh().
-  virtual Status raise_epoch(Deadline deadline) = 0;
+  // Does the same, after adding these removals to the log, and then reads the hosts. There may be
+  // no removals. After a failure they may be added all the same.
+  virtual Result<LogProgress> log(Removals removals, Deadline deadline) = 0;
   [[nodiscard]] virtual RegistrarStats stats() const = 0;
 };
 

@@ -1,0 +1,56 @@
+#include "store/tiers/pool/misses.h"
+
+namespace npukit::store {
+namespace {
+
+constexpr WallTime kPeriodNs = to_ns(std::chrono::minutes{5});
+// A client explains up to 10,000 misses at once, and then about 10,000 a second.
+constexpr WallTime kCostNs = 100'000;
+constexpr WallTime kBurstNs = 10'000 * kCostNs;
+constexpr std::uint64_t kMaxStride = 1024;
+
+}  // namespace
+
+KeyState explain_in_pool(const Pool& pool, const Namespace& space, std::string_view key) {
+  const Key hashed = space.key(key);
+  std::optional<History::Departure> last = pool.index.history.find(hashed.hash);
+  if (const Found found = pool.index.keys.find(hashed)) {
+    last = {KeyState::Stored, pool.index.meta(found.id).put_at.load(kRelaxed)};
+  }
+  if (!last) return KeyState::Unknown;
+  if (last->reason == KeyState::Removed || last->reason == KeyState::Expired) return last->reason;
+  // More memory would not have saved a value that is dead by now.
+  if (last->put_at <= space.record->cleared_at.load(kRelaxed)) return KeyState::Removed;
+  return last->put_at <= space.record->dead_until(pool.clock) ? KeyState::Expired : last->reason;
+}
+
+std::array<std::uint64_t, kKeyStates> recent_misses(const Pool& pool,
+                                                    const NamespaceRecord& record) {
+  std::array<std::uint64_t, kKeyStates> sum{};
+  for (const NamespaceRecord::Misses& misses : record.recent_misses) {
+    if (misses.period.load(kRelaxed) + 1 < pool.clock.now() / kPeriodNs) continue;
+    for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += misses.counts[i].load(kRelaxed);
+  }
+  return sum;
+}
+
+std::uint64_t LookUpCounter::note(KeyState reason) {
+  const WallTime now = pool_.clock.now();
+  const WallTime backlog = std::clamp(busy_until_.load(kRelaxed) - now, WallTime{0}, 2 * kBurstNs);
+  busy_until_.store(now + backlog + kCostNs, kRelaxed);
+  // The longest stride varies, so that it does not fall in step with a caller's pattern.
+  const auto excess = static_cast<std::uint64_t>(std::max(backlog - kBurstNs, WallTime{0}));
+  const std::uint64_t stride = 1 + std::min(excess / kCostNs, kMaxStride - now % 64);
+
+  NamespaceRecord::Misses& misses = space_.record->recent_misses[now / kPeriodNs % 2];
+  if (misses.period.load(kRelaxed) != now / kPeriodNs) {
+    for (NamespaceRecord::Count& count : misses.counts) count.store(0, kRelaxed);
+    misses.period.store(now / kPeriodNs, kRelaxed);
+  }
+  // The key has been stored since it was missed.
+  if (reason == KeyState::Stored) reason = KeyState::Unknown;
+  misses.counts[static_cast<std::size_t>(reason)].fetch_add(stride, kRelaxed);
+  return stride;
+}
+
+}  // namespace npukit::store

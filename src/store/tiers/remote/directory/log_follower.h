@@ -1,0 +1,75 @@
+// Applies the cluster's removals to this host, and works out what it has missed when the directory
+// has lost them. docs/directory-format.md gives the rules.
+#pragma once
+
+#include <set>
+
+#include "store/tiers/remote/directory/member_list.h"
+#include "store/tiers/remote/directory/registrar.h"
+#include "store/tiers/remote/directory/removal_log.h"
+
+namespace npukit::store::directory {
+
+// One thread uses it.
+class LogFollower {
+ public:
+  LogFollower(const RegistrarOptions& options, RegistrarListener& listener);
+
+  // This comes before the host registers. It may have missed anything since it was last in sync.
+  Status rejoin(RedisConnection& connection);
+  // Applies the entries that are new.
+  Status catch_up(RedisConnection& connection);
+  Status append(RedisConnection& connection, Removals removals);
+  // This ends each round in which the host had its lease. It gives up on hosts that stay away.
+  Status note_members(RedisConnection& connection, const MemberList& members);
+  // The process has been frozen, so it cannot tell for how long the directory was up meanwhile.
+  void note_pause() { was_watching_ = false; }
+
+  [[nodiscard]] const std::string& version() const { return version_; }
+  [[nodiscard]] const ClusterState& state() const { return state_; }
+  [[nodiscard]] SyncStatus status(Deadline lease_end) const {
+    return {lease_end, state_.synced_at, state_.is_unsure ? state_.returned_at : 0, clock_offset_};
+  }
+  // A host that is not this far may still have values that this one knows to be removed.
+  [[nodiscard]] LogPosition required_position() const { return required_position_; }
+  [[nodiscard]] bool expects_hosts() const { return Clock::now() < expects_hosts_until_; }
+  // Tells whether the last failure was the listener's, and not the directory's.
+  [[nodiscard]] bool host_has_failed() const { return host_has_failed_; }
+
+ private:
+  Status compare_clocks(RedisConnection& connection);
+  Status begin_new_log(RedisConnection& connection);
+  Status testify(RedisConnection& connection);
+  Status apply(std::span<const LogEntry> entries);
+  void hear(const LogEntry& entry, std::vector<Removal>& removals, LogMark& last_removal);
+  [[nodiscard]] bool has_missed(const LogMark& removal) const;
+  Status tell_listener(Status status);
+  // Both conversions err towards later, and so towards removing.
+  [[nodiscard]] WallTime to_local(WallTime time) const {
+    return std::clamp<WallTime>(time + most_ahead_, 0, measured_at_);
+  }
+  [[nodiscard]] WallTime to_server(WallTime time) const {
+    return std::clamp<WallTime>(time - least_ahead_, 0, kEndOfTime - 1);
+  }
+
+  RegistrarListener& listener_;
+  const std::uint64_t cluster_;
+  ClusterState state_;
+  std::string version_;
+  LogPosition required_position_ = 0;
+  Deadline expects_hosts_until_;
+  bool host_has_failed_ = false;
+
+  // The host's clock is between these two amounts ahead of the server's.
+  WallTime least_ahead_ = 0;
+  WallTime most_ahead_ = 0;
+  WallTime measured_at_ = 0;
+  WallTime clock_offset_ = 0;  // It changes only when it must, so that records stay comparable.
+
+  bool was_watching_ = false;  // It has polled without a break since it was last sure.
+  Deadline unsure_since_;
+  bool is_vouched_for_ = false;
+  std::set<std::uint64_t> witnesses_;  // These hosts have testified since this one left.
+};
+
+}  // namespace npukit::store::directory
