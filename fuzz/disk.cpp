@@ -19,6 +19,7 @@ void check_sealed_record(std::string bytes) {
   const std::uint64_t checksum = XXH3_64bits(bytes.data(), bytes.size());
   bytes.append(reinterpret_cast<const char*>(&checksum), 8);
   const disk::RecordId place{1, 0};
+  std::ignore = disk::decode_record_of_version_1(bytes, place);
   if (const auto record = decode_record(bytes, place)) {
     const auto again = encode_record(*record, place);
     require(decode_record({again.data(), again.size()}, place) == record);
@@ -92,7 +93,7 @@ std::size_t open_and_read(const std::string& path, store::Keys keys) {
 void fuzz_disk(std::string_view input) {
   set_default_log_level("error");
   if (const auto name = disk::parse_file_name(input)) {
-    require(to_string(*name) == input && disk::version_in(input) == disk::kFormatVersion);
+    require(to_string(*name) == input && disk::version_in(input) == name->version);
   }
   std::ignore = disk::version_in(input);
   check_sealed_record(std::string(input));

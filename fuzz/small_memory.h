@@ -43,6 +43,9 @@ class SmallMemory final : public store::Backend {
   std::vector<Status> commit(std::span<const store::Incoming> values) override {
     return std::vector<Status>(values.size());
   }
+  std::vector<Status> remove(store::Removals removals, store::RemovalScope /*scope*/) override {
+    return std::vector<Status>(removals.size());
+  }
   std::vector<Status> act(store::Action /*action*/, store::Keys keys) override {
     return std::vector<Status>(std::max<std::size_t>(keys.size(), 1));
   }

@@ -46,7 +46,9 @@ class Ring final : public Backend {
   std::vector<std::optional<CopyInfo>> describe(Keys keys) override {
     std::vector<std::optional<CopyInfo>> infos;
     for (const auto& held : hold(keys, Purpose::Internal)) {
-      infos.push_back(held ? std::optional(CopyInfo{held->size, held->serial}) : std::nullopt);
+      infos.push_back(
+          held ? std::optional(CopyInfo{held->size, held->serial, TierKind::Memory, held->put_at})
+               : std::nullopt);
     }
     return infos;
   }
@@ -71,17 +73,23 @@ class Ring final : public Backend {
   }
   std::vector<Status> commit(std::span<const Incoming> values) override {
     const std::scoped_lock lock(mutex_);
-    for (const auto& [key, pieces] : values) {
+    for (const auto& [key, pieces, put_at] : values) {
       values_[*std::static_pointer_cast<std::string>(key)] = {
-          arena_, {{pieces[0].data, pieces[0].size}}, pieces[0].size, ++serial_};
+          arena_,
+          {{pieces[0].data, pieces[0].size}},
+          pieces[0].size,
+          ++serial_,
+          put_at != 0 ? put_at : Clock::wall_time()};
     }
     return std::vector<Status>(values.size());
   }
-  std::vector<Status> act(Action /*action*/, Keys keys) override {
+  // The benchmark moves each batch out whole.
+  std::vector<Status> remove(Removals removals, RemovalScope /*scope*/) override {
     const std::scoped_lock lock(mutex_);
-    for (const std::string_view key : keys) values_.erase(std::string(key));
-    return std::vector<Status>(keys.size());
+    values_.clear();
+    return std::vector<Status>(removals.size());
   }
+  std::vector<Status> act(Action /*action*/, Keys /*keys*/) override { return {Status()}; }
   [[nodiscard]] std::uint64_t capacity() const override { return kMemoryBytes; }
 
  private:
@@ -114,7 +122,7 @@ double run_fio(const std::string& folder, std::uint64_t block, std::size_t depth
 void measure(const std::string& folder, std::uint64_t size, std::span<const std::size_t> batches) {
   Ring memory;
   auto tier = must(DiskBackend::open({folder, 8 * kDataBytes}, memory));
-  must(tier->forget_all());
+  must(tier->forget({{Removal::of_everything(Clock::wall_time())}}));
   std::vector<std::string> names(kDataBytes / size);
   for (std::size_t i = 0; i < names.size(); ++i) names[i] = fmt::format("block-{}", i);
   const std::vector<std::string_view> keys(names.begin(), names.end());
@@ -144,13 +152,13 @@ void measure(const std::string& folder, std::uint64_t size, std::span<const std:
   for (const std::size_t batch : batches) {
     const auto prefetch = [&](Keys some) {
       for (const Status& status : tier->act(Action::Prefetch, some)) must(status);
-      memory.act(Action::Remove, some);
+      memory.remove({}, RemovalScope::Memory);
     };
     const auto get = [&](Keys some) {
       for (const auto& held : tier->hold(some, Purpose::Read)) {
         std::memcpy(client.data(), held.value().pieces[0].data, size);
       }
-      memory.act(Action::Remove, some);
+      memory.remove({}, RemovalScope::Memory);
     };
     std::array<std::vector<double>, 4> speeds;
     for (int round = 0; round < kRounds; ++round) {

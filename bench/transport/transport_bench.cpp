@@ -54,6 +54,9 @@ class BlockBackend final : public Backend {
   std::vector<Status> commit(std::span<const Incoming> values) override {
     return std::vector<Status>(values.size());
   }
+  std::vector<Status> remove(Removals removals, RemovalScope) override {
+    return std::vector<Status>(removals.size());
+  }
   std::vector<Status> act(Action, Keys) override { return std::vector<Status>(1); }
   [[nodiscard]] std::uint64_t capacity() const override { return kWorkingSet; }
 

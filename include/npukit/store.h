@@ -214,9 +214,10 @@ class Store {
   // Clears only the pool and its disk. Other hosts keep their copies.
   Status clear_local();
 
-  // Keeps stored values from eviction for that long, at each host that has them, also after the
-  // caller has gone. 0 ends it. A miss is NotFound. At most half of a pool, and half of a quota,
-  // can be retained: past that, the values of the call are NoSpace.
+  // Keeps stored values from eviction for at least that long, also after the caller has gone: in
+  // this host's memory if it has them, and else at the hosts that do. 0 ends it. A miss is
+  // NotFound. At most half of a pool, and half of a quota, can be retained: past that, the values
+  // of the call are NoSpace.
   std::vector<Status> retain(std::span<const std::string_view> keys,
                              std::chrono::milliseconds duration);
 

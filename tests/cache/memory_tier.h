@@ -48,19 +48,18 @@ class MemoryTier final : public store::Tier {
 
   store::Statuses move(store::Keys, store::TierKind) override { return {}; }
 
-  store::Statuses remove(store::Keys keys) override {
+  // Its values are older than any removal, since only the test adds them.
+  store::Statuses remove(store::Removals removals, store::RemovalScope) override {
     const std::scoped_lock lock(mutex_);
-    store::Statuses results(keys.size());
-    for (std::size_t i = 0; i < keys.size(); ++i) {
-      if (values_.erase(std::string(keys[i])) == 0) results[i] = store::no_such_key();
+    store::Statuses results;
+    for (const store::Removal& removal : removals) {
+      const auto count = std::erase_if(values_, [&](const auto& value) {
+        return removal.of != store::Removal::Of::Key ||
+               store::Digest::of({0, value.first}) == removal.target;
+      });
+      results.push_back(count != 0 ? Status() : store::no_such_key());
     }
     return results;
-  }
-
-  Status clear(store::ClearScope) override {
-    const std::scoped_lock lock(mutex_);
-    values_.clear();
-    return {};
   }
 
  private:

@@ -24,7 +24,7 @@ void flip(const std::string& path, std::size_t offset) {
   write_file(path, bytes);
 }
 
-// Two segments of 8 values each, and an epoch.
+// Two segments of 8 values each, and a note.
 class Damage : public DiskTest {
  protected:
   void SetUp() override {
@@ -33,7 +33,7 @@ class Damage : public DiskTest {
       // One at a time, since two stagers could swap their places.
       for (int i = first; i < first + 8; ++i) put_settled(i, i + 1, kRecordedSize);
     }
-    ASSERT_TRUE(succeeded(tier->set_epoch(7)));
+    ASSERT_TRUE(succeeded(tier->set_notes("note 7")));
     drop_memory();
   }
 };
@@ -81,8 +81,8 @@ TEST_F(Damage, WritingGoesOnWhenTheCurrentSegmentIsDeleted) {
   EXPECT_EQ(count_readable(0, 20, kRecordedSize), 12);
 }
 
-TEST_F(Damage, ToAnyOnePlaceBringsNothingBackAndKeepsTheEpoch) {
-  ASSERT_TRUE(succeeded(act(Action::Remove, key(0))));
+TEST_F(Damage, ToAnyOnePlaceBringsNothingBackAndKeepsTheNotes) {
+  ASSERT_TRUE(succeeded(remove(key(0))));
   memory.put(key(1), "replaced");
   tier.reset();
   std::map<std::string, std::string> saved;
@@ -96,7 +96,7 @@ TEST_F(Damage, ToAnyOnePlaceBringsNothingBackAndKeepsTheEpoch) {
       if (way == 2) write_file(path, make_value(0, bytes.size() + 100));
       if (way > 2 && !bytes.empty()) flip(path, random() % bytes.size());
       reopen();
-      EXPECT_EQ(tier->epoch(), 7U);
+      EXPECT_EQ(tier->notes(), "note 7");
       EXPECT_FALSE(describe(key(0)));
       EXPECT_EQ(get(key(1)).value_or("replaced"), "replaced");
       EXPECT_GE(count_readable(2, 16, kRecordedSize), way > 2 ? 13 : 6);
@@ -118,7 +118,7 @@ TEST_F(Damage, ARecordThatReadsBadlyOnceNeverComesBack) {
 
 TEST_F(Damage, AValueThatLooksLikeRecordsIsOnlyAValue) {
   const std::string records = contents_of(files(".keys")[0]) + contents_of(files(".keys")[1]);
-  ASSERT_TRUE(succeeded(act(Action::Clear, "")));
+  ASSERT_TRUE(succeeded(clear()));
   memory.put("records", records);
   reopen();
   EXPECT_EQ(tier->stats().objects, 1U);
@@ -138,14 +138,14 @@ class Full : public DiskTest {
     EXPECT_TRUE(failed_with(act(Action::Evict, key(8)), ErrorCode::NoSpace, options.folder));
     EXPECT_TRUE(memory.has(key(8)));
     EXPECT_GT(tier->stats().write_errors, 0U);
-    EXPECT_TRUE(succeeded(act(Action::Remove, key(0))));
-    EXPECT_TRUE(succeeded(tier->set_epoch(3)));
+    EXPECT_TRUE(succeeded(remove(key(0))));
+    EXPECT_TRUE(succeeded(tier->set_notes("note 3")));
     relieve();
     settle();
     reopen();
     EXPECT_FALSE(describe(key(0)));
     EXPECT_EQ(count_readable(1, 12, kRecordedSize), 11);
-    EXPECT_EQ(tier->epoch(), 3U);
+    EXPECT_EQ(tier->notes(), "note 3");
     tier.reset();
   }
 };
@@ -197,7 +197,7 @@ TEST_F(Kill, InMidWriteLosesOnlyWhatWasUnfinished) {
         memory.put(key(kKeys + version), value(version));  // Keeps the writer busy.
         promised->versions[number] = kOpen;
         if (version % 4 == 0) {
-          std::ignore = act(Action::Remove, key(number));
+          std::ignore = remove(key(number));
           promised->versions[number] = kAbsent;
         } else {
           memory.put(key(number), value(version));

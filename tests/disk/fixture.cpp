@@ -40,6 +40,7 @@ struct Memory::Value {
   std::string key;
   std::uint64_t size = 0;
   std::uint64_t serial = 0;
+  WallTime put_at = 0;
   std::shared_ptr<char> storage;
   std::vector<Piece> pieces;
 };
@@ -68,8 +69,9 @@ std::shared_ptr<Memory::Value> Memory::allocate(std::string_view key, std::uint6
 
 void Memory::publish(const std::shared_ptr<Value>& value) {
   value->serial = ++last_serial_;
+  if (value->put_at == 0) value->put_at = clock.tick();
   values_[value->key] = value;
-  if (feed) feed(value->key, value->size, value->serial);
+  if (feed) feed(value->key, {value->size, value->serial, TierKind::Memory, value->put_at});
 }
 
 bool Memory::put(const std::string& key, std::string_view bytes) {
@@ -89,7 +91,9 @@ std::vector<std::optional<CopyInfo>> Memory::describe(Keys keys) {
   std::vector<std::optional<CopyInfo>> infos(keys.size());
   for (std::size_t i = 0; i < keys.size(); ++i) {
     const auto found = values_.find(keys[i]);
-    if (found != values_.end()) infos[i] = CopyInfo{found->second->size, found->second->serial};
+    if (found != values_.end())
+      infos[i] = CopyInfo{found->second->size, found->second->serial, TierKind::Memory,
+                          found->second->put_at};
   }
   return infos;
 }
@@ -101,7 +105,7 @@ std::vector<std::optional<Held>> Memory::hold(Keys keys, Purpose purpose) {
     const auto found = values_.find(keys[i]);
     if (found == values_.end()) continue;
     const Value& value = *found->second;
-    held[i] = Held{found->second, {}, value.size, value.serial};
+    held[i] = Held{found->second, {}, value.size, value.serial, value.put_at};
     for (const Piece& piece : value.pieces) held[i]->pieces.push_back({piece.data, piece.size});
   }
   lock.unlock();
@@ -135,19 +139,25 @@ std::vector<Status> Memory::commit(std::span<const Incoming> values) {
     if (values_.contains(value->key)) {
       statuses[i] = fail(ErrorCode::AlreadyExists, "it is there");
     } else {
+      value->put_at = values[i].put_at;
       publish(value);
     }
   }
   return statuses;
 }
 
-std::vector<Status> Memory::act(Action action, Keys keys) {
+std::vector<Status> Memory::remove(Removals removals, RemovalScope /*scope*/) {
   const std::scoped_lock lock(mutex_);
-  if (action == Action::Clear) values_.clear();
-  if (action != Action::Remove) return {Status()};
-  std::vector<Status> statuses(keys.size());
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (values_.erase(std::string(keys[i])) == 0) statuses[i] = no_such_key();
+  std::vector<Status> statuses;
+  for (const Removal& removal : removals) {
+    const auto count = std::erase_if(values_, [&](const auto& entry) {
+      const bool is_meant = removal.of == Removal::Of::Key
+                                ? Digest::of(entry.first) == removal.target
+                                : removal.of == Removal::Of::Everything ||
+                                      FullKey::parse(entry.first).space == removal.target.low;
+      return is_meant && entry.second->put_at <= removal.time;
+    });
+    statuses.push_back(count == 0 && removal.of == Removal::Of::Key ? no_such_key() : Status());
   }
   return statuses;
 }
@@ -156,18 +166,17 @@ DiskTest::DiskTest(const std::string& parent) : root(parent + "disk-test-XXXXXX"
   EXPECT_NE(mkdtemp(root.data()), nullptr);
   options.folder = root + "/disk";
   options.bytes = 64 * kMiB;
-  options.changed = [this](const Digest& digest, std::optional<std::uint64_t> size) {
+  options.changed = [this](const Digest& digest, const std::optional<CopyInfo>& copy) {
     const std::scoped_lock lock(announced_mutex_);
-    if (size) {
-      announced_[digest.low] = *size;
+    if (copy) {
+      announced_[digest.low] = copy->size;
     } else {
       EXPECT_EQ(announced_.erase(digest.low), 1U);
     }
   };
   memory.limit = 8 * kMiB;
-  memory.feed = [this](const std::string& name, std::uint64_t size, std::uint64_t serial) {
-    tier->stored(name, size, serial);
-  };
+  memory.feed = [this](const std::string& name, const CopyInfo& copy) { tier->stored(name, copy); };
+  options.now = [this] { return memory.clock.now.load(); };
 }
 
 DiskTest::~DiskTest() {
@@ -224,7 +233,13 @@ std::optional<CopyInfo> DiskTest::describe(std::string_view name) {
 }
 
 Status DiskTest::act(Action action, std::string_view name) {
-  return tier->act(action, {&name, action == Action::Clear ? 0U : 1U}).at(0);
+  return action == Action::Remove ? remove(name) : tier->act(action, {&name, 1}).at(0);
+}
+
+Status DiskTest::remove(std::string_view name, Removal::Of what) {
+  const Digest target =
+      what == Removal::Of::Key ? Digest::of(name) : Digest{FullKey::parse(name).space};
+  return tier->remove({{Removal{what, target, memory.clock.tick()}}}, RemovalScope::ThisHost).at(0);
 }
 
 std::vector<std::string> DiskTest::files(std::string_view suffix) const {

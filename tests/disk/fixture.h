@@ -20,16 +20,24 @@ namespace npukit::store {
 std::string make_value(std::uint64_t seed, std::size_t size);
 std::string bytes_of(const Held& held);
 
+// It stands still but for a nanosecond at each tick, unless the test moves it.
+struct PoolTime {
+  WallTime tick() { return ++now; }
+  std::atomic<WallTime> now{1000};
+};
+
 class Memory : public Backend {
  public:
   std::uint64_t limit = 0;
   bool aligned = true;  // Or else each value lies in two pieces at odd addresses.
-  std::function<void(const std::string& key, std::uint64_t size, std::uint64_t serial)> feed;
+  std::function<void(const std::string& key, const CopyInfo& copy)> feed;
   // For tests that do something at the worst moment. They run without the lock.
   std::function<void()> after_internal_hold;
   std::function<void()> after_reserve;
   std::function<void()> before_describe;
   std::atomic<int> reservations{0};
+
+  PoolTime clock;
 
   // Replaces the key's value.
   bool put(const std::string& key, std::string_view bytes);
@@ -39,7 +47,8 @@ class Memory : public Backend {
   std::vector<std::optional<Held>> hold(Keys keys, Purpose purpose) override;
   std::vector<Result<Incoming>> reserve(Keys keys, std::span<const std::uint64_t> sizes) override;
   std::vector<Status> commit(std::span<const Incoming> values) override;
-  std::vector<Status> act(Action action, Keys keys) override;
+  std::vector<Status> remove(Removals removals, RemovalScope scope) override;
+  std::vector<Status> act(Action, Keys) override { return {Status()}; }
   [[nodiscard]] std::uint64_t capacity() const override { return limit; }
 
  private:
@@ -65,7 +74,9 @@ class DiskTest : public testing::Test {
   // As after a reboot: the memory is empty.
   void reopen();
   void settle();
-  void drop_memory() { memory.act(Action::Clear, {}); }
+  void drop_memory() {
+    memory.remove({{Removal::of_everything(kEndOfTime)}}, RemovalScope::Memory);
+  }
 
   // Numbered keys, whose bytes follow from the number.
   static std::string key(int number) { return "key-" + std::to_string(number); }
@@ -76,6 +87,8 @@ class DiskTest : public testing::Test {
   std::optional<std::string> get(std::string_view name);
   std::optional<CopyInfo> describe(std::string_view name);
   Status act(Action action, std::string_view name);
+  Status remove(std::string_view name, Removal::Of what = Removal::Of::Key);
+  Status clear() { return remove("", Removal::Of::Everything); }
 
   // Paths, sorted, so the oldest segment is first.
   [[nodiscard]] std::vector<std::string> files(std::string_view suffix = {}) const;

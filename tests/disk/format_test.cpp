@@ -9,8 +9,8 @@ namespace npukit::store::disk {
 namespace {
 
 TEST(Format, ARecordIsValidOnlyWholeAndInItsPlace) {
-  const std::string key(kMaxKeyBytes, '\0');
-  const Record record{key, 8192, 5, 77};
+  const std::string key(kMaxFullKeyBytes, '\0');
+  const Record record{key, 8192, 5, 77, 123};
   const auto encoded = encode_record(record, {3, 9});
   std::string bytes(encoded.data(), encoded.size());
   EXPECT_TRUE(decode_record(bytes, {3, 9}) == record);
@@ -34,10 +34,10 @@ TEST(Format, ASealedRecordWithImpossibleFieldsIsRefused) {
 }
 
 TEST(Format, OnlyExactNamesAreOurs) {
-  EXPECT_EQ(to_string({FileKind::Values, 42}), "npukit-v1-000000000000002a.values");
-  EXPECT_TRUE((parse_file_name("npukit-v1-000000000000002a.keys") == FileName{FileKind::Keys, 42}));
-  for (const char* name : {"", "-", "npukit-v1-2a.keys", "npukit-v1-000000000000002a.keys.bak",
-                           "npukit-v2-000000000000002a.keys", "npukit-v1-0000000000000000.keys"}) {
+  EXPECT_EQ(to_string({FileKind::Values, 42}), "npukit-v2-000000000000002a.values");
+  EXPECT_TRUE((parse_file_name("npukit-v2-000000000000002a.keys") == FileName{FileKind::Keys, 42}));
+  for (const char* name : {"", "-", "npukit-v2-2a.keys", "npukit-v2-000000000000002a.keys.bak",
+                           "npukit-v3-000000000000002a.keys", "npukit-v2-0000000000000000.keys"}) {
     EXPECT_FALSE(parse_file_name(name)) << name;
   }
 }
@@ -62,12 +62,12 @@ TEST(Format, AChecksumDoesNotDependOnPiecesButOnOrder) {
 }
 
 // If this fails, folders written by a release no longer open.
-TEST(Format, VersionOneIsFixed) {
-  const auto record = encode_record({"key", 4096, 5, 77}, {3, 9});
-  const auto state = encode_state({2, 7});
+TEST(Format, VersionTwoIsFixed) {
+  const auto record = encode_record({"key", 4096, 5, 77, 123}, {3, 9});
+  const auto state = encode_state({2, "notes"});
   const std::string value = make_value(1, kStripeBytes + 1);
-  EXPECT_EQ(XXH3_64bits(record.data(), record.size()), 1484933469518065221U);
-  EXPECT_EQ(XXH3_64bits(state.data(), state.size()), 4252343795574008012U);
+  EXPECT_EQ(XXH3_64bits(record.data(), record.size()), 6883813808404492443U);
+  EXPECT_EQ(XXH3_64bits(state.data(), state.size()), 10468879873234650473U);
   EXPECT_EQ(checksum_of({{{value.data(), value.size()}}}), 7734484694877452211U);
 }
 

@@ -24,7 +24,7 @@ class Loss : public DiskTest {
     put_settled(0, 4, kLostSize);
     drop_memory();
     put_settled(4, 8, kLostSize);
-    ASSERT_TRUE(test::succeeded(tier->set_epoch(7)));
+    ASSERT_TRUE(test::succeeded(tier->set_notes("note 7")));
   }
 
   [[nodiscard]] std::vector<std::function<void()>> mishaps() const {
@@ -61,7 +61,7 @@ TEST_F(Loss, WhatEvictCallsSavedIsOnDisk) {
     for (int i = 4; i < 8; ++i) EXPECT_TRUE(test::succeeded(act(Action::Evict, key(i))));
     reopen();
     EXPECT_EQ(count_readable(4, 8, kLostSize), 4);
-    EXPECT_EQ(tier->epoch(), 7U);
+    EXPECT_EQ(tier->notes(), "note 7");
   }
 }
 
@@ -98,7 +98,7 @@ TEST_F(Loss, OfTheLockAloneCostsNoValue) {
 TEST_F(Loss, AnOlderCopyOfTheFolderBringsNoRemovedKeyBack) {
   fill();
   fs::copy(options.folder, root + "/backup");
-  ASSERT_TRUE(test::succeeded(act(Action::Remove, key(0))));
+  ASSERT_TRUE(test::succeeded(remove(key(0))));
   fs::rename(options.folder, root + "/moved");
   fs::copy(root + "/backup", options.folder);
   EXPECT_TRUE(test::succeeded(act(Action::Evict, key(4))));
@@ -121,8 +121,8 @@ TEST_F(Loss, AnotherAgentThatTakesTheFolderKeepsItsFiles) {
   EXPECT_TRUE(memory.has(key(4)));
   EXPECT_EQ(tier->stats().state, DiskState::Missing);
   EXPECT_EQ(files(".state").size(), 2U);
-  EXPECT_TRUE(test::succeeded(act(Action::Remove, key(5))));
-  EXPECT_TRUE(test::succeeded(act(Action::Clear, "")));
+  EXPECT_TRUE(test::succeeded(remove(key(5))));
+  EXPECT_TRUE(test::succeeded(clear()));
 }
 
 TEST_F(Loss, TheFileSystemBelowAnUnmountIsNotFilled) {
@@ -143,7 +143,7 @@ TEST_F(Loss, TheFileSystemBelowAnUnmountIsNotFilled) {
   ASSERT_EQ(umount2(mount_point.c_str(), MNT_DETACH), 0);
   EXPECT_TRUE(test::failed_with(act(Action::Evict, key(4)), ErrorCode::System, options.folder));
   EXPECT_EQ(tier->stats().state, DiskState::Missing);
-  EXPECT_TRUE(test::succeeded(tier->set_epoch(8)));
+  EXPECT_TRUE(test::succeeded(tier->set_notes("note 8")));
   EXPECT_TRUE(fs::is_empty(mount_point));
 
   ASSERT_EQ(mount_disk("size=8M"), 0);
@@ -151,7 +151,7 @@ TEST_F(Loss, TheFileSystemBelowAnUnmountIsNotFilled) {
   EXPECT_EQ(tier->stats().state, DiskState::Recovered);
   reopen();
   EXPECT_EQ(count_readable(0, 8, kLostSize), 4);
-  EXPECT_EQ(tier->epoch(), 8U);
+  EXPECT_EQ(tier->notes(), "note 8");
   tier.reset();
   while (umount2(mount_point.c_str(), MNT_DETACH) == 0) continue;
 }

@@ -23,7 +23,7 @@ class Model : public DiskTest {
       if (memory.put(name, bytes)) model[name] = bytes;
       if (lossless) settle();
     } else if (choice < 48) {
-      const Status removed = act(Action::Remove, name);
+      const Status removed = remove(name);
       EXPECT_TRUE(removed || removed.error().code == ErrorCode::NotFound);
       const bool known = model.erase(name) == 1;
       EXPECT_TRUE(!lossless || removed.has_value() == known);
@@ -45,7 +45,7 @@ class Model : public DiskTest {
       step(random, 0, model, lossless);
       if (i % 100 == 0) reopen();
       if (i % 640 == 0) {
-        ASSERT_TRUE(succeeded(act(Action::Clear, "")));
+        ASSERT_TRUE(succeeded(clear()));
         model.clear();
       }
       ASSERT_LE(tier->stats().used_bytes, options.bytes);

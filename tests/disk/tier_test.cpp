@@ -30,7 +30,8 @@ TEST_F(RealDisk, ValuesOfAnySizeSurviveARestart) {
     reopen();
     EXPECT_EQ(announced(), sizes.size());
     for (const std::size_t size : sizes) {
-      EXPECT_TRUE((describe(name(size)) == CopyInfo{size, 0, TierKind::Disk})) << size;
+      const CopyInfo copy = describe(name(size)).value();
+      EXPECT_TRUE((copy == CopyInfo{size, 0, TierKind::Disk, copy.put_at})) << size;
       EXPECT_TRUE(get(name(size)) == make_value(way, size)) << size;
       EXPECT_EQ(describe(name(size))->tier, TierKind::Memory);
     }
@@ -112,7 +113,7 @@ TEST_F(Disk, AReplacementThatLeftMemoryUnseenTakesTheOldCopyAlong) {
   open();
   memory.put("a", "old");
   reopen();
-  tier->stored("a", 3, 1000);
+  tier->stored("a", {3, 1000, TierKind::Memory, memory.clock.tick()});
   EXPECT_FALSE(get("a"));
   settle();
   EXPECT_EQ(tier->stats().missed, 1U);
@@ -126,9 +127,9 @@ TEST_F(Disk, ARestoredValueThatIsReportedLateKeepsItsCopy) {
   reopen();
   memory.feed = nullptr;
   ASSERT_TRUE(get("a"));
-  const std::uint64_t serial = describe("a")->serial;
+  const CopyInfo restored = *describe("a");
   drop_memory();
-  tier->stored("a", 5, serial);
+  tier->stored("a", restored);
   settle();
   EXPECT_EQ(get("a"), "bytes");
 }
@@ -136,25 +137,27 @@ TEST_F(Disk, ARestoredValueThatIsReportedLateKeepsItsCopy) {
 TEST_F(Disk, RemovalsOutlastARestart) {
   open();
   put_settled(0, 4, kValueSize);
-  EXPECT_TRUE(succeeded(act(Action::Remove, key(0))));
-  EXPECT_TRUE(succeeded(tier->forget({{Digest::of(key(1))}})));
+  EXPECT_TRUE(succeeded(remove(key(0))));
+  EXPECT_TRUE(
+      succeeded(tier->forget({{Removal::of_key(Digest::of(key(1)), memory.clock.tick())}})));
   EXPECT_FALSE(memory.has(key(0)));
   EXPECT_TRUE(memory.has(key(1)));
   reopen();
   EXPECT_EQ(count_readable(0, 2, kValueSize), 0);
-  EXPECT_TRUE(succeeded(act(Action::Remove, key(2))));
+  EXPECT_TRUE(succeeded(remove(key(2))));
   EXPECT_EQ(count_readable(0, 4, kValueSize), 1);
-  EXPECT_TRUE(succeeded(tier->forget_all()));
+  EXPECT_TRUE(succeeded(tier->forget({{Removal::of_everything(memory.clock.tick())}})));
   EXPECT_TRUE(memory.has(key(3)));
   EXPECT_TRUE(files(".values").empty());
   EXPECT_EQ(announced(), 0U);
 }
 
 TEST_F(Disk, ARemovalWinsOverAWriteUnderWay) {
-  for (const Action action : {Action::Remove, Action::Clear}) {
+  for (const Removal::Of what :
+       {Removal::Of::Key, Removal::Of::Namespace, Removal::Of::Everything}) {
     std::latch removed(1);
     memory.after_internal_hold = [&] {
-      EXPECT_TRUE(succeeded(act(action, "a")));
+      EXPECT_TRUE(succeeded(remove("a", what)));
       removed.count_down();
     };
     open();
@@ -168,10 +171,11 @@ TEST_F(Disk, ARemovalWinsOverAWriteUnderWay) {
 
 TEST_F(Disk, ARemovalWinsOverAReadUnderWay) {
   open();
-  for (const Action action : {Action::Remove, Action::Clear}) {
+  for (const Removal::Of what :
+       {Removal::Of::Key, Removal::Of::Namespace, Removal::Of::Everything}) {
     memory.put("a", "bytes");
     ASSERT_TRUE(succeeded(act(Action::Evict, "a")));
-    memory.after_reserve = [&] { EXPECT_TRUE(succeeded(act(action, "a"))); };
+    memory.after_reserve = [&] { EXPECT_TRUE(succeeded(remove("a", what))); };
     EXPECT_FALSE(get("a"));
     EXPECT_FALSE(describe("a"));
     EXPECT_EQ(tier->stats().damaged, 0U);
@@ -288,10 +292,10 @@ TEST_F(Disk, BadOptionsAreRefused) {
 
 TEST_F(Disk, ANewerFormatIsRefusedAndLeftAlone) {
   mkdir(options.folder.c_str(), 0700);
-  write_file(options.folder + "/npukit-v2-0000000000000001.state", "?");
+  write_file(options.folder + "/npukit-v3-0000000000000001.state", "?");
   const auto opened = DiskBackend::open(options, memory);
   EXPECT_TRUE(
-      failed_with(opened, ErrorCode::Incompatible, options.folder + " has format version 2"));
+      failed_with(opened, ErrorCode::Incompatible, options.folder + " has format version 3"));
   EXPECT_EQ(files().size(), 1U);
 }
 
@@ -309,7 +313,7 @@ TEST_F(Disk, ItsFilesArePrivateAndOthersAreLeftAlone) {
                                         options.folder + "/npukit-v2-notes.txt"};
   for (const std::string& path : others) write_file(path, "mine");
   reopen();
-  EXPECT_TRUE(succeeded(act(Action::Clear, "")));
+  EXPECT_TRUE(succeeded(clear()));
   for (const std::string& path : others) EXPECT_EQ(contents_of(path), "mine");
 }
 

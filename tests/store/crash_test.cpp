@@ -8,6 +8,7 @@
 #include "store/core/key.h"
 #include "store/fixture.h"
 #include "store/tiers/pool/index/crash_point.h"
+#include "store/tiers/pool/memory/pool_file.h"
 
 namespace npukit::test {
 namespace {
@@ -110,6 +111,14 @@ class Crash : public PoolTest {
     const auto view = store.view(new_keys[1]);
     store.remove_batch(views_of(new_keys));
     put_in_parts(store, new_keys[2]);
+
+    Store team = must(store.in_namespace("team"));
+    const Names few = names("team", 8);
+    must(put_all(team, few, kValue));
+    must(team.set_limits({.quota_bytes = 6 * kKiB}));
+    must(team.retain(views_of({few[0]}), std::chrono::hours(1)).front());
+    must(team.clear());
+    must(put(team, few[1], kValue));
   }
 
   static void put_in_parts(Store& store, std::string_view key) {
@@ -150,6 +159,30 @@ class Crash : public PoolTest {
     EXPECT_TRUE(left_nothing());
   }
 
+  // Version 1 has the same tables, and only lacks the later ones.
+  void make_version_1() {
+    must(create_pool(pool, kMiB));
+    Store store = open();
+    must(put_all(store, old_keys, kValue));
+    const auto file = must(store::PoolFile::open(pool));
+    store::PoolRecord record = must(file.read());
+    record.version = 1;
+    must(file.write(record));
+    EXPECT_TRUE(failed_with(try_open({}), ErrorCode::Incompatible, "stop its engines"));
+    EXPECT_EQ(must(file.read()).version, 1);
+  }
+
+  void verify_migrated() {
+    {
+      Store store = open();
+      EXPECT_EQ(must(store.namespace_stats()).objects, old_keys.size());
+      for (const std::string& key : old_keys) EXPECT_TRUE(holds(store, key, kValue));
+      EXPECT_TRUE(nothing_is_lost(store));
+      EXPECT_EQ(segment_count(), 2);
+    }
+    must(destroy_pool(pool));
+  }
+
   void verify_fresh_start() {
     {
       Store store = open({.size = kMiB});
@@ -187,6 +220,7 @@ TEST_F(Crash, AKillAtAnyStepLosesNothing) {
   kill_everywhere([] {}, [&] { (void)open({.size = kMiB}); }, fresh_start);
   kill_everywhere([&] { must(create_pool(pool, kMiB)); }, [&] { must(destroy_pool(pool)); },
                   fresh_start);
+  kill_everywhere([&] { make_version_1(); }, [&] { (void)open(); }, [&] { verify_migrated(); });
   EXPECT_EQ(tested, steps_in_the_source());
 }
 

@@ -146,7 +146,7 @@ TEST_F(Access, GarbageAndOtherVersionsAreTurnedAway) {
     return read_to_end(*channel);
   };
   const std::string address = server->address();
-  EXPECT_EQ(answer_to(connect_raw(address), encode_hello({.version = 2})),
+  EXPECT_EQ(answer_to(connect_raw(address), encode_hello({.version = 1})),
             encode_refusal(Refusal::Version));
   EXPECT_EQ(answer_to(connect_raw(address), "GET / HTTP/1.1\r\n\r\n"), "");
   EXPECT_EQ(answer_to(connect_raw(address), encode_request({.kind = Kind::Describe})), "");

@@ -107,20 +107,21 @@ std::vector<Status> MemoryBackend::commit(std::span<const Incoming> values) {
   return std::vector<Status>(values.size());
 }
 
-std::vector<Status> MemoryBackend::act(Action action, Keys keys) {
+std::vector<Status> MemoryBackend::remove(Removals removals, RemovalScope /*scope*/) {
   const std::scoped_lock lock(mutex_);
-  if (action == Action::Clear) values_.clear();
-  if (!takes_keys(action)) return std::vector<Status>(1);
   std::vector<Status> statuses;
-  for (const std::string_view key : keys) {
-    if (action != Action::Remove) {
-      statuses.emplace_back(error_of(ErrorCode::Unsupported));
-    } else {
-      const bool was_there = values_.erase(std::string(key)) != 0;
-      statuses.push_back(was_there ? Status() : error_of(ErrorCode::NotFound));
-    }
+  for (const Removal& removal : removals) {
+    const auto count = std::erase_if(values_, [&](const auto& value) {
+      return removal.of != Removal::Of::Key || Digest::of(value.first) == removal.target;
+    });
+    statuses.push_back(count != 0 ? Status() : error_of(ErrorCode::NotFound));
   }
   return statuses;
+}
+
+std::vector<Status> MemoryBackend::act(Action action, Keys keys) {
+  if (!takes_keys(action)) return std::vector<Status>(1);
+  return {keys.size(), error_of(ErrorCode::Unsupported)};
 }
 
 std::string pattern(std::size_t size, std::uint64_t seed) {

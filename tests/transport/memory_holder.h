@@ -26,6 +26,7 @@ class MemoryBackend final : public store::Backend {
   std::vector<Result<store::Incoming>> reserve(store::Keys keys,
                                                std::span<const std::uint64_t> sizes) override;
   std::vector<Status> commit(std::span<const store::Incoming> values) override;
+  std::vector<Status> remove(store::Removals removals, store::RemovalScope scope) override;
   std::vector<Status> act(store::Action action, store::Keys keys) override;
   [[nodiscard]] std::uint64_t capacity() const override { return kCapacity; }
 

@@ -6,6 +6,10 @@
 namespace npukit::test {
 namespace {
 
+Status remove_one(Peer& peer, std::string_view key) {
+  return peer.act(Action::Remove, {{Removal::of_key(Digest::of(key), 1).bytes()}}).at(0);
+}
+
 class Transfer : public testing::TestWithParam<std::string> {
  protected:
   void start() {
@@ -89,7 +93,7 @@ TEST_P(Transfer, APinnedValueStaysReadableAfterItsKeyIsRemoved) {
   const std::uint64_t serial = backend.put("key", "first");
   const std::array<std::string_view, 1> keys{"key"};
   auto pins = peer->pin(keys, std::chrono::minutes(1));
-  must(peer->act(Action::Remove, keys).at(0));
+  must(remove_one(*peer, keys[0]));
   backend.put("key", "other");
   EXPECT_EQ(must(fetch_one(*peer, "key", 4, ValueOffset{serial, 1})), "irst");
   pins.clear();
@@ -105,7 +109,7 @@ TEST_P(Transfer, AValuePinnedTwiceStaysUntilItsLastPinGoes) {
   auto later = peer->pin(keys, std::chrono::minutes(1));
   backend.put("witness", "w");
   auto witness = peer->pin(std::array<std::string_view, 1>{"witness"}, std::chrono::minutes(1));
-  must(peer->act(Action::Remove, keys).at(0));
+  must(remove_one(*peer, keys[0]));
   earlier.clear();
   witness.clear();
   EXPECT_TRUE(eventually([&] { return backend.pins == 1; }));
@@ -121,7 +125,7 @@ TEST_P(Transfer, EachItemHasItsOwnResult) {
   backend.put("small", "12345");
   std::string bytes(16, '.');
   const std::array<Piece, 3> pieces{{{bytes.data(), 5}, {&bytes[5], 4}, {&bytes[11], 5}}};
-  const std::string long_key(kMaxKeyBytes + 1, 'k');
+  const std::string long_key(kMaxFullKeyBytes + 1, 'k');
   const std::vector<Fetch> items = {{"absent", {&pieces[0], 1}},
                                     {"small", {&pieces[1], 1}},
                                     {long_key, {&pieces[1], 1}},
@@ -129,7 +133,7 @@ TEST_P(Transfer, EachItemHasItsOwnResult) {
   const auto statuses = peer->fetch(items);
   EXPECT_TRUE(failed_with(statuses.at(0), ErrorCode::NotFound));
   EXPECT_TRUE(failed_with(statuses.at(1), ErrorCode::SizeMismatch, "has 5 bytes"));
-  EXPECT_TRUE(failed_with(statuses.at(2), ErrorCode::InvalidArgument, "257"));
+  EXPECT_TRUE(failed_with(statuses.at(2), ErrorCode::InvalidArgument, "265"));
   EXPECT_TRUE(succeeded(statuses.at(3)));
   EXPECT_EQ(bytes, "...........12345");
 
@@ -152,11 +156,10 @@ TEST_P(Transfer, EachItemHasItsOwnResult) {
   EXPECT_EQ(must(peer->describe(keys, Deadline::max())),
             (std::vector<std::optional<CopyInfo>>{{}, {}, CopyInfo{kLarge, serial}}));
   EXPECT_TRUE(failed_with(peer->act(Action::Evict, keys).at(2), ErrorCode::Unsupported));
-  const auto removed = peer->act(Action::Remove, keys);
-  EXPECT_TRUE(failed_with(removed.at(0), ErrorCode::NotFound));
-  EXPECT_TRUE(succeeded(removed.at(2)));
+  EXPECT_TRUE(failed_with(remove_one(*peer, "absent"), ErrorCode::NotFound));
+  EXPECT_TRUE(succeeded(remove_one(*peer, "large")));
   EXPECT_TRUE(peer->act(Action::Remove, {}).empty());
-  EXPECT_TRUE(succeeded(peer->act(Action::Clear, {}).at(0)));
+  EXPECT_TRUE(succeeded(peer->act(Action::Remove, {{Removal::of_everything(1).bytes()}}).at(0)));
   EXPECT_FALSE(backend.get("small"));
   EXPECT_EQ(server->stats().refused, 0);
 }
@@ -194,7 +197,7 @@ TEST_P(Transfer, ConcurrentCallsShareOnePeer) {
         ASSERT_EQ(must(earlier.at(0)).size, value.size());
         ASSERT_TRUE(must(fetch_one(*peer, key, value.size())) == value);
         ASSERT_TRUE(must(peer->describe(keys, Deadline::max())).at(0));
-        ASSERT_TRUE(succeeded(peer->act(Action::Remove, keys).at(0)));
+        ASSERT_TRUE(succeeded(remove_one(*peer, keys[0])));
       }
     });
   }

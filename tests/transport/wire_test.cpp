@@ -23,14 +23,15 @@ std::vector<WireRequest> sample_requests() {
       {.kind = Kind::Pin, .duration_ms = 70000, .items = {{.key = "k", .pin = 4}}},
       {.kind = Kind::Release, .items = {{.pin = 4}}},
       {.kind = Kind::Act, .action = Action::Evict, .items = {{.key = "k"}}},
-      {.kind = Kind::Act, .action = Action::Clear},
+      {.kind = Kind::Act, .action = Action::Refresh},
+      {.kind = Kind::Act, .action = Action::Retain, .duration_ms = 9, .items = {{.key = "k"}}},
   };
 }
 
-TEST(Wire, TheBytesAreThoseOfVersionOne) {
+TEST(Wire, TheBytesAreThoseOfVersionTwo) {
   EXPECT_EQ(encode_request(sample_requests()[3]),
-            "NPK\x0c\x11\0\0\0"
-            "\x70\x11\x01\0"
+            "NPK\x0c\x15\0\0\0"
+            "\x70\x11\x01\0\0\0\0\0"
             "\x01\0"
             "\x01\0k\x04\0\0\0\0\0\0\0"sv);
   const WireReply reply{
@@ -43,7 +44,7 @@ TEST(Wire, TheBytesAreThoseOfVersionOne) {
 }
 
 TEST(Wire, TheLargestRequestAndReplyFitAFrame) {
-  const std::string key(kMaxKeyBytes, 'k');
+  const std::string key(kMaxFullKeyBytes, 'k');
   const WireRequest request{.kind = Kind::Fetch, .items = std::vector(kMaxFrameItems, Item{key})};
   EXPECT_LE(encode_request(request).size(), kMaxFrameBytes);
   WireReply reply;

@@ -146,7 +146,7 @@ std::vector<Status> commit_or_join(Cache& cache, std::span<DraftState* const> dr
   if (stored.empty()) return results;
   // Writers on other hosts must find the value before they can miss its parts.
   cache.cluster.wait_until_published();
-  std::ignore = remove_waiting_parts(cache, stored);
+  discard_waiting_parts(cache, stored);
   return results;
 }
 

@@ -345,6 +345,13 @@ Status Agent::refresh() {
 std::vector<Status> Agent::act(Action action, Keys keys) {
   ClusterMember* const member = member_;
   if (action == Action::Refresh) return {refresh()};
+  if (action == Action::Discard) {
+    std::vector<Removal> removals;
+    const WallTime now = cache_.pool.clock.tick();
+    for (const std::string_view key : keys)
+      removals.push_back(Removal::of_key(Digest::of(key), now));
+    return remove(removals, RemovalScope::ThisHost);
+  }
   if (action == Action::HoldOffRemovals && member != nullptr) return {member->hold_off_removals()};
   if (action != Action::Ping) {
     if (const Status applied = catch_up_disk(); !applied) {

@@ -142,6 +142,15 @@ Statuses Cache::remove(Keys keys) {
   return results;
 }
 
+void Cache::discard(Keys keys) {
+  const WallTime now = pool.clock.tick();
+  std::vector<Removal> removals;
+  for (const std::string_view key : keys)
+    removals.push_back(Removal::of_key(Digest::of({space.id, key}), now));
+  remove_from_tiers(removals, RemovalScope::ThisHost);
+  for (const auto& tier : tiers_) tier->discard(keys);
+}
+
 Status Cache::clear(Removal::Of what, RemovalScope scope) {
   NPUKIT_ASSIGN(const Removal removal, clear_values(pool, what, space.id));
   Status result = std::move(remove_from_tiers({&removal, 1}, scope).front());

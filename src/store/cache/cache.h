@@ -35,6 +35,9 @@ class Cache : public std::enable_shared_from_this<Cache> {
   // These two remove from the pool's memory whatever else fails.
   Statuses remove(Keys keys);
   Status clear(Removal::Of what, RemovalScope scope);
+  // Frees scratch values whose return would do no harm. Unlike a removal, it waits for no host that
+  // is away, and leaves nothing in the cluster's log.
+  void discard(Keys keys);
   KeyState explain(std::string_view key);
 
   // Pins and drafts can keep these for longer.

@@ -137,6 +137,15 @@ std::vector<std::uint32_t> keys_with_markers(Cache& cache, Keys keys, std::span<
                        [&](std::uint32_t i) { return found[i] || !where.of(i).empty(); });
 }
 
+// Returns the keys' markers, and then their parts.
+std::vector<std::string> names_in_use(Cache& cache, Keys keys) {
+  std::vector<std::string> names = marker_names(keys);
+  for (const WaitingParts& waiting : find_waiting_parts(cache, keys)) {
+    for (const WaitingPart& part : waiting.parts) names.push_back(part.name);
+  }
+  return names;
+}
+
 }  // namespace
 
 bool WaitingParts::has(std::string_view name) const {
@@ -236,16 +245,18 @@ Status copy_part(Cache& cache, const WaitingPart& part, DraftState& draft) {
   return {};
 }
 
+void discard_waiting_parts(Cache& cache, Keys keys) {
+  std::vector<Status> ignored(keys.size());
+  const std::vector<std::uint32_t> marked = keys_with_markers(cache, keys, ignored);
+  if (!marked.empty()) cache.discard(views_of(names_in_use(cache, pick(keys, marked))));
+}
+
 std::vector<Status> remove_waiting_parts(Cache& cache, Keys keys) {
   std::vector<Status> results(keys.size());
   const std::vector<std::uint32_t> marked = keys_with_markers(cache, keys, results);
   if (marked.empty()) return results;
 
-  std::vector<std::string> names = marker_names(pick(keys, marked));
-  for (const WaitingParts& waiting : find_waiting_parts(cache, pick(keys, marked))) {
-    for (const WaitingPart& part : waiting.parts) names.push_back(part.name);
-  }
-  Statuses removed = cache.remove(views_of(names));
+  Statuses removed = cache.remove(views_of(names_in_use(cache, pick(keys, marked))));
   // Only the markers matter: a part that is left cannot be found, and is evicted in time.
   for (std::size_t at = 0; at < marked.size(); ++at) {
     if (!removed[at] && !is_miss(removed[at])) results[marked[at]] = std::move(removed[at]);

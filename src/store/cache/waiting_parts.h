@@ -48,6 +48,8 @@ std::vector<Status> put_parts(Cache& cache, std::span<const NewPart> parts);
 // Writes the part's ranges into the draft.
 Status copy_part(Cache& cache, const WaitingPart& part, DraftState& draft);
 
+// Frees the parts of values that have been joined and stored.
+void discard_waiting_parts(Cache& cache, Keys keys);
 // Fails for a key whose parts may be left on a host that does not answer.
 std::vector<Status> remove_waiting_parts(Cache& cache, Keys keys);
 

@@ -58,6 +58,7 @@ enum class Action : std::uint8_t {
   RemoveEverywhere,
   Prefetch,  // It moves from disk into memory.
   Evict,     // It moves from memory to disk.
+  Discard,   // It drops this host's copies, and promises nothing about other hosts'.
   Retain,
   Explain,    // A miss's message is its KeyState.
   Introduce,  // Its keys are names of namespaces, which the host may know only by their ids.

@@ -74,6 +74,8 @@ class Tier {
   virtual Statuses move(Keys keys, TierKind to) = 0;
   virtual Statuses retain(Keys /*keys*/, std::chrono::milliseconds /*duration*/) { return {}; }
   virtual Statuses remove(Removals removals, RemovalScope scope) = 0;
+  // Drops the copies that it can reach now. Others may come back.
+  virtual void discard(Keys /*keys*/) {}
   // Improves on the reasons why these keys are misses, if it knows better.
   virtual void explain(Keys /*keys*/, std::span<KeyState> /*states*/) {}
 };

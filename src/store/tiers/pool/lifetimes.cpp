@@ -66,6 +66,7 @@ void IndexWriter::clear(NamespaceRecord& space, WallTime time) {
   reclaim_by(index().namespaces, 1);
   if (time < space.latest_put) return;
   space.emptied_at = time;
+  space.disk_objects = space.disk_bytes = 0;
   for (Gauge* const count : {&space.objects, &space.value_bytes, &space.live_space,
                              &space.retained_space, &space.retained_objects}) {
     count->set(0);

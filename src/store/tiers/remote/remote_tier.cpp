@@ -84,6 +84,10 @@ class RemoteTier final : public HostTier {
     return act_on_hosts(action_for(to), keys);
   }
 
+  void discard(Keys keys) override {
+    if (is_active()) act_on_hosts(Action::Discard, keys);
+  }
+
   Statuses retain(Keys keys, std::chrono::milliseconds duration) override {
     return is_active() ? act_on_hosts(Action::Retain, keys, duration) : Statuses();
   }

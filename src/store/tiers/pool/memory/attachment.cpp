@@ -203,6 +203,7 @@ Status Attachment::keep() {
 }
 
 void Attachment::hide() {
+  is_hidden_ = true;
   remove_segments(record_.pool_id);
   file_.unlink();
 }

@@ -61,6 +61,7 @@ class Attachment {
   template <typename Action>
   auto with_file_locked(Action action) -> decltype(action()) {
     const std::scoped_lock threads(file_mutex_);
+    if (is_hidden_) return action();  // It has no file, and no other client.
     if (const Status locked = file_.lock(kLifeCycleTimeout); !locked) {
       return tl::unexpected(locked.error());
     }
@@ -72,6 +73,7 @@ class Attachment {
  private:
   PoolFile file_;
   std::mutex file_mutex_;
+  bool is_hidden_ = false;
   PoolRecord record_;  // It is as it was on attaching.
   Segment index_segment_;
   Index index_;
