@@ -22,6 +22,7 @@ from bench.suite import (
     layers,
     lookup,
     many_hosts,
+    namespaces,
     other_workloads,
     prefix_cache,
     profile,
@@ -49,6 +50,7 @@ BENCHMARKS: dict[str, tuple[str, Callable[[Options], Iterator[Row]]]] = {
     "fill": ("a full pool of values from 32 B to 1 MiB", fill.run),
     "remote": ("gets, look-ups and visibility between two hosts", remote.run),
     "agent": ("local hits with an agent running", with_agent.run),
+    "namespaces": ("local hits, clears and a flooding tenant, in namespaces", namespaces.run),
     "disk": ("gets from the disk tier", disk.run),
     "hosts": ("the directory's traffic with 4 and 40 hosts", many_hosts.run),
     "generate": ("Transformers' first token on a stored prefix", prefix_cache.run),
@@ -59,7 +61,7 @@ BENCHMARKS: dict[str, tuple[str, Callable[[Options], Iterator[Row]]]] = {
 
 
 def _parser() -> argparse.ArgumentParser:
-    names = "".join(f"  {name:<11}{title}\n" for name, (title, _) in BENCHMARKS.items())
+    names = "".join(f"  {name:<12}{title}\n" for name, (title, _) in BENCHMARKS.items())
     parser = argparse.ArgumentParser(
         prog="./run bench",
         description="Measure npukit against its targets and its peers.",
@@ -74,6 +76,9 @@ def _parser() -> argparse.ArgumentParser:
         type=Path,
         metavar="FILE",
         help=f"a Mooncake trace (default: $NPUKIT_TEST_DATA/traces/{hit_rate.TARGET_TRACE})",
+    )
+    add(
+        "--before", type=Path, metavar="DIR", help="a built checkout for namespaces to compare with"
     )
     add("--passes", type=int, default=7, metavar="N", help="take medians of N passes (default: 7)")
     add(
@@ -122,6 +127,7 @@ def main() -> int:
         quick=arguments.quick,
         huge_pages=arguments.huge_pages,
         trace=trace.resolve() if trace else None,
+        before=arguments.before.resolve() if arguments.before else None,
     )
 
     if not arguments.json:

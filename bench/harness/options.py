@@ -16,6 +16,7 @@ class Options:
     quick: bool
     huge_pages: bool
     trace: Path | None
+    before: Path | None = None  # It is another checkout, built, to compare with.
 
     def scaled(self, size: int) -> int:
         """`size`, or a small part of it in a quick run."""

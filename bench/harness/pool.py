@@ -58,16 +58,18 @@ def connect() -> Client:
 
 
 @contextmanager
-def our_store(size: int, *create_flags: object) -> Iterator[Service]:
+def our_store(size: int, *create_flags: object, checkout: Path = ROOT) -> Iterator[Service]:
     """A new pool of exactly this capacity, reached through `memcache_hybrid`."""
     environment = {**os.environ, "NPUKIT_POOL": f"bench-{os.getpid()}-{secrets.token_hex(4)}"}
     environment.pop("MMC_LOCAL_CONFIG_PATH", None)
+    npukit = checkout / NPUKIT.relative_to(ROOT)
+    python = sys.executable if checkout == ROOT else str(checkout / ".venv/bin/python")
     try:
-        run_program([NPUKIT, "store", "create", "--size", size, *create_flags], environment)
-        yield Service(Launcher([sys.executable], environment), connect, connect)
+        run_program([npukit, "store", "create", "--size", size, *create_flags], environment)
+        yield Service(Launcher([python], environment), connect, connect)
     finally:
         with suppress(BenchError):  # The pool was never made.
-            run_program([NPUKIT, "store", "destroy", "--force"], environment)
+            run_program([npukit, "store", "destroy", "--force"], environment)
 
 
 def pool_stats(service: Service) -> dict[str, Any]:

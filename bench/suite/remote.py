@@ -103,7 +103,7 @@ class BareProber:
     @staticmethod
     def _name(number: int) -> str:
         # As short as our own names, which are digests: the baseline gets that saving too.
-        return f"npk1:b{block_key(number)[-16:]}"
+        return f"npk2:b{block_key(number)[-16:]}"
 
     def time_mget(self, hit_share: float) -> float:
         numbers = range(self._population) if hit_share else range(self._population, 1 << 40)

@@ -20,7 +20,9 @@ TARGET = Target("comparison", "<=", 1.1)
 BLOCKS_GENERATION = 1 << 20  # Its keys come after the small values'.
 
 
-def _timers(pool: Service, stack: ExitStack, options: Options) -> dict[str, Callable[[], float]]:
+def local_hit_timers(
+    pool: Service, stack: ExitStack, options: Options
+) -> dict[str, Callable[[], float]]:
     """Fills the pool. Each function gives microseconds."""
     population = options.scaled(50_000)
     start = pool.launcher.start
@@ -46,8 +48,8 @@ def run(options: Options) -> Iterator[Row]:
         folder = stack.enter_context(tempfile.TemporaryDirectory(dir=ROOT / "build"))
         stack.enter_context(host(8 * MIB, cluster=url))
         pool, agent = stack.enter_context(host(room, cluster=url, disk=folder, disk_size=3 * room))
-        served = _timers(pool, stack, options)
-        alone = _timers(stack.enter_context(our_store(room)), stack, options)
+        served = local_hit_timers(pool, stack, options)
+        alone = local_hit_timers(stack.enter_context(our_store(room)), stack, options)
         agent.call(Agent.wait_until_quiet, peers=1)
         passes = {
             work: [(served[work](), alone[work]()) for _ in range(options.passes)]
