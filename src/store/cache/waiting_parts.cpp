@@ -21,7 +21,7 @@ constexpr std::chrono::minutes kRemotePartPin{1};
 
 // The key itself may leave no space for a suffix.
 std::string marker_name(std::string_view key) {
-  const Digest digest = Digest::of(key);
+  const Digest digest = Digest::of({0, key});
   return fmt::format("npukit-shard:{:016x}{:016x}", digest.high, digest.low);
 }
 
@@ -127,7 +127,7 @@ std::vector<std::string> marker_names(Keys keys) {
 std::vector<std::uint32_t> keys_with_markers(Cache& cache, Keys keys, std::span<Status> results) {
   const std::vector<std::string> names = marker_names(keys);
   const std::vector<std::string_view> markers = views_of(names);
-  const std::vector<Found> found = find_all(cache.pool, markers);
+  const std::vector<Found> found = find_all(cache.pool, cache.space, markers);
   Locations where;
   if (cache.cluster.has_peers()) {
     where = cache.locate(markers, all_indices(keys.size()), Copies::All, TimeoutKind::Transfer);
@@ -135,6 +135,15 @@ std::vector<std::uint32_t> keys_with_markers(Cache& cache, Keys keys, std::span<
   }
   return indices_where(keys.size(),
                        [&](std::uint32_t i) { return found[i] || !where.of(i).empty(); });
+}
+
+// Returns the keys' markers, and then their parts.
+std::vector<std::string> names_in_use(Cache& cache, Keys keys) {
+  std::vector<std::string> names = marker_names(keys);
+  for (const WaitingParts& waiting : find_waiting_parts(cache, keys)) {
+    for (const WaitingPart& part : waiting.parts) names.push_back(part.name);
+  }
+  return names;
 }
 
 }  // namespace
@@ -236,16 +245,18 @@ Status copy_part(Cache& cache, const WaitingPart& part, DraftState& draft) {
   return {};
 }
 
+void discard_waiting_parts(Cache& cache, Keys keys) {
+  std::vector<Status> ignored(keys.size());
+  const std::vector<std::uint32_t> marked = keys_with_markers(cache, keys, ignored);
+  if (!marked.empty()) cache.discard(views_of(names_in_use(cache, pick(keys, marked))));
+}
+
 std::vector<Status> remove_waiting_parts(Cache& cache, Keys keys) {
   std::vector<Status> results(keys.size());
   const std::vector<std::uint32_t> marked = keys_with_markers(cache, keys, results);
   if (marked.empty()) return results;
 
-  std::vector<std::string> names = marker_names(pick(keys, marked));
-  for (const WaitingParts& waiting : find_waiting_parts(cache, pick(keys, marked))) {
-    for (const WaitingPart& part : waiting.parts) names.push_back(part.name);
-  }
-  Statuses removed = cache.remove(views_of(names));
+  Statuses removed = cache.remove(views_of(names_in_use(cache, pick(keys, marked))));
   // Only the markers matter: a part that is left cannot be found, and is evicted in time.
   for (std::size_t at = 0; at < marked.size(); ++at) {
     if (!removed[at] && !is_miss(removed[at])) results[marked[at]] = std::move(removed[at]);

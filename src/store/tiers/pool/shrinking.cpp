@@ -9,6 +9,7 @@
 #include "store/tiers/pool/evictor.h"
 #include "store/tiers/pool/index/crash_point.h"
 #include "store/tiers/pool/index/moves.h"
+#include "store/tiers/pool/removing.h"
 
 namespace npukit::store {
 namespace {
@@ -23,6 +24,15 @@ Result<IndexWriter> next_step(Pool& pool) {
   std::this_thread::sleep_for(kResizePause);
   NPUKIT_TRY(pool.attachment->usable());
   return IndexWriter::lock(*pool.attachment, pool.timeout);
+}
+
+Status check_retained(Pool& pool, std::uint64_t size) {
+  NPUKIT_ASSIGN(IndexWriter writer, next_step(pool));
+  writer.end_retentions();
+  const std::uint64_t retained = pool.index.namespaces.sum(&NamespaceRecord::retained_space);
+  if (retained <= size / 2) return {};
+  return fail(ErrorCode::NoSpace, "{} are retained, and at most half of a pool can be",
+              format_size(retained));
 }
 
 // Puts may fill what this frees, so it evicts no more than was too much at the start.
@@ -231,6 +241,8 @@ Status set_fences(Pool& pool, const ArenaSizes& sizes) {
 Status vacate(Pool& pool, const ArenaSizes& sizes) {
   std::uint64_t total = 0;
   for (const auto& [arena, size] : sizes) total += size;
+  NPUKIT_TRY(check_retained(pool, total));
+  reclaim_dead_values(pool, UINT64_MAX);
   NPUKIT_TRY(evict_down_to(pool, total));
   NPUKIT_TRY(set_fences(pool, sizes));
   return Mover(pool).run();
