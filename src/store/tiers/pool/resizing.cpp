@@ -44,7 +44,7 @@ class Resizer {
       settle_unfinished_arenas(attachment_);
       return {};
     });
-    if (!settled && settled.error().code == ErrorCode::NotFound) {
+    if (attachment_.is_hidden() || is_miss(settled)) {
       return fail(ErrorCode::Unsupported,
                   "pool '{}' cannot be resized: it is private, or its file has been removed",
                   attachment_.name());

@@ -45,6 +45,7 @@ class Attachment {
     if (index_.header.destroyed.load(std::memory_order_relaxed) == 0) return {};
     return pool_destroyed(name());
   }
+  [[nodiscard]] bool is_hidden() const { return is_hidden_; }
   [[nodiscard]] bool created_pool() const { return record_.phase == PoolPhase::Creating; }
   [[nodiscard]] bool fixed_size() const {
     return record_.fixed_size != 0 || index_.header.resize.sizing.load() == Sizing::Resized;
