@@ -8,6 +8,7 @@
 #include "base/duration.h"
 #include "batch.h"
 #include "keys.h"
+#include "store/access.h"
 #include "store_handle.h"
 
 namespace npukit::python {
@@ -73,6 +74,9 @@ void bind_namespaces(nb::class_<StoreHandle>& type) {
            "Another handle of this client, on that namespace. Each is closed on its own.")
       .def_prop_ro("namespace_name",
                    [](const StoreHandle& self) { return self.shared()->namespace_name(); })
+      .def_prop_ro(
+          "_names_namespace",
+          [](const StoreHandle& self) { return store::Access::names_namespace(*self.shared()); })
       .def("retain", retain, "keys"_a, "seconds"_a,
            "Keeps stored values from eviction for that long. 0 ends it. False for a miss.")
       .def("set_limits", set_limits, "quota"_a = nb::none(), "ttl"_a = nb::none(),

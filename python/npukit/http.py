@@ -47,8 +47,8 @@ class HttpServer:
             raise
 
     def show(self, store: Store) -> None:
-        """Answers about another store's pool from now on."""
-        self._handle.show(store.pool)
+        """Answers about another store's pool from now on, by default in that store's namespace."""
+        self._handle.show(store.pool, store.namespace_name if store._names_namespace else None)
 
     @property
     def address(self) -> str:

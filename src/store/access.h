@@ -11,6 +11,8 @@ class Access {
  public:
   // The pointer is valid for as long as the Store, in this process.
   static Result<Cache*> cache(Store& store);
+  // It is false for a store whose clear() empties every namespace.
+  static bool names_namespace(const Store& store);
 };
 
 }  // namespace npukit::store

@@ -34,6 +34,10 @@ std::uint64_t Lease::size() const { return state_->size; }
 
 Result<Cache*> store::Access::cache(Store& store) { return store.client_->cache(); }
 
+bool store::Access::names_namespace(const Store& store) {
+  return store.client_->clears() == Removal::Of::Namespace;
+}
+
 Result<Store> Store::open(const StoreOptions& options) {
   StoreOptions resolved = options;
   if (const char* const name = std::getenv("NPUKIT_NAMESPACE"); name != nullptr && !options.space) {

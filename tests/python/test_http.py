@@ -16,6 +16,7 @@ from serving import ask, bearer, connect, make_tls_files, metrics, pool_names, r
 MIB = 1 << 20
 GUARDED = [
     ("GET", "/get_all_keys"),
+    ("GET", "/namespaces"),
     ("GET", "/query_key?key=k"),
     ("GET", "/batch_query_keys?keys=k"),
     ("PUT", "/metadata?key=k"),

@@ -207,14 +207,14 @@ std::shared_ptr<const Extension> http_extension() {
       {"GET", "/api/v1/segments/status", segment_status},
       {"GET", "/api/v1/capacity/usage", usage},
       {"GET", "/api/v1/capacity/segment_remaining", remaining},
-      {"GET", "/get_all_keys", all_keys, Audience::Guarded},
-      {"GET", "/query_key", query_key, Audience::Guarded},
-      {"GET", "/batch_query_keys", query_keys, Audience::Guarded},
-      {"DELETE", "/key", remove_key, Audience::Guarded, "key"},
-      {"DELETE", "/all_keys", remove_all, Audience::Guarded},
+      {"GET", "/get_all_keys", all_keys, Audience::Guarded, Scope::Namespace},
+      {"GET", "/query_key", query_key, Audience::Guarded, Scope::Namespace},
+      {"GET", "/batch_query_keys", query_keys, Audience::Guarded, Scope::Namespace},
+      {"DELETE", "/key", remove_key, Audience::Guarded, Scope::Namespace, "key"},
+      {"DELETE", "/all_keys", remove_all, Audience::Guarded, Scope::Namespace},
       {"GET", "/metadata", with_table(get_metadata), Audience::Guarded},
       {"PUT", "/metadata", with_table(put_metadata), Audience::Guarded},
-      {"DELETE", "/metadata", with_table(remove_metadata), Audience::Guarded, "key"},
+      {"DELETE", "/metadata", with_table(remove_metadata), Audience::Guarded, Scope::Pool, "key"},
   };
   // MemCache's clients expect errors to come with the status 200.
   for (Route& route : extension->routes) route.error_status = 200;

@@ -1,5 +1,6 @@
 // The calls under npukit.http. It is a module of its own, so that a worker never loads the HTTP
 // libraries, and so it joins a pool as a client of its own.
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
 #include "base/errors.h"
@@ -36,11 +37,12 @@ Handle start(const std::string& address, const std::string& secret, nb::handle s
   }));
 }
 
-void show(const Handle& handle, const std::string& pool) {
+void show(const Handle& handle, const std::string& pool, const std::optional<std::string>& space) {
   const std::shared_ptr<HttpServer> server = handle.server;
   unwrap(without_gil([&]() -> Status {
     if (!server) return fail(ErrorCode::Closed, "the HTTP server is closed");
-    NPUKIT_ASSIGN(Store store, Store::open({.pool = pool, .create = false, .lend = 0}));
+    NPUKIT_ASSIGN(Store store,
+                  Store::open({.pool = pool, .create = false, .lend = 0, .space = space}));
     return server->show(std::make_shared<Store>(std::move(store)));
   }));
 }
@@ -61,7 +63,7 @@ NB_MODULE(_http, module) {
   nb::set_leak_warnings(false);
   nb::class_<Handle>(module, "Handle")
       .def_ro("address", &Handle::address)
-      .def("show", show)
+      .def("show", show, nb::arg("pool"), nb::arg("namespace").none())
       .def("close", stop);
   module.def("listen", start, nb::arg("address"), nb::arg("secret"), nb::arg("secret_file").none(),
              nb::arg("tls").none(), nb::arg("insecure"), nb::arg("keys_on_loopback_only"));

@@ -7,7 +7,8 @@ if(NOT TARGET httplib::httplib)
 endif()
 
 npukit_library(store_http
-  SOURCES connection.cpp guard.cpp message.cpp metrics.cpp protocol.cpp routes.cpp server.cpp
+  SOURCES connection.cpp guard.cpp message.cpp metrics.cpp namespaces.cpp protocol.cpp routes.cpp
+          server.cpp
   PUBLIC npukit_store nlohmann_json::nlohmann_json prometheus-cpp::core
   PRIVATE npukit_store_transport httplib::httplib)
 # Nothing here is on a path that matters for speed, and these libraries are slow to compile.

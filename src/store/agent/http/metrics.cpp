@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <limits>
 
 #include "base/errors.h"
 #include "base/escape.h"
 #include "store/agent/http/message.h"
+#include "store/agent/http/namespaces.h"
 
 namespace npukit::store::http {
 namespace {
@@ -32,6 +34,9 @@ void add_pool(MetricsPage& page, const Readings& readings) {
   page.gauge("npukit_index_bytes", "Memory that the index has touched.").is(pool.index_bytes);
   page.gauge("npukit_clients", "Clients of the pool.").is(pool.clients);
   page.gauge("npukit_pinned_objects", "Values being read or leased.").is(pool.pinned_objects);
+  page.counter("npukit_lookup_keys_total", "Keys that look-ups asked about.").is(pool.lookup_keys);
+  page.counter("npukit_lookup_hits_total", "Keys that look-ups found, in any tier.")
+      .is(pool.lookup_hits);
   page.counter("npukit_evictions_total", "Values that left memory to free space.")
       .is(pool.evictions);
   page.counter("npukit_recoveries_total", "Writers that died holding the pool's lock.")
@@ -55,6 +60,44 @@ void add_traffic(MetricsPage& page, const Traffic& traffic) {
       .where("call", "lookup", traffic.look_up_latency)
       .where("call", "get", traffic.get_latency)
       .where("call", "put", traffic.put_latency);
+}
+
+void add_namespaces(MetricsPage& page, const std::vector<NamespaceStats>& spaces) {
+  using Stats = NamespaceStats;
+  const auto each = [&](auto value_of, const MetricsPage::Labels& others = {}) {
+    for (const Stats& space : spaces) {
+      MetricsPage::Labels labels = {{"namespace", space.name}};
+      labels.insert(labels.end(), others.begin(), others.end());
+      page.is(std::invoke(value_of, space), std::move(labels));
+    }
+  };
+  page.gauge("npukit_namespace_objects", "Values that this host holds.");
+  each(&Stats::objects, {{"tier", "memory"}});
+  each(&Stats::disk_objects, {{"tier", "disk"}});
+  page.gauge("npukit_namespace_used_bytes", "Bytes that this host's values take.");
+  each(&Stats::used_bytes, {{"tier", "memory"}});
+  each(&Stats::disk_used_bytes, {{"tier", "disk"}});
+  page.gauge("npukit_namespace_retained_bytes", "Bytes that are kept from eviction.");
+  each(&Stats::retained_bytes);
+  page.gauge("npukit_namespace_quota_bytes", "The quota on each host, or 0 for none.");
+  each(&Stats::quota_bytes);
+  page.gauge("npukit_namespace_ttl_seconds", "The time until a value expires, or 0 for never.");
+  each([](const Stats& space) { return std::chrono::duration<double>(space.ttl).count(); });
+  page.counter("npukit_namespace_lookup_keys_total", "Keys that look-ups asked about.");
+  each(&Stats::lookup_keys);
+  page.counter("npukit_namespace_lookup_hits_total", "Keys that look-ups found, in any tier.");
+  each(&Stats::lookup_hits);
+  page.counter("npukit_namespace_asked_tokens_total", "Prompt tokens, counted once a request.");
+  each(&Stats::asked_tokens);
+  page.counter("npukit_namespace_served_tokens_total", "Prompt tokens that the store served.");
+  each(&Stats::served_tokens);
+  page.counter("npukit_namespace_evictions_total", "Values that left memory to free space.");
+  each(&Stats::evictions);
+  page.gauge("npukit_namespace_recent_misses", "Misses of the last 5 to 10 minutes, by reason.");
+  for (const KeyState reason : kMissReasons) {
+    each([&](const Stats& space) { return space.recent_misses[static_cast<std::size_t>(reason)]; },
+         {{"reason", to_string(reason)}});
+  }
 }
 
 void add_cluster(MetricsPage& page, const Readings& readings) {
@@ -129,6 +172,7 @@ Result<Readings> Readings::of(Store& store) {
   NPUKIT_ASSIGN(readings.hosts, HostList::of(store, readings.agent));
   NPUKIT_ASSIGN(readings.pool, store.stats());
   NPUKIT_ASSIGN(readings.traffic, store.traffic());
+  NPUKIT_ASSIGN(readings.namespaces, store.namespaces());
   return readings;
 }
 
@@ -142,6 +186,7 @@ std::string MetricsPage::text() const { return prometheus::TextSerializer().Seri
 void add_store_metrics(MetricsPage& page, const Readings& readings) {
   add_pool(page, readings);
   add_traffic(page, readings.traffic);
+  add_namespaces(page, readings.namespaces);
   add_cluster(page, readings);
   add_disk(page, readings.agent.stats);
 }

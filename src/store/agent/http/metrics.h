@@ -24,6 +24,7 @@ struct Readings {
   AgentStatus agent;
   Traffic traffic;
   HostList hosts;
+  std::vector<NamespaceStats> namespaces;
 };
 
 double upper_microseconds(std::size_t bucket);
@@ -44,7 +45,8 @@ class MetricsPage {
     return start(std::move(name), help, prometheus::MetricType::Histogram);
   }
 
-  MetricsPage& is(std::uint64_t value, Labels labels = {}) {
+  template <typename Number>
+  MetricsPage& is(Number value, Labels labels = {}) {
     prometheus::ClientMetric& sample = families_.back().metric.emplace_back();
     sample.label = std::move(labels);
     sample.counter.value = sample.gauge.value = static_cast<double>(value);

@@ -5,9 +5,12 @@
 
 #include "base/errors.h"
 #include "base/escape.h"
+#include "store/agent/http/namespaces.h"
 
 namespace npukit::store::http {
 namespace {
+
+constexpr std::string_view kNamespaceParameter = "namespace";
 
 Reply error_reply(const std::string& message, int status) {
   return json_reply(
@@ -43,9 +46,37 @@ Result<Reply> health(Store& store, Json fields) {
   return json_reply(fields);
 }
 
+Result<Reply> list_namespaces(const Context& context) {
+  NPUKIT_ASSIGN(const auto spaces, context.store.namespaces());
+  Json list = Json::array();
+  for (const NamespaceStats& space : spaces) list.emplace_back(to_json(space));
+  return json_reply({{"namespaces", list}});
+}
+
+// An empty or a second name is refused, since ignoring it could widen a removal to all namespaces.
+Result<std::optional<std::string>> namespace_of(const Route& route, const Request& request) {
+  const auto count = std::ranges::count(request.parameter_names(), kNamespaceParameter);
+  if (count == 0 || route.audience == Audience::Anyone) return std::nullopt;
+  if (route.scope != Scope::Namespace || count > 1) {
+    return fail(ErrorCode::InvalidArgument, "{} {} {} '{}' parameter", route.method, route.path,
+                route.scope == Scope::Namespace ? "takes one" : "has no", kNamespaceParameter);
+  }
+  std::string name = request.parameter(kNamespaceParameter).value_or("");
+  NPUKIT_TRY(check_namespace_name(name));
+  return name;
+}
+
+Result<Reply> answer_in(const std::optional<std::string>& space, const Route& route,
+                        const Request& request, Store& store) {
+  if (!space) return route.answer({request, store});
+  NPUKIT_ASSIGN(Store named, store.in_namespace(*space));
+  return route.answer({request, named});
+}
+
 // Whatever a client adds to a removal may be meant to narrow it, so nothing is ignored.
 Status check_removal(const Route& route, const Request& request) {
-  const std::vector<std::string_view> names = request.parameter_names();
+  std::vector<std::string_view> names = request.parameter_names();
+  std::erase(names, kNamespaceParameter);
   for (const std::string_view name : names) {
     if (name.empty() || name != route.removal_parameter) {
       return fail(ErrorCode::InvalidArgument, "DELETE {} has no '{}' parameter", route.path,
@@ -88,6 +119,7 @@ Routes::Routes(Guard guard, const Extension& extension)
   routes_.push_back({"GET", "/health", answer_health});
   routes_.push_back({"GET", "/livez", [](const Context&) { return Reply{"ok"}; }});
   routes_.push_back({"GET", "/metrics", answer_metrics});
+  routes_.push_back({"GET", "/namespaces", list_namespaces, Audience::Guarded});
 }
 
 Reply Routes::answer(const Request& request, Store& store) const {
@@ -103,11 +135,14 @@ Reply Routes::answer(const Request& request, Store& store) const {
     const Status admitted = guard_.admit(request);
     if (!admitted) return error_reply(admitted.error().message, 401);
   }
-  if (route->method == "DELETE") {
-    const Status checked = check_removal(*route, request);
-    if (!checked) return error_reply(checked.error().message + ", so nothing was removed", 400);
+  const bool removes = route->method == "DELETE";
+  const auto space = (removes ? check_removal(*route, request) : Status{}).and_then([&] {
+    return namespace_of(*route, request);
+  });
+  if (!space) {
+    return error_reply(space.error().message + (removes ? ", so nothing was removed" : ""), 400);
   }
-  Result<Reply> reply = route->answer({request, store});
+  Result<Reply> reply = answer_in(*space, *route, request, store);
   if (reply) return std::move(*reply);
   return error_reply(reply.error().message,
                      reply.error().code == ErrorCode::Closed ? 503 : route->error_status);

@@ -12,19 +12,22 @@ using Json = nlohmann::json;
 
 struct Context {
   const Request& request;
-  Store& store;
+  Store& store;  // It is on the namespace that the request names, if any.
 
   [[nodiscard]] Result<std::string> required(std::string_view name) const;
 };
 
 enum class Audience { Anyone, Guarded };
+// A route on a namespace takes the parameter `namespace`.
+enum class Scope { Pool, Namespace };
 
 struct Route {
   std::string_view method;
   std::string_view path;
   std::function<Result<Reply>(const Context&)> answer;  // Any number of threads may call it.
   Audience audience = Audience::Anyone;
-  std::string_view removal_parameter;  // It is the only one that a DELETE takes.
+  Scope scope = Scope::Pool;
+  std::string_view removal_parameter;  // A DELETE takes no other, but for `namespace`.
   int error_status = 500;              // A pool that has been destroyed always gives 503.
 };
 
