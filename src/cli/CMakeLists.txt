@@ -4,9 +4,10 @@ add_executable(npukit_command
   store/activity.cpp store/bench.cpp store/check.cpp store/cluster_report.cpp store/commands.cpp
   store/create.cpp store/destroy.cpp store/get.cpp store/hosts.cpp store/keys.cpp
   store/list.cpp store/put.cpp store/remove.cpp store/replay.cpp store/screen.cpp
-  store/stats.cpp store/tiers.cpp store/top.cpp)
+  store/stats.cpp store/tiers.cpp store/top.cpp
+  store/namespace.cpp store/namespace_report.cpp store/retain.cpp store/why.cpp)
 target_link_libraries(npukit_command PRIVATE
-  npukit_store npukit_store_replay CLI11::CLI11 nlohmann_json::nlohmann_json)
+  npukit_store npukit_store_http npukit_store_replay CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Parsing flags and printing are not worth optimising, and these libraries are slow to compile.
 target_compile_options(npukit_command PRIVATE $<$<CONFIG:Release>:-O1>)
 set_target_properties(npukit_command PROPERTIES

@@ -181,6 +181,14 @@ Command& Command::either(const std::string& first, const std::string& second) {
   });
 }
 
+Command& Command::refuses(const std::string& name, const std::string& why) {
+  const CLI::Option* option = node_->add_option(name)->group("")->take_all();
+  return rule([option, name, why, node = node_]() -> Status {
+    if (!*option) return {};
+    return fail(ErrorCode::InvalidArgument, "`{}` takes no {}: {}", node->path, name, why);
+  });
+}
+
 Command& Command::blames_arguments() {
   node_->blames_arguments = true;
   return *this;

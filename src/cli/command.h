@@ -76,6 +76,8 @@ class Command {
   Command& rule(std::function<Status()> holds);
   Command& not_both(const std::string& first, const std::string& second);
   Command& either(const std::string& first, const std::string& second);
+  // For an option of the command's neighbours that would mislead here. Help does not show it.
+  Command& refuses(const std::string& name, const std::string& why);
   // Makes the action's InvalidArgument wrong usage too. It does not suit a command that gets that
   // code for a file's content.
   Command& blames_arguments();

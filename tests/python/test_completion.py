@@ -33,7 +33,10 @@ ASK = {
     [
         ("s", "store serve snapshot"),
         ("--v", "--version"),
-        ("store re", "remove replay"),
+        ("store re", "remove retain replay"),
+        ("store namespace ", "list set clear"),
+        ("store namespace set a --q", "--quota"),
+        ("store get --n", "--namespace"),
         ("store create --m", "--max-objects"),
         ("store destroy --force --p", "--pool"),
         ("snapshot top job.pickle -n 5 --b", "--by"),

@@ -147,6 +147,8 @@ def test_json_may_stand_anywhere(line):
         ("store --pool p keys", "--pool must come after `npukit store keys`, and before any --"),
         ("store list -- --json", "--json must come after `npukit store list`, and before any --"),
         ("store remove --all=banana", "--all takes no value"),
+        ("serve --cluster-name=", "--cluster-name needs a value"),
+        ("store retain k", "--for is required"),
         ("serve --streams 65", "--streams: '65' is above the limit of 64"),
         (
             "store create --size 1M --max-objects 134217729",
@@ -181,6 +183,8 @@ def test_wrong_usage_names_its_cause(line, said):
     ("variable", "line"),
     [
         ("NPUKIT_POOL", "store stats"),
+        ("NPUKIT_NAMESPACE", "store stats"),
+        ("NPUKIT_NAMESPACE", "store bench"),
         ("NPUKIT_CLUSTER", "serve"),
         ("NPUKIT_RUNTIME", "hold --size 1M --for 1ms"),
         ("NPUKIT_BIND_MODE", "bind plan"),
@@ -188,6 +192,6 @@ def test_wrong_usage_names_its_cause(line, said):
     ],
 )
 def test_a_bad_variable_is_wrong_usage_and_is_named(variable, line, monkeypatch):
-    monkeypatch.setenv(variable, "a/b")
+    monkeypatch.setenv(variable, "a/b?")
     [said] = complaints(*line.split())
     assert said.startswith(variable)

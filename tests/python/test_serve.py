@@ -255,13 +255,15 @@ def test_top_gives_rates(store):
     command = [COMMAND, "store", "top", "--json", "--interval", "200ms"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as top:
         while top.poll() is None:
-            store.get_batch(["a", "a", "a", "absent"] * 20)
+            store.exists_batch(["a", "a", "a", "absent"] * 20)
+            store.get_batch(["a"] * 60)
             with suppress(subprocess.TimeoutExpired):
                 top.wait(0.002)
         frame = json.loads(top.stdout.read())
     hits = frame["per_second"]["memory_hits"]
     assert hits["bytes"] == pytest.approx(1000 * hits["values"], rel=0.1) and hits["values"] > 0
     assert frame["hit_rate"] == pytest.approx(0.75, abs=0.05)
+    assert frame["hit_rate_of"] == "lookups"
     assert frame["calls"]["get"]["per_second"] > 0 == frame["calls"]["put"]["per_second"]
 
 

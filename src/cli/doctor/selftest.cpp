@@ -146,8 +146,10 @@ class DeviceTest {
 
   // Each value goes device to pool to host, and then host to pool to device.
   Status round_trip_store(Finding& finding) {
-    NPUKIT_ASSIGN(Store store,
-                  Store::open({.size = 2 * kTestBytes, .private_pool = true, .device = device_}));
+    NPUKIT_ASSIGN(Store store, Store::open({.size = 2 * kTestBytes,
+                                            .private_pool = true,
+                                            .device = device_,
+                                            .space = std::string(kDefaultNamespace)}));
     const Bytes host = pageable();
     std::vector<ConstPiece> sources;
     std::vector<Piece> targets;

@@ -47,7 +47,8 @@ std::set<ErrorCode> problems_of_agents() {
   std::set<ErrorCode> problems;
   for (const PoolListing& pool : list_pools().value_or(std::vector<PoolListing>())) {
     if (pool.state != PoolState::Active || pool.name != named.value_or(pool.name)) continue;
-    auto client = Store::open({.pool = pool.name, .create = false, .lend = 0});
+    auto client = Store::open(
+        {.pool = pool.name, .create = false, .lend = 0, .space = std::string(kDefaultNamespace)});
     if (!client) continue;
     const Result<AgentStatus> agent = client->agent_status();
     if (agent && agent->running && !agent->problem.empty()) problems.insert(agent->problem_code);

@@ -56,6 +56,12 @@ Result<std::string> parse_cluster(const std::string& url) {
   return url;
 }
 
+// A pool that joins under another name drops its values, so an unset variable must not pick one.
+Result<std::string> parse_cluster_name(const std::string& name) {
+  NPUKIT_TRY(refuse_empty("the name", name));
+  return name;
+}
+
 Result<std::string> parse_address(const std::string& address) {
   if (!address.empty()) NPUKIT_TRY(store::net::Endpoint::parse(address));
   return address;
@@ -139,6 +145,7 @@ Result<std::string> ready_line(Store& store, const Plan& plan, const std::string
                          {"rank", has_rank ? Json(agent.rank) : Json()},
                          {"directory", to_string(agent.directory)},
                          {"cluster", null_if_empty(agent.directory_url)},
+                         {"cluster_name", null_if_empty(agent.cluster_name)},
                          {"listen", null_if_empty(agent.address)},
                          {"http", null_if_empty(http)},
                          {"disk", null_if_empty(plan.agent.disk)}};
@@ -210,6 +217,9 @@ void declare_serve(Command program) {
              "The most keys that a new pool can hold (default: 16,777,216)", store::kMaxObjects)
       .parsed("--cluster URL", into(agent.cluster, parse_cluster),
               "The directory, as redis://HOST:PORT (default: $NPUKIT_CLUSTER, else none)")
+      .parsed("--cluster-name NAME", into(agent.cluster_name, parse_cluster_name),
+              "A pool or disk from a cluster of another name drops its values (default: "
+              "$NPUKIT_CLUSTER_NAME, else the directory's URL)")
       .parsed("--listen HOST:PORT", into(agent.listen, parse_listen),
               "Where other hosts connect, or auto for the interface that reaches the directory "
               "(default: a free port on loopback)")

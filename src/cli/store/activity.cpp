@@ -9,11 +9,6 @@
 namespace npukit::cli {
 namespace {
 
-// An agent's totals start again with the agent.
-std::uint64_t growth(std::uint64_t before, std::uint64_t now) {
-  return now >= before ? now - before : now;
-}
-
 Activity::Latency latency_between(const char* name, const Histogram& before, Histogram now,
                                   double seconds) {
   for (std::size_t i = 0; i < now.buckets.size(); ++i) now.buckets[i] -= before.buckets[i];
@@ -27,14 +22,36 @@ Activity::Latency latency_between(const char* name, const Histogram& before, His
           std::ldexp(1.0, bucket)};
 }
 
+void add_namespaces(Activity& activity, const Sample& before, const Sample& now) {
+  for (const NamespaceStats& space : now.namespaces) {
+    const auto found = std::ranges::find(before.namespaces, space.name, &NamespaceStats::name);
+    const NamespaceStats earlier = found == before.namespaces.end() ? NamespaceStats{} : *found;
+    const auto rate = [&](std::uint64_t NamespaceStats::* count) {
+      return static_cast<double>(growth(earlier.*count, space.*count)) / activity.seconds;
+    };
+    activity.namespaces.push_back({space, HitRate::of(space, earlier),
+                                   rate(&NamespaceStats::lookup_keys),
+                                   rate(&NamespaceStats::evictions)});
+    activity.hit_rate += activity.namespaces.back().hit_rate;
+    activity.total_hit_rate += HitRate::of(space);
+  }
+  if (!now.is_whole_pool || activity.total_hit_rate.asked_tokens != 0) return;
+  // The pool's counts also have the namespaces that have gone.
+  activity.hit_rate = {growth(before.pool.lookup_keys, now.pool.lookup_keys),
+                       growth(before.pool.lookup_hits, now.pool.lookup_hits)};
+  activity.total_hit_rate = {now.pool.lookup_keys, now.pool.lookup_hits};
+}
+
 }  // namespace
 
-Result<Sample> take_sample(Store& store) {
+Result<Sample> take_sample(Store& store, const NamespaceName& named) {
   Sample sample{store.pool_name()};
   NPUKIT_ASSIGN(sample.pool, store.stats());
   --sample.pool.clients;  // This command.
   NPUKIT_ASSIGN(sample.traffic, store.traffic());
   NPUKIT_ASSIGN(sample.agent, store.agent_status());
+  sample.is_whole_pool = !named;
+  NPUKIT_ASSIGN(sample.namespaces, shown_namespaces(store, named));
   sample.time = std::chrono::steady_clock::now();
   if (sample.agent.directory == DirectoryState::Up) {
     sample.hosts = store.hosts().value_or(std::vector<HostInfo>{});
@@ -62,22 +79,19 @@ Activity activity_between(const Sample& before, const Sample& now) {
   };
 
   Activity activity{.seconds = seconds};
-  auto& flows = activity.flows;
-  flows = {flow("memory_hits", "Hits in memory", &Traffic::memory_hits),
-           flow("disk_hits", "Hits on disk", &Traffic::disk_hits),
-           flow("remote_hits", "Hits on other hosts", &Traffic::remote_hits)};
-  double hits = 0;
-  for (const Activity::Flow& tier : flows) hits += tier.values.value_or(0);
-  const double misses = rate(before.traffic.misses, now.traffic.misses);
-  if (hits + misses > 0) activity.hit_rate = hits / (hits + misses);
-  flows.insert(flows.end(),
-               {{"misses", "Misses", misses},
-                flow("puts", "Puts", &Traffic::puts),
-                {"evictions", "Evictions", rate(before.pool.evictions, now.pool.evictions)},
-                {"disk_writes", "Written to disk", of_agent(&AgentStats::disk_writes),
-                 of_agent(&AgentStats::disk_written_bytes)},
-                {"sent", "Read by other hosts", {}, of_agent(&AgentStats::sent_bytes)},
-                {"received", "Put by other hosts", {}, of_agent(&AgentStats::received_bytes)}});
+  add_namespaces(activity, before, now);
+  activity.flows = {
+      {"lookups", "Looked up", rate(before.pool.lookup_keys, now.pool.lookup_keys)},
+      flow("memory_hits", "Read from memory", &Traffic::memory_hits),
+      flow("disk_hits", "Read from disk", &Traffic::disk_hits),
+      flow("remote_hits", "Read from other hosts", &Traffic::remote_hits),
+      {"misses", "Reads that missed", rate(before.traffic.misses, now.traffic.misses)},
+      flow("puts", "Puts", &Traffic::puts),
+      {"evictions", "Evictions", rate(before.pool.evictions, now.pool.evictions)},
+      {"disk_writes", "Written to disk", of_agent(&AgentStats::disk_writes),
+       of_agent(&AgentStats::disk_written_bytes)},
+      {"sent", "Read by other hosts", {}, of_agent(&AgentStats::sent_bytes)},
+      {"received", "Put by other hosts", {}, of_agent(&AgentStats::received_bytes)}};
   activity.latencies = {latency("lookup", &Traffic::look_up_latency),
                         latency("get", &Traffic::get_latency),
                         latency("put", &Traffic::put_latency)};

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/store/namespace_report.h"
 #include "npukit/cluster.h"
 #include "npukit/store.h"
 
@@ -17,6 +18,8 @@ struct Sample {
   PoolStats pool;
   Traffic traffic;
   AgentStatus agent;
+  bool is_whole_pool = true;
+  std::vector<NamespaceStats> namespaces;
   std::vector<HostInfo> hosts;  // Empty unless the directory is up.
 };
 
@@ -34,14 +37,22 @@ struct Activity {
     double mean_us = 0;
     double p99_us = 0;  // The upper bound of its bucket.
   };
+  struct Namespace {
+    NamespaceStats stats;
+    HitRate hit_rate;
+    double lookups = 0;
+    double evictions = 0;
+  };
 
   double seconds = 0;
-  std::optional<double> hit_rate;
+  HitRate hit_rate;
+  HitRate total_hit_rate;  // It covers all the time before too.
+  std::vector<Namespace> namespaces;
   std::vector<Flow> flows;
   std::vector<Latency> latencies;
 };
 
-Result<Sample> take_sample(Store& store);
+Result<Sample> take_sample(Store& store, const NamespaceName& named);
 Activity activity_between(const Sample& before, const Sample& now);
 
 }  // namespace npukit::cli

@@ -44,9 +44,10 @@ Result<ExitStatus> run_bench(const BenchArguments& arguments, bool json) {
 
 void add_bench(Command store) {
   const auto arguments = std::make_shared<BenchArguments>();
-  store
-      .command("bench", "Measure this host's copy and look-up speed, in a private pool",
-               "npukit store bench --size 1G --pieces 61 --piece-size 128K")
+  in_namespace(
+      store.command("bench", "Measure this host's copy and look-up speed, in a private pool",
+                    "npukit store bench --size 1G --pieces 61 --piece-size 128K"),
+      arguments->space)
       .size("--size", arguments->size, "The working set (default: 256M); three times this is used")
       .count("--pieces", arguments->pieces, "Pieces in a block (default: 28)")
       .size("--piece-size", arguments->piece_size, "Bytes in a piece (default: 32K)")

@@ -6,6 +6,7 @@ namespace {
 
 struct CheckArguments {
   std::string pool;
+  NamespaceName space;
 };
 
 Result<ExitStatus> run_check(const CheckArguments& arguments, bool json) {
@@ -25,9 +26,10 @@ Result<ExitStatus> run_check(const CheckArguments& arguments, bool json) {
 
 void add_check(Command store) {
   const auto arguments = std::make_shared<CheckArguments>();
-  on_pool(store.command("check", "Verify a pool's invariants; exit with 3 if one does not hold",
-                        "npukit store check"),
-          arguments->pool)
+  on_namespace(
+      store.command("check", "Verify a pool's invariants; exit with 3 if one does not hold",
+                    "npukit store check"),
+      *arguments, "Changes nothing: all namespaces are verified")
       .runs(with(arguments, run_check));
 }
 

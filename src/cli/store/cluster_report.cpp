@@ -27,7 +27,7 @@ void add_agent_fields(Json& report, const AgentStatus& agent) {
                          {"problem", agent.problem},
                          {"rank", agent.rank},
                          {"address", agent.address},
-                         {"epoch", agent.epoch},
+                         {"name", agent.cluster_name},
                          {"peers", stats.peers},
                          {"connections", stats.connections},
                          {"refused_connections", stats.refused_connections},
@@ -66,10 +66,10 @@ void add_agent_rows(Table& rows, const AgentStatus& agent) {
                                                        is_explained ? ": " + agent.problem : ""))});
   }
   if (has_cluster(agent) && agent.directory != DirectoryState::Waiting) {
-    rows.push_back(
-        {"Cluster",
-         fmt::format("rank {} at {}, {}, {} listed", agent.rank, printable(agent.address),
-                     counted(stats.peers, "other host"), counted(stats.listed_keys, "key"))});
+    rows.push_back({"Cluster", fmt::format("rank {} of {} at {}, {}, {} listed", agent.rank,
+                                           printable(agent.cluster_name), printable(agent.address),
+                                           counted(stats.peers, "other host"),
+                                           counted(stats.listed_keys, "key"))});
   }
   if (has_disk(agent)) {
     rows.push_back({"Disk", fmt::format("{}, {}, {} queued, {} missed, {} damaged, {}",

@@ -34,6 +34,9 @@ void add_create(Command store) {
       .size("--size", arguments->size, "Its capacity, such as 512M or 28G", Need::Required)
       .count("--max-objects", arguments->max_objects,
              "The most keys that it can hold (default: 16,777,216)", store::kMaxObjects)
+      .refuses("--namespace",
+               "a namespace exists from its first use, and `npukit store namespace set` gives it a "
+               "quota")
       .runs(with(arguments, run_create));
 }
 

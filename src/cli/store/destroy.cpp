@@ -24,6 +24,8 @@ void add_destroy(Command store) {
                                     "npukit store destroy --pool llama"),
                       arguments->pool)
       .flag("--force", arguments->force, "Even if it has clients or is damaged")
+      .refuses("--namespace",
+               "it frees the whole pool, and `npukit store namespace clear` empties one namespace")
       .runs(with(arguments, run_destroy));
 }
 

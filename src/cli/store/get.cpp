@@ -14,6 +14,7 @@ namespace {
 
 struct GetArguments {
   std::string pool;
+  NamespaceName space;
   std::string key;
   std::string file;
 };
@@ -50,7 +51,7 @@ std::string to_hex(const View& value) {
 }
 
 Result<ExitStatus> run_get(const GetArguments& arguments, bool json) {
-  NPUKIT_ASSIGN(Store store, join(arguments.pool));
+  NPUKIT_ASSIGN(Store store, join(arguments.pool, arguments.space));
   const auto value = store.view(arguments.key);
   if (!value && value.error().code == ErrorCode::NotFound) {
     return Failure(missing_key(store, arguments.key));
@@ -74,8 +75,9 @@ Result<ExitStatus> run_get(const GetArguments& arguments, bool json) {
 
 void add_get(Command store) {
   const auto arguments = std::make_shared<GetArguments>();
-  on_pool(store.command("get", "Write out a key's value", "npukit store get block-0 block.bin"),
-          arguments->pool)
+  on_namespace(
+      store.command("get", "Write out a key's value", "npukit store get block-0 block.bin"),
+      *arguments)
       .parsed("KEY", into(arguments->key, parse_key), "A stored key", Need::Required)
       .text("FILE", arguments->file, "The file to write, or - for standard output (the default)")
       .text("-o,--output FILE", arguments->file, "The same, as other commands spell it")

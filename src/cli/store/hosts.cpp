@@ -6,6 +6,7 @@ namespace {
 
 struct HostsArguments {
   std::string pool;
+  NamespaceName space;
 };
 
 Result<ExitStatus> run_hosts(const HostsArguments& arguments, bool json) {
@@ -28,8 +29,9 @@ Result<ExitStatus> run_hosts(const HostsArguments& arguments, bool json) {
 
 void add_hosts(Command store) {
   const auto arguments = std::make_shared<HostsArguments>();
-  on_pool(store.command("hosts", "List the hosts of a pool's cluster", "npukit store hosts --json"),
-          arguments->pool)
+  on_namespace(
+      store.command("hosts", "List the hosts of a pool's cluster", "npukit store hosts --json"),
+      *arguments, "Changes nothing: all namespaces have the same hosts")
       .runs(with(arguments, run_hosts));
 }
 

@@ -8,11 +8,12 @@ namespace {
 
 struct KeysArguments {
   std::string pool;
+  NamespaceName space;
   std::string prefix;
 };
 
 Result<ExitStatus> run_keys(const KeysArguments& arguments, bool json) {
-  NPUKIT_ASSIGN(Store store, join(arguments.pool));
+  NPUKIT_ASSIGN(Store store, join(arguments.pool, arguments.space));
   NPUKIT_ASSIGN(auto keys, store.keys(arguments.prefix));
   std::ranges::sort(keys);
   if (json) {
@@ -27,8 +28,9 @@ Result<ExitStatus> run_keys(const KeysArguments& arguments, bool json) {
 
 void add_keys(Command store) {
   const auto arguments = std::make_shared<KeysArguments>();
-  on_pool(store.command("keys", "List a pool's keys, sorted", "npukit store keys --prefix llama/"),
-          arguments->pool)
+  on_namespace(
+      store.command("keys", "List a namespace's keys, sorted", "npukit store keys --prefix llama/"),
+      *arguments)
       .text("--prefix TEXT", arguments->prefix, "Only the keys that begin with this")
       .runs(with(arguments, run_keys));
 }

@@ -43,7 +43,9 @@ Result<ExitStatus> run_list(bool json) {
 }  // namespace
 
 void add_list(Command store) {
-  store.command("list", "List this host's pools", "npukit store list").runs(run_list);
+  store.command("list", "List this host's pools", "npukit store list")
+      .refuses("--namespace", "it lists pools, and `npukit store namespace list` lists namespaces")
+      .runs(run_list);
 }
 
 }  // namespace npukit::cli

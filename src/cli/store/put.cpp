@@ -12,6 +12,7 @@ namespace {
 
 struct PutArguments {
   std::string pool;
+  NamespaceName space;
   std::string key;
   std::string file = "-";
 };
@@ -25,7 +26,7 @@ Result<std::uint64_t> largest_value(Store& store) {
 }
 
 Result<ExitStatus> run_put(const PutArguments& arguments, bool json) {
-  NPUKIT_ASSIGN(Store store, join(arguments.pool));
+  NPUKIT_ASSIGN(Store store, join(arguments.pool, arguments.space));
   // No larger value can fit, and the input may have no end.
   NPUKIT_ASSIGN(const std::uint64_t limit, largest_value(store));
   NPUKIT_ASSIGN(const std::string value, arguments.file == "-"
@@ -59,9 +60,9 @@ Result<ExitStatus> run_put(const PutArguments& arguments, bool json) {
 
 void add_put(Command store) {
   const auto arguments = std::make_shared<PutArguments>();
-  on_pool(store.command("put", "Store a file's bytes under a key",
-                        "npukit store put block-0 block.bin"),
-          arguments->pool)
+  on_namespace(store.command("put", "Store a file's bytes under a key",
+                             "npukit store put block-0 block.bin"),
+               *arguments)
       .parsed("KEY", into(arguments->key, parse_key), "1 to 256 bytes", Need::Required)
       .text("FILE", arguments->file, "The value, or - for standard input (the default)")
       .runs(with(arguments, run_put));

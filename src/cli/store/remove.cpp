@@ -14,6 +14,7 @@ namespace {
 
 struct RemoveArguments {
   std::string pool;
+  NamespaceName space;
   std::vector<std::string> keys;
   bool all = false;
   bool local = false;
@@ -44,9 +45,12 @@ Result<std::string> describe_other_hosts(Store& store) {
   return may_have_others ? "any host of its cluster that is away now" : "";
 }
 
-Status confirm_clearing(const Store& store, const std::string& other_hosts) {
+Status confirm_clearing(const Store& store, const NamespaceName& space,
+                        const std::string& other_hosts) {
   const std::string effect =
-      fmt::format("--all empties pool '{}' and {}", store.pool_name(), other_hosts);
+      fmt::format("--all empties {} in pool '{}' and on {}",
+                  space ? fmt::format("namespace '{}'", *space) : "every namespace",
+                  store.pool_name(), other_hosts);
   if (isatty(STDIN_FILENO) != 0) {
     fmt::print(stderr, "{}. Go on? [y/N] ", effect);
     std::string answer;
@@ -59,30 +63,36 @@ Status confirm_clearing(const Store& store, const std::string& other_hosts) {
               "{}: pass --force to do so, or --local to empty this host only", effect);
 }
 
-// Gives the number of values.
-Result<std::uint64_t> remove_all(Store& store, const RemoveArguments& arguments) {
+void print_removed(const KeyTally& tally, bool json) {
+  json ? print_json({{"removed", tally.done}, {"missing", tally.missing}})
+       : fmt::print("Removed {}.\n", counted(tally.done, "key"));
+}
+
+Status remove_all(Store& store, const RemoveArguments& arguments, bool json) {
   bool local = arguments.local;
   if (!local && !arguments.force) {
     NPUKIT_ASSIGN(const std::string other_hosts, describe_other_hosts(store));
     // With no host in sight, nobody is asked, so none that is out of sight may be emptied either.
     local = other_hosts.empty();
-    if (!local) NPUKIT_TRY(confirm_clearing(store, other_hosts));
+    if (!local) NPUKIT_TRY(confirm_clearing(store, arguments.space, other_hosts));
   }
+  if (arguments.space) return clear_namespace(store, local, json);
   NPUKIT_ASSIGN(const std::uint64_t count, count_values(store, local));
   NPUKIT_TRY(local ? store.clear_local() : store.clear());
-  return count;
+  print_removed({.done = count}, json);
+  return {};
 }
 
 Result<ExitStatus> run_remove(const RemoveArguments& arguments, bool json) {
-  NPUKIT_ASSIGN(Store store, join(arguments.pool));
-  KeyTally tally;
+  NPUKIT_ASSIGN(Store store, join(arguments.pool, arguments.space));
   if (arguments.all) {
-    NPUKIT_ASSIGN(tally.done, remove_all(store, arguments));
+    NPUKIT_TRY(remove_all(store, arguments, json));
+    return ExitStatus::Done;
   }
+  KeyTally tally;
   for (const std::string& key : arguments.keys)
     NPUKIT_TRY(tally.add(store, key, store.remove(key)));
-  json ? print_json({{"removed", tally.done}, {"missing", tally.missing}})
-       : fmt::print("Removed {}.\n", counted(tally.done, "key"));
+  print_removed(tally, json);
   return tally.exit_status();
 }
 
@@ -90,10 +100,11 @@ Result<ExitStatus> run_remove(const RemoveArguments& arguments, bool json) {
 
 void add_remove(Command store) {
   const auto arguments = std::make_shared<RemoveArguments>();
-  on_pool_for_removal(
+  const Command command =
       store.command("remove", "Remove keys",
-                    "npukit store remove block-0 block-1\nnpukit store remove --all --local"),
-      arguments->pool)
+                    "npukit store remove block-0 block-1\nnpukit store remove --all --local");
+  in_namespace(on_pool_for_removal(command, arguments->pool), arguments->space,
+               "The namespace (default: $NPUKIT_NAMESPACE, else default, or with --all every one)")
       .parsed("KEY...", keys_into(arguments->keys), "The keys to remove")
       .flag("--all", arguments->all, "Remove every key, also from its disk and its cluster")
       .flag("--local", arguments->local, "With --all: empty only this host's pool and disk")

@@ -13,6 +13,7 @@ struct ReplayArguments {
   std::string trace;
   std::vector<std::uint64_t> blocks;
   std::uint64_t block_size = 4 * kKiB;
+  NamespaceName space;
 };
 
 double share(std::uint64_t part, std::uint64_t whole) {
@@ -62,7 +63,7 @@ Result<ExitStatus> run_replay(const ReplayArguments& arguments, bool json) {
     const auto show = [&](std::size_t done) { progress.update(done, trace->size()); };
     show(0);
     NPUKIT_ASSIGN(const store::ReplayResult result,
-                  store::replay(*trace, {blocks, arguments.block_size, show}));
+                  store::replay(*trace, {blocks, arguments.block_size, show, arguments.space}));
     corrupt = corrupt || result.corrupt_blocks != 0;
     results.push_back(result);
   }
@@ -74,9 +75,10 @@ Result<ExitStatus> run_replay(const ReplayArguments& arguments, bool json) {
 
 void add_replay(Command store) {
   const auto arguments = std::make_shared<ReplayArguments>();
-  store
-      .command("replay", "Find the hit rate of a request trace at several cache sizes",
-               "npukit store replay trace.jsonl --blocks 2000,10000 --block-size 4K")
+  in_namespace(
+      store.command("replay", "Find the hit rate of a request trace at several cache sizes",
+                    "npukit store replay trace.jsonl --blocks 2000,10000 --block-size 4K"),
+      arguments->space)
       .text("TRACE", arguments->trace, "Mooncake's JSONL, or - for standard input", Need::Required)
       .counts("--blocks", arguments->blocks,
               "Room, in blocks: one run for each number, with commas or spaces between",

@@ -1,12 +1,14 @@
 #include "base/size.h"
 #include "cli/store/cluster_report.h"
 #include "cli/store/commands.h"
+#include "cli/store/namespace_report.h"
 
 namespace npukit::cli {
 namespace {
 
 struct StatsArguments {
   std::string pool;
+  NamespaceName space;
 };
 
 Json to_json(const std::string& pool, const PoolStats& stats, const AgentStatus& agent) {
@@ -29,12 +31,18 @@ Json to_json(const std::string& pool, const PoolStats& stats, const AgentStatus&
                  {"puts", stats.puts},
                  {"hits", stats.hits},
                  {"misses", stats.misses},
+                 {"lookup_keys", stats.lookup_keys},
+                 {"lookup_hits", stats.lookup_hits},
                  {"evictions", stats.evictions},
                  {"recoveries", stats.recoveries},
                  {"kept", stats.kept},
                  {"arenas", arenas}};
   add_agent_fields(report, agent);
   return report;
+}
+
+std::string describe_look_ups(std::uint64_t keys, std::uint64_t hits) {
+  return fmt::format("{}, {} found", counted(keys, "key"), hits);
 }
 
 void print(const std::string& pool, const PoolStats& stats, const AgentStatus& agent) {
@@ -44,6 +52,7 @@ void print(const std::string& pool, const PoolStats& stats, const AgentStatus& a
                 {"Used", fmt::format("{} of {}", format_size(stats.used_bytes),
                                      format_size(stats.capacity_bytes))},
                 {"Index", format_size(stats.index_bytes)},
+                {"Look-ups", describe_look_ups(stats.lookup_keys, stats.lookup_hits)},
                 {"Reads", fmt::format("{}, {} {}", counted(stats.hits, "hit"), stats.misses,
                                       stats.misses == 1 ? "miss" : "misses")},
                 {"Writes", fmt::format("{}, {}", counted(stats.puts, "put"),
@@ -59,8 +68,31 @@ void print(const std::string& pool, const PoolStats& stats, const AgentStatus& a
   print_table(rows);
 }
 
+Result<ExitStatus> show_namespace(Store& store, bool json) {
+  NPUKIT_ASSIGN(const NamespaceStats space, store.namespace_stats());
+  if (json) {
+    Json report = {{"pool", store.pool_name()}, {"namespace", space.name}};
+    report.update(namespace_json(space));
+    report.erase("name");
+    print_json(report);
+    return ExitStatus::Done;
+  }
+  print_table(
+      {{"Pool", store.pool_name()},
+       {"Namespace", fmt::format("{}, with {}", space.name, describe_limits(space))},
+       {"Memory", fmt::format("{}, {}, {} retained", counted(space.objects, "object"),
+                              format_size(space.used_bytes), format_size(space.retained_bytes))},
+       {"Disk", fmt::format("{}, {}", counted(space.disk_objects, "object"),
+                            format_size(space.disk_used_bytes))},
+       {"Look-ups", describe_look_ups(space.lookup_keys, space.lookup_hits)},
+       {"Hit rate", HitRate::of(space).text()},
+       {"Evictions", std::to_string(space.evictions)}});
+  return ExitStatus::Done;
+}
+
 Result<ExitStatus> run_stats(const StatsArguments& arguments, bool json) {
-  NPUKIT_ASSIGN(Store store, join(arguments.pool));
+  NPUKIT_ASSIGN(Store store, join(arguments.pool, arguments.space));
+  if (arguments.space) return show_namespace(store, json);
   NPUKIT_ASSIGN(PoolStats stats, store.stats());
   --stats.clients;  // This command.
   NPUKIT_ASSIGN(const AgentStatus agent, store.agent_status());
@@ -73,9 +105,10 @@ Result<ExitStatus> run_stats(const StatsArguments& arguments, bool json) {
 
 void add_stats(Command store) {
   const auto arguments = std::make_shared<StatsArguments>();
-  on_pool(store.command("stats", "Show what a pool holds and how it is used",
-                        "npukit store stats --json"),
-          arguments->pool)
+  on_namespace(store.command("stats", "Show what a pool holds and how it is used",
+                             "npukit store stats --json"),
+               *arguments,
+               "Show this namespace instead of the whole pool (default: $NPUKIT_NAMESPACE)")
       .runs(with(arguments, run_stats));
 }
 

@@ -10,12 +10,13 @@ struct TiersArguments {
   std::vector<Status> (Store::*move)(std::span<const std::string_view>) = nullptr;
   const char* place = "";
   std::string pool;
+  NamespaceName space;
   std::vector<std::string> keys;
   bool all = false;
 };
 
 Result<ExitStatus> run_tiers(const TiersArguments& arguments, bool json) {
-  NPUKIT_ASSIGN(Store store, join(arguments.pool));
+  NPUKIT_ASSIGN(Store store, join(arguments.pool, arguments.space));
   NPUKIT_ASSIGN(const auto keys, arguments.all ? store.keys() : arguments.keys);
   const std::vector<std::string_view> views(keys.begin(), keys.end());
   const std::vector<Status> results = (store.*arguments.move)(views);
@@ -36,20 +37,20 @@ Result<ExitStatus> run_tiers(const TiersArguments& arguments, bool json) {
 void add_prefetch(Command store) {
   const auto arguments =
       std::make_shared<TiersArguments>(TiersArguments{&Store::prefetch, "in memory"});
-  on_pool(store.command("prefetch", "Bring values from disk into memory",
-                        "npukit store prefetch block-0 block-1"),
-          arguments->pool)
+  on_namespace(store.command("prefetch", "Bring values from disk into memory",
+                             "npukit store prefetch block-0 block-1"),
+               *arguments)
       .parsed("KEY...", keys_into(arguments->keys), "The keys to bring back", Need::Required)
       .runs(with(arguments, run_tiers));
 }
 
 void add_evict(Command store) {
   const auto arguments = std::make_shared<TiersArguments>(TiersArguments{&Store::evict, "on disk"});
-  on_pool(store.command("evict", "Move values from memory to disk",
-                        "npukit store evict block-0 block-1"),
-          arguments->pool)
+  on_namespace(store.command("evict", "Move values from memory to disk",
+                             "npukit store evict block-0 block-1"),
+               *arguments)
       .parsed("KEY...", keys_into(arguments->keys), "The keys to move")
-      .flag("--all", arguments->all, "Move every key in this host's memory")
+      .flag("--all", arguments->all, "Move every key of the namespace in this host's memory")
       .either("KEY", "--all")
       .runs(with(arguments, run_tiers));
 }

@@ -74,7 +74,8 @@ Result<BenchmarkResult> benchmark(const BenchmarkOptions& options) {
   const std::uint64_t bytes = blocks * block_size;
   NPUKIT_ASSIGN(Store store, Store::open({.size = blocks * round_up(block_size, kPoolGranuleBytes),
                                           .private_pool = true,
-                                          .max_objects = blocks}));
+                                          .max_objects = blocks,
+                                          .space = options.space}));
   NPUKIT_TRY(topology::require_memory(2 * bytes +
                                       blocks * (kBytesPerBlock + options.pieces * kBytesPerPiece)));
   TouchedBuffer cache(bytes);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "base/size.h"
@@ -14,6 +15,7 @@ struct BenchmarkOptions {
   std::uint64_t pieces = 28;
   std::uint64_t piece_size = 32 * kKiB;
   std::uint64_t batch = 16;
+  std::optional<std::string> space;  // It is as in StoreOptions.
 };
 
 // Rates are per second, and the medians of several passes over the blocks in random order.

@@ -146,8 +146,10 @@ Result<std::uint64_t> pool_bytes(const ReplayOptions& options) {
 Result<ReplayResult> replay(const Trace& trace, const ReplayOptions& options) {
   NPUKIT_ASSIGN(const std::uint64_t size, pool_bytes(options));
   const std::uint64_t max_objects = options.blocks > kDefaultMaxObjects ? options.blocks : 0;
-  NPUKIT_ASSIGN(Store store,
-                Store::open({.size = size, .private_pool = true, .max_objects = max_objects}));
+  NPUKIT_ASSIGN(Store store, Store::open({.size = size,
+                                          .private_pool = true,
+                                          .max_objects = max_objects,
+                                          .space = options.space}));
   return replay_on(store, trace, options);
 }
 

@@ -14,6 +14,7 @@ struct ReplayOptions {
   std::uint64_t blocks = 0;      // The pool holds exactly this many blocks.
   std::uint64_t block_size = 0;  // In bytes.
   std::function<void(std::size_t requests_done)> progress;  // Optional. Called after each request.
+  std::optional<std::string> space;                         // It is as in StoreOptions.
 };
 
 struct ReplayResult {
