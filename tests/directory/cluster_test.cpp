@@ -1,4 +1,4 @@
-// Keys, hosts and epochs, on a healthy server.
+// Keys and hosts, on a healthy server.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -14,7 +14,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using store::CopyInfo;
-using Epochs = std::vector<std::pair<std::uint64_t, bool>>;
 
 class Directory : public testing::Test {
  protected:
@@ -22,12 +21,12 @@ class Directory : public testing::Test {
 
   [[nodiscard]] bool comes_to_hold(std::uint64_t number, int records) const {
     return comes_true([&] {
-      return server.ask({"STRLEN", name_of(key(number))})[0] == std::to_string(24 * records);
+      return server.ask({"STRLEN", name_of(key(number))})[0] == std::to_string(32 * records);
     });
   }
   [[nodiscard]] bool is_swept(int hosts) const {
     return comes_true(
-        [&] { return server.ask({"SCARD", "npk1:hosts"})[0] == std::to_string(hosts); });
+        [&] { return server.ask({"SCARD", "npk2:hosts"})[0] == std::to_string(hosts); });
   }
 
   Server server;
@@ -40,7 +39,7 @@ TEST_F(Directory, FindsWhatHostsList) {
   ASSERT_TRUE(a.sees(0));
   Host b(server.url(), 2);
   ASSERT_TRUE(b.sees(1));
-  const CopyInfo on_disk{1ULL << 40, 0, Tier::Disk};
+  const CopyInfo on_disk{1ULL << 40, 0, store::TierKind::Disk, kPutAt};
   b.registrar->update({{{key(2), on_disk}}});
   ASSERT_TRUE(a.registrar->flush(soon()) && b.registrar->flush(soon()));
 
@@ -54,10 +53,10 @@ TEST_F(Directory, FindsWhatHostsList) {
     found.emplace_back(record.key, record.holder, record.info);
   }
   ASSERT_EQ(found.size(), 3U);
-  EXPECT_EQ(found[0], std::tuple(1U, hosts[0].incarnation, CopyInfo{1, 1}));
+  EXPECT_EQ(found[0],
+            std::tuple(1U, hosts[0].incarnation, CopyInfo{1, 1, store::TierKind::Memory, kPutAt}));
   EXPECT_EQ(std::ranges::count(found, std::tuple(2U, hosts[1].incarnation, on_disk)), 1);
   EXPECT_TRUE(must(client->find({}, soon())).empty());
-  EXPECT_EQ(a.heard().epochs, (Epochs{{1, false}}));
   EXPECT_EQ(a.registrar->stats().listed_keys, 3U);
   EXPECT_EQ(a.registrar->stats().pending_changes, 0U);
 }
@@ -116,9 +115,9 @@ TEST_F(Directory, ForeignValuesAreIgnoredAndTheDepartedAreSweptAway) {
   server.ask({"SET", name_of(key(0)), std::string(61, 'x')});
   server.ask({"SET", name_of(key(5000)), std::string(48, 'x')});
   server.ask({"LPUSH", name_of(key(5001)), "x"});
-  server.ask({"SADD", "npk1:hosts", "5"});
-  server.ask({"SET", "npk1:host:00000000000000000005", std::string(300, '\xff')});
-  server.ask({"SET", "npk1:epoch", "-x"});
+  server.ask({"SADD", "npk2:hosts", "5"});
+  server.ask({"SET", "npk2:host:00000000000000000005", std::string(300, '\xff')});
+  server.ask({"XADD", "npk2:removals", "*", "e", std::string(300, '\xff')});
   Host stays(server.url(), 1);
   Host goes(server.url(), 2);
   stays.put(0, 2);
@@ -188,50 +187,8 @@ TEST_F(Directory, OthersHearOfANewCapacity) {
   EXPECT_TRUE(comes_true([&] { return b.heard().view->others[0].usage.capacity_bytes == 2000; }));
 }
 
-TEST_F(Directory, ANewEpochDropsKeysEverywhere) {
-  const Host a(server.url(), 1);
-  Host b(server.url(), 2);
-  b.put(0, 5);
-  ASSERT_TRUE(a.sees(1) && b.sees(1) && b.registrar->flush(soon()));
-  b.refusing = true;
-  ASSERT_TRUE(succeeded(a.registrar->raise_epoch(soon())));
-  EXPECT_EQ(a.heard().epochs, (Epochs{{1, false}, {2, true}}));
-  EXPECT_TRUE(failed_with(b.registrar->refresh(soon()), ErrorCode::Busy, "not now"));
-  EXPECT_TRUE(a.heard().view->others.empty());
-  EXPECT_EQ(count_listed(*client, 0, 5), 0U);
-
-  b.refusing = false;
-  ASSERT_TRUE(succeeded(b.registrar->refresh(soon())) && succeeded(a.registrar->refresh(soon())));
-  EXPECT_EQ(b.heard().epochs, (Epochs{{1, false}, {2, true}}));
-  EXPECT_EQ(a.heard().view->others.size(), 1U);
-  b.put(4, 1);
-  ASSERT_TRUE(b.registrar->flush(soon()));
-  EXPECT_EQ(count_listed(*client, 0, 5), 1U);
-
-  const Host missed_it(server.url(), 3, {.epoch = 1});
-  const Host never_joined(server.url(), 4);
-  ASSERT_TRUE(missed_it.sees(3) && never_joined.sees(3));
-  EXPECT_EQ(missed_it.heard().epochs, (Epochs{{2, true}}));
-  EXPECT_EQ(never_joined.heard().epochs, (Epochs{{2, false}}));
-  EXPECT_TRUE(b.heard().losses.empty());
-}
-
-TEST_F(Directory, ARestoredEpochCostsANewcomerNothing) {
-  const Host newcomer(server.url(), 1);
-  newcomer.put(0, 5);
-  ASSERT_TRUE(newcomer.sees(0));
-  const Host stale(server.url(), 2, {.epoch = 3});
-  ASSERT_TRUE(stale.sees(1));
-  const Host current(server.url(), 3, {.epoch = 5});
-  ASSERT_TRUE(current.sees(2));
-  EXPECT_EQ(newcomer.heard().epochs, (Epochs{{1, false}, {3, false}, {5, false}}));
-  EXPECT_EQ(stale.heard().epochs, (Epochs{{5, true}}));
-  EXPECT_EQ(current.heard().epochs, Epochs());
-  EXPECT_TRUE(comes_true([&] { return count_listed(*client, 0, 5) == 5; }));
-}
-
 TEST_F(Directory, AHostIsNotListedUntilItHasAnAddress) {
-  Host host(server.url(), 1, {.epoch = 1}, true);
+  Host host(server.url(), 1, {}, true);
   ASSERT_TRUE(comes_true([&] { return host.heard().refusals >= 2; }));
   EXPECT_TRUE(must(client->hosts(soon())).empty());
   host.refusing = false;

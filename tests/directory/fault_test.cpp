@@ -35,10 +35,10 @@ bool lists(const Server& server, std::uint64_t count) {
   return comes_true([&] { return count_listed(*client, 0, count) == count; });
 }
 
-TEST(Outage, AnEmptyServerGetsKeysRanksAndTheEpochBack) {
+TEST(Outage, AnEmptyServerGetsKeysAndRanksBack) {
   Server server;
-  const Host a(server.url(), 1, {.last_rank = 4, .epoch = 6});
-  const Host b(server.url(), 2, {.last_rank = 2, .epoch = 6});
+  const Host a(server.url(), 1, {.last_rank = 4});
+  const Host b(server.url(), 2, {.last_rank = 2});
   a.put(0, 3000);
   ASSERT_TRUE(a.sees(1) && a.registrar->flush(soon()));
   const auto client = server.client();
@@ -50,15 +50,14 @@ TEST(Outage, AnEmptyServerGetsKeysRanksAndTheEpochBack) {
   a.remove(2990, 10);
   b.put(2990, 5);
   EXPECT_FALSE(a.registrar->flush(store::Deadline::max()));
-  EXPECT_TRUE(failed_with(a.registrar->raise_epoch(soon()), ErrorCode::Unreachable, "refused"));
+  EXPECT_TRUE(failed_with(a.registrar->log({}, soon()), ErrorCode::Unreachable, "refused"));
   server.start();
   EXPECT_TRUE(succeeded(client->hosts(soon())));  // Its connection is from before.
   EXPECT_TRUE(comes_true([&] { return count_listed(*client, 0, 3010) == 3005; }));
   ASSERT_TRUE(a.sees(1));
   EXPECT_EQ(a.heard().view->rank, 4U);
   EXPECT_EQ(a.heard().losses.size(), 1U);
-  EXPECT_EQ(server.ask({"GET", "npk1:epoch"})[0], "6");
-  EXPECT_TRUE(a.heard().epochs.empty() && b.heard().epochs.empty());
+  EXPECT_TRUE(a.heard().removals.empty() && b.heard().removals.empty());
 
   server.ask({"FLUSHALL"});
   EXPECT_TRUE(lists(server, 2995));
@@ -92,12 +91,11 @@ TEST(Outage, AFrozenServerHoldsNobodyUp) {
   EXPECT_TRUE(failed_with(client->find(keys(0, 9), in(20ms)), ErrorCode::Unreachable, "in time"));
   EXPECT_TRUE(failed_with(client->hosts(in(20ms)), ErrorCode::Unreachable, "in time"));
   EXPECT_TRUE(failed_with(host.registrar->refresh(in(20ms)), ErrorCode::Unreachable, "in time"));
-  EXPECT_FALSE(host.registrar->raise_epoch(in(20ms)));
+  EXPECT_FALSE(host.registrar->log({}, in(20ms)));
   leaver.registrar.reset();
   EXPECT_THAT(host.loss(), HasSubstr("did not answer"));
   server.signal(SIGCONT);
   EXPECT_TRUE(comes_true([&] { return count_listed(*client, 0, 10) == 10; }));
-  EXPECT_EQ(server.ask({"GET", "npk1:epoch"})[0], "1");
 }
 
 TEST(Outage, ADroppedConnectionCostsNoRepublication) {

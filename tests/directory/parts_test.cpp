@@ -61,9 +61,9 @@ TEST(Address, NamesTheMistakeAndNeverThePassword) {
 
 TEST(Format, IsTheDocumentedOne) {
   using namespace std::string_view_literals;
-  EXPECT_EQ(bytes_of(KeyName({1, 2})), "npk1:\1\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0"sv);
-  EXPECT_EQ(bytes_of(LocationRecord::of(1, CopyInfo{3, 2, TierKind::Disk})),
-            "\1\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0\3\0\0\0\0\0\x8b\x29"sv);
+  EXPECT_EQ(bytes_of(KeyName({1, 2})), "npk2:\1\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0"sv);
+  EXPECT_EQ(bytes_of(LocationRecord::of(1, CopyInfo{3, 2, TierKind::Disk, 9}, 5)),
+            "\1\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0\4\0\0\0\0\0\0\0\3\0\0\0\0\0\x6b\xa2"sv);
 }
 
 // Plays the directory for a ledger, with lost batches and outages.
@@ -139,6 +139,21 @@ TEST(PublishQueue, ANewKeyOvertakesRepublicationAndRetractions) {
   queue.take(batch);
   EXPECT_EQ(batch[0].change.key, key(9999));
   EXPECT_LT(batch.size(), 1000U);
+}
+
+TEST(PublishQueue, HiddenKeysWaitUntilTheyAreShown) {
+  PublishQueue queue;
+  std::vector<Outgoing> batch;
+  queue.hide_until(5);
+  queue.apply({key(1), CopyInfo{.put_at = 5}});
+  queue.apply({key(2), CopyInfo{.put_at = 6}});
+  for (const std::uint64_t expected : {2, 1}) {
+    queue.take(batch);
+    queue.confirm();
+    ASSERT_EQ(batch.size(), 1U);
+    EXPECT_EQ(batch[0].change.key, key(expected));
+    queue.hide_until(0);
+  }
 }
 
 TEST(PublishQueue, ALostBatchIsNotCountedAsDelivered) {

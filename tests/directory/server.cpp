@@ -28,10 +28,17 @@ T need(Result<T> result) {
   if constexpr (!std::is_void_v<T>) return std::move(*result);
 }
 
+// Joins the constant's strings, of which each is on a line of its own.
 std::string python_constant(std::string_view name) {
   const std::string source = need(read_file(ACL_SOURCE));
-  const std::size_t start = source.find('"', source.find(fmt::format("\n{} = ", name))) + 1;
-  return source.substr(start, source.find('"', start) - start);
+  std::string text;
+  std::size_t quote = source.find('"', source.find(fmt::format("\n{} = ", name)));
+  for (; source.at(quote) == '"'; quote = source.find_first_not_of(" \n", quote + 1)) {
+    const std::size_t start = quote + 1;
+    quote = source.find('"', start);
+    text += source.substr(start, quote - start);
+  }
+  return text;
 }
 
 }  // namespace
@@ -145,7 +152,9 @@ std::unique_ptr<store::DirectoryClient> Server::client() const {
   return store::DirectoryClient::make({"127.0.0.1", port()});
 }
 
-store::Digest key(std::uint64_t number) { return store::Digest::of(directory::bytes_of(number)); }
+store::Digest key(std::uint64_t number) {
+  return store::Digest::of({0, directory::bytes_of(number)});
+}
 
 std::vector<store::Digest> keys(std::uint64_t first, std::uint64_t count) {
   std::vector<store::Digest> digests(count);
@@ -158,8 +167,8 @@ std::string name_of(const store::Digest& key) {
 }
 
 Host::Host(const std::string& url, std::uint64_t pool_id, store::RegistrarOptions options,
-           bool refuses)
-    : refusing(refuses) {
+           bool refuses, store::Duration clock_ahead)
+    : refusing(refuses), clock_ahead_(clock_ahead) {
   options.directory = need(store::DirectoryAddress::parse(url));
   options.pool_id = pool_id;
   if (options.name.empty()) options.name = fmt::format("host{}", pool_id);
@@ -169,7 +178,7 @@ Host::Host(const std::string& url, std::uint64_t pool_id, store::RegistrarOption
 void Host::put(std::uint64_t first, std::uint64_t count, std::uint64_t serial) const {
   std::vector<store::Change> changes(count);
   for (store::Change& change : changes) {
-    change = {key(first), store::CopyInfo{first, serial}};
+    change = {key(first), store::CopyInfo{first, serial, store::TierKind::Memory, kPutAt}};
     ++first;
   }
   registrar->update(changes);
@@ -179,6 +188,17 @@ void Host::remove(std::uint64_t first, std::uint64_t count) const {
   std::vector<store::Change> changes(count);
   for (store::Change& change : changes) change.key = key(first++);
   registrar->update(changes);
+}
+
+store::WallTime Host::log_removal(std::uint64_t number) {
+  const auto removal = store::Removal::of_key(key(number), now());
+  need(registrar->log({&removal, 1}, soon()));
+  return removal.time;
+}
+
+store::RegistrarOptions Host::stop() {
+  registrar.reset();
+  return {.state = heard().state};
 }
 
 Host::Heard Host::heard() const {
@@ -211,11 +231,50 @@ Result<std::string> Host::peer_address(const std::string& local_host) {
 
 store::HostUsage Host::usage() { return {1, 2, capacity, 4, 5, 6}; }
 
-Status Host::enter_epoch(std::uint64_t epoch, bool drop) {
+store::WallTime Host::now() {
+  const std::lock_guard lock(mutex_);
+  return last_time_ = std::max(last_time_ + 1, Clock::wall_time() + store::to_ns(clock_ahead_));
+}
+
+Status Host::apply(store::Removals removals, store::WallTime /*clock_offset*/) {
   NPUKIT_TRY(refuse_if_asked());
   const std::lock_guard lock(mutex_);
-  heard_.epochs.emplace_back(epoch, drop);
+  heard_.removals.insert(heard_.removals.end(), removals.begin(), removals.end());
   return {};
+}
+
+Status Host::drop_older(store::WallTime time) {
+  const auto older = store::Removal::of_everything(time);
+  return apply({&older, 1}, 0);
+}
+
+Status Host::drop_other_cluster() {
+  const std::lock_guard lock(mutex_);
+  ++heard_.foreign_clusters;
+  return {};
+}
+
+void Host::save(const store::ClusterState& state) {
+  const std::lock_guard lock(mutex_);
+  heard_.state = state;
+}
+
+void Host::in_sync(const store::SyncStatus& status) {
+  const std::lock_guard lock(mutex_);
+  heard_.sync = status;
+}
+
+std::vector<store::NamespaceSettings> Host::settings() {
+  std::vector<store::NamespaceSettings> all;
+  for (const auto& [name, settings] : heard().settings) all.push_back(settings);
+  return all;
+}
+
+void Host::merge(const store::NamespaceSettings& settings) {
+  const std::lock_guard lock(mutex_);
+  auto& own = heard_.settings[settings.name];
+  own.name = settings.name;
+  if (own.merge(settings)) ++settings_version_;
 }
 
 void Host::view_changed(const store::DirectoryView& view) {

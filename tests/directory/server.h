@@ -7,6 +7,7 @@
 #include <chrono>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -66,6 +67,8 @@ class Server {
   pid_t pid_ = 0;
 };
 
+inline constexpr store::WallTime kPutAt = 1000;  // It is the time of every Host::put().
+
 store::Digest key(std::uint64_t number);
 std::vector<store::Digest> keys(std::uint64_t first, std::uint64_t count);
 std::string name_of(const store::Digest& key);
@@ -75,18 +78,26 @@ class Host final : public store::RegistrarListener {
  public:
   struct Heard {
     std::optional<store::DirectoryView> view;  // Nothing during an outage.
-    std::vector<std::pair<std::uint64_t, bool>> epochs;
+    std::vector<store::Removal> removals;
+    store::ClusterState state;
+    store::SyncStatus sync;
+    std::map<std::string, store::NamespaceSettings> settings;
+    int foreign_clusters = 0;
     Words losses;
     int answers = 0;
     int refusals = 0;
   };
 
   Host(const std::string& url, std::uint64_t pool_id, store::RegistrarOptions options = {},
-       bool refuses = false);
+       bool refuses = false, store::Duration clock_ahead = {});
 
   // Lists keys with their number as the size.
   void put(std::uint64_t first, std::uint64_t count, std::uint64_t serial = 1) const;
   void remove(std::uint64_t first, std::uint64_t count) const;
+  // Adds the removal of a key to the log, and returns its time.
+  store::WallTime log_removal(std::uint64_t number);
+  // Stops the registrar, and returns the options with which the host would come back.
+  store::RegistrarOptions stop();
   [[nodiscard]] Heard heard() const;
   // These wait.
   [[nodiscard]] bool sees(std::size_t others) const;
@@ -94,19 +105,32 @@ class Host final : public store::RegistrarListener {
 
   Result<std::string> peer_address(const std::string& local_host) override;
   store::HostUsage usage() override;
-  Status enter_epoch(std::uint64_t epoch, bool drop) override;
+  store::WallTime now() override;
+  Status apply(store::Removals removals, store::WallTime clock_offset) override;
+  Status drop_older(store::WallTime time) override;
+  Status drop_other_cluster() override;
+  void log_replaced() override {}
+  void save(const store::ClusterState& state) override;
+  void in_sync(const store::SyncStatus& status) override;
+  std::uint64_t settings_version() override { return settings_version_; }
+  std::vector<store::NamespaceSettings> settings() override;
+  std::vector<store::IdentityRecord> identities() override { return {}; }
+  void merge(const store::NamespaceSettings& settings) override;
   void view_changed(const store::DirectoryView& view) override;
   void directory_answered() override;
   void directory_lost(const Error& cause) override;
 
-  std::atomic<bool> refusing;  // To give an address or enter an epoch.
+  std::atomic<bool> refusing;  // To give an address or apply a removal.
   std::atomic<bool> stalled = false;
   std::atomic<std::uint64_t> capacity = 1000;
 
  private:
   Status refuse_if_asked();
 
+  const store::Duration clock_ahead_;
+  std::atomic<std::uint64_t> settings_version_ = 0;
   mutable std::mutex mutex_;
+  store::WallTime last_time_ = 0;
   Heard heard_;
 
  public:

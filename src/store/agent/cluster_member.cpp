@@ -103,12 +103,16 @@ Status ClusterMember::apply(Removals removals, WallTime clock_offset) {
   return {};
 }
 
+Status ClusterMember::drop_older(WallTime time) {
+  const Removal older = Removal::of_everything(time);
+  return callbacks_.remove({&older, 1});
+}
+
 Status ClusterMember::drop_other_cluster() {
   log(LogLevel::Warning,
       "pool '{}' was in a cluster other than '{}', and drops its values from there",
       cache_.pool.attachment->name(), settings_.cluster_name);
-  const Removal older = Removal::of_everything(foreign_until_);
-  NPUKIT_TRY(callbacks_.remove({&older, 1}));
+  NPUKIT_TRY(drop_older(foreign_until_));
   return drop_settings(cache_.pool);
 }
 
@@ -268,7 +272,9 @@ void ClusterMember::keep_disk_open() {
   for_each_at_once(view->others, [&](Host& host) {
     if (host.act(Action::HoldOffRemovals).front()) ++agreed;
   });
-  if (agreed < std::max<std::size_t>(view->others.size(), former_peers_)) return;
+  const auto peers = std::max<std::size_t>(view->others.size(), former_peers_);
+  // Their word is for the future. Once the disk has been closed, they may have finished a removal.
+  if (agreed < peers || (peers != 0 && fence_.for_own_disk() == kEndOfTime)) return;
   fence_.open_disk_until(start + kHoldOff - kHoldOffMargin);
 }
 

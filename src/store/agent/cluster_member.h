@@ -50,6 +50,7 @@ class ClusterMember final : RegistrarListener {
   HostUsage usage() override;
   WallTime now() override { return cache_.pool.clock.tick(); }
   Status apply(Removals removals, WallTime clock_offset) override;
+  Status drop_older(WallTime time) override;
   Status drop_other_cluster() override;
   void log_replaced() override;
   void save(const ClusterState& state) override;

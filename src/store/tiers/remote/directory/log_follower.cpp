@@ -48,6 +48,14 @@ Status LogFollower::tell_listener(Status status) {
   return status;
 }
 
+Status LogFollower::drop_older(WallTime time, std::string_view why) {
+  // Each witness tells of the same removal.
+  if (time > std::exchange(dropped_until_, time) + kSameMomentNs) {
+    log(LogLevel::Warning, "{}, so it drops its older values", why);
+  }
+  return tell_listener(listener_.drop_older(time));
+}
+
 Status LogFollower::rejoin(RedisConnection& connection) {
   if (!state_.peers.empty()) expects_hosts_until_ = Clock::now() + kLease;
   // The testimonies must be read again, since they are not saved.
@@ -62,7 +70,8 @@ Status LogFollower::catch_up(RedisConnection& connection) {
     // The clocks are compared after the read, so that no entry is later than the comparison.
     NPUKIT_TRY(compare_clocks(connection));
     std::span<const LogEntry> entries = page.entries;
-    if (!is_new && (entries.empty() || entries.front().mark.nonce != state_.applied.nonce)) {
+    if (!is_new &&
+        (entries.empty() || (entries.front().mark.nonce ^ server_) != state_.applied.nonce)) {
       NPUKIT_TRY(begin_new_log(connection));
       is_new = true;
       continue;
@@ -86,14 +95,12 @@ Status LogFollower::begin_new_log(RedisConnection& connection) {
   const bool is_newcomer = state_.cluster == 0;
   if (!is_newcomer && start.is_trimmed && !start.entries.empty() &&
       start.entries.front().mark.position > state_.applied.position) {
-    log(LogLevel::Warning,
-        "too many keys were removed while this host was away, so it drops its older values");
-    const Removal older = Removal::of_everything(to_local(start.entries.front().mark.time));
-    NPUKIT_TRY(tell_listener(listener_.apply({&older, 1}, most_ahead_)));
+    NPUKIT_TRY(drop_older(to_local(start.entries.front().mark.time),
+                          "too many keys were removed while this host was away"));
     state_.is_unsure = false;
   } else if (!is_newcomer) {
     if (!state_.is_unsure) {
-      state_.left_at = state_.synced_at;
+      state_.left_at = std::max(state_.synced_at, state_.last_removal.time);
       state_.left_position = std::max(state_.applied.position, state_.last_removal.position);
       state_.is_unsure = !state_.peers.empty();
     }
@@ -123,35 +130,37 @@ Status LogFollower::testify(RedisConnection& connection) {
 }
 
 bool LogFollower::has_missed(const LogMark& removal) const {
-  if (removal.nonce == 0 || removal.nonce == state_.last_removal.nonce || state_.returned_at == 0) {
-    return false;
+  if (removal.nonce == 0 || state_.returned_at == 0) return false;
+  // A removal that this host applied while it was unsure says nothing of those before it.
+  if (removal.nonce == state_.last_removal.nonce) {
+    return state_.is_unsure && state_.last_removal.time > state_.left_at &&
+           state_.last_removal.time < state_.returned_at;
   }
   // Near the time when this host left, positions in the old log decide more exactly than clocks.
   const WallTime time = removal.time + most_ahead_;
   return time < state_.returned_at + kSameMomentNs && time > state_.left_at - kMaxDriftNs &&
-         (time > state_.left_at + kMaxDriftNs || removal.position > state_.left_position);
+         (time > state_.left_at + kSameMomentNs || removal.position > state_.left_position);
 }
 
-void LogFollower::hear(const LogEntry& entry, std::vector<Removal>& removals,
-                       LogMark& last_removal) {
+void LogFollower::hear(const LogEntry& entry, WallTime& missed_until, LogMark& last_removal) {
   const Testimony& testimony = entry.testimony;
+  // An older one has come back with a dump of the server.
+  if (to_local(entry.mark.time) < state_.left_at) return;
   if (testimony.host_id == state_.host_id) {
     if (required_position_ == 0 && testimony.last_removal.nonce != 0) {
       required_position_ = entry.mark.position;
     }
     return;
   }
-  // An older one has come back with a dump of the server.
-  if (to_local(entry.mark.time) < state_.left_at) return;
   witnesses_.insert(testimony.host_id);
   is_vouched_for_ =
       is_vouched_for_ ||
       (testimony.is_sure && to_local(testimony.left_at) + kSameMomentNs >= state_.left_at);
-  if (!has_missed(testimony.last_removal)) return;
-  log(LogLevel::Warning,
-      "this host missed a removal that the directory has lost, so it drops its older values");
+  const bool is_missed = has_missed(testimony.last_removal);
+  // A newcomer has missed nothing, but may be the only witness when the log is lost again.
+  if (!is_missed && (state_.returned_at != 0 || testimony.last_removal.nonce == 0)) return;
   const WallTime time = std::max(to_local(testimony.last_removal.time), state_.left_at);
-  removals.push_back(Removal::of_everything(time));
+  if (is_missed) missed_until = std::max(missed_until, time);
   if (time < last_removal.time) return;
   last_removal = {testimony.last_removal.position, testimony.last_removal.nonce, time};
 }
@@ -159,20 +168,32 @@ void LogFollower::hear(const LogEntry& entry, std::vector<Removal>& removals,
 Status LogFollower::apply(std::span<const LogEntry> entries) {
   if (entries.empty() && state_.cluster == cluster_) return {};
   std::vector<Removal> removals;
+  WallTime missed_until = 0;
   LogMark last_removal = state_.last_removal;
   for (const LogEntry& entry : entries) {
-    if (entry.testimony.host_id != 0) hear(entry, removals, last_removal);
+    if (entry.testimony.host_id != 0) hear(entry, missed_until, last_removal);
+    // A dump brings back entries that this host has applied.
+    const bool is_old =
+        entry.mark.nonce == last_removal.nonce || (entry.mark.position < last_removal.position &&
+                                                   to_local(entry.mark.time) < last_removal.time);
     for (Removal removal : entry.removals) {
       removal.time = to_local(removal.time);
       removals.push_back(removal);
+      if (is_old) continue;
       last_removal = {entry.mark.position, entry.mark.nonce,
                       std::max(last_removal.time, removal.time)};
     }
   }
+  if (missed_until != 0) {
+    NPUKIT_TRY(drop_older(missed_until, "this host missed a removal that the directory has lost"));
+  }
   if (!removals.empty()) NPUKIT_TRY(tell_listener(listener_.apply(removals, most_ahead_)));
   state_.cluster = cluster_;
   state_.last_removal = last_removal;
-  if (!entries.empty()) state_.applied = entries.back().mark;
+  if (!entries.empty()) {
+    state_.applied = entries.back().mark;
+    state_.applied.nonce ^= server_;
+  }
   if (state_.synced_at == 0) state_.synced_at = measured_at_;
   listener_.save(state_);
   return {};
@@ -207,11 +228,8 @@ Status LogFollower::note_members(RedisConnection& connection, const MemberList& 
     if (Clock::now() < unsure_since_ + (was_watching_ ? Duration(kLease) : kWitnessTimeout))
       return {};
     if (!was_watching_) {
-      log(LogLevel::Warning,
-          "no host can tell what was removed while this one was away, so it drops its older "
-          "values");
-      const Removal older = Removal::of_everything(state_.returned_at);
-      NPUKIT_TRY(tell_listener(listener_.apply({&older, 1}, most_ahead_)));
+      NPUKIT_TRY(drop_older(state_.returned_at,
+                            "no host can tell what was removed while this one was away"));
     }
   }
   state_.is_unsure = false;

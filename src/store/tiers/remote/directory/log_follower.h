@@ -22,6 +22,8 @@ class LogFollower {
   Status append(RedisConnection& connection, Removals removals);
   // This ends each round in which the host had its lease. It gives up on hosts that stay away.
   Status note_members(RedisConnection& connection, const MemberList& members);
+  // A dump or a replica can lack the log's end, so on another server the log counts as lost.
+  void note_server(std::string_view run_id) { server_ = XXH3_64bits(run_id.data(), run_id.size()); }
   // The process has been frozen, so it cannot tell for how long the directory was up meanwhile.
   void note_pause() { was_watching_ = false; }
 
@@ -41,8 +43,9 @@ class LogFollower {
   Status begin_new_log(RedisConnection& connection);
   Status testify(RedisConnection& connection);
   Status apply(std::span<const LogEntry> entries);
-  void hear(const LogEntry& entry, std::vector<Removal>& removals, LogMark& last_removal);
+  void hear(const LogEntry& entry, WallTime& missed_until, LogMark& last_removal);
   [[nodiscard]] bool has_missed(const LogMark& removal) const;
+  Status drop_older(WallTime time, std::string_view why);
   Status tell_listener(Status status);
   // Both conversions err towards later, and so towards removing.
   [[nodiscard]] WallTime to_local(WallTime time) const {
@@ -54,11 +57,13 @@ class LogFollower {
 
   RegistrarListener& listener_;
   const std::uint64_t cluster_;
+  std::uint64_t server_ = 0;  // It is mixed into the nonce of `state_.applied`.
   ClusterState state_;
   std::string version_;
   LogPosition required_position_ = 0;
   Deadline expects_hosts_until_;
   bool host_has_failed_ = false;
+  WallTime dropped_until_ = 0;
 
   // The host's clock is between these two amounts ahead of the server's.
   WallTime least_ahead_ = 0;

@@ -215,6 +215,7 @@ Status Membership::connect() {
   if (Status asked = connection_.run({{"INFO"}}, default_deadline())) {
     const std::string_view info = connection_.reply(0)[0].text;
     identity = std::string(field_of(info, "run_id:").value_or(""));
+    follower_.note_server(identity);
     if (!identity.empty()) identity += field_of(info, "master_replid:").value_or("");
   } else if (connection_.fault() == Fault::Refusal) {
     NPUKIT_TRY(resolver_.connect(connection_));  // Many ACLs leave INFO out.

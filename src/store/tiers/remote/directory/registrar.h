@@ -58,6 +58,8 @@ class RegistrarListener {
   // The removals' times are on that clock, which is `clock_offset` ahead of the directory's. After
   // a failure the host gives up its lease, and they are offered again.
   virtual Status apply(Removals removals, WallTime clock_offset) = 0;
+  // Drops this host's values that were put by then. Other hosts' values stay in use.
+  virtual Status drop_older(WallTime time) = 0;
   // Drops the values and the settings that the host has from another cluster.
   virtual Status drop_other_cluster() = 0;
   // The directory has lost its data, or is another one, and so may have another clock.
