@@ -2,3 +2,7 @@
 add_executable(cluster_test EXCLUDE_FROM_ALL threads_test.cpp)
 target_link_libraries(cluster_test PRIVATE npukit_store npukit_directory_test_server GTest::gtest_main)
 target_compile_options(cluster_test PRIVATE -O0)
+
+npukit_test(removal
+  SOURCES removal_test.cpp simulated_cluster.cpp simulated_directory.cpp
+  LIBRARIES npukit_store npukit_directory_test_server)

@@ -50,8 +50,9 @@ def assert_kept_out(holder, stranger):
     wait_for(
         lambda: not stranger.store.get("private") and holder.stats.refused_connections > refused
     )
-    with suppress(npukit.UnreachableError):
-        stranger.store.remove("private")
+    with pytest.raises((npukit.UnreachableError, npukit.NoSpaceError)):
+        stranger.store.put_batch(["planted"], [b"x"], preferred_ranks=[holder.rank])
+    assert holder.store.keys("planted") == []
     assert holder.store.get("private") == value_of("private")
 
 
@@ -90,7 +91,7 @@ def test_garbage_other_versions_and_stalls_are_turned_away(cluster, report):
     a, b = cluster.hosts("ab", environment=SECRET)
     with connect(a) as connection:
         connection.sendall(frame(HELLO, struct.pack("<HB", 99, 1) + bytes(32)))
-        assert all_that_it_says(connection) == frame(REFUSAL, struct.pack("<BH", 1, 1))
+        assert all_that_it_says(connection) == frame(REFUSAL, struct.pack("<BH", 1, 2))
     garbage = [random.Random(3).randbytes(1000), b"GET / HTTP/1.1\r\n\r\n"]
     for message in [*garbage, frame(HELLO, b"", 2**32 - 1), frame(9, bytes(40))]:
         with connect(a) as connection:

@@ -107,12 +107,12 @@ def test_a_removed_key_stays_removed(host, agent, memory, everything):
     assert readable(host.store, keys) == keys[:1] + left
 
 
-def test_more_removals_than_can_be_noted_empty_the_disk(host):
+def test_many_removals_with_no_agent_take_nothing_else(host):
     spill(host, KEYS[:8])
     host.agent.stop()
     host.store.remove_batch([KEYS[0], *numbered("absent", 40_000)])
     host.start()
-    assert readable(host.store) == []
+    assert readable(host.store) == KEYS[1:8]
 
 
 def write_for_ever(here, keys):

@@ -60,13 +60,13 @@ def test_the_reader_gets_a_replica_or_a_miss_and_waits_once(network, report, fau
     values, later = timed(another_client.get_batch, ["only", "shared"])
     assert values == [None, shared] and later < 0.3 and not reader.client.exists("only")
     assert [host.name for host in reader.client.hosts() if not host.reachable] == [first.name]
-    with pytest.raises(npukit.UnreachableError):
-        reader.client.remove("shared")
-    gone = waited + wait_for(lambda: len(reader.client.hosts()) == 2)
+    removed, removing = timed(reader.client.remove, "shared")  # It waits out the holder's lease.
+    assert removed
+    gone = waited + removing + wait_for(lambda: len(reader.client.hosts()) == 2)
 
     _, mending = timed(mend, network, first, fault)
     back = mending + wait_for(lambda: reader.client.get("only") == only)
-    assert back < 5
+    assert back < 5 and reader.client.get("shared") is None and first.store.keys() == ["only"]
     report(
         f"first read {waited * 1e3:.0f} ms, next {later * 1e3:.1f} ms, off the list after "
         f"{gone:.1f} s, read again {back:.2f} s after its return"
@@ -207,7 +207,7 @@ def test_a_host_that_missed_a_clear_drops_its_keys(cluster, report, absence):
 
     def has_caught_up():
         assert b.store.get_batch(old) == [None, None]
-        return a.status.epoch == b.status.epoch
+        return a.status.directory == "up" and a.store.keys() == []
 
     wait_for(has_caught_up)
     assert a.store.get_batch(old) == [None, None]

@@ -171,7 +171,7 @@ def test_a_second_agent_is_refused_the_pool_and_the_folder(running, cluster):
     assert str(folder) in cluster.host("other", disk=folder, disk_size="64M").refusal()
 
 
-def test_clear_empties_every_host_and_the_cluster_carries_on(running, stores):
+def test_clear_empties_every_host_and_the_cluster_carries_on(stores):
     keys = numbered("old", 3)
     for store, key in zip(stores, keys, strict=False):
         store.put(key, b"x")
@@ -181,7 +181,6 @@ def test_clear_empties_every_host_and_the_cluster_carries_on(running, stores):
     stores[1].put("new", b"y")
     for store in stores:
         wait_to_find(store, ["new"])
-    assert len({host.status.epoch for host in running}) == 1
 
 
 def test_a_restarted_agent_serves_its_old_pool(running, stores):

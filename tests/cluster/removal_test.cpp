@@ -1,0 +1,374 @@
+// Checks the rules for removals in docs/directory-format.md against a model, under random faults.
+// NPUKIT_MODEL_SEEDS=N runs that many seeds. A seed fixes the calls, but not the threads' order.
+#include <gtest/gtest.h>
+
+#include <bitset>
+#include <random>
+
+#include "base/environment.h"
+#include "base/text.h"
+#include "cluster/simulated_cluster.h"
+#include "support/results.h"
+
+namespace npukit::test {
+namespace {
+
+using namespace std::chrono_literals;
+using Hosts = std::bitset<kHosts>;
+
+constexpr std::size_t kKeys = 16;
+constexpr int kEpisodes = 6;
+
+struct Key {
+  std::size_t space = 0;
+  std::string name;
+
+  bool operator==(const Key&) const = default;
+};
+
+struct Removed {
+  std::size_t by = 0;
+  Hosts missed_by;
+  Hosts witnesses;  // They applied it, and have not been away since.
+  int lost_logs = 0;
+};
+
+// Each put has its own bytes, which are its index in the model.
+struct Value {
+  Key key;
+  std::size_t host = 0;
+  bool must_stay = false;
+  bool has_two_copies = false;
+  bool is_in_memory = true;
+  bool is_on_disk = false;
+  std::optional<Removed> removed;
+};
+
+// An episode has some faults, with calls between them. Then all is mended, and every key is read.
+class Removals : public testing::TestWithParam<int> {
+ protected:
+  void episode() {
+    for (std::size_t left = 2 + below(5); left > 0; --left) {
+      make_calls(6);
+      cause_or_mend_a_fault();
+      cluster_.pass(std::array{0ms, 0ms, 300ms, 1500ms, 3500ms}[below(5)]);
+      make_calls(6);
+      // A removed value is most likely to show right now.
+      if (below(3) != 0) remove();
+      read_removed_values();
+    }
+    mend_all();
+  }
+
+  void mend_all() {
+    note("all is mended");
+    set_directory(Link::Up);
+    for (std::size_t host = 0; host < kHosts; ++host) mend(host);
+    cluster_.pass(500ms);
+    if (!cluster_.comes_true([&] { return cluster_.has_joined(); })) fail("a host stays out");
+    cluster_.pass(1s);
+    disturbed_ = {};
+    hosts_ = {};
+    for (Value& value : values_) {
+      if (value.removed && value.removed->lost_logs > 1 && is_untold(*value.removed)) {
+        value.removed.reset();
+      }
+      if (value.removed) value.removed->missed_by = {};
+    }
+    for (std::size_t number = 0; number < kKeys; ++number) {
+      const Key key = key_of(number);
+      const bool must_stay = std::ranges::any_of(
+          values_, [&](const Value& value) { return value.key == key && value.must_stay; });
+      for (std::size_t host = 0; host < kHosts; ++host) {
+        if (!cluster_.comes_true([&] { return get(host, key) || !must_stay; })) {
+          fail(fmt::format("host {} finds no {}", host, key.name));
+        }
+      }
+      counts_["kept"] += must_stay ? 1 : 0;
+    }
+    for (int i = 0; i < 12; ++i) put();
+    for (int i = 0; i < 6; ++i) evict();
+  }
+
+  std::map<std::string, int> counts_;
+
+ private:
+  struct HostState {
+    Link link = Link::Up;
+    bool is_stopped = false;
+    bool has_restarted = false;
+    bool has_new_pool = false;     // It knows of no cluster and no disk until its agent starts.
+    Hosts forgotten;               // It may have seen these leave, and so not count them as peers.
+    std::size_t missed_until = 0;  // A lost log may cost it the values before this one.
+  };
+
+  std::size_t below(std::size_t limit) { return random_() % limit; }
+  static Key key_of(std::size_t number) {
+    return {number % kSpaces.size(), fmt::format("k{}", number)};
+  }
+  void note(const std::string& step) {
+    story_ += fmt::format("{:7} {}\n", (Clock::now() - start_) / 1ms, step);
+  }
+  [[noreturn]] void fail(const std::string& fault) {
+    throw std::runtime_error(fmt::format("{}, after:\n{}", fault, story_));
+  }
+  bool is_in_memory(std::size_t host, const Key& key) {
+    return std::ranges::count(must(cluster_.client(host, key.space).keys()), key.name) != 0;
+  }
+
+  void make_calls(int count) {
+    for (; count > 0; --count) {
+      const std::size_t choice = below(10);
+      if (choice < 3) {
+        put();
+      } else if (choice < 5) {
+        evict();
+      } else {
+        const std::size_t host = below(kHosts);
+        get(host, key_of(below(kKeys)));
+      }
+    }
+  }
+
+  void put() {
+    const std::size_t host = below(kHosts);
+    const Key key = key_of(below(kKeys));
+    const bool has_two_copies = below(6) == 0;
+    // A put of a key that memory has does nothing, and one that the disk has replaces that value.
+    const bool is_new = !is_in_memory(host, key);
+    for (Value& old : values_) {
+      if (old.key == key && (has_two_copies || (is_new && old.host == host))) old.must_stay = false;
+    }
+    const std::string bytes = fmt::format("{:0100}", values_.size());
+    const ConstPiece piece{bytes.data(), bytes.size()};
+    const PutItem item{key.name, {&piece, 1}};
+    const Status status = cluster_.run([&] {
+      return cluster_.client(host, key.space)
+          .put_batch_to({&item, 1}, {.replicas = has_two_copies ? 2U : 1U})
+          .front();
+    });
+    note(fmt::format("host {} puts {} = {}{}{}", host, key.name, values_.size(),
+                     is_new ? "" : " again", has_two_copies ? " twice" : ""));
+    if (!status && !has_two_copies) fail(status.error().message);
+    values_.push_back({key, host, is_new && !has_two_copies, has_two_copies});
+  }
+
+  void evict() {
+    if (values_.empty()) return;
+    const std::size_t index = values_.size() - 1 - below(std::min(values_.size(), kKeys));
+    Value& value = values_[index];
+    const std::string_view name = value.key.name;
+    const Status status = cluster_.run(
+        [&] { return cluster_.client(value.host, value.key.space).evict({&name, 1}).front(); });
+    note(fmt::format("host {} evicts {}: {}", value.host, name, status.has_value()));
+    if (status && !is_in_memory(value.host, value.key)) value.is_on_disk = true;
+    for (Value& other : values_) {
+      if (other.key == value.key) other.is_in_memory = false;
+    }
+  }
+
+  void remove() {
+    // Most are made where they can succeed.
+    std::size_t host = below(kHosts);
+    for (int tries = 0; tries < 2 && away_[host]; ++tries) host = (host + 1) % kHosts;
+    if (const std::size_t any = below(5 * kHosts); any < kHosts) host = any;
+    const std::size_t choice = below(8);
+    const bool is_of_all = choice == 0;
+    const bool is_of_space = choice == 1;
+    const std::size_t space = below(kSpaces.size());
+    std::set<std::string> names;
+    for (int i = 0; i < 3; ++i) {
+      names.insert(key_of(below(kKeys / kSpaces.size()) * kSpaces.size() + space).name);
+    }
+    const std::vector<std::string_view> keys(names.begin(), names.end());
+    const bool has_returned = cluster_.run([&] {
+      if (is_of_all) return cluster_.whole(host).clear().has_value();
+      if (is_of_space) return cluster_.client(host, space).clear().has_value();
+      return std::ranges::all_of(cluster_.client(host, space).remove_batch(keys),
+                                 [](const Status& status) {
+                                   return status || status.error().code == ErrorCode::NotFound;
+                                 });
+    });
+    std::string what = is_of_all ? " all" : fmt::format(" in {}", kSpaces[space]);
+    for (const std::string& name : names) what += is_of_all || is_of_space ? "" : " " + name;
+    note(fmt::format("host {} removes{}: {}", host, what, has_returned));
+
+    const bool is_local = hosts_[host].has_new_pool;
+    ++counts_[!has_returned ? "raised"
+              : is_local    ? "local removals"
+              : away_.any() ? "removals past a host"
+                            : "removals"];
+    const Hosts missed_by = is_local ? Hosts() : Hosts(disturbed_).reset(host);
+    for (std::size_t other = 0; other < kHosts && !is_local; ++other) {
+      // One that raised can reach the log at any time.
+      const std::size_t until = !has_returned ? SIZE_MAX : disturbed_[other] ? values_.size() : 0;
+      hosts_[other].missed_until = std::max(hosts_[other].missed_until, until);
+    }
+    for (Value& value : values_) {
+      const bool is_named = is_of_space || names.contains(value.key.name);
+      if (!is_of_all && (value.key.space != space || !is_named)) continue;
+      if (is_local && (value.host != host || value.has_two_copies)) continue;
+      value.must_stay = false;
+      if (has_returned && !value.removed) value.removed = {host, missed_by, ~missed_by};
+    }
+  }
+
+  // The log and the witnesses are gone, and a host that missed the removal has reason to go on.
+  [[nodiscard]] bool is_untold(const Removed& removed) const {
+    return removed.lost_logs > 0 && removed.witnesses.none() && removed.missed_by.any();
+  }
+  [[nodiscard]] bool may_be_read(const Removed& removed, std::size_t host, bool from_memory) const {
+    if (removed.missed_by[host] && (from_memory || hosts_[host].forgotten[removed.by])) return true;
+    for (std::size_t other = 0; other < kHosts; ++other) {
+      const bool goes_on = !hosts_[other].has_restarted || hosts_[other].forgotten[removed.by];
+      if (is_untold(removed) && removed.missed_by[other] && goes_on) return true;
+    }
+    return false;
+  }
+
+  bool get(std::size_t host, const Key& key) {
+    const bool from_memory = is_in_memory(host, key);
+    const auto bytes = cluster_.run([&] { return cluster_.client(host, key.space).get(key.name); });
+    if (!bytes) {
+      for (const Value& value : values_) {
+        if (value.key == key && value.host == host && value.must_stay && value.is_in_memory) {
+          fail(fmt::format("host {} has lost {} from its memory", host, key.name));
+        }
+      }
+      return false;
+    }
+    const Value& value = values_.at(
+        std::stoul(std::string(reinterpret_cast<const char*>(bytes->data()), bytes->size())));
+    if (value.key != key) fail("a value is another key's");
+    if (value.removed && !may_be_read(*value.removed, host, from_memory)) {
+      fail(fmt::format("host {} reads the removed {} = {}{}", host, key.name,
+                       &value - values_.data(), from_memory ? " from memory" : ""));
+    }
+    ++counts_[value.removed        ? "excused"
+              : from_memory        ? "memory hits"
+              : value.host == host ? "disk hits"
+                                   : "remote hits"];
+    return true;
+  }
+
+  void read_removed_values() {
+    for (std::size_t number = 0; number < kKeys; ++number) {
+      const Key key = key_of(number);
+      const bool was_missed = std::ranges::any_of(values_, [&](const Value& value) {
+        return value.key == key && value.removed && value.removed->missed_by[value.host];
+      });
+      for (std::size_t host = 0; was_missed && host < kHosts; ++host) get(host, key);
+    }
+  }
+
+  void cause_or_mend_a_fault() {
+    const std::size_t host = below(kHosts);
+    const std::size_t choice = below(10);
+    const Link fault = below(2) == 0 ? Link::Frozen : Link::Cut;
+    const bool is_brief = below(2) == 0;
+    if (directory_ != Link::Up && choice < 8) {
+      set_directory(Link::Up);
+    } else if (choice >= 7) {
+      if (choice != 7) lose_the_log();
+      if (choice == 7 || !is_brief) set_directory(fault);
+    } else if (away_[host] && choice < 5) {
+      mend(host);
+    } else if (choice < 3) {
+      note(fmt::format("host {} is {}", host, fault == Link::Cut ? "cut off" : "frozen"));
+      hosts_[host].link = fault;
+      go_away(host);
+    } else {
+      stop(host, choice % 2 == 0);
+      if (is_brief) mend(host);
+    }
+  }
+
+  void stop(std::size_t host, bool reboots) {
+    note(fmt::format("host {} {}", host, reboots ? "goes down" : "stops its agent"));
+    hosts_[host].is_stopped = hosts_[host].has_restarted = true;
+    go_away(host);
+    if (!reboots) return cluster_.stop_agent(host);
+    if (std::exchange(hosts_[host].has_new_pool, true)) return;
+    cluster_.reboot(host);
+    for (Value& value : values_) {
+      if (value.host != host) continue;
+      value.is_in_memory = false;
+      value.must_stay = value.must_stay && value.is_on_disk;
+    }
+  }
+
+  void go_away(std::size_t host) {
+    away_[host] = disturbed_[host] = true;
+    for (Value& value : values_) {
+      if (value.removed) value.removed->witnesses.reset(host);
+    }
+    apply_faults();
+  }
+
+  void mend(std::size_t host) {
+    if (!away_[host]) return;
+    note(fmt::format("host {} is back", host));
+    away_[host] = hosts_[host].has_new_pool = false;
+    hosts_[host].link = Link::Up;
+    apply_faults();
+    if (std::exchange(hosts_[host].is_stopped, false)) cluster_.start_agent(host);
+  }
+
+  void set_directory(Link state) {
+    if (std::exchange(directory_, state) == state) return;
+    note(fmt::format("the directory is {}",
+                     std::array{"up", "frozen", "down"}.at(static_cast<std::size_t>(state))));
+    apply_faults();
+  }
+
+  void apply_faults() {
+    for (std::size_t host = 0; host < kHosts; ++host) {
+      cluster_.directory().set_link(host, std::max(directory_, hosts_[host].link));
+      if (!away_[host]) hosts_[host].forgotten |= away_;
+    }
+  }
+
+  // The directory may come back on a machine with another clock, which takes it a second.
+  void lose_the_log() {
+    const std::chrono::hours ahead(static_cast<int>(below(3)) - 1);
+    if (std::exchange(directory_ahead_, ahead) != ahead) cluster_.pass(1100ms);
+    note(fmt::format("the directory restarts, {} hours ahead", ahead.count()));
+    cluster_.directory().restart(ahead);
+    for (std::size_t index = 0; index < values_.size(); ++index) {
+      Value& value = values_[index];
+      if (index < hosts_[value.host].missed_until) value.must_stay = false;
+      if (value.removed) ++value.removed->lost_logs;
+    }
+  }
+
+  SimulatedCluster cluster_;
+  const store::Deadline start_ = Clock::now();
+  std::mt19937 random_{static_cast<unsigned>(GetParam())};
+  std::string story_;
+  std::vector<Value> values_;
+  Link directory_ = Link::Up;
+  std::chrono::hours directory_ahead_{};
+  std::array<HostState, kHosts> hosts_;
+  Hosts away_;
+  Hosts disturbed_;  // These have been away in this episode.
+};
+
+TEST_P(Removals, HoldAndTakeNothingElse) {
+  mend_all();
+  const auto has_seen_enough = [&] {
+    return counts_["removals"] >= 3 && counts_["removals past a host"] >= 3 &&
+           counts_["memory hits"] >= 40 && counts_["remote hits"] >= 40 &&
+           counts_["disk hits"] >= 10 && counts_["kept"] >= 30;
+  };
+  for (int done = 0; done < kEpisodes || (!has_seen_enough() && done < 5 * kEpisodes); ++done) {
+    episode();
+  }
+  EXPECT_TRUE(has_seen_enough()) << testing::PrintToString(counts_);
+  for (const auto& [name, count] : counts_) fmt::print("{}: {}\n", name, count);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Seed, Removals, testing::Range(0, std::stoi(environment("NPUKIT_MODEL_SEEDS").value_or("2"))));
+
+}  // namespace
+}  // namespace npukit::test
