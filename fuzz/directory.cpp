@@ -1,10 +1,14 @@
-// The directory's URL, the records, cards and addresses stored in it, and its server's replies.
+// The directory's URL, what is stored in it, and its server's replies.
 #include <netinet/in.h>
 #include <sys/socket.h>
 
 #include "harness.h"
+#include "store/core/namespace_settings.h"
+#include "store/core/packing.h"
 #include "store/core/transport/net.h"
 #include "store/tiers/remote/directory/member_list.h"
+#include "store/tiers/remote/directory/removal_log.h"
+#include "store/tiers/remote/directory/shared_settings.h"
 
 namespace npukit::fuzz {
 namespace {
@@ -35,6 +39,26 @@ void check_stored(std::string_view bytes) {
   }
 }
 
+void check_entry(std::string_view bytes) {
+  using namespace store::directory;
+  const LogEntry entry = decode_entry(bytes);
+  const auto is_in_range = [](store::WallTime time) {
+    return time >= 0 && time < store::kEndOfTime;
+  };
+  require(is_in_range(entry.mark.time) && is_in_range(entry.testimony.left_at) &&
+          is_in_range(entry.testimony.last_removal.time));
+  require(std::ranges::all_of(entry.removals, is_in_range, &store::Removal::time));
+  const std::string encoded = encode_entry(entry);
+  require(encode_entry(decode_entry(encoded)) == encoded);
+}
+
+template <typename Record>
+void check_packed(std::string_view bytes) {
+  const std::string packed = store::pack(store::unpack<Record>(bytes));
+  require(packed.size() <= bytes.size() + store::pack(Record{}).size() + 16);
+  require(store::pack(store::unpack<Record>(packed)) == packed);
+}
+
 // A server on loopback, which says the same whatever it is asked.
 class Parrot {
  public:
@@ -61,13 +85,14 @@ class Parrot {
   sockaddr_in address_{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
 };
 
-void check_replies(std::string_view replies) {
+template <typename Read>
+void check_replies(std::string_view replies, Read read) {
   static const Parrot parrot;
   store::directory::RedisConnection connection;
   const FileDescriptor server = parrot.answer(connection, replies.substr(0, 16384));
   // The replies are there already, so the deadline can be past.
-  const auto members = read_members(connection, {});
-  require(members || (members.error().code == ErrorCode::Unreachable && !connection.is_open()));
+  const auto answer = read(connection, store::Deadline());
+  require(answer || (answer.error().code == ErrorCode::Unreachable && !connection.is_open()));
 }
 
 }  // namespace
@@ -75,8 +100,14 @@ void check_replies(std::string_view replies) {
 void fuzz_directory(std::string_view input) {
   check_url(input);
   check_stored(input);
+  check_entry(input);
+  check_packed<store::ClusterState>(input);
+  check_packed<store::NamespaceSettings>(input);
+  check_packed<store::IdentityRecord>(input);
   std::ignore = store::transport::Endpoint::parse(std::string(input));  // It looks up no name.
-  if (input.find("\r\n") != std::string_view::npos) check_replies(input);
+  if (input.find("\r\n") == std::string_view::npos) return;
+  check_replies(input, store::directory::read_members);
+  check_replies(input, store::directory::read_identities);
 }
 
 }  // namespace npukit::fuzz

@@ -73,7 +73,7 @@ void lookup() {
 
       store::directory::Commands request;
       request.add("MGET", next());
-      std::string reply(6 + kBatch * (listed ? 31 : 5), '\0');
+      std::string reply(6 + kBatch * (listed ? 39 : 5), '\0');
       socket.push_back(seconds_of([&] {
         send(bare->fd, request.bytes().data(), request.bytes().size(), 0);
         recv(bare->fd, reply.data(), reply.size(), MSG_WAITALL);
@@ -131,7 +131,7 @@ void traffic(int count) {
   });
   measure("a retraction", [&] {
     host.remove(0, kKeys);
-    for (int looks = 0; looks < 20 && std::stoi(server.ask({"DBSIZE"})[0]) > count + 4; ++looks) {
+    for (int looks = 0; looks < 20 && std::stoi(server.ask({"DBSIZE"})[0]) > count + 5; ++looks) {
       std::this_thread::sleep_for(500ms);
     }
   });
@@ -192,9 +192,9 @@ void notice() {
   time("a new host",
        [&] { return hosts.emplace_back(server.url(), 5).sees(4) && watcher.sees(4); });
   time("a host that leaves", [&] { return hosts.pop_back(), watcher.sees(3); });
-  time("a new epoch", [&] {
-    return hosts.back().registrar->raise_epoch(soon()) &&
-           comes_true([&] { return watcher.heard().epochs.size() == 2; });
+  time("a removal", [&] {
+    hosts.back().log_removal(0);
+    return comes_true([&] { return !watcher.heard().removals.empty(); });
   });
   check(watcher.sees(3));
   hosts.back().stalled = true;
