@@ -59,11 +59,13 @@ void bind_memcache(nb::module_& module) {
   MemcacheClass type(module, "MemcacheCalls");
   type.def(nb::init<>())
       .def_static("_use",
-                  [](const StoreHandle& store) {
+                  [](const StoreHandle& store, std::string key_prefix) {
+                    const bool was_open = client().is_open();
                     const auto open = std::make_shared<OpenClient>(store.shared());
                     current_client = open;
+                    set_key_prefix(std::move(key_prefix));
                     client().share({open, open->store.get()});
-                    count(store.quick(), memcache::Call::Mount, true);
+                    if (!was_open) count(store.quick(), memcache::Call::Mount, true);
                   })
       // MemCache's default is "info", which must not make every worker talkative.
       .def_static(

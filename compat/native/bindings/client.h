@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "keys.h"
+#include "native/bindings/client_keys.h"
 #include "native/calls.h"
 #include "native/gva/gva_space.h"
 #include "store/core/key.h"

@@ -87,7 +87,7 @@ nb::list codes_of(const std::vector<Status>& statuses) {
 template <typename Op>
 int single(MemcacheCalls&, nb::handle key, std::size_t pointer, std::size_t size, int direction,
            nb::handle replicas) {
-  const Key text(key);
+  const ClientKey text(key);
   if (!client().is_open()) return kNotInitialised;
   const auto memory = memory_for<Op>(direction, false);
   if (!memory) return kError;
@@ -100,7 +100,7 @@ int single(MemcacheCalls&, nb::handle key, std::size_t pointer, std::size_t size
 template <typename Op>
 nb::list batch(MemcacheCalls&, nb::handle key_list, nb::handle pointer_list, nb::handle size_list,
                int direction, nb::handle replicas) {
-  const Keys keys(key_list);
+  const ClientKeys keys(key_list);
   const nb::tuple pointers = snapshot(pointer_list, "buffer_ptrs");
   const nb::tuple sizes = snapshot(size_list, "sizes");
   const auto memory = memory_for<Op>(direction, false);
@@ -120,7 +120,7 @@ nb::list batch(MemcacheCalls&, nb::handle key_list, nb::handle pointer_list, nb:
 template <typename Op>
 int layers(MemcacheCalls&, nb::handle key, nb::handle pointers, nb::handle sizes, int direction,
            nb::handle replicas) {
-  const Key text(key);
+  const ClientKey text(key);
   const auto memory = memory_for<Op>(direction, true);
   Values<typename Op::Item> values;
   if (!client().is_open() || !memory || !add_layers(values, pointers, sizes, *memory)) {
@@ -132,7 +132,7 @@ int layers(MemcacheCalls&, nb::handle key, nb::handle pointers, nb::handle sizes
 template <typename Op>
 nb::list batch_layers(MemcacheCalls&, nb::handle key_list, nb::handle pointer_lists,
                       nb::handle size_lists, int direction, nb::handle replicas) {
-  const Keys keys(key_list);
+  const ClientKeys keys(key_list);
   if (!client().is_open()) return {};
   const nb::tuple pointers = snapshot(pointer_lists, "buffer_ptrs");
   const nb::tuple sizes = snapshot(size_lists, "sizes");
@@ -157,7 +157,7 @@ auto without_replicas(Returned (*call)(MemcacheCalls&, nb::handle, Address, Addr
 }
 
 int put(MemcacheCalls&, nb::handle key, nb::handle buffer, nb::handle replicas) {
-  const Key text(key);
+  const ClientKey text(key);
   if (!client().is_open()) return kNotInitialised;
   Values<PutItem> values;
   values.add(buffer);
@@ -165,7 +165,7 @@ int put(MemcacheCalls&, nb::handle key, nb::handle buffer, nb::handle replicas) 
 }
 
 int put_batch(MemcacheCalls&, nb::handle key_list, nb::handle buffers, nb::handle replicas) {
-  const Keys keys(key_list);
+  const ClientKeys keys(key_list);
   if (!client().is_open()) return kNotInitialised;
   Values<PutItem> values;
   for (const nb::handle buffer : snapshot(buffers, "values")) values.add(buffer);
@@ -195,7 +195,7 @@ auto unless_closed(Get get, Miss miss) {
 }
 
 nb::bytes get(MemcacheCalls&, nb::handle key) {
-  const Key text(key);
+  const ClientKey text(key);
   const Result<nb::bytes> value = unless_closed([&] { return client().get_bytes(text); },
                                                 [] { return Result<nb::bytes>(nb::bytes("")); });
   if (client().is_open()) count(client().quick(), Call::Get, value.has_value());
@@ -203,7 +203,7 @@ nb::bytes get(MemcacheCalls&, nb::handle key) {
 }
 
 nb::list get_batch(MemcacheCalls&, nb::handle key_list) {
-  const Keys keys(key_list);
+  const ClientKeys keys(key_list);
   auto values =
       unless_closed([&] { return client().get_bytes(keys); },
                     [&] { return std::vector<Result<nb::bytes>>(keys.size(), nb::bytes("")); });

@@ -12,7 +12,7 @@ using memcache::GvaSpace;
 constexpr int kLeasedElsewhere = 1;
 
 template <typename T>
-auto for_each_key(const Keys& keys) {
+auto for_each_key(const ClientKeys& keys) {
   return [&keys](const Failure& failure) { return std::vector<Result<T>>(keys.size(), failure); };
 }
 
@@ -40,7 +40,7 @@ GvaSpace::Time time_from(std::uint64_t milliseconds) {
 
 nb::list batch_alloc(MemcacheCalls&, nb::handle key_list, nb::handle size_list, int /*media*/,
                      std::uint64_t ttl_ms) {
-  const Keys keys(key_list);
+  const ClientKeys keys(key_list);
   std::vector<std::uint64_t> sizes;
   for (const nb::handle size : snapshot(size_list, "sizes")) sizes.push_back(unsigned_from(size));
   if (!client().is_open() || sizes.size() != keys.size()) return repeated(0, keys.size());
@@ -108,7 +108,7 @@ int batch_copy(MemcacheCalls&, nb::handle address_list, nb::handle pointer_list,
   return kError;
 }
 
-nb::list codes_by_key(const Keys& keys, const std::vector<Status>& statuses) {
+nb::list codes_by_key(const ClientKeys& keys, const std::vector<Status>& statuses) {
   const nb::int_ ok(kOk);
   return to_list(keys.views(), [&, at = statuses.begin()](std::string_view key) mutable {
     const Status& status = *at++;
@@ -117,7 +117,7 @@ nb::list codes_by_key(const Keys& keys, const std::vector<Status>& statuses) {
 }
 
 nb::list batch_write_finish(MemcacheCalls&, nb::handle key_list, nb::handle result_list) {
-  const Keys keys(key_list);
+  const ClientKeys keys(key_list);
   std::vector<bool> succeeded;
   for (const nb::handle code : snapshot(result_list, "res"))
     succeeded.push_back(nb::cast<std::int64_t>(code) == 0);
@@ -130,7 +130,7 @@ nb::list batch_write_finish(MemcacheCalls&, nb::handle key_list, nb::handle resu
 }
 
 nb::list batch_add_lease(MemcacheCalls&, nb::handle key_list, std::uint64_t ttl_ms) {
-  const Keys keys(key_list);
+  const ClientKeys keys(key_list);
   if (!client().is_open()) return repeated(kNotInitialised, keys.size());
   const auto lease = [&](Store& store, GvaSpace& gvas) {
     return counted(store, Call::BatchGet, gvas.lease(keys, time_from(ttl_ms)));
@@ -139,7 +139,7 @@ nb::list batch_add_lease(MemcacheCalls&, nb::handle key_list, std::uint64_t ttl_
 }
 
 int batch_remove_lease(MemcacheCalls&, nb::handle key_list) {
-  const Keys keys(key_list);
+  const ClientKeys keys(key_list);
   if (!client().is_open()) return kNotInitialised;
   return gva_code(with_gvas([&](Store&, GvaSpace& gvas) { return gvas.release(keys); }, alone));
 }

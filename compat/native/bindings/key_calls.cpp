@@ -9,7 +9,7 @@ using namespace nb::literals;
 using memcache::Call;
 
 int is_exist(MemcacheCalls&, nb::handle key) {
-  const Key text(key);
+  const ClientKey text(key);
   if (!client().is_open()) return kNotInitialised;
   if (is_bad_key(text)) return kBadArgument;
   const auto stored = client().exists(text);
@@ -18,7 +18,7 @@ int is_exist(MemcacheCalls&, nb::handle key) {
 }
 
 nb::list batch_is_exist(MemcacheCalls&, nb::handle key_list) {
-  const Keys keys(key_list);
+  const ClientKeys keys(key_list);
   if (!client().is_open()) return repeated(kNotInitialised, keys.size());
   const auto stored = client().call([&](Store& store) { return store.exists_batch(keys); });
   if (!stored) return repeated(code_of(stored.error()), keys.size());
@@ -44,14 +44,14 @@ std::vector<Status> remove_counted(Call call, std::span<const std::string_view> 
 }
 
 int remove(MemcacheCalls&, nb::handle key) {
-  const Key text(key);
+  const ClientKey text(key);
   const std::string_view view = text;
   if (!client().is_open()) return kNotInitialised;
   return keyed_code(remove_counted(Call::Remove, {&view, 1}).front());
 }
 
 nb::list remove_batch(MemcacheCalls&, nb::handle key_list, int /*flags*/) {
-  const Keys keys(key_list);
+  const ClientKeys keys(key_list);
   if (!client().is_open()) return repeated(kNotInitialised, keys.size());
   return to_list(remove_counted(Call::BatchRemove, keys), keyed_code);
 }
@@ -65,7 +65,7 @@ int remove_all(MemcacheCalls&) {
 
 template <int kFrom, int kTo, auto kMove>
 int move(MemcacheCalls&, nb::handle key_list, int from, int to, int /*flags*/) {
-  const Keys keys(key_list);
+  const ClientKeys keys(key_list);
   if (!client().is_open()) return kNotInitialised;
   if (from != kFrom || to != kTo) return kBadArgument;
   for (const Status& status : client().call([&](Store& store) { return (store.*kMove)(keys); })) {

@@ -60,7 +60,7 @@ class KeyInfo {
     known_replicas();
     const nb::object key = std::exchange(key_, {});
     if (!key.is_valid() || !client().is_open()) return facts_.replicas;
-    const Key text(key);
+    const ClientKey text(key);
     const std::string_view view = text;
     const auto listed = client().call([&](Store& store) { return store.replicas({&view, 1}); });
     for (const Replica& replica : listed ? listed->front() : std::vector<Replica>()) {
@@ -76,7 +76,7 @@ class KeyInfo {
 };
 
 nb::list describe(memcache::Call call, const nb::tuple& key_tuple, int flag) {
-  const Keys keys(key_tuple);
+  const ClientKeys keys(key_tuple);
   if (!client().is_open()) return {};
   std::uint32_t rank = 0;
   bool has_peers = false;

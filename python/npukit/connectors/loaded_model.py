@@ -28,7 +28,7 @@ class TensorFormat(NamedTuple):
 
 @dataclass(frozen=True)
 class Description:
-    identity: str
+    fields: dict[str, object]  # They decide the bytes of the cache.
     tensors: list[TensorFormat]  # Each layer's keys, then its values.
     cache_argument: str  # `generate` has renamed it.
 
@@ -119,11 +119,13 @@ class LoadedModel:
             if self._read().checksum != reading.checksum:
                 return None, "the weights changed while they were hashed"
             self._hashed = reading.checksum, weights
-        identity = digest(
-            "transformers",
-            transformers.__version__,
-            self._hashed[1],
-            reading.state.settings,
-            [(tensor.heads, tensor.width, tensor.dtype) for tensor in tensors],
-        )
-        return reading.summary, Description(identity, tensors, cache_argument)
+        fields = {
+            "transformers": transformers.__version__,
+            "weights": self._hashed[1],
+            "config": reading.state.config,
+            "layers_and_code": reading.state.settings,
+            "attention": self._model.config._attn_implementation,
+            "dtype": str(self._model.dtype),
+            "layout": [(tensor.heads, tensor.width, str(tensor.dtype)) for tensor in tensors],
+        }
+        return reading.summary, Description(fields, tensors, cache_argument)

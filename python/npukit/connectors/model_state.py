@@ -44,6 +44,9 @@ class ModelState:
         self._paths = {id(module): name or "the model" for name, module in model.named_modules()}
         self._names_of_tensors: dict[int, str] = {}
         self._configs: dict[int, str] = {}
+        self._own_config = model.config
+        self.config: dict[str, object] = {}
+        """The entries of the model's configuration that count in `settings`."""
         model_code.check_global_hooks()
         self._dtype = str(model.dtype).removeprefix("torch.")
         for module in model.modules():
@@ -110,6 +113,8 @@ class ModelState:
             kept = {name: settings[name] for name in settings.keys() - ignored}
             choices = config._attn_implementation, config._experts_implementation
             self._configs[id(config)] = digest(kept, choices)
+            if config is self._own_config:
+                self.config = kept
         return self._configs[id(config)]
 
 

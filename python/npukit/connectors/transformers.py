@@ -19,6 +19,7 @@ from transformers import DynamicCache, GenerationConfig, PreTrainedModel
 import npukit
 from npukit.connectors.keys import Bypass, KeyChain
 from npukit.connectors.loaded_model import Description, LoadedModel, cache_tensors
+from npukit.connectors.namespaces import EngineIdentity, is_named, model_name, open_namespace
 
 _logger = logging.getLogger(__name__)
 
@@ -41,6 +42,8 @@ _MUST_BE_OFF = (
     "use_mtp",
 )
 _MUST_BE_ONE = ("guidance_scale", "num_beams", "num_return_sequences", "use_cache")
+# A model in training changes for ever, and must not take all of a pool's namespaces.
+_MAX_OWN_NAMESPACES = 64
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class Usage:
 class PrefixCache:
     """Loads the longest stored prefix of each prompt, and stores what the model then computes.
 
-    The pool is kept when this closes. `pool` and `size` are as for `npukit.Store`.
+    The pool is kept when this closes. `pool`, `size` and `namespace` are as for `npukit.Store`.
     """
 
     def __init__(
@@ -65,6 +68,7 @@ class PrefixCache:
         *,
         size: int | str | None = None,
         block_size: int = 16,
+        namespace: str | None = None,
     ) -> None:
         if type(block_size) is not int or block_size < 1:
             raise npukit.InvalidArgumentError(f"block_size must be 1 or more, not {block_size!r}")
@@ -75,7 +79,12 @@ class PrefixCache:
         self._warned: set[object] = set()
         with suppress(Bypass):
             self._loaded_model.describe()  # Now, so that the first request does not wait for it.
-        self._store = npukit.Store(pool, size=size, keep=True)
+        self._store = npukit.Store(pool, size=size, keep=True, namespace=namespace)
+        self._named = self._store.namespace_name if is_named(namespace) else None
+        self._space = self._store.namespace(self._store.namespace_name)
+        self._described: Description | None = None
+        self._digest = ""
+        self._digests_with_namespace: set[str] = set()
 
     def generate(
         self,
@@ -98,10 +107,12 @@ class PrefixCache:
             self.last = Usage(bypassed=str(reason))
             return self._model.generate(**arguments)
 
-        chain = KeyChain(model.identity, self._block_size, salt=cache_salt)
+        chain = self._chain(model, cache_salt)
         # The last token is always computed, for its logits.
         cache = self._load(model, chain.keys(prompt[0, :-1].tolist()))
         loaded = cache.get_seq_length()
+        with suppress(npukit.Error):
+            self._space.count_tokens(prompt.shape[1], loaded)
         if loaded:
             _forget_last_prompt(self._model)
         # `generate` skips the cached tokens only if it has a mask as long as the prompt.
@@ -126,10 +137,11 @@ class PrefixCache:
             model = self._loaded_model.describe()
         except Bypass:
             return DynamicCache(config=self._model.config)
-        chain = KeyChain(model.identity, self._block_size, salt=cache_salt)
+        chain = self._chain(model, cache_salt)
         return self._load(model, chain.keys(prompt[0, :-1].tolist()))
 
     def close(self) -> None:
+        self._space.close()
         self._store.close()
 
     def __enter__(self) -> "PrefixCache":
@@ -137,6 +149,26 @@ class PrefixCache:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _chain(self, model: Description, salt: str | None) -> KeyChain:
+        if model is not self._described:
+            source = self._model.config.name_or_path or self._model.config.model_type
+            fields = model.fields | {"block_size": self._block_size}
+            identity = EngineIdentity(model_name(str(source)), fields)
+            self._described, self._digest = model, identity.digest
+            self._enter_namespace(identity)
+        return KeyChain(self._digest, self._block_size, salt=salt)
+
+    def _enter_namespace(self, identity: EngineIdentity) -> None:
+        name, known = self._named, self._digests_with_namespace
+        if len(known) < _MAX_OWN_NAMESPACES:
+            known.add(self._digest)
+        if self._digest not in known:
+            name = name or f"{identity.model}-changing"
+        with suppress(npukit.Error):  # The keys name the model in the old namespace too.
+            space = open_namespace(self._store, identity, name)
+            self._space.close()
+            self._space = space
 
     def _still_is(self, model: Description) -> bool:
         try:
@@ -147,7 +179,7 @@ class PrefixCache:
     def _load(self, model: Description, keys: list[str]) -> DynamicCache:
         cache = DynamicCache(config=self._model.config)
         try:
-            blocks = self._store.longest_prefix(keys)
+            blocks = self._space.longest_prefix(keys)
             if not blocks:
                 return cache
             tokens = blocks * self._block_size
@@ -155,7 +187,7 @@ class PrefixCache:
                 torch.empty((1, kind.heads, tokens, kind.width), dtype=kind.dtype, device="cpu")
                 for kind in model.tensors
             ]
-            found = self._store.get_into_batch(keys[:blocks], self._blocks(tensors, blocks))
+            found = self._space.get_into_batch(keys[:blocks], self._blocks(tensors, blocks))
         except npukit.Error as error:
             self._warn_once(type(error), f"npukit could not load a prefix: {error}")
             return cache
@@ -178,7 +210,7 @@ class PrefixCache:
         start = first * self._block_size
         tensors = [tensor[:, :, start:].cpu() for tensor in cache_tensors(cache)]
         try:
-            self._store.put_batch(keys, self._blocks(tensors, len(keys)))
+            self._space.put_batch(keys, self._blocks(tensors, len(keys)))
         except npukit.Error as error:
             self._warn_once(type(error), f"npukit could not save a prefix: {error}")
             return sum(not isinstance(result, Exception) for result in error.results)

@@ -1,14 +1,15 @@
 """Fingerprints of the weights in a file or a folder. Every byte counts; the path does not."""
 
+import fcntl
 import hashlib
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import lru_cache
 from pathlib import Path
 
-from npukit.connectors.keys import digest
+from npukit.connectors.keys import Bypass, digest
 
 _WEIGHTS = {".safetensors", ".bin", ".pt", ".pth", ".gguf", ".tensors"}
 _SETTINGS = {".json", ".py"}
@@ -42,14 +43,18 @@ def _hash_settled_file(path: Path, size: int, *stamps: int) -> str:
         return _hash_file(path)
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     note = Path(cache, "npukit", "fingerprints", digest(path, size, stamps))
-    with suppress(OSError, ValueError):
-        if len(known := bytes.fromhex(note.read_text())) == hashlib.sha256().digest_size:
-            return known.hex()
-    content = _hash_file(path)
-    with suppress(OSError):
-        note.parent.mkdir(parents=True, exist_ok=True)
-        note.write_text(content)
-    return content
+    with ExitStack() as turn:
+        with suppress(OSError):
+            note.parent.mkdir(parents=True, exist_ok=True)
+            # An engine's ranks start together, and one of them reads the file for all.
+            fcntl.flock(turn.enter_context(note.open("a")), fcntl.LOCK_EX)
+        with suppress(OSError, ValueError):
+            if len(known := bytes.fromhex(note.read_text())) == hashlib.sha256().digest_size:
+                return known.hex()
+        content = _hash_file(path)
+        with suppress(OSError):
+            note.write_text(content)
+        return content
 
 
 def _file_fingerprint(path: Path) -> str:
@@ -65,13 +70,33 @@ def _model_files(folder: Path) -> list[Path]:
     return sorted(file for file in files if file.name not in _NOT_OF_THE_MODEL)
 
 
-def changed_since(path: str | os.PathLike[str], time_ns: int) -> bool:
+def _changed_since(path: str, time_ns: int) -> bool:
     """Whether what `fingerprint` reads was written, or put in another's place, after that time."""
+
+    def is_new(place: Path) -> bool:
+        return place.stat().st_ctime_ns > time_ns
+
     root = Path(path).expanduser().absolute()
-    files = [root, *(_model_files(root) if root.is_dir() else ())]
-    links = [place for place in (*files, *root.parents) if place.is_symlink()]
-    statuses = [*(file.stat() for file in files), *(link.lstat() for link in links)]
-    return any(status.st_ctime_ns > time_ns for status in statuses)
+    files = _model_files(root) if root.is_dir() else [root]
+    links = [place for place in (*files, root, *root.parents) if place.is_symlink()]
+    if any(map(is_new, files)) or any(link.lstat().st_ctime_ns > time_ns for link in links):
+        return True
+    if not is_new(root):
+        return False
+    # A new log or lock file changes the folder too. A swap of folders changes their parent.
+    has_new_entry = any(entry.lstat().st_ctime_ns > time_ns for entry in root.iterdir())
+    return is_new(root.resolve().parent) or not has_new_entry
+
+
+def loaded_fingerprint(path: str, started_ns: int) -> str:
+    """Of the weights that an engine read after `started_ns`. Raises `Bypass` if it is not known."""
+    try:
+        content = fingerprint(path)
+        if _changed_since(path, started_ns):
+            raise Bypass(f"{path} changed while the engine started")
+    except OSError as error:
+        raise Bypass(str(error)) from error
+    return content
 
 
 def fingerprint(path: str | os.PathLike[str]) -> str:

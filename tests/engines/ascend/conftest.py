@@ -34,9 +34,12 @@ def deploy(pool, tmp_path, monkeypatch):
     monkeypatch.setenv("NPUKIT_RUNTIME", "ascend")
     monkeypatch.setenv("NPUKIT_SIM_DEVICES", "4")
 
-    def start(extra, *, lend="8MB", protocol="device_rdma", model=None, **options):
-        folder = tmp_path / str(len(started)) / "tiny"
-        folder.mkdir(parents=True)
+    def start(
+        extra, *, lend="8MB", protocol="device_rdma", model=None, weights=b"a", path=None, **options
+    ):
+        folder = path or tmp_path / str(len(started)) / "tiny"
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "model.safetensors").write_bytes(weights)
         (folder / "mmc-local.conf").write_text(
             f"ock.mmc.local_service.protocol = {protocol}\n"
             f"ock.mmc.local_service.dram.size = {lend}\n"

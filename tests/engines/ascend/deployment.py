@@ -45,7 +45,7 @@ def engine_config(folder, extra, model, options):
     transfer = KVTransferConfig(
         kv_connector="AscendStoreConnector",
         kv_connector_module_path=ascend_store_connector.__name__,
-        kv_role="kv_both",
+        kv_role=options.pop("kv_role", "kv_both"),
         kv_load_failure_policy="recompute",
         kv_connector_extra_config={"backend": "memcache", "lookup_rpc_port": next(_engines)}
         | extra,
@@ -110,7 +110,7 @@ class ForkingExecutor(Executor):
     supports_pp = True
 
     def _init_executor(self):
-        rendezvous = f"file://{self.model_config.model}/rendezvous"
+        rendezvous = f"file://{self.model_config.model}/rendezvous-{os.getpid()}"
         ranks = range(self.parallel_config.world_size)
         self.workers = [Child(SimulatedWorker, self.vllm_config, r, rendezvous) for r in ranks]
         self.computed_tokens = Counter()
@@ -159,6 +159,9 @@ class Engine:
 
     def on_workers(self, call, *arguments):
         return self._executor.collective_rpc(call, args=arguments)
+
+    def on_core(self, call, *arguments):
+        return call(self._core, *arguments)
 
     def shutdown(self):
         self._core.scheduler.connector.shutdown()

@@ -22,14 +22,16 @@ from prompts import (
     prompt,
 )
 from releases import IS_STABLE
+from support.namespaces import engine_keys, engine_space
 
 SMALL_POOL = {"lend": "2MB", "model": {"num_key_value_heads": 4}}
 POOL_BLOCKS = 16
 
 
 def lease_everything(client):
-    with observer() as store:
-        keys = store.keys()
+    with observer() as store, engine_space(store) as space:
+        keys = space.keys()
+        os.environ["NPUKIT_NAMESPACE"] = space.namespace_name
     assert client.init(0, init_bm=False) == 0
     return client.batch_add_lease(keys, 300_000)
 
@@ -37,7 +39,7 @@ def lease_everything(client):
 def evict_everything():
     with observer() as store:
         store.put("filler", bytes(store.stats().capacity_bytes))
-        assert store.keys() == ["filler"]
+        assert engine_keys(store) == ["filler"]
 
 
 def churn():
@@ -172,7 +174,7 @@ def test_the_gva_of_an_evicted_block_reaches_nothing(deploy):
     engine, old, new = deploy(LAYERWISE, **SMALL_POOL), *(prompt(n, POOL_BLOCKS) for n in (1, 2))
     engine.computed(old)
     with observer() as store:
-        [gvas] = engine.on_workers(gvas_of, store.keys())
+        [gvas] = engine.on_workers(gvas_of, engine_keys(store))
     evict_everything()
     for tokens in (new, old):  # First other keys take the room, then the same keys again.
         engine.computed(tokens)

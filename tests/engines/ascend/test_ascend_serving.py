@@ -15,6 +15,7 @@ from prompts import (
     prompt,
 )
 from releases import IS_STABLE
+from support.namespaces import engine_keys
 
 ONE_KV_HEAD = {"num_key_value_heads": 1}
 
@@ -33,7 +34,7 @@ def test_a_second_engine_loads_what_the_first_has_saved(deploy, mode):
     long, short = prompt(1, blocks=11), prompt(2, blocks=3)
     assert first.computed(long, short) == [len(long), len(short)]
     with observer() as store:
-        assert len(store.keys()) == (11 + 3) * 4
+        assert len(engine_keys(store)) == (11 + 3) * 4
         assert store.stats().capacity_bytes == 8 * (8 << 20)
     first.call("shutdown")
     first.kill()
@@ -65,7 +66,7 @@ def test_ranks_with_one_head_read_one_copy(deploy, mode):
     engine, tokens = deploy(mode, model=ONE_KV_HEAD, tensor_parallel_size=2), prompt(1, blocks=5)
     assert engine.computed(tokens, tokens) == [len(tokens)] * 2
     with observer() as store:
-        assert len(store.keys()) == 5
+        assert len(engine_keys(store)) == 5
     assert engine.computed(tokens, tokens) == [TAIL] * 2
 
 

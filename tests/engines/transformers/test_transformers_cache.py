@@ -9,6 +9,7 @@ import pytest
 import torch
 from npukit.connectors.transformers import PrefixCache, Usage
 from small_models import GREEDY, SMALL, loads, make_model, prompt
+from support.namespaces import engine_keys, engine_space
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
@@ -137,7 +138,7 @@ def test_calls_that_bypass(store, caplog, arguments, reason):
         output = cache.generate(**copy.deepcopy(arguments))
         assert torch.equal(output, model.generate(**copy.deepcopy(arguments)))
     assert reason in cache.last.bypassed and caplog.text.count("bypasses npukit") == 1
-    assert store.keys() == []
+    assert engine_keys(store) == []
 
 
 @pytest.mark.parametrize(
@@ -152,7 +153,7 @@ def test_models_that_bypass(store, kind, settings, reason):
     model = make_model(kind, **settings)
     cache = PrefixCache(model)
     assert loads(model, prompt(40), cache) == 0
-    assert reason in cache.last.bypassed and store.keys() == []
+    assert reason in cache.last.bypassed and engine_keys(store) == []
 
 
 def test_a_block_evicted_after_the_look_up_is_computed(store):
@@ -160,15 +161,17 @@ def test_a_block_evicted_after_the_look_up_is_computed(store):
     cache = PrefixCache(model)
     loads(model, prompt(100), cache)
 
+    space = engine_space(store)
+
     class Evicting:
         def __getattr__(self, name):
-            return getattr(store, name)
+            return getattr(space, name)
 
         def get_into_batch(self, keys, outs):
-            store.remove(keys[3])
-            return store.get_into_batch(keys, outs)
+            space.remove(keys[3])
+            return space.get_into_batch(keys, outs)
 
-    cache._store = Evicting()
+    cache._space = Evicting()
     assert loads(model, prompt(100), cache) == 48
     assert loads(model, prompt(100)) == 96
 

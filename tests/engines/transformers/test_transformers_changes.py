@@ -9,6 +9,7 @@ import pytest
 import torch
 from npukit.connectors.transformers import PrefixCache
 from small_models import GREEDY, loads, make_model, prompt
+from support.namespaces import engine_keys
 from torch.nn.modules.module import register_module_forward_hook
 from transformers import (
     AttentionInterface,
@@ -193,7 +194,7 @@ def test_code_of_unknown_effect_bypasses_until_it_is_removed(store, code):
     model = make_model()
     cache = PrefixCache(model)
     loads(model, SEEN, cache)
-    keys = set(store.keys())
+    keys = set(engine_keys(store))
     with pytest.MonkeyPatch.context() as patch:
         handle = UNKNOWN_CODE[code](model, patch)
         try:
@@ -201,7 +202,7 @@ def test_code_of_unknown_effect_bypasses_until_it_is_removed(store, code):
         finally:
             if handle:
                 handle.remove()
-    assert cache.last.bypassed and set(store.keys()) == keys
+    assert cache.last.bypassed and set(engine_keys(store)) == keys
     assert loads(model, SEEN, cache) == 32
 
 
@@ -241,7 +242,7 @@ def test_a_change_by_a_callback_saves_nothing(store):
 
     stopping = StoppingCriteriaList([change])
     PrefixCache(model).generate(SEEN, max_new_tokens=20, stopping_criteria=stopping)
-    assert store.keys() == []
+    assert engine_keys(store) == []
 
 
 def test_a_change_by_another_thread_saves_nothing(store, monkeypatch):
@@ -264,7 +265,7 @@ def test_a_change_by_another_thread_saves_nothing(store, monkeypatch):
     threading.Thread(target=trainer, daemon=True).start()
     cache.generate(SEEN, **GREEDY)
     ended.set()
-    assert store.keys() == []
+    assert engine_keys(store) == []
 
 
 def test_an_adapters_scale_and_weights_count():
@@ -307,7 +308,9 @@ def test_a_compiled_model_is_cached(how):
 
 
 REMOTE_CODE = """
+from support.namespaces import engine_keys
 from transformers import LlamaForCausalLM
+from support.namespaces import engine_keys
 from transformers.models.llama.modeling_llama import LlamaMLP
 
 class Scaled(LlamaMLP):

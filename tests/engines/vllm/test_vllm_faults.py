@@ -11,6 +11,7 @@ import pytest
 import torch
 from npukit.connectors.vllm import worker as worker_module
 from rig import BLOCK_BYTES, prompt
+from support.namespaces import engine_keys, engine_space
 from vllm.v1.request import RequestStatus
 
 TOKENS = prompt(100)
@@ -25,9 +26,9 @@ def store():
 def keys_of_block(start, store, index, **settings):
     """Stores TOKENS, and gives every rank's key for one block."""
     start(**settings).computes(TOKENS[: index * 16 + 1])
-    earlier = set(store.keys())
+    earlier = set(engine_keys(store))
     start(**settings).computes(TOKENS[: index * 16 + 17])
-    keys = sorted(set(store.keys()) - earlier)
+    keys = sorted(set(engine_keys(store)) - earlier)
     start(**settings).computes(TOKENS)
     return keys
 
@@ -47,7 +48,7 @@ def test_a_block_evicted_after_the_look_up_is_recomputed(start, store, block, se
     key = keys_of_block(start, store, block, **settings)[-1]
     engine = start(**settings)
     job = engine.add(TOKENS)
-    engine.step(after_look_up=lambda: store.remove(key))
+    engine.step(after_look_up=lambda: engine_space(store).remove(key))
     engine.finish()
     assert job.request.status == RequestStatus.FINISHED_LENGTH_CAPPED
     assert job.computed == 100 - 16 * block
@@ -67,14 +68,14 @@ def test_without_the_policy_that_request_fails_and_the_start_warns(start, store,
 
 def test_a_block_that_one_rank_lacks_is_a_miss(start, store):
     for key in keys_of_block(start, store, 2, tp=2):
-        store.remove(key)
+        engine_space(store).remove(key)
         assert start(tp=2).computes(TOKENS) == 100 - 32
 
 
 def test_a_block_that_can_never_be_loaded_is_not_tried_for_ever(start, store, log):
     (key,) = keys_of_block(start, store, 0)
-    store.remove(key)
-    store.put(key, b"the wrong size")
+    engine_space(store).remove(key)
+    engine_space(store).put(key, b"the wrong size")
     assert start().computes(TOKENS) == 100
     assert "could not load" in log.text
 
@@ -139,7 +140,7 @@ def test_a_save_waits_for_the_device_and_holds_the_blocks(start, store, slow_dev
         engine.step()
         time.sleep(0.01)
     assert job.request.is_finished() and job.request.request_id in engine.scheduler.requests
-    assert store.keys() == []
+    assert engine_keys(store) == []
     slow_device.set()
     engine.finish()
     assert start().computes(TOKENS) == 4

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from vllm.config import LoadConfig, ModelConfig
+from vllm.config import LoadConfig, ModelConfig, VllmConfig
 
 from npukit.connectors.keys import Bypass
-from npukit.connectors.weights import changed_since, fingerprint
+from npukit.connectors.vllm.settings import draft_settings
+from npukit.connectors.weights import loaded_fingerprint
 
-_ADVICE = "Give the weights a model_id in kv_connector_extra_config"
 # These read the same files, in different ways.
 _USUAL_FORMATS = {"auto", "hf", "safetensors", "fastsafetensors", "instanttensor", "runai_streamer"}
 # These read other files of the checkpoint, which need not hold the same weights.
@@ -25,29 +25,37 @@ def _files_read(source: Path, load: LoadConfig) -> object:
     if load.load_format in _SHARDED_FORMATS:
         return "sharded", load.model_loader_extra_config.get("pattern")
     if load.load_format == "dummy":
-        raise Bypass(f"its weights are dummies. {_ADVICE}")
-    raise Bypass(f"{load.load_format} can load any weights under a model's name. {_ADVICE}")
+        raise Bypass("its weights are dummies")
+    raise Bypass(f"{load.load_format} can load any weights under a model's name")
 
 
-def describe_checkpoint(
+def _describe(
     model: ModelConfig, load: LoadConfig, model_id: str | None, started_ns: int
 ) -> object:
-    """Raises `Bypass` if the weights are not known. The engine read them after `started_ns`."""
     if model_id:
         # A trial with dummy weights may well keep the rest of its command line.
         return model_id, load.load_format == "dummy"
     source = model.model_weights or model.model
     files = _files_read(Path(source), load)
     if Path(source).exists():
-        try:
-            content = fingerprint(source)
-            if changed_since(source, started_ns):
-                raise Bypass(f"{source} changed while the engine started. {_ADVICE}")
-        except OSError as error:
-            raise Bypass(f"{error}. {_ADVICE}") from error
-        return content, files
+        return loaded_fingerprint(source, started_ns), files
     commit = getattr(model.revision, "resolved", None)
     commit = commit or getattr(model.hf_config, "_commit_hash", None)
     if not commit or model.model_weights:
-        raise Bypass(f"the revision of {source} is not known. {_ADVICE}")
+        raise Bypass(f"the revision of {source} is not known")
     return source, commit, files, load.ignore_patterns
+
+
+def checkpoint_fields(config: VllmConfig, model_id: str | None) -> dict[str, object]:
+    """Describes the weights, and any draft model. Raises `Bypass` if they are not known."""
+    # vLLM names an engine after the time when it was configured, which is before it loads.
+    started_ns = int(config.instance_id.partition("_dp")[0])
+    fields = {"weights": _describe(config.model_config, config.load_config, model_id, started_ns)}
+    speculation = config.speculative_config
+    draft = speculation and speculation.draft_model_config
+    if draft and draft is not config.model_config:  # An n-gram method names the model itself.
+        load = speculation.draft_load_config or config.load_config
+        weights = _describe(draft, load, model_id, started_ns)
+        fields["draft_weights"] = weights, draft.model if model_id else None
+        fields["draft"] = draft_settings(config)
+    return fields

@@ -16,6 +16,7 @@ from vllm.v1.request import Request
 
 from npukit.connectors.keys import Bypass
 from npukit.connectors.vllm import compat
+from npukit.connectors.vllm.engine_core import is_called_by_multi_connector
 from npukit.connectors.vllm.identity import check_engine
 from npukit.connectors.vllm.messages import Shard, Step
 from npukit.connectors.vllm.options import Options
@@ -40,6 +41,8 @@ class NpukitConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
         self._scheduler: SchedulerSide | None = None
         self._worker: WorkerSide | None = None
         self._shard: Shard | None = None
+        # Under vLLM 0.23, a MultiConnector ends the engine if two connectors add to one reply.
+        self._may_reply = not is_called_by_multi_connector()
         policy = self._kv_transfer_config.kv_load_failure_policy
         if role == KVConnectorRole.SCHEDULER and policy != "recompute":
             _logger.warning(
@@ -82,14 +85,22 @@ class NpukitConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
     def update_state_after_alloc(
         self, request: Request, blocks: KVCacheBlocks, num_external_tokens: int
     ) -> None:
+        if self._scheduler:
+            self._scheduler.count_admitted(request, num_external_tokens)
         if self._scheduler and num_external_tokens:
             self._scheduler.plan_load(request, blocks.get_block_ids()[0], num_external_tokens)
 
     def build_connector_meta(self, scheduler_output: SchedulerOutput) -> Step:
         return self._scheduler.plan_step(scheduler_output) if self._scheduler else Step()
 
-    def request_finished(self, request: Request, block_ids: object) -> tuple[bool, None]:
-        return self._scheduler is not None and self._scheduler.finish(request), None
+    def request_finished(
+        self, request: Request, block_ids: object
+    ) -> tuple[bool, dict[str, str] | None]:
+        if self._scheduler is None:
+            return False, None
+        error = self._scheduler.retain_error(request)
+        reply = {"retain_error": error} if error and self._may_reply else None
+        return self._scheduler.finish(request), reply
 
     request_finished_all_groups = request_finished
 
@@ -108,8 +119,8 @@ class NpukitConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
             self._worker = None
         try:
             check_engine(config, cache)
-            self._worker = WorkerSide(config, cache, self._options, kv_caches)
-            self._shard = Shard(config.parallel_config.rank, self._worker.suffix)
+            worker = self._worker = WorkerSide(config, cache, self._options, kv_caches)
+            self._shard = Shard(config.parallel_config.rank, worker.suffix, worker.backends)
         except Bypass as reason:
             self._shard = Shard(config.parallel_config.rank, problem=str(reason))
 

@@ -38,7 +38,11 @@ def calling_core() -> EngineCore | None:
     return _caller(lambda kind: issubclass(kind, EngineCore))
 
 
-def _before(owner: object, name: str, action: Callable[..., object]) -> None:
+def is_called_by_multi_connector() -> bool:
+    return _caller(lambda kind: kind.__name__.endswith("MultiConnector")) is not None
+
+
+def run_before(owner: object, name: str, action: Callable[..., object]) -> None:
     method = getattr(owner, name)
 
     @functools.wraps(method)  # The core reads a method's signature to decode its arguments.
@@ -58,11 +62,11 @@ class CoreHooks:
         self.watch = ModelWatch(executor.collective_rpc, is_exposed=is_exposed)
         self._turns = 0
         for name in ("add_lora", "remove_lora", "pin_lora", "execute_dummy_batch"):
-            _before(core, name, self._before_own_change)
+            run_before(core, name, self._before_own_change)
             setattr(core, name, self._turn()(getattr(core, name)))
-        _before(core, "collective_rpc", self._before_call)
-        _before(core, "add_lora", lambda lora_request: listener.adapter_will_load(lora_request))
-        _before(executor, "sleep", self._before_sleep)
+        run_before(core, "collective_rpc", self._before_call)
+        run_before(core, "add_lora", lambda lora_request: listener.adapter_will_load(lora_request))
+        run_before(executor, "sleep", self._before_sleep)
         self._reset, core.reset_prefix_cache = core.reset_prefix_cache, self._reset_prefix_cache
         if self._in_process:
             self._unread: deque[object] = deque()

@@ -14,14 +14,23 @@ class Shard(KVConnectorHandshakeMetadata):  # type: ignore[misc]
 
     rank: int
     suffix: str = ""
+    backends: str = ""  # The suffix covers them. They are named for `npukit store why`.
     problem: str | None = None  # Why this worker cannot take part.
+
+
+@dataclass
+class Retention:
+    keys: list[str]
+    seconds: float
 
 
 @dataclass
 class Transfer:
     request_id: str
+    namespace: str
     keys: list[str]
     block_ids: list[int]
+    retention: Retention | None = None  # It follows the save that completes a prompt.
 
 
 @dataclass

@@ -15,7 +15,7 @@ from npukit.connectors.keys import Bypass, digest
 from npukit.connectors.vllm.model_survey import ModelSurvey
 
 # vLLM makes these calls by itself, some of them for every request or health check.
-_CALLS_THAT_ONLY_READ = {
+CALLS_THAT_ONLY_READ = {
     "compute_weight_checksums",
     "get_encoder_timing_stats",
     "get_model_inspection",
@@ -92,7 +92,7 @@ class ModelWatch:
     def before_call(self, method: object, *, asleep: bool) -> None:
         """Call it before the workers run `method`, a name or a function."""
         name = method if isinstance(method, str) else None
-        if name in _CALLS_THAT_ONLY_READ:
+        if name in CALLS_THAT_ONLY_READ:
             return
         self._due = True
         if name in _CALLS_THAT_WRITE:

@@ -15,6 +15,7 @@ class Options:
     size: int | str | None = None
     lend: int | str | None = None
     model_id: str | None = None
+    namespace: str | None = None
 
     @classmethod
     def parse(cls, settings: Mapping[str, Any]) -> "Options":
@@ -39,10 +40,12 @@ class Options:
             lend=self.lend,
             keep=True,
             device=device,
+            namespace=self.namespace,
             timeout=_WRITER_TIMEOUT_SECONDS,
         )
 
     def scheduler_store(self) -> npukit.Store:
-        if self.size is None:
-            return npukit.Store(self.pool, lend=0, keep=True)
-        return npukit.Store(self.pool, size=self.size, keep=True)
+        lend = 0 if self.size is None else None
+        return npukit.Store(
+            self.pool, size=self.size, lend=lend, keep=True, namespace=self.namespace
+        )

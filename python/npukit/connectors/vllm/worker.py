@@ -9,10 +9,11 @@ from vllm.config import VllmConfig
 from vllm.logger import init_logger
 from vllm.v1.kv_cache_interface import KVCacheConfig
 
+import npukit
 from npukit.connectors.keys import Bypass, digest
 from npukit.connectors.paged import PagedCache
 from npukit.connectors.vllm.compat import layer_specs
-from npukit.connectors.vllm.messages import Step, Transfer
+from npukit.connectors.vllm.messages import Retention, Step, Transfer
 from npukit.connectors.vllm.options import Options
 
 _logger = init_logger("vllm.npukit")
@@ -72,9 +73,11 @@ class WorkerSide:
         rank: int = config.parallel_config.rank % ranks
         replicated = all(type(spec).__name__.endswith("MLAAttentionSpec") for spec in specs)
         self._turn, self._turns = (rank, ranks) if replicated else (0, 1)
+        backends = {name: _backend(config, name) for name in caches}
+        self.backends = " ".join(sorted(set(filter(None, backends.values()))))
         part = digest(
             None if replicated else rank,
-            [(name, _backend(config, name)) for name in caches],
+            list(backends.items()),
             [tensor.dtype for tensor in tensors],
             self._device.type,
             self._cache.format,
@@ -83,7 +86,7 @@ class WorkerSide:
 
         # vLLM clears such a cache's new blocks before it tells us whom it took them from.
         self._must_save_within_step = cache.needs_kv_cache_zeroing
-        self._store = options.worker_store(self._device.index)
+        self._space = self._store = options.worker_store(self._device.index)
         self._loader = ThreadPoolExecutor(1, "npukit-load")
         self._saver = ThreadPoolExecutor(1, "npukit-save")
         self._loads: dict[str, Future[list[int]]] = {}
@@ -142,7 +145,18 @@ class WorkerSide:
     def close(self) -> None:
         self._loader.shutdown()
         self._saver.shutdown()
+        self._space.close()
         self._store.close()
+
+    def _space_of(self, transfer: Transfer) -> npukit.Store:
+        """The handle that it replaces closes once the other thread is done with it."""
+        space = self._space
+        if space.namespace_name != transfer.namespace:
+            space = self._space = self._store.namespace(transfer.namespace)
+        return space
+
+    def _is_our_turn(self, key: str) -> bool:
+        return int(key[:8], 16) % self._turns == self._turn
 
     def _load(self, load: Transfer, engine_done: Callable[[], None]) -> list[int]:
         """Gives the blocks that were not loaded."""
@@ -151,33 +165,48 @@ class WorkerSide:
             keys = [key + self.suffix for key in load.keys]
             targets = [self._cache.pieces(block) for block in load.block_ids]
             engine_done()
-            found = self._store.get_into_batch(keys, targets)
+            found = self._space_of(load).get_into_batch(keys, targets)
         except Exception as error:  # Whatever it was, the engine can compute the blocks.
             self._report("load", error)
             found = getattr(error, "results", None) or [False] * len(load.block_ids)
         return [block for block, hit in zip(load.block_ids, found, strict=True) if hit is not True]
 
     def _save(self, save: Transfer, engine_done: Callable[[], None]) -> None:
+        if save.keys and time.monotonic() >= self._paused_until:
+            self._put(save, engine_done)
+        if save.retention:
+            self._retain(save, save.retention)
+
+    def _put(self, save: Transfer, engine_done: Callable[[], None]) -> None:
         began = time.monotonic()
-        if began < self._paused_until:
-            return
         try:
+            space = self._space_of(save)
             ours = {
                 key + self.suffix: block
                 for key, block in zip(save.keys, save.block_ids, strict=True)
-                if int(key[:8], 16) % self._turns == self._turn
+                if self._is_our_turn(key)
             }
-            stored = self._store.exists_batch(list(ours))
+            stored = space.exists_batch(list(ours))
             keys = [key for key, is_stored in zip(ours, stored, strict=True) if not is_stored]
             if keys:
                 sources = [self._cache.pieces(ours[key]) for key in keys]
                 engine_done()
                 began = time.monotonic()
-                self._store.put_batch(keys, sources)
+                space.put_batch(keys, sources)
         except Exception as error:  # A lost save is only a later miss.
             now = time.monotonic()
             self._paused_until = now + (now - began) * _PAUSE_PER_SECOND_LOST
             self._report("save", error)
+
+    def _retain(self, save: Transfer, retention: Retention) -> None:
+        keys = [key + self.suffix for key in retention.keys if self._is_our_turn(key)]
+        try:
+            missing = self._space_of(save).retain(keys, retention.seconds).count(False)
+            problem = f"{missing} of its blocks are not stored" if missing else None
+        except Exception as error:  # The request itself needs nothing of this.
+            problem = str(error)
+        if problem and retention.seconds:
+            _logger.warning("npukit could not retain request %s: %s", save.request_id, problem)
 
     def _report(self, action: str, error: Exception) -> None:
         now, kind = time.monotonic(), (action, type(error))

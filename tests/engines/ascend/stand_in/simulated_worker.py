@@ -1,14 +1,14 @@
 """Stands in for the NPU worker: a model whose KV cache is in simulated device memory.
 
-A block's bytes follow from the tokens up to its end, its layer and its rank. So the model can check
-every block that it did not compute, at the moment when attention would read it.
+A block's bytes follow from the tokens up to its end, its layer, its rank and the weights. So the
+model can check every block that it did not compute, at the moment when attention would read it.
 """
 
 import ctypes
 import hashlib
 import math
+from pathlib import Path
 
-import numpy as np
 import torch
 import torch_npu
 from releases import IS_STABLE, AttentionSpec, attention_transfer_window
@@ -83,8 +83,12 @@ class SimulatedWorker(WorkerBase):
         self._shard = (rank % tp * self.model_config.get_total_num_kv_heads() // tp, rank % dcp)
         self._block_tokens = self._spec.block_size * dcp
         self._requests = {}
+        self.reload_weights()
         self.wrong_blocks = []
         """Each block that was read with other bytes than its own, and not reported as failed."""
+
+    def reload_weights(self):
+        self._weights = Path(self.model_config.model, "model.safetensors").read_bytes()
 
     def get_kv_cache_layer_configs(self):
         return dict.fromkeys(self._layers, FullAttentionManager.layer_config(self._spec))
@@ -181,7 +185,7 @@ class SimulatedWorker(WorkerBase):
         for index, block in enumerate(blocks[: math.ceil(end / self._block_tokens)]):
             first, last = index * self._block_tokens, (index + 1) * self._block_tokens
             for kind, cache in zip("kv", self.caches[name], strict=True):
-                seed = repr((name, kind, self._shard)).encode() + np.array(tokens[:last]).tobytes()
+                seed = repr((name, kind, self._shard, self._weights, tokens[:last])).encode()
                 content = hashlib.shake_128(seed).digest(cache.block_bytes)
                 if first < start and cache.read(block) != content:
                     yield request, name, block

@@ -1,0 +1,56 @@
+"""What the engines' modules have in common."""
+
+import inspect
+import logging
+import os
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, Protocol
+
+from npukit.connectors.keys import Bypass
+
+_log = logging.getLogger("npukit.memcache")
+
+
+class Engine(Protocol):
+    def forget_blocks(self) -> bool:
+        """Takes new keys, and gives True, if all of the engine's ranks will do the same."""
+
+
+class Callers:
+    """The frames of this thread, from the innermost."""
+
+    def __init__(self) -> None:
+        self._frames: list[FrameType] = []
+        frame = inspect.currentframe()
+        while frame := frame and frame.f_back:
+            # Our own frames hold this object, and the cycle would keep the engine's alive.
+            if not frame.f_globals.get("__name__", "").startswith("npukit_memcache."):
+                self._frames.append(frame)
+
+    def are_in(self, package: str) -> bool:
+        return any(f.f_globals.get("__name__", "").startswith(package) for f in self._frames)
+
+    def include(self, function: str) -> bool:
+        return any(frame.f_code.co_name == function for frame in self._frames)
+
+    def variable(self, name: str) -> Any:  # noqa: ANN401
+        return next((f.f_locals[name] for f in self._frames if name in f.f_locals), None)
+
+
+def model_id() -> str | None:
+    return os.environ.get("NPUKIT_MODEL_ID") or None
+
+
+def fields_or_reason(describe: Callable[[], dict[str, object] | str]) -> dict[str, object] | str:
+    """An engine whose insides are not as expected must still start."""
+    try:
+        return describe()
+    except Bypass as reason:
+        return f"{reason}. NPUKIT_MODEL_ID can name the weights"
+    except Exception as error:
+        return f"its settings cannot be read: {error!r}"
+
+
+def warn_of_privacy(reason: str) -> None:
+    _log.warning("npukit: this engine shares no blocks with others, because %s.", reason)
