@@ -33,7 +33,10 @@ ASK = {
     [
         ("s", "store serve snapshot"),
         ("--v", "--version"),
-        ("store re", "resize remove replay"),
+        ("store re", "resize remove retain replay"),
+        ("store namespace ", "list set clear"),
+        ("store namespace set a --q", "--quota"),
+        ("store get --n", "--namespace"),
         ("store create --m", "--max-objects"),
         ("store destroy --force --p", "--pool"),
         ("snapshot top job.pickle -n 5 --b", "--by"),
