@@ -19,12 +19,12 @@ engine_env() {
 # vLLM depends on Transformers, so the two share an environment. The benchmark uses it too.
 vllm_env() {
   engine_env vllm vllm==0.35.0 transformers==5.25.1 torch==2.14.0 peft==0.22.0 \
-    pytest==9.2.0 pytest-timeout==2.4.0
+    pytest==9.2.0 pytest-timeout==2.4.0 pytest-xdist==3.9.0
 }
 
 engine_vllm() {
   vllm_env
-  "$engine_envs/vllm/bin/python" -m pytest -q tests/engines/vllm
+  "$engine_envs/vllm/bin/python" -m pytest -q -n 2 --dist loadfile tests/engines/vllm
 }
 
 engine_transformers() {

@@ -4,12 +4,12 @@ import copy
 import secrets
 
 import torch
+from engine_arguments import ARGUMENTS, IS_OLDEST
 from transformers import LlamaConfig, LlamaForCausalLM
-from vllm import LLM, ModelRegistry, SamplingParams, __version__
+from vllm import LLM, ModelRegistry, SamplingParams
 from vllm.distributed.weight_transfer import WeightTransferEngineFactory
 from vllm.v1.executor import uniproc_executor
 
-IS_OLDEST = __version__.startswith("0.23.")
 HIT = 96  # Of a prompt's 100 tokens.
 
 
@@ -43,17 +43,10 @@ class SmallEngine(LLM):
         super().__init__(
             str(model),
             skip_tokenizer_init=True,
-            dtype="float32",
-            max_model_len=512,
-            block_size=16,
-            max_num_batched_tokens=128,
-            max_num_seqs=4,
             kv_cache_memory_bytes=16 << 20,
-            enforce_eager=True,
-            compilation_config={"custom_ops": ["none"]},
-            kernel_config={} if IS_OLDEST else {"enable_jit_warmup": False},
             kv_transfer_config=flag,
             worker_extension_cls="small_engine.Extension",
+            **ARGUMENTS,
             **settings,
         )
 

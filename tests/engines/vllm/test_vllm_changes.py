@@ -17,6 +17,18 @@ pytestmark = pytest.mark.timeout(900)
 
 SEEN, NEW = 7, 11
 
+# What each engine would import as it starts. A module that a release lacks is skipped.
+PRELOADED = [
+    "small_engine",
+    "vllm.v1.worker.cpu_worker",
+    "vllm.entrypoints.common.cli_args",
+    "vllm.model_executor.models.llama",
+    "vllm.model_executor.models.transformers",
+    "compressed_tensors",
+    "pytest",
+    "frozen_heap",
+]
+
 
 @pytest.fixture(scope="module")
 def checkpoints(tmp_path_factory):
@@ -40,7 +52,7 @@ def _run(environment, model, flag, settings, scenario, arguments):
 def run(checkpoints, documented_flag):
     """Gives a function an engine in a new process, which starts with vLLM imported."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["small_engine", "vllm.v1.worker.cpu_worker"])
+    context.set_forkserver_preload(PRELOADED)
     flag = documented_flag | {"kv_connector_extra_config": {"size": "32M"}}
 
     def run_scenario(scenario, *arguments, in_process=True, **settings):

@@ -3,23 +3,13 @@
 import json
 import sys
 
+from engine_arguments import ARGUMENTS
 from vllm import LLM, SamplingParams
 
 
 def main():
     settings, prompts = map(json.loads, sys.argv[1:])
-    engine = LLM(
-        dtype="float32",
-        max_model_len=512,
-        block_size=16,
-        max_num_batched_tokens=128,
-        max_num_seqs=4,
-        kv_cache_memory_bytes=64 << 20,
-        enforce_eager=True,
-        compilation_config={"custom_ops": ["none"]},
-        kernel_config={"enable_jit_warmup": False},
-        **settings,
-    )
+    engine = LLM(kv_cache_memory_bytes=64 << 20, **ARGUMENTS, **settings)
     greedy = SamplingParams(temperature=0, max_tokens=12, ignore_eos=True)
     results = engine.generate(prompts, greedy, use_tqdm=False)
     answers = [
