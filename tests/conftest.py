@@ -72,6 +72,22 @@ def python():
     return run
 
 
+@pytest.fixture(scope="module")
+def page():
+    """A page in Chromium, whose `troubles` are its errors, dialogs and outward requests."""
+    from bench.snapshot.browser import offline_page
+
+    with offline_page() as opened:
+        opened.troubles = []
+        for event in ("pageerror", "dialog", "console"):
+            opened.on(event, lambda trouble: opened.troubles.append(str(trouble)))
+        opened.on(
+            "request",
+            lambda r: r.url.startswith(("file:", "data:")) or opened.troubles.append(r.url),
+        )
+        yield opened
+
+
 @pytest.fixture
 def root():
     return ROOT

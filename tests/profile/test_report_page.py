@@ -6,24 +6,10 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from bench.snapshot.browser import offline_page
 from tests.profile.jobs import Task, answer, job, save_ranks, save_table
 
 HOSTILE = '<img src=x onerror=alert(1)>"</script><script>alert(2)</script>'
 SCREENSHOTS = Path(__file__).parents[2] / "build/report-screenshots"
-
-
-@pytest.fixture(scope="module")
-def page():
-    with offline_page() as opened:
-        opened.troubles = []
-        for event in ("pageerror", "dialog", "console"):
-            opened.on(event, lambda trouble: opened.troubles.append(str(trouble)))
-        opened.on(
-            "request",
-            lambda r: r.url.startswith(("file:", "data:")) or opened.troubles.append(r.url),
-        )
-        yield opened
 
 
 @pytest.fixture

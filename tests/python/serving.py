@@ -88,15 +88,20 @@ def make_tls_files(folder):
 
 def run_in_own_network(function):
     """Calls a test module's function in a network of its own, where the host is 10.9.0.1."""
-    if subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode != 0:
-        pytest.skip("needs a network namespace")
-    script = """
-        ip link set lo up && ip link add v type veth && ip addr add 10.9.0.1/24 dev v &&
-        ip link set v up && exec "$@"
-    """
+    set_up = (
+        "ip link set lo up && ip link add v type veth && ip addr add 10.9.0.1/24 dev v && "
+        "ip link set v up"
+    )
+    return run_in_namespace("--net", set_up, function)
+
+
+def run_in_namespace(kind, set_up, function):
+    """`kind` is unshare's flag, and `set_up` a shell command that runs there first."""
+    if subprocess.run(["unshare", kind, "true"], capture_output=True).returncode != 0:
+        pytest.skip(f"needs unshare {kind}")
     call = f"import {function.__module__} as tests; tests.{function.__name__}()"
     done = subprocess.run(
-        ["unshare", "--net", "sh", "-c", script, "-", sys.executable, "-c", call],
+        ["unshare", kind, "sh", "-c", f'{set_up} && exec "$@"', "-", sys.executable, "-c", call],
         env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
         capture_output=True,
         text=True,

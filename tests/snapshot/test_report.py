@@ -6,23 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 from bench.snapshot.allocator import MIB, Allocator
-from bench.snapshot.browser import offline_page
 from bench.snapshot.workloads import called_from, fragmenting, training
 from tests.snapshot.jobs import Job, in_loop, pinned, trained
 from tests.snapshot.tool import HOSTILE, answer, save, with_hostile_frame
-
-
-@pytest.fixture(scope="module")
-def page():
-    with offline_page() as opened:
-        opened.troubles = []
-        for event in ("pageerror", "dialog", "console"):
-            opened.on(event, lambda trouble: opened.troubles.append(str(trouble)))
-        opened.on(
-            "request",
-            lambda r: r.url.startswith(("file:", "data:")) or opened.troubles.append(r.url),
-        )
-        yield opened
 
 
 @pytest.fixture
