@@ -8,6 +8,7 @@ option(NPUKIT_WERROR "Treat warnings as errors" OFF)
 set(NPUKIT_SANITIZE "" CACHE STRING "Value for -fsanitize=")
 
 include(cmake/toolchain.cmake)
+include(cmake/report_page.cmake)
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
@@ -16,6 +17,7 @@ find_package(tl-expected REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(CLI11 REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
+find_path(RAPIDJSON_INCLUDE_DIR rapidjson/encodedstream.h REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_path(UTFCPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 

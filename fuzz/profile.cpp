@@ -39,7 +39,7 @@ void check_joined_trace(const std::string& folder) {
   const std::string path = folder + "/joined";
   if (!profile::write_trace({&folder, 1}, path)) return;
   profile::Notes notes;
-  const Status read = profile::read_events(path, notes, [](const profile::Event&) {});
+  const Status read = profile::read_events({path}, notes, [](const profile::Event&) {});
   // It can be past the reader's limits: it is nested one deeper, and its times have moved.
   require(read ? notes.complete : read.error().message.find("valid JSON") == std::string::npos);
 }

@@ -237,9 +237,11 @@ inline constexpr std::uint64_t kDefaultMaxUnpacked = std::uint64_t{4} << 30;
 // Reads a pickle (protocols 2 to 5) or JSON, plain or gzipped. Nothing in it is ever executed.
 // A file that is no snapshot, or is damaged, gives ErrorCode::Corrupt. So does gzip data that
 // unpacks to more than `max_unpacked` bytes, or whose records take over a quarter of that in
-// memory.
+// memory. `encoding` is that of JSON with no byte order mark, by iconv's name; empty for UTF-8.
 Result<Snapshot> load(const std::string& path, const OnProgress& on_progress = {},
-                      std::uint64_t max_unpacked = kDefaultMaxUnpacked);
-Result<Snapshot> parse(std::string_view content, std::uint64_t max_unpacked = kDefaultMaxUnpacked);
+                      std::uint64_t max_unpacked = kDefaultMaxUnpacked,
+                      const std::string& encoding = {});
+Result<Snapshot> parse(std::string_view content, std::uint64_t max_unpacked = kDefaultMaxUnpacked,
+                       const std::string& encoding = {});
 
 }  // namespace npukit::snapshot

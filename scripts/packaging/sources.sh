@@ -1,7 +1,8 @@
 # Fetches what the wheels carry from this machine's distribution, so they are the versions tested.
 
 source_packages=(cpp-httplib fmtlib hiredis openssl prometheus-cpp spdlog sqlite3)
-header_packages=(libcli11-dev libexpected-dev libucx-dev libutfcpp-dev libxxhash-dev nlohmann-json3-dev)
+header_packages=(libcli11-dev libexpected-dev libucx-dev libutfcpp-dev libxxhash-dev nlohmann-json3-dev
+  rapidjson-dev)
 
 # An apt that also knows source packages, and changes nothing outside its folder.
 private_apt() {

@@ -5,6 +5,7 @@
 #include "base/duration.h"
 #include "base/size.h"
 #include "base/text.h"
+#include "base/text_reader.h"
 #include "cli/messages.h"
 #include "cli/program/node.h"
 #include "cli/streams.h"
@@ -131,6 +132,11 @@ Command& Command::offers(std::string_view words) {
 
 Command& Command::limit(std::uint64_t& rows, const std::string& help) {
   return count("-n,--limit,--top", rows, help);
+}
+
+Command& Command::encoding(std::string& name) {
+  return parsed("--encoding NAME", into(name, parse_encoding),
+                "Of text with no byte order mark, such as gbk or cp1252 (default: UTF-8)");
 }
 
 Command& Command::devices(Reader read_list, const std::string& help) {

@@ -64,6 +64,7 @@ class Command {
 
   // These are spelled alike in every command.
   Command& limit(std::uint64_t& rows, const std::string& help);
+  Command& encoding(std::string& name);
   Command& devices(Reader read_list, const std::string& help);
   Command& program(std::vector<std::string>& words, const std::string& help, Need need);
   // A file for write_output().

@@ -12,21 +12,13 @@
 #include "base/file.h"
 #include "base/size.h"
 #include "base/text.h"
+#include "base/text_reader.h"
 
 namespace npukit::topology {
 namespace {
 
 // /proc/interrupts has 11 bytes for each CPU and interrupt: 35 MB with 640 and 5,000.
 constexpr std::size_t kMostBytes = 256 * kMiB;
-
-// All that is read from these files is ASCII.
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  std::string text;
-  for (std::size_t at = 2; at + 1 < bytes.size(); at += 2) {
-    text += bytes[big_endian ? at : at + 1] == 0 ? bytes[big_endian ? at + 1 : at] : '?';
-  }
-  return text;
-}
 
 }  // namespace
 
@@ -35,10 +27,7 @@ Result<std::string> read_text(const std::string& path) {
   if (text.size() > kMostBytes) {
     return fail(ErrorCode::InvalidArgument, "{} is larger than {}", path, format_size(kMostBytes));
   }
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    text = from_utf16(text, text.starts_with('\xFE'));
-  }
+  NPUKIT_ASSIGN(text, decode_if_marked(std::move(text), path));
   constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
   if (text.find(kNoBreakSpace) != std::string::npos) {
     std::size_t kept = 0;

@@ -1,3 +1,3 @@
 npukit_test(base
-  SOURCES escape_test.cpp parsing_test.cpp process_test.cpp support_test.cpp
+  SOURCES escape_test.cpp parsing_test.cpp process_test.cpp support_test.cpp text_reader_test.cpp
   LIBRARIES npukit_base)

@@ -27,7 +27,7 @@ class Limits : public testing::Test {
     std::ofstream(path) << table;
     Notes notes;
     std::string lines;
-    test::must(read_table(path, Detail::Shapes, notes, [&](const Entry& entry) {
+    test::must(read_table({path}, Detail::Shapes, notes, [&](const Entry& entry) {
       lines += fmt::format("{}|{}|{}|{}|{}|{}|{}\n", entry.name, entry.core, entry.step,
                            entry.device.value_or(-1), entry.start.value_or(-1), entry.time,
                            entry.longest);

@@ -24,10 +24,10 @@ class Reading : public testing::Test {
   std::size_t below(std::size_t limit) { return random_() % limit; }
 
   std::string random_cell() {
-    constexpr std::string_view kBytes = "ab1.,,\"\n\r\xE4";
+    constexpr std::array kCharacters{"a", "b", "1", ".", ",", ",", "\"", "\n", "\r", "\u00e4"};
     std::string text = "<";
     for (std::size_t size = below(below(500) == 0 ? 200'000 : 40); size > 0; --size) {
-      text += kBytes[below(kBytes.size())];
+      text += kCharacters[below(kCharacters.size())];
     }
     return text + ">";
   }
@@ -48,7 +48,7 @@ TEST_F(Reading, CsvCellsSurviveQuotingAcrossBlocksAndBuffers) {
   }
   const std::string path = testing::TempDir() + "npukit-csv-" + std::to_string(getpid());
   std::ofstream(path) << text;
-  auto reader = CsvReader::open(path);
+  auto reader = CsvReader::open({path});
   std::filesystem::remove(path);
   ASSERT_TRUE(reader);
   reader->configure(',', 3);

@@ -171,6 +171,15 @@ def test_replay_counts_leading_hits(cli, tmp_path, form):
     assert [run["capacity_blocks"] for run in runs] == [1, 10, 3]
 
 
+def test_replay_takes_an_encoding(cli):
+    arguments, trace = (
+        ["replay", "-", "--blocks", 10],
+        '{"hash_ids": [1, 2], "é": 0}'.encode("cp1252"),
+    )
+    assert b"--encoding" in cli(*arguments, stdin=trace, status=1).stderr
+    assert as_json(cli(*arguments, "--encoding", "cp1252", "--json", stdin=trace))["blocks"] == 2
+
+
 def test_replay_names_a_bad_line(cli, tmp_path):
     trace = write_trace(tmp_path / "trace.jsonl", [[1], [2], ["x"]])
     assert b"line 3" in cli("replay", trace, "--blocks", 10, status=1).stderr

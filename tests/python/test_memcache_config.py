@@ -145,7 +145,7 @@ def test_a_bad_line_is_named_with_its_cause(file, line, cause):
         (load_local, f"{DRAM} = 2GB\nock.mmc.local_service.max.dram.size = 1GB", "above the max"),
         (load_meta, "ock.mmc.tls.enable: true", "has no '=', and skipping it could leave TLS off"),
         (load_meta, "ock.mmc.evict_threshold_high = 80", "is not above evict_threshold_low"),
-        (load_meta, "ock.mmc.log_level = info".encode("utf-16-le"), "is not text"),
+        (load_meta, b"\x7fELF\2\1\1\0", "is not text"),
         (load_meta, "".join(f"k{n} = 1\n" for n in range(1001)), "limit of 1000 settings"),
         (load_meta, "#" * (2 << 20), "is over 1 MiB"),
     ],

@@ -7,7 +7,6 @@ import socket
 import stat
 import struct
 import subprocess
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ import npukit
 import pytest
 from npukit.directory import Directory
 from npukit.http import HttpServer
-from serving import COMMAND, ask, bearer, connect
+from serving import COMMAND, ask, bearer, connect, run_in_namespace
 from support.cluster import open_memcache
 from support.memcache import write_config
 from support.processes import free_port, freeze, thaw, wait_for
@@ -190,17 +189,7 @@ def test_a_client_that_has_hung_up_is_not_taken_for_root(cluster, resets):
 
 
 def in_own_shared_memory(function):
-    if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode != 0:
-        pytest.skip("needs a mount namespace")
-    script = 'mount -t tmpfs tmpfs /dev/shm && exec "$@"'
-    call = f"import {__name__} as tests; tests.{function.__name__}()"
-    done = subprocess.run(
-        ["unshare", "--mount", "sh", "-c", script, "-", sys.executable, "-c", call],
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+    run_in_namespace("--mount", "mount -t tmpfs tmpfs /dev/shm", function)
 
 
 def check_racing_processes():
@@ -252,6 +241,9 @@ def test_token_follows_the_secret_in_force(tmp_path, monkeypatch):
     monkeypatch.setenv("NPUKIT_SECRET", "hush")
     assert token().stdout == of_the_file != of_the_user
     assert json.loads(token("--json").stdout) == {"token": of_the_file.strip()}
+    for encoding in ("utf-8-sig", "utf-16"):
+        file.write_text("hush\r\n", encoding)
+        assert token("--secret-file", file).stdout == of_the_file
     missing = token("--secret-file", tmp_path / "absent")
     assert (missing.returncode, missing.stdout) == (1, "") and "absent" in missing.stderr
 

@@ -166,7 +166,7 @@ def comma(time):
 
 SAVED = {
     "bom": table(lineterminator="\r\n").encode("utf-8-sig"),
-    "gbk": table().encode("gbk"),
+    "utf-16 with no mark": table().encode("utf-16-be"),
     "utf-16": table(delimiter="\t").encode("utf-16"),
     "decimal commas": table(delimiter=";", number=comma),
     "quoted decimal commas": table(number=comma, quoting=csv.QUOTE_ALL),
@@ -202,6 +202,25 @@ def test_a_spreadsheets_file_gives_the_same(form):
 )
 def test_bad_input_names_its_cause(name, content, cause):
     assert cause in run("summary", save(name, content), status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "path, file, content",
+    [("a", "a", table()), ("p", "p/kernel_details.csv", table()), ("a.json", "a.json", timeline())],
+    ids=["table", "folder", "timeline"],
+)
+def test_another_encoding_must_be_named(path, file, content):
+    save(file, content.replace(r"\u77e9\u9635", "矩阵").encode("gbk"))
+    for command in (["summary"], ["diff", path], ["report", "-o", "-"], ["trace", "-o", "-"]):
+        assert "does not decode as UTF-8" in run(*command, path, status=1).stderr
+        run(*command, path, "--encoding", "gbk")
+    assert "mm_矩阵" in run("summary", path, "--encoding", "gbk").stdout
+    assert "'klingon' is not" in run("summary", path, "--encoding", "klingon", status=2).stderr
+
+
+def test_a_table_that_is_cut_within_a_character_is_only_cut_off():
+    content = table().encode()
+    assert not summary(save("a.csv", content[: content.rindex("阵".encode()) + 1]))["complete"]
 
 
 def test_an_unknown_core_type_is_named():

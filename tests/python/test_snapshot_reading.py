@@ -50,6 +50,22 @@ def test_each_encoding_reads_as_python_does(encoding):
     assert loads(ENCODINGS[encoding](snapshot)).device() == DeviceSnapshot.from_dict(snapshot, 0)
 
 
+def test_json_in_another_encoding_must_have_it_named(tmp_path):
+    snapshot = fragmenting()
+    snapshot["device_traces"][0][0]["frames"] = [{"filename": "模型.py", "line": 1, "name": "f"}]
+    path = tmp_path / "gbk.json"
+    path.write_text(json.dumps(snapshot, ensure_ascii=False), "gbk")
+    expected = DeviceSnapshot.from_dict(snapshot, 0)
+    assert load(path, encoding="gbk").device() == expected
+    assert loads(gzip.compress(path.read_bytes()), encoding="gbk").device() == expected
+    with pytest.raises(npukit.CorruptError, match=r"gbk\.json does not decode as UTF-8.*encoding="):
+        load(path)
+    with pytest.raises(npukit.InvalidArgumentError, match="'klingon' is not an encoding"):
+        load(path, encoding="klingon")
+    assert "--encoding" in run("summary", path, status=1).stderr
+    run("summary", path, "--encoding", "gbk")
+
+
 def test_old_blocks_in_a_bare_list():
     frames = [{"filename": "a.py", "line": 3, "name": "f"}]
     blocks = [

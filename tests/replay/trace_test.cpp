@@ -70,6 +70,7 @@ TEST(Trace, ReadsTheSameHoweverItWasSaved) {
            "\n\r\n  {\"hash_ids\":[1,2]} \n \t\n{\"hash_ids\":[1]}\n\n"s,
            utf16(wide, false),
            utf16(wide, true),
+           utf16(wide.substr(1), false),
        }) {
     EXPECT_EQ(requests_of(must(parse(content))), (Requests{{0, 1}, {0}})) << content;
   }
@@ -128,8 +129,8 @@ TEST(Trace, SaysWhatAForeignFileIs) {
   EXPECT_TRUE(refused("\x1f\x8b\x08\0\0"s, "gzip"));
   EXPECT_TRUE(refused("\x28\xb5\x2f\xfd", "zstd"));
   EXPECT_TRUE(refused("\177ELF\2\1\1\0\0"s, "binary file"));
-  EXPECT_TRUE(refused(utf16(u"{\"hash_ids\":[]}", false), "no byte order mark"));
-  EXPECT_TRUE(refused(utf16(u"\ufeff{}", false) + "x", "middle of a UTF-16 character"));
+  EXPECT_TRUE(refused("{\"hash_ids\":[1],\"note\":\"\xd6\xd0\"}", "--encoding"));
+  EXPECT_TRUE(refused(utf16(u"\ufeff{\"hash_ids\":[1]}", false) + "x", "line 1"));
   EXPECT_TRUE(failed_with(read_trace("/no/such/trace"), ErrorCode::NotFound, "/no/such/trace"));
   EXPECT_FALSE(read_trace("/"));
 }

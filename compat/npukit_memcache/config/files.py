@@ -1,6 +1,6 @@
 """Reads MemCache's configuration files."""
 
-import codecs
+import json
 import logging
 import os
 import re
@@ -130,9 +130,8 @@ def _read_text(path: Path) -> str:
         raise npukit.InvalidArgumentError(f"cannot read {path}: {error.strerror}") from error
     if len(content) > _MOST_FILE_BYTES:
         raise npukit.InvalidArgumentError(f"{path} is over 1 MiB, too large for a configuration")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # Settings are ASCII, and comments may be in any encoding.
-    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    text = content.decode(json.detect_encoding(content), errors="replace")
     if "\0" in text:
         raise npukit.InvalidArgumentError(f"{path} is not text: save it as UTF-8")
     return text

@@ -90,15 +90,18 @@ void bind_file(nb::module_& module) {
            })
       .def_ro("allocator_settings", &Snapshot::allocator_settings);
 
-  module.def("load", [](const nb::bytes& path, std::uint64_t max_unpacked) {
-    const std::string name(path.c_str(), path.size());
-    if (name.find('\0') != std::string::npos) throw nb::value_error("embedded null byte");
-    return unwrap(without_gil([&] { return load(name, {}, max_unpacked); }));
-  });
-  module.def("parse", [](const nb::bytes& content, std::uint64_t max_unpacked) {
-    const std::string_view bytes(content.c_str(), content.size());
-    return unwrap(without_gil([&] { return parse(bytes, max_unpacked); }));
-  });
+  module.def("load",
+             [](const nb::bytes& path, std::uint64_t max_unpacked, const std::string& encoding) {
+               const std::string name(path.c_str(), path.size());
+               if (name.find('\0') != std::string::npos)
+                 throw nb::value_error("embedded null byte");
+               return unwrap(without_gil([&] { return load(name, {}, max_unpacked, encoding); }));
+             });
+  module.def("parse",
+             [](const nb::bytes& content, std::uint64_t max_unpacked, const std::string& encoding) {
+               const std::string_view bytes(content.c_str(), content.size());
+               return unwrap(without_gil([&] { return parse(bytes, max_unpacked, encoding); }));
+             });
   module.attr("HOST") = kHost;
   module.attr("DEFAULT_MAX_UNPACKED") = kDefaultMaxUnpacked;
   nb::list actions;

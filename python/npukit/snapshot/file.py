@@ -159,15 +159,25 @@ def load(
     path: str | bytes | os.PathLike[str],
     *,
     max_unpacked: int | str = _snapshot.DEFAULT_MAX_UNPACKED,
+    encoding: str | None = None,
 ) -> Snapshot:
     """Reads a pickle or JSON, plain or gzipped, and never executes anything in it.
+
+    `encoding` is that of JSON with no byte order mark, if it is not UTF-8.
 
     Raises npukit.CorruptError if it is damaged, is no snapshot, or is gzip data that unpacks to
     more than `max_unpacked` or needs over a quarter of that in memory.
     """
-    return Snapshot(_snapshot.load(os.fsencode(path), parse_size(str(max_unpacked))))
+    return Snapshot(
+        _snapshot.load(os.fsencode(path), parse_size(str(max_unpacked)), encoding or "")
+    )
 
 
-def loads(content: bytes, *, max_unpacked: int | str = _snapshot.DEFAULT_MAX_UNPACKED) -> Snapshot:
+def loads(
+    content: bytes,
+    *,
+    max_unpacked: int | str = _snapshot.DEFAULT_MAX_UNPACKED,
+    encoding: str | None = None,
+) -> Snapshot:
     """As `load`, from memory."""
-    return Snapshot(_snapshot.parse(bytes(content), parse_size(str(max_unpacked))))
+    return Snapshot(_snapshot.parse(bytes(content), parse_size(str(max_unpacked)), encoding or ""))

@@ -51,7 +51,7 @@ class SimulateDeviceSnapshot:
     """A Replay with registered hooks. As in MindStudio, its segments list no inactive blocks."""
 
     def __init__(self, snapshot_dict: Mapping[str, Any], device: int = 0) -> None:
-        file = _snapshot.parse(pickle.dumps(snapshot_dict), _snapshot.DEFAULT_MAX_UNPACKED)
+        file = _snapshot.parse(pickle.dumps(snapshot_dict), _snapshot.DEFAULT_MAX_UNPACKED, "")
         history = _snapshot.History(file, file.device(device))
         self.device_snapshot = Replay(Records(file), history, device, ignore_inactive_blocks=True)
         self.hookers: dict[int, SimulateHooker] = {}

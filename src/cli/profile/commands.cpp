@@ -51,10 +51,11 @@ void add_fail_over(Command& command, std::optional<double>& percent) {
                  "beyond noise");
 }
 
-Result<profile::Profile> load(const std::string& path, profile::Detail detail,
-                              const profile::Selection& selection) {
-  NPUKIT_ASSIGN(profile::Profile loaded,
-                while_showing("Reading", [&] { return profile::load_profile(path, detail); }));
+Result<profile::Profile> load(const std::string& path, const std::string& encoding,
+                              profile::Detail detail, const profile::Selection& selection) {
+  NPUKIT_ASSIGN(profile::Profile loaded, while_showing("Reading", [&] {
+                  return profile::load_profile(path, detail, encoding);
+                }));
   if (const Status selected = select(loaded, selection); !selected) {
     return fail(selected.error().code, "{} {}", path, selected.error().message);
   }

@@ -31,8 +31,8 @@ void add_selection(Command& command, profile::Selection& selection);
 // Declares --fail-over.
 void add_fail_over(Command& command, std::optional<double>& percent);
 
-Result<profile::Profile> load(const std::string& path, profile::Detail detail,
-                              const profile::Selection& selection);
+Result<profile::Profile> load(const std::string& path, const std::string& encoding,
+                              profile::Detail detail, const profile::Selection& selection);
 
 // If it fails, it first prints the profiles' warnings, which often give the cause.
 Result<profile::Diff> diff_of(const profile::Profile& before, const profile::Profile& after);

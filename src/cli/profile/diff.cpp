@@ -13,6 +13,7 @@ struct DiffArguments {
   std::string before;
   std::string after;
   std::optional<double> fail_over;
+  std::string encoding;
   Selection selection;
   std::uint64_t limit = kDefaultRows;
 };
@@ -74,10 +75,10 @@ void print(const Diff& diff, std::uint64_t limit) {
 }
 
 Result<ExitStatus> run_diff(const DiffArguments& arguments, bool json) {
-  NPUKIT_ASSIGN(const Profile before,
-                load(arguments.before, Detail::Comparison, arguments.selection));
+  NPUKIT_ASSIGN(const Profile before, load(arguments.before, arguments.encoding, Detail::Comparison,
+                                           arguments.selection));
   NPUKIT_ASSIGN(const Profile after,
-                load(arguments.after, Detail::Comparison, arguments.selection));
+                load(arguments.after, arguments.encoding, Detail::Comparison, arguments.selection));
   NPUKIT_ASSIGN(const Diff diff, diff_of(before, after));
   const Json notes = report(diff.notes);
   const Verdict verdict = arguments.fail_over ? judge(diff, *arguments.fail_over) : Verdict();
@@ -108,6 +109,7 @@ void add_diff(Command group) {
       .limit(arguments->limit, "Rows in each table (default: 10); --json has all");
   add_fail_over(command, arguments->fail_over);
   add_selection(command, arguments->selection);
+  command.encoding(arguments->encoding);
   command.runs(with(arguments, run_diff));
 }
 

@@ -10,6 +10,7 @@ using namespace profile;
 
 struct EfficiencyArguments {
   std::string path;
+  std::string encoding;
   Selection selection;
   std::uint64_t limit = 0;
 };
@@ -40,7 +41,8 @@ void print(const Efficiency& efficiency, std::uint64_t limit) {
 }
 
 Result<ExitStatus> run_efficiency(const EfficiencyArguments& arguments, bool json) {
-  NPUKIT_ASSIGN(const Profile profile, load(arguments.path, Detail::Counters, arguments.selection));
+  NPUKIT_ASSIGN(const Profile profile,
+                load(arguments.path, arguments.encoding, Detail::Counters, arguments.selection));
   const Json notes = report(profile.notes);
   const Efficiency efficiency = measure_efficiency(profile);
   if (efficiency.kernels.empty()) {
@@ -72,6 +74,7 @@ void add_efficiency(Command group) {
       .text("PATH", arguments->path, "A file, or a folder with profiles below it", Need::Required)
       .limit(arguments->limit, "Kernels to list (default: 10, or all with --json)");
   add_selection(command, arguments->selection);
+  command.encoding(arguments->encoding);
   command.runs(with(arguments, run_efficiency));
 }
 

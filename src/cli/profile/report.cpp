@@ -1,4 +1,4 @@
-// The report is report/page.html with the JSON of the other commands, which its scripts draw.
+// The report is report/body.html with the JSON of the other commands, which its scripts draw.
 #include "base/output_file.h"
 #include "base/size.h"
 #include "cli/profile/commands.h"
@@ -20,6 +20,7 @@ struct ReportArguments {
   std::string output = "npukit_profile.html";
   bool force = false;
   std::optional<double> fail_over;
+  std::string encoding;
   Selection selection;
 };
 
@@ -38,15 +39,16 @@ Json profile_json(const std::string& path, const Profile& profile) {
 }
 
 Result<Report> report_on_one(const ReportArguments& arguments) {
-  NPUKIT_ASSIGN(const Profile profile, load(arguments.path, Detail::Counters, arguments.selection));
+  NPUKIT_ASSIGN(const Profile profile,
+                load(arguments.path, arguments.encoding, Detail::Counters, arguments.selection));
   return Report{{{"profile", profile_json(arguments.path, profile)}}, profile.notes};
 }
 
 Result<Report> report_on_two(const ReportArguments& arguments) {
   NPUKIT_ASSIGN(const Profile before,
-                load(arguments.path, Detail::Comparison, arguments.selection));
-  NPUKIT_ASSIGN(const Profile after,
-                load(*arguments.after, Detail::Comparison, arguments.selection));
+                load(arguments.path, arguments.encoding, Detail::Comparison, arguments.selection));
+  NPUKIT_ASSIGN(const Profile after, load(*arguments.after, arguments.encoding, Detail::Comparison,
+                                          arguments.selection));
   NPUKIT_ASSIGN(const Diff diff, diff_of(before, after));
   const double limit = arguments.fail_over.value_or(kDefaultLimitPercent);
   const Verdict verdict = judge(diff, limit);
@@ -61,7 +63,7 @@ Result<Report> report_on_two(const ReportArguments& arguments) {
 Status check_report_target(const ReportArguments& arguments, const std::string& output) {
   for (const std::string& path : {arguments.path, arguments.after.value_or(arguments.path)}) {
     Notes unused;
-    NPUKIT_ASSIGN(const std::vector<Run> runs, discover(path, unused));
+    NPUKIT_ASSIGN(const std::vector<Run> runs, discover(path, arguments.encoding, unused));
     NPUKIT_TRY(check_not_input(runs, output));
   }
   return OutputFile::check_target(output, arguments.force);
@@ -69,13 +71,12 @@ Status check_report_target(const ReportArguments& arguments, const std::string& 
 
 void write_page(OutputFile& output, const Json& data) {
   constexpr std::string_view kSlot = "%DATA%";
-  const std::string_view page = report_page();
-  const std::size_t slot = page.find(kSlot);
-  output.write(page.substr(0, slot));
+  const std::size_t slot = kPage.find(kSlot);
+  output.write(kPage.substr(0, slot));
   // With no '<', nothing in the data can end its script element.
   for (const char& c : json_line(data))
     output.write(c == '<' ? "\\u003c" : std::string_view(&c, 1));
-  output.write(page.substr(slot + kSlot.size()));
+  output.write(kPage.substr(slot + kSlot.size()));
 }
 
 Result<ExitStatus> run_report(const ReportArguments& arguments, bool json) {
@@ -130,6 +131,7 @@ void add_report(Command group) {
       });
   add_fail_over(command, arguments->fail_over);
   add_selection(command, arguments->selection);
+  command.encoding(arguments->encoding);
   command.runs(with(arguments, run_report));
 }
 

@@ -11,6 +11,7 @@ using namespace profile;
 
 struct SummaryArguments {
   std::string path;
+  std::string encoding;
   Selection selection;
   std::uint64_t limit = 0;
 };
@@ -143,7 +144,8 @@ void print(const Summary& summary, std::uint64_t limit) {
 }
 
 Result<ExitStatus> run_summary(const SummaryArguments& arguments, bool json) {
-  NPUKIT_ASSIGN(const Profile profile, load(arguments.path, Detail::Names, arguments.selection));
+  NPUKIT_ASSIGN(const Profile profile,
+                load(arguments.path, arguments.encoding, Detail::Names, arguments.selection));
   const Summary summary = summarise(profile);
   const Json notes = report(profile.notes);
   if (json) {
@@ -168,6 +170,7 @@ void add_summary(Command group) {
       .text("PATH", arguments->path, "A file, or a folder with profiles below it", Need::Required)
       .limit(arguments->limit, "Rows in each table (default: 10, or all with --json)");
   add_selection(command, arguments->selection);
+  command.encoding(arguments->encoding);
   command.runs(with(arguments, run_summary));
 }
 

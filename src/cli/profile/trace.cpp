@@ -8,6 +8,7 @@ namespace {
 
 struct TraceArguments {
   std::vector<std::string> paths;
+  std::string encoding;
   std::string output = "npukit_trace.json";
 };
 
@@ -15,7 +16,7 @@ Result<ExitStatus> run_trace(const TraceArguments& arguments, bool json) {
   profile::WrittenTrace trace;
   NPUKIT_TRY(write_output(arguments.output, [&](const std::string& path) -> Status {
     const Progress progress("Writing");
-    NPUKIT_ASSIGN(trace, profile::write_trace(arguments.paths, path));
+    NPUKIT_ASSIGN(trace, profile::write_trace(arguments.paths, path, arguments.encoding));
     return {};
   }));
   Json object = {{"output", arguments.output},
@@ -45,6 +46,7 @@ void add_trace(Command group) {
       .output(arguments->output, arguments->output)
       .implied_force()
       .rule([arguments] { return refuse_empty("--output", arguments->output); })
+      .encoding(arguments->encoding)
       .runs(with(arguments, run_trace));
 }
 

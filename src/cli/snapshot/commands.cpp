@@ -35,6 +35,7 @@ Command reading(Command group, const std::string& name, const std::string& help,
                source.with_host
                    ? "Only these, such as 0,2-3, or host for pinned host memory (default: all)"
                    : "Only these, such as 0,2-3 (default: all)")
+      .encoding(source.encoding)
       .size("--max-unpacked", source.max_unpacked,
             "The most that a gzipped snapshot may unpack to (default: 4G)");
 }

@@ -28,7 +28,8 @@ Opened::Opened(Snapshot loaded, const Source& source)
 }
 
 Result<std::unique_ptr<Opened>> open(const Source& source) {
-  NPUKIT_ASSIGN(Snapshot file, load(path_to_read(source), showing("Reading"), source.max_unpacked));
+  NPUKIT_ASSIGN(Snapshot file, load(path_to_read(source), showing("Reading"), source.max_unpacked,
+                                    source.encoding));
   for (const int wanted : source.devices) {
     if (file.find_device(wanted) != nullptr) continue;
     std::string present;

@@ -21,6 +21,7 @@ struct Source {
   std::string path;
   std::set<int> devices;  // Empty for all.
   std::string own_path;
+  std::string encoding;
   std::uint64_t max_unpacked = kDefaultMaxUnpacked;
   bool with_host = true;  // Whether the command covers pinned host memory.
 };

@@ -11,6 +11,7 @@ namespace {
 
 struct ReplayArguments {
   std::string trace;
+  std::string encoding;
   std::vector<std::uint64_t> blocks;
   std::uint64_t block_size = 4 * kKiB;
 };
@@ -51,8 +52,8 @@ void print(const ReplayArguments& arguments, const std::vector<store::ReplayResu
 }
 
 Result<ExitStatus> run_replay(const ReplayArguments& arguments, bool json) {
-  const Result<store::Trace> trace =
-      while_showing("Reading", [&] { return store::read_trace(arguments.trace); });
+  const Result<store::Trace> trace = while_showing(
+      "Reading", [&] { return store::read_trace(arguments.trace, arguments.encoding); });
   // A bad line is not the command line's fault.
   if (!trace) return Failure(Error{ErrorCode::Corrupt, trace.error().message});
   std::vector<store::ReplayResult> results;
@@ -82,6 +83,7 @@ void add_replay(Command store) {
               "Room, in blocks: one run for each number, with commas or spaces between",
               Need::Required)
       .size("--block-size", arguments->block_size, "Bytes in a block (default: 4K)")
+      .encoding(arguments->encoding)
       .blames_arguments()
       .runs(with(arguments, run_replay));
 }

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/size.h"
 #include "base/text.h"
+#include "base/text_reader.h"
 
 namespace npukit::device::ascend {
 namespace {
@@ -57,8 +58,7 @@ std::optional<fs::path> find_above(const fs::path& library, const fs::path& name
 
 // From the installers' KEY=VALUE files.
 std::optional<std::string> setting_in(const fs::path& file, std::string_view key) {
-  std::string text = read_file(file, 64 * kKiB).value_or("");
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  std::string text = decode_if_marked(read_file(file, 64 * kKiB).value_or(""), file).value_or("");
   std::ranges::replace(text, '\r', '\n');
   for (const std::string_view line : split(text, '\n')) {
     const auto equals = line.find('=');

@@ -255,9 +255,10 @@ std::string operator_of(const Group& group) {
   return serial == std::string::npos ? group.name : group.name.substr(0, serial + 1);
 }
 
-Result<Profile> load_profile(const std::filesystem::path& path, Detail detail) {
+Result<Profile> load_profile(const std::filesystem::path& path, Detail detail,
+                             const std::string& encoding) {
   Profile profile;
-  NPUKIT_ASSIGN(const std::vector<Run> runs, discover(path, profile.notes));
+  NPUKIT_ASSIGN(const std::vector<Run> runs, discover(path, encoding, profile.notes));
   for (const Run& run : runs) {
     if (run.files.size() == 1 && run.files.contains(FileKind::Spans)) continue;
     NPUKIT_TRY(RunLoader(run, detail, profile).load());

@@ -115,7 +115,8 @@ struct Profile {
 };
 
 // `path` is a file, or a folder with profiles anywhere below it.
-Result<Profile> load_profile(const std::filesystem::path& path, Detail detail);
+Result<Profile> load_profile(const std::filesystem::path& path, Detail detail,
+                             const std::string& encoding = {});
 
 // The operator type, else the name. Collectives lose the serial numbers in their names.
 std::string operator_of(const Group& group);

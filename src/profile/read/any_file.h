@@ -11,8 +11,8 @@ namespace npukit::profile {
 // NotFound, before any visit, if the file has no content.
 inline Status read_entries(const File& file, Detail detail, Notes& notes, const Visit& visit) {
   if (file.is_database()) return read_database(file.path, detail, notes, visit);
-  if (file.is_timeline()) return read_timeline(file.path, detail, notes, visit);
-  return read_table(file.path, detail, notes, visit);
+  if (file.is_timeline()) return read_timeline(file, detail, notes, visit);
+  return read_table(file, detail, notes, visit);
 }
 
 }  // namespace npukit::profile

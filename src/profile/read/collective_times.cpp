@@ -59,7 +59,7 @@ Result<ListedTimes> read_collective_times(const File& file) {
   ListedTimes times;
   if (file.kind == FileKind::CollectivesJson) {
     TimesBuilder builder(times);
-    NPUKIT_ASSIGN(const bool is_whole, parse_json(file.path, builder));
+    NPUKIT_ASSIGN(const bool is_whole, parse_json(file, builder));
     if (!is_whole) return fail(ErrorCode::Corrupt, "{} is cut off", file.path.native());
   } else {
     NPUKIT_ASSIGN(SqliteFile database, SqliteFile::open(file.path));

@@ -34,11 +34,11 @@ template <typename Work>
 
 }  // namespace
 
-CsvReader::CsvReader(TextInput input)
+CsvReader::CsvReader(TextReader input)
     : input_(std::move(input)), buffer_(kFirstBufferBytes + kBlockBytes) {}
 
-Result<CsvReader> CsvReader::open(const std::string& path) {
-  NPUKIT_ASSIGN(TextInput input, TextInput::open(path));
+Result<CsvReader> CsvReader::open(const File& file) {
+  NPUKIT_ASSIGN(TextReader input, open_text(file));
   CsvReader reader(std::move(input));
   NPUKIT_TRY(reader.refill());
   return reader;
@@ -54,7 +54,7 @@ Status CsvReader::refill() {
   const std::size_t kept = size_ - next_;
   if (kept >= kMaxRowBytes) {
     return fail(ErrorCode::Corrupt, "{}, line {}: the row is over {}; is a quote left open?",
-                input_.path(), line_ + 1, format_size(kMaxRowBytes));
+                input_.name(), line_ + 1, format_size(kMaxRowBytes));
   }
   std::memmove(buffer_.data(), &buffer_[next_], kept);
   if (kept > buffer_.size() / 2) buffer_.resize(2 * buffer_.size());

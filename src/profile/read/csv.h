@@ -15,7 +15,7 @@ class CsvReader {
  public:
   static constexpr std::size_t kMaxRowBytes = 16 * kMiB;
 
-  static Result<CsvReader> open(const std::string& path);
+  static Result<CsvReader> open(const File& file);
 
   // Whatever follows the current row, as far as it is in memory: at first, 256 KiB.
   [[nodiscard]] std::string_view ahead() const { return {&buffer_[next_], size_ - next_}; }
@@ -55,7 +55,7 @@ class CsvReader {
     return text;
   }
 
-  explicit CsvReader(TextInput input);
+  explicit CsvReader(TextReader input);
   std::string_view unquoted(std::string_view text, std::size_t index);
   Status refill();
   // False if the row goes on beyond the buffer.
@@ -64,7 +64,7 @@ class CsvReader {
   bool scan_row_by();
   void end_row_at(std::size_t end);
 
-  TextInput input_;
+  TextReader input_;
   std::vector<char> buffer_;  // Has a block of zeros after `size_`.
   std::size_t size_ = 0;
   std::size_t row_ = 0;

@@ -201,7 +201,7 @@ void add_runs(Run run, std::vector<Run>& runs) {
 }
 
 // A single file may have any name.
-Result<Run> run_of_file(const fs::path& path) {
+Result<Run> run_of_file(const fs::path& path, const std::string& encoding) {
   std::error_code ignored;
   if (!fs::is_regular_file(path, ignored)) {
     return fail(ErrorCode::InvalidArgument, "{} is not a plain file or a folder", path.native());
@@ -210,15 +210,16 @@ Result<Run> run_of_file(const fs::path& path) {
     constexpr FileKind kKind = FileKind::TorchDatabase;
     return Run{.name = path.filename(), .files = {{kKind, {File{path, kKind}}}}};
   }
-  NPUKIT_ASSIGN(TextInput input, TextInput::open(path));
+  File file{.path = path, .encoding = encoding};
+  NPUKIT_ASSIGN(TextReader input, open_text(file));
   std::array<char, 1024> head{};
   NPUKIT_ASSIGN(const std::size_t size, input.read(head));
   const std::string_view text = trim({head.data(), size});
   const std::string extension = lower_case(path.extension().native());
   const bool is_json = extension == ".json" ||
                        (extension != ".csv" && (text.starts_with('[') || text.starts_with('{')));
-  const FileKind kind = is_json ? FileKind::MsprofTimeline : FileKind::Table;
-  return Run{.name = path.filename(), .files = {{kind, {File{path, kind}}}}};
+  file.kind = is_json ? FileKind::MsprofTimeline : FileKind::Table;
+  return Run{.name = path.filename(), .files = {{file.kind, {file}}}};
 }
 
 }  // namespace
@@ -247,12 +248,12 @@ Status check_not_input(const std::vector<Run>& runs, const fs::path& output) {
   return {};
 }
 
-Result<std::vector<Run>> discover(const fs::path& path, Notes& notes) {
+Result<std::vector<Run>> discover(const fs::path& path, const std::string& encoding, Notes& notes) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
   if (error) return fail_errno(error.value(), "read " + path.native());
   if (!fs::is_directory(status)) {
-    return run_of_file(path).map([](Run run) { return std::vector{std::move(run)}; });
+    return run_of_file(path, encoding).map([](Run run) { return std::vector{std::move(run)}; });
   }
   const fs::path resolved = fs::canonical(path, error);
   Search search(notes);
@@ -263,6 +264,7 @@ Result<std::vector<Run>> discover(const fs::path& path, Notes& notes) {
     Run run{folder == path ? resolved.filename() : folder.lexically_relative(path), found.rank};
     for (const auto& [kind, candidates] : found.candidates) {
       run.files[kind] = choose(candidates, notes);
+      for (File& file : run.files[kind]) file.encoding = encoding;
     }
     run.is_host_only = search.hosts.contains(folder) && !found.has_raw_data && !found.rank;
     // Other programs name their files "analysis.db" and "communication.json" too.

@@ -30,6 +30,7 @@ struct File {
   std::filesystem::path path;
   FileKind kind = FileKind::Table;
   std::optional<int> device;  // Old layouts have it only in the path.
+  std::string encoding;       // As for TextReader.
 
   [[nodiscard]] bool is_timeline() const;
   [[nodiscard]] bool is_database() const;
@@ -45,7 +46,8 @@ struct Run {
 };
 
 // Searches at most 16 folders deep. The error says why a folder has nothing to read.
-Result<std::vector<Run>> discover(const std::filesystem::path& path, Notes& notes);
+Result<std::vector<Run>> discover(const std::filesystem::path& path, const std::string& encoding,
+                                  Notes& notes);
 
 // Fails if `output` is one of the runs' files.
 Status check_not_input(const std::vector<Run>& runs, const std::filesystem::path& output);

@@ -11,7 +11,7 @@ namespace {
 
 class InputBuffer final : public std::streambuf {
  public:
-  explicit InputBuffer(TextInput input) : input_(std::move(input)), buffer_(256 * kKiB) {}
+  explicit InputBuffer(TextReader input) : input_(std::move(input)), buffer_(256 * kKiB) {}
 
   Status status;
   bool exhausted = false;
@@ -26,7 +26,7 @@ class InputBuffer final : public std::streambuf {
     return traits_type::to_int_type(buffer_.front());
   }
 
-  TextInput input_;
+  TextReader input_;
   std::vector<char> buffer_;
 };
 
@@ -52,8 +52,9 @@ bool JsonHandler::leave(char bracket) {
   return goes_on;
 }
 
-Result<bool> parse_json(const std::string& path, JsonHandler& handler) {
-  NPUKIT_ASSIGN(TextInput input, TextInput::open(path));
+Result<bool> parse_json(const File& file, JsonHandler& handler) {
+  const std::string& path = file.path.native();
+  NPUKIT_ASSIGN(TextReader input, open_text(file));
   InputBuffer buffer(std::move(input));
   std::istream stream(&buffer);
   if ((stream >> std::ws).eof()) {

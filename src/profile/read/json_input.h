@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
-#include "npukit/error.h"
+#include "profile/read/discovery.h"
 
 namespace npukit::profile {
 
@@ -46,6 +46,6 @@ class JsonHandler : public nlohmann::json::json_sax_t {
 };
 
 // Says whether the file is whole, as opposed to cut off. NotFound if it is empty.
-Result<bool> parse_json(const std::string& path, JsonHandler& handler);
+Result<bool> parse_json(const File& file, JsonHandler& handler);
 
 }  // namespace npukit::profile

@@ -27,14 +27,9 @@ std::string_view unwrapped(std::string_view text) {
 
 // The length of the separator that `text` begins with, if exactly three digits follow it.
 std::size_t group_separator(std::string_view text, char decimal_mark) {
-  // Also the no-break spaces and the typographic apostrophe, in UTF-8 and Windows-1252.
-  const std::array<std::string_view, 7> separators{decimal_mark == '.' ? "," : ".",
-                                                   " ",
-                                                   "'",
-                                                   "\xC2\xA0",
-                                                   "\xE2\x80\xAF",
-                                                   "\xE2\x80\x99",
-                                                   "\xA0"};
+  // Also the no-break spaces and the typographic apostrophe.
+  const std::array<std::string_view, 6> separators{
+      decimal_mark == '.' ? "," : ".", " ", "'", "\u00A0", "\u202F", "\u2019"};
   for (const std::string_view separator : separators) {
     if (!text.starts_with(separator)) continue;
     const std::string_view rest = text.substr(separator.size());

@@ -127,7 +127,7 @@ class TableReader {
     if (!cell(Field::Core).empty() || !cell(Field::Start).empty()) return false;
     if (header_[Field::Start] || cell(Field::Time).empty()) return true;
     const Field label = header_[Field::Name] ? Field::Name : Field::OpType;
-    const std::string word = lower_case(to_utf8(cell(label)));
+    const std::string word = lower_case(cell(label));
     return word.empty() || word == "total" || word == "sum" || word == "合计" || word == "总计";
   }
 
@@ -294,8 +294,9 @@ class TableReader {
 
 }  // namespace
 
-Status read_table(const std::string& path, Detail detail, Notes& notes, const Visit& visit) {
-  NPUKIT_ASSIGN(CsvReader reader, CsvReader::open(path));
+Status read_table(const File& file, Detail detail, Notes& notes, const Visit& visit) {
+  const std::string& path = file.path.native();
+  NPUKIT_ASSIGN(CsvReader reader, CsvReader::open(file));
   NPUKIT_ASSIGN(Header header, read_header(reader, path));
   if (detail < Detail::Shapes) header[Field::Shapes] = header[Field::Stream] = {};
   if (detail < Detail::Counters) header.counters.clear();

@@ -122,10 +122,10 @@ void append_quoted(std::string& json, std::string_view text) {
   json += '"';
 }
 
-Status read_events(const std::string& path, Notes& notes,
-                   const std::function<void(const Event&)>& visit) {
+Status read_events(const File& file, Notes& notes, const std::function<void(const Event&)>& visit) {
+  const std::string& path = file.path.native();
   EventBuilder builder(visit);
-  NPUKIT_ASSIGN(const bool is_whole, parse_json(path, builder));
+  NPUKIT_ASSIGN(const bool is_whole, parse_json(file, builder));
   if (!builder.found_list) {
     return fail(ErrorCode::InvalidArgument, "{} is not a timeline: it has no list of events", path);
   }

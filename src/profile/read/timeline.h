@@ -2,7 +2,7 @@
 #pragma once
 
 #include "npukit/error.h"
-#include "profile/read/entry.h"
+#include "profile/read/discovery.h"
 
 namespace npukit::profile {
 
@@ -34,14 +34,13 @@ inline constexpr const char* kMissingEvent = "process_npukit_missing";
 
 // Takes a bare array, or an object with "traceEvents", nested at most 64 deep. A file that is cut
 // off gives its whole events, and a note. NotFound if it is empty.
-Status read_events(const std::string& path, Notes& notes,
-                   const std::function<void(const Event&)>& visit);
+Status read_events(const File& file, Notes& notes, const std::function<void(const Event&)>& visit);
 
 // Current releases keep the device in the low bits of a process id.
 inline constexpr std::uint64_t kDeviceBits = 31;
 
 // Gives the kernels, collectives, host calls and steps among the events.
-Status read_timeline(const std::string& path, Detail detail, Notes& notes, const Visit& visit);
+Status read_timeline(const File& file, Detail detail, Notes& notes, const Visit& visit);
 
 // Appends UTF-8 `text` as a JSON string.
 void append_quoted(std::string& json, std::string_view text);

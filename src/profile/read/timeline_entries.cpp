@@ -197,12 +197,12 @@ class TimelineReader {
 
 }  // namespace
 
-Status read_timeline(const std::string& path, Detail detail, Notes& notes, const Visit& visit) {
+Status read_timeline(const File& file, Detail detail, Notes& notes, const Visit& visit) {
   TimelineReader reader(detail, visit);
-  NPUKIT_TRY(read_events(path, notes, [&](const Event& event) { reader.learn(event); }));
+  NPUKIT_TRY(read_events(file, notes, [&](const Event& event) { reader.learn(event); }));
   reader.end_learning();
-  NPUKIT_TRY(read_events(path, notes, [&](const Event& event) { reader.read(event); }));
-  return reader.finish(path, notes);
+  NPUKIT_TRY(read_events(file, notes, [&](const Event& event) { reader.read(event); }));
+  return reader.finish(file.path, notes);
 }
 
 }  // namespace npukit::profile

@@ -78,7 +78,7 @@ Status read_source(const Source& source, Notes& notes, const VisitEvent& visit) 
   TableDrawer drawer(visit);
   const Visit draw = [&](const Entry& task) { drawer.draw(task); };
   for (const File& file : source.files) {
-    Status status = file.is_timeline() ? read_events(file.path, notes, visit)
+    Status status = file.is_timeline() ? read_events(file, notes, visit)
                                        : read_entries(file, Detail::Shapes, notes, draw);
     if (status) continue;
     if (status.error().code != ErrorCode::NotFound) return status;
@@ -175,8 +175,8 @@ void write_listed_times(const Source& source, const std::string& process, TraceW
 }
 
 // Only all of a profile's files together show whether it is complete.
-void check_complete(const std::string& path, Notes& notes) {
-  const auto profile = load_profile(path, Detail::Names);
+void check_complete(const std::string& path, const std::string& encoding, Notes& notes) {
+  const auto profile = load_profile(path, Detail::Names, encoding);
   if (!profile || profile->notes.complete) return;
   for (const std::string& warning : profile->notes.warnings) notes.missing(warning);
 }
@@ -208,11 +208,12 @@ Status write_sources(const std::vector<Source>& sources, const std::string& path
 
 }  // namespace
 
-Result<WrittenTrace> write_trace(std::span<const std::string> paths, const fs::path& output) {
+Result<WrittenTrace> write_trace(std::span<const std::string> paths, const fs::path& output,
+                                 const std::string& encoding) {
   WrittenTrace trace;
   std::vector<Run> runs;
   for (const std::string& path : paths) {
-    NPUKIT_ASSIGN(std::vector<Run> found, discover(path, trace.notes));
+    NPUKIT_ASSIGN(std::vector<Run> found, discover(path, encoding, trace.notes));
     std::ranges::move(found, std::back_inserter(runs));
   }
   NPUKIT_TRY(check_not_input(runs, output));
@@ -225,7 +226,7 @@ Result<WrittenTrace> write_trace(std::span<const std::string> paths, const fs::p
   if (trace.events == 0) {
     return fail(ErrorCode::NotFound, "there is nothing to draw: {}", trace.notes.warnings.front());
   }
-  for (const std::string& path : paths) check_complete(path, trace.notes);
+  for (const std::string& path : paths) check_complete(path, encoding, trace.notes);
   NPUKIT_TRY(write_sources(plan.sources, output, trace));
   return trace;
 }

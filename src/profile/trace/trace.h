@@ -19,6 +19,7 @@ struct WrittenTrace {
 // Takes each run's timeline, else draws its table of tasks, and adds the store's spans. `output` is
 // replaced only once it is whole, and never if it is one of the inputs.
 Result<WrittenTrace> write_trace(std::span<const std::string> paths,
-                                 const std::filesystem::path& output);
+                                 const std::filesystem::path& output,
+                                 const std::string& encoding = {});
 
 }  // namespace npukit::profile

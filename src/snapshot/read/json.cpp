@@ -6,41 +6,23 @@
 namespace npukit::snapshot {
 namespace {
 
-// The text as UTF-8. Windows tools save UTF-16, whose other characters become \u escapes.
+// Refuses a long string before the parser has gathered all of it.
 class Characters {
  public:
-  explicit Characters(Input& input) : input_(input) {
-    const std::string_view start = input.peek(2).substr(0, 2);
-    big_endian_ = start == "\xFE\xFF";
-    utf16_ = big_endian_ || start == "\xFF\xFE";
-    if (utf16_) input.skip(2);
-  }
+  explicit Characters(Input& input) : input_(input) {}
 
-  bool at_end() { return escape_.empty() && input_.peek(1).empty(); }
+  bool at_end() { return input_.peek(1).empty(); }
 
   char next() {
     if (++token_bytes_ > 6 * kMaxTextBytes)
       throw BadValue("has a string above the limit of 16 MiB");
-    if (!utf16_) return input_.take(1)[0];
-    if (escape_.empty()) {
-      const std::string_view unit = input_.take(2);
-      const unsigned code = static_cast<unsigned char>(unit[big_endian_ ? 0 : 1]) * 256U +
-                            static_cast<unsigned char>(unit[big_endian_ ? 1 : 0]);
-      if (code < 0x80) return static_cast<char>(code);
-      escape_ = fmt::format("\\u{:04x}", code);
-    }
-    const char first = escape_.front();
-    escape_.erase(0, 1);
-    return first;
+    return input_.take(1)[0];
   }
 
   void token_ended() { token_bytes_ = 0; }
 
  private:
   Input& input_;
-  bool utf16_ = false;
-  bool big_endian_ = false;
-  std::string escape_;
   std::size_t token_bytes_ = 0;
 };
 

@@ -9,6 +9,7 @@
 #include "base/errors.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "base/text_reader.h"
 #include "snapshot/read/document.h"
 
 namespace npukit::snapshot {
@@ -45,13 +46,28 @@ constexpr std::array kForeign = {
 };
 
 bool is_json(std::string_view head) {
-  if (head.starts_with("\xFF\xFE") || head.starts_with("\xFE\xFF")) return true;
-  if (head.starts_with("\xEF\xBB\xBF")) head.remove_prefix(3);
-  head = trim(head);
-  return head.starts_with('{') || head.starts_with('[');
+  const Result<std::string> text = decode_if_marked(std::string(head), {});
+  if (!text) return true;  // Reading it will say why it does not decode.
+  const std::string_view start = trim(*text);
+  return start.empty() || start.starts_with('{') || start.starts_with('[');
 }
 
-Value read_root(Input& input, Document& document) {
+// The rest of `input` as UTF-8.
+Input::Source text_of(Input& input, const std::string& encoding) {
+  const auto bytes = [&input](std::span<char> room) {
+    const std::size_t count = input.peek(room.size()).copy(room.data(), room.size());
+    input.skip(count);
+    return count;
+  };
+  return [reader = TextReader(bytes, {}, encoding)](std::span<char> room) mutable {
+    const Result<std::size_t> count = reader.read(room);
+    if (count) return *count;
+    const std::string_view cause = trim(count.error().message);
+    refuse("{}{}", cause, cause.ends_with("--encoding") ? " (encoding= in Python)" : "");
+  };
+}
+
+Value read_root(Input& input, Document& document, const std::string& encoding) {
   const std::string_view head = input.peek(4096).substr(0, 4096);
   if (trim(head).empty() && head.size() < 4096) refuse("is empty");
   if (head.starts_with("PK") && head.find("data.pkl") != std::string_view::npos) {
@@ -62,13 +78,16 @@ Value read_root(Input& input, Document& document) {
       refuse("is {}, not a memory snapshot", foreign.what);
     }
   }
+  std::optional<Input> text;
   try {
     // An old-style pickle that opens with a global is read only as far as its name.
     const bool names_global = head.starts_with('c') && head.find("\n(") != std::string_view::npos;
     if (head.starts_with('\x80') || names_global) return read_pickle(input, document);
-    if (is_json(head) || trim(head).empty()) return read_json(input, document);
+    if (is_json(head)) {
+      return read_json(text.emplace(text_of(input, encoding), UINT64_MAX), document);
+    }
   } catch (const BadValue& error) {
-    refuse("{} (at offset {}{})", error.what(), input.offset(),
+    refuse("{} (at offset {}{})", error.what(), text ? text->offset() : input.offset(),
            input.gzipped() ? " of the unpacked data" : "");
   }
   refuse("is {}, not a memory snapshot: neither a pickle nor JSON begins at offset 0",
@@ -84,13 +103,14 @@ bool could_exceed(std::uint64_t packed_bytes, std::uint64_t max_unpacked) {
 // `preview`, if set, gives the same bytes as `source`. It lets a refusal come before any memory is
 // spent on records.
 Result<Snapshot> read_snapshot(Input::Source source, Input::Source preview, std::string_view name,
-                               std::uint64_t max_unpacked) {
+                               std::uint64_t max_unpacked, const std::string& encoding) {
+  NPUKIT_TRY(parse_encoding(encoding));
   try {
     if (preview) Input(std::move(preview), max_unpacked).check_unpacked_size();
     Input input(std::move(source), max_unpacked);
     // A byte of a pickle or of JSON can stand for dozens in memory.
     Document document(input.gzipped() ? max_unpacked / 4 : UINT64_MAX);
-    const Value root = read_root(input, document);
+    const Value root = read_root(input, document, encoding);
     const std::uint64_t bytes = input.offset();
     input.verify();
     return assemble(document, root, bytes);
@@ -113,7 +133,7 @@ std::size_t read_retrying(Read read) {
 }  // namespace
 
 Result<Snapshot> load(const std::string& path, const OnProgress& on_progress,
-                      std::uint64_t max_unpacked) {
+                      std::uint64_t max_unpacked, const std::string& encoding) {
   const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) != 0) return fail_errno(errno, "open " + path);
@@ -133,17 +153,18 @@ Result<Snapshot> load(const std::string& path, const OnProgress& on_progress,
       return count;
     };
   }
-  return read_snapshot(source, preview, path, max_unpacked);
+  return read_snapshot(source, preview, path, max_unpacked, encoding);
 }
 
-Result<Snapshot> parse(std::string_view content, std::uint64_t max_unpacked) {
+Result<Snapshot> parse(std::string_view content, std::uint64_t max_unpacked,
+                       const std::string& encoding) {
   const Input::Source source = [rest = content](std::span<char> room) mutable {
     const std::size_t count = rest.copy(room.data(), room.size());
     rest.remove_prefix(count);
     return count;
   };
   return read_snapshot(source, could_exceed(content.size(), max_unpacked) ? source : nullptr,
-                       "the data", max_unpacked);
+                       "the data", max_unpacked, encoding);
 }
 
 }  // namespace npukit::snapshot

@@ -1,4 +1,4 @@
-// The report is page.html with the findings as JSON, and every block's lifetime as packed numbers,
+// The report is body.html with the findings as JSON, and every block's lifetime as packed numbers,
 // from which the page works out any moment for itself. data.js reads what is written here.
 #include <zlib.h>
 

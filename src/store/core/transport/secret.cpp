@@ -10,16 +10,16 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/text_reader.h"
 #include "store/core/transport/hmac.h"
 
 namespace npukit::store {
 namespace {
 
 Result<std::string> read_secret_file(const std::string& path) {
-  NPUKIT_ASSIGN(const std::string content, read_file(path, 2 * kMaxSecretBytes));
-  std::string_view secret = content;
-  if (secret.starts_with("\xEF\xBB\xBF")) secret.remove_prefix(3);
-  secret = trim(secret);
+  NPUKIT_ASSIGN(const std::string bytes, read_file(path, 2 * kMaxSecretBytes));
+  NPUKIT_ASSIGN(const std::string content, decode_if_marked(bytes, path));
+  const std::string_view secret = trim(content);
   if (secret.empty()) return fail(ErrorCode::InvalidArgument, "the secret file {} is empty", path);
   static std::atomic<bool> has_warned{false};
   if (anyone_can_read(path) && !has_warned.exchange(true)) {

@@ -6,16 +6,16 @@
 #include <string>
 #include <string_view>
 
-#include "npukit/error.h"
+#include "base/text_reader.h"
 
 namespace npukit::store {
 
-// Lines come without a byte order mark or a newline. UTF-16 is narrowed to ASCII, with '?' for any
-// other character. A compressed or binary file is InvalidArgument.
+// Lines come as UTF-8, without a newline. A compressed or binary file is InvalidArgument.
 class LineReader {
  public:
   // Borrows the descriptor, which may be a pipe. `name` is for error messages.
-  LineReader(int descriptor, std::string name, std::size_t max_line_bytes);
+  LineReader(int descriptor, const std::string& name, std::size_t max_line_bytes,
+             const std::string& encoding = {});
 
   // Nothing at the end of the file. The line is valid until the next call.
   Result<std::optional<std::string_view>> next();
@@ -23,19 +23,9 @@ class LineReader {
   [[nodiscard]] std::size_t line_number() const { return line_number_; }
 
  private:
-  enum class Encoding { Unknown, Utf8, Utf16Little, Utf16Big };
-
-  Status read_more();
-  Status detect_encoding();
-  Status decode();
-
-  int descriptor_;
-  std::string name_;
+  TextReader reader_;
   std::size_t max_line_bytes_;
-  Encoding encoding_ = Encoding::Unknown;
-  bool at_end_ = false;
-  std::string raw_;   // Read, and not yet decoded.
-  std::string text_;  // Decoded. The next line starts at `start_`.
+  std::string text_;  // The next line starts at `start_`.
   std::size_t start_ = 0;
   std::size_t line_number_ = 0;
 };

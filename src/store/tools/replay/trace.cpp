@@ -127,8 +127,8 @@ class RequestParser final : public nlohmann::json_sax<Json> {
   std::string problem_;
 };
 
-Result<Trace> read_requests(int descriptor, const std::string& name) {
-  LineReader lines(descriptor, name, kMaxTraceLineBytes);
+Result<Trace> read_requests(int descriptor, const std::string& name, const std::string& encoding) {
+  LineReader lines(descriptor, name, kMaxTraceLineBytes, encoding);
   RequestParser parser;
   Trace trace;
   for (;;) {
@@ -163,11 +163,11 @@ std::span<const BlockId> Trace::operator[](std::size_t request) const {
   return std::span(blocks_).subspan(start, ends_[request] - start);
 }
 
-Result<Trace> read_trace(const std::string& path) {
-  if (path == "-") return read_requests(STDIN_FILENO, "standard input");
+Result<Trace> read_trace(const std::string& path, const std::string& encoding) {
+  if (path == "-") return read_requests(STDIN_FILENO, "standard input", encoding);
   const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (const int error = errno; !file) return fail_errno(error, "open " + path);
-  return read_requests(file.get(), path);
+  return read_requests(file.get(), path, encoding);
 }
 
 }  // namespace npukit::store

@@ -37,9 +37,9 @@ class Trace {
   std::size_t distinct_blocks_ = 0;
 };
 
-// "-" is standard input. Takes UTF-8, and UTF-16 with a byte order mark. Ids are any signed or
+// "-" is standard input. `encoding` is as for TextReader. Ids are any signed or
 // unsigned 64-bit integers; other fields and blank lines are ignored. A file that is not a trace
 // is InvalidArgument, with the number of the first bad line.
-Result<Trace> read_trace(const std::string& path);
+Result<Trace> read_trace(const std::string& path, const std::string& encoding = {});
 
 }  // namespace npukit::store
