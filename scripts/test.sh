@@ -30,7 +30,7 @@ test_tsan() {
 }
 
 test_asan() {
-  build asan
+  build asan tests/all fuzz/all examples/all
   run_ctest asan "$@"
 }
 

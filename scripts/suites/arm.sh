@@ -49,7 +49,7 @@ build_for_arm() {
   [[ -f build/arm/build/build.ninja ]] ||
     cmake -S . -B build/arm/build -G Ninja --log-level=WARNING --toolchain cmake/aarch64-debian.cmake \
       -DCMAKE_SYSROOT="$PWD/build/arm/root" -DCMAKE_CROSSCOMPILING_EMULATOR="$PWD/tests/arm/emulate" \
-      -DCMAKE_CXX_FLAGS=-O1 -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=10 -DNPUKIT_TESTS=ON >/dev/null
+      -DCMAKE_CXX_FLAGS=-O1 -DNPUKIT_TESTS=ON >/dev/null
   build arm/build "$@"
 }
 

@@ -1,11 +1,11 @@
-# Clusters and disks under faults, with real processes. Network namespaces need root.
+# Clusters and disks under the faults that are too slow for `./run test`. Network namespaces need root.
 test_cluster() {
   build release directory_test ascend_simulator
-  NPUKIT_SLOW_TESTS=1 build/release/tests/directory/directory_test --gtest_brief=1
-  .venv/bin/python -m pytest -q tests/python/test_{cluster*,directory}.py tests/cluster "$@"
+  NPUKIT_SLOW_TESTS=1 build/release/tests/directory/directory_test --gtest_brief=1 --gtest_filter='*Slow*'
+  .venv/bin/python -m pytest -q tests/cluster "$@"
 }
 
-# The same, with conda-forge's Valkey as the directory.
+# Every test of the directory and of clusters, with conda-forge's Valkey as the directory.
 test_valkey() {
   local prefix=$PWD/build/valkey
   if [[ ! -x $prefix/bin/valkey-server ]]; then
@@ -14,7 +14,9 @@ test_valkey() {
   fi
   mkdir -p "$prefix/alone"
   ln -sf ../bin/valkey-server "$prefix/alone/"
-  PATH=$prefix/alone:$PATH NPUKIT_TEST_DIRECTORY_SERVER=valkey-server test_cluster "$@"
+  export PATH=$prefix/alone:$PATH NPUKIT_TEST_DIRECTORY_SERVER=valkey-server
+  test_cluster tests/python/test_{cluster*,directory}.py "$@"
+  build/release/tests/directory/directory_test --gtest_brief=1
 }
 
 # An agent with clients, a disk and a peer in one process, under ThreadSanitizer.
