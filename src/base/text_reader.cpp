@@ -63,8 +63,10 @@ Result<std::size_t> TextReader::read(std::span<char> buffer) {
       encoding_ = marked;
       is_marked_ = true;
     }
-    // Profiles are gigabytes of ASCII, which iconv would only copy, and slowly.
-    if (encoding_ == "UTF-8" && bytes_.empty() && is_ascii(bytes)) {
+    // Profiles are gigabytes of UTF-8, which iconv would only copy, and slowly. The first bytes may
+    // have a mark to remove.
+    if (encoding_ == "UTF-8" && bytes_.empty() &&
+        (is_ascii(bytes) || (offset_ > 0 && is_utf8(bytes)))) {
       offset_ += count;
       room = room.subspan(count);
     } else {
