@@ -38,7 +38,7 @@ npukit_extension(core LIBRARIES npukit_memcache npukit_store SOURCES
   cluster.cpp keys.cpp module.cpp namespaces.cpp parts.cpp pool.cpp secrets.cpp store.cpp
   store_handle.cpp values.cpp view.cpp
   ${memcache}/client.cpp ${memcache}/data.cpp ${memcache}/gva_calls.cpp ${memcache}/key_calls.cpp
-  ${memcache}/key_info.cpp)
+  ${memcache}/key_info.cpp ${memcache}/client_keys.cpp)
 
 add_subdirectory(snapshot)
 add_subdirectory(bind)
