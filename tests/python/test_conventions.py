@@ -147,7 +147,6 @@ def test_json_may_stand_anywhere(line):
         ("store --pool p keys", "--pool must come after `npukit store keys`, and before any --"),
         ("store list -- --json", "--json must come after `npukit store list`, and before any --"),
         ("store remove --all=banana", "--all takes no value"),
-        ("serve --cluster-name=", "--cluster-name needs a value"),
         ("store retain k", "--for is required"),
         ("serve --streams 65", "--streams: '65' is above the limit of 64"),
         (

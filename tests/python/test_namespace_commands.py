@@ -219,3 +219,24 @@ def test_a_cluster_shares_settings_and_clears_one_namespace(cli, ask, cluster):
         assert ask("why", keys[0], *on_team)["reason"] == "stored"
         cli("namespace", "clear", "team", "--pool", here.pool)
         assert not any(far.exists_batch(keys)) and all(there.store.exists_batch(keys))
+
+
+def test_misses_are_explained_while_the_directory_is_down(cli, ask, cluster):
+    here, there = cluster.hosts("ab")
+    here.store.record_identity("llama", {"dtype": "bf16"})
+    here.store.record_identity("llama", {"dtype": "fp8"})
+    fill(there.store, ["far"])
+    cluster.kill_directory()
+    wait_for(lambda: here.status.directory == "down")
+    assert "far" not in here.store
+    assert ask("why", "far", "--pool", here.pool)["reason"] == "unreachable"
+    report = ask("why", "--pool", here.pool)
+    assert report["reasons"]["unreachable"] == len(report["differences"]) == 1
+    assert len(ask("namespace", "list", "--pool", here.pool)["namespaces"]) == 1
+    assert b"directory" in cli("namespace", "clear", "a", "--pool", here.pool, status=1).stderr
+
+
+def test_an_empty_cluster_name_is_refused(cli):
+    command = [cli.program, "serve", "--cluster-name", ""]
+    done = subprocess.run(command, capture_output=True, timeout=20)
+    assert done.returncode == 2 and b"--cluster-name" in done.stderr

@@ -132,6 +132,8 @@ class RemoteTier final : public HostTier {
           return copy.key == i && copy.source == &host;
         };
         const KeyState state = state_of(answers[i]);
+        // Without the directory, a read would not find that copy.
+        if (state == KeyState::Stored && !where.complete) continue;
         if (state != KeyState::Unreachable || std::ranges::any_of(where.found_so_far(), is_here)) {
           merge_state(states[i], state);
         }
