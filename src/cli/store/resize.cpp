@@ -37,6 +37,7 @@ void add_resize(Command store) {
                         "npukit store resize --size 64G"),
           arguments->pool)
       .size("--size", arguments->size, "Its new capacity, such as 512M or 64G", Need::Required)
+      .refuses("--namespace", "it resizes the pool, and `npukit store namespace set` sets a quota")
       .runs(with(arguments, run_resize));
 }
 
