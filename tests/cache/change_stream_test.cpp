@@ -16,7 +16,8 @@ TEST(ChangeStream, EverySubscriberHearsOfThePoolAndOfOtherTiers) {
     stream.subscribe([&lines](std::span<const store::Event> events) {
       for (const store::Event& event : events) {
         const char* const tier = event.copy.tier == Tier::Disk ? "disk" : "memory";
-        lines.push_back(fmt::format("{}{} {}", event.is_present ? '+' : '-', tier, event.key));
+        const std::string_view key = store::FullKey::parse(event.key).key;
+        lines.push_back(fmt::format("{}{} {}", event.is_present ? '+' : '-', tier, key));
       }
     });
   }
