@@ -27,8 +27,9 @@ struct Key {
 };
 
 struct Removed {
-  std::size_t by = 0;
   Hosts missed_by;
+  Hosts unaware;    // They may not have counted the remover as a peer.
+  Hosts running;    // Their agents ran until the log and the witnesses were gone.
   Hosts witnesses;  // They applied it, and have not been away since.
   int lost_logs = 0;
 };
@@ -57,6 +58,7 @@ class Removals : public testing::TestWithParam<int> {
       if (below(3) != 0) remove();
       read_removed_values();
     }
+    if (below(3) == 0) lose_power();
     mend_all();
   }
 
@@ -70,7 +72,7 @@ class Removals : public testing::TestWithParam<int> {
     disturbed_ = {};
     hosts_ = {};
     for (Value& value : values_) {
-      if (value.removed && value.removed->lost_logs > 1 && is_untold(*value.removed)) {
+      if (value.removed && value.removed->lost_logs > 1 && may_be_ignored(*value.removed)) {
         value.removed.reset();
       }
       if (value.removed) value.removed->missed_by = {};
@@ -96,7 +98,6 @@ class Removals : public testing::TestWithParam<int> {
   struct HostState {
     Link link = Link::Up;
     bool is_stopped = false;
-    bool has_restarted = false;
     bool has_new_pool = false;     // It knows of no cluster and no disk until its agent starts.
     Hosts forgotten;               // It may have seen these leave, and so not count them as peers.
     std::size_t missed_until = 0;  // A lost log may cost it the values before this one.
@@ -181,14 +182,18 @@ class Removals : public testing::TestWithParam<int> {
       names.insert(key_of(below(kKeys / kSpaces.size()) * kSpaces.size() + space).name);
     }
     const std::vector<std::string_view> keys(names.begin(), names.end());
-    const bool has_returned = cluster_.run([&] {
+    const auto call = [&] {
       if (is_of_all) return cluster_.whole(host).clear().has_value();
       if (is_of_space) return cluster_.client(host, space).clear().has_value();
       return std::ranges::all_of(cluster_.client(host, space).remove_batch(keys),
                                  [](const Status& status) {
                                    return status || status.error().code == ErrorCode::NotFound;
                                  });
-    });
+    };
+    bool has_returned = false;
+    const auto run = [&] { has_returned = cluster_.run(call); };
+    const bool loses_the_log = below(8) == 0;
+    loses_the_log ? cluster_.directory().restart_during(below(32), run) : run();
     std::string what = is_of_all ? " all" : fmt::format(" in {}", kSpaces[space]);
     for (const std::string& name : names) what += is_of_all || is_of_space ? "" : " " + name;
     note(fmt::format("host {} removes{}: {}", host, what, has_returned));
@@ -199,7 +204,10 @@ class Removals : public testing::TestWithParam<int> {
               : away_.any() ? "removals past a host"
                             : "removals"];
     const Hosts missed_by = is_local ? Hosts() : Hosts(disturbed_).reset(host);
+    Removed removed{.missed_by = missed_by, .witnesses = ~missed_by};
     for (std::size_t other = 0; other < kHosts && !is_local; ++other) {
+      removed.unaware[other] = hosts_[other].forgotten[host];
+      removed.running[other] = !hosts_[other].is_stopped;
       // One that raised can reach the log at any time.
       const std::size_t until = !has_returned ? SIZE_MAX : disturbed_[other] ? values_.size() : 0;
       hosts_[other].missed_until = std::max(hosts_[other].missed_until, until);
@@ -209,21 +217,21 @@ class Removals : public testing::TestWithParam<int> {
       if (!is_of_all && (value.key.space != space || !is_named)) continue;
       if (is_local && (value.host != host || value.has_two_copies)) continue;
       value.must_stay = false;
-      if (has_returned && !value.removed) value.removed = {host, missed_by, ~missed_by};
+      if (has_returned && !value.removed) value.removed = removed;
     }
+    if (loses_the_log) note_lost_log();
   }
 
-  // The log and the witnesses are gone, and a host that missed the removal has reason to go on.
-  [[nodiscard]] bool is_untold(const Removed& removed) const {
-    return removed.lost_logs > 0 && removed.witnesses.none() && removed.missed_by.any();
+  static bool is_untold(const Removed& removed) {
+    return removed.lost_logs > 0 && removed.witnesses.none();
   }
-  [[nodiscard]] bool may_be_read(const Removed& removed, std::size_t host, bool from_memory) const {
-    if (removed.missed_by[host] && (from_memory || hosts_[host].forgotten[removed.by])) return true;
-    for (std::size_t other = 0; other < kHosts; ++other) {
-      const bool goes_on = !hosts_[other].has_restarted || hosts_[other].forgotten[removed.by];
-      if (is_untold(removed) && removed.missed_by[other] && goes_on) return true;
-    }
-    return false;
+  // A host that missed the removal may have gone on as if there had been none.
+  static bool may_be_ignored(const Removed& removed) {
+    return is_untold(removed) && (removed.missed_by & (removed.running | removed.unaware)).any();
+  }
+  static bool may_be_read(const Removed& removed, std::size_t host, bool from_memory) {
+    return (removed.missed_by[host] && (from_memory || removed.unaware[host])) ||
+           may_be_ignored(removed);
   }
 
   bool get(std::size_t host, const Key& key) {
@@ -283,9 +291,24 @@ class Removals : public testing::TestWithParam<int> {
     }
   }
 
+  // No host sees another go, and they come back one by one.
+  void lose_power() {
+    set_directory(Link::Cut);
+    for (std::size_t host = 0; host < kHosts; ++host) stop(host, true);
+    lose_the_log();
+    set_directory(Link::Up);
+    for (std::size_t left = kHosts, host = below(kHosts); left > 1; --left, ++host) {
+      mend(host % kHosts);
+      read_removed_values();
+    }
+  }
+
   void stop(std::size_t host, bool reboots) {
     note(fmt::format("host {} {}", host, reboots ? "goes down" : "stops its agent"));
-    hosts_[host].is_stopped = hosts_[host].has_restarted = true;
+    hosts_[host].is_stopped = true;
+    for (Value& value : values_) {
+      if (value.removed && !is_untold(*value.removed)) value.removed->running.reset(host);
+    }
     go_away(host);
     if (!reboots) return cluster_.stop_agent(host);
     if (std::exchange(hosts_[host].has_new_pool, true)) return;
@@ -324,19 +347,30 @@ class Removals : public testing::TestWithParam<int> {
   void apply_faults() {
     for (std::size_t host = 0; host < kHosts; ++host) {
       cluster_.directory().set_link(host, std::max(directory_, hosts_[host].link));
-      if (!away_[host]) hosts_[host].forgotten |= away_;
+      if (!away_[host] && directory_ == Link::Up) hosts_[host].forgotten |= away_;
     }
   }
 
   // The directory may come back on a machine with another clock, which takes it a second.
   void lose_the_log() {
-    const std::chrono::hours ahead(static_cast<int>(below(3)) - 1);
-    if (std::exchange(directory_ahead_, ahead) != ahead) cluster_.pass(1100ms);
-    note(fmt::format("the directory restarts, {} hours ahead", ahead.count()));
-    cluster_.directory().restart(ahead);
+    const std::chrono::hours step(std::array{-1, 0, 0, 0, 0, 1}[below(6)]);
+    const Link before = directory_;
+    if (step != 0h) {
+      set_directory(Link::Cut);
+      cluster_.pass(1100ms);
+    }
+    cluster_.directory().restart(directory_ahead_ += step);
+    set_directory(before);
+    note_lost_log();
+    if (step < 0h) clock_went_back_at_ = Clock::now();
+  }
+
+  void note_lost_log() {
+    note(fmt::format("the directory has restarted, {} hours ahead", directory_ahead_.count()));
+    const bool is_ambiguous = Clock::now() < clock_went_back_at_ + 1min;
     for (std::size_t index = 0; index < values_.size(); ++index) {
       Value& value = values_[index];
-      if (index < hosts_[value.host].missed_until) value.must_stay = false;
+      if (index < hosts_[value.host].missed_until || is_ambiguous) value.must_stay = false;
       if (value.removed) ++value.removed->lost_logs;
     }
   }
@@ -348,6 +382,7 @@ class Removals : public testing::TestWithParam<int> {
   std::vector<Value> values_;
   Link directory_ = Link::Up;
   std::chrono::hours directory_ahead_{};
+  store::Deadline clock_went_back_at_ = store::Deadline::min();
   std::array<HostState, kHosts> hosts_;
   Hosts away_;
   Hosts disturbed_;  // These have been away in this episode.

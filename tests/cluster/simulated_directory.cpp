@@ -87,10 +87,24 @@ void SimulatedDirectory::set_link(std::size_t host, Link link) {
 
 void SimulatedDirectory::restart(store::Duration ahead) {
   const std::scoped_lock lock(mutex_);
+  ahead_ = ahead;
+  lose_everything();
+}
+
+void SimulatedDirectory::restart_during(std::size_t commands, const std::function<void()>& call) {
+  std::unique_lock lock(mutex_);
+  restart_at_ = commands_ + commands;
+  lock.unlock();
+  call();
+  lock.lock();
+  if (restart_at_ != SIZE_MAX) lose_everything();
+}
+
+void SimulatedDirectory::lose_everything() {
   connections_.clear();
   values_.clear();
   log_.clear();
-  ahead_ = ahead;
+  restart_at_ = SIZE_MAX;
   ++restarts_;
 }
 
@@ -117,10 +131,12 @@ void SimulatedDirectory::serve() {
     std::string replies;
     while (const auto command = take_command(connection.input)) {
       replies += answer(connection, *command);
+      ++commands_;
     }
     send(socket, replies.data(), replies.size(), MSG_NOSIGNAL);
     return false;
   });
+  if (commands_ >= restart_at_) lose_everything();
   lock.unlock();
   poll(watched.data(), watched.size(), 2);
 }

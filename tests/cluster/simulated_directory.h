@@ -23,6 +23,8 @@ class SimulatedDirectory {
   void set_link(std::size_t host, Link link);
   // It comes back empty, with its clock this far ahead.
   void restart(store::Duration ahead);
+  // Makes the call, and restarts once: after that many commands, or else when it has returned.
+  void restart_during(std::size_t commands, const std::function<void()>& call);
 
  private:
   struct Entrance {
@@ -44,6 +46,7 @@ class SimulatedDirectory {
     std::uint64_t writes = 0;
   };
 
+  void lose_everything();
   void serve();
   std::string answer(Connection& connection, const Words& command);
   std::string read(const Words& command);
@@ -58,6 +61,8 @@ class SimulatedDirectory {
   std::map<std::pair<std::int64_t, std::int64_t>, std::string> log_;
   store::Duration ahead_{};
   int restarts_ = 0;
+  std::size_t commands_ = 0;
+  std::size_t restart_at_ = SIZE_MAX;
   std::jthread thread_;
 };
 

@@ -170,6 +170,21 @@ TEST_F(Log, ALaterRemovalDoesNotCoverUpOneThatWasMissed) {
   EXPECT_GE(removed_until(holder, 1), time);
 }
 
+TEST_F(Log, APositionInAnEarlierLogDoesNotCoverUpARemoval) {
+  // The next entries follow this one, as if the server's clock were far ahead.
+  server.ask({"XADD", "npk2:removals", "9000000000000-0", "e", ""});
+  a.log_removal(1);
+  ASSERT_TRUE(catches_up(b));
+  restart_server();
+  ASSERT_TRUE(becomes_sure(a) && becomes_sure(b));
+  const auto saved = b.stop();
+  const WallTime time = a.log_removal(2);
+  restart_server();
+  const Host back(server.url(), 2, saved);
+  ASSERT_TRUE(becomes_sure(back));
+  EXPECT_GE(removed_until(back, 2), time);
+}
+
 TEST_F(Log, ADumpThatLacksARemovalDoesNotBringItsValueBack) {
   const auto holders = b.stop();
   server.ask({"SAVE"});

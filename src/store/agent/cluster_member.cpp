@@ -230,12 +230,20 @@ Status ClusterMember::remove_everywhere(Removals removals) {
       const std::scoped_lock lock(mutex);
       done.insert(host.record.incarnation);
     });
+    const std::size_t hosts_before = progress.others.size();
+    // A host may have caught up with a log that no longer has the removals.
+    if (!is_first || !asked.empty()) {
+      NPUKIT_ASSIGN(progress, registrar_->log({}, end + std::chrono::seconds{1}));
+      if (progress.incarnation != own) {
+        return fail(ErrorCode::Unreachable, "the directory was lost during the removal");
+      }
+    }
     const auto behind = std::ranges::count_if(progress.others, [&](const auto& host) {
       return host.second < needed && !done.contains(host.first);
     });
     if (behind == 0 && !progress.expects_hosts && Clock::now() >= no_removals_until_.load()) {
       // The others must stop listing the keys of a host that has gone meanwhile.
-      if (!is_first) refresh_all_hosts();
+      if (!is_first || progress.others.size() < hosts_before) refresh_all_hosts();
       return {};
     }
     if (Clock::now() >= end) {
@@ -245,10 +253,6 @@ Status ClusterMember::remove_everywhere(Removals removals) {
     }
     const Deadline next = Clock::now() + kRemovalPoll;
     while (Clock::now() < next) std::this_thread::sleep_for(Clock::time_to_block(next));
-    NPUKIT_ASSIGN(progress, registrar_->log({}, end + std::chrono::seconds{1}));
-    if (progress.incarnation != own) {
-      return fail(ErrorCode::Unreachable, "the directory was lost during the removal");
-    }
   }
 }
 

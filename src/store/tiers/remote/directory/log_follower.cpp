@@ -101,7 +101,8 @@ Status LogFollower::begin_new_log(RedisConnection& connection) {
   } else if (!is_newcomer) {
     if (!state_.is_unsure) {
       state_.left_at = std::max(state_.synced_at, state_.last_removal.time);
-      state_.left_position = std::max(state_.applied.position, state_.last_removal.position);
+      // The last removal's position can be from an earlier log, whose server's clock was ahead.
+      if (state_.applied.position != 0) state_.left_position = state_.applied.position;
       state_.is_unsure = !state_.peers.empty();
     }
     state_.returned_at = measured_at_;
