@@ -7,6 +7,7 @@ from npukit.connectors import namespaces
 from npukit.connectors.keys import Bypass
 from npukit.connectors.namespaces import EngineIdentity
 from npukit.connectors.weights import fingerprint, loaded_fingerprint
+from support.processes import wait_for
 
 
 @pytest.mark.parametrize(
@@ -66,3 +67,11 @@ def test_only_a_change_to_the_checkpoint_counts_after_the_start(tmp_path, event)
     else:
         with pytest.raises(Bypass, match="changed while the engine started"):
             loaded_fingerprint(str(model), started_ns)
+
+
+def test_a_copy_on_another_host_joins_the_first(cluster):
+    first, second = cluster.hosts(["first", "second"])
+    space = namespaces.open_namespace(first.store, EngineIdentity("original", {"a": 1}), None)
+    wait_for(second.store.identities)
+    joined = namespaces.open_namespace(second.store, EngineIdentity("copy", {"a": 1}), None)
+    assert joined.namespace_name == space.namespace_name

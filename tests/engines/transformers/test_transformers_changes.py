@@ -308,9 +308,7 @@ def test_a_compiled_model_is_cached(how):
 
 
 REMOTE_CODE = """
-from support.namespaces import engine_keys
 from transformers import LlamaForCausalLM
-from support.namespaces import engine_keys
 from transformers.models.llama.modeling_llama import LlamaMLP
 
 class Scaled(LlamaMLP):
