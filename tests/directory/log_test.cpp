@@ -96,10 +96,9 @@ TEST_F(Log, AHostThatMissedMoreThanTheLogKeepsDropsItsOlderValues) {
   a.stop();
   const auto filler = store::directory::encode_entry({{.nonce = 1, .time = a.now()}});
   const std::string limit = std::to_string(store::directory::kMaxLogEntries);
-  server.ask({"EVAL",
-              "for i = 1, ARGV[1] do redis.call('XADD', KEYS[1], 'MAXLEN', ARGV[1], '*', 'e', "
-              "ARGV[2]) end",
-              "1", "npk2:removals", limit, filler});
+  const std::string script =
+      "for i = 1, ARGV[1] do redis.call('XADD', KEYS[1], 'MAXLEN', ARGV[1], '*', 'e', ARGV[2]) end";
+  server.ask({"EVAL", script, "1", "npk2:removals", limit, filler});
   const Host back(server.url(), 2, saved);
   ASSERT_TRUE(becomes_sure(back));
   EXPECT_GE(removed_until(back, 1), time);
