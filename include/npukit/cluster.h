@@ -155,6 +155,7 @@ struct AgentStatus {
   std::string address;  // Peers connect here.
   std::uint32_t rank = 0;
   std::string cluster_name;
+  std::string absent_hosts;  // It names those that have left in the last 10 minutes.
   AgentStats stats;
 };
 

@@ -42,6 +42,7 @@ enum class KeyState : std::uint8_t {
   Unknown,      // It was never stored, or too long ago.
 };
 inline constexpr std::size_t kKeyStates = 6;
+using MissCounts = std::array<std::uint64_t, kKeyStates>;  // The index is a KeyState.
 
 // Returns "stored", "evicted" and so on.
 const char* to_string(KeyState state);
@@ -62,8 +63,8 @@ struct NamespaceStats {
   // Connectors count each request's prompt once, whatever its ranks and retries.
   std::uint64_t asked_tokens = 0;
   std::uint64_t served_tokens = 0;
-  // The index is a KeyState. These cover the last 5 to 10 minutes, and are sampled under load.
-  std::array<std::uint64_t, kKeyStates> recent_misses{};
+  // These cover the last 5 to 10 minutes, and are sampled under load.
+  MissCounts recent_misses{};
 };
 
 // Says what decides an engine's bytes. Engines of one model share nothing if any field differs.

@@ -237,6 +237,8 @@ class Store {
   // Changes this namespace's settings, here and on the cluster's other hosts.
   Status set_limits(const NamespaceChange& change);
   Result<NamespaceStats> namespace_stats();
+  // Gives NamespaceStats::recent_misses, after asking the other hosts about the unknown ones.
+  Result<MissCounts> explain_recent_misses();
   // Lists by name "default" and those that are open, hold values or have settings.
   Result<std::vector<NamespaceStats>> namespaces();
   // Says why a key is a miss. It is not counted as a look-up.

@@ -60,7 +60,8 @@ Result<std::chrono::milliseconds> parse_duration(std::string_view text) {
   if (total > static_cast<double>(kLongestDuration.count())) {
     return fail(ErrorCode::InvalidArgument, "'{}' is longer than 100 years", text);
   }
-  return std::chrono::milliseconds(std::llround(total));
+  // 0 often means never, so a short time must not become it.
+  return std::chrono::milliseconds(std::max(std::llround(total), total > 0 ? 1LL : 0LL));
 }
 
 }  // namespace npukit

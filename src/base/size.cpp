@@ -47,6 +47,9 @@ Result<std::uint64_t> parse_size(std::string_view text) {
   if (!units || *units >= (std::uint64_t{1} << 63) / *unit) {
     return fail(ErrorCode::InvalidArgument, "the size '{}' is too large", text);
   }
+  if (*units == 0 && fraction_bytes == 0 && fraction.find_first_not_of('0') != std::string::npos) {
+    return fail(ErrorCode::InvalidArgument, "the size '{}' is less than a byte: give a unit", text);
+  }
   return *units * *unit + fraction_bytes;
 }
 

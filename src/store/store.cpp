@@ -73,6 +73,11 @@ std::vector<Status> Store::put_batch_to(std::span<const PutItem> items,
                                         const Placement& placement) {
   return client_->for_batch(items.size(), [&](Cache& cache) {
     const auto timer = cache.pool.metrics.time(store::Timed::Put);
+    if (cache.is_cut_off()) {
+      std::vector<std::string_view> keys(items.size());
+      std::ranges::transform(items, keys.begin(), &PutItem::key);
+      cache.drop_from_memory(keys);
+    }
     return cache.put(items, placement);
   });
 }
@@ -117,6 +122,7 @@ std::vector<Result<Draft>> Store::draft_batch(Keys keys, std::span<const std::ui
       return Drafts(keys.size(), fail(ErrorCode::InvalidArgument, "got {} keys but {} sizes",
                                       keys.size(), sizes.size()));
     }
+    if (cache.is_cut_off()) cache.drop_from_memory(keys);
     Drafts drafts;
     std::unordered_set<const store::DraftState*> given;
     for (auto& made : store::make_drafts(cache, keys, sizes)) {

@@ -1,6 +1,7 @@
 // These are the calls of Store that concern a namespace as a whole.
 #include <set>
 
+#include "base/log.h"
 #include "npukit/store.h"
 #include "store/client.h"
 #include "store/tiers/pool/maintenance.h"
@@ -23,8 +24,12 @@ std::vector<Status> Store::retain(store::Keys keys, std::chrono::milliseconds du
 Status Store::set_limits(const NamespaceChange& change) {
   NPUKIT_ASSIGN(store::Cache* const cache, client_->cache());
   NPUKIT_TRY(store::change_settings(cache->pool, cache->space, change));
-  // An agent that does not answer now finds them in the pool later.
-  cache->pool.agent.act(store::Action::ShareSettings);
+  const bool is_told = cache->pool.agent.act(store::Action::ShareSettings).front().has_value();
+  if (cache->is_cut_off() || (!is_told && cache->pool.control.has(store::ControlBlock::kHadDisk))) {
+    log(LogLevel::Warning,
+        "the limits hold in this pool, and reach its disk and the other hosts once its agent and "
+        "the directory are back");
+  }
   return {};
 }
 
@@ -41,7 +46,27 @@ Result<std::vector<NamespaceStats>> Store::namespaces() {
 Result<KeyState> Store::why(std::string_view key) {
   NPUKIT_ASSIGN(store::Cache* const cache, client_->cache());
   if (!store::is_valid_key(key)) return store::invalid_key(key);
-  return cache->explain(key);
+  return cache->explain({&key, 1}).front();
+}
+
+Result<MissCounts> Store::explain_recent_misses() {
+  NPUKIT_ASSIGN(store::Cache* const cache, client_->cache());
+  MissCounts counts = store::recent_misses(cache->pool, *cache->space.record);
+  const std::vector<std::string> sample = store::unexplained_keys(cache->pool, cache->space);
+  MissCounts found{};
+  for (const KeyState state :
+       cache->explain(std::vector<std::string_view>(sample.begin(), sample.end())))
+    ++found[static_cast<std::size_t>(state)];
+  // The sample stands for all the unknown. A key that has been stored since stays among them.
+  std::uint64_t& unknown = counts[static_cast<std::size_t>(KeyState::Unknown)];
+  const std::uint64_t total = unknown;
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    if (found[i] == 0 || static_cast<KeyState>(i) == KeyState::Stored) continue;
+    const std::uint64_t share = total * found[i] / sample.size();
+    unknown -= share;
+    counts[i] += share;
+  }
+  return counts;
 }
 
 Status Store::count_tokens(std::uint64_t asked, std::uint64_t served) {

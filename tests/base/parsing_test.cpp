@@ -12,6 +12,7 @@ TEST(Size, EveryUnitIsAPowerOf1024) {
   EXPECT_EQ(must(parse_size("2.5g")), 2560 * kMiB);
   EXPECT_EQ(must(parse_size(".5K")), 512);
   EXPECT_EQ(must(parse_size("0GB")), 0);
+  EXPECT_FALSE(parse_size("0.5"));
   EXPECT_EQ(must(parse_size("100B")), 100);
   EXPECT_EQ(must(parse_size("0.1T")), 109951162777);
   EXPECT_EQ(must(parse_size("9007199254740993")), 9007199254740993U);

@@ -93,6 +93,24 @@ TEST_F(DiskNamespaces, ValuesFromTheFutureDoNotOutlastARemoval) {
   EXPECT_EQ(listed(1, 0, 2), 1);
 }
 
+TEST_F(DiskNamespaces, AShareThatIsSetLateHoldsToo) {
+  options.bytes = 32 * kMiB;
+  memory.limit = 4 * kMiB;
+  reopen();
+  fill(1, 600);
+  fill(2, 100);
+  tier->set_limits({{1, {.bytes = 4 * kMiB}}});
+  tier->sweep();
+  EXPECT_LE(tier->usage().at(1).bytes, 4 * kMiB);
+  EXPECT_GE(tier->usage().at(1).bytes, 3 * kMiB);
+  for (int i = 600; i < 760; ++i) ASSERT_TRUE(memory.put(name(1, i), make_value(i, kSpacedBytes)));
+  settle();
+  drop_memory();
+  tier->sweep();
+  EXPECT_LE(tier->usage().at(1).bytes, 4 * kMiB);
+  EXPECT_EQ(listed(2, 0, 100), 100);
+}
+
 TEST_F(DiskNamespaces, AFloodStaysInItsShareAndKeepsItsNewest) {
   options.bytes = 16 * kMiB;
   memory.limit = 4 * kMiB;

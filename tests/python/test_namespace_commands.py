@@ -107,6 +107,7 @@ def test_limits_are_set_listed_and_removed(cli, ask, store, monkeypatch):
     assert ask("namespace", "list", "--namespace", "a")["namespaces"] == listed[:1]
     assert b"1h30m" in cli("namespace", "list").stdout
     assert ask("namespace", "set", "a", "--quota", "0")["ttl_seconds"] == 5400
+    assert ask("namespace", "set", "a", "--ttl", "0.0001")["ttl_seconds"] == 0.001
     assert b"no quota, and no expiry" in cli("namespace", "set", "a", "--ttl", "0").stdout
     assert [space.name for space in store.namespaces()] == ["default"]
 
@@ -234,6 +235,27 @@ def test_misses_are_explained_while_the_directory_is_down(cli, ask, cluster):
     assert report["reasons"]["unreachable"] == len(report["differences"]) == 1
     assert len(ask("namespace", "list", "--pool", here.pool)["namespaces"]) == 1
     assert b"directory" in cli("namespace", "clear", "a", "--pool", here.pool, status=1).stderr
+
+
+def test_the_shares_of_misses_cover_what_other_hosts_know(ask, cluster):
+    here, there = cluster.hosts("ab")
+    keys = numbered("key", 30)
+    with here.store.namespace("team") as near, there.store.namespace("team") as far:
+        fill(far, keys)
+        wait_to_find(near, keys)
+        far.set_limits(quota=1)
+        wait_for(lambda: not far.keys())
+        wait_for(lambda: not any(near.exists_batch(keys)))
+        near.exists_batch(numbered("never", 30))
+        report = ask("why", "--namespace", "team", "--pool", here.pool)
+    assert report["reasons"]["evicted"] >= 0.5 and report["reasons"]["unknown"] > 0
+
+
+def test_a_lower_quota_says_what_it_no_longer_retains(cli, store):
+    keys = numbered("key", 8)
+    store.put_batch(keys, [bytes(1024)] * 8)
+    store.retain(keys, 600)
+    assert b"6 values of" in cli("namespace", "set", "default", "--quota", "4K").stderr
 
 
 def test_an_empty_cluster_name_is_refused(cli):

@@ -18,6 +18,8 @@ Result<ExitStatus> run_hosts(const HostsArguments& arguments, bool json) {
                               agent.directory_url,
                               agent.problem.empty() ? "" : ": " + agent.problem));
   }
+  if (!agent.absent_hosts.empty())
+    print_warning(fmt::format("these hosts have left lately: {}", printable(agent.absent_hosts)));
   json ? print_json({{"pool", store.pool_name()},
                      {"directory", to_string(agent.directory)},
                      {"hosts", hosts_json(hosts)}})

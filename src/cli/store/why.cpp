@@ -166,7 +166,13 @@ Status explain_key(Store& store, const std::string& key, bool json) {
 }
 
 Status explain_misses(Store& store, const WhyArguments& arguments, bool json) {
-  NPUKIT_ASSIGN(const auto spaces, shown_namespaces(store, arguments.space));
+  NPUKIT_ASSIGN(auto spaces, shown_namespaces(store, arguments.space));
+  for (NamespaceStats& space : spaces) {
+    // One that is listed by its hash cannot be opened, and has had no look-up here.
+    if (auto named = store.in_namespace(space.name)) {
+      NPUKIT_ASSIGN(space.recent_misses, named->explain_recent_misses());
+    }
+  }
   NPUKIT_ASSIGN(auto identities, store.identities());
   std::ranges::sort(identities);
   const std::vector<IdentityPair> pairs = pairs_of(identities, arguments.space);

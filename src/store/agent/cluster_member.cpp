@@ -161,10 +161,15 @@ void ClusterMember::view_changed(const DirectoryView& view) {
   config_.directory = view.server;
   config_.incarnation = view.incarnation;
   if (view.others.size() < config_.others.size()) {
-    if (now() >= config_.misses_a_host_until) most_hosts_ = config_.others.size();
+    if (now() >= config_.misses_a_host_until) fullest_ = config_.others;
     config_.misses_a_host_until = now() + to_ns(kHostMissedFor);
-  } else if (view.others.size() >= most_hosts_) {
+  } else if (view.others.size() >= fullest_.size()) {
     config_.misses_a_host_until = 0;
+  }
+  config_.absent_hosts.clear();
+  for (const HostRecord& host : fullest_) {
+    if (std::ranges::find(view.others, host.name, &HostRecord::name) == view.others.end())
+      config_.absent_hosts += (config_.absent_hosts.empty() ? "" : ", ") + host.name;
   }
   config_.others = view.others;
   write_config();

@@ -76,7 +76,7 @@ class ClusterMember final : RegistrarListener {
 
   std::mutex mutex_;
   AgentConfig config_;
-  std::size_t most_hosts_ = 0;  // The view has had this many since one was last missed.
+  std::vector<HostRecord> fullest_;  // These were the other hosts before one left.
   Deadline settles_ = Deadline::max();
   Registrar* reporting_to_ = nullptr;  // It stays valid while registrar_ is destroyed.
   std::unique_ptr<Registrar> registrar_;

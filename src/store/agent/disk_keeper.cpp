@@ -23,6 +23,7 @@ Status DiskKeeper::attach(std::uint64_t cluster) {
   const auto usage = disk_.usage();
   for (const NamespaceSettings& settings : notes_.namespaces) {
     const NamespaceId id = namespace_id(settings.name);
+    NPUKIT_TRY(forget_expired(settings));
     if (usage.contains(id)) std::ignore = pool_.open_namespace(id, settings.name);
     if (const Status merged = merge_settings(pool_, settings); !merged) {
       log(LogLevel::Warning, "the settings of namespace '{}' are lost: {}", settings.name,
@@ -35,6 +36,19 @@ Status DiskKeeper::attach(std::uint64_t cluster) {
   apply_settings();
   records_.disk_id = notes_.disk_id;
   return {};
+}
+
+// What had expired on the disk stays so, if the pool has been given a longer lifetime since.
+Status DiskKeeper::forget_expired(const NamespaceSettings& settings) {
+  const NamespaceId id = namespace_id(settings.name);
+  const NamespaceRecord* const record = pool_.index.namespaces.find(id);
+  if (record == nullptr || settings.ttl_ns.value == 0) return {};
+  const auto changed_at = static_cast<WallTime>(record->ttl_version.get());
+  if (changed_at <= settings.ttl_ns.version) return {};
+  const WallTime until = std::min(changed_at + pool_.control.clock_offset, pool_.clock.now());
+  const Removal expired =
+      Removal::of_namespace(id, until - static_cast<WallTime>(settings.ttl_ns.value));
+  return disk_.forget({&expired, 1});
 }
 
 // Removals can be applied twice, so the state that is further behind holds for both.

@@ -37,6 +37,7 @@ class DiskKeeper {
   };
 
   Status choose_state(std::uint64_t cluster);
+  Status forget_expired(const NamespaceSettings& settings);
   // These need the mutex.
   Status apply_tombstones(bool reads_folder);
   void apply_settings();

@@ -69,6 +69,8 @@ AgentStatus agent_status(Cache& cache) {
                      .cluster_name = config.cluster_name,
                      .stats = read_stats(control)};
   if (config.directory_url.empty()) return status;
+  if (cache.pool.clock.now() < config.misses_a_host_until)
+    status.absent_hosts = config.absent_hosts;
   if (!status.running) {
     status.problem = "the pool's agent has died";
     status.problem_code = ErrorCode::Unreachable;

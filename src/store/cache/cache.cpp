@@ -78,6 +78,22 @@ Statuses Cache::put(std::span<const PutItem> items, const Placement& placement) 
   return results;
 }
 
+bool Cache::is_cut_off() const {
+  return pool.control.has(ControlBlock::kInCluster) &&
+         pool.control.has(ControlBlock::kEverHadPeers) &&
+         !cluster.directory_is_up(TimeoutKind::Transfer);
+}
+
+void Cache::drop_from_memory(Keys keys) {
+  const WallTime now = pool.clock.tick();
+  std::vector<Removal> removals;
+  for (const std::string_view key : keys) {
+    if (is_valid_key(key) && pool.index.find(space, space.key(key)))
+      removals.push_back(Removal::of_key(Digest::of({space.id, key}), now));
+  }
+  apply_removals(pool, removals, RemovalScope::Memory);
+}
+
 // Calls call(tier, keys) on each tier in turn, with the valid keys alone.
 template <typename Call>
 void Cache::merge_from_tiers(Keys keys, std::span<Status> results, Call call) {
@@ -157,12 +173,14 @@ Status Cache::clear(Removal::Of what, RemovalScope scope) {
   return is_miss(result) ? Status{} : result;
 }
 
-KeyState Cache::explain(std::string_view key) {
-  KeyState state = explain_in_pool(pool, space, key);
+std::vector<KeyState> Cache::explain(Keys keys) {
+  std::vector<KeyState> states;
+  for (const std::string_view key : keys) states.push_back(explain_in_pool(pool, space, key));
+  const auto is_stored = [](KeyState state) { return state == KeyState::Stored; };
   for (const auto& tier : tiers_) {
-    if (state != KeyState::Stored) tier->explain({&key, 1}, {&state, 1});
+    if (!std::ranges::all_of(states, is_stored)) tier->explain(keys, states);
   }
-  return state;
+  return states;
 }
 
 }  // namespace npukit::store

@@ -29,6 +29,10 @@ class Cache : public std::enable_shared_from_this<Cache> {
   // Returns the tier that takes such a put, or null for the pool.
   [[nodiscard]] Tier* tier_for(const Placement& placement) const;
   Statuses put(std::span<const PutItem> items, const Placement& placement);
+  // While it holds, a value in memory may have been removed by another host.
+  [[nodiscard]] bool is_cut_off() const;
+  // A put on such a host calls it first, or it would be lost with the old value.
+  void drop_from_memory(Keys keys);
   // Moves values between memory and disk, at each host that has them.
   Statuses move(Keys keys, TierKind to);
   Statuses retain(Keys keys, std::chrono::milliseconds duration);
@@ -38,7 +42,7 @@ class Cache : public std::enable_shared_from_this<Cache> {
   // Frees scratch values whose return would do no harm. Unlike a removal, it waits for no host that
   // is away, and leaves nothing in the cluster's log.
   void discard(Keys keys);
-  KeyState explain(std::string_view key);
+  std::vector<KeyState> explain(Keys keys);
 
   // Pins and drafts can keep these for longer.
   const std::shared_ptr<Pool> shared_pool;

@@ -28,6 +28,8 @@ KeyState reason_for_miss(const Cache& cache, std::string_view key, std::uint32_t
       std::ranges::any_of(where.of(index), is_down)) {
     merge_state(state, KeyState::Unreachable);
   }
+  if (state == KeyState::Unknown && cache.pool.control.has(ControlBlock::kEverHadPeers))
+    note_unexplained(cache.pool, cache.space, key);
   return state;
 }
 

@@ -8,8 +8,7 @@ namespace npukit {
 
 Status check_namespace_name(std::string_view name) {
   if (name.empty()) {
-    return fail(ErrorCode::InvalidArgument,
-                "the namespace's name is empty: give a name, or leave it out");
+    return fail(ErrorCode::InvalidArgument, "the namespace's name is empty");
   }
   const auto is_allowed = [](char c) {
     return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||

@@ -29,7 +29,7 @@ void visit_fields(Archive& fields, AgentConfig& config) {
   }
   auto code = static_cast<int>(config.problem_code);
   fields(config.security.is_user_secret, code, config.cluster_name, config.incarnation,
-         config.misses_a_host_until);
+         config.misses_a_host_until, config.absent_hosts);
   config.problem_code = static_cast<ErrorCode>(code);
 }
 

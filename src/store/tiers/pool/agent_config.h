@@ -28,6 +28,7 @@ struct AgentConfig {
   Incarnation incarnation = 0;  // It is this host's.
   std::vector<HostRecord> others;
   WallTime misses_a_host_until = 0;  // One has left lately, and none has taken its place.
+  std::string absent_hosts;          // These are their names, for people to read.
 };
 
 // Only the agent calls it, on one thread at a time. It wipes the last config's secrets.

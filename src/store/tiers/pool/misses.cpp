@@ -9,7 +9,37 @@ constexpr WallTime kCostNs = 100'000;
 constexpr WallTime kBurstNs = 10'000 * kCostNs;
 constexpr std::uint64_t kMaxStride = 1024;
 
+using KeyWords = std::array<std::uint64_t, std::tuple_size_v<AgentRecords::Miss> - 2>;
+
+AgentRecords::Misses& unexplained(const Pool& pool, const Namespace& space) {
+  auto& groups = pool.index.agent_records.unexplained;
+  return groups[space.id % groups.size()];
+}
+
 }  // namespace
+
+void note_unexplained(const Pool& pool, const Namespace& space, std::string_view key) {
+  const std::string full = FullKey{space.id, key}.text();
+  KeyWords words{};
+  AgentRecords::Misses& misses = unexplained(pool, space);
+  AgentRecords::Miss& miss = misses.latest[misses.count++ % misses.latest.size()];
+  miss[0].store(pool.clock.now(), kRelaxed);
+  miss[1].store(full.copy(reinterpret_cast<char*>(words.data()), kMaxFullKeyBytes), kRelaxed);
+  for (std::size_t i = 0; i < words.size(); ++i) miss[2 + i].store(words[i], kRelaxed);
+}
+
+std::vector<std::string> unexplained_keys(const Pool& pool, const Namespace& space) {
+  std::vector<std::string> keys;
+  for (const AgentRecords::Miss& miss : unexplained(pool, space).latest) {
+    if (static_cast<WallTime>(miss[0].load(kRelaxed)) + 2 * kPeriodNs < pool.clock.now()) continue;
+    KeyWords words{};
+    for (std::size_t i = 0; i < words.size(); ++i) words[i] = miss[2 + i].load(kRelaxed);
+    const std::size_t size = std::min<std::size_t>(miss[1].load(kRelaxed), kMaxFullKeyBytes);
+    const FullKey full = FullKey::parse({reinterpret_cast<const char*>(words.data()), size});
+    if (full.space == space.id && is_valid_key(full.key)) keys.emplace_back(full.key);
+  }
+  return keys;
+}
 
 KeyState explain_in_pool(const Pool& pool, const Namespace& space, std::string_view key) {
   const Key hashed = space.key(key);

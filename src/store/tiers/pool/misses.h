@@ -10,6 +10,11 @@ KeyState explain_in_pool(const Pool& pool, const Namespace& space, std::string_v
 std::array<std::uint64_t, kKeyStates> recent_misses(const Pool& pool,
                                                     const NamespaceRecord& record);
 
+// These keep a sample of the missed keys that this pool knows nothing of. Clients that race garble
+// one, which then stays unknown.
+void note_unexplained(const Pool& pool, const Namespace& space, std::string_view key);
+std::vector<std::string> unexplained_keys(const Pool& pool, const Namespace& space);
+
 // Counts for one client and one namespace. It is thread-safe.
 class LookUpCounter {
  public:

@@ -13,22 +13,33 @@ NamespaceSettings settings_of(const NamespaceRecord& record) {
           {record.ttl_ns.get(), static_cast<WallTime>(record.ttl_version.get())}};
 }
 
-// change(settings) edits the namespace's settings under the writer lock.
+// change(settings) edits the namespace's settings under the writer lock. Returns the number of
+// values whose retention a lower quota has ended.
 template <typename Change>
-Status edit_settings(Pool& pool, const Namespace& space, Change change) {
+Result<std::uint64_t> edit_settings(Pool& pool, const Namespace& space, Change change) {
+  std::uint64_t released = 0;
   NPUKIT_ASSIGN(IndexWriter writer, IndexWriter::lock(*pool.attachment, pool.timeout));
   NamespaceRecord& record = *space.record;
   NamespaceSettings settings = settings_of(record);
   change(settings);
   if (settings.quota_bytes.value != record.quota_bytes.get()) {
+    const std::uint64_t retained = record.retained_objects.get();
     NPUKIT_TRY(writer.set_quota(record, settings.quota_bytes.value));
+    released = retained - record.retained_objects.get();
     Evictor(writer, &record).evict_to_quota();
   }
   if (settings.ttl_ns.value != record.ttl_ns.get()) writer.set_ttl(record, settings.ttl_ns.value);
   record.quota_version.set(settings.quota_bytes.version);
   record.ttl_version.set(settings.ttl_ns.version);
   ++pool.index.namespaces.version;
-  return {};
+  return released;
+}
+
+void warn_of_released(const Namespace& space, std::uint64_t values) {
+  if (values == 0) return;
+  log(LogLevel::Warning,
+      "{} values of namespace '{}' are no longer retained, since at most half of its quota can be",
+      values, name_of(*space.record));
 }
 
 bool is_sound(const NamespaceSettings& settings) {
@@ -51,10 +62,12 @@ Status change_settings(Pool& pool, const Namespace& space, const NamespaceChange
   const auto set = [now](Setting& setting, std::uint64_t value) {
     setting = {value, std::max(now, setting.version + 1)};
   };
-  return edit_settings(pool, space, [&](NamespaceSettings& settings) {
-    if (change.quota_bytes) set(settings.quota_bytes, *change.quota_bytes);
-    if (change.ttl) set(settings.ttl_ns, to_ns(*change.ttl));
-  });
+  return edit_settings(pool, space,
+                       [&](NamespaceSettings& settings) {
+                         if (change.quota_bytes) set(settings.quota_bytes, *change.quota_bytes);
+                         if (change.ttl) set(settings.ttl_ns, to_ns(*change.ttl));
+                       })
+      .map(std::bind_front(warn_of_released, space));
 }
 
 Status merge_settings(Pool& pool, const NamespaceSettings& settings) {
@@ -63,12 +76,14 @@ Status merge_settings(Pool& pool, const NamespaceSettings& settings) {
   if (!settings.has_limits() && pool.index.namespaces.find(id) == nullptr) return {};
   NPUKIT_ASSIGN(const OpenNamespace space, pool.open_namespace(id, settings.name));
   if (!settings_of(*space->record).merge(settings)) return {};
-  return edit_settings(pool, *space, [&](NamespaceSettings& own) { own.merge(settings); });
+  return edit_settings(pool, *space, [&](NamespaceSettings& own) { own.merge(settings); })
+      .map(std::bind_front(warn_of_released, *space));
 }
 
 Status forget_settings(Pool& pool, const NamespaceSettings& settings) {
   NPUKIT_ASSIGN(const OpenNamespace space, pool.open_namespace(namespace_id(settings.name)));
-  return edit_settings(pool, *space, [](NamespaceSettings& own) { own = {}; });
+  return edit_settings(pool, *space, [](NamespaceSettings& own) { own = {}; })
+      .map([](std::uint64_t) {});
 }
 
 std::vector<NamespaceSettings> list_settings(Pool& pool) {

@@ -188,6 +188,7 @@ void Catalog::set(const Digest& key, CatalogEntry entry) {
   }
   count(entry, true);
   sweep_at_ = std::min(sweep_at_, expiry_of(entry.space, entry.put_at));
+  if (is_over_late_share(entry.space)) sweep_at_ = 0;
   place->second = std::move(entry);
   announce(key, &place->second);
 }

@@ -135,6 +135,11 @@ class Catalog {
   void set(const Digest& key, CatalogEntry entry);
   Entries::iterator forget(Entries::iterator entry);
   void count(const CatalogEntry& entry, bool is_added);
+  // It lets go of the lock between steps, so it may visit an entry twice. `visit` may drop its own.
+  template <typename Visit>
+  void visit_in_steps(std::unique_lock<std::mutex>& lock, Visit visit);
+  [[nodiscard]] bool is_over_late_share(NamespaceId space) const;
+  void trim_to_late_share(std::unique_lock<std::mutex>& lock, NamespaceId space);
   void announce(const Digest& key, const CatalogEntry* entry) const;
   [[nodiscard]] WallTime expiry_of(NamespaceId space, WallTime put_at) const;
   [[nodiscard]] bool is_dead(NamespaceId space, WallTime put_at) const;
@@ -161,6 +166,9 @@ class Catalog {
 
   std::map<NamespaceId, DiskLimits> limits_;
   std::map<NamespaceId, DiskUsage> usage_;
+  // Values from before these times may lie in segments that others use too, which a share cannot
+  // cut.
+  std::map<NamespaceId, WallTime> share_set_at_;
   std::map<NamespaceId, WallTime> cleared_at_;
   WallTime all_cleared_at_ = -1;
   WallTime sweep_at_ = kEndOfTime;  // No entry dies before then.

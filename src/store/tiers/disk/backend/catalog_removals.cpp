@@ -57,6 +57,10 @@ void Catalog::forget_clears() {
 void Catalog::set_limits(std::map<NamespaceId, DiskLimits> limits) {
   const std::scoped_lock lock(mutex_);
   if (limits == limits_) return;
+  for (const auto& [space, own] : limits) {
+    if (own.bytes != limits_[space].bytes && usage_.contains(space))
+      share_set_at_[space] = options_.now();
+  }
   limits_ = std::move(limits);
   sweep_at_ = 0;
 }
@@ -81,22 +85,12 @@ bool Catalog::sweep_is_due() const {
   return sweep_at_ <= options_.now();
 }
 
-// The records are erased together at the end, so each segment is synced or deleted only once.
-Status Catalog::sweep() {
-  std::unique_lock lock(mutex_);
-  const WallTime now = options_.now();
-  std::map<NamespaceId, WallTime> finished = cleared_at_;
-  std::vector<RecordId> places;
-  sweep_at_ = kEndOfTime;
+template <typename Visit>
+void Catalog::visit_in_steps(std::unique_lock<std::mutex>& lock, Visit visit) {
   for (std::size_t bucket = 0, buckets = entries_.bucket_count(); bucket < buckets;) {
     for (auto at = entries_.begin(bucket); at != entries_.end(bucket);) {
       const auto& [key, entry] = *at++;
-      if (const WallTime expiry = expiry_of(entry.space, entry.put_at); expiry > now) {
-        sweep_at_ = std::min(sweep_at_, expiry);
-        continue;
-      }
-      if (entry.place.segment != 0) places.push_back(entry.place);
-      forget(entries_.find(key));
+      visit(key, entry);
     }
     if (++bucket % kBucketsPerStep != 0) continue;
     lock.unlock();
@@ -104,6 +98,55 @@ Status Catalog::sweep() {
     lock.lock();
     // A table that has grown has moved its entries.
     if (std::exchange(buckets, entries_.bucket_count()) != entries_.bucket_count()) bucket = 0;
+  }
+}
+
+bool Catalog::is_over_late_share(NamespaceId space) const {
+  if (!share_set_at_.contains(space)) return false;
+  const auto limits = limits_.find(space);
+  const auto usage = usage_.find(space);
+  return limits != limits_.end() && limits->second.bytes != 0 && usage != usage_.end() &&
+         usage->second.bytes > limits->second.bytes;
+}
+
+// It frees an eighth more than it must, so that few rounds are needed.
+void Catalog::trim_to_late_share(std::unique_lock<std::mutex>& lock, NamespaceId space) {
+  const std::uint64_t share = limits_.at(space).bytes;
+  std::uint64_t excess = usage_.at(space).bytes - share + share / 8;
+  const WallTime set_at = share_set_at_.at(space);
+  std::map<WallTime, std::uint64_t> bytes_by_time;
+  visit_in_steps(lock, [&](const Digest&, const CatalogEntry& entry) {
+    if (entry.space == space && entry.put_at <= set_at) bytes_by_time[entry.put_at] += entry.size;
+  });
+  auto last = bytes_by_time.begin();
+  for (; last != bytes_by_time.end() && last->second < excess; ++last) excess -= last->second;
+  const WallTime until = last != bytes_by_time.end() ? last->first : set_at + 1;
+  if (last == bytes_by_time.end() && share_set_at_.at(space) == set_at) share_set_at_.erase(space);
+  visit_in_steps(lock, [&](const Digest& key, const CatalogEntry& entry) {
+    if (entry.space != space || entry.put_at > until || (entry.put_at == until && excess == 0))
+      return;
+    if (entry.put_at == until) excess -= std::min(excess, entry.size);
+    drop(entries_.find(key));
+  });
+}
+
+// The records are erased together at the end, so each segment is synced or deleted only once.
+Status Catalog::sweep() {
+  std::unique_lock lock(mutex_);
+  const WallTime now = options_.now();
+  std::map<NamespaceId, WallTime> finished = cleared_at_;
+  std::vector<RecordId> places;
+  sweep_at_ = kEndOfTime;
+  visit_in_steps(lock, [&](const Digest& key, const CatalogEntry& entry) {
+    if (const WallTime expiry = expiry_of(entry.space, entry.put_at); expiry > now) {
+      sweep_at_ = std::min(sweep_at_, expiry);
+      return;
+    }
+    if (entry.place.segment != 0) places.push_back(entry.place);
+    forget(entries_.find(key));
+  });
+  for (const auto& [space, set_at] : std::map(share_set_at_)) {
+    if (is_over_late_share(space)) trim_to_late_share(lock, space);
   }
   dead_.insert(dead_.end(), places.begin(), places.end());
   queue_erasure({});

@@ -172,6 +172,15 @@ struct AgentRecords {
   std::atomic<WallTime> synced_at;
 
   Tombstones tombstones;
+
+  // These are the latest misses that only another host could explain. Each has its time, its size
+  // and its full key. A few namespaces share each group.
+  using Miss = std::array<Counter, 2 + (kMaxFullKeyBytes + 7) / 8>;
+  struct Misses {
+    Counter count;
+    std::array<Miss, 256> latest;
+  };
+  std::array<Misses, 16> unexplained;
 };
 
 // The pool file's lock guards these.
