@@ -8,6 +8,8 @@
 #include "base/environment.h"
 #include "base/text.h"
 #include "cluster/simulated_cluster.h"
+#include "store/access.h"
+#include "store/cache/cache.h"
 #include "support/results.h"
 
 namespace npukit::test {
@@ -143,15 +145,24 @@ class Removals : public testing::TestWithParam<int> {
     const std::string bytes = fmt::format("{:0100}", values_.size());
     const ConstPiece piece{bytes.data(), bytes.size()};
     const PutItem item{key.name, {&piece, 1}};
+    // On a host that is cut off, a put replaces the value.
+    int times_cut_off = 0;
     const Status status = cluster_.run([&] {
-      return cluster_.client(host, key.space)
-          .put_batch_to({&item, 1}, {.replicas = has_two_copies ? 2U : 1U})
-          .front();
+      Store& client = cluster_.client(host, key.space);
+      const store::Cache& cache = *must(store::Access::cache(client));
+      times_cut_off += cache.is_cut_off() ? 1 : 0;
+      Status put = client.put_batch_to({&item, 1}, {.replicas = has_two_copies ? 2U : 1U}).front();
+      times_cut_off += cache.is_cut_off() ? 1 : 0;
+      return put;
     });
+    for (Value& old : values_) {
+      if (old.key == key && old.host == host && times_cut_off != 0) old.must_stay = false;
+    }
     note(fmt::format("host {} puts {} = {}{}{}", host, key.name, values_.size(),
                      is_new ? "" : " again", has_two_copies ? " twice" : ""));
     if (!status && !has_two_copies) fail(status.error().message);
-    values_.push_back({key, host, is_new && !has_two_copies, has_two_copies});
+    values_.push_back(
+        {key, host, (is_new || times_cut_off == 2) && !has_two_copies, has_two_copies});
   }
 
   void evict() {

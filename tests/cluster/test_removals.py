@@ -1,10 +1,11 @@
 """A removal holds, and takes nothing else with it, while real processes are frozen and killed."""
 
+import subprocess
 import time
 
 import npukit
 import pytest
-from support.cluster import fill, numbered, value_of, wait_to_find
+from support.cluster import COMMAND, fill, numbered, value_of, wait_to_find
 from support.processes import freeze, thaw, wait_for
 
 KEYS = numbered("key", 8)
@@ -151,6 +152,32 @@ def test_an_older_value_does_not_come_back_from_the_disk(cluster, fault):
     assert b.store.get("key") is None
 
 
+@pytest.mark.parametrize("fault", ["killed", "frozen"])
+def test_a_put_on_a_host_that_missed_the_removal_is_not_lost(cluster, fault):
+    a, b = hosts = start_hosts(cluster, "ab")
+    b.store.put(KEYS[0], b"old")
+    wait_to_find(a.store, KEYS[:1])
+    b.agent.kill() if fault == "killed" else freeze(b.agent.pid)
+    a.store.remove(KEYS[0])
+    fill(b.store, KEYS[:1])
+    b.start() if fault == "killed" else thaw(b.agent.pid)
+    cluster.wait_until_joined(*hosts)
+    wait_to_read(hosts, KEYS[:1])
+
+
+def test_a_lifetime_that_is_lifted_before_the_agent_starts_revives_nothing(cluster):
+    host = host_with_disk(cluster, "a")
+    host.start()
+    host.store.set_limits(ttl=1)
+    spill(host, GONE)
+    host.agent.kill()
+    host.lose_memory()
+    time.sleep(1.1)
+    host.store.set_limits(ttl=0)
+    host.start()
+    assert readable(host) == []
+
+
 def test_a_removal_that_raised_takes_no_later_put(cluster):
     a, b = hosts = start_hosts(cluster, "ab")
     freeze(cluster.directory.pid)
@@ -236,5 +263,7 @@ def test_why_tells_an_eviction_from_a_host_that_is_away(cluster, fault):
     assert b.store.why("held") == "unreachable"
     wait_for(lambda: b.stats.peers == 0)
     assert b.store.why("held") == "unreachable"
+    listed = subprocess.run([COMMAND, "store", "hosts", "--pool", b.pool], capture_output=True)
+    assert b"have left lately: a\n" in listed.stderr
     a.start() if fault == "killed" else thaw(a.agent.pid)
     wait_for(lambda: [b.store.why(key) for key in ("held", "evicted")] == ["stored", "evicted"])

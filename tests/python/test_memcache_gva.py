@@ -206,6 +206,16 @@ def test_every_valid_range_is_copied_before_the_error(client):
     assert [bytes(row).strip(b"\0") for row in out] == [b"", b"aaaa", b"", b"", b"", b"bbbb"]
 
 
+@pytest.mark.parametrize("removal", ["remove", "clear"])
+def test_a_gva_reaches_no_value_that_was_removed_after_its_lease_ended(client, store, removal):
+    client.put("key", b"kk")
+    gva = gva_of(client, "key")
+    assert client.batch_add_lease(["key"]) == [0] and client.batch_remove_lease(["key"]) == 0
+    assert read(client, gva, 2) == b"kk"
+    store.remove("key") if removal == "remove" else store.clear()
+    assert read(client, gva, 2) == NOT_FOUND
+
+
 def test_a_lease_holds_a_removed_value_until_it_expires(client, store):
     client.put("key", b"k" * 8 * MIB)
     gva = gva_of(client, "key")

@@ -126,7 +126,7 @@ def test_other_hosts_are_seen_again_after_the_directory_dies(urls, monkeypatch):
     http = address_of(urls["metrics_url"])
     with running(urls) as service, npukit.Store(f"far-{os.getpid()}", size="1M") as far:
         with connect(address_of(urls["meta_service_url"])) as stranger:
-            stranger.sendall(b"MGET npk1:a\r\n")
+            stranger.sendall(b"MGET npk2:a\r\n")
             assert stranger.recv(7) == b"-NOAUTH"
         far.serve(cluster=f"redis://{address_of(urls['meta_service_url'])}")
         far.put("before", b"value")

@@ -129,7 +129,7 @@ Status GvaSpace::check_skippable(Gva address, std::span<const ConstPiece> pieces
   if (value->role == KnownValue::Role::Lapsed) return lapsed();
   // Its writer did nothing wrong if it is evicted meanwhile, and after one failed copy vLLM-Ascend
   // never saves again.
-  if (value->found && value->cell == nullptr && !survived(pool_, value->found) &&
+  if (value->found && value->cell == nullptr && !is_still_stored(pool_, value->found) &&
       writers_of_stored(value->key_hash, Deadline::min()) == 0) {
     return unknown(address);
   }

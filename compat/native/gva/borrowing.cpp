@@ -42,7 +42,7 @@ Status GvaSpace::borrow(std::span<const GvaCopy<Piece>> copies) {
     if (address == unknown_addresses.end() || *address - gva >= size) continue;
     if (!pins.add(id)) return out_of_pins(pool_);
     fence_pins();
-    if (survived(pool_, found)) known_.remember(entry.hash, gva, size, now).found = found;
+    if (is_still_stored(pool_, found)) known_.remember(entry.hash, gva, size, now).found = found;
   }
   return {};
 }

@@ -109,7 +109,7 @@ bool KnownValues::begin_copy(KnownValue& value) {
   if (!value.remote && value.cell == nullptr) {
     value.cell = cells.pin(value.found.id);
     fence_pins();
-    if (value.cell == nullptr || !survived(pool_, value.found)) {
+    if (value.cell == nullptr || !is_still_stored(pool_, value.found)) {
       drop_pin_if_unused(value);
       return false;
     }

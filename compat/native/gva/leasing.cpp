@@ -32,7 +32,7 @@ std::vector<Status> GvaSpace::lease_in_memory(Keys keys, Time duration, Flow flo
 
   Traffic::Flow hits;
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (cells[i] == nullptr || !survived(pool_, found[i])) {
+    if (cells[i] == nullptr || !is_still_stored(pool_, found[i])) {
       results[i] = found[i] && cells[i] == nullptr ? out_of_pins(pool_) : no_such_key();
       continue;
     }

@@ -40,6 +40,12 @@ inline bool survived(const Pool& pool, Found found) {
   return pool.index.entries[found.id].stamp.load(std::memory_order_acquire) == found.stamp;
 }
 
+// A clear or an expiry hides a value without touching its entry, so one found earlier needs this.
+inline bool is_still_stored(const Pool& pool, Found found) {
+  return survived(pool, found) && pool.index.meta(found.id).put_at.load(kRelaxed) >
+                                      pool.index.namespace_of(found.id).dead_until(pool.clock);
+}
+
 Failure out_of_pins(const Pool& pool);
 
 // This is a value in the pool's memory, kept in place.

@@ -1,5 +1,7 @@
 #include "store/tiers/pool/settings.h"
 
+#include "base/log.h"
+
 #include "store/core/packing.h"
 #include "store/tiers/pool/evictor.h"
 #include "store/tiers/pool/lending.h"
