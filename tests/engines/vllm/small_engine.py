@@ -153,6 +153,12 @@ class Extension:
         if self.rank == self.parallel_config.world_size - 1:
             self.get_model().model.layers[-1].self_attn.qkv_proj.weight.data.neg_()
 
+    def write_in_next_pause(self):
+        self.sleep = lambda level: negate_weights(self.get_model())
+
+    def write_before_next_pause(self):
+        self.synchronize_device = lambda: negate_weights(self.get_model())
+
     def lose_weights_in_sleep(self):
         """vLLM's CPU worker ignores a sleep, so this discards what an accelerator's would."""
         self.sleep = lambda level: negate_weights(self.get_model()) if level == 2 else None

@@ -10,6 +10,7 @@ import small_engine
 import torch
 from npukit.connectors.keys import Bypass
 from npukit.connectors.vllm import model_watch, worker
+from safetensors.torch import load_file, save_file
 from small_engine import HIT, SmallEngine, greedy, prompt, write_checkpoint
 from vllm.lora.request import LoRARequest
 
@@ -55,13 +56,13 @@ def run(checkpoints, documented_flag):
     context.set_forkserver_preload(PRELOADED)
     flag = documented_flag | {"kv_connector_extra_config": {"size": "32M"}}
 
-    def run_scenario(scenario, *arguments, in_process=True, **settings):
+    def run_scenario(scenario, *arguments, in_process=True, model="old", **settings):
         environment = os.environ | {
             "VLLM_ENABLE_V1_MULTIPROCESSING": "0" if in_process else "1",
             "VLLM_CPU_OMP_THREADS_BIND": "nobind",
             "OMP_NUM_THREADS": "1",
         }
-        job = environment, checkpoints / "old", flag, settings, scenario, arguments
+        job = environment, checkpoints / model, flag, settings, scenario, arguments
         with ProcessPoolExecutor(1, context) as process:
             return process.submit(_run, *job).result()
 
@@ -80,10 +81,13 @@ def sleep_and_wake(engine, level):
     engine.wake_up()
 
 
+def reload(engine, folder):
+    engine.collective_rpc("reload_weights", kwargs={"weights_path": str(folder)})
+
+
 CHANGES = {
-    "reload from a path": lambda engine, folder: engine.collective_rpc(
-        "reload_weights", kwargs={"weights_path": str(folder / "new")}
-    ),
+    "reload from a path": lambda engine, folder: reload(engine, folder / "new"),
+    "reset of the connector": lambda engine, _: engine.reset_prefix_cache(reset_connector=True),
     "reload from tensors": lambda engine, _: engine.collective_rpc(
         "reload_weights", args=([("model.embed_tokens.weight", torch.randn(512, 128))], None, False)
     ),
@@ -276,6 +280,75 @@ def test_an_engine_that_is_only_read_or_put_to_sleep_goes_on_sharing(run):
     assert run(ask_both) == [HIT, HIT]
 
 
+def pause_and_sleep(engine):
+    engine.loads(SEEN)
+    core = engine.llm_engine.engine_core.engine_core
+    core.pause_scheduler()
+    core.resume_scheduler()
+    engine.sleep(1)
+    engine.wake_up()
+    return ask_both(engine)
+
+
+def test_an_engine_shares_after_a_pause_and_a_sleep(run):
+    assert run(pause_and_sleep) == [HIT, 0]
+    assert run(ask_both) == [HIT, HIT]
+
+
+def write_unseen(engine, in_pause):
+    """As a trainer does that has mapped the worker's memory."""
+    engine.collective_rpc("write_in_next_pause" if in_pause else "write_before_next_pause")
+    engine.loads(SEEN)
+    engine.sleep(1)
+    engine.wake_up()
+    return ask_both(engine)
+
+
+@pytest.mark.parametrize("in_pause", [True, False])
+def test_a_pause_finds_a_write_that_no_call_made(run, in_pause):
+    assert run(write_unseen, in_pause, in_process=False) == [0, 0]
+    assert run(ask_both) == [HIT, 0]
+
+
+def reload_after_a_deep_sleep(engine, folders):
+    engine.collective_rpc("lose_weights_in_sleep")
+    loaded = [engine.loads(SEEN)]
+    for folder in folders:
+        engine.sleep(2)
+        engine.wake_up(["weights"])
+        reload(engine, folder)
+        engine.wake_up()
+        loaded.append(ask_both(engine))
+    return loaded
+
+
+def test_a_reloaded_engine_shares_with_those_that_started_from_its_checkpoint(run, checkpoints):
+    folders = [checkpoints / "new", checkpoints / "old"]
+    assert run(reload_after_a_deep_sleep, folders, in_process=False) == [0, [0, 0], [HIT, 0]]
+    assert run(ask_both, model="new") == [HIT, HIT]
+
+
+def reload_after(engine, change, folder):
+    CHANGES[change](engine, folder)
+    engine.loads(SEEN)
+    reload(engine, folder)
+    engine.answer(prompt(NEW))  # vLLM's own cache still has blocks of the changed model.
+    return ask_both(engine)
+
+
+@pytest.mark.parametrize(("change", "loaded"), [("apply_model", HIT), ("setting", 0)])
+def test_a_reload_puts_back_only_parameters(run, checkpoints, change, loaded):
+    run(ask_twice)
+    assert run(reload_after, change, checkpoints / "old") == [loaded, 0]
+
+
+def test_engines_that_reload_a_part_of_the_weights_share_nothing(run, checkpoints, tmp_path):
+    weights = load_file(checkpoints / "new" / "model.safetensors")
+    save_file({"lm_head.weight": weights["lm_head.weight"]}, tmp_path / "model.safetensors")
+    for change in ("apply_model", "reset of the connector"):
+        assert run(reload_after, change, tmp_path) == [0, 0]
+
+
 def overwrite_a_loaded_adapter(engine, folder):
     """The CPU worker has no kernels for adapters, so it only says that it has loaded this one."""
     core = engine.llm_engine.engine_core.engine_core
@@ -285,7 +358,7 @@ def overwrite_a_loaded_adapter(engine, folder):
     assert engine.llm_engine.add_lora(adapter)
     (folder / "adapter_model.safetensors").write_bytes(b"newer")
     with pytest.raises(Bypass, match="has changed"):
-        core.scheduler.connector._scheduler._identity.adapter(adapter)
+        core.scheduler.connector._scheduler._identity.adapters.describe(adapter)
 
 
 def test_an_adapter_that_is_overwritten_before_its_first_request_bypasses(run, tmp_path):

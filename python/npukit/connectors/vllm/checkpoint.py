@@ -29,6 +29,12 @@ def _files_read(source: Path, load: LoadConfig) -> object:
     raise Bypass(f"{load.load_format} can load any weights under a model's name")
 
 
+def describe_folder(source: str, load: LoadConfig, started_ns: int) -> object:
+    """Of local weights that were read after `started_ns`. Raises `Bypass` if they are not known."""
+    files = _files_read(Path(source), load)
+    return loaded_fingerprint(source, started_ns), files
+
+
 def _describe(
     model: ModelConfig, load: LoadConfig, model_id: str | None, started_ns: int
 ) -> object:
@@ -36,9 +42,9 @@ def _describe(
         # A trial with dummy weights may well keep the rest of its command line.
         return model_id, load.load_format == "dummy"
     source = model.model_weights or model.model
-    files = _files_read(Path(source), load)
     if Path(source).exists():
-        return loaded_fingerprint(source, started_ns), files
+        return describe_folder(source, load, started_ns)
+    files = _files_read(Path(source), load)
     commit = getattr(model.revision, "resolved", None)
     commit = commit or getattr(model.hf_config, "_commit_hash", None)
     if not commit or model.model_weights:

@@ -5,8 +5,8 @@ import inspect
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Protocol
 
 from vllm.lora.request import LoRARequest
@@ -15,6 +15,7 @@ from vllm.v1.engine.core import EngineCore, EngineCoreProc
 
 from npukit.connectors.vllm import compat
 from npukit.connectors.vllm.model_watch import ModelWatch
+from npukit.connectors.vllm.reloads import Reloads
 
 # Another connector may hold blocks for minutes. The reset then fails, as it would without us.
 _RELEASE_TIMEOUT_SECONDS = 30
@@ -42,29 +43,41 @@ def is_called_by_multi_connector() -> bool:
     return _caller(lambda kind: kind.__name__.endswith("MultiConnector")) is not None
 
 
-def run_before(owner: object, name: str, action: Callable[..., object]) -> None:
+def run_around(
+    owner: object, name: str, context: Callable[..., AbstractContextManager[object]]
+) -> None:
     method = getattr(owner, name)
 
     @functools.wraps(method)  # The core reads a method's signature to decode its arguments.
     def wrapper(*arguments: object, **keywords: object) -> object:
-        action(*arguments, **keywords)
-        return method(*arguments, **keywords)
+        with context(*arguments, **keywords):
+            return method(*arguments, **keywords)
 
     setattr(owner, name, wrapper)
 
 
+def run_before(owner: object, name: str, action: Callable[..., object]) -> None:
+    run_around(owner, name, lambda *values, **named: nullcontext(action(*values, **named)))
+
+
 class CoreHooks:
-    def __init__(self, core: EngineCore, listener: Listener) -> None:
+    """`fields` are those of the engine's identity at its start."""
+
+    def __init__(self, core: EngineCore, listener: Listener, fields: Mapping[str, object]) -> None:
         self._core, self._listener = core, listener
         self._in_process = not isinstance(core, EngineCoreProc)
         executor = core.model_executor
         is_exposed = self._in_process and hasattr(executor, "driver_worker")
         self.watch = ModelWatch(executor.collective_rpc, is_exposed=is_exposed)
+        self._reloads = Reloads(core.vllm_config, fields, self.watch, executor.collective_rpc)
+        self.is_pausing = False
+        """Whether a reset is only that which vLLM makes with every pause and sleep."""
         self._turns = 0
         for name in ("add_lora", "remove_lora", "pin_lora", "execute_dummy_batch"):
             run_before(core, name, self._before_own_change)
             setattr(core, name, self._turn()(getattr(core, name)))
-        run_before(core, "collective_rpc", self._before_call)
+        run_around(core, "collective_rpc", self._calling)
+        run_around(core, "_reset_caches", self._pausing)
         run_before(core, "add_lora", lambda lora_request: listener.adapter_will_load(lora_request))
         run_before(executor, "sleep", self._before_sleep)
         self._reset, core.reset_prefix_cache = core.reset_prefix_cache, self._reset_prefix_cache
@@ -74,6 +87,13 @@ class CoreHooks:
             for name in ("step", "step_with_batch_queue"):
                 setattr(core, name, self._turn()(getattr(core, name)))
             self._join_steps_of_generate()
+
+    def prepare_to_share(self) -> object | None:
+        """Gives the weights, if they are known. Call it only while no request has blocks."""
+        weights = self._reloads.weights
+        if weights is not None and self._core.vllm_config.model_config.is_multimodal_model:
+            self._core.reset_encoder_cache()  # It may hold what other weights made of an image.
+        return weights
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -100,7 +120,33 @@ class CoreHooks:
         if not self._core.model_executor.is_sleeping:
             self.watch.before_own_change()
 
-    def _before_call(self, method: object, *_: object, **__: object) -> None:
+    def _calling(
+        self,
+        method: object,
+        timeout: float | None = None,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> AbstractContextManager[None]:
+        given = dict(zip(("weights_iterator", "weights_path"), args, strict=False), **kwargs or {})
+        if method == "reload_weights" and given.get("weights_iterator") is None:
+            # Trainers wake the weights alone, reload them, and only then wake the KV cache.
+            if "weights" not in self._core.model_executor.sleeping_tags:
+                return self._reloads.reloading(given.get("weights_path"))
+            method = "update_config"  # It may change the model's path, and cannot be followed.
+        self._before_call(method)
+        return nullcontext()
+
+    @contextmanager
+    def _pausing(self, *_: object, **__: object) -> Iterator[None]:
+        """A trainer may write to the model's memory in a pause, so it is checked after one."""
+        self._before_call("pause")
+        self.is_pausing = True
+        try:
+            yield
+        finally:
+            self.is_pausing = False
+
+    def _before_call(self, method: object) -> None:
         self.watch.before_call(method, asleep=self._core.model_executor.is_sleeping)
 
     def _before_sleep(self, *_: object, **__: object) -> None:

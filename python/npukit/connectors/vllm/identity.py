@@ -56,7 +56,8 @@ class Identity:
         self._hashes_media = config.cache_config.enable_prefix_caching or bool(
             getattr(config.model_config.multimodal_config, "mm_processor_cache_gb", 0)
         )
-        if config.weight_transfer_config:
+        self._never_shares = bool(config.weight_transfer_config)
+        if self._never_shares:
             self.make_private()
 
     def add(self, **fields: object) -> None:
@@ -66,6 +67,14 @@ class Identity:
     def make_private(self) -> None:
         """The weights may no longer be those on disk: use keys that no engine has used."""
         self._become(self.engine.private(secrets.token_hex(32)))
+
+    def use_weights(self, weights: object | None) -> None:
+        """Takes the keys of an engine that started with those, or private ones for None."""
+        if weights is None or self._never_shares:
+            self.make_private()
+        else:
+            fields = {**self.engine.fields, "weights": weights}
+            self._become(EngineIdentity(self.engine.model, fields))
 
     def _become(self, engine: EngineIdentity) -> None:
         self.engine, self._digest = engine, engine.digest

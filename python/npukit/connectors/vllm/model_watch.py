@@ -5,7 +5,8 @@ each. An in-process engine's model is an object of the user's program, so it is 
 time that program has had its turn.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from vllm.v1.worker.worker_base import WorkerBase
@@ -51,6 +52,10 @@ def _take_snapshot(worker: WorkerBase, parameters: bool, others: bool) -> Snapsh
         return repr(error)
 
 
+def _others(snapshots: list[Snapshot]) -> list[str | None]:
+    return [snapshot.others for snapshot in snapshots]
+
+
 class ModelWatch:
     """`call_workers` is the executor's `collective_rpc`.
 
@@ -64,10 +69,34 @@ class ModelWatch:
         self._is_exposed = is_exposed
         self._due = False
         self._written = False
+        self._needs_reload = False  # The parameters may not be all of the weights.
+        self._is_edited = False  # Something has changed that no reload puts back.
         self._problem: str | None = None
-        self._last = self._snapshots(parameters=is_exposed, others=is_exposed)
+        self._last = self._snapshots(parameters=True, others=is_exposed)
         self.libraries = [snapshot.libraries for snapshot in self._last]
         """Stands in keys for the code that plugins had put into the model at the start."""
+
+    @property
+    def parameters(self) -> tuple[str | None, ...] | None:
+        """Each worker's last checksum, or None if more than the parameters may have changed."""
+        if self._needs_reload or self._is_edited:
+            return None
+        return tuple(snapshot.parameters for snapshot in self._last)
+
+    def assume_written(self) -> None:
+        """Counts the weights as changed, whatever a checksum says, until they are reloaded."""
+        self._due = self._written = self._needs_reload = True
+
+    @contextmanager
+    def reloading(self) -> Iterator[None]:
+        """Wraps a reload from files, which also renews the tensors made from the parameters."""
+        self.before_call("reload_weights", asleep=False)
+        ran_with, before = self._last, self._snapshots(parameters=False, others=True)
+        yield
+        self._last = self._snapshots(parameters=True, others=True)
+        # A deep sleep discards those tensors, and the reload then restores them.
+        self._is_edited |= _others(ran_with) not in (_others(before), _others(self._last))
+        self._needs_reload = False
 
     def before_turn(self) -> None:
         """Call it when the user's program lets an in-process engine run."""
@@ -96,11 +125,12 @@ class ModelWatch:
             return
         self._due = True
         if name in _CALLS_THAT_WRITE:
-            self._written = True
+            self.assume_written()
+            self._is_edited |= name == "update_config"
         if self._is_whole:
             return  # The model has not run since an earlier call, whose snapshot stands.
         if asleep:  # Its memory may not be mapped.
-            self._written = True
+            self._written = self._is_edited = True
             return
         now = self._snapshots(parameters=True, others=True)
         self._written |= self._differs(now)
@@ -111,7 +141,7 @@ class ModelWatch:
         if not self._due:
             return False
         now = self._snapshots(parameters=True, others=self._is_whole)
-        changed = self._written or self._differs(now)
+        changed = self._differs(now) or self._written
         self._last = [snapshot._replace(others=None) for snapshot in now]
         self._due = self._written = False
         return changed
@@ -126,10 +156,10 @@ class ModelWatch:
         return bool(self._last) and self._last[0].others is not None
 
     def _differs(self, now: list[Snapshot]) -> bool:
-        return any(
-            old.parameters not in (None, new.parameters) or old.others not in (None, new.others)
-            for old, new in zip(self._last, now, strict=False)
-        )
+        pairs = list(zip(self._last, now, strict=False))
+        is_edited = any(old.others not in (None, new.others) for old, new in pairs)
+        self._is_edited |= is_edited
+        return is_edited or any(old.parameters != new.parameters for old, new in pairs)
 
     def _snapshots(self, *, parameters: bool, others: bool) -> list[Snapshot]:
         """One for each worker, or none if a worker's model cannot be read."""
@@ -138,7 +168,7 @@ class ModelWatch:
         if len(now) < len(answers):
             error = next(answer for answer in answers if isinstance(answer, str))
             self._problem = f"the weights may have changed, and cannot be read: {error}"
-            self._written = self._due = True
+            self._written = self._due = self._is_edited = True
             return []
         self._problem = next((s.unknown_code for s in now if s.unknown_code), None)
         return now

@@ -67,7 +67,8 @@ class SchedulerSide:
         self._local_cache_is_empty = True
         self._local_cache_is_stale = False  # It may hold blocks of an earlier model.
         core = calling_core()
-        self._watch = CoreHooks(core, self).watch if core else None
+        self._hooks = CoreHooks(core, self, self._identity.engine.fields) if core else None
+        self._watch = self._hooks.watch if self._hooks else None
         self._identity.add(
             attention_backend=" ".join(sorted({worker.backends for worker in workers})),
             layout=self._suffixes,
@@ -146,19 +147,17 @@ class SchedulerSide:
         return holds_blocks
 
     def reset(self) -> None:
-        self._identity.make_private()
-        self._tracked.clear()
-        with suppress(npukit.Error):  # The new keys are as private in the old namespace.
-            space = open_namespace(self._store, self._identity.engine, self._named)
-            self._space.close()
-            self._space = space
-        _logger.info("npukit: from now on this engine shares no blocks with others")
+        if self._hooks and self._hooks.is_pausing:
+            return
+        if self._watch:
+            self._watch.assume_written()
+        self._take_new_keys()
 
     def local_cache_was_reset(self) -> None:
         self._local_cache_is_empty = True
         if self._local_cache_is_stale:  # Its blocks may have been saved under the present keys.
             self._local_cache_is_stale = False
-            self.reset()
+            self._take_new_keys()
 
     def adapter_will_load(self, lora: LoRARequest) -> None:
         with suppress(Bypass):
@@ -172,7 +171,22 @@ class SchedulerSide:
         if self._watch and self._watch.has_changed():
             _logger.info("npukit: the engine's model has changed")
             self._local_cache_is_stale = not self._local_cache_is_empty
-            self.reset()
+            self._take_new_keys()
+
+    def _take_new_keys(self) -> None:
+        """They are private, unless the weights are known and vLLM holds no block of others."""
+        hooks, old = self._hooks, self._identity.engine
+        may_share = not self._local_cache_is_stale
+        self._identity.use_weights(hooks.prepare_to_share() if hooks and may_share else None)
+        self._tracked.clear()
+        with suppress(npukit.Error):  # The keys alone keep blocks apart, in any namespace.
+            space = open_namespace(self._store, self._identity.engine, self._named)
+            if space.namespace_name == self._space.namespace_name:
+                self._space.close()
+            else:
+                close_namespace(self._space, old)
+            self._space = space
+        _logger.info("npukit: the engine now uses namespace %s", self._space.namespace_name)
 
     def _account(self, request: Request) -> _Account:
         if request.request_id not in self._accounts:
