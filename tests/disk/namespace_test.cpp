@@ -1,5 +1,6 @@
 // Clears, expiry, shares and late removals, on the disk alone.
 #include "disk/fixture.h"
+#include "support/process.h"
 
 namespace npukit::store {
 namespace {
@@ -106,8 +107,10 @@ TEST_F(DiskNamespaces, AShareThatIsSetLateHoldsToo) {
   for (int i = 600; i < 760; ++i) ASSERT_TRUE(memory.put(name(1, i), make_value(i, kSpacedBytes)));
   settle();
   drop_memory();
-  tier->sweep();
-  EXPECT_LE(tier->usage().at(1).bytes, 4 * kMiB);
+  EXPECT_TRUE(test::eventually([&] {
+    tier->sweep();  // It rests between two sweeps.
+    return tier->usage().at(1).bytes <= 4 * kMiB;
+  }));
   EXPECT_EQ(listed(2, 0, 100), 100);
 }
 
