@@ -2,10 +2,11 @@
 
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import count
+from itertools import count, cycle, islice, permutations, product
 from pathlib import Path
 
 import npukit
@@ -17,12 +18,13 @@ from bench.harness.report import Figure, Row, Target, paired
 from bench.suite.copies import SHAPES
 from bench.suite.kv_cache import Copier
 from bench.suite.traces import BLOCK_BYTES, NO_TRACE, read_requests
-from bench.suite.with_agent import local_hit_timers
+from bench.suite.with_agent import BLOCKS_GENERATION, local_hit_timers
 
 COST_TARGET = Target("comparison", "<=", 1.05)
 HIT_RATE_TARGET = Target("comparison", ">=", -1.0)
 MANY_KEYS = 10_000_000
 TENANT_BLOCKS = (2_000, 10_000)
+ROUNDS = 6
 FLOOD_BLOCKS = 5_000
 FLOOD_PER_REQUEST = 100
 
@@ -38,7 +40,7 @@ def _timers(pool: Service, stack: ExitStack, options: Options) -> dict[str, Call
     writer = stack.enter_context(
         pool.launcher.start(Copier, pool.as_owner, SHAPES[1], options, seed=3)
     )
-    generations = count()
+    generations = count(2 * BLOCKS_GENERATION)  # Earlier ones have the keys that are read.
     batch_bytes = SHAPES[1].batch_keys * sum(SHAPES[1].pieces)
 
     def put() -> float:
@@ -48,26 +50,31 @@ def _timers(pool: Service, stack: ExitStack, options: Options) -> dict[str, Call
     return {**hits, f"put of {SHAPES[1].name}": put}
 
 
-def _costs(options: Options) -> Iterator[Row]:
+def _time_round(options: Options, order: list[str]) -> Iterator[tuple[str, dict[str, float]]]:
+    """Gives each pass's work, and its time in each kind of pool."""
     room = 3 * SHAPES[0].cache_bytes(options.working_set) // 2
     with ExitStack() as stack:
-        pools = {
-            "default": stack.enter_context(our_store(room)),
-            "with a quota": _in_namespace(stack.enter_context(our_store(room)), room),
-        }
-        if options.before:
-            pools["before"] = stack.enter_context(our_store(room, checkout=options.before))
-        timers = {name: _timers(pool, stack, options) for name, pool in pools.items()}
-        baseline = "before" if options.before else "default"
-        for work in timers[baseline]:
-            passes = [
-                {name: timers[name][work]() for name in timers} for _ in range(options.passes)
-            ]
-            for name in (name for name in timers if name != baseline):
-                pairs = [(times[name], times[baseline]) for times in passes]
-                yield paired(
-                    f"{work}, {name}", pairs, "us", baseline, COST_TARGET, sense="the time"
-                )
+        timers = {}
+        for name in order:
+            checkout = {"checkout": options.before} if name == "before" and options.before else {}
+            pool = stack.enter_context(our_store(room, **checkout))
+            pool = _in_namespace(pool, room) if name == "with a quota" else pool
+            timers[name] = _timers(pool, stack, options)
+        for work in timers["default"]:
+            for _ in range(-(-options.passes // 2)):
+                yield work, {name: timers[name][work]() for name in order}
+
+
+def _costs(options: Options) -> Iterator[Row]:
+    """Where a pool's pages happen to lie moves its times by 10%, so each round has new pools."""
+    baseline, *others = ["before"] * bool(options.before) + ["default", "with a quota"]
+    passes = defaultdict(list)
+    for order in islice(cycle(permutations([baseline, *others])), min(options.passes, ROUNDS)):
+        for work, times in _time_round(options, list(order)):
+            passes[work].append(times)
+    for work, name in product(passes, others):
+        pairs = [(times[name], times[baseline]) for times in passes[work]]
+        yield paired(f"{work}, {name}", pairs, "us", baseline, COST_TARGET, sense="the time")
 
 
 @contextmanager

@@ -70,7 +70,8 @@ const std::shared_ptr<Store>& StoreHandle::shared() const {
 
 Store& StoreHandle::quick() const {
   // A forked child's first call joins the pool, and that can wait.
-  if (forks_seen_ != fork_count() && call([](Store& store) { return store::Access::cache(store); })) {
+  if (forks_seen_ != fork_count() &&
+      call([](Store& store) { return store::Access::cache(store); })) {
     forks_seen_ = fork_count();
   }
   return *shared();

@@ -157,6 +157,9 @@ void Evictor::evict(std::uint64_t in_quota, Space in_pool) {
         index_.history.prefetch(hash);
         prefetch_line(&index_.meta(next));
       }
+      // It leaves its namespace's list, which writes to both of its neighbours there.
+      prefetch_line(&index_.meta(index_.meta(victim).older));
+      prefetch_line(&index_.meta(index_.meta(victim).newer));
       expected = expected + Space{writer_.use_of(victim).bytes, 1};
       if (!writer_.retire_if_dead(victim)) writer_.retire(victim, IndexWriter::Reason::Evicted);
       progress = true;
