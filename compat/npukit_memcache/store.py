@@ -5,6 +5,7 @@ import operator
 
 import npukit
 from npukit._core import MemcacheCalls
+from npukit.connectors.namespaces import left_elsewhere, remove_keys
 
 from npukit_memcache import engines
 from npukit_memcache.client import client
@@ -63,19 +64,13 @@ class DistributedObjectStore(MemcacheCalls):
         return _OK
 
     def _remove_own_values(self, space: npukit.Store) -> None:
-        """Only this host's memory can list its keys. The engine leaves those that are elsewhere."""
+        """The engine takes new keys, to leave the values that cannot be listed."""
         was_private = bool(client.identity and client.identity.deployment)
-        space.remove_batch(space.keys(client.key_prefix))
-        agent = space.agent_status()
-        if not agent.stats.disk_capacity_bytes and len(space.hosts()) == 1:
+        if remove_keys(space, client.key_prefix):
             return
         has_left = self._engine is not None and self._engine.forget_blocks()
         if not (has_left and was_private):
-            raise npukit.UnsupportedError(
-                "other engines of this model may still find its blocks on a disk or another host, "
-                f"since others share the namespace. To empty it for all, run "
-                f"`npukit store namespace clear {space.namespace_name}`"
-            )
+            raise left_elsewhere(space)
 
     def close(self) -> int:
         client.close()

@@ -7,9 +7,10 @@ import secrets
 from importlib import import_module
 
 from npukit.connectors.namespaces import EngineIdentity
+from npukit.connectors.privacy import warn_of_privacy
 
 from npukit_memcache.client import client
-from npukit_memcache.engines.callers import Callers, Engine, warn_of_privacy
+from npukit_memcache.engines.callers import Callers, Engine
 
 __all__ = ["Engine", "enter_calling_engine"]
 

@@ -1,15 +1,8 @@
 """What the engines' modules have in common."""
 
 import inspect
-import logging
-import os
-from collections.abc import Callable
 from types import FrameType
 from typing import Any, Protocol
-
-from npukit.connectors.keys import Bypass
-
-_log = logging.getLogger("npukit.memcache")
 
 
 class Engine(Protocol):
@@ -36,21 +29,3 @@ class Callers:
 
     def variable(self, name: str) -> Any:  # noqa: ANN401
         return next((f.f_locals[name] for f in self._frames if name in f.f_locals), None)
-
-
-def model_id() -> str | None:
-    return os.environ.get("NPUKIT_MODEL_ID") or None
-
-
-def fields_or_reason(describe: Callable[[], dict[str, object] | str]) -> dict[str, object] | str:
-    """An engine whose insides are not as expected must still start."""
-    try:
-        return describe()
-    except Bypass as reason:
-        return f"{reason}. NPUKIT_MODEL_ID can name the weights"
-    except Exception as error:
-        return f"its settings cannot be read: {error!r}"
-
-
-def warn_of_privacy(reason: str) -> None:
-    _log.warning("npukit: this engine shares no blocks with others, because %s.", reason)

@@ -9,6 +9,7 @@ from typing import Any
 
 from npukit.connectors.keys import Bypass, digest
 from npukit.connectors.namespaces import EngineIdentity, model_name
+from npukit.connectors.privacy import fields_or_reason, model_id, warn_of_privacy
 from npukit.connectors.vllm.adapters import Adapters
 from npukit.connectors.vllm.checkpoint import checkpoint_fields
 from npukit.connectors.vllm.engine_core import calling_core, run_before
@@ -20,7 +21,7 @@ from vllm.v1.engine.core import EngineCore, EngineCoreProc
 
 from npukit_memcache.client import client
 from npukit_memcache.engines.ascend_settings import ascend_fields
-from npukit_memcache.engines.callers import Callers, fields_or_reason, model_id, warn_of_privacy
+from npukit_memcache.engines.callers import Callers
 
 # Any other call to the workers may change the model.
 _HARMLESS_CALLS = CALLS_THAT_ONLY_READ | {

@@ -73,6 +73,20 @@ def close_namespace(space: npukit.Store, identity: EngineIdentity) -> None:
     space.close()
 
 
+def remove_keys(space: npukit.Store, prefix: str) -> bool:
+    """Gives whether that was all of them: only this host's memory can list its keys."""
+    space.remove_batch(space.keys(prefix))
+    return not space.agent_status().stats.disk_capacity_bytes and len(space.hosts()) == 1
+
+
+def left_elsewhere(space: npukit.Store) -> npukit.Error:
+    return npukit.UnsupportedError(
+        "other engines of this model may still find its blocks on a disk or another host, "
+        "since others share the namespace. To empty it for all, run "
+        f"`npukit store namespace clear {space.namespace_name}`"
+    )
+
+
 def _ending(identity: EngineIdentity) -> str:
     if identity.deployment:
         return f"-private-{digest(identity.deployment)[:16]}"

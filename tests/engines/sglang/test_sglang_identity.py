@@ -8,6 +8,7 @@ import pytest
 import torch.distributed
 from back_end import backend, configure, contents, forking, host_pool, keys, slots
 from memcache_hybrid import DistributedObjectStore
+from npukit.connectors.sglang.identity import process
 from sglang.srt.model_executor.model_runner_components.weight_updater import WeightUpdater
 from sglang.srt.runtime_context import get_context
 from support.namespaces import engine_namespaces, fill_namespace_table
@@ -148,9 +149,7 @@ def test_a_server_whose_weights_change_takes_new_keys(kept, tmp_path):
 
 
 def attach_hicache_storage_wrapped():
-    from npukit_memcache.engines import sglang
-
-    sglang._process.has_seen_all_updates = False  # The fork inherits what earlier tests did.
+    process.has_seen_all_updates = False  # The fork inherits what earlier tests did.
     return one_rank(1, None)
 
 
