@@ -6,35 +6,25 @@ adapter and any later training alike, which no name could.
 
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
 import transformers
-from transformers import DynamicCache, PreTrainedModel
-from transformers.cache_utils import Cache, DynamicLayer
+from transformers import PreTrainedModel
 
+from npukit.connectors.cache_format import CacheFormat
+from npukit.connectors.cache_probe import probe_cache
 from npukit.connectors.checksum import checksum
 from npukit.connectors.keys import Bypass, digest, rope_depends_on_length
 from npukit.connectors.model_state import ModelState
 
 
-class TensorFormat(NamedTuple):
-    heads: int
-    width: int
-    dtype: torch.dtype
-    device: torch.device
-
-
 @dataclass(frozen=True)
 class Description:
     fields: dict[str, object]  # They decide the bytes of the cache.
-    tensors: list[TensorFormat]  # Each layer's keys, then its values.
+    format: CacheFormat = field(compare=False)
     cache_argument: str  # `generate` has renamed it.
-
-
-def cache_tensors(cache: DynamicCache) -> list[torch.Tensor]:
-    return [tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]
 
 
 def _hash_tensor(tensor: torch.Tensor) -> object:
@@ -50,29 +40,14 @@ def _hash_weights(tensors: dict[str, torch.Tensor]) -> str:
 def _check_config(model: PreTrainedModel) -> None:
     if model.config.is_encoder_decoder:
         raise Bypass("the model has an encoder")
-    if not getattr(model.config, "is_causal", True):
+    both_ways = getattr(model.config.get_text_config(), "use_bidirectional_attention", None)
+    if not getattr(model.config, "is_causal", True) or both_ways in (True, "all"):
         raise Bypass("the model's tokens attend to later ones")
     if rope_depends_on_length(model.config.to_dict()):
         raise Bypass("the model encodes a position by the length of the whole sequence")
     for adapter in getattr(model, "peft_config", {}).values():
         if adapter.is_prompt_learning or getattr(adapter, "alora_invocation_tokens", None):
             raise Bypass("an adapter adds tokens, or applies to only some")
-
-
-def _probe_cache(model: PreTrainedModel) -> tuple[str, list[TensorFormat]]:
-    """Runs two tokens, since a configuration does not tell what every kind of model keeps."""
-    tokens = torch.zeros((1, 2), dtype=torch.long, device=model.device)
-    with torch.no_grad():
-        output = model(input_ids=tokens, use_cache=True, return_dict=True)
-    name, cache = next(((k, v) for k, v in output.items() if isinstance(v, Cache)), ("", None))
-    if cache is None or type(cache) is not DynamicCache:
-        raise Bypass("the model has a cache of its own kind, or none")
-    if any(type(layer) is not DynamicLayer for layer in cache.layers):
-        raise Bypass("the model has sliding-window, recurrent or other special layers")
-    tensors = cache_tensors(cache)
-    if any(t is None or t.ndim != 4 or (t.shape[0], t.shape[2]) != (1, 2) for t in tensors):
-        raise Bypass("the model does not keep one entry for each token in each layer")
-    return name, [TensorFormat(t.shape[1], t.shape[3], t.dtype, t.device) for t in tensors]
 
 
 class _Reading(NamedTuple):
@@ -111,7 +86,7 @@ class LoadedModel:
 
     def _examine(self, reading: _Reading) -> tuple[object, Description | str]:
         try:
-            cache_argument, tensors = _probe_cache(self._model)
+            cache_argument, form = probe_cache(self._model)
         except Bypass as reason:
             return reading.summary, str(reason)
         if reading.checksum != self._hashed[0]:
@@ -126,6 +101,6 @@ class LoadedModel:
             "layers_and_code": reading.state.settings,
             "attention": self._model.config._attn_implementation,
             "dtype": str(self._model.dtype),
-            "layout": [(tensor.heads, tensor.width, str(tensor.dtype)) for tensor in tensors],
+            "layout": [(kind.shape, kind.dtype) for kind in form.full + form.windows + form.states],
         }
-        return reading.summary, Description(fields, tensors, cache_argument)
+        return reading.summary, Description(fields, form, cache_argument)

@@ -6,10 +6,10 @@ from types import CodeType, FunctionType, ModuleType
 
 import torch
 from transformers import DynamicCache, GenerationMixin, PretrainedConfig, masking_utils
-from transformers.cache_utils import DynamicLayer
 from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
+from npukit.connectors.cache_format import LAYER_KINDS
 from npukit.connectors.code_origin import functions, library_source, module_name, torch_operators
 from npukit.connectors.keys import Bypass
 
@@ -19,7 +19,8 @@ _MODULES_OF_HARMLESS_HOOKS = {"transformers.utils.output_capturing", "transforme
 _ENTRY_POINTS = ("forward", "__call__", "generate", "prepare_inputs_for_generation")
 _FRAMEWORKS = ("torch.", "transformers.generation", "transformers.modeling_utils")
 # Every model runs their methods, though no `forward` names them.
-_SHARED_CLASSES = (*DynamicCache.__mro__, *DynamicLayer.__mro__, GenerationMixin)
+_CACHE_CLASSES = (base for kind in (DynamicCache, *LAYER_KINDS) for base in kind.__mro__)
+_SHARED_CLASSES = (*dict.fromkeys(_CACHE_CLASSES), GenerationMixin)
 
 
 def _name(function: FunctionType) -> str:

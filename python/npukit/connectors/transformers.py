@@ -11,14 +11,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from transformers import DynamicCache, GenerationConfig, PreTrainedModel
 
 import npukit
+from npukit.connectors.cache_blocks import CacheBlocks
+from npukit.connectors.cache_format import full_tensors, recording_windows, state_tensors
+from npukit.connectors.cache_probe import forget_last_prompt, prefill
 from npukit.connectors.keys import Bypass, KeyChain
-from npukit.connectors.loaded_model import Description, LoadedModel, cache_tensors
+from npukit.connectors.loaded_model import Description, LoadedModel
 from npukit.connectors.namespaces import EngineIdentity, is_named, model_name, open_namespace
 
 _logger = logging.getLogger(__name__)
@@ -109,24 +110,32 @@ class PrefixCache:
 
         chain = self._chain(model, cache_salt)
         # The last token is always computed, for its logits.
-        cache = self._load(model, chain.keys(prompt[0, :-1].tolist()))
-        loaded = cache.get_seq_length()
+        keys = chain.keys(prompt[0, :-1].tolist())
+        cache, seen = self._load(model, keys)
+        loaded = int(cache.get_seq_length())
+        first = loaded // self._block_size
         with suppress(npukit.Error):
             self._space.count_tokens(prompt.shape[1], loaded)
-        if loaded:
-            _forget_last_prompt(self._model)
         # `generate` skips the cached tokens only if it has a mask as long as the prompt.
         if arguments.get("attention_mask") is None:
             arguments["attention_mask"] = torch.ones_like(prompt)
-        output = self._model.generate(**arguments, **{model.cache_argument: cache})
+        # A recurrent state is kept where this prompt ends, and where it leaves the earlier ones.
+        stops = sorted({seen, len(keys)} - {0, first}) if model.format.states else []
+        with recording_windows(cache) as records:
+            states = {keys[n - 1]: self._state_after(model, cache, prompt, n) for n in stops}
+            if loaded or stops:
+                forget_last_prompt(self._model)
+            output = self._model.generate(**arguments, **{model.cache_argument: cache})
 
-        sequence = output if torch.is_tensor(output) else output.sequences
-        tokens = sequence[0, :-1][: cache.get_seq_length()].tolist()
-        first = loaded // self._block_size
-        keys = chain.keys(tokens, first)
-        if keys and _other_code_may_have_run(arguments) and not self._still_is(model):
-            keys = []
-        saved = self._save(cache, keys, first)
+        if not model.format.states:  # Else no hit could use the answer's blocks.
+            sequence = output if torch.is_tensor(output) else output.sequences
+            keys = chain.keys(sequence[0, :-1][: cache.get_seq_length()].tolist())
+        keys, saved = keys[first:], 0
+        if keys and (not _other_code_may_have_run(arguments) or self._still_is(model)):
+            # `cpu` waits for the model's stream, on whichever device a layer is.
+            full = [tensor[:, :, loaded:].cpu() for tensor in full_tensors(cache)]
+            windows = [tensor for record in records for tensor in record.tensors()]
+            saved = self._save(model, keys, full, windows, states)
         self.last = Usage(loaded, saved * self._block_size)
         return output
 
@@ -138,7 +147,7 @@ class PrefixCache:
         except Bypass:
             return DynamicCache(config=self._model.config)
         chain = self._chain(model, cache_salt)
-        return self._load(model, chain.keys(prompt[0, :-1].tolist()))
+        return self._load(model, chain.keys(prompt[0, :-1].tolist()))[0]
 
     def close(self) -> None:
         self._space.close()
@@ -176,51 +185,38 @@ class PrefixCache:
         except Bypass:
             return False
 
-    def _load(self, model: Description, keys: list[str]) -> DynamicCache:
-        cache = DynamicCache(config=self._model.config)
+    def _load(self, model: Description, keys: list[str]) -> tuple[DynamicCache, int]:
+        """Also gives how many blocks an earlier prompt shared, which may be more than it loads."""
+        cache, seen = None, 0
         try:
-            blocks = self._space.longest_prefix(keys)
-            if not blocks:
-                return cache
-            tokens = blocks * self._block_size
-            tensors = [
-                torch.empty((1, kind.heads, tokens, kind.width), dtype=kind.dtype, device="cpu")
-                for kind in model.tensors
-            ]
-            found = self._space.get_into_batch(keys[:blocks], self._blocks(tensors, blocks))
+            seen = self._space.longest_prefix(keys)
+            cache = CacheBlocks(self._space, model.format, self._block_size).load(keys[:seen])
         except npukit.Error as error:
             self._warn_once(type(error), f"npukit could not load a prefix: {error}")
-            return cache
-        # A block may have been evicted since the look-up.
-        if tokens := [*found, False].index(False) * self._block_size:
-            parts = [
-                tensor[:, :, :tokens].to(kind.device)
-                for tensor, kind in zip(tensors, model.tensors, strict=True)
-            ]
-            for index, (key, value) in enumerate(zip(parts[::2], parts[1::2], strict=True)):
-                cache.update(key[:, :, :0], value[:, :, :0], index)  # Given all, it would copy.
-                cache.layers[index].keys, cache.layers[index].values = key, value
-        return cache
+        return DynamicCache(config=self._model.config) if cache is None else cache, seen
 
-    def _save(self, cache: DynamicCache, keys: list[str], first: int) -> int:
-        """Stores the blocks from `first` on under these keys, and gives how many the pool took."""
-        if not keys:
-            return 0
-        # `cpu` waits for the model's stream, on whichever device a layer is.
-        start = first * self._block_size
-        tensors = [tensor[:, :, start:].cpu() for tensor in cache_tensors(cache)]
+    def _state_after(
+        self, model: Description, cache: DynamicCache, prompt: torch.Tensor, blocks: int
+    ) -> list[torch.Tensor]:
+        prefill(self._model, model.cache_argument, cache, prompt[:, : blocks * self._block_size])
+        return [tensor.to("cpu", copy=True) for tensor in state_tensors(cache)]
+
+    def _save(
+        self,
+        model: Description,
+        keys: list[str],
+        full: list[torch.Tensor],
+        windows: list[torch.Tensor],
+        states: Mapping[str, list[torch.Tensor]],
+    ) -> int:
+        """Gives how many blocks the pool took."""
+        blocks = CacheBlocks(self._space, model.format, self._block_size)
         try:
-            self._space.put_batch(keys, self._blocks(tensors, len(keys)))
+            blocks.save(keys, full, windows, states)
         except npukit.Error as error:
             self._warn_once(type(error), f"npukit could not save a prefix: {error}")
-            return sum(not isinstance(result, Exception) for result in error.results)
+            return sum(not isinstance(result, Exception) for result in error.results[: len(keys)])
         return len(keys)
-
-    def _blocks(self, tensors: list[torch.Tensor], count: int) -> list[list[NDArray[np.uint8]]]:
-        """Each block's part of every tensor, in place. NumPy slices faster than torch does."""
-        arrays = [tensor[0].view(torch.uint8).numpy() for tensor in tensors]
-        size = self._block_size
-        return [[array[:, i * size : (i + 1) * size] for array in arrays] for i in range(count)]
 
     def _warn_once(self, kind: object, message: str) -> None:
         if kind not in self._warned:
@@ -233,13 +229,6 @@ def _other_code_may_have_run(arguments: Mapping[str, Any]) -> bool:
     # A progress bar, such as that of loading a model, leaves an idle thread behind.
     threads = [t for t in threading.enumerate() if not type(t).__module__.startswith("tqdm.")]
     return len(threads) > 1 or any(arguments.get(name) is not None for name in _CALLBACKS)
-
-
-def _forget_last_prompt(model: PreTrainedModel) -> None:
-    """Qwen2-VL and its kin take any cache for their last call's, whose images shift positions."""
-    for module in model.modules():
-        if "rope_deltas" in vars(module):
-            module.rope_deltas = None
 
 
 def _plain_prompt(model: PreTrainedModel, arguments: Mapping[str, Any]) -> torch.Tensor:

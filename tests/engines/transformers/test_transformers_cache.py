@@ -144,8 +144,7 @@ def test_calls_that_bypass(store, caplog, arguments, reason):
 @pytest.mark.parametrize(
     ("kind", "settings", "reason"),
     [
-        ("mistral", {"sliding_window": 8}, "sliding"),
-        ("mamba", {}, "recurrent"),
+        ("gemma3_text", {"use_bidirectional_attention": True}, "later ones"),
         ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, "length"),
     ],
 )
