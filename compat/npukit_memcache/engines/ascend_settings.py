@@ -56,13 +56,20 @@ def _layout(config: VllmConfig, extra: dict[str, Any]) -> dict[str, object]:
     if not model.is_hybrid:
         peer = extra.get("prefill_tp_size" if is_consumer else "decode_tp_size")
         heads = 1 if model.use_mla else model.get_total_num_kv_heads()
-        parts = min(heads, max(parts, int(peer or 0)))
+        declared = max(parts, int(peer or 0))
+        parts = min(heads, parts) if heads % declared else declared
     stages, partition = parallel.pipeline_parallel_size, os.environ.get("VLLM_PP_LAYER_PARTITION")
     if is_consumer and "prefill_pp_size" in extra:
         stages, partition = int(extra["prefill_pp_size"]), extra.get("prefill_pp_layer_partition")
     contexts = parallel.decode_context_parallel_size
+    has_windows = model.get_sliding_window() or model.attention_chunk_size
+    chosen = getattr(config.cache_config, "kv_cache_layout", None)
+    order = chosen or os.environ.get("VLLM_KV_CACHE_LAYOUT")
+    is_one_group = config.scheduler_config.disable_hybrid_kv_cache_manager
     return {
         "block_size": config.cache_config.block_size,
+        "disable_hybrid_kv_cache_manager": bool(is_one_group) if has_windows else None,
+        "is_head_major": None if model.use_mla else order in ("HND", "LBHNC", "BLHNC"),
         "tensor_parallel_size": parts,
         "pipeline_parallel_size": stages,
         "pipeline_partition": partition or None,

@@ -27,5 +27,9 @@ class Callers:
     def include(self, function: str) -> bool:
         return any(frame.f_code.co_name == function for frame in self._frames)
 
+    def owner_of(self, method: str) -> Any:  # noqa: ANN401
+        owners = (frame.f_locals.get("self") for frame in self._frames)
+        return next((owner for owner in owners if hasattr(type(owner), method)), None)
+
     def variable(self, name: str) -> Any:  # noqa: ANN401
         return next((f.f_locals[name] for f in self._frames if name in f.f_locals), None)

@@ -20,6 +20,7 @@ from vllm.v1.engine import EngineCoreRequest
 from vllm.v1.engine.core import EngineCore, EngineCoreProc
 
 from npukit_memcache.client import client
+from npukit_memcache.engines.ascend_loads import recompute_failed_loads, retain_hits
 from npukit_memcache.engines.ascend_settings import ascend_fields
 from npukit_memcache.engines.callers import Callers
 
@@ -65,6 +66,7 @@ def enter(callers: Callers) -> _Process:
         _process.cores.add(core)
         _process.instance_id = config.instance_id
         _Scheduler(core, config)
+        recompute_failed_loads(callers.owner_of("update_from_output"), core.model_executor)
     elif config is not None and config.instance_id != _process.instance_id:
         _process.instance_id = config.instance_id
         _process.become(_identify(config)[0])
@@ -94,6 +96,8 @@ def _follow(worker: Any, identity: EngineIdentity, namespace: str | None) -> Non
         group = get_kv_transfer_group()
         for connector in getattr(group, "_connectors", [group]):
             saver = getattr(connector, "connector_worker", None)
+            if transfer := getattr(saver, "shared_pool", None):
+                retain_hits(transfer)
             if hasattr(saver, "wait_for_previous_save"):  # In 0.23 each step waits for its own.
                 saver.wait_for_previous_save()  # type: ignore[union-attr]
     _process.instance_id = worker.vllm_config.instance_id

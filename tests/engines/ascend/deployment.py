@@ -46,7 +46,7 @@ def engine_config(folder, extra, model, options):
         kv_connector="AscendStoreConnector",
         kv_connector_module_path=ascend_store_connector.__name__,
         kv_role=options.pop("kv_role", "kv_both"),
-        kv_load_failure_policy="recompute",
+        kv_load_failure_policy=options.pop("kv_load_failure_policy", "recompute"),
         kv_connector_extra_config={"backend": "memcache", "lookup_rpc_port": next(_engines)}
         | extra,
     )
@@ -55,7 +55,7 @@ def engine_config(folder, extra, model, options):
         skip_tokenizer_init=True,
         enforce_eager=True,
         async_scheduling=False,
-        enable_prefix_caching=False,
+        enable_prefix_caching=options.pop("enable_prefix_caching", False),
         block_size=BLOCK_TOKENS,
         max_num_batched_tokens=8 * BLOCK_TOKENS,
         max_num_seqs=8,
@@ -153,6 +153,7 @@ class Engine:
         self._executor.before_step = after_look_up
         while self._core.scheduler.has_requests():
             self._core.step()
+        assert self._core.scheduler.reset_prefix_cache()
         wrong_blocks = self.on_workers("settle")
         assert not any(wrong_blocks), wrong_blocks
         return [self._executor.computed_tokens[name] for name in names]

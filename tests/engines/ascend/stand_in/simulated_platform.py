@@ -13,5 +13,9 @@ class SimulatedPlatform(Platform):
     device_name = device_type = "cpu"
     dist_backend = "gloo"
 
+    @classmethod
+    def support_hybrid_kv_cache(cls):
+        return True
+
 
 vllm.platforms.current_platform = SimulatedPlatform()
