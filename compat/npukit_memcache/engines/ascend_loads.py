@@ -25,7 +25,7 @@ def recompute_failed_loads(scheduler: Any, executor: Any) -> None:  # noqa: ANN4
 
     def preempt(_: object, output: Any) -> None:  # noqa: ANN401
         # Where there are several ranks, their reports get no further than this.
-        held = getattr(executor.kv_output_aggregator, "_failed_recving_pending", set())
+        held: set[str] = getattr(executor.kv_output_aggregator, "_failed_recving_pending", set())
         reported = held.union(getattr(output.kv_connector_output, "failed_recving", ()))
         if not reported:
             return

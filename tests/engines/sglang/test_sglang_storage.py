@@ -7,6 +7,7 @@ import pytest
 import torch
 from npukit.connectors.sglang.pages import servable_lengths
 from server import MODELS, serve
+from sglang.srt.managers.scheduler_components import weight_updater
 from sglang.srt.mem_cache.cpp_utils.native_hash import ensure_native_hash
 from sglang.srt.mem_cache.hicache_storage import PoolHitPolicy, PoolTransfer
 from sglang.srt.model_executor.model_runner_components.weight_updater import WeightUpdater
@@ -107,6 +108,28 @@ def test_pages_of_old_weights_are_lost_with_an_update_and_with_the_flush_after_i
     assert serve(tmp_path, script) == [4, 4, 0, 0, 4]
     assert serve(tmp_path, load_then_save) == 4
     assert kept.stats().objects == 4  # The private pages went with their server.
+
+
+@pytest.mark.parametrize(("has_backup", "found"), [(False, 0), (True, 4)])
+def test_weights_that_are_resumed_without_a_backup_have_changed(tmp_path, has_backup, found):
+    def script(server):
+        server.save(4)
+        model = torch.nn.Module()
+        weight_updater._import_static_state(model, weight_updater._export_static_state(model))
+        return server.load(4)
+
+    settings = {"enable_memory_saver": True, "enable_weights_cpu_backup": has_backup}
+    assert serve(tmp_path, script, **settings) == found
+
+
+def test_a_pool_whose_pages_have_no_addresses_is_refused(tmp_path):
+    def script(server):
+        states = server.pools.get_pool("mamba")
+        states.slot_state_device_tensors = (torch.zeros(1),)
+        server.controller.storage_backend.register_mem_host_pool_v2(states, "mamba")
+
+    with pytest.raises(npukit.UnsupportedError, match=r"mamba pool: .*side states"):
+        serve(tmp_path, script, "mamba")
 
 
 def test_a_lost_page_or_pool_is_a_miss(kept, pool, tmp_path):

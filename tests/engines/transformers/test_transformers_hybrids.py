@@ -84,7 +84,7 @@ def test_loaded_windows_and_states_are_bit_identical(kind, tensors, dtype):
     model = model_of(kind).to(dtype)
     cache, computed = PrefixCache(model), DynamicCache(config=model.config)
     cache.generate(prompt(48 + (tensors is state_tensors)), **GREEDY)
-    prefill(model, "cache", computed, prompt(48))
+    prefill(model, cache._described.cache_argument, computed, prompt(48))
     torch.testing.assert_close(tensors(cache.load(prompt(49))), tensors(computed), atol=0, rtol=0)
 
 

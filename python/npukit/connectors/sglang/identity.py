@@ -139,6 +139,11 @@ class Process:
             warn_of_privacy("its weights have changed")
         self.forget_blocks()
 
+    def _after_resume(self) -> None:
+        """Released weights have been given memory again, which may hold anything."""
+        if _setting("enable_memory_saver") and not _setting("enable_weights_cpu_backup"):
+            self._after_update()
+
     def _after_flush(self) -> None:
         """Until the flush, the server may have saved pages of its old weights under new keys."""
         if self._changes and not self._has_flushed:
@@ -147,16 +152,13 @@ class Process:
 
     def _watch(self) -> None:
         from sglang.srt.managers.cache_controller import HiCacheController
+        from sglang.srt.managers.scheduler_components import weight_updater
         from sglang.srt.model_executor.model_runner_components.weight_updater import WeightUpdater
 
         for name in _UPDATES:
             _call_after(WeightUpdater, name, self._after_update)
         _call_after(HiCacheController, "reset", self._after_flush)
-        if _setting("enable_memory_saver") and not _setting("enable_weights_cpu_backup"):
-            from sglang.srt.managers.scheduler_components import weight_updater
-
-            # It runs when released weights get memory again, which then holds anything.
-            _call_after(weight_updater, "_import_static_state", self._after_update)
+        _call_after(weight_updater, "_import_static_state", self._after_resume)
 
     def _fields(self, storage: Any, host_pool: object) -> dict[str, object] | str:  # noqa: ANN401
         if not self._is_watching:
