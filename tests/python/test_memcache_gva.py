@@ -173,6 +173,16 @@ def test_the_finish_of_a_lapsed_allocation_leaves_the_next_one_open(client, stor
     assert client.get("key") == b"01".ljust(2 * MIB, b"\0") * 2
 
 
+@pytest.mark.parametrize("remove", ["remove", "clear"])
+def test_a_removed_value_is_not_read_at_its_old_gva(client, store, remove):
+    store.put("key", b"value")
+    assert client.batch_add_lease(["key"]) == [0]
+    gva = gva_of(client, "key")
+    assert client.batch_remove_lease(["key"]) == 0 and read(client, gva, 5) == b"value"
+    store.remove("key") if remove == "remove" else store.clear()
+    assert read(client, gva, 5) == NOT_FOUND
+
+
 def test_an_old_gva_never_reaches_another_value(client):
     (old,) = client.batch_alloc(["key"], [8 * MIB])
     write(client, old, b"o" * 8 * MIB)

@@ -4,6 +4,15 @@
 #include "store/tiers/pool/reading.h"
 
 namespace npukit::memcache {
+namespace {
+
+// A value that was cleared or has expired keeps its entry until its space is needed.
+bool is_dead(Pool& pool, EntryId id) {
+  return pool.index.meta(id).put_at.load(std::memory_order_relaxed) <=
+         pool.index.namespace_of(id).dead_until(pool.clock);
+}
+
+}  // namespace
 
 void KnownValues::prefetch(std::span<const std::uint64_t> key_hashes) {
   for (const std::uint64_t hash : key_hashes) prefetch_line(&slots_[hash & (slots_.size() - 1)]);
@@ -109,7 +118,7 @@ bool KnownValues::begin_copy(KnownValue& value) {
   if (!value.remote && value.cell == nullptr) {
     value.cell = cells.pin(value.found.id);
     fence_pins();
-    if (value.cell == nullptr || !survived(pool_, value.found)) {
+    if (value.cell == nullptr || !survived(pool_, value.found) || is_dead(pool_, value.found.id)) {
       drop_pin_if_unused(value);
       return false;
     }
