@@ -173,16 +173,6 @@ def test_the_finish_of_a_lapsed_allocation_leaves_the_next_one_open(client, stor
     assert client.get("key") == b"01".ljust(2 * MIB, b"\0") * 2
 
 
-@pytest.mark.parametrize("remove", ["remove", "clear"])
-def test_a_removed_value_is_not_read_at_its_old_gva(client, store, remove):
-    store.put("key", b"value")
-    assert client.batch_add_lease(["key"]) == [0]
-    gva = gva_of(client, "key")
-    assert client.batch_remove_lease(["key"]) == 0 and read(client, gva, 5) == b"value"
-    store.remove("key") if remove == "remove" else store.clear()
-    assert read(client, gva, 5) == NOT_FOUND
-
-
 def test_an_old_gva_never_reaches_another_value(client):
     (old,) = client.batch_alloc(["key"], [8 * MIB])
     write(client, old, b"o" * 8 * MIB)
@@ -214,6 +204,16 @@ def test_every_valid_range_is_copied_before_the_error(client):
     gvas = [0, a, unleased, a + 62, -4096, b + 60]
     assert client.batch_copy(gvas, [row.ctypes.data for row in out], [4] * 6, 2) == NOT_FOUND
     assert [bytes(row).strip(b"\0") for row in out] == [b"", b"aaaa", b"", b"", b"", b"bbbb"]
+
+
+@pytest.mark.parametrize("removal", ["remove", "clear"])
+def test_a_gva_reaches_no_value_that_was_removed_after_its_lease_ended(client, store, removal):
+    client.put("key", b"kk")
+    gva = gva_of(client, "key")
+    assert client.batch_add_lease(["key"]) == [0] and client.batch_remove_lease(["key"]) == 0
+    assert read(client, gva, 2) == b"kk"
+    store.remove("key") if removal == "remove" else store.clear()
+    assert read(client, gva, 2) == NOT_FOUND
 
 
 def test_a_lease_holds_a_removed_value_until_it_expires(client, store):
