@@ -19,7 +19,7 @@ engine_env() {
 # vLLM depends on Transformers, so the two share an environment. The benchmark uses it too.
 vllm_env() {
   engine_env vllm vllm==0.35.0 transformers==5.25.1 torch==2.14.0 peft==0.22.0 \
-    pytest==9.2.0 pytest-timeout==2.4.0 pytest-xdist==3.9.0
+    pytest==9.2.0 pytest-timeout==2.4.0 pytest-xdist==3.9.0 vllm-router==0.1.17
 }
 
 engine_vllm() {

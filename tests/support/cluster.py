@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import sys
 from contextlib import ExitStack, suppress
@@ -12,7 +13,9 @@ import npukit
 from npukit.directory import Directory
 from support.processes import Process, Worker, wait_for
 
-COMMAND = str(Path(sys.executable).parent / "npukit")
+# An engine's environment has only the package.
+_FOLDERS = Path(sys.executable).parent, Path(__file__).parents[2] / ".venv/bin"
+COMMAND = shutil.which("npukit", path=os.pathsep.join(map(str, _FOLDERS)))
 # For tests that are not about the look-up's deadline, so that a loaded machine gives no misses.
 PATIENT = "10s"
 

@@ -27,7 +27,7 @@ from vllm.v1.core import kv_cache_planning, kv_cache_utils
 from vllm.v1.core.encoder_cache_manager import EncoderCacheManager
 from vllm.v1.core.sched.async_scheduler import AsyncScheduler
 from vllm.v1.core.sched.scheduler import Scheduler
-from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager, MambaManager
 from vllm.v1.kv_cache_interface import AttentionSpec
 from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.request import Request, RequestStatus
@@ -66,27 +66,32 @@ class Job:
     computed: int = 0  # Tokens that the model has run, in all.
     tables: list = field(default_factory=list)
     tokens: list = field(default_factory=list)
+    reply: dict | None = None  # Its `kv_transfer_params`.
+
+
+def parameters(**given):
+    """The arguments for a request with these `kv_transfer_params`."""
+    return {"sampling": {"extra_args": {"kv_transfer_params": given}}}
 
 
 class Worker:
-    def __init__(self, config, cache, rank, same_bytes_as, split_kv, kernel_block_size):
+    def __init__(self, config, cache, rank, first_head, split_kv, kernel_block_size):
         config = copy.copy(config)
         config.parallel_config = copy.copy(config.parallel_config)
         config.parallel_config.rank = rank
-        self.seed = same_bytes_as
+        self.first_head, self.groups = first_head, cache.kv_cache_groups
         layout = config.cache_config.get_resolved_kv_cache_layout()
         sizes = kernel_block_size and [kernel_block_size]
-        self.caches = allocate_kv_cache(cache, torch.device("cpu"), layout, sizes)
-        registered = self.caches
+        registered = allocate_kv_cache(cache, torch.device("cpu"), layout, sizes)
+        self.caches = {name: [tensor] for name, tensor in registered.items()}
         if split_kv:  # [block, token, head, width] for each of K and V, as vLLM-Ascend has them.
             registered = {
                 name: tuple(half.transpose(1, 2).contiguous() for half in tensor.chunk(2, -1))
-                for name, tensor in self.caches.items()
+                for name, tensor in registered.items()
             }
             self.caches = {
-                (name, index): half.transpose(1, 2)
+                name: [half.transpose(1, 2) for half in halves]
                 for name, halves in registered.items()
-                for index, half in enumerate(halves)
             }
         self.connector = KVConnectorFactory.create_connector(config, KVConnectorRole.WORKER, cache)
         kv_transfer_state._KV_CONNECTOR_AGENT = self.connector  # One per process, in an engine.
@@ -96,16 +101,44 @@ class Worker:
     def forward(self, job, start, stop):
         history = accumulate(job.tokens[:stop], _mix, initial=job.flavour)
         states = torch.tensor(list(history)[1:])[:, None, None]
-        positions = torch.arange(stop)
-        for name, tensor in self.caches.items():
-            _, heads, size, width = tensor.shape
-            slots = torch.tensor(job.tables[0])[positions // BLOCK] * BLOCK + positions % BLOCK
-            place = zlib.crc32(repr((name, self.seed)).encode()) + torch.arange(heads * width)
-            right = (states * place.view(heads, width) % 32749).short()
-            cache = tensor.view(torch.int16)
-            old, new = slots[:start], slots[start:]
-            assert torch.equal(cache[old // size, :, old % size], right[:start]), "wrong KV"
-            cache[new // size, :, new % size] = right[start:]
+        for group, table in zip(self.groups, job.tables, strict=True):
+            if not group.prefix_cacheable:
+                continue
+            read, written = _positions(group, start, stop)
+            for name, spec in group.kv_cache_specs.items():
+                for half, tensor in enumerate(self.caches[name]):
+                    cache = tensor.view(torch.int16)
+                    _, heads, _, width = cache.shape
+                    place = self.first_head * width + torch.arange(heads * width).view(heads, width)
+                    place += zlib.crc32(repr((name, half)).encode())
+                    old, right = _slots(cache, spec, table, read)
+                    assert torch.equal(cache[old], (states[right] * place % 32749).short()), name
+                    new, right = _slots(cache, spec, table, written)
+                    cache[new] = (states[right] * place % 32749).short()
+
+
+def _positions(group, start, stop):
+    """The tokens whose bytes a step reads, and those whose bytes it writes."""
+    parameters, first = group.manager_config.params, 0
+    if group.manager_cls is MambaManager:
+        return torch.arange(max(0, start - 1), start), torch.tensor([stop - 1])
+    if window := getattr(parameters, "sliding_window", None):
+        first = max(0, start - window + 1)
+    if chunk := getattr(parameters, "attention_chunk_size", None):
+        first = start - start % chunk
+    return torch.arange(first, start), torch.arange(start, stop)
+
+
+def _slots(cache, spec, table, positions):
+    """An index into the cache, and the tokens that it holds: a compressed one skips some."""
+    size, tokens_each = cache.shape[2], spec.tokens_per_state
+    if tokens_each > 0:
+        positions = positions[(positions + 1) % tokens_each == 0]
+    within = positions % spec.block_size // tokens_each if tokens_each > 0 else 0
+    blocks = torch.tensor(table)[positions // spec.block_size]
+    assert blocks.all(), "the null block"
+    slots = blocks * spec.num_states + within
+    return (slots // size, slice(None), slots % size), positions
 
 
 def _mix(state, token):
@@ -126,12 +159,17 @@ class Engine:
         overlap=False,
         lookahead=0,
         replicated=False,
+        kv_heads=None,
         split_kv=False,
         kernel_block_size=None,
         after_loading=lambda: None,
         **arguments,
     ):
         arguments = {"max_model_len": 256, "dtype": "float16", "max_num_seqs": 8, **arguments}
+        if kv_heads:
+            arguments["hf_overrides"] = {"num_key_value_heads": kv_heads} | arguments.get(
+                "hf_overrides", {}
+            )
         self.config = config = EngineArgs(
             model=str(model),
             skip_tokenizer_init=True,
@@ -156,19 +194,20 @@ class Engine:
         caches = kv_cache_planning.get_kv_cache_configs(
             config, by_rank, [1 << 30] * tp * pp, groups
         )
+        heads = 0 if replicated else kv_heads or 100 * tp
         self.workers = [
-            Worker(config, cache, rank, 0 if replicated else rank, split_kv, kernel_block_size)
+            Worker(config, cache, rank, rank % tp * heads // tp, split_kv, kernel_block_size)
             for rank, cache in enumerate(caches)
         ]
         cache = kv_cache_utils.generate_scheduler_kv_cache_config(caches)
         config.cache_config.num_gpu_blocks = cache.num_blocks
-        self.checks_bytes = len(groups) == 1 and groups[0].manager_cls is FullAttentionManager
+        block_size, self.hash_size = kv_cache_utils.resolve_kv_cache_block_sizes(cache, config)
         self.scheduler = (AsyncScheduler if overlap else Scheduler)(
             vllm_config=config,
             kv_cache_config=cache,
             structured_output_manager=StructuredOutputManager(config),
-            block_size=BLOCK,
-            hash_block_size=BLOCK,
+            block_size=block_size,
+            hash_block_size=self.hash_size,
         )
         # Room for images, which a text model's scheduler does not have.
         self.scheduler.max_num_encoder_input_tokens = 256
@@ -188,7 +227,7 @@ class Engine:
             SamplingParams(max_tokens=new_tokens, ignore_eos=True, **(sampling or {})),
             None,
             block_hasher=kv_cache_utils.get_request_block_hasher(
-                BLOCK, sha256, self.config.num_hash_lookahead_tokens
+                self.hash_size, sha256, self.config.num_hash_lookahead_tokens
             ),
             **arguments,
         )
@@ -205,7 +244,9 @@ class Engine:
         after_look_up()
         self.in_flight.append((plan, self._execute(plan)))
         while len(self.in_flight) > (self.depth if plan.total_num_scheduled_tokens else 0):
-            self.scheduler.update_from_output(*self.in_flight.pop(0))
+            for batch in self.scheduler.update_from_output(*self.in_flight.pop(0)).values():
+                for output in batch.outputs:
+                    self.jobs[output.request_id].reply = output.kv_transfer_params
 
     def finish(self):
         """Steps until nothing is left to do, and checks that every block has come back."""
@@ -248,7 +289,7 @@ class Engine:
         for worker in self.workers:
             sent.kv_connector_metadata = _sent(plan.kv_connector_metadata)
             worker.hooks.pre_forward(sent)
-            for job, start, stop in work if self.checks_bytes else ():
+            for job, start, stop in work:
                 worker.forward(job, start, stop)
             worker.hooks.finish_forward()
             results.append(worker.hooks.post_forward(plan.finished_req_ids))

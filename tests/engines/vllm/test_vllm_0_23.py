@@ -9,10 +9,11 @@ import vllm
 if not vllm.__version__.startswith("0.23."):
     pytest.skip("the suite vllm_ascend runs these on vLLM 0.23", allow_module_level=True)
 
+from npukit.connectors.keys import Bypass
 from npukit.connectors.vllm import compat
+from npukit.connectors.vllm.groups import Group, stored_groups
 from vllm.config import CacheConfig
 from vllm.v1 import kv_cache_interface as kv
-from vllm.v1.core.sched.output import CachedRequestData
 from vllm.v1.request import Request
 
 SHAPE = {"block_size": 16, "num_kv_heads": 2, "head_size": 8, "dtype": torch.float16}
@@ -30,21 +31,16 @@ def test_each_layer_has_a_spec():
     assert compat.layer_specs(cache_of(mixed)) == [FULL, wider]
 
 
-def test_only_full_attention_keeps_every_block():
-    assert compat.keeps_every_block(cache_of(FULL))
-    assert not compat.keeps_every_block(cache_of(kv.SlidingWindowSpec(**SHAPE, sliding_window=32)))
+def test_only_full_attention_is_stored():
+    assert stored_groups(cache_of(FULL)) == [Group(0, 16)]
+    with pytest.raises(Bypass, match=r"needs vLLM 0\.35"):
+        stored_groups(cache_of(kv.SlidingWindowSpec(**SHAPE, sliding_window=32)))
 
 
 @pytest.mark.parametrize("logprobs", [None, 1])
 def test_a_request_for_prompt_logprobs_skips_the_cache(logprobs):
     request = Request("r", [1, 2], vllm.SamplingParams(prompt_logprobs=logprobs), None)
     assert compat.skips_prefix_cache(request) == bool(logprobs)
-
-
-def test_a_resumed_request_is_found_among_the_cached():
-    cached = CachedRequestData.make_empty()
-    cached.resumed_req_ids.add("r")
-    assert "r" in compat.resumed_requests(cached)
 
 
 def test_the_settings_that_decide_keys_are_read():

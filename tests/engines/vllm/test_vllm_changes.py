@@ -1,33 +1,20 @@
 """Whole engines whose models change in memory, and whose caches are reset."""
 
-import multiprocessing
-import os
 import time
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import pytest
 import small_engine
 import torch
+from forked import run_engine
 from npukit.connectors.keys import Bypass
 from npukit.connectors.vllm import model_watch, worker
-from small_engine import HIT, SmallEngine, greedy, prompt, write_checkpoint
+from small_engine import HIT, greedy, prompt, write_checkpoint
 from vllm.lora.request import LoRARequest
 
 pytestmark = pytest.mark.timeout(900)
 
 SEEN, NEW = 7, 11
-
-# What each engine would import as it starts. A module that a release lacks is skipped.
-PRELOADED = [
-    "small_engine",
-    "vllm.v1.worker.cpu_worker",
-    "vllm.entrypoints.common.cli_args",
-    "vllm.model_executor.models.llama",
-    "vllm.model_executor.models.transformers",
-    "compressed_tensors",
-    "pytest",
-    "frozen_heap",
-]
 
 
 @pytest.fixture(scope="module")
@@ -38,34 +25,10 @@ def checkpoints(tmp_path_factory):
     return folder
 
 
-def _run(environment, model, flag, settings, scenario, arguments):
-    os.environ.update(environment)
-    settings.pop("before_start", lambda: None)()
-    engine = SmallEngine(model, flag, **settings)
-    try:
-        return scenario(engine, *arguments)
-    finally:
-        engine.llm_engine.engine_core.shutdown()
-
-
 @pytest.fixture
 def run(checkpoints, documented_flag):
-    """Gives a function an engine in a new process, which starts with vLLM imported."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(PRELOADED)
     flag = documented_flag | {"kv_connector_extra_config": {"size": "32M"}}
-
-    def run_scenario(scenario, *arguments, in_process=True, **settings):
-        environment = os.environ | {
-            "VLLM_ENABLE_V1_MULTIPROCESSING": "0" if in_process else "1",
-            "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-            "OMP_NUM_THREADS": "1",
-        }
-        job = environment, checkpoints / "old", flag, settings, scenario, arguments
-        with ProcessPoolExecutor(1, context) as process:
-            return process.submit(_run, *job).result()
-
-    return run_scenario
+    return partial(run_engine, checkpoints / "old", flag)
 
 
 def own_model(engine):

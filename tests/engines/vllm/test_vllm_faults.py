@@ -55,15 +55,14 @@ def test_a_block_evicted_after_the_look_up_is_recomputed(start, store, block, se
     assert start(**settings).computes(TOKENS) == 4  # It was saved again.
 
 
-def test_without_the_policy_that_request_fails_and_the_start_warns(start, store, log):
+@pytest.mark.parametrize("policy", ["fail", "recompute"])
+def test_no_policy_fails_a_request_whose_blocks_have_gone(start, store, policy):
     start().computes(TOKENS)
-    assert "kv_load_failure_policy" not in log.text
-    engine = start(flag={"kv_load_failure_policy": "fail"})
-    assert '"kv_load_failure_policy": "recompute"' in log.text
+    engine = start(flag={"kv_load_failure_policy": policy})
     job = engine.add(TOKENS)
     engine.step(after_look_up=store.clear)
     engine.finish()
-    assert job.request.status == RequestStatus.FINISHED_ERROR
+    assert (job.request.status, job.computed) == (RequestStatus.FINISHED_LENGTH_CAPPED, 100)
 
 
 def test_a_block_that_one_rank_lacks_is_a_miss(start, store):
@@ -139,7 +138,8 @@ def test_a_save_waits_for_the_device_and_holds_the_blocks(start, store, slow_dev
     for _ in range(5):
         engine.step()
         time.sleep(0.01)
-    assert job.request.is_finished() and job.request.request_id in engine.scheduler.requests
+    assert job.request.is_finished() and engine.scheduler.has_requests()
+    assert engine.scheduler.kv_cache_manager.block_pool.get_num_free_blocks() == 63 - 6
     assert engine_keys(store) == []
     slow_device.set()
     engine.finish()
@@ -163,6 +163,8 @@ def test_a_load_waits_for_the_device_and_holds_the_blocks(start, store, slow_dev
     slow_device.set()
     engine.finish()
     assert job.computed == (0 if abort else 4)
+    store.clear()
+    store.put("all of it", bytes(store.stats().capacity_bytes))  # So nothing is pinned.
 
 
 def test_a_preempted_requests_blocks_are_not_saved_after_their_reuse(start, slow_device):

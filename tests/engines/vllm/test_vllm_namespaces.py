@@ -5,7 +5,7 @@ import re
 import npukit
 import pytest
 import torch
-from rig import BLOCK_BYTES, prompt, write_model
+from rig import BLOCK_BYTES, parameters, prompt, write_model
 from support.namespaces import engine_namespaces, engine_space, fill_namespace_table
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
 from vllm.v1.kv_cache_interface import MLAAttentionSpec
@@ -21,7 +21,7 @@ def store():
 
 
 def retaining(seconds):
-    return {"sampling": {"extra_args": {"kv_transfer_params": {"retain_seconds": seconds}}}}
+    return parameters(retain_seconds=seconds)
 
 
 def retained_blocks(store):
@@ -95,7 +95,9 @@ def test_a_retained_prompt_outlasts_a_flood(start, store, settings):
 
 
 def test_ranks_with_one_copy_retain_all_of_it(start, store):
-    spec = MLAAttentionSpec(block_size=16, num_kv_heads=1, head_size=32, dtype=torch.float16)
+    spec = MLAAttentionSpec(
+        block_size=16, num_kv_heads=1, head_size=32, dtype=torch.float16, max_tp_shards=1
+    )
     layers = [FullAttentionManager.layer_config(spec)] * 4
     start(tp=4, layers=layers, replicated=True).computes(prompt(200), **retaining(600))
     counts = engine_space(store).namespace_stats()

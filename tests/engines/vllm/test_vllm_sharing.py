@@ -4,19 +4,8 @@ import random
 
 import npukit
 import pytest
-import torch
-from rig import BLOCK, BLOCK_BYTES, SPEC, prompt
-from vllm.v1.core.single_type_kv_cache_manager import (
-    FullAttentionManager,
-    MambaManager,
-    SlidingWindowManager,
-)
-from vllm.v1.kv_cache_interface import MambaSpec, MLAAttentionSpec
+from rig import BLOCK_BYTES, prompt
 from vllm.v1.kv_cache_layout import KVCacheLayout
-
-FULL = FullAttentionManager.layer_config(SPEC)
-WINDOW = SlidingWindowManager.layer_config(SPEC, sliding_window=32)
-MAMBA = MambaManager.layer_config(MambaSpec(BLOCK, shapes=((512,),), dtypes=(torch.float16,)))
 
 
 def stats():
@@ -83,14 +72,6 @@ def test_blocks_that_only_the_engine_still_has_are_saved_again(start):
     assert start().computes(prompt(100)) == 4
 
 
-def test_latent_attention_is_stored_once_for_all_ranks(start):
-    spec = MLAAttentionSpec(block_size=BLOCK, num_kv_heads=1, head_size=24, dtype=torch.float16)
-    settings = {"layers": [FullAttentionManager.layer_config(spec)] * 4, "replicated": True}
-    start(tp=4, **settings).computes(prompt(200))
-    assert stats().used_bytes == 12 * 4 * spec.page_size_bytes
-    assert start(tp=4, **settings).computes(prompt(200)) == 8
-
-
 def test_a_block_waits_for_the_token_that_a_draft_model_looks_ahead_to(start):
     start(lookahead=1).computes(prompt(65))
     assert start(lookahead=1).computes(prompt(70)) == 70 - 64
@@ -108,20 +89,6 @@ def test_roles(start):
 def test_a_request_for_prompt_logprobs_is_computed_whole(start):
     start().computes(prompt(100))
     assert start().computes(prompt(100), sampling={"prompt_logprobs": 1}) == 100
-
-
-@pytest.mark.parametrize("layers", [[FULL, WINDOW] * 2, [FULL, MAMBA] * 2, [WINDOW] * 4])
-def test_a_hybrid_model_bypasses_with_a_message(start, log, layers, pool):
-    for _ in range(2):
-        assert start(layers=layers, enable_prefix_caching=False).computes(prompt(100)) == 100
-    assert "This engine bypasses npukit, because the model" in log.text
-    assert pool not in [listed.name for listed in npukit.list_pools()]
-
-
-def test_the_flag_that_the_message_names_lets_a_hybrid_model_share(start):
-    settings = {"layers": [FULL, WINDOW] * 2, "disable_hybrid_kv_cache_manager": True}
-    start(**settings).computes(prompt(100))
-    assert start(**settings).computes(prompt(100)) == 4
 
 
 def test_workers_can_lend_the_pool_its_memory(start):

@@ -1,4 +1,4 @@
-"""Causal attention over vLLM's paged cache, in plain PyTorch and for any layout."""
+"""Causal and sliding-window attention over vLLM's paged cache, in PyTorch and for any layout."""
 
 import torch
 from vllm.v1.attention.backend import AttentionBackend, AttentionImpl, AttentionMetadataBuilder
@@ -34,7 +34,8 @@ class Builder(AttentionMetadataBuilder):
 
 
 class Kernel(AttentionImpl):
-    def __init__(self, num_heads, head_size, scale, *arguments, **more):
+    def __init__(self, num_heads, head_size, scale, num_kv_heads, slopes, window, *rest, **more):
+        self.window = window
         self.num_heads, self.head_size, self.scale = num_heads, head_size, scale
 
     def forward(self, layer, query, key, value, kv_cache, attn_metadata, output, **more):
@@ -47,14 +48,17 @@ class Kernel(AttentionImpl):
         kv_cache[slots // block_size, :, slots % block_size] = new
         for index in range(batch.num_reqs):
             begin, end = batch.query_start_loc[index : index + 2].tolist()
-            positions = torch.arange(int(batch.seq_lens[index]))
+            length = int(batch.seq_lens[index])
+            window = self.window or length
+            positions = torch.arange(max(0, length - (end - begin) - window + 1), length)
+            distances = positions[begin - end :, None] - positions
             blocks = batch.block_table_tensor[index, positions // block_size]
             keys, values = kv_cache[blocks, :, positions % block_size].transpose(0, 1).chunk(2, -1)
             output[begin:end] = torch.nn.functional.scaled_dot_product_attention(
                 query[begin:end].transpose(0, 1),
                 keys,
                 values,
-                attn_mask=positions <= positions[begin - end :, None],
+                attn_mask=(distances >= 0) & (distances < window),
                 scale=self.scale,
                 enable_gqa=True,
             ).transpose(0, 1)

@@ -12,21 +12,26 @@ from vllm.logger import init_logger
 from vllm.v1.core.kv_cache_manager import KVCacheBlocks
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.kv_cache_interface import KVCacheConfig
+from vllm.v1.outputs import KVConnectorOutput
 from vllm.v1.request import Request
 
 from npukit.connectors.keys import Bypass
 from npukit.connectors.vllm import compat
-from npukit.connectors.vllm.engine_core import is_called_by_multi_connector
+from npukit.connectors.vllm.engine_core import (
+    calling_scheduler,
+    is_called_by_multi_connector,
+    other_connectors_layouts,
+)
 from npukit.connectors.vllm.identity import check_engine
-from npukit.connectors.vllm.messages import Shard, Step
+from npukit.connectors.vllm.messages import Report, Shard, Step
 from npukit.connectors.vllm.options import Options
+from npukit.connectors.vllm.parts import LayerCaches, Parts
 from npukit.connectors.vllm.scheduler import SchedulerSide
-from npukit.connectors.vllm.worker import LayerCaches, WorkerSide
+from npukit.connectors.vllm.worker import WorkerSide
 
 _logger = init_logger("vllm.npukit")
 
 
-# Without SupportsHMA, vLLM would turn its hybrid allocator off even for a model that bypasses us.
 class NpukitConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
     """While neither half is set, as in an engine that bypasses the store, it does nothing."""
 
@@ -42,13 +47,15 @@ class NpukitConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
         self._worker: WorkerSide | None = None
         self._shard: Shard | None = None
         # Under vLLM 0.23, a MultiConnector ends the engine if two connectors add to one reply.
-        self._may_reply = not is_called_by_multi_connector()
-        policy = self._kv_transfer_config.kv_load_failure_policy
-        if role == KVConnectorRole.SCHEDULER and policy != "recompute":
-            _logger.warning(
-                "A request will fail if npukit evicts a block between its look-up and its load. "
-                'Add "kv_load_failure_policy": "recompute" to --kv-transfer-config.'
-            )
+        self._may_reply = not (compat.IS_OLDEST and is_called_by_multi_connector())
+        self._vllm_scheduler = calling_scheduler()
+
+    @classmethod
+    def get_required_kvcache_layout(cls, vllm_config: VllmConfig) -> str | None:
+        """In this one a head is one run, so that blocks can be stored by head."""
+        if compat.IS_OLDEST or vllm_config.model_config is None or vllm_config.model_config.use_mla:
+            return None
+        return None if other_connectors_layouts(cls) else "LBHNC"  # vLLM refuses two wishes.
 
     @classmethod
     def only_restores_canonical_kv(cls, kv_transfer_config: KVTransferConfig) -> bool:
@@ -66,7 +73,11 @@ class NpukitConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
             return
         try:
             check_engine(config, cache)
-            self._scheduler = SchedulerSide(config, cache, self._options, metadata.values())
+            if self._vllm_scheduler is None:
+                raise Bypass("its scheduler is not derived from vLLM's")
+            self._scheduler = SchedulerSide(
+                config, cache, self._options, metadata.values(), self._vllm_scheduler
+            )
         except Bypass as reason:
             _logger.warning("This engine bypasses npukit, because %s.", reason)
 
@@ -77,10 +88,10 @@ class NpukitConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
 
     def get_num_new_matched_tokens(
         self, request: Request, num_computed_tokens: int
-    ) -> tuple[int, bool]:
+    ) -> tuple[int | None, bool]:
         side = self._scheduler
         tokens = side.matched_tokens(request, num_computed_tokens) if side else 0
-        return tokens, tokens > 0
+        return tokens, bool(tokens)
 
     def update_state_after_alloc(
         self, request: Request, blocks: KVCacheBlocks, num_external_tokens: int
@@ -88,19 +99,26 @@ class NpukitConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
         if self._scheduler:
             self._scheduler.count_admitted(request, num_external_tokens)
         if self._scheduler and num_external_tokens:
-            self._scheduler.plan_load(request, blocks.get_block_ids()[0], num_external_tokens)
+            self._scheduler.plan_load(request, blocks.get_block_ids(), num_external_tokens)
 
     def build_connector_meta(self, scheduler_output: SchedulerOutput) -> Step:
         return self._scheduler.plan_step(scheduler_output) if self._scheduler else Step()
 
+    def update_connector_output(self, connector_output: KVConnectorOutput) -> None:
+        if self._scheduler:
+            self._scheduler.note_output(connector_output)
+
+    def has_pending_push_work(self) -> bool:
+        return self._scheduler is not None and self._scheduler.is_saving()
+
+    def has_pending_block_frees(self) -> bool:
+        return self._scheduler is not None and self._scheduler.will_free_blocks()
+
     def request_finished(
         self, request: Request, block_ids: object
     ) -> tuple[bool, dict[str, str] | None]:
-        if self._scheduler is None:
-            return False, None
-        error = self._scheduler.retain_error(request)
-        reply = {"retain_error": error} if error and self._may_reply else None
-        return self._scheduler.finish(request), reply
+        reply = self._scheduler.finish(request) if self._scheduler else None
+        return False, reply if reply and self._may_reply else None
 
     request_finished_all_groups = request_finished
 
@@ -114,13 +132,14 @@ class NpukitConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
 
     def register_kv_caches(self, kv_caches: LayerCaches) -> None:
         config, cache = self._vllm_config, self._kv_cache_config
-        if self._worker:
-            self._worker.close()
-            self._worker = None
         try:
             check_engine(config, cache)
-            worker = self._worker = WorkerSide(config, cache, self._options, kv_caches)
-            self._shard = Shard(config.parallel_config.rank, worker.suffix, worker.backends)
+            parts = Parts(config, cache, kv_caches)
+            if self._worker:  # The scheduler still waits for its reports.
+                self._worker.use(parts)
+            else:
+                self._worker = WorkerSide(parts, self._options)
+            self._shard = parts.shard()
         except Bypass as reason:
             self._shard = Shard(config.parallel_config.rank, problem=str(reason))
 
@@ -131,15 +150,12 @@ class NpukitConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
     def get_handshake_metadata(self) -> Shard | None:
         return self._shard
 
-    def handle_preemptions(self, kv_connector_metadata: Step) -> None:
-        if self._worker:
-            self._worker.give_up_blocks(kv_connector_metadata)
-
     def start_load_kv(self, forward_context: object, **kwargs: object) -> None:
         if self._worker:
             step = self._get_connector_metadata()
-            self._worker.give_up_blocks(step)  # Not every model runner calls handle_preemptions.
             self._worker.start_loads(step)
+            if not step.runs_model:  # Not every model runner then calls wait_for_save.
+                self._worker.start_saves(step)
 
     def wait_for_layer_load(self, layer_name: str) -> None:
         """A request runs only after its load has ended."""
@@ -152,7 +168,7 @@ class NpukitConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
             self._worker.start_saves(self._get_connector_metadata())
 
     def get_finished(self, finished_req_ids: set[str]) -> tuple[set[str], set[str]]:
-        return self._worker.take_done() if self._worker else (set(), set())
+        return set(), self._worker.take_loaded() if self._worker else set()
 
-    def get_block_ids_with_load_errors(self) -> set[int]:
-        return self._worker.take_failed_blocks() if self._worker else set()
+    def build_connector_worker_meta(self) -> Report | None:
+        return self._worker.take_report() if self._worker else None

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from vllm.lora.request import LoRARequest
 from vllm.v1.core.sched.interface import PauseState
+from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine.core import EngineCore, EngineCoreProc
 
 from npukit.connectors.vllm import compat
@@ -38,8 +39,25 @@ def calling_core() -> EngineCore | None:
     return _caller(lambda kind: issubclass(kind, EngineCore))
 
 
+def calling_scheduler() -> Scheduler | None:
+    """A scheduler makes its own connector."""
+    return _caller(lambda kind: issubclass(kind, Scheduler))
+
+
 def is_called_by_multi_connector() -> bool:
     return _caller(lambda kind: kind.__name__.endswith("MultiConnector")) is not None
+
+
+def other_connectors_layouts(ours: type) -> set[str]:
+    """If a MultiConnector is asking its connectors for their layouts, what the others want."""
+    frame = inspect.currentframe()
+    while frame and not hasattr(frame.f_locals.get("cls"), "_get_connector_classes_and_configs"):
+        frame = frame.f_back
+    if frame is None:
+        return set()
+    multi, config = frame.f_locals["cls"], frame.f_locals["vllm_config"]
+    others = [pair for pair in multi._get_connector_classes_and_configs(config) if pair[0] != ours]
+    return {kind.get_required_kvcache_layout(config) for kind, config in others} - {None}
 
 
 def run_before(owner: object, name: str, action: Callable[..., object]) -> None:

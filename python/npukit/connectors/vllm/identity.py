@@ -13,6 +13,7 @@ from npukit.connectors.namespaces import EngineIdentity, model_name
 from npukit.connectors.vllm import compat
 from npukit.connectors.vllm.adapters import Adapters
 from npukit.connectors.vllm.checkpoint import checkpoint_fields
+from npukit.connectors.vllm.groups import key_tokens, stored_groups
 from npukit.connectors.vllm.settings import engine_settings
 
 _ADVICE = "Give the weights a model_id in kv_connector_extra_config"
@@ -20,14 +21,8 @@ _CONTENT_HASH = re.compile(r"[0-9a-f]{64}\Z")
 
 
 def check_engine(config: VllmConfig, cache: KVCacheConfig) -> None:
-    """Raises `Bypass` unless the first blocks of a request are all the state of its prefix."""
-    if len(cache.kv_cache_groups) > 1:
-        raise Bypass(
-            "the model is hybrid. If it only mixes full and sliding-window attention, "
-            "--disable-hybrid-kv-cache-manager lets it use the store"
-        )
-    if not cache.kv_cache_groups or not compat.keeps_every_block(cache):
-        raise Bypass("the model does not keep the keys and values of every token")
+    """Raises `Bypass` unless the blocks that we store are all the state of a prefix."""
+    stored_groups(cache)
     if not config.model_config.is_prefix_caching_supported:
         raise Bypass("vLLM cannot reuse this model's prefixes")
     parallel = config.parallel_config
@@ -41,7 +36,7 @@ class Identity:
     """Makes the key chains of one engine. What differs between its workers is in their suffixes."""
 
     def __init__(self, config: VllmConfig, cache: KVCacheConfig, model_id: str | None) -> None:
-        self.block_size: int = compat.layer_specs(cache)[0].block_size
+        self.block_size: int = key_tokens(cache)
         try:
             fields = checkpoint_fields(config, model_id)
         except Bypass as reason:

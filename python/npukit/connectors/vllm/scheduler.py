@@ -4,7 +4,8 @@ Loads are asynchronous, so vLLM learns of a failed one before anything is comput
 A synchronous load would let that step compute, and save, blocks that follow from garbage.
 """
 
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -12,32 +13,35 @@ from vllm.config import VllmConfig
 from vllm.logger import init_logger
 from vllm.lora.request import LoRARequest
 from vllm.v1.core.sched.output import SchedulerOutput
+from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.kv_cache_interface import KVCacheConfig
+from vllm.v1.outputs import KVConnectorOutput
 from vllm.v1.request import Request
 
 import npukit
-from npukit.connectors.keys import Bypass, KeyChain
+from npukit.connectors.keys import Bypass
 from npukit.connectors.namespaces import close_namespace, is_named, open_namespace
-from npukit.connectors.vllm import compat
+from npukit.connectors.vllm import compat, handover
 from npukit.connectors.vllm.engine_core import CoreHooks, calling_core
+from npukit.connectors.vllm.groups import stored_groups
 from npukit.connectors.vllm.identity import Identity
-from npukit.connectors.vllm.messages import Retention, Shard, Step, Transfer
+from npukit.connectors.vllm.loads import Loads
+from npukit.connectors.vllm.messages import Block, Report, Retention, Shard, Step, Transfer
 from npukit.connectors.vllm.options import Options
+from npukit.connectors.vllm.prefix import Layout, Prefix
 from npukit.connectors.vllm.retention import retain_seconds
+from npukit.connectors.vllm.save_plan import Offer, SavePlan
+from npukit.connectors.vllm.saves import Save, Saves
 
 _logger = init_logger("vllm.npukit")  # vLLM shows the messages of its own loggers only.
 
 
 @dataclass
 class _Tracked:
-    request: Request
-    chain: KeyChain
-    token_limit: int | None
-    block_ids: list[int] = field(default_factory=list)
-    next_to_save: int = 0
-    first_to_load: int = 0
-    loaded_in_run: int | None = None  # Runs are counted by preemptions.
-    retained_in_run: int | None = None
+    prefix: Prefix
+    local_hit: int = 0
+    plan: SavePlan | None = None
+    is_retained: bool = False
 
 
 @dataclass
@@ -48,55 +52,88 @@ class _Account:
     is_counted: bool = False
     retain_seconds: float | None = None
     retain_error: str | None = None
+    first_asked: float = field(default_factory=time.monotonic)
+    hit_limit: int | None = None  # After a load has failed.
 
 
 class SchedulerSide:
     def __init__(
-        self, config: VllmConfig, cache: KVCacheConfig, options: Options, shards: Iterable[object]
+        self,
+        config: VllmConfig,
+        cache: KVCacheConfig,
+        options: Options,
+        shards: Iterable[object],
+        scheduler: Scheduler,
     ) -> None:
         workers = [shard for shard in shards if isinstance(shard, Shard)]
-        self._suffixes = _suffixes(config, workers)
-        self._identity = Identity(config, cache, options.model_id)
+        suffixes = _suffixes(config, workers)
+        self._identity = identity = Identity(config, cache, options.model_id)
+        self._layout = Layout(
+            stored_groups(cache),
+            suffixes,
+            identity.block_size,
+            scheduler.block_size,
+            identity.lookahead,
+        )
+        self._loads = Loads(scheduler, len(workers))
+        self._manager = scheduler.kv_cache_manager
+        self._saves = Saves(self._manager.block_pool, len(workers))
+        compat.step_while(scheduler, self.is_saving)
+        self._interval = getattr(cache, "prefix_cache_retention_interval", None)
         self._store = options.scheduler_store()
-        self._loads = config.kv_transfer_config.kv_role != "kv_producer"
-        self._saves = config.kv_transfer_config.kv_role != "kv_consumer"
+        self._may_load = config.kv_transfer_config.kv_role != "kv_producer"
+        self._may_save = config.kv_transfer_config.kv_role != "kv_consumer"
         self._tracked: dict[str, _Tracked | None] = {}  # None for a request that bypasses.
         self._accounts: dict[str, _Account] = {}
-        self._saving: dict[str, tuple[Request, int]] = {}  # With the run whose blocks are read.
         self._step = Step()
         self._local_cache_is_empty = True
         self._local_cache_is_stale = False  # It may hold blocks of an earlier model.
         core = calling_core()
         self._watch = CoreHooks(core, self).watch if core else None
+        is_tied = any(worker.is_tied_to_size for worker in workers)
         self._identity.add(
             attention_backend=" ".join(sorted({worker.backends for worker in workers})),
-            layout=self._suffixes,
+            layout=[(group, suffixes[group.id]) for group in self._layout.groups],
+            tensor_parallel_size=config.parallel_config.tensor_parallel_size if is_tied else None,
             plugin_code=self._watch and self._watch.libraries,
         )
         self._named = self._store.namespace_name if is_named(options.namespace) else None
         self._space = open_namespace(self._store, self._identity.engine, self._named)
+        sizes = "of its own tensor-parallel size" if is_tied else "of any tensor-parallel size"
         _logger.info(
-            "npukit keeps KV blocks in pool %s, namespace %s",
+            "npukit keeps KV blocks in pool %s, namespace %s, and shares them with %s",
             self._store.pool,
             self._space.namespace_name,
+            "no engine, since its weights may change"
+            if identity.engine.deployment
+            else f"engines {sizes}",
         )
 
-    def matched_tokens(self, request: Request, computed_tokens: int) -> int:
+    def matched_tokens(self, request: Request, computed_tokens: int) -> int | None:
+        """None means that vLLM is to ask again."""
         self._check_model()
-        self._account(request).asked_tokens = request.num_tokens - computed_tokens
+        account = self._account(request)
+        account.asked_tokens = request.num_tokens - computed_tokens
         tracked = self._track(request)
-        if tracked is None or not self._loads or compat.skips_prefix_cache(request):
+        if tracked is None or not self._may_load or compat.skips_prefix_cache(request):
             return 0
-        # Being asked again after a load means that it failed, and it could fail for ever.
-        if tracked.loaded_in_run == request.num_preemptions:
+        stop = tracked.prefix.reusable(request.num_tokens)
+        if account.hit_limit is not None:
+            stop = min(stop, account.hit_limit)
+        if computed_tokens % self._layout.hit_tokens or stop <= computed_tokens:
             return 0
-        size = self._identity.block_size
-        if computed_tokens % size:
+        tracked.local_hit = computed_tokens
+        try:
+            hit, attended = tracked.prefix.longest_hit(self._space, computed_tokens, stop)
+        except npukit.Error as error:
+            _logger.warning_once("npukit look-ups fail, and count as misses: %s", str(error))
             return 0
-        tracked.first_to_load = computed_tokens // size
-        # The last token is always computed, for its logits.
-        keys = self._keys(tracked, tracked.first_to_load, request.num_tokens - 1)
-        return self._stored_blocks(keys) * size
+        if hit < stop and self._awaits_prefiller(request, account):
+            return None
+        if hit < attended and self._may_save:
+            # Another prompt parts from this one there, so vLLM is to keep a state for the next.
+            request.shared_prefix_boundary = max(request.shared_prefix_boundary, attended)
+        return hit - computed_tokens
 
     def count_admitted(self, request: Request, served_tokens: int) -> None:
         """Counts as vLLM does: when a request first gets blocks, and past its local hit."""
@@ -106,44 +143,61 @@ class SchedulerSide:
             with suppress(npukit.Error):
                 self._space.count_tokens(account.asked_tokens, served_tokens)
 
-    def plan_load(self, request: Request, block_ids: list[int], tokens: int) -> None:
+    def plan_load(self, request: Request, tables: Sequence[list[int]], tokens: int) -> None:
         tracked = self._tracked[request.request_id]
         assert tracked is not None
-        tracked.loaded_in_run = request.num_preemptions
-        first, size = tracked.first_to_load, self._identity.block_size
-        stop = first + -(-tokens // size)
-        keys = tracked.chain.keys(request.all_token_ids, first, stop)
-        self._step.loads.append(self._transfer(request, keys, block_ids[first:stop]))
+        start, stop, groups = tracked.local_hit, tracked.local_hit + tokens, self._layout.groups
+        blocks = sorted(
+            block
+            for group in groups
+            for block in tracked.prefix.blocks(group, group.needed(stop, start), tables[group.id])
+            if block.id
+        )
+        # vLLM may shorten a hit, and a state serves only its own length.
+        is_possible = not any(g.is_recurrent and stop % g.block_size for g in groups)
+        self._loads.start(request, is_possible=is_possible)
+        self._step.loads.append(Transfer(request.request_id, self._space.namespace_name, blocks))
 
     def plan_step(self, output: SchedulerOutput) -> Step:
-        if output.num_scheduled_tokens or self._step.loads:
+        scheduled, offers = output.num_scheduled_tokens, compat.offered_states(output)
+        if scheduled or self._step.loads:
             self._check_model()
             self._local_cache_is_empty = False
-        for request_id, (request, run) in list(self._saving.items()):
-            if request.num_preemptions != run:
-                del self._saving[request_id]
-                self._step.preempted.append(request_id)
-        self._follow_block_tables(output)
-        for request_id, tokens in output.num_scheduled_tokens.items():
-            if tracked := self._tracked.get(request_id):
-                self._plan_save(tracked, tokens)
+        for request_id, tokens in scheduled.items():
+            self._plan_save(request_id, tokens, offers.get(request_id, ()))
+        for request_id in offers.keys() - scheduled.keys():
+            self._plan_save(request_id, 0, offers[request_id])
         step, self._step = self._step, Step()
+        step.runs_model = bool(scheduled)
         return step
 
-    def retain_error(self, request: Request) -> str | None:
-        account = self._accounts.get(request.request_id)
-        return account.retain_error if account else None
+    def note_output(self, output: KVConnectorOutput) -> None:
+        if isinstance(report := output.kv_connector_worker_meta, Report):
+            self._loads.note(report.loads)
+            for save in self._saves.end(report.saves):
+                self._save_has_ended(save)
+        for request, failed_at in self._loads.restart_failed(output.finished_recving or ()):
+            account = self._account(request)
+            # What came before that block is tried once more. Loads could fail for ever.
+            is_first = account.hit_limit is None
+            account.hit_limit = self._layout.floor(failed_at - 1) if is_first else 0
 
-    def finish(self, request: Request) -> bool:
-        """Whether the request's blocks must be held until the workers release it."""
-        self._tracked.pop(request.request_id, None)
-        self._accounts.pop(request.request_id, None)
-        if request.request_id not in self._saving:
-            return False
-        _, run = self._saving.pop(request.request_id)
-        holds_blocks = bool(run == request.num_preemptions)
-        (self._step.finished if holds_blocks else self._step.preempted).append(request.request_id)
-        return holds_blocks
+    def is_saving(self) -> bool:
+        return bool(self._saves)
+
+    def will_free_blocks(self) -> bool:
+        return self._saves.will_free_blocks()
+
+    def finish(self, request: Request) -> dict[str, str]:
+        """Gives what to add to the reply's `kv_transfer_params`."""
+        tracked = self._tracked.pop(request.request_id, None)
+        account = self._accounts.pop(request.request_id, None)
+        reply = {"retain_error": account.retain_error} if account and account.retain_error else {}
+        plan = tracked.plan if tracked and self._may_save else None
+        if plan and plan.run == request.num_preemptions:
+            self._start_save(request, plan.finish())
+            reply |= handover.reply(request, self._identity.engine)
+        return reply
 
     def reset(self) -> None:
         self._identity.make_private()
@@ -192,7 +246,7 @@ class SchedulerSide:
             try:
                 if self._watch:
                     self._watch.check_code()
-                tracked = _Tracked(request, *self._identity.chain(request))
+                tracked = _Tracked(Prefix(self._layout, request, *self._identity.chain(request)))
             except Bypass as reason:
                 _logger.warning_once("Some requests bypass npukit, because %s", str(reason))
                 if self._account(request).retain_seconds:
@@ -201,46 +255,16 @@ class SchedulerSide:
             self._tracked[request.request_id] = tracked
         return self._tracked[request.request_id]
 
-    def _keys(self, tracked: _Tracked, first_block: int, tokens: int) -> list[str]:
-        if tracked.token_limit is not None:
-            tokens = min(tokens, tracked.token_limit - self._identity.lookahead)
-        stop = tokens // self._identity.block_size
-        if stop <= first_block:
-            return []
-        return tracked.chain.keys(tracked.request.all_token_ids, first_block, stop)
-
-    def _stored_blocks(self, keys: list[str]) -> int:
-        """How many blocks, from the first, every worker has stored its part of."""
-        first, *others = self._suffixes
-        try:
-            # One worker's keys bound the answer, which spares a long miss making all the others.
-            count = self._space.longest_prefix([key + first for key in keys]) if keys else 0
-            if count and others:
-                parts = [key + suffix for key in keys[:count] for suffix in others]
-                count = self._space.longest_prefix(parts) // len(others)
-        except npukit.Error as error:
-            _logger.warning_once("npukit look-ups fail, and count as misses: %s", str(error))
-            return 0
-        return count
-
-    def _follow_block_tables(self, output: SchedulerOutput) -> None:
-        """Keeps the tables as the workers do, from the same messages."""
-        cached = output.scheduled_cached_reqs
-        resumed = compat.resumed_requests(cached)
-        changes = [(new.req_id, new.block_ids, True) for new in output.scheduled_new_reqs]
-        changes += [
-            (request_id, block_ids, request_id in resumed)
-            for request_id, block_ids in zip(cached.req_ids, cached.new_block_ids, strict=True)
-            if block_ids
-        ]
-        for request_id, (block_ids,), is_whole in changes:
-            if tracked := self._tracked.get(request_id):
-                if is_whole:
-                    if not self._adapter_is_unchanged(tracked.request):
-                        self._tracked[request_id] = None
-                    # From the first block: the pool may have lost some that vLLM still had.
-                    tracked.block_ids, tracked.next_to_save = [], 0
-                tracked.block_ids += block_ids
+    def _awaits_prefiller(self, request: Request, account: _Account) -> bool:
+        if account.is_counted or not handover.is_expected(request, self._identity.engine):
+            return False
+        if time.monotonic() < account.first_asked + handover.WAIT_SECONDS:
+            return True
+        _logger.warning_once(
+            "npukit waited in vain for a prefiller's blocks. Do the engines share a pool or a "
+            "cluster, with space for them?"
+        )
+        return False
 
     def _adapter_is_unchanged(self, request: Request) -> bool:
         """The workers load an adapter when its request starts, which may follow a long wait."""
@@ -251,35 +275,54 @@ class SchedulerSide:
         except Bypass:
             return False
 
-    def _plan_save(self, tracked: _Tracked, scheduled_tokens: int) -> None:
-        request, first = tracked.request, tracked.next_to_save
+    def _plan_save(self, request_id: str, scheduled_tokens: int, offers: Sequence[Offer]) -> None:
+        tracked = self._tracked.get(request_id)
+        if tracked is None:
+            return
+        request = tracked.prefix.request
+        if tracked.plan is None or tracked.plan.run != request.num_preemptions:
+            if not scheduled_tokens:
+                return
+            if not self._adapter_is_unchanged(request):
+                self._tracked[request_id] = None
+                return
+            tracked.plan = SavePlan(tracked.prefix, self._manager, self._interval)
         # Draft tokens, and those still being sampled, are scheduled but not in `num_tokens`.
         tokens = min(request.num_computed_tokens + scheduled_tokens, request.num_tokens)
-        stop = tokens - self._identity.lookahead
-        keys = self._keys(tracked, first, stop) if self._saves else []
+        blocks = tracked.plan.advance(tokens, offers) if self._may_save else []
         retention = self._retention(tracked) if tokens >= request.num_prompt_tokens else None
-        if keys or retention:
-            tracked.next_to_save += len(keys)
-            save = self._transfer(request, keys, tracked.block_ids[first : tracked.next_to_save])
-            save.retention = retention
-            self._step.saves.append(save)
-            self._saving[request.request_id] = request, request.num_preemptions
+        self._start_save(request, blocks, retention)
 
     def _retention(self, tracked: _Tracked) -> Retention | None:
-        """Gives one for each run, since a preemption drops the saves that are queued."""
-        request = tracked.request
-        seconds = self._account(request).retain_seconds
-        if seconds is None or tracked.retained_in_run == request.num_preemptions:
+        prefix, groups = tracked.prefix, self._layout.groups
+        seconds = self._account(prefix.request).retain_seconds
+        if seconds is None or tracked.is_retained:
             return None
-        tracked.retained_in_run = request.num_preemptions
-        keys = self._keys(tracked, 0, request.num_prompt_tokens - self._identity.lookahead)
-        return Retention(keys, seconds) if keys else None
+        tracked.is_retained = True
+        hit_for = prefix.keyed if all(group.is_full for group in groups) else prefix.reusable
+        end = hit_for(prefix.request.num_prompt_tokens)
+        blocks = [block for group in groups for block in prefix.blocks(group, group.needed(end))]
+        return Retention(blocks, seconds) if blocks else None
 
-    def _transfer(self, request: Request, keys: list[str], block_ids: list[int]) -> Transfer:
-        return Transfer(request.request_id, self._space.namespace_name, keys, block_ids)
+    def _start_save(
+        self, request: Request, blocks: list[Block], retention: Retention | None = None
+    ) -> None:
+        if blocks or retention:
+            save = Transfer(request.request_id, self._space.namespace_name, blocks, retention)
+            self._step.saves[self._saves.start(request, save)] = save
+
+    def _save_has_ended(self, save: Save) -> None:
+        """Every worker has ended it. Its request may have finished meanwhile."""
+        _logger.debug(
+            "npukit %s %d blocks of request %s",
+            "saved" if save.is_stored else "dropped",
+            len(save.transfer.blocks),
+            save.request.request_id,
+        )
 
 
-def _suffixes(config: VllmConfig, shards: list[Shard]) -> list[str]:
+def _suffixes(config: VllmConfig, shards: list[Shard]) -> dict[int, list[str]]:
+    """Those of all the parts of a block, by group."""
     parallel = config.parallel_config
     workers = parallel.tensor_parallel_size * parallel.pipeline_parallel_size
     if len({shard.rank for shard in shards}) != workers:
@@ -287,4 +330,7 @@ def _suffixes(config: VllmConfig, shards: list[Shard]) -> list[str]:
     for shard in shards:
         if shard.problem:
             raise Bypass(shard.problem)
-    return sorted({shard.suffix for shard in shards})
+    return {
+        group: sorted({suffix for shard in shards for suffix in shard.suffixes[group]})
+        for group in shards[0].suffixes
+    }

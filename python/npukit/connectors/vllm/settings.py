@@ -43,7 +43,7 @@ _ATTENTION = (
     "use_non_causal",
     "use_prefill_query_quantization",
 )
-_PARALLEL = ("pipeline_parallel_size", "tensor_parallel_size", "worker_cls")
+_PARALLEL = ("pipeline_parallel_size", "worker_cls")
 _DRAFT = ("draft_tensor_parallel_size", "kv_cache_dtype", "method", "parallel_drafting")
 _LORA = (
     "enable_embedding_modules",

@@ -1,0 +1,77 @@
+"""Whole engines with small random models answer from the store as they would without it."""
+
+import pytest
+import torch
+import transformers
+from forked import run_engine
+from small_engine import greedy
+
+pytestmark = pytest.mark.timeout(900)
+
+SHAPE = {"vocab_size": 512, "hidden_size": 64, "num_hidden_layers": 4, "initializer_range": 0.2}
+ATTENTION = SHAPE | {"intermediate_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2}
+CONFIGS = {
+    "gemma3": lambda: transformers.Gemma3TextConfig(
+        head_dim=16,
+        sliding_window=24,
+        layer_types=["sliding_attention", "full_attention"] * 2,
+        **ATTENTION,
+    ),
+    "lfm2": lambda: transformers.Lfm2Config(
+        layer_types=["conv", "full_attention"] * 2, **ATTENTION
+    ),
+    "mamba2": lambda: transformers.Mamba2Config(
+        num_heads=8, head_dim=16, state_size=8, n_groups=1, chunk_size=16, **SHAPE
+    ),
+}
+FIRST = [(i * 7) % 500 + 3 for i in range(200)]
+SECOND = [*FIRST, 5, 6, 7]
+
+
+def write_model(name, folder):
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(CONFIGS[name]()).eval()
+    model.save_pretrained(folder)
+    return model
+
+
+def ask(engine, tokens):
+    sampling = greedy(4)
+    sampling.logprobs = 0
+    (result,) = engine.generate({"prompt_token_ids": tokens}, sampling, use_tqdm=False)
+    answer = result.outputs[0]
+    chances = [step[t].logprob for t, step in zip(answer.token_ids, answer.logprobs, strict=True)]
+    return result.num_cached_tokens, list(answer.token_ids), chances
+
+
+@pytest.fixture
+def flag(documented_flag):
+    return documented_flag | {"kv_connector_extra_config": {"size": "32M"}}
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_second_engine_hits_and_answers_as_one_with_no_connector(tmp_path, flag, name):
+    reference = write_model(name, tmp_path)
+    settings = {"enable_prefix_caching": True}
+    assert run_engine(tmp_path, flag, ask, FIRST, **settings)[0] == 0
+    cached, tokens, chances = run_engine(tmp_path, flag, ask, SECOND, **settings)
+    plain = run_engine(tmp_path, None, ask, SECOND, **settings)
+    assert (cached, tokens, chances) == (192, plain[1], pytest.approx(plain[2], abs=1e-4))
+    # Transformers agrees, so the tests' kernels do depend on the window and the state.
+    with torch.no_grad():
+        logits = reference(torch.tensor([SECOND + tokens[:-1]])).logits[0, -4:]
+    assert chances == pytest.approx(logits.log_softmax(-1)[range(4), tokens].tolist(), abs=1e-3)
+
+
+def test_tensor_parallel_sizes_read_one_anothers_blocks(tmp_path, flag):
+    """From 1 to 2, from 2 to 4, which is more ranks than heads, and from all of those to 1."""
+    reference, prompt = write_model("gemma3", tmp_path), []
+    for turn, ranks in enumerate([1, 2, 4, 1]):
+        prompt += FIRST[turn : turn + 50]
+        cached, tokens, chances = run_engine(
+            tmp_path, flag, ask, prompt, tensor_parallel_size=ranks
+        )
+        with torch.no_grad():
+            logits = reference(torch.tensor([prompt + tokens[:-1]])).logits[0, -4:]
+        assert (cached, tokens) == (48 * turn, logits.argmax(-1).tolist())
+        assert chances == pytest.approx(logits.log_softmax(-1).amax(-1).tolist(), abs=1e-3)
