@@ -36,7 +36,7 @@ MODELS = {
     "chunked": [FULL, CHUNKED] * 2,
     "recurrent": [FULL, MAMBA] * 2,
     "only recurrent": [MAMBA] * 4,
-    "all three": [FULL, WINDOW, MAMBA, MAMBA],
+    "all three": [FULL, MAMBA, WINDOW, MAMBA],
     "two block sizes": [FULL, window(24, replace(SPEC, block_size=32, head_size=4, head_size_v=4))]
     * 2,
     "compressed latent": [COMPRESSED, window(24, latent(16, 32)), window(8, latent(8, 64))] * 2,

@@ -5,6 +5,7 @@ router passes on, tell the decoder to wait for them.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 from vllm.v1.request import Request
 
@@ -15,7 +16,7 @@ _FIELD = "npukit_prefilled_by"
 _DIGITS = 16
 
 
-def parameters(request: Request) -> Mapping[str, object]:
+def parameters(request: Request) -> Mapping[str, Any]:
     given = request.kv_transfer_params
     return given if isinstance(given, Mapping) else {}
 
