@@ -15,6 +15,7 @@ os.environ.update(
     DO_NOT_TRACK="1",
     HF_HUB_DISABLE_TELEMETRY="1",
     TORCH_COMPILE_DISABLE="1",  # Release 0.23 would compile for a minute, even in eager mode.
+    TORCHDYNAMO_DISABLE="1",  # Log-probabilities would be compiled.
     # Without these, vLLM and Gloo look for the host's outward address.
     VLLM_HOST_IP="127.0.0.1",
     GLOO_SOCKET_IFNAME="lo",

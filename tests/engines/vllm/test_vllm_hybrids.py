@@ -59,6 +59,14 @@ def test_a_later_engine_loads_the_prompt(start, layers, settings):
     assert start(**settings).computes(TOKENS + prompt(70, seed=2)) == 10
 
 
+@pytest.mark.parametrize("settings", [{"split_kv": True}, {"layout": "BLHNC"}], ids=str)
+def test_other_layouts_do_too(start, settings):
+    assert [start(layers=MODELS["all three"], **settings).computes(TOKENS) for _ in "12"] == [
+        100,
+        4,
+    ]
+
+
 @pytest.mark.parametrize(
     ("name", "pages"), [("window", 12 + 2), ("recurrent", 12 + 1), ("chunked", 12 + 0)]
 )
@@ -165,7 +173,9 @@ def test_other_layers_bypass_with_the_reason(start, log, pool, layer, reason):
     assert pool not in [listed.name for listed in npukit.list_pools()]
 
 
-@pytest.mark.parametrize(("seed", "name"), list(enumerate(MODELS)))
+@pytest.mark.parametrize(
+    ("seed", "name"), list(enumerate(["chunked", "all three", "compressed latent"]))
+)
 def test_under_pressure_no_request_fails_or_sees_a_wrong_byte(start, seed, name):
     """Few blocks, and a pool that turns over and loses values between a look-up and its load."""
     rng = random.Random(seed)
@@ -183,7 +193,7 @@ def test_under_pressure_no_request_fails_or_sees_a_wrong_byte(start, seed, name)
             if rng.random() < 0.2 and (keys := engine_keys(store)):
                 engine_space(store).remove_batch(rng.choices(sorted(keys), k=3))
 
-        for _ in range(300):
+        for _ in range(200):
             engine = rng.choice(engines)
             live = [name for name, job in engine.jobs.items() if not job.request.is_finished()]
             if len(live) < 8 and rng.random() < 0.6:

@@ -68,7 +68,7 @@ def test_the_decoder_computes_only_the_last_block_of_every_prompt(tmp_path, docu
         "vllm_router.launch_router",
         *("--vllm-pd-disaggregation", "--prefill", prefiller, "--decode", decoder),
         *("--prometheus-host", "127.0.0.1", "--prometheus-port", free_port()),
-        *("--worker-startup-check-interval", 1, "--log-level", "warn"),
+        *("--worker-startup-check-interval", 1, "--log-level", "warning"),
     )
     is_ready()
 

@@ -18,19 +18,20 @@ CONFIGS = {
         **ATTENTION,
     ),
     "lfm2": lambda: transformers.Lfm2Config(
-        layer_types=["conv", "full_attention"] * 2, **ATTENTION
+        conv_dim=64, block_dim=64, layer_types=["conv", "full_attention"] * 2, **ATTENTION
     ),
+    # vLLM's CPU path takes one chunk for each request and step.
     "mamba2": lambda: transformers.Mamba2Config(
-        num_heads=8, head_dim=16, state_size=8, n_groups=1, chunk_size=16, **SHAPE
+        num_heads=8, head_dim=16, state_size=8, n_groups=1, chunk_size=256, **SHAPE
     ),
 }
 FIRST = [(i * 7) % 500 + 3 for i in range(200)]
 SECOND = [*FIRST, 5, 6, 7]
 
 
-def write_model(name, folder):
+def write_model(config, folder):
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(CONFIGS[name]()).eval()
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
     model.save_pretrained(folder)
     return model
 
@@ -51,7 +52,7 @@ def flag(documented_flag):
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_a_second_engine_hits_and_answers_as_one_with_no_connector(tmp_path, flag, name):
-    reference = write_model(name, tmp_path)
+    reference = write_model(CONFIGS[name](), tmp_path)
     settings = {"enable_prefix_caching": True}
     assert run_engine(tmp_path, flag, ask, FIRST, **settings)[0] == 0
     cached, tokens, chances = run_engine(tmp_path, flag, ask, SECOND, **settings)
@@ -63,10 +64,12 @@ def test_a_second_engine_hits_and_answers_as_one_with_no_connector(tmp_path, fla
     assert chances == pytest.approx(logits.log_softmax(-1)[range(4), tokens].tolist(), abs=1e-3)
 
 
-def test_tensor_parallel_sizes_read_one_anothers_blocks(tmp_path, flag):
-    """From 1 to 2, from 2 to 4, which is more ranks than heads, and from all of those to 1."""
-    reference, prompt = write_model("gemma3", tmp_path), []
-    for turn, ranks in enumerate([1, 2, 4, 1]):
+@pytest.mark.parametrize("heads", [2, 1])
+def test_one_rank_and_two_read_each_others_blocks(tmp_path, flag, heads):
+    config = CONFIGS["gemma3"]()
+    config.num_key_value_heads = heads
+    reference, prompt = write_model(config, tmp_path), []
+    for turn, ranks in enumerate([1, 2, 1]):
         prompt += FIRST[turn : turn + 50]
         cached, tokens, chances = run_engine(
             tmp_path, flag, ask, prompt, tensor_parallel_size=ranks

@@ -9,6 +9,7 @@ from vllm.distributed.kv_transfer.kv_connector.v1.base import (
     SupportsHMA,
 )
 from vllm.logger import init_logger
+from vllm.platforms import current_platform
 from vllm.v1.core.kv_cache_manager import KVCacheBlocks
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.kv_cache_interface import KVCacheConfig
@@ -53,7 +54,8 @@ class NpukitConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
     @classmethod
     def get_required_kvcache_layout(cls, vllm_config: VllmConfig) -> str | None:
         """In this one a head is one run, so that blocks can be stored by head."""
-        if compat.IS_OLDEST or vllm_config.model_config is None or vllm_config.model_config.use_mla:
+        model, is_ascend = vllm_config.model_config, current_platform.device_type == "npu"
+        if compat.IS_OLDEST or is_ascend or model is None or model.use_mla:
             return None
         return None if other_connectors_layouts(cls) else "LBHNC"  # vLLM refuses two wishes.
 
@@ -73,7 +75,7 @@ class NpukitConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
             return
         try:
             check_engine(config, cache)
-            if self._vllm_scheduler is None:
+            if not hasattr(self._vllm_scheduler, "failed_recving_kv_req_ids"):
                 raise Bypass("its scheduler is not derived from vLLM's")
             self._scheduler = SchedulerSide(
                 config, cache, self._options, metadata.values(), self._vllm_scheduler

@@ -10,8 +10,7 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 from vllm.lora.request import LoRARequest
-from vllm.v1.core.sched.interface import PauseState
-from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.core.sched.interface import PauseState, SchedulerInterface
 from vllm.v1.engine.core import EngineCore, EngineCoreProc
 
 from npukit.connectors.vllm import compat
@@ -39,9 +38,9 @@ def calling_core() -> EngineCore | None:
     return _caller(lambda kind: issubclass(kind, EngineCore))
 
 
-def calling_scheduler() -> Scheduler | None:
+def calling_scheduler() -> SchedulerInterface | None:
     """A scheduler makes its own connector."""
-    return _caller(lambda kind: issubclass(kind, Scheduler))
+    return _caller(lambda kind: issubclass(kind, SchedulerInterface))
 
 
 def is_called_by_multi_connector() -> bool:

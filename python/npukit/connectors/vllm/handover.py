@@ -30,4 +30,4 @@ def is_expected(request: Request, engine: EngineIdentity) -> bool:
     given = parameters(request)
     if _FIELD not in given or given.get("do_remote_prefill"):
         return False
-    return given[_FIELD] == engine.digest[:_DIGITS]
+    return bool(given[_FIELD] == engine.digest[:_DIGITS])
