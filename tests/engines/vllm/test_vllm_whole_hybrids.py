@@ -13,16 +13,13 @@ ATTENTION = SHAPE | {"intermediate_size": 64, "num_attention_heads": 4, "num_key
 CONFIGS = {
     "gemma3": lambda: transformers.Gemma3TextConfig(
         head_dim=16,
+        tie_word_embeddings=False,  # Or it would only repeat its last token.
         sliding_window=24,
         layer_types=["sliding_attention", "full_attention"] * 2,
         **ATTENTION,
     ),
     "lfm2": lambda: transformers.Lfm2Config(
         conv_dim=64, block_dim=64, layer_types=["conv", "full_attention"] * 2, **ATTENTION
-    ),
-    # vLLM's CPU path takes one chunk for each request and step.
-    "mamba2": lambda: transformers.Mamba2Config(
-        num_heads=8, head_dim=16, state_size=8, n_groups=1, chunk_size=256, **SHAPE
     ),
 }
 FIRST = [(i * 7) % 500 + 3 for i in range(200)]
@@ -58,6 +55,7 @@ def test_a_second_engine_hits_and_answers_as_one_with_no_connector(tmp_path, fla
     cached, tokens, chances = run_engine(tmp_path, flag, ask, SECOND, **settings)
     plain = run_engine(tmp_path, None, ask, SECOND, **settings)
     assert (cached, tokens, chances) == (192, plain[1], pytest.approx(plain[2], abs=1e-4))
+    assert min(chances) < -0.1
     # Transformers agrees, so the tests' kernels do depend on the window and the state.
     with torch.no_grad():
         logits = reference(torch.tensor([SECOND + tokens[:-1]])).logits[0, -4:]

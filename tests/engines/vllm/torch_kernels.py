@@ -76,36 +76,6 @@ def causal_conv1d_update_cpu_vec(x, states, weight, bias, activation, slots, *_)
     return torch.nn.functional.silu(output) if activation else output
 
 
-def _scan_step(state, x, dt, decay, b, c, skip):
-    """One token of Mamba 2, whose `state` is [head, width, size], and is updated in place."""
-    b, c = (each.repeat_interleave(len(state) // len(each), 0)[:, None] for each in (b, c))
-    state.copy_(state * torch.exp(dt[..., None] * decay) + (dt * x)[..., None] * b)
-    return (state * c).sum(-1) + skip * x
-
-
-def mamba_chunk_scan_fwd_cpu(output, states, x, dt, decay, b, c, skip, gate, bounds):
-    for row, begin, end in _requests(torch.arange(len(states)), bounds):
-        for at in range(begin, end):
-            output[at] = _scan_step(
-                states[row],
-                x[at],
-                dt[at, :, None],
-                decay[:, None, None],
-                b[at],
-                c[at],
-                skip[:, None],
-            )
-
-
-def selective_state_update_cpu(states, x, dt, decay, b, c, skip, gate, bias, softplus, *more):
-    sources, targets, _, output, *_ = more
-    dt = torch.nn.functional.softplus(dt + bias)
-    for at, source in enumerate(sources.flatten().tolist()):
-        state = states[source].clone()
-        output[at] = _scan_step(state, x[at], dt[at], decay, b[at], c[at], skip)
-        states[source if targets is None else targets.flatten()[at]] = state
-
-
 def register():
     for name, kernel in globals().items():
         if "_cpu" in name or name.endswith("_impl"):

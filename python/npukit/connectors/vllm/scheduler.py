@@ -95,7 +95,7 @@ class SchedulerSide:
             attention_backend=" ".join(sorted({worker.backends for worker in workers})),
             layout=[(group, suffixes[group.id]) for group in self._layout.groups],
             tensor_parallel_size=config.parallel_config.tensor_parallel_size if is_tied else None,
-            plugin_code=self._watch and self._watch.libraries,
+            plugin_code=self._watch and {name for names in self._watch.libraries for name in names},
         )
         self._named = self._store.namespace_name if is_named(options.namespace) else None
         self._space = open_namespace(self._store, self._identity.engine, self._named)
