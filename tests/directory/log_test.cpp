@@ -96,10 +96,9 @@ TEST_F(Log, AHostThatMissedMoreThanTheLogKeepsDropsItsOlderValues) {
   a.stop();
   const auto filler = store::directory::encode_entry({{.nonce = 1, .time = a.now()}});
   const std::string limit = std::to_string(store::directory::kMaxLogEntries);
-  server.ask({"EVAL",
-              "for i = 1, ARGV[1] do redis.call('XADD', KEYS[1], 'MAXLEN', ARGV[1], '*', 'e', "
-              "ARGV[2]) end",
-              "1", "npk2:removals", limit, filler});
+  const std::string script =
+      "for i = 1, ARGV[1] do redis.call('XADD', KEYS[1], 'MAXLEN', ARGV[1], '*', 'e', ARGV[2]) end";
+  server.ask({"EVAL", script, "1", "npk2:removals", limit, filler});
   const Host back(server.url(), 2, saved);
   ASSERT_TRUE(becomes_sure(back));
   EXPECT_GE(removed_until(back, 1), time);
@@ -168,6 +167,21 @@ TEST_F(Log, ALaterRemovalDoesNotCoverUpOneThatWasMissed) {
   const Host holder(server.url(), 2, still_unsure);
   ASSERT_TRUE(becomes_sure(holder));
   EXPECT_GE(removed_until(holder, 1), time);
+}
+
+TEST_F(Log, APositionInAnEarlierLogDoesNotCoverUpARemoval) {
+  // The next entries follow this one, as if the server's clock were far ahead.
+  server.ask({"XADD", "npk2:removals", "9000000000000-0", "e", ""});
+  a.log_removal(1);
+  ASSERT_TRUE(catches_up(b));
+  restart_server();
+  ASSERT_TRUE(becomes_sure(a) && becomes_sure(b));
+  const auto saved = b.stop();
+  const WallTime time = a.log_removal(2);
+  restart_server();
+  const Host back(server.url(), 2, saved);
+  ASSERT_TRUE(becomes_sure(back));
+  EXPECT_GE(removed_until(back, 2), time);
 }
 
 TEST_F(Log, ADumpThatLacksARemovalDoesNotBringItsValueBack) {
