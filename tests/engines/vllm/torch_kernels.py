@@ -68,6 +68,15 @@ def compute_slot_mapping_kernel_impl(bounds, positions, table, slots, block_size
     compute_slot_mapping_cpu(table, slots, rows, bounds, positions, block_size, True, -1)
 
 
+def apply_logit_bias_cpu(logits, rows, positions, num_allowed, _, num_biased, *more):
+    """Only for `min_tokens`, which a router gives its prefiller."""
+    _, _, least, num_stops, _, stops, _ = more
+    assert not (num_allowed[rows].any() or num_biased[rows].any())
+    for index, row in enumerate(rows.tolist()):
+        if positions[index] + 1 < least[row]:
+            logits[index, stops[row, : num_stops[row]].long()] = -torch.inf
+
+
 def causal_conv1d_update_cpu_vec(x, states, weight, bias, activation, slots, *_):
     slots = slots.flatten()
     recent = torch.cat([states[slots], x[..., None]], -1)
