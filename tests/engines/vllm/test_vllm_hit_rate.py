@@ -44,6 +44,6 @@ def test_a_whole_engine_agrees_on_the_hit_rate_and_retains(tmp_path, documented_
 
         assert "not 'soon'" in ask("soon")["retain_error"]
         assert ask(600) is None
-        block_bytes = counts.used_bytes // counts.objects
+        block_bytes = 2 * counts.used_bytes // counts.objects  # A value is one of two heads.
         wait_for(lambda: space.namespace_stats().retained_bytes == 6 * block_bytes)
     engine.llm_engine.engine_core.shutdown()
