@@ -79,7 +79,7 @@ class Ring final : public Backend {
           {{pieces[0].data, pieces[0].size}},
           pieces[0].size,
           ++serial_,
-          put_at != 0 ? put_at : Clock::wall_time()};
+          put_at != 0 ? put_at : store::Clock::wall_time()};
     }
     return std::vector<Status>(values.size());
   }
@@ -122,7 +122,7 @@ double run_fio(const std::string& folder, std::uint64_t block, std::size_t depth
 void measure(const std::string& folder, std::uint64_t size, std::span<const std::size_t> batches) {
   Ring memory;
   auto tier = must(DiskBackend::open({folder, 8 * kDataBytes}, memory));
-  must(tier->forget({{Removal::of_everything(Clock::wall_time())}}));
+  must(tier->forget({{Removal::of_everything(store::Clock::wall_time())}}));
   std::vector<std::string> names(kDataBytes / size);
   for (std::size_t i = 0; i < names.size(); ++i) names[i] = fmt::format("block-{}", i);
   const std::vector<std::string_view> keys(names.begin(), names.end());

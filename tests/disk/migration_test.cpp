@@ -15,7 +15,8 @@ namespace {
 int calls_to_live = 0;
 
 void count_call() {
-  if (calls_to_live != 0 && --calls_to_live == 0) raise(SIGKILL);
+  if (calls_to_live == 0) return;
+  if (--calls_to_live == 0) raise(SIGKILL);
 }
 
 }  // namespace

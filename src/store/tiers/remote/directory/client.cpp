@@ -47,6 +47,7 @@ class RedisClient final : public DirectoryClient {
     NPUKIT_ASSIGN(MemberList members,
                   connected(deadline, [&] { return read_members(connection_, deadline); }));
     std::vector<HostRecord> host_records;
+    host_records.reserve(members.live.size());
     for (Member& member : members.live) host_records.push_back(std::move(member.host_record));
     return host_records;
   }
