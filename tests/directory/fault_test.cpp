@@ -283,6 +283,13 @@ TEST_P(SlowFailover, ListsEveryKeyOnTheNewMaster) {
   ASSERT_EQ(count_listed(*replica.client(), 100, 100), 0U);
   master.signal(GetParam());
   if (GetParam() == SIGCONT) sentinel.ask({"SENTINEL", "FAILOVER", "main"});
+  // A sentinel that was stalled for 2 s does nothing for the next 30, which is no fault of ours.
+  const auto has_failed_over = [&] {
+    const Words named = sentinel.ask({"SENTINEL", "get-master-addr-by-name", "main"});
+    return std::ranges::count(named, std::to_string(replica.port())) == 1;
+  };
+  const auto end = std::chrono::steady_clock::now() + 60s;
+  while (!comes_true(has_failed_over)) ASSERT_LT(std::chrono::steady_clock::now(), end);
   EXPECT_TRUE(lists(replica, 200));
   ASSERT_TRUE(host.sees(0));
   EXPECT_EQ(host.heard().view->server.port, replica.port());

@@ -106,6 +106,9 @@ src/store/tiers/pool/index/pins.cpp
 src/store/tiers/pool/reading.h
     bool survived(
     .stamp.load(<SURVIVED>) == found.stamp;
+src/store/tiers/pool/reading.h
+    bool is_still_stored(
+    survived(
 src/store/tiers/pool/reading.cpp
     void read_step(
     pins.add(
@@ -129,15 +132,15 @@ src/store/tiers/pool/reading.cpp
 compat/native/gva/known_values.cpp
     cells.pin(
     fence_pins();
-    survived(
+    is_still_stored(
 compat/native/gva/leasing.cpp
     cells.pin(
     fence_pins();
-    survived(
+    is_still_stored(
 compat/native/gva/borrowing.cpp
     pins.add(
     fence_pins();
-    survived(
+    is_still_stored(
 src/store/tiers/pool/writer_lock.cpp
     word.compare_exchange_strong(from, to<TAKE_LOCK>,
 src/store/tiers/pool/writer_lock.cpp

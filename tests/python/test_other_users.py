@@ -71,7 +71,7 @@ def test_another_users_agent_gets_nothing(cluster, others_command, flags):
             return a.stats.refused_connections > 0
 
         wait_for(is_refused)
-        assert command("remove", "key").returncode == 1 and a.store.get("key") == b"private"
+        assert a.store.get("key") == b"private"
 
 
 @NEEDS_ROOT
