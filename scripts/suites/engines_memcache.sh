@@ -23,7 +23,7 @@ engine_vllm_ascend() {
   done
   "$engine_envs/ascend-0.23/bin/python" -m pytest -q tests/engines/vllm/test_vllm_0_23.py
   # Our own connector wraps the engine core, whose insides differ in the oldest vLLM it supports.
-  "$engine_envs/ascend-0.23/bin/python" -m pytest -q tests/engines/vllm/test_vllm_changes.py \
+  "$engine_envs/ascend-0.23/bin/python" -m pytest -q tests/engines/vllm/test_vllm_{changes,resets}.py \
     -k 'path or apply_model or (resets_and_sleep and True) or sleep_waits'
 }
 

@@ -60,3 +60,26 @@ def log(caplog):
     logger.addHandler(caplog.handler)
     yield caplog
     logger.removeHandler(caplog.handler)
+
+
+@pytest.fixture(scope="session")
+def checkpoints(tmp_path_factory):
+    from small_engine import write_checkpoint  # vLLM reads the variables above as it is imported.
+
+    folder = tmp_path_factory.mktemp("checkpoints")
+    for seed, name in enumerate(["old", "new"]):
+        write_checkpoint(folder / name, seed)
+    return folder
+
+
+@pytest.fixture
+def run(checkpoints, documented_flag):
+    """Gives a function a new engine with one of those."""
+    from forked import run_engine
+
+    flag = documented_flag | {"kv_connector_extra_config": {"size": "32M"}}
+
+    def run_scenario(*arguments, model="old", **settings):
+        return run_engine(checkpoints / model, flag, *arguments, **settings)
+
+    return run_scenario
