@@ -25,7 +25,7 @@ def ascend_fields(config: VllmConfig, checkpoint: dict[str, Any]) -> dict[str, o
     fields: dict[str, Any] = {**checkpoint, **engine_settings(config)}
     fields.update(_as_given(config.model_config))
     fields["vllm_ascend"] = version("vllm-ascend")
-    del fields["tensor_parallel_size"], fields["pipeline_parallel_size"]
+    del fields["pipeline_parallel_size"]
     fields["additional_config"] = {
         name: value
         for name, value in fields["additional_config"].items()
