@@ -20,6 +20,7 @@ import npukit
 from npukit.connectors import namespaces
 from npukit.connectors.keys import digest
 from npukit.connectors.namespaces import EngineIdentity
+from npukit.connectors.options import check_options
 from npukit.connectors.sglang.identity import process
 from npukit.connectors.sglang.pages import Pages, Pieces, servable_lengths
 
@@ -36,15 +37,7 @@ _Copy = Callable[[list[str], list[Pieces]], list[bool]]
 
 def _options(settings: Mapping[str, Any]) -> dict[str, Any]:
     options = {name: value for name, value in settings.items() if name not in _SGLANGS_OPTIONS}
-    for name, value in options.items():
-        if name not in _OPTIONS:
-            raise npukit.InvalidArgumentError(
-                f"npukit's back end has no setting {name!r}: use {', '.join(_OPTIONS)}"
-            )
-        is_size = name in ("size", "lend")
-        if not (value is None or isinstance(value, str) or (is_size and type(value) is int)):
-            wanted = 'bytes, or text such as "28G"' if is_size else "text"
-            raise npukit.InvalidArgumentError(f"{name} must be {wanted}, not {value!r}")
+    check_options(options, _OPTIONS, "npukit's back end")
     return options
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import npukit
+from npukit.connectors.options import check_options
 
 _WRITER_TIMEOUT_SECONDS = 1.0  # A save that waits holds the engine's blocks.
 
@@ -20,17 +21,7 @@ class Options:
     @classmethod
     def parse(cls, settings: Mapping[str, Any]) -> "Options":
         known = [field.name for field in fields(cls)]
-        for name, value in settings.items():
-            if name not in known:
-                raise npukit.InvalidArgumentError(
-                    f"kv_connector_extra_config has no setting {name!r}: use {', '.join(known)}"
-                )
-            is_size = name in ("size", "lend")
-            if not (value is None or isinstance(value, str) or (is_size and type(value) is int)):
-                wanted = 'bytes, or text such as "28G"' if is_size else "text"
-                raise npukit.InvalidArgumentError(
-                    f"{name} in kv_connector_extra_config must be {wanted}, not {value!r}"
-                )
+        check_options(settings, known, "kv_connector_extra_config", " in kv_connector_extra_config")
         return cls(**settings)
 
     def worker_store(self, device: int | None) -> npukit.Store:
