@@ -6,12 +6,17 @@ if(CMAKE_CROSSCOMPILING)
   set(test_seconds 1800)
 endif()
 
+add_library(safe_fork OBJECT support/safe_fork.cpp)
+
 # npukit_test(NAME SOURCES ... [LIBRARIES ...]) declares the GoogleTest program NAME_test.
 function(npukit_test name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LIBRARIES" ${ARGN})
   add_executable(${name}_test ${ARG_SOURCES})
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name}_test PRIVATE ${ARG_LIBRARIES} GTest::gmock GTest::gtest_main)
+  if(NPUKIT_SANITIZE MATCHES address)
+    target_link_libraries(${name}_test PRIVATE safe_fork)
+  endif()
   # Assertions are slow to optimise, and the code under test is in the libraries.
   target_compile_options(${name}_test PRIVATE -O0)
   gtest_discover_tests(${name}_test TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
