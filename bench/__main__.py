@@ -32,6 +32,7 @@ from bench.suite import (
     small_get,
     snapshot,
     with_agent,
+    writers,
 )
 
 BENCHMARKS: dict[str, tuple[str, Callable[[Options], Iterator[Row]]]] = {
@@ -48,6 +49,7 @@ BENCHMARKS: dict[str, tuple[str, Callable[[Options], Iterator[Row]]]] = {
     "replay": ("wall time of store replay", replay_speed.run),
     "scale": ("look-ups and index size as keys grow tenfold", scale.run),
     "fill": ("a full pool of values from 32 B to 1 MiB", fill.run),
+    "writers": ("what pins, a check, a death and other writers cost a put", writers.run),
     "remote": ("gets, look-ups and visibility between two hosts", remote.run),
     "agent": ("local hits with an agent running", with_agent.run),
     "namespaces": ("local hits, clears and a flooding tenant, in namespaces", namespaces.run),

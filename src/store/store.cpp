@@ -11,6 +11,7 @@
 #include "store/cache/looking_up.h"
 #include "store/cache/waiting_parts.h"
 #include "store/client.h"
+#include "store/tiers/pool/checking.h"
 #include "store/tiers/pool/maintenance.h"
 #include "store/tiers/pool/resizing.h"
 

@@ -18,7 +18,7 @@ using Disk = DiskTest;
 TEST_F(RealDisk, ValuesOfAnySizeSurviveARestart) {
   const std::vector<std::size_t> sizes{0, 1, 4095, 4096, 4097, kMiB, kMiB + 1, 9 * kMiB + 5};
   memory.limit = 16 * kMiB;
-  options.staging_bytes = 8 * kMiB;  // The last is written from its pin, and exceeds a segment.
+  options.staging_bytes = 8 * kMiB;  // The last exceeds that, and a segment.
   for (const int way : {0, 1, 2, 3}) {
     memory.aligned = way % 2 == 0;
     options.direct = way < 2;

@@ -8,29 +8,57 @@
 #define OWNER 3
 #define COUNT 4
 #define CELL 5
+#define MARK 6 /* A polled block has none. */
 
 #define LIVE 1
 #define RETIRED 2
 #define ENTRY 1
 #define OTHER_ENTRY 2
 
-proctype writer() {
-  THREAD;
-  byte blocks, count, id;
-  touch(BYTES);
-  store(STAMP, LIVE, SET_STATE);
+inline mark() {
+  if
+  :: scenario != POLLED -> update(MARK, old, true, 1, MARK_BLOCK)
+  :: else
+  fi
+}
 
-  store(STAMP, RETIRED, SET_STATE);
+/* It leaves `id` as it was unless it reads the block. */
+inline report_changes() {
   fence(SCAN_FENCE);
   load(BLOCKS, blocks, PIN_BLOCKS);
   if
-  :: blocks > 0 -> load(COUNT, count, SCAN_COUNT)
-  :: else
+  :: blocks > 0 && scenario != POLLED ->
+    load(MARK, marked, PEEK_MARKS);
+    if
+    :: marked -> update(MARK, marked, true, 0, TAKE_MARKS)
+    :: else
+    fi
+  :: else -> marked = blocks
   fi;
   if
-  :: count > 0 -> load(CELL, id, SCAN_CELL)
+  :: marked ->
+    load(COUNT, count, SCAN_COUNT);
+    if
+    :: count > 0 -> load(CELL, id, SCAN_CELL)
+    :: else -> id = 0
+    fi
+  :: else
+  fi
+}
+
+proctype writer() {
+  THREAD;
+  byte blocks, count, id, marked;
+  touch(BYTES);
+  store(STAMP, LIVE, SET_STATE);
+
+  /* An earlier count may take the mark. */
+  if
+  :: scenario != POLLED -> report_changes()
   :: else
   fi;
+  store(STAMP, RETIRED, SET_STATE);
+  report_changes();
   if
   :: id != ENTRY -> touch(BYTES)
   :: else
@@ -52,6 +80,7 @@ proctype reader() {
     store(CELL, ENTRY, ADD_PIN);
     store(COUNT, 1, COUNT_PIN)
   fi;
+  mark();
   fence(PIN_FENCE);
   load(STAMP, stamp, SURVIVED);
   if
@@ -61,9 +90,11 @@ proctype reader() {
   if
   :: scenario == HELD ->
     store(CELL, 0, UNPIN_CELL);
+    mark();
     store(CELL, OTHER_ENTRY, PIN_CELL)
   :: else ->
     store(COUNT, 0, EMPTY_BLOCK);
+    mark();
     store(OWNER, 0, GIVE_UP_BLOCK)
   fi
 }
@@ -87,7 +118,7 @@ init {
     run writer();
     run reader();
     if
-    :: scenario == SCOPED -> run successor()
+    :: scenario != HELD -> run successor()
     :: else
     fi
   }

@@ -35,8 +35,8 @@ src/store/tiers/pool/index_writer.cpp
     entry.stamp.store(stamp.in(EntryState::Writing)<RESERVE_STAMP>);
 src/store/tiers/pool/index_writer.cpp
     IndexWriter::free_retired(
-    pins.scan();
-    if (pinned.contains(id)) continue;
+    count_pins();
+    if (is_pinned(id)) continue;
     free(id);
 src/store/tiers/pool/index/key_table.h
     bucket_count() const
@@ -74,32 +74,41 @@ src/store/tiers/pool/index/key_table.cpp
     added_buckets.store(added + 1 - kFirstBuckets<ANNOUNCE_SPLIT>);
     erase_if(source, moves);
 src/store/tiers/pool/index/pins.h
-    blocks() const
-    pin_blocks.load(<PIN_BLOCKS>);
+    void mark(
+    .fetch_or(std::uint64_t{1} << block % 64<MARK_BLOCK>);
 src/store/tiers/pool/index/pins.h
     void fence_pins() { std::atomic_thread_fence(<PIN_FENCE>); }
+    void fence() const
+    table_.mark(block_);
+    fence_pins();
 src/store/tiers/pool/index/pins.cpp
-    PinTable::claim(
+    PinTable::claim_among(
     owner.compare_exchange_strong(nobody, client<CLAIM_BLOCK>)
-    pin_blocks.compare_exchange_strong(count, count + 1<GROW_PINS>);
+    in_use.compare_exchange_strong(count, grown<GROW_PINS>);
 src/store/tiers/pool/index/pins.cpp
     PinTable::release(
     count.store(0<EMPTY_BLOCK>);
+    mark(block);
     owner.store(0<GIVE_UP_BLOCK>);
 src/store/tiers/pool/index/pins.cpp
-    PinTable::scan(
+    PinTable::report_changes(
     std::atomic_thread_fence(<SCAN_FENCE>);
-    blocks()
-    block.count.load(<SCAN_COUNT>)
-    cell.load(<SCAN_CELL>);
+    polled_pin_blocks.load(<PIN_BLOCKS>);
+    word.load(<PEEK_MARKS>)
+    word.exchange(0<TAKE_MARKS>);
+src/store/tiers/pool/index/pins.cpp
+    PinTable::compare(
+    .count.load(<SCAN_COUNT>)
+    .ids[i].load(<SCAN_CELL>)
 src/store/tiers/pool/index/pins.cpp
     ScopedPins::add(
     ids[count_++].store(id<ADD_PIN>);
     count.store(count_<COUNT_PIN>);
 src/store/tiers/pool/index/pins.cpp
     PinCells::pin(
-    count.store(kIdsPerBlock<OPEN_CELLS>);
+    count.store(PinTable::kIdsPerBlock<OPEN_CELLS>);
     cell->store(id<PIN_CELL>);
+    table_.mark(
 src/store/tiers/pool/index/pins.cpp
     PinCells::unpin(
     cell->store(0<UNPIN_CELL>);
@@ -112,13 +121,13 @@ src/store/tiers/pool/reading.h
 src/store/tiers/pool/reading.cpp
     void read_step(
     pins.add(
-    fence_pins();
+    pins.fence();
     check_pinned(
     plan.run(
 src/store/tiers/pool/reading.cpp
     DirectRead::pin(
     pins_.add(
-    fence_pins();
+    pins_.fence();
     survived(
 src/store/tiers/pool/reading.cpp
     Status read_directly(
@@ -139,7 +148,7 @@ compat/native/gva/leasing.cpp
     is_still_stored(
 compat/native/gva/borrowing.cpp
     pins.add(
-    fence_pins();
+    pins.fence();
     is_still_stored(
 src/store/tiers/pool/writer_lock.cpp
     word.compare_exchange_strong(from, to<TAKE_LOCK>,

@@ -23,7 +23,7 @@ def test_every_file_with_a_fence_is_modelled():
         str(path.relative_to(ROOT))
         for folder in FOLDERS
         for path in (ROOT / folder).rglob("*.*")
-        if re.search(r"atomic_thread_fence\(|fence_pins\(", path.read_text())
+        if re.search(r"atomic_thread_fence\(|fence_pins\(|\.fence\(\)", path.read_text())
     }
     streaming_stores = "src/store/core/copy/kernel.cpp"
     assert fenced - set(PASSAGES.splitlines()) == {streaming_stores}
@@ -36,6 +36,6 @@ def test_a_weaker_ordering_and_a_lost_fence_are_noticed(tmp_path):
     pins, reading = pool / "index/pins.h", pool / "reading.cpp"
     pins.write_text(pins.read_text().replace("order_seq_cst", "order_acq_rel"))
     assert orderings(tmp_path)["PIN_FENCE"] == "ACQ_REL"
-    reading.write_text(reading.read_text().replace("fence_pins();", "// fence_pins();", 1))
+    reading.write_text(reading.read_text().replace("pins.fence();", "// pins.fence();", 1))
     with pytest.raises(LookupError, match="read_step"):
         orderings(tmp_path)

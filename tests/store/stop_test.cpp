@@ -1,3 +1,5 @@
+#include <filesystem>
+
 #include "store/fixture.h"
 #include "store/tiers/pool/memory/attachment.h"
 
@@ -78,6 +80,29 @@ TEST_F(Stopped, AWriterWithTheLockStopsOnlyOtherWriters) {
     EXPECT_EQ(finish(writer), 0);
     EXPECT_TRUE(holds(store, step, kStoppedValue));
   }
+}
+
+TEST_F(Stopped, ACheckStopsNoWriter) {
+  Child checker =
+      stop_at("check: copied", [](Store& own) { EXPECT_EQ(must(own.check()), Names{}); });
+  must(put_all(store, names("new", 100), kStoppedValue));
+  EXPECT_EQ(finish(checker), 0);
+}
+
+TEST_F(Stopped, AWriterWithTheLockDoesNotKeepAValueOnDiskFromBeingRead) {
+  const AgentOptions with_disk{.disk = std::filesystem::temp_directory_path() / pool,
+                               .disk_size = 16 * kMiB};
+  {
+    Store agent = open({.lend = 0, .timeout = std::chrono::hours(1)});
+    must(agent.serve(with_disk));
+    for (const Status& status : store.evict(views_of(old_keys))) must(status);
+    Child writer = stop_at("reserve: entry taken", [](Store& own) { must(put(own, "new", 1)); });
+    for (const std::string& key : old_keys) EXPECT_TRUE(holds(store, key, kStoppedValue));
+    EXPECT_EQ(finish(writer), 0);
+    EXPECT_TRUE(holds(store, "old0", kStoppedValue));
+    EXPECT_EQ(must(store.stats()).objects, 2);
+  }
+  std::filesystem::remove_all(with_disk.disk);
 }
 
 TEST_F(Stopped, AWriterDoesNotKeepAWorkerFromLending) {

@@ -41,7 +41,7 @@ Status GvaSpace::borrow(std::span<const GvaCopy<Piece>> copies) {
     const auto address = std::ranges::lower_bound(unknown_addresses, gva);
     if (address == unknown_addresses.end() || *address - gva >= size) continue;
     if (!pins.add(id)) return out_of_pins(pool_);
-    fence_pins();
+    pins.fence();
     if (is_still_stored(pool_, found)) known_.remember(entry.hash, gva, size, now).found = found;
   }
   return {};

@@ -1,7 +1,8 @@
 add_subdirectory(eviction)
 
 npukit_library(store_pool
-  SOURCES index/entry_table.cpp index/extent_table.cpp index/index.cpp index/key_table.cpp
+  SOURCES checking.cpp index/census.cpp
+          index/entry_table.cpp index/extent_table.cpp index/index.cpp index/key_table.cpp
           index/moves.cpp index/pins.cpp memory/arenas.cpp memory/attachment.cpp
           memory/pool_file.cpp memory/segment.cpp
           agent_config.cpp agent_link.cpp evictor.cpp index_writer.cpp lending.cpp maintenance.cpp

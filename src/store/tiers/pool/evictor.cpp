@@ -94,9 +94,10 @@ Space Evictor::pinned_space(std::span<const EntryId> ids, EntryState state,
 
 std::optional<SpaceForecast> Evictor::shortage(Space need) {
   // This is a bound that usually settles it, without a visit to every pinned entry.
-  const std::uint64_t pins = index_.pins.scan().all.size();
-  const Space max_pinned{pins * writer_.counters().largest_space.get(), pins};
-  const bool fits_quota = limited_ == nullptr || need.bytes + max_pinned.bytes +
+  writer_.count_pins();
+  const Space max_pinned{writer_.counters().pinned_space.get(),
+                         writer_.counters().pinned_objects.get()};
+  const bool fits_quota = limited_ == nullptr || need.bytes + limited_->pinned_space.get() +
                                                          limited_->writing_space.get() +
                                                          limited_->retained_space.get() <=
                                                      limited_->quota_bytes.get();
@@ -104,14 +105,14 @@ std::optional<SpaceForecast> Evictor::shortage(Space need) {
 
   writer_.sweep();
   const PinnedSet pinned = index_.pins.scan();
-  const Space pinned_live = pinned_space(pinned.all, EntryState::Live);
   // A draft pins its own entry, to say that it is no put that will end by itself.
   const Space whole =
       Space{index_.capacity(), object_limit_} - pinned_space(pinned.held, EntryState::Writing) -
       Space{index_.namespaces.retained_space.get(), index_.namespaces.retained_objects.get()};
   SpaceForecast forecast{
-      .by_evicting = free_in_pool() + (evictable() - pinned_live),
-      .after_writers = whole - pinned_live - pinned_space(pinned.all, EntryState::Retired),
+      .by_evicting = free_in_pool() + (evictable() - pinned_space(pinned.all, EntryState::Live)),
+      .after_writers = whole - pinned_space(pinned.of_users, EntryState::Live) -
+                       pinned_space(pinned.of_users, EntryState::Retired),
       .after_readers = whole - pinned_space(pinned.held, EntryState::Live) -
                        pinned_space(pinned.held, EntryState::Retired)};
   if (limited_ != nullptr) limit_to_quota(forecast, pinned);
@@ -127,7 +128,7 @@ void Evictor::limit_to_quota(SpaceForecast& forecast, const PinnedSet& pinned) c
     space.bytes = std::min(space.bytes, most.bytes);
   };
   limit(forecast.by_evicting, usable - Space{limited_->writing_space.get(), 0} - being_read);
-  limit(forecast.after_writers, whole - being_read);
+  limit(forecast.after_writers, whole - pinned_space(pinned.of_users, EntryState::Live, limited_));
   limit(forecast.after_readers, whole - pinned_space(pinned.held, EntryState::Live, limited_));
 }
 
@@ -143,10 +144,10 @@ void Evictor::evict(std::uint64_t in_quota, Space in_pool) {
                limited_->quota_bytes.get();
   };
   for (bool progress = true; progress && (exceeds_quota() || !free_in_pool().holds(in_pool));) {
-    const PinnedSet pinned = index_.pins.scan();
+    writer_.count_pins();
     progress = false;
     for (Space expected = free_in_pool(); exceeds_quota() || !expected.holds(in_pool);) {
-      const EntryId victim = next_victim(pinned, exceeds_quota());
+      const EntryId victim = next_victim(exceeds_quota());
       if (victim == 0) break;
       crash_point("evict: victim chosen");
       const Policy& policy = writer_.policy_of(victim);
@@ -194,13 +195,13 @@ std::uint32_t Evictor::least_recent_policy() const {
 }
 
 // Returns 0 if only pinned entries are left.
-EntryId Evictor::next_victim(const PinnedSet& pinned, bool is_own) {
-  for (std::uint64_t postponed = 0; postponed <= pinned.all.size();) {
+EntryId Evictor::next_victim(bool is_own) {
+  for (std::uint64_t postponed = 0; postponed <= writer_.counters().pinned_objects.get();) {
     Policy& policy = writer_.policy_at(is_own ? limited_->policy : least_recent_policy());
     const EntryId id = policy.victim();
     if (id == 0) break;
     std::atomic<bool>& unseen_read = index_.entries[id].unseen_read;
-    if (pinned.contains(id)) {
+    if (writer_.is_pinned(id)) {
       policy.postpone(id);
       ++postponed;
     } else if (unseen_read.load(std::memory_order_relaxed) &&

@@ -22,7 +22,7 @@ struct Space {
 // Says how much space a put can get, depending on how long it waits.
 struct SpaceForecast {
   Space by_evicting;    // This is available now.
-  Space after_writers;  // This is available once current writes are published.
+  Space after_writers;  // This waits for current writes, and for the store's own copies.
   Space after_readers;  // This also waits for current reads. Users hold the rest.
 };
 
@@ -60,7 +60,7 @@ class Evictor {
   void evict(std::uint64_t in_quota, Space in_pool);
   [[nodiscard]] std::uint32_t least_recent_policy() const;
   // With `is_own`, it is one of the owner's.
-  [[nodiscard]] EntryId next_victim(const PinnedSet& pinned, bool is_own);
+  [[nodiscard]] EntryId next_victim(bool is_own);
 
   IndexWriter& writer_;
   Index& index_;

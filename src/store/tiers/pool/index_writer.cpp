@@ -14,7 +14,9 @@
 namespace npukit::store {
 namespace {
 
-constexpr std::chrono::milliseconds kSweepInterval{1};
+// A sweep visits every pin block, so with more of them it comes less often.
+constexpr std::chrono::microseconds kSweepInterval{400};
+constexpr std::chrono::microseconds kPausePerPinBlock{10};
 // A value in more extents than this shows that free space is fragmented.
 constexpr std::uint64_t kManyExtents = 16;
 
@@ -47,11 +49,6 @@ Result<IndexWriter> IndexWriter::lock(Attachment& attachment, std::chrono::milli
   return writer;
 }
 
-Use IndexWriter::use_of(EntryId id) const {
-  const Entry& entry = index().entries[id];
-  return {id, entry.hash, space_for(entry.size.load(kRelaxed))};
-}
-
 EntryId IndexWriter::reserve(const Namespace& owner, const Key& key, std::uint64_t size,
                              int numa_node) {
   const std::uint64_t space = space_for(size);
@@ -79,7 +76,6 @@ EntryId IndexWriter::reserve(const Namespace& owner, const Key& key, std::uint64
   counters().writing_space += space;
   owner.record->writing_space += space;
   owner.record->entries += 1;
-  counters().largest_space.set(std::max(counters().largest_space.get(), space));
   adjust_slack(space, chain.extents);
   return id;
 }
@@ -113,6 +109,7 @@ void IndexWriter::publish(EntryId id, WallTime put_at) {
   counters().puts += 1;
   index().namespace_of(id).writing_space -= space_for(size);
   enter_namespace(id);
+  if (is_pinned(id)) count_pinned(id, true);
 }
 
 void IndexWriter::report_stored(std::vector<Policy::Put> batch) const {
@@ -171,22 +168,54 @@ void IndexWriter::retire(EntryId id, Reason reason) {
   constexpr std::array kStates = {KeyState::Evicted, KeyState::Evicted, KeyState::Expired,
                                   KeyState::Removed};
   index().history.remember(use.hash, {kStates[static_cast<std::size_t>(reason)], put_at});
-  link(counters().retired_head, id);
+  link_retired(id);
+  if (is_pinned(id)) count_pinned(id, false);
   counters().live_space -= use.bytes;
   counters().value_bytes -= index().entries[id].size.load(kRelaxed);
   counters().objects -= 1;
 }
 
+void IndexWriter::link_retired(EntryId id) {
+  index().entries[id].links.waits_for_readers = 0;
+  link(counters().retired_head, id);
+}
+
 void IndexWriter::free_retired() {
   if (counters().retired_head == 0) return;
-  const PinnedSet pinned = index().pins.scan();
+  count_pins();
   crash_point("retire: pins scanned");
   for (EntryId next = counters().retired_head; next != 0;) {
-    const EntryId id = std::exchange(next, index().entries[next].links.next);
-    if (pinned.contains(id)) continue;
+    EntryLinks& links = index().entries[next].links;
+    if (std::exchange(links.waits_for_readers, 1) != 0) break;
+    const EntryId id = std::exchange(next, links.next);
+    if (is_pinned(id)) continue;
     unlink(counters().retired_head, id);
     free(id);
   }
+}
+
+void IndexWriter::count_pins() {
+  index().pins.report_changes([this](EntryId id, int change) {
+    const bool was_pinned = is_pinned(id);
+    index().meta(id).pins += change;
+    crash_point("pins: counted");
+    if (is_pinned(id) == was_pinned) return;
+    const EntryState state = index().entries.state(id);
+    if (state == EntryState::Live) count_pinned(id, !was_pinned);
+    if (state == EntryState::Retired && was_pinned) {
+      unlink(counters().retired_head, id);
+      link_retired(id);
+    }
+  });
+}
+
+void IndexWriter::count_pinned(EntryId id, bool is_pinned) {
+  const auto count = [&](Gauge& gauge, std::uint64_t amount) {
+    is_pinned ? gauge += amount : gauge -= amount;
+  };
+  count(counters().pinned_objects, 1);
+  count(counters().pinned_space, use_of(id).bytes);
+  count(index().namespace_of(id).pinned_space, use_of(id).bytes);
 }
 
 void IndexWriter::sweep() {
@@ -209,13 +238,15 @@ void IndexWriter::sweep() {
       discard(id);
     }
   }
+  count_pins();
   free_retired();
   free_moved(index(), is_alive);
   counters().last_sweep_ns.set(now_ns());
 }
 
 void IndexWriter::sweep_if_due() {
-  if (has_passed(kSweepInterval, counters().last_sweep_ns.get())) {
+  if (has_passed(kSweepInterval + kPausePerPinBlock * index().pins.blocks(),
+                 counters().last_sweep_ns.get())) {
     sweep();
   } else {
     free_retired();

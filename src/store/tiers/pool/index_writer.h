@@ -25,7 +25,7 @@ class IndexWriter {
 
   [[nodiscard]] Index& index() const { return attachment_->index(); }
   [[nodiscard]] Counters& counters() const { return index().header.counters; }
-  [[nodiscard]] Use use_of(EntryId id) const;
+  [[nodiscard]] Use use_of(EntryId id) const { return index().use_of(id); }
 
   // Makes a Free entry Writing. The bytes, an entry and an extent record must be available.
   EntryId reserve(const Namespace& owner, const Key& key, std::uint64_t size, int numa_node);
@@ -41,6 +41,11 @@ class IndexWriter {
   void retire(EntryId id, Reason reason);
   // Frees every Retired entry that no reader has pinned.
   void free_retired();
+
+  // Brings each entry's count of pins up to date, in a time that follows the changes alone.
+  void count_pins();
+  // It answers as of the last count.
+  [[nodiscard]] bool is_pinned(EntryId id) const { return index().meta(id).pins != 0; }
 
   // Frees what dead clients pinned or half wrote, and what has served its quarantine.
   void sweep();
@@ -72,8 +77,6 @@ class IndexWriter {
   // Ends the retentions whose time is up.
   void end_retentions();
 
-  [[nodiscard]] std::vector<std::string> check() const;
-
  private:
   struct Unlock {
     int exceptions;
@@ -88,6 +91,8 @@ class IndexWriter {
   void enter_namespace(EntryId id);
   void leave_namespace(EntryId id);
   void count_retained(EntryId id, bool is_retained);
+  void count_pinned(EntryId id, bool is_pinned);
+  void link_retired(EntryId id);
   void accept_offered_arenas();
   void link(EntryId& head, EntryId id);
   void unlink(EntryId& head, EntryId id);

@@ -118,9 +118,4 @@ Result<PoolStats> collect_stats(Pool& pool) {
   return stats;
 }
 
-Result<std::vector<std::string>> check_pool(Pool& pool) {
-  NPUKIT_ASSIGN(const IndexWriter writer, IndexWriter::lock(*pool.attachment, pool.timeout));
-  return writer.check();
-}
-
 }  // namespace npukit::store

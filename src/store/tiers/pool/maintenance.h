@@ -10,6 +10,5 @@ std::vector<std::string> list_full_keys(Pool& pool);
 Result<PoolStats> collect_stats(Pool& pool);
 // With `only`, it lists that one. The misses are the recent ones.
 std::vector<NamespaceStats> collect_namespace_stats(Pool& pool, const Namespace* only = nullptr);
-Result<std::vector<std::string>> check_pool(Pool& pool);
 
 }  // namespace npukit::store

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "store/tiers/pool/index/crash_point.h"
+#include "store/tiers/pool/index_writer.h"
 #include "store/tiers/pool/runs.h"
 
 namespace npukit::store {
@@ -31,7 +32,7 @@ void read_step(Pool& pool, const Namespace& space, std::span<const GetItem> item
     if (found[i] && !pins.add(found[i].id)) results[i] = out_of_pins(pool);
     pieces += items[i].pieces.size();
   }
-  fence_pins();
+  pins.fence();
   crash_point("get: pinned");
   const auto arenas = pool.arenas.current();
   if (!arenas) {
@@ -64,6 +65,17 @@ void read_step(Pool& pool, const Namespace& space, std::span<const GetItem> item
   crash_point("get: copied");
 }
 
+// The next put would have to count the pins and the reads of a large call. Their maker does that
+// instead, if it need not wait.
+void report_to_writers(Pool& pool) {
+  const IndexHeader& header = pool.index.header;
+  if (header.writer_lock.load(kRelaxed) != 0 || header.needs_recovery.load(kRelaxed) != 0) return;
+  if (auto writer = IndexWriter::lock(*pool.attachment, {})) {
+    writer->count_pins();
+    writer->report_reads_to_policy();
+  }
+}
+
 }  // namespace
 
 Failure out_of_pins(const Pool& pool) {
@@ -93,7 +105,7 @@ Result<std::uint64_t> DirectRead::pin(const Namespace& space, std::string_view k
   found_ = pool_.index.find(space, space.key(key));
   if (!found_) return no_such_key();
   if (!pins_.add(found_.id)) return out_of_pins(pool_);
-  fence_pins();
+  pins_.fence();
   if (!survived(pool_, found_)) return no_such_key();
   NPUKIT_ASSIGN(arenas_, pool_.arenas.current());
   // The value is seldom in a cache, so its start is prefetched while the caller makes a buffer.
@@ -152,6 +164,7 @@ std::vector<Result<Pinned>> pin_values(Pool& pool, const Namespace& space, Keys 
     if (purpose == Purpose::Read) reads.push_back(value->found);
   }
   pool.index.reads.append(reads);
+  if (keys.size() >= kStepKeys) report_to_writers(pool);
   return values;
 }
 

@@ -8,6 +8,7 @@
 #include "base/interruption.h"
 #include "base/log.h"
 #include "store/core/clock.h"
+#include "store/core/short_waits.h"
 #include "store/tiers/pool/evictor.h"
 #include "store/tiers/pool/lending.h"
 #include "store/tiers/pool/reading.h"
@@ -195,15 +196,16 @@ class Reserver {
   void wait_for_space(std::span<PendingPut> window) {
     if (waiting_since_ns_ == 0) waiting_since_ns_ = now_ns();
     const std::chrono::nanoseconds waited(now_ns() - waiting_since_ns_);
-    const bool readers_overdue = forecast_ && waited >= std::min(kReaderTimeout, pool_.timeout);
+    const std::chrono::milliseconds timeout = ShortWaits::limit(pool_.timeout);
+    const bool readers_overdue = forecast_ && waited >= std::min(kReaderTimeout, timeout);
     const auto gave_up = [&](PendingPut& put) {
       if (readers_overdue && !forecast_->after_writers.holds(space_wanted(put))) {
         put.fail_with(no_space(put));
-      } else if (waited >= pool_.timeout && put.stage == PendingPut::Stage::Wanted) {
+      } else if (waited >= timeout && put.stage == PendingPut::Stage::Wanted) {
         put.fail_with(fail(ErrorCode::Timeout,
-                           "waited {} ms for space in pool '{}': another writer has it reserved, "
-                           "and may be stopped",
-                           pool_.timeout.count(), pool_.attachment->name())
+                           "waited {} ms for space in pool '{}': another writer or the agent is "
+                           "using it, and may be stopped",
+                           timeout.count(), pool_.attachment->name())
                           .value());
       }
       return put.stage == PendingPut::Stage::Ended;

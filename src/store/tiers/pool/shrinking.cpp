@@ -135,13 +135,13 @@ class Mover {
     crash_point("move: copied");
 
     NPUKIT_ASSIGN(IndexWriter writer, IndexWriter::lock(*pool_.attachment, pool_.timeout));
-    const PinnedSet pinned = index_.pins.scan();
+    writer.count_pins();
     for (const Copy& copy : copies) {
       const EntryId id = copy.move->entry;
       // The source was not pinned, since that would change its place in the eviction order. If it
       // has gone meanwhile, the copy is dropped.
       if (index_.entries[id].stamp.load() == copy.stamp) {
-        pinned.contains(id) ? waiting_.push_back(id) : switch_to_copy(index_, *copy.move);
+        writer.is_pinned(id) ? waiting_.push_back(id) : switch_to_copy(index_, *copy.move);
       }
       copy.move->copying = 0;
     }
@@ -153,7 +153,7 @@ class Mover {
     NPUKIT_ASSIGN(IndexWriter writer, next_step(pool_));
     writer.report_reads_to_policy();
     Evictor evictor(writer);
-    const PinnedSet pinned = index_.pins.scan();
+    writer.count_pins();
     auto& moves = index_.header.resize.moves;
     std::span<Move> unseen = moves;
     std::vector<Copy> copies;
@@ -168,7 +168,7 @@ class Mover {
       --turns;
       if (!is_past_a_fence(id)) continue;
       while (!unseen.empty() && unseen.front().chain != 0) unseen = unseen.subspan(1);
-      if (unseen.empty() || pinned.contains(id) || !make_space(evictor, id)) {
+      if (unseen.empty() || writer.is_pinned(id) || !make_space(evictor, id)) {
         waiting_.push_back(id);
         continue;
       }

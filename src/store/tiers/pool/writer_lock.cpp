@@ -2,8 +2,10 @@
 
 #include "base/errors.h"
 #include "base/interruption.h"
+#include "base/ordering.h"
 #include "base/thread.h"
 #include "store/core/clock.h"
+#include "store/core/short_waits.h"
 #include "store/tiers/pool/index/crash_point.h"
 #include "store/tiers/pool/index/futex.h"
 
@@ -33,7 +35,8 @@ Status lock_writers(Attachment& attachment, std::chrono::milliseconds timeout) {
 
   // Others may be asleep too, so from here on whoever gets the lock must wake one later.
   const std::uint32_t mine = attachment.client() | kHasWaiters;
-  const auto deadline = Clock::now() + timeout;
+  timeout = ShortWaits::limit(timeout);
+  const auto start = Clock::now();
   for (;;) {
     const std::uint32_t seen = word.load(std::memory_order_relaxed);
     const ClientId owner = seen & ~kHasWaiters;
@@ -43,7 +46,10 @@ Status lock_writers(Attachment& attachment, std::chrono::milliseconds timeout) {
       if (seen != 0) header.needs_recovery.store(1, std::memory_order_relaxed);
       return {};
     }
-    if (Clock::now() >= deadline) {
+    // Once one short wait has run out, the next ones do not begin behind the same holder.
+    const bool is_known_stuck = ShortWaits::are_on() && header.stuck_writer.load(kRelaxed) == owner;
+    if (is_known_stuck || Clock::now() - start >= timeout) {
+      if (timeout >= ShortWaits::kLimit) header.stuck_writer.store(owner, kRelaxed);
       return fail(ErrorCode::Timeout,
                   "waited {} ms for the writer lock of pool '{}': client {} holds it and is alive, "
                   "so it may be stopped (SIGSTOP, a debugger or a frozen container)",
@@ -57,6 +63,7 @@ Status lock_writers(Attachment& attachment, std::chrono::milliseconds timeout) {
 }
 
 void unlock_writers(IndexHeader& header) {
+  if (header.stuck_writer.load(kRelaxed) != 0) header.stuck_writer.store(0, kRelaxed);
   if ((header.writer_lock.exchange(0, std::memory_order_release) & kHasWaiters) != 0) {
     crash_point("lock: released, not woken");
     futex_wake(header.writer_lock, 1);

@@ -3,4 +3,5 @@ npukit_library(store_disk
           disk_backend.cpp folder.cpp
           format.cpp inspector.cpp migration.cpp reader.cpp restorer.cpp segment_writer.cpp segments.cpp
           segments_append.cpp stager.cpp
-  PUBLIC npukit_store_core)
+  PUBLIC npukit_store_core
+  PRIVATE npukit_topology)

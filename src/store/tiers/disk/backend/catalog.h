@@ -123,7 +123,7 @@ class Catalog {
  private:
   using Entries = std::unordered_map<Digest, CatalogEntry, Digest::Hash>;
 
-  [[nodiscard]] std::uint64_t space_for_staging(std::uint64_t size) const;
+  static std::uint64_t space_for_staging(std::uint64_t size);
   [[nodiscard]] bool has_space(std::uint64_t size) const;
   void release(std::uint64_t size);
   CatalogEntry* with_bytes(const Digest& key, std::uint64_t size, std::uint64_t checksum);

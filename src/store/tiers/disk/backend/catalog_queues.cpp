@@ -197,10 +197,8 @@ void Catalog::close(std::chrono::milliseconds timeout) {
   writer_.notify_one();
 }
 
-// A pinned value takes no memory of ours, but counts enough that few are pinned at once.
-std::uint64_t Catalog::space_for_staging(std::uint64_t size) const {
-  return size > largest_copy() ? options_.staging_bytes / 2
-                               : footprint(std::max(size, kBlockBytes));
+std::uint64_t Catalog::space_for_staging(std::uint64_t size) {
+  return footprint(std::max(size, kBlockBytes));
 }
 
 bool Catalog::has_space(std::uint64_t size) const {

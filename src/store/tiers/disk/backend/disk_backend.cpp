@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "store/core/indices.h"
 #include "store/core/packing.h"
+#include "store/core/short_waits.h"
 #include "store/tiers/disk/backend/restorer.h"
 #include "store/tiers/disk/backend/segment_writer.h"
 #include "store/tiers/disk/backend/stager.h"
@@ -89,6 +90,7 @@ class FolderBackend final : public DiskBackend {
       return true;
     };
     const bool tried = fill_from([&](Keys missing) {
+      const ShortWaits short_waits;
       restorer_.restore(missing, purpose);
       return memory_.hold(missing, purpose);
     });
@@ -107,8 +109,10 @@ class FolderBackend final : public DiskBackend {
 
   std::vector<Status> act(Action action, Keys keys) override {
     switch (action) {
-      case Action::Prefetch:
+      case Action::Prefetch: {
+        const ShortWaits short_waits;
         return restorer_.restore(keys, Purpose::Read);
+      }
       case Action::Evict:
         return evict(keys);
       case Action::Explain:

@@ -25,7 +25,7 @@ struct DiskOptions {
   std::function<std::vector<std::string>()> keys_in_memory;
   // This is the clock of the values' times.
   std::function<WallTime()> now = Clock::wall_time;
-  // Values wait for the disk in this much memory. One above a quarter of it stays pinned instead.
+  // Values wait for the disk in this much memory. A larger one waits there alone.
   std::uint64_t staging_bytes = 512 * kMiB;
   // Held values that do not fit in the pool get this much memory. Past it, hold() reports misses.
   std::uint64_t overflow_bytes = 4 * kGiB;

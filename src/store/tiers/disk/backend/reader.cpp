@@ -27,7 +27,7 @@ Result<std::uint64_t> copy_staged(const Read& read, std::uint64_t offset, std::u
   const Staged& staged = *read.entry.staged;
   if (staged.key != read.key) return no_such_key();
   for (std::uint64_t at = offset; const Piece& piece : slice(read.into, offset, size)) {
-    gather(static_cast<char*>(piece.data), slice(staged.pieces, at, piece.size));
+    std::copy_n(staged.buffer.get() + at, piece.size, static_cast<char*>(piece.data));
     at += piece.size;
   }
   return offset == 0 ? staged.checksum : 0;

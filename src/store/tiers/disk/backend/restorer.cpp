@@ -97,6 +97,7 @@ std::vector<Status> Restorer::restore_claimed(Keys keys, Purpose purpose) {
       statuses[on_disk[i]] = Failure(std::move(reserved[i].error()));
     }
   }
+  if (reads.empty()) return statuses;
   read_and_check(reads);
   commit(reads, reservations, purpose);
   for (std::size_t i = 0; i < reads.size(); ++i)

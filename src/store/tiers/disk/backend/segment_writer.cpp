@@ -16,7 +16,7 @@ SegmentWriter::SegmentWriter(Catalog& catalog, Backend& memory, Folder& folder, 
       reader_(reader),
       buffers_(buffers),
       folder_(folder),
-      segments_(folder, buffers, catalog.capacity()),
+      segments_(folder, catalog.capacity()),
       inspector_(catalog, memory, folder, segments_) {}
 
 Status SegmentWriter::load() {
@@ -154,7 +154,6 @@ void SegmentWriter::retire(const std::vector<Segments::LiveRecord>& records,
                                                    .size = entry.size,
                                                    .checksum = entry.checksum,
                                                    .put_at = entry.put_at,
-                                                   .pieces = {{copies[i].get(), entry.size}},
                                                    .buffer = copies[i],
                                                    .is_rewrite = true});
     }

@@ -24,9 +24,8 @@ std::optional<Record> record_at(std::string_view records, RecordId place) {
 
 bool Segments::SegmentState::empty() const { return std::ranges::none_of(slots, &Slot::live); }
 
-Segments::Segments(const Folder& folder, Buffers& buffers, std::uint64_t capacity)
+Segments::Segments(const Folder& folder, std::uint64_t capacity)
     : folder_(folder),
-      buffers_(buffers),
       capacity_(capacity),
       segment_bytes_(std::min(capacity / kMinSegments, kMaxSegmentBytes)) {}
 

@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "store/tiers/disk/backend/buffers.h"
 #include "store/tiers/disk/backend/folder.h"
 #include "store/tiers/disk/backend/staged.h"
 
@@ -38,7 +37,7 @@ class Segments {
   };
   using Shortened = std::map<std::uint64_t, FileSizes>;  // It has what is left of each segment.
 
-  Segments(const Folder& folder, Buffers& buffers, std::uint64_t capacity);
+  Segments(const Folder& folder, std::uint64_t capacity);
 
   // Reports every intact record, oldest first, and returns the ids of the others, to be erased.
   Result<std::vector<RecordId>> load(
@@ -103,15 +102,12 @@ class Segments {
   Status begin_segment();
   // Nothing more is appended to it.
   void seal(std::uint64_t number);
-  IoResult write_values(const FileDescriptor& file, std::span<const StagedPtr> values,
-                        std::uint64_t offset);
   Status append_to_active(std::span<const StagedPtr> values, std::vector<Written>& written);
   [[nodiscard]] Status zero(std::span<const RecordId> places) const;
   [[nodiscard]] Status truncate(FileName name, std::uint64_t size) const;
   Status remove(std::uint64_t number);
 
   const Folder& folder_;
-  Buffers& buffers_;
   std::uint64_t capacity_;
   std::uint64_t segment_bytes_;
   std::map<std::uint64_t, SegmentState> segments_;

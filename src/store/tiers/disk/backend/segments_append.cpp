@@ -6,13 +6,11 @@
 #include <chrono>
 
 #include "base/errors.h"
-#include "store/core/pieces.h"
 #include "store/tiers/disk/backend/segments.h"
 
 namespace npukit::store::disk {
 namespace {
 
-constexpr std::uint64_t kBounceBytes = 8 * kMiB;
 constexpr std::uint64_t kSegmentsPerShare = 8;
 
 }  // namespace
@@ -97,34 +95,6 @@ Segments::Appended Segments::append(std::span<const StagedPtr> values) {
   return result;
 }
 
-IoResult Segments::write_values(const FileDescriptor& file, std::span<const StagedPtr> values,
-                                std::uint64_t offset) {
-  IoResult total;
-  std::vector<iovec> parts;
-  const auto flush = [&] {
-    const IoResult moved = write_at(file, std::exchange(parts, {}), offset + total.bytes);
-    total = {total.bytes + moved.bytes, moved.error};
-    return total.error == 0;
-  };
-  for (const StagedPtr& value : values) {
-    if (value->buffer) {
-      parts.push_back({value->buffer.get(), padded(value->size)});
-      continue;
-    }
-    const std::shared_ptr<char> bounce = buffers_.take(kBounceBytes);
-    if (!bounce) return {total.bytes, ENOMEM};
-    for (std::uint64_t at = 0; at < value->size; at += kBounceBytes) {
-      const std::uint64_t count = std::min(kBounceBytes, value->size - at);
-      gather(bounce.get(), slice(value->pieces, at, count));
-      std::memset(bounce.get() + count, 0, padded(count) - count);
-      parts.push_back({bounce.get(), padded(count)});
-      if (!flush()) return total;
-    }
-  }
-  flush();
-  return total;
-}
-
 // Values are durable before their records are written, so a record never leads to unwritten bytes.
 Status Segments::append_to_active(std::span<const StagedPtr> values,
                                   std::vector<Written>& written) {
@@ -134,7 +104,9 @@ Status Segments::append_to_active(std::span<const StagedPtr> values,
   const FileDescriptor keys = folder_.open_file(keys_of(active_), O_WRONLY);
   if (!keys) return folder_.failure(errno, "open", keys_of(active_));
 
-  const IoResult moved = write_values(data, values, segment.values_bytes);
+  std::vector<iovec> parts;
+  for (const StagedPtr& value : values) parts.push_back({value->buffer.get(), padded(value->size)});
+  const IoResult moved = write_at(data, std::move(parts), segment.values_bytes);
   if (fdatasync(data.get()) != 0) return folder_.failure(errno, "sync", values_of(active_));
   folder_.uncache(data, segment.values_bytes, moved.bytes);
 

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "npukit/store.h"
 #include "store/core/removal.h"
@@ -16,10 +15,8 @@ struct Staged {
   std::uint64_t size = 0;
   std::uint64_t checksum = 0;
   WallTime put_at = 0;
-  std::vector<ConstPiece> pieces;
-  std::shared_ptr<char> buffer;     // It holds the one piece, padded with zeros.
-  std::shared_ptr<const void> pin;  // A value too large to copy is pinned instead.
-  bool is_rewrite = false;          // The disk has had it before.
+  std::shared_ptr<char> buffer;  // It holds the value, padded with zeros.
+  bool is_rewrite = false;       // The disk has had it before.
 };
 
 using StagedPtr = std::shared_ptr<const Staged>;

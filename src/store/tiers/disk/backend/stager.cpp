@@ -3,6 +3,7 @@
 #include "base/thread.h"
 #include "store/core/pieces.h"
 #include "store/tiers/disk/backend/segments.h"
+#include "topology/memory.h"
 
 namespace npukit::store::disk {
 namespace {
@@ -41,19 +42,17 @@ void Stager::stage(std::span<const PendingWrite> batch) {
 void Stager::stage_one(const PendingWrite& pending, Held held) {
   const std::uint64_t checksum = checksum_of(held.pieces);
   if (catalog_.unchanged(pending, held, checksum)) return;
-  Staged value{pending.key, pending.digest, held.size, checksum, held.put_at};
-  value.is_rewrite = pending.is_rewrite;
-  if (held.size > catalog_.largest_copy()) {
-    value.pieces = std::move(held.pieces);
-    value.pin = std::move(held.pin);
-  } else {
-    value.buffer = buffers_.take_in_turn(held.size);
-    if (!value.buffer) return catalog_.missed(pending);
-    gather(value.buffer.get(), slice(held.pieces, 0, held.size));
-    held.pin.reset();
-    std::memset(value.buffer.get() + held.size, 0, padded(held.size) - held.size);
-    value.pieces = {{value.buffer.get(), held.size}};
+  // It is copied, since a pin would keep puts waiting for as long as the disk takes.
+  std::shared_ptr<char> buffer;
+  if (held.size <= catalog_.largest_copy() || topology::require_memory(held.size)) {
+    buffer = buffers_.take_in_turn(held.size);
   }
+  if (!buffer) return catalog_.missed(pending);
+  gather(buffer.get(), slice(held.pieces, 0, held.size));
+  held.pin.reset();
+  std::memset(buffer.get() + held.size, 0, padded(held.size) - held.size);
+  Staged value{pending.key, pending.digest,    held.size,         checksum,
+               held.put_at, std::move(buffer), pending.is_rewrite};
   catalog_.stage(pending, std::make_shared<const Staged>(std::move(value)), held.serial);
 }
 

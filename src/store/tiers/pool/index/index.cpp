@@ -33,6 +33,7 @@ IndexLayout::IndexLayout(std::uint64_t max_objects) : total_bytes(sizeof(IndexHe
   agent_records = place(sizeof(AgentRecords));
   identities = place(sizeof(IdentityTable));
   quota_policies = place(kMaxQuotas * Policy::memory_bytes(objects_per_quota(max_objects)));
+  pin_changes = place(PinTable::changes_bytes(max_objects));
 }
 
 Index::Index(std::byte* segment)
@@ -44,7 +45,7 @@ Index::Index(std::byte* segment, const IndexLayout& layout)
       entries(header.entries, segment + layout.entries, segment + layout.slab_table),
       keys(header.keys, segment + layout.buckets, segment + layout.overflow, entries),
       extents(header, segment + layout.extents),
-      pins(header, segment + layout.pins),
+      pins(header, segment + layout.pins, segment + layout.pin_changes),
       reads(header, segment + layout.read_log, entries),
       policy(segment + layout.policy, header.max_objects,
              NodeTable{segment + layout.entries + offsetof(Entry, order), sizeof(Entry)}),
@@ -101,6 +102,25 @@ std::array<std::span<std::byte>, 3> Index::large_tables() const {
   return {std::span(segment_ + layout_.buckets, keys.bucket_bytes()),
           std::span(segment_ + layout_.extents, extents.table_bytes()),
           std::span(segment_ + layout_.entries, entries.extent_bytes())};
+}
+
+std::vector<std::span<std::byte>> Index::checked_parts() {
+  const auto tables = large_tables();
+  std::vector<std::span<std::byte>> parts(tables.begin(), tables.end());
+  const auto add = [&](std::uint64_t offset, std::uint64_t bytes) {
+    parts.emplace_back(segment_ + offset, bytes);
+  };
+  add(0, sizeof(IndexHeader));
+  add(layout_.slab_table, entries.slabs() + 1);
+  add(layout_.overflow, keys.overflow_bytes() + sizeof(Bucket));
+  add(layout_.namespaces, offsetof(NamespaceTable, records) + namespaces.in_use().size_bytes());
+  add(layout_.meta, entries.extent_bytes() / (2 * sizeof(Entry)) * sizeof(EntryMeta));
+  add(layout_.policy, Policy::memory_bytes(0));
+  const std::uint64_t stride = Policy::memory_bytes(objects_per_quota(header.max_objects));
+  for (std::uint32_t i = 0; i < namespaces.quota_policies; ++i) {
+    add(layout_.quota_policies + i * stride, Policy::memory_bytes(0));
+  }
+  return parts;
 }
 
 std::uint64_t Index::table_bytes() const {

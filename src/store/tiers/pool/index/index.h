@@ -20,7 +20,7 @@ struct IndexLayout {
   explicit IndexLayout(std::uint64_t max_objects);
 
   std::uint64_t read_log, slab_table, pins, policy, overflow, buckets, extents, entries;
-  std::uint64_t namespaces, meta, history, agent_records, identities, quota_policies;
+  std::uint64_t namespaces, meta, history, agent_records, identities, quota_policies, pin_changes;
   std::uint64_t total_bytes;
 };
 
@@ -46,6 +46,9 @@ class Index {
   [[nodiscard]] EntryMeta& meta(EntryId id) const { return meta_[id / 2]; }
   [[nodiscard]] NamespaceRecord& namespace_of(EntryId id) const {
     return namespaces.records[meta(id).slot];
+  }
+  [[nodiscard]] Use use_of(EntryId id) const {
+    return {id, entries[id].hash, space_for(entries[id].size.load(std::memory_order_relaxed))};
   }
   // The numbers from 1 belong to namespaces with quotas.
   [[nodiscard]] Policy& policy_at(std::uint32_t number) {
@@ -86,7 +89,9 @@ class Index {
   [[nodiscard]] std::uint64_t table_bytes() const;
   // Returns the parts in use of the three tables that grow with the number of keys.
   [[nodiscard]] std::array<std::span<std::byte>, 3> large_tables() const;
-  // Moves what those tables have grown into onto huge pages. It can be slow: call it unlocked.
+  // Returns every part of the segment that check_index() reads.
+  [[nodiscard]] std::vector<std::span<std::byte>> checked_parts();
+  // Moves what the large tables have grown into onto huge pages. It can be slow: call it unlocked.
   void promote_growth() const;
 
  private:

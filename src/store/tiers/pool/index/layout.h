@@ -88,7 +88,7 @@ struct EntryLinks {
   EntryId previous;
   EntryId next;
   ClientId owner;
-  std::uint32_t unused;
+  std::uint32_t waits_for_readers;  // It is 1 once a retired entry has been found pinned.
   std::uint64_t quarantined_at_ns;
 };
 
@@ -120,12 +120,18 @@ struct alignas(64) Bucket {
   std::atomic<std::uint32_t> version;
 };
 
+enum class PinKind : std::uint32_t {
+  Read,   // It ends with its call, so a put that needs the space waits a little for it.
+  Held,   // It lasts until its user lets go, so such a put fails at once.
+  Brief,  // The store made it for a copy of its own, so such a put waits as for a writer.
+};
+
 // Holds the ids of entries that one client is reading.
 struct alignas(kFalseSharingBytes) PinBlock {
   std::atomic<ClientId> owner;
   std::atomic<std::uint32_t> count;  // No id at or after this index is a pin.
-  std::atomic<std::uint32_t> held;   // It is 1 if the pins last until the user releases them.
-  std::uint32_t chain;               // Only the owner uses it.
+  std::atomic<PinKind> kind;
+  std::uint32_t chain;  // Only the owner uses it.
   std::array<std::atomic<EntryId>, 60> ids;
 };
 
@@ -213,8 +219,8 @@ struct Counters {
   Gauge value_bytes;
   Gauge live_space;
   Gauge writing_space;  // It includes quarantined space.
-  Gauge largest_space;
-  Gauge slack;  // Eviction keeps this much free, so that fragments can merge.
+  Gauge pinned_space;   // It and pinned_objects count live values, as of the last count of pins.
+  Gauge slack;          // Eviction keeps this much free, so that fragments can merge.
   Gauge next_serial;
   Gauge index_allowance;  // The index may grow to this before free memory is checked again.
   Gauge policy_bytes;
@@ -225,7 +231,8 @@ struct Counters {
   Gauge evictions;
   Gauge recoveries;
   EntryId writing_head;
-  EntryId retired_head;
+  EntryId retired_head;  // Those that wait for readers come last.
+  Gauge pinned_objects;
 };
 
 // All zero, apart from max_objects, is an empty pool with no memory.
@@ -240,6 +247,7 @@ struct IndexHeader {
   std::array<std::atomic<std::uint64_t>, 3> promoted_bytes;
   std::atomic<std::uint32_t> has_offered_arenas;
   std::atomic<std::uint32_t> arena_resizes;
+  std::atomic<std::uint32_t> polled_pin_blocks;
 
   alignas(kFalseSharingBytes) KeyTableState keys;
 
@@ -252,6 +260,7 @@ struct IndexHeader {
   EntryTableState entries;
   ExtentTableState extents;
   Counters counters;
+  std::atomic<ClientId> stuck_writer;  // Unless it is 0, a waiter has given up on this holder.
 
   alignas(4096) std::array<std::atomic<std::uint32_t>, kMaxClients> client_generations;
   std::array<ArenaRecord, kMaxArenas> arenas;

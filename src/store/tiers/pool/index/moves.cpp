@@ -37,11 +37,10 @@ void switch_to_copy(Index& index, Move& move) {
 void free_moved(Index& index, const std::function<bool(ClientId)>& is_alive) {
   ResizeState& state = index.header.resize;
   if (state.has_moves == 0) return;
-  const PinnedSet pinned = index.pins.scan();
   bool any_left = false;
   for (Move& move : state.moves) {
     if (move.chain == 0) continue;
-    if (pinned.contains(move.entry) || (move.copying != 0 && is_alive(state.resizer.load()))) {
+    if (index.meta(move.entry).pins != 0 || (move.copying != 0 && is_alive(state.resizer.load()))) {
       any_left = true;
       continue;
     }

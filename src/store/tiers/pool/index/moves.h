@@ -17,6 +17,7 @@ void begin_move(Index& index, Move& move, EntryId id);
 // earlier reader may not have mapped them.
 void switch_to_copy(Index& index, Move& move);
 // Frees the extents of the moves that have ended or whose resizer has gone, unless they are pinned.
+// The pins must have been counted since the last switch.
 void free_moved(Index& index, const std::function<bool(ClientId)>& is_alive);
 
 // Finishes or undoes the switch in which a writer died.

@@ -19,8 +19,9 @@ struct EntryMeta {
   EntryId newer;
   std::uint64_t retained_until_ms : 48;  // Unless it is 0, the entry is in no eviction order.
   std::uint64_t slot : 16;               // It is the namespace's index in the table.
+  std::uint32_t pins;                    // It is as of the last count, whatever the entry's state.
 };
-static_assert(sizeof(EntryMeta) == 24);
+static_assert(sizeof(EntryMeta) == 32);
 
 // A value is dead once it has been cleared or has expired. Look-ups skip it, and its entry stays
 // live until a writer reclaims it.
@@ -62,7 +63,8 @@ struct alignas(kFalseSharingBytes) NamespaceRecord {
   Gauge writing_space;
   Gauge retained_space;
   Gauge retained_objects;
-  Gauge entries;  // It counts those in every state but Free.
+  Gauge pinned_space;  // It counts dead values too.
+  Gauge entries;       // It counts those in every state but Free.
   Gauge evictions;
   WallTime emptied_at;
   WallTime latest_put;

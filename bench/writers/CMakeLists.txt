@@ -1,0 +1,2 @@
+add_executable(writers_bench EXCLUDE_FROM_ALL writers_bench.cpp)
+target_link_libraries(writers_bench PRIVATE npukit_store npukit_store_pool)
