@@ -41,7 +41,7 @@ BENCHMARKS: dict[str, tuple[str, Callable[[Options], Iterator[Row]]]] = {
     "get": ("one small get from another process", small_get.run),
     "layers": ("layer-wise copies, key info and leases", layers.run),
     "device": ("device copies, on the simulator", device.run),
-    "hit-rate": ("prefix hit rates on a real trace", hit_rate.run),
+    "hit-rate": ("prefix hit rates on real traces", hit_rate.run),
     "workloads": (
         "hit rates on generated workloads, at each one's worst size",
         other_workloads.run,

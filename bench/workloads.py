@@ -93,6 +93,30 @@ def agents() -> Requests:
     return _chat(source, 2_000, [source.blocks(8, 8)], stay=0.93, pause=10)
 
 
+def _paced_agents(source: _Source, count: int, blocks: int, quick: float, slow: float) -> Requests:
+    """Sessions that now and then change between running tools and waiting for their user."""
+
+    def session() -> Iterator[list[int]]:
+        history, pace = source.blocks(blocks // 2, 2 * blocks), quick
+        while source.random.random() < 0.97:
+            history = history + source.blocks(1, 3)
+            if source.random.random() < 0.2:
+                pace = source.random.choice((quick, slow))
+            pauses.append(pace * source.random.lognormvariate(0, 0.6))
+            yield history
+
+    pauses: list[float] = []
+    return _interleave(count, session, pauses.pop)
+
+
+def few_long_agents() -> Requests:
+    return _paced_agents(_Source(13), 2_500, blocks=100, quick=5, slow=60)
+
+
+def many_short_agents() -> Requests:
+    return _paced_agents(_Source(14), 8_000, blocks=10, quick=40, slow=250)
+
+
 def documents() -> Requests:
     return _documents(_Source(4), 8_000)
 
@@ -149,6 +173,8 @@ WORKLOADS: dict[str, Callable[[], Requests]] = {
         chat,
         system_prompts,
         agents,
+        few_long_agents,
+        many_short_agents,
         documents,
         zipf,
         scans,

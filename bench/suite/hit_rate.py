@@ -1,4 +1,4 @@
-"""Prefix hit rates on a real trace: by `store replay`, and as a two-rank engine calls the store."""
+"""Prefix hit rates on real traces: by `store replay`, and as a two-rank engine calls the store."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,9 +13,13 @@ from bench.harness.pool import our_store
 from bench.harness.report import Figure, Row, Target
 from bench.suite.traces import BLOCK_BYTES, NO_TRACE, read_requests, replay
 
-# Blocks of room, and the hit rate (%) to reach there on TARGET_TRACE.
-TARGETS = {2_000: 10.0, 5_000: 16.0, 10_000: 21.5, 30_000: 32.4}
 TARGET_TRACE = "conversation_trace.jsonl"
+AGENT_TRACE = "agent_trace.jsonl.gz"
+# For each trace: blocks of room, and the hit rate (%) to reach there.
+TARGETS = {
+    TARGET_TRACE: {2_000: 10.0, 5_000: 16.0, 10_000: 22.5, 30_000: 32.6},
+    AGENT_TRACE: {1_000: 9.0, 2_000: 27.0, 4_000: 54.0, 8_000: 78.0},
+}
 ENGINE_ALLOWANCE_POINTS = 1.0
 RANKS = 2
 LOOK_UP_REPEATS = 3
@@ -29,9 +33,10 @@ class Engine:
     def __init__(self, connect: Connect) -> None:
         self._client = connect()
 
-    def hit_percent(self, trace: Path) -> float:
+    def hit_percent(self, trace: Path, room: int) -> float:
         requests = read_requests(trace)
-        return 100 * sum(map(self._serve, requests)) / sum(map(len, requests))
+        hits = sum(self._serve(request[:room]) for request in requests)
+        return 100 * hits / sum(map(len, requests))
 
     def _serve(self, blocks: list[int]) -> int:
         keys = [[block_key(block, rank) for block in blocks] for rank in range(RANKS)]
@@ -75,18 +80,26 @@ def run(options: Options) -> Iterator[Row]:
     if trace is None:
         yield Row("hit rates", skipped=NO_TRACE)
         return
+    yield from _measure(trace, options.quick)
+    if trace.name == TARGET_TRACE and (agents := trace.with_name(AGENT_TRACE)).is_file():
+        yield from _measure(agents, options.quick)
+
+
+def _measure(trace: Path, is_quick: bool) -> Iterator[Row]:
+    targets = TARGETS.get(trace.name, {})
+    name = trace.name.partition(".")[0]
 
     def target(room: int, allowance: float = 0) -> Target | None:
-        limit = TARGETS[room] - allowance
-        return Target("figure", ">=", limit) if trace.name == TARGET_TRACE else None
+        return Target("figure", ">=", targets[room] - allowance) if targets else None
 
-    replays = replay(trace, list(TARGETS)[: 1 if options.quick else None])
+    replays = replay(trace, list(targets or TARGETS[TARGET_TRACE])[: 1 if is_quick else None])
     for result in replays:
+        bound = f"(clairvoyant {100 * result.clairvoyant_hit_blocks / result.blocks:.2f}%)"
         yield Row(
-            f"store replay, {result.room:,} blocks",
+            f"{name}, store replay, {result.room:,} blocks",
             Figure(result.hit_percent, "%"),
             Figure(result.lru_hit_percent, "%", "LRU"),
-            Figure(result.hit_percent - result.lru_hit_percent, "points"),
+            Figure(result.hit_percent - result.lru_hit_percent, "points", bound),
             target(result.room),
         )
     for result in replays:
@@ -94,9 +107,9 @@ def run(options: Options) -> Iterator[Row]:
             our_store(RANKS * result.room * BLOCK_BYTES) as pool,
             pool.launcher.start(Engine, pool.as_owner) as engine,
         ):
-            percent = engine.call(Engine.hit_percent, trace)
+            percent = engine.call(Engine.hit_percent, trace, result.room)
         yield Row(
-            f"two ranks, triple look-ups, {result.room:,} blocks",
+            f"{name}, two ranks, {result.room:,} blocks",
             Figure(percent, "%"),
             Figure(result.hit_percent, "%", "store replay"),
             Figure(percent - result.hit_percent, "points"),

@@ -1,5 +1,6 @@
 """Reads Mooncake's JSONL traces, and replays them with `npukit store replay`."""
 
+import gzip
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ class Replay:
     blocks: int
     hit_blocks: int
     lru_hit_blocks: int
+    clairvoyant_hit_blocks: int
 
     @property
     def hit_percent(self) -> float:
@@ -29,8 +31,9 @@ class Replay:
 
 
 def read_requests(trace: Path) -> list[list[int]]:
-    with trace.open(encoding="utf-8-sig") as lines:
-        return [json.loads(line)["hash_ids"] for line in lines if line.strip()]
+    data = trace.read_bytes()
+    lines = (gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data).splitlines()
+    return [json.loads(line)["hash_ids"] for line in lines if line.strip()]
 
 
 def replay(trace: Path, rooms: Sequence[int]) -> list[Replay]:
@@ -42,6 +45,12 @@ def replay(trace: Path, rooms: Sequence[int]) -> list[Replay]:
     if not all(run["blocks"] for run in runs):
         raise BenchError(f"{trace} has no blocks")
     return [
-        Replay(room, run["blocks"], run["hit_blocks"], run["lru_hit_blocks"])
+        Replay(
+            room,
+            run["blocks"],
+            run["hit_blocks"],
+            run["lru_hit_blocks"],
+            run["clairvoyant_hit_blocks"],
+        )
         for room, run in zip(rooms, runs, strict=True)
     ]

@@ -1,4 +1,4 @@
-// Hit rates: floors on a real trace, and never a point under LRU on anything else.
+// Hit rates: floors on real traces, and never a point under LRU on anything else.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -30,6 +30,7 @@ TEST(HitRate, IsNeverAPointUnderLru) {
       {"chat", Workload().chat(2000, 60, 4)},
       {"short chat", Workload().chat(200, 20, 4)},
       {"long sessions", Workload().chat(600, 6, 15, 8)},
+      {"agents", Workload().agents(600, 12, 20, 10)},
       {"system prompt", Workload().chat(1000, 100, 2, 20)},
       {"scans", Workload().chat(500, 40, 4).loop(400, 1).chat(500, 40, 4).loop(100, 2)},
       {"loop", Workload().loop(62, 20)},
@@ -62,6 +63,11 @@ TEST(HitRate, BeatsLruWhereReuseForetellsReuse) {
   EXPECT_GT(lead_over_lru(Workload().used_twice(1000, 28).documents(4000), 500), 3);
 }
 
+TEST(HitRate, BeatsLruWhereThePaceForetellsTheReturn) {
+  EXPECT_GT(lead_over_lru(Workload().agents(2000, 30, 60, 8), 800), 5);
+  EXPECT_GT(lead_over_lru(Workload().agents(5000, 150, 10, 5), 1200), 5);
+}
+
 TEST(HitRate, FollowsAPoolThatGrows) {
   Workload workload;
   workload.documents(4000);
@@ -75,62 +81,111 @@ TEST(HitRate, FollowsAPoolThatGrows) {
   EXPECT_NEAR(workload.play(grown), workload.play(large), 1);
 }
 
+// Calls a pool as an engine does. Each rank has its own keys for a block, one for each of its
+// heads.
+struct Engine {
+  Key ranks = 1;
+  Key heads = 1;
+  std::size_t chunk = SIZE_MAX;  // A put has at most this many blocks.
+  std::uint64_t hash_seed = 0;
+
+  [[nodiscard]] std::vector<Key> keys(std::span<const Key> blocks, Key rank) const {
+    std::vector<Key> result;
+    for (const Key block : blocks) {
+      for (Key head = 0; head < heads; ++head)
+        result.push_back((block * ranks + rank) * heads + head);
+    }
+    return result;
+  }
+
+  [[nodiscard]] std::size_t look_up(const ModelPool& pool, std::span<const Key> blocks) const {
+    std::size_t found = blocks.size();
+    for (Key rank = 0; rank < ranks; ++rank) {
+      found = std::min(found, pool.longest_prefix(keys(blocks, rank)) / heads);
+    }
+    return found;
+  }
+
+  void save(ModelPool& pool, std::span<const Key> blocks) const {
+    for (std::size_t count = 0; !blocks.empty(); blocks = blocks.subspan(count)) {
+      count = std::min(chunk, blocks.size());
+      for (Key rank = 0; rank < ranks; ++rank) {
+        std::vector<Key> missing = keys(blocks.first(count), rank);
+        std::erase_if(missing, [&](Key key) { return pool.contains(key); });
+        pool.put(missing);
+      }
+    }
+  }
+
+  struct Percents {
+    double hits;
+    double readable;  // A decoder would find this much, once every rank has saved.
+  };
+  [[nodiscard]] Percents play(const Trace& trace, std::size_t space) const {
+    ModelPool pool({.space = space * ranks * heads, .hash_seed = hash_seed});
+    std::uint64_t hits = 0;
+    std::uint64_t readable = 0;
+    for (std::size_t i = 0; i < trace.size(); ++i) {
+      const auto blocks = trace[i].first(std::min(trace[i].size(), space));
+      const std::size_t found = look_up(pool, blocks);
+      for (Key rank = 0; rank < ranks; ++rank) pool.get(keys(blocks.first(found), rank));
+      save(pool, blocks.subspan(found));
+      hits += found;
+      readable += look_up(pool, blocks);
+    }
+    return {percent_of(trace, hits), percent_of(trace, readable)};
+  }
+};
+
+TEST(HitRate, ARequestStaysUntilItsDecoderCanReadIt) {
+  Workload workload;
+  workload.agents(1000, 30, 60, 8);
+  for (const Engine engine : {Engine{}, Engine{.ranks = 4}, Engine{.ranks = 2, .chunk = 16}}) {
+    EXPECT_GT(engine.play(workload.trace(), 800).readable, 99.5) << engine.ranks << " ranks";
+  }
+}
+
 struct Floor {
+  const char* file;
   std::uint64_t space;
   double percent;
 };
 
-class ConversationTrace : public testing::TestWithParam<Floor> {
+class RealTrace : public testing::TestWithParam<Floor> {
  protected:
-  enum class Ranks { One, TwoInTurn, TwoInterleaved };
-
   void SetUp() override {
     const auto folder = environment("NPUKIT_TEST_DATA");
     if (!folder) GTEST_SKIP() << "NPUKIT_TEST_DATA is not set";
-    trace_ = must(store::read_trace(*folder + "/traces/conversation_trace.jsonl"));
+    trace_ = must(store::read_trace(*folder + "/traces/" + GetParam().file));
   }
 
-  [[nodiscard]] double hit_percent(Ranks ranks, std::uint64_t hash_seed = 0) const {
-    const Key copies = ranks == Ranks::One ? 1 : 2;
-    ModelPool pool({.space = GetParam().space * copies, .hash_seed = hash_seed});
-    std::uint64_t hits = 0;
-    for (std::size_t i = 0; i < trace_.size(); ++i) {
-      std::vector<std::vector<Key>> batches(ranks == Ranks::TwoInTurn ? 2 : 1);
-      for (const Key block : trace_[i]) {
-        for (Key rank = 0; rank < copies; ++rank) {
-          batches[rank % batches.size()].push_back(block * copies + rank);
-        }
-      }
-      const std::size_t keys_per_block = copies / batches.size();
-      const std::size_t found =
-          std::min(pool.longest_prefix(batches.front()), pool.longest_prefix(batches.back())) /
-          keys_per_block;
-      for (const auto& keys : batches) pool.get(std::span(keys).first(found * keys_per_block));
-      for (const auto& keys : batches) pool.put(std::span(keys).subspan(found * keys_per_block));
-      hits += found;
-    }
-    return percent_of(trace_, hits);
+  [[nodiscard]] double hit_percent(const Engine& engine) const {
+    return engine.play(trace_, GetParam().space).hits;
   }
 
  private:
   Trace trace_;
 };
 
-TEST_P(ConversationTrace, ReachesItsFloorWhateverTheHashes) {
-  for (const std::uint64_t seed : {0, 1}) {
-    EXPECT_GE(hit_percent(Ranks::One, seed), GetParam().percent);
-  }
+TEST_P(RealTrace, ReachesItsFloorAndStaysWithinAPointWithTwoRanks) {
+  EXPECT_GE(hit_percent({}), GetParam().percent);
+  EXPECT_GE(hit_percent({.ranks = 2, .hash_seed = 1}), GetParam().percent - 1);
 }
 
-TEST_P(ConversationTrace, StaysWithinAPointWithTwoRanks) {
-  EXPECT_GE(hit_percent(Ranks::TwoInTurn), GetParam().percent - 1);
-  EXPECT_GE(hit_percent(Ranks::TwoInterleaved), GetParam().percent - 1);
+constexpr const char* kChat = "conversation_trace.jsonl";
+constexpr const char* kAgents = "agent_trace.jsonl.gz";
+std::string name_of(const testing::TestParamInfo<Floor>& test) {
+  return std::to_string(test.param.space);
 }
 
-INSTANTIATE_TEST_SUITE_P(Space, ConversationTrace,
-                         testing::Values(Floor{2000, 10}, Floor{5000, 16}, Floor{10'000, 21.5},
-                                         Floor{30'000, 32.4}),
-                         [](const auto& test) { return std::to_string(test.param.space); });
+INSTANTIATE_TEST_SUITE_P(Chat, RealTrace,
+                         testing::Values(Floor{kChat, 2000, 10}, Floor{kChat, 5000, 16},
+                                         Floor{kChat, 10'000, 22.5}, Floor{kChat, 30'000, 32.6}),
+                         name_of);
+INSTANTIATE_TEST_SUITE_P(Agents, RealTrace,
+                         testing::Values(Floor{kAgents, 1000, 9}, Floor{kAgents, 2000, 27},
+                                         Floor{kAgents, 4000, 54}, Floor{kAgents, 8000, 78}),
+                         name_of);
 
 }  // namespace
 }  // namespace npukit::test

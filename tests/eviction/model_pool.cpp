@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 #include <new>
-#include <ranges>
 #include <utility>
 
 #define XXH_INLINE_ALL
@@ -30,11 +29,16 @@ std::size_t ModelPool::longest_prefix(std::span<const Key> keys) const {
 }
 
 void ModelPool::get(std::span<const Key> keys) {
-  for (const Key key : std::views::reverse(keys)) policy_.read(use_of(key));
+  std::vector<EntryId> ids;
+  for (const Key key : keys) ids.push_back(ids_[key]);
+  policy_.read(ids);
 }
 
 void ModelPool::put(std::span<const Key> keys, std::uint64_t bytes) {
   std::uint64_t absent = std::ranges::count_if(keys, [&](Key key) { return !contains(key); });
+  if (used_ + absent * bytes > capacity_ && !contains(keys.front())) {
+    policy_.expect(hash_of(keys.front()), keys.size(), absent * bytes);
+  }
   while (used_ + absent * bytes > capacity_) absent += std::ranges::count(keys, evict());
 
   std::vector<Policy::Put> batch;
@@ -101,8 +105,12 @@ std::unique_ptr<std::byte, ModelPool::Unmap> ModelPool::map_zeros(std::size_t by
   return {static_cast<std::byte*>(memory), Unmap{bytes}};
 }
 
+std::uint64_t ModelPool::hash_of(Key key) const {
+  return XXH3_64bits_withSeed(&key, sizeof key, hash_seed_);
+}
+
 Use ModelPool::use_of(Key key) const {
-  return {ids_[key], XXH3_64bits_withSeed(&key, sizeof key, hash_seed_), entries_[ids_[key]].bytes};
+  return {ids_[key], hash_of(key), entries_[ids_[key]].bytes};
 }
 
 void ModelPool::release(Key key) {

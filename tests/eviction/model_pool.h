@@ -61,6 +61,7 @@ class ModelPool {
   };
 
   static std::unique_ptr<std::byte, Unmap> map_zeros(std::size_t bytes);
+  [[nodiscard]] std::uint64_t hash_of(Key key) const;
   [[nodiscard]] store::Use use_of(Key key) const;
   void release(Key key);
 

@@ -65,7 +65,7 @@ TEST(Policy, APutOfAStoredKeyMakesItRecentButIsNoReuse) {
   pool.put(Keys{1, 2});
   pool.put(Keys{3});
   pool.put(Keys{1, 4, 1, 4, 2});
-  EXPECT_EQ(pool.node(1).reuse_class, store::kNewClass);
+  EXPECT_EQ(pool.node(1).grade, store::Usage::kNew);
   EXPECT_THAT(pool.problems(), IsEmpty());
   EXPECT_THAT(pool.eviction_order(), ElementsAre(3, 2, 4, 1));
 }
@@ -76,16 +76,41 @@ TEST(Policy, RemembersEvictedKeysButNotRemovedOnes) {
   pool.put(Keys{2});
   ASSERT_EQ(pool.evict(), 1);
   pool.remove(2);
+  for (Key key = 10; key < 300; ++key) pool.put(Keys{key});
   pool.put(Keys{1});
   pool.put(Keys{2});
-  EXPECT_GT(pool.node(1).reuse_class, store::kNewClass);
-  EXPECT_EQ(pool.node(2).reuse_class, store::kNewTailClass);
+  EXPECT_GT(pool.node(1).grade, store::Usage::kNew);
+  EXPECT_EQ(pool.node(2).grade, store::Usage::kNew);
+}
+
+TEST(Policy, AnotherRanksReadIsNoReturn) {
+  ModelPool pool({.space = 400});
+  train(pool);
+  const Keys keys = keys_from(kUnusedKey, 10);
+  pool.put(keys);
+  for (int rank = 0; rank < 8; ++rank) pool.get(keys);
+  EXPECT_EQ(pool.node(kUnusedKey).grade, store::Usage::kNew);
 }
 
 TEST(Policy, LearnsThatAPutExtendsThePrefixJustRead) {
   ModelPool pool({.space = 16});
   for (const std::size_t length : {2, 4, 6, 8}) pool.serve(keys_from(1, length));
-  EXPECT_THAT(pool.eviction_order(), ElementsAre(8, 7, 6, 5, 4, 3, 2, 1));
+  pool.put(Keys{20});
+  EXPECT_THAT(pool.eviction_order(), ElementsAre(8, 7, 6, 5, 4, 3, 2, 1, 20));
+}
+
+TEST(Policy, EvictsTheRanksTailsInTurn) {
+  ModelPool pool({.space = 16});
+  for (Key key = 100; key < 5000; ++key) pool.put(Keys{key});
+  for (const Key first : {1, 11}) pool.put(keys_from(first, 3));
+  pool.put(Keys{30});
+  for (const Key first : {1, 11}) pool.get(keys_from(first, 3));
+  pool.put(Keys{30});
+  pool.put(Keys{31, 32});
+  Keys depths = pool.eviction_order();
+  std::erase_if(depths, [](Key key) { return key >= 30; });
+  for (Key& key : depths) key %= 10;
+  EXPECT_THAT(depths, ElementsAre(3, 3, 2, 2, 1, 1));
 }
 
 TEST(Policy, LeavesNoGapInAPrefixOnceItHasLeftLru) {
@@ -146,7 +171,7 @@ TEST(Policy, TouchesMemoryForTheLiveKeysOnly) {
   for (const std::uint64_t space : {10, 60'000}) {
     ModelPool pool({.space = space, .max_objects = 100'000'000});
     for (Key key = 0; key < 120'000; key += 10) pool.put(keys_from(key, 10));
-    EXPECT_LE(pool.policy().touched_bytes(), 40 * space + kMiB + 64 * kKiB);
+    EXPECT_LE(pool.policy().touched_bytes(), 40 * space + kMiB + 192 * kKiB);
     EXPECT_LE(resident_bytes(pool.region()),
               pool.policy().touched_bytes() + 32 * kernel_page_bytes());
   }

@@ -46,8 +46,9 @@ TEST(Recovery, KeepsWhatWasLearnt) {
   workload.play(intact);
   workload.play(rebuilt);
   rebuilt.policy().rebuild(rebuilt.live());
-  EXPECT_NE(state_of(rebuilt).tuner.bonuses().back(), 0);
-  EXPECT_EQ(state_of(rebuilt).tuner.bonuses(), state_of(intact).tuner.bonuses());
+  const auto worth = [](ModelPool& pool) { return state_of(pool).model.worth(store::kColumns, 1); };
+  EXPECT_GT(worth(rebuilt), 0);
+  EXPECT_EQ(worth(rebuilt), worth(intact));
   EXPECT_NEAR(workload.play(rebuilt), workload.play(intact), 1);
 }
 
@@ -60,7 +61,7 @@ TEST(Recovery, RebuildsFromScribbledState) {
     workload.play(pool);
     ASSERT_THAT(pool.problems(), IsEmpty()) << "in round " << round;
     // From a byte or two of the header to nearly all of the state, and some ghosts.
-    const std::size_t reach = std::size_t{64} << round % 12;
+    const std::size_t reach = std::size_t{64} << round % 13;
     scribble(pool.region().first(reach), 1 + random() % (round % 5 == 0 ? reach : 4), random);
     for (Key key = 0; key < workload.trace().distinct_blocks(); ++key) {
       if (!pool.contains(key) || random() % 8 != 0) continue;

@@ -1,5 +1,6 @@
 #include "eviction/workload.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace npukit::test {
@@ -22,6 +23,27 @@ Workload& Workload::chat(std::size_t requests, std::size_t at_once, std::size_t 
     history = extended(history, 1 + below(5));
     trace_.add_request(history);
     if (below(turns) == 0) history = start;
+  }
+  return *this;
+}
+
+Workload& Workload::agents(std::size_t requests, std::size_t at_once, std::size_t blocks,
+                           double slowdown) {
+  struct Session {
+    double due = 0;
+    double pace = 1;
+    std::vector<Key> history;
+  };
+  std::vector<Session> sessions(at_once);
+  for (std::size_t i = 0; i < requests; ++i) {
+    Session& session = *std::ranges::min_element(sessions, {}, &Session::due);
+    if (session.history.empty() || below(40) == 0) {
+      session.history = extended({}, blocks / 2 + below(blocks));
+    }
+    session.history = extended(session.history, 1 + below(3));
+    trace_.add_request(session.history);
+    if (below(8) == 0) session.pace = below(3) == 0 ? 1 : slowdown;
+    session.due += session.pace * static_cast<double>(50 + below(100));
   }
   return *this;
 }

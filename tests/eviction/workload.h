@@ -17,6 +17,8 @@ class Workload {
   // Conversations that repeat their history, and end with a chance of one in `turns`.
   Workload& chat(std::size_t requests, std::size_t at_once, std::size_t turns,
                  std::size_t system_prompt = 0);
+  // Long sessions that now and then change between a quick pace and one `slowdown` times slower.
+  Workload& agents(std::size_t requests, std::size_t at_once, std::size_t blocks, double slowdown);
   // Prompts of 8 blocks, each repeated once, `gap` prompts later.
   Workload& used_twice(std::size_t prompts, std::size_t gap);
   // Prompts of 8 blocks, in the same order in each lap. One lap is a scan.

@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import pty
@@ -167,8 +168,19 @@ def test_replay_counts_leading_hits(cli, tmp_path, form):
     assert counts == [4, 11, 5, 0]
     runs = as_json(cli("replay", trace, "--blocks", 1, 10, "--block-size", 100, "--json"))["runs"]
     assert [(run["hit_blocks"], run["lru_hit_blocks"]) for run in runs] == [(1, 0), (5, 5)]
+    assert all(run["hit_blocks"] <= run["clairvoyant_hit_blocks"] <= 5 for run in runs)
     runs = as_json(cli("replay", trace, "--blocks", "1,10", 3, "--json"))["runs"]
     assert [run["capacity_blocks"] for run in runs] == [1, 10, 3]
+
+
+def test_replay_reads_gzip_and_prints_the_bound(cli):
+    arguments = ["replay", "-", "--blocks", 1]
+    packed = 2 * gzip.compress(b'{"hash_ids": [1]}\n{"hash_ids": [2]}\n')
+    heading, row = cli(*arguments, stdin=packed).stdout.decode().splitlines()[-2:]
+    assert heading.split()[-3:-1] == ["LRU", "Clairvoyant"]
+    assert row.split()[-3:-1] == ["0.0%", "25.0%"]
+    assert b"cut short" in cli(*arguments, stdin=packed[:-3], status=1).stderr
+    assert b"damaged" in cli(*arguments, stdin=packed[:-8] + bytes(8), status=1).stderr
 
 
 def test_replay_takes_an_encoding(cli):

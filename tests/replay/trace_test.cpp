@@ -5,8 +5,11 @@
 #include <unistd.h>
 
 #include <array>
+#include <bit>
+#include <random>
 
 #include "base/file.h"
+#include "store/tools/replay/clairvoyant.h"
 #include "store/tools/replay/lru.h"
 #include "support/results.h"
 
@@ -126,7 +129,7 @@ TEST(Trace, LimitsALinesLength) {
 TEST(Trace, SaysWhatAForeignFileIs) {
   EXPECT_TRUE(refused("", "is empty"));
   EXPECT_TRUE(refused("\xef\xbb\xbf\r\n\r\n", "is empty"));
-  EXPECT_TRUE(refused("\x1f\x8b\x08\0\0"s, "gzip"));
+  EXPECT_TRUE(refused("\x1f\x8b\x08\0\0"s, "gzip data that is cut short"));
   EXPECT_TRUE(refused("\x28\xb5\x2f\xfd", "zstd"));
   EXPECT_TRUE(refused("\177ELF\2\1\1\0\0"s, "binary file"));
   EXPECT_TRUE(refused("{\"hash_ids\":[1],\"note\":\"\xd6\xd0\"}", "--encoding"));
@@ -141,6 +144,30 @@ TEST(Lru, CountsOnlyLeadingBlocks) {
   EXPECT_EQ(lru_hit_blocks(trace, 4), 3);
   EXPECT_EQ(lru_hit_blocks(trace, 3, TouchOrder::HeadFirst), 0);
   EXPECT_EQ(lru_hit_blocks(trace, 3, TouchOrder::TailFirst), 2);
+}
+
+TEST(Clairvoyant, EqualsTheBestOfAllChoices) {
+  constexpr unsigned kBlocks = 6;
+  std::mt19937 random(5);
+  for (int round = 0; round < 50; ++round) {
+    const int space = 1 + round % 3;
+    Trace trace;
+    std::vector<int> best(1 << kBlocks, -1000);  // The most hits, for each set of blocks kept.
+    best[0] = 0;
+    for (int i = 0; i < 30; ++i) {
+      const BlockId id = random() % kBlocks;
+      trace.add_request({&id, 1});
+      std::vector<int> next(best.size(), -1000);
+      for (unsigned had = 0; had < best.size(); ++had) {
+        for (unsigned kept = 0; kept < best.size(); ++kept) {
+          if (std::popcount(kept) > space || (kept & ~(had | 1U << id)) != 0) continue;
+          next[kept] = std::max(next[kept], best[had] + static_cast<int>(had >> id & 1));
+        }
+      }
+      best = next;
+    }
+    EXPECT_EQ(clairvoyant_hit_blocks(trace, space), std::ranges::max(best)) << round;
+  }
 }
 
 }  // namespace

@@ -33,6 +33,8 @@ Json to_json(const ReplayArguments& arguments, const std::vector<store::ReplayRe
                     {"hit_rate", share(result.hit_blocks, result.blocks)},
                     {"lru_hit_blocks", result.lru_hit_blocks},
                     {"lru_hit_rate", share(result.lru_hit_blocks, result.blocks)},
+                    {"clairvoyant_hit_blocks", result.clairvoyant_hit_blocks},
+                    {"clairvoyant_hit_rate", share(result.clairvoyant_hit_blocks, result.blocks)},
                     {"seconds", result.seconds}});
   }
   return runs.size() == 1 ? runs.front() : Json{{"runs", runs}};
@@ -41,13 +43,15 @@ Json to_json(const ReplayArguments& arguments, const std::vector<store::ReplayRe
 void print(const ReplayArguments& arguments, const std::vector<store::ReplayResult>& results) {
   fmt::print("{}, {}\n\n", counted(results[0].requests, "request"),
              counted(results[0].blocks, "block reference"));
-  Table rows = {{"Blocks", "Memory", "Hit rate", "LRU", "Corrupt"}};
+  Table rows = {{"Blocks", "Memory", "Hit rate", "LRU", "Clairvoyant", "Corrupt"}};
   for (const store::ReplayResult& result : results) {
     const std::uint64_t blocks = arguments.blocks[rows.size() - 1];
+    const auto percent = [&](std::uint64_t hits) {
+      return fmt::format("{:.1f}%", 100 * share(hits, result.blocks));
+    };
     rows.push_back({std::to_string(blocks), format_size(blocks * arguments.block_size),
-                    fmt::format("{:.1f}%", 100 * share(result.hit_blocks, result.blocks)),
-                    fmt::format("{:.1f}%", 100 * share(result.lru_hit_blocks, result.blocks)),
-                    std::to_string(result.corrupt_blocks)});
+                    percent(result.hit_blocks), percent(result.lru_hit_blocks),
+                    percent(result.clairvoyant_hit_blocks), std::to_string(result.corrupt_blocks)});
   }
   print_table(rows);
 }
@@ -80,7 +84,8 @@ void add_replay(Command store) {
       store.command("replay", "Find the hit rate of a request trace at several cache sizes",
                     "npukit store replay trace.jsonl --blocks 2000,10000 --block-size 4K"),
       arguments->space)
-      .text("TRACE", arguments->trace, "Mooncake's JSONL, or - for standard input", Need::Required)
+      .text("TRACE", arguments->trace,
+            "Mooncake's JSONL, which may be gzipped, or - for standard input", Need::Required)
       .counts("--blocks", arguments->blocks,
               "Room, in blocks: one run for each number, with commas or spaces between",
               Need::Required)

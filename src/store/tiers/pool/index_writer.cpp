@@ -112,13 +112,13 @@ void IndexWriter::publish(EntryId id, WallTime put_at) {
   if (is_pinned(id)) count_pinned(id, true);
 }
 
-void IndexWriter::report_stored(std::vector<Policy::Put> batch) const {
+void IndexWriter::report_stored(std::vector<Policy::Put> batch, std::uint32_t position) const {
   if (index().namespaces.retained_head != 0) {
     std::erase_if(batch, [this](const Policy::Put& put) {
       return index().meta(put.use.id).retained_until_ms != 0;
     });
   }
-  if (!batch.empty()) policy_of(batch.front().use.id).stored(batch);
+  if (!batch.empty()) policy_of(batch.front().use.id).stored(batch, position);
 }
 
 Policy& IndexWriter::policy_at(std::uint32_t number) const {
@@ -254,10 +254,25 @@ void IndexWriter::sweep_if_due() {
 }
 
 void IndexWriter::report_reads_to_policy() {
-  index().reads.drain([this](EntryId id) {
+  // A get's reads come last first, and lie together unless another's steps come between.
+  std::vector<EntryId> batch;
+  std::uint32_t first_position = 0;
+  std::uint32_t policy = 0;
+  const auto report = [&] {
+    std::ranges::reverse(batch);
+    if (!batch.empty()) policy_at(policy).read(batch, first_position);
+    batch.clear();
+  };
+  index().reads.drain([&](EntryId id, std::uint32_t position) {
     index().entries[id].unseen_read.store(false, kRelaxed);
-    if (index().meta(id).retained_until_ms == 0) policy_of(id).read(use_of(id));
+    if (index().meta(id).retained_until_ms != 0) return;
+    const std::uint32_t its_policy = index().namespace_of(id).policy;
+    if (position + 1 != first_position || its_policy != policy) report();
+    batch.push_back(id);
+    first_position = position;
+    policy = its_policy;
   });
+  report();
 }
 
 void IndexWriter::accept_offered_arenas() {

@@ -32,7 +32,7 @@ class IndexWriter {
   // Makes a Writing entry Live. The caller then calls report_stored.
   void publish(EntryId id, WallTime put_at);
   // Tells the policy of a batch of one namespace.
-  void report_stored(std::vector<Policy::Put> batch) const;
+  void report_stored(std::vector<Policy::Put> batch, std::uint32_t position = 0) const;
   // Frees a Writing or Abandoned entry, or quarantines it if its device may still be writing.
   void discard(EntryId id);
 

@@ -20,7 +20,7 @@ Status check_pinned(const Pool& pool, Found found, std::uint64_t buffer_size) {
 }
 
 void read_step(Pool& pool, const Namespace& space, std::span<const GetItem> items,
-               std::span<Status> results, Flow flow) {
+               std::span<Status> results, std::size_t position, Flow flow) {
   std::vector<std::string_view> keys(items.size());
   std::ranges::transform(items, keys.begin(), &GetItem::key);
   const std::vector<Found> found = find_all(pool, space, keys);
@@ -56,7 +56,7 @@ void read_step(Pool& pool, const Namespace& space, std::span<const GetItem> item
   for (std::uint32_t i = 0; i < items.size(); ++i) {
     if (results[i]) results[i] = add_to_plan(i);
   }
-  pool.index.reads.append(reads);
+  pool.index.reads.append(reads, position);
   pool.metrics.count(flow, reads.size(), bytes);
   crash_point("get: about to copy");
   for (auto& fault : plan.run(Direction::FromPool)) {
@@ -96,7 +96,8 @@ Statuses read_batch(Pool& pool, const Namespace& space, std::span<const GetItem>
   for (std::size_t end = items.size(); end > 0;) {
     const std::size_t count = std::min(end, kStepKeys);
     end -= count;
-    read_step(pool, space, items.subspan(end, count), std::span(results).subspan(end, count), flow);
+    read_step(pool, space, items.subspan(end, count), std::span(results).subspan(end, count), end,
+              flow);
   }
   return results;
 }

@@ -129,6 +129,10 @@ class Reserver {
     if (!evictor.has_space_for(need)) {
       forecast_ = evictor.shortage(need);
       if (forecast_) need = admit(window);
+      if (const PendingPut& first = window.front(); first.stage == PendingPut::Stage::Wanted) {
+        writer.policy_at(space_.record->policy)
+            .expect(first.key.hash, window.size(), need.bytes, first.position);
+      }
       if (need.objects != 0) refresh_present(writer, window);
       evictor.evict_for(need);
     }
@@ -276,7 +280,7 @@ Status publish(Pool& pool, const Namespace& space, std::span<PendingPut> puts) {
       stored.push_back({writer.use_of(put.entry), false});
     }
   }
-  writer.report_stored(std::move(stored));
+  writer.report_stored(std::move(stored), puts.empty() ? 0 : puts.front().position);
   pool.metrics.count(Flow::Put, published.values, published.bytes);
   return {};
 }

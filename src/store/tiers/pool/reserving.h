@@ -21,8 +21,9 @@ struct PendingPut {
   std::optional<int> device;
   Stage stage = Stage::Wanted;
   EntryId entry = 0;
-  Found found;          // The last look-up found this.
-  WallTime put_at = 0;  // It is set only for a value that comes back from disk.
+  Found found;                 // The last look-up found this.
+  WallTime put_at = 0;         // It is set only for a value that comes back from disk.
+  std::uint32_t position = 0;  // Its call has this many puts before it.
 
   void fail_with(Error error) {
     *result = Failure(std::move(error));

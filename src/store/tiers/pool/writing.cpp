@@ -57,6 +57,7 @@ Statuses write_batch(Pool& pool, const Namespace& space, std::span<const PutItem
       results[i] = Failure(std::move(put.error()));
       continue;
     }
+    put->position = puts.size();
     const PendingPut& first = first_of_key.find_or_add(puts.emplace_back(*put));
     if (&first == &puts.back()) continue;
     repeats.emplace_back(&results[i], first.result);

@@ -1,8 +1,10 @@
-# Traces and the LRU baseline need no pool, so the eviction tests use them too.
+find_package(ZLIB REQUIRED)
+
+# Traces and the baselines need no pool, so the eviction tests use them too.
 npukit_library(store_trace
-  SOURCES line_reader.cpp lru.cpp trace.cpp
+  SOURCES clairvoyant.cpp line_reader.cpp lru.cpp trace.cpp
   PUBLIC npukit_base
-  PRIVATE nlohmann_json::nlohmann_json)
+  PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
 npukit_library(store_replay
   SOURCES block_contents.cpp replay.cpp

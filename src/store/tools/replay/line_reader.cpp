@@ -1,7 +1,11 @@
 #include "store/tools/replay/line_reader.h"
 
+#include <fcntl.h>
+#include <zlib.h>
+
 #include <algorithm>
 #include <array>
+#include <memory>
 #include <utility>
 
 #include "base/errors.h"
@@ -20,7 +24,7 @@ struct ForeignFormat {
 };
 
 constexpr auto kForeignFormats = std::to_array<ForeignFormat>({
-    {"\x1f\x8b", "is compressed with gzip; decompress it first"},
+    {"\x1f\x8b", "is compressed with gzip twice; decompress it first"},
     {"\x28\xb5\x2f\xfd", "is compressed with zstd; decompress it first"},
     {"\xfd\x37zXZ", "is compressed with xz; decompress it first"},
     {"BZh", "is compressed with bzip2; decompress it first"},
@@ -39,12 +43,31 @@ Status refuse_foreign(const std::string& name, std::string_view start) {
   return fail(ErrorCode::InvalidArgument, "{} is a binary file, not JSON Lines", name);
 }
 
+// Inflates gzip, and passes other bytes through.
+Result<std::size_t> read_inflated(gzFile file, const std::string& name, std::span<char> room) {
+  const std::size_t count = gzfread(room.data(), 1, room.size(), file);
+  const int error = errno;
+  int status = Z_OK;
+  gzerror(file, &status);
+  if (status == Z_OK) return count;
+  if (status == Z_ERRNO) return fail_errno(error, "read " + name);
+  return fail(ErrorCode::InvalidArgument, "{} has gzip data that is {}", name,
+              status == Z_BUF_ERROR ? "cut short" : "damaged");
+}
+
 TextReader::Source bytes_of(int descriptor, const std::string& name) {
-  return [=, is_first = true](std::span<char> room) mutable -> Result<std::size_t> {
-    NPUKIT_ASSIGN(const std::size_t count, read_fully(descriptor, name, room));
-    if (std::exchange(is_first, false)) NPUKIT_TRY(refuse_foreign(name, {room.data(), count}));
-    return count;
-  };
+  return
+      [=, file = std::shared_ptr<gzFile_s>()](std::span<char> room) mutable -> Result<std::size_t> {
+        if (file) return read_inflated(file.get(), name, room);
+        // zlib closes the descriptor that it is given.
+        const int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+        if (copy < 0) return fail_errno(errno, "read " + name);
+        file.reset(gzdopen(copy, "rb"), gzclose);
+        if (!file) throw std::bad_alloc();
+        NPUKIT_ASSIGN(const std::size_t count, read_inflated(file.get(), name, room));
+        NPUKIT_TRY(refuse_foreign(name, {room.data(), count}));
+        return count;
+      };
 }
 
 }  // namespace

@@ -10,7 +10,8 @@
 
 namespace npukit::store {
 
-// Lines come as UTF-8, without a newline. A compressed or binary file is InvalidArgument.
+// Lines come as UTF-8, without a newline. Gzip is inflated. A file that is compressed in another
+// way, or binary, is InvalidArgument.
 class LineReader {
  public:
   // Borrows the descriptor, which may be a pipe. `name` is for error messages.

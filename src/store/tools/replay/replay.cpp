@@ -11,6 +11,7 @@
 #include "base/size.h"
 #include "npukit/store.h"
 #include "store/tools/replay/block_contents.h"
+#include "store/tools/replay/clairvoyant.h"
 #include "store/tools/replay/lru.h"
 
 namespace npukit::store {
@@ -163,6 +164,7 @@ Result<ReplayResult> replay_on(Store& store, const Trace& trace, const ReplayOpt
   }
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   result.lru_hit_blocks = lru_hit_blocks(trace, options.blocks);
+  result.clairvoyant_hit_blocks = clairvoyant_hit_blocks(trace, options.blocks);
   return result;
 }
 

@@ -1,3 +1,4 @@
 npukit_library(store_eviction
-  SOURCES ghost_table.cpp policy.cpp policy_recovery.cpp recency_stack.cpp tuner.cpp
+  SOURCES ghost_table.cpp policy.cpp policy_recovery.cpp policy_victim.cpp recency_stack.cpp
+          request.cpp return_model.cpp timeline.cpp
   PRIVATE npukit_base)

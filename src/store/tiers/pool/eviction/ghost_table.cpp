@@ -1,6 +1,7 @@
 #include "store/tiers/pool/eviction/ghost_table.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/prefetch.h"
 #include "base/size.h"
@@ -9,8 +10,8 @@ namespace npukit::store {
 namespace {
 
 constexpr std::uint64_t kGhostsPerKey = 5;
-constexpr std::uint64_t kFingerprintMask = (std::uint64_t{1} << 20) - 1;
-constexpr Stamp kStampMask = (Stamp{1} << 40) - 1;
+constexpr std::uint64_t kFingerprintMask = (std::uint64_t{1} << 18) - 1;
+constexpr Stamp kStampMask = (Stamp{1} << 32) - 1;
 
 std::uint64_t fingerprint_of(std::uint64_t hash) {
   return std::max<std::uint64_t>(hash & kFingerprintMask, 1);
@@ -36,22 +37,36 @@ void GhostTable::remember(std::uint64_t hash, const Ghost& ghost) {
     return candidate.fingerprint == 0 ? kStampMask + 1 : age_of(candidate);
   });
   slot = {.fingerprint = fingerprint_of(hash),
-          .reuse_class = ghost.reuse_class,
+          .grade = ghost.usage.grade,
+          .origin = static_cast<std::uint64_t>(ghost.usage.origin),
+          .pace = ghost.usage.pace,
           .early = ghost.early,
           .used_at = ghost.used_at & kStampMask};
 }
 
+std::optional<Ghost> GhostTable::find(std::uint64_t hash) const {
+  const Slot* const slot = slot_of(hash);
+  return slot != nullptr ? std::optional(ghost_in(*slot)) : std::nullopt;
+}
+
 std::optional<Ghost> GhostTable::take(std::uint64_t hash) {
-  if (bucket_count_ == 0) return std::nullopt;
+  Slot* const slot = slot_of(hash);
+  return slot != nullptr ? std::optional(ghost_in(std::exchange(*slot, {}))) : std::nullopt;
+}
+
+GhostTable::Slot* GhostTable::slot_of(std::uint64_t hash) const {
+  if (bucket_count_ == 0) return nullptr;
   for (Slot& slot : bucket_of(hash)) {
-    if (slot.fingerprint != fingerprint_of(hash)) continue;
-    const Ghost ghost{.used_at = now_ - std::min(age_of(slot), now_),
-                      .reuse_class = std::min<std::uint32_t>(slot.reuse_class, kClasses - 1),
-                      .early = slot.early != 0};
-    slot = {};
-    return ghost;
+    if (slot.fingerprint == fingerprint_of(hash)) return &slot;
   }
-  return std::nullopt;
+  return nullptr;
+}
+
+Ghost GhostTable::ghost_in(Slot slot) const {
+  return {.used_at = now_ - std::min(age_of(slot), now_),
+          .usage = {static_cast<std::uint8_t>(slot.grade), static_cast<std::uint8_t>(slot.pace),
+                    static_cast<Origin>(slot.origin)},
+          .early = slot.early != 0};
 }
 
 }  // namespace npukit::store

@@ -6,12 +6,13 @@
 #include <optional>
 
 #include "store/tiers/pool/eviction/node.h"
+#include "store/tiers/pool/eviction/usage.h"
 
 namespace npukit::store {
 
 struct Ghost {
   Stamp used_at;
-  std::uint32_t reuse_class;
+  Usage usage;
   bool early;  // It was evicted while LRU would have kept it.
 };
 
@@ -20,10 +21,12 @@ struct Ghost {
 class GhostTable {
  public:
   struct Slot {
-    std::uint64_t fingerprint : 20;  // It is 0 in a free slot.
-    std::uint64_t reuse_class : 3;
+    std::uint64_t fingerprint : 18;  // It is 0 in a free slot.
+    std::uint64_t grade : 3;
+    std::uint64_t origin : 2;
+    std::uint64_t pace : 8;
     std::uint64_t early : 1;
-    std::uint64_t used_at : 40;  // It has the stamp's low bits.
+    std::uint64_t used_at : 32;  // It has the stamp's low bits.
   };
   using Bucket = std::array<Slot, 8>;
   static_assert(sizeof(Bucket) == 64);
@@ -36,13 +39,16 @@ class GhostTable {
       : buckets_(buckets), bucket_count_(bucket_count), now_(now) {}
 
   void remember(std::uint64_t hash, const Ghost& ghost);
+  [[nodiscard]] std::optional<Ghost> find(std::uint64_t hash) const;
   // Finds the key's ghost, and forgets it.
   std::optional<Ghost> take(std::uint64_t hash);
   void prefetch(std::uint64_t hash) const;
 
  private:
   [[nodiscard]] Bucket& bucket_of(std::uint64_t hash) const;
+  [[nodiscard]] Slot* slot_of(std::uint64_t hash) const;
   [[nodiscard]] Stamp age_of(Slot slot) const;
+  [[nodiscard]] Ghost ghost_in(Slot slot) const;
 
   Bucket* buckets_;
   std::uint64_t bucket_count_;

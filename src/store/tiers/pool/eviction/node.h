@@ -11,20 +11,18 @@ using EntryId = std::uint32_t;  // Ids are sparse, and 0 means none.
 // The policy's clock ticks once per use of a key. 0 means never.
 using Stamp = std::uint64_t;
 
-// A key's class says how it has been used, and rises with each reuse.
-inline constexpr std::uint32_t kNewTailClass = 0;  // It was never reused, and ended its batch.
-inline constexpr std::uint32_t kNewClass = 1;      // It was never reused.
-inline constexpr std::uint32_t kClasses = 6;       // The rest were reused 1, 2, 3 and more times.
-
 // Each entry embeds one. Its contents mean nothing before Policy::stored().
 struct PolicyNode {
   EntryId older;  // These link the list of its class.
   EntryId newer;
   Stamp used_at : 56;
-  std::uint64_t reuse_class : 7;
-  std::uint64_t parent_is_guess : 1;
-  std::uint32_t weight;  // It is the space taken in 64-byte units, at least 1.
-  EntryId parent;        // It is the block before it in its prefix, and may be stale.
+  std::uint64_t grade : 3;  // With `origin` and `pace`, it is the key's Usage.
+  std::uint64_t origin : 2;
+  std::uint64_t unused : 2;
+  std::uint64_t follows_get : 1;  // It began a put of new keys that may extend the get before.
+  std::uint32_t weight : 24;      // It is the space taken in 64-byte units, from 1 up to 1 GiB.
+  std::uint32_t pace : 8;
+  std::uint32_t depth;  // About this many of its rank's keys come before it in its prefix.
 };
 static_assert(sizeof(PolicyNode) == 24 && alignof(PolicyNode) == 8);
 static_assert(std::is_trivially_copyable_v<PolicyNode>);

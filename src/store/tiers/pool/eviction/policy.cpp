@@ -1,7 +1,8 @@
 #include "store/tiers/pool/eviction/policy.h"
 
 #include <algorithm>
-#include <limits>
+#include <bit>
+#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -11,102 +12,144 @@ namespace npukit::store {
 namespace {
 
 constexpr std::uint64_t kWeightBytes = 64;
+constexpr std::uint64_t kMaxWeight = (1 << 24) - 1;
+// A wrong guess makes a depth too large, and this keeps such errors from adding up to an overflow.
+constexpr std::uint32_t kMaxDepth = 1 << 24;
 
 constexpr std::int32_t kMaxVotes = 8;
 constexpr std::int32_t kVotesPerGuess = 4;
 
-std::uint32_t promoted(std::uint32_t reuse_class) {
-  return std::clamp(reuse_class + 1, kNewClass + 1, kClasses - 1);
-}
+// These spread the cost of opening a band, and of updating the model, over enough keys.
+constexpr std::uint64_t kMinUsesPerBand = 64;
+constexpr std::uint64_t kMinUsesPerUpdate = 4096;
+
+std::uint64_t bit(std::uint32_t class_index) { return std::uint64_t{1} << class_index; }
 
 }  // namespace
 
+// Describes the latest key that had returned, among those before this one in its prefix.
+struct Policy::Predecessor {
+  Usage usage;
+  std::uint32_t level = 0;  // It is 0 unless that key is in this batch.
+};
+
+// The pool's later tables lie where format 1 had them, so this size must not change.
 std::size_t Policy::memory_bytes(std::uint64_t max_objects) {
-  const std::uint64_t ghost_bytes =
-      GhostTable::buckets_for(max_objects) * sizeof(GhostTable::Bucket);
-  return kGhostTableOffset + round_up(ghost_bytes, kGhostTableOffset);
+  constexpr std::uint64_t kUnit = 64 * kKiB;
+  return kUnit + round_up(GhostTable::buckets_for(max_objects) * sizeof(GhostTable::Bucket), kUnit);
 }
 
 Policy::Policy(std::byte* memory, std::uint64_t max_objects, NodeTable nodes)
     : state_(reinterpret_cast<PolicyState*>(memory)),
       buckets_(reinterpret_cast<GhostTable::Bucket*>(memory + kGhostTableOffset)),
-      max_objects_(max_objects),
+      max_buckets_((memory_bytes(max_objects) - kGhostTableOffset) / sizeof(GhostTable::Bucket)),
       nodes_(nodes) {}
 
-void Policy::stored(std::span<const Put> batch) {
-  if (batch.empty()) return;
-  PolicyState& state = *state_;
-  state.last_put_at = state.clock + 1;
+void Policy::expect(std::uint64_t first_hash, std::uint32_t keys, std::uint64_t bytes,
+                    std::uint32_t position) {
+  const Stamp from = ghosts().find(first_hash).value_or(Ghost{}).used_at;
+  const Batch batch{from, position, keys, true};
+  if (!state_->request.includes(batch)) begin(batch, bytes / kWeightBytes);
+  state_->expected_weight = bytes / kWeightBytes;
+}
 
-  for (const Put& put : batch) ghosts().prefetch(put.use.hash);
+void Policy::stored(std::span<const Put> puts, std::uint32_t position) {
+  if (puts.empty()) return;
+  PolicyState& state = *state_;
+  for (const Put& put : puts) ghosts().prefetch(put.use.hash);
+  const Use& first = puts.front().use;
+  const Stamp from = puts.front().existed ? Stamp{nodes_[first.id].used_at}
+                                          : ghosts().find(first.hash).value_or(Ghost{}).used_at;
+  const Batch batch{from, position, static_cast<std::uint32_t>(puts.size()), true};
+  const bool follows_get =
+      from == 0 && position == 0 && state.request.has_get() && state.request.includes(batch);
+  begin(batch, puts.size() * weight_of(first));
+  // It spends a vote, because a put that the guess wrongly pushes out cannot vote against it.
+  if (follows_get && !state.request.latest().is_put && state.extension_votes > 0) {
+    --state.extension_votes;
+  }
+  const std::uint32_t depth = state.request.add(batch, state.clock + 1);
+
   bool after_lost_hit = false;
-  for (const Put& put : batch) {
+  std::uint64_t added = 0;
+  Predecessor predecessor{.usage = state.prefix};
+  for (const Put& put : puts) {
     if (!put.existed) {
-      after_lost_hit |= admit(put.use);
+      after_lost_hit |= admit(put.use, &put == &puts.back(), predecessor);
+      ++added;
     } else if (after_lost_hit && state.stack.lru_keeps(nodes_[put.use.id].used_at)) {
       state.credit -= kCreditPerHit;  // The hit is useless behind a gap in its prefix.
     }
   }
+  state.prefix = predecessor.usage;
 
-  // The tail goes first, so that each block is newer than the next one, and of no lower class.
-  std::uint32_t min_class = kNewTailClass;
-  for (std::size_t i = batch.size(); i-- > 0;) {
-    const EntryId id = batch[i].use.id;
+  // The tail goes first, so that each block is newer than the next one.
+  for (std::size_t i = puts.size(); i-- > 0;) {
+    const EntryId id = puts[i].use.id;
     PolicyNode& node = nodes_[id];
     if (node.used_at != 0) withdraw(id);
-    node.reuse_class = std::max<std::uint32_t>(node.reuse_class, min_class);
-    min_class = std::max<std::uint32_t>(node.reuse_class, kNewClass);
-    node.parent = i != 0 ? batch[i - 1].use.id : state.run.tail;
-    node.parent_is_guess = i == 0 && node.parent != 0;
+    node.depth = depth + i;
+    node.follows_get = i == 0 && follows_get;
     link(id);
   }
-  refresh_run();
+  if (added == 0) return;
 
-  if (std::exchange(state.evicted_since_put, 0) != 0) state.capacity = state.live_weight;
+  if (std::exchange(state.evicted_since_put, false)) {
+    state.capacity = state.live_weight;
+    state.capacity_keys = state.live_keys;
+  }
+  state.expected_weight = 0;
   state.stack.let_lru_evict(state.capacity);
+  earn_credit(added);
+  for (Cohort& cohort : state.cheapest) {
+    if (cohort.choice == Cohort::Choice::None) cohort = {};
+  }
+}
+
+void Policy::read(std::span<const EntryId> ids, std::uint32_t position) {
+  if (ids.empty()) return;
+  PolicyState& state = *state_;
+  // A get may leave out the head of its prefix, which the engine has, or gets in another call.
+  const PolicyNode& first = nodes_[ids.front()];
+  if (position == 0 && !first.follows_get) position = first.depth % kMaxDepth;
+  const Batch batch{nodes_[ids.back()].used_at, position, static_cast<std::uint32_t>(ids.size()),
+                    false};
+  begin(batch, 0);
+  state.request.add(batch, state.clock + 1);
+
+  Predecessor predecessor;
+  for (const EntryId id : ids) {
+    PolicyNode& node = nodes_[id];
+    if (node.used_at == 0) continue;  // The batch has it twice.
+    if (!state.stack.lru_keeps(node.used_at)) state.credit += kCreditPerHit;
+    if (node.follows_get) {
+      const bool is_head = position == 0 && id == ids.front();
+      const std::int32_t votes = is_head ? -kVotesPerGuess : kVotesPerGuess;
+      state.extension_votes = std::clamp(state.extension_votes + votes, -kMaxVotes, kMaxVotes);
+      node.follows_get = false;
+    }
+    withdraw(id);
+    note_use(node, node.used_at, predecessor);
+    node.used_at = 0;
+  }
+  if (predecessor.level != 0) state.prefix = predecessor.usage;
+
+  for (std::size_t i = ids.size(); i-- > 0;) {
+    PolicyNode& node = nodes_[ids[i]];
+    if (node.used_at != 0) continue;
+    node.depth = position + i;
+    link(ids[i]);
+  }
+  earn_credit(ids.size());
 }
 
 void Policy::read(const Use& use) {
-  PolicyState& state = *state_;
   PolicyNode& node = nodes_[use.id];
-  if (state.has_been_full()) {
-    state.tuner.count_reuse(node.reuse_class, state.stack.level(node.used_at));
-  }
-  if (!state.stack.lru_keeps(node.used_at)) state.credit += kCreditPerHit;
+  if (!state_->stack.lru_keeps(node.used_at)) state_->credit += kCreditPerHit;
   withdraw(use.id);
-  node.reuse_class = promoted(node.reuse_class);
+  Usage::of(node).after_return_at(kLevels).save_to(node);
   link(use.id);
-  extend_run(use.id);
-  count_use();
-}
-
-EntryId Policy::victim() const {
-  const PolicyState& state = *state_;
-  const Tuner::Bonuses& bonuses = state.tuner.bonuses();
-  const EntryId lru_victim = oldest();
-  if (lru_victim == 0 || bonuses.back() == 0) return lru_victim;
-
-  const bool can_take_risk = state.credit >= state.credit_at_risk() + kCreditPerHit;
-  EntryId choice = 0;
-  std::pair<int, Stamp> min_claim;
-  for (std::uint32_t c = 0; c < kClasses; ++c) {
-    const EntryId id = state.lists[c].oldest;
-    if (id == 0) continue;
-    const Stamp used_at = nodes_[id].used_at;
-    const bool spared =
-        used_at >= state.last_put_at || (!can_take_risk && state.stack.lru_keeps(used_at));
-    if (spared && id != lru_victim) continue;
-    if (choice != 0 && used_at > min_claim.second) continue;  // It is newer, with no smaller bonus.
-    const std::uint32_t level = state.stack.level(used_at, band_guesses_[c]);
-    if (level == kLevels) return lru_victim;  // No bonus reaches below the stack.
-    if (level == 0 && id != lru_victim) continue;
-    const std::pair claim{static_cast<int>(bonuses[c]) - static_cast<int>(level), used_at};
-    if (choice == 0 || claim < min_claim) {
-      choice = id;
-      min_claim = claim;
-    }
-  }
-  return choice;
+  earn_credit(1);
 }
 
 void Policy::prefetch_ghost(std::uint64_t hash) const { ghosts().prefetch(hash); }
@@ -115,13 +158,13 @@ void Policy::evicted(const Use& use) {
   PolicyState& state = *state_;
   const PolicyNode& node = nodes_[use.id];
   const Ghost ghost{.used_at = node.used_at,
-                    .reuse_class = static_cast<std::uint32_t>(node.reuse_class),
-                    .early = use.id != oldest() && state.stack.lru_keeps(node.used_at)};
+                    .usage = Usage::of(node),
+                    .early = state.stack.lru_keeps(node.used_at) && use.id != oldest()};
   grow_ghost_table();
   ghosts().remember(use.hash, ghost);
   if (ghost.early) state.stack.add_early_ghost(ghost.used_at);
   unlink(use.id);
-  state.evicted_since_put = 1;
+  state.evicted_since_put = true;
 }
 
 void Policy::removed(const Use& use) { withdraw(use.id); }
@@ -145,74 +188,121 @@ std::uint64_t Policy::touched_bytes() const {
 }
 
 std::uint32_t Policy::weight_of(const Use& use) {
-  return static_cast<std::uint32_t>(std::clamp<std::uint64_t>(
-      use.bytes / kWeightBytes, 1, std::numeric_limits<std::uint32_t>::max()));
+  return static_cast<std::uint32_t>(
+      std::clamp<std::uint64_t>(use.bytes / kWeightBytes, 1, kMaxWeight));
+}
+
+std::uint64_t Policy::buckets_for(std::uint64_t live_keys) const {
+  return std::min(GhostTable::buckets_for(live_keys), max_buckets_);
 }
 
 GhostTable Policy::ghosts() const { return {buckets_, state_->ghost_buckets, state_->clock}; }
 
-EntryId Policy::oldest() const {
-  EntryId found = 0;
-  for (const ClassList& list : state_->lists) {
-    if (list.oldest == 0) continue;
-    if (found == 0 || nodes_[list.oldest].used_at < nodes_[found].used_at) found = list.oldest;
-  }
-  return found;
+void Policy::begin(const Batch& batch, std::uint64_t weight) {
+  PolicyState& state = *state_;
+  if (state.timeline.size() == 0) state.timeline.reset(state.clock + 1);
+  const std::uint64_t length = state.timeline.newest_length();
+  const bool is_included = state.request.includes(batch) && length < 2 * state.capacity;
+  const bool is_guess =
+      batch.from == 0 && state.request.has_get() && !state.request.latest().is_put;
+  if (is_included && (!is_guess || state.extension_votes > 0)) return;
+
+  // A band must not end between one rank's put and the next one's, which might then evict it.
+  const Batch& latest = state.request.latest();
+  const bool may_be_next_rank =
+      batch.is_put && latest.is_put &&
+      (batch.from == 0 ? batch.keys <= latest.keys : batch.keys == latest.keys) &&
+      length < std::min(Request::kMaxRanks * weight, state.capacity);
+  const bool was_begun = state.request.batches() == 0;  // By expect().
+  state.prefix = {};
+  order_by_depth(std::exchange(state.request, state.request.next(state.has_learnt())));
+  if (is_included || may_be_next_rank || was_begun) return;
+  if (length * kBandsPerCapacity < state.capacity) return;
+  if (state.uses - state.band_opened_at < kMinUsesPerBand) return;
+  open_band();
+  if (state.uses - state.model_updated_at < kMinUsesPerUpdate) return;
+  state.model_updated_at = state.uses;
+  state.model.update();
 }
 
-bool Policy::admit(const Use& use) {
+void Policy::open_band() {
+  PolicyState& state = *state_;
+  state.timeline.open(state.clock + 1, state.capacity, state.model);
+  state.band_opened_at = state.uses;
+  state.cheapest = {};
+}
+
+// Makes a request's deepest keys its oldest, so that what stays of it is every rank's head.
+void Policy::order_by_depth(const Request& request) {
+  if (request.batches() < 2) return;
+  PolicyState& state = *state_;
+  const auto for_each_key = [&](auto visit) {
+    const Timeline::Keys& keys = state.timeline.keys(state.timeline.size() - 1);
+    for (std::uint64_t rest = keys.stored_classes; rest != 0; rest &= rest - 1) {
+      for (EntryId id = state.lists[std::countr_zero(rest)].newest;
+           id != 0 && nodes_[id].used_at >= request.first_stamp(); id = nodes_[id].older) {
+        visit(id, std::min(nodes_[id].depth - request.least_depth(), request.keys()));
+      }
+    }
+  };
+  // This is a counting sort.
+  std::vector<std::uint32_t> starts(request.keys() + 2);
+  for_each_key([&](EntryId, std::uint32_t depth) { ++starts[depth + 1]; });
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  if (starts[1] == starts.back()) return;  // Each batch had one key.
+  std::vector<EntryId> ids(starts.back());
+  for_each_key([&](EntryId id, std::uint32_t depth) { ids[starts[depth]++] = id; });
+  for (std::size_t i = ids.size(); i-- > 0;) postpone(ids[i]);
+}
+
+bool Policy::admit(const Use& use, bool ends_batch, Predecessor& predecessor) {
   PolicyState& state = *state_;
   PolicyNode& node = nodes_[use.id];
   node = {.weight = weight_of(use)};
-  count_use();
   const std::optional<Ghost> ghost = ghosts().take(use.hash);
-  if (!ghost) return false;
+  if (!ghost) {
+    state.model.admit(predecessor.usage, ends_batch).save_to(node);
+    state.timeline.pass(node.weight);
+    ++state.uses;
+    return false;
+  }
 
-  node.reuse_class = promoted(ghost->reuse_class);
-  state.tuner.count_reuse(ghost->reuse_class, state.stack.level(ghost->used_at));
-  state.stack.erase(ghost->used_at, ghost->reuse_class, node.weight);
+  ghost->usage.save_to(node);
+  uncount(ghost->used_at, ghost->usage, node.weight);
+  note_use(node, ghost->used_at, predecessor);
   if (!ghost->early || !state.stack.lru_keeps(ghost->used_at)) return false;
   state.stack.drop_early_ghost(ghost->used_at);
   state.credit -= kCreditPerHit;
   return true;
 }
 
-// A guess at a parent counts as wrong when its child is read, and as right if the parent is next.
-void Policy::extend_run(EntryId id) {
-  ReadRun& run = state_->run;
-  std::int32_t& votes = state_->extension_votes;
-  PolicyNode& node = nodes_[id];
-  if (id == run.guessed_parent) votes = std::min(votes + 2 * kVotesPerGuess, kMaxVotes);
-  if (node.parent_is_guess) votes = std::max(votes - kVotesPerGuess, -kMaxVotes);
-
-  if (run.tail == 0 || nodes_[run.head].parent != id) {
-    run = {.first_stamp = node.used_at, .tail = id};
-  }
-  run.head = id;
-  run.guessed_parent = node.parent_is_guess ? node.parent : 0;
-  node.parent_is_guess = false;
-}
-
-// An engine reads a prefix and then puts its extension, which would leave the head older than the
-// tail. The reads have paid for this walk. It spends a vote, because a put that it wrongly pushes
-// out is never read, and so cannot vote against it.
-void Policy::refresh_run() {
-  const ReadRun run = std::exchange(state_->run, {});
-  if (run.tail == 0 || state_->extension_votes <= 0) return;
-  --state_->extension_votes;
-  for (EntryId id = run.tail; id != 0; id = id != run.head ? nodes_[id].parent : 0) postpone(id);
-}
-
-void Policy::count_use() {
+void Policy::note_use(PolicyNode& node, Stamp last_use, Predecessor& predecessor) {
   PolicyState& state = *state_;
-  state.credit = std::min(state.credit + 1, state.max_credit());
-  if (state.has_been_full()) state.tuner.advance(state.stack, state.live_keys, state.capacity);
+  const std::uint32_t level = state.timeline[state.timeline.band_of(last_use)].level;
+  state.model.count_return(Usage::of(node), level, node.weight);
+  // A use so soon is another rank's or a decoder's, and says nothing of the next request.
+  if (level == 0) return;
+  state.timeline.pass(node.weight);
+  ++state.uses;
+  // A key that has not been used without its predecessor has the same future.
+  const Usage usage = Usage::of(node).after_return_at(level);
+  const bool is_new = static_cast<Origin>(node.origin) != Origin::None;
+  if (level > predecessor.level || (usage.grade > predecessor.usage.grade && !is_new)) {
+    predecessor = {usage, level};
+  }
+  predecessor.usage.save_to(node);
+}
+
+void Policy::earn_credit(std::uint64_t uses) {
+  PolicyState& state = *state_;
+  state.capacity_keys = std::max(state.capacity_keys, state.live_keys);
+  state.credit = std::min(state.credit + static_cast<std::int64_t>(uses), state.max_credit());
 }
 
 // Growing forgets the ghosts, so it waits until it is worth that, and writes off the early ones.
 void Policy::grow_ghost_table() {
   PolicyState& state = *state_;
-  const std::uint64_t wanted = GhostTable::buckets_for(std::min(state.live_keys, max_objects_));
+  const std::uint64_t wanted = buckets_for(state.live_keys);
   if (wanted <= state.ghost_buckets + state.ghost_buckets / 2) return;
   state.ghost_buckets = wanted;
   state.credit -= state.credit_at_risk();
@@ -221,33 +311,63 @@ void Policy::grow_ghost_table() {
 void Policy::link(EntryId id) {
   PolicyState& state = *state_;
   PolicyNode& node = nodes_[id];
-  ClassList& list = state.lists[node.reuse_class];
+  const std::uint32_t c = Usage::of(node).class_index();
+  ClassList& list = state.lists[c];
   node.older = list.newest;
   node.newer = 0;
   node.used_at = ++state.clock;
-  (list.newest != 0 ? nodes_[list.newest].newer : list.oldest) = id;
+  if (list.newest != 0) {
+    nodes_[list.newest].newer = id;
+  } else {
+    list = {.oldest = id, .oldest_use = node.used_at};
+    state.listed_classes |= bit(c);
+  }
   list.newest = id;
+
+  Timeline::Keys& keys = state.timeline.keys(state.timeline.size() - 1);
+  if (keys.first[c] == 0) keys.first[c] = id;
+  keys.stored_classes |= bit(c);
+  keys.weights[c] += node.weight;
+
   ++state.live_keys;
   state.live_weight += node.weight;
   state.capacity = std::max(state.capacity, state.live_weight);
-  state.stack.push(node.used_at, node.reuse_class, node.weight, state.capacity);
+  state.stack.push(node.used_at, node.weight, state.capacity);
 }
 
 void Policy::unlink(EntryId id) {
   PolicyState& state = *state_;
   const PolicyNode& node = nodes_[id];
-  ClassList& list = state.lists[node.reuse_class];
+  const std::uint32_t c = Usage::of(node).class_index();
+  ClassList& list = state.lists[c];
   (node.older != 0 ? nodes_[node.older].newer : list.oldest) = node.newer;
   (node.newer != 0 ? nodes_[node.newer].older : list.newest) = node.older;
+  if (list.oldest == 0) state.listed_classes &= ~bit(c);
+
+  const std::uint32_t band = state.timeline.band_of(node.used_at);
+  if (Timeline::Keys& keys = state.timeline.keys(band); keys.first[c] == id) {
+    const Stamp next_use = node.newer != 0 ? Stamp{nodes_[node.newer].used_at} : 0;
+    if (node.older == 0) list.oldest_use = next_use;
+    keys.first[c] = state.timeline.holds(band, next_use) ? node.newer : 0;
+    if (keys.first[c] == 0) keys.stored_classes &= ~bit(c);
+  }
+
   --state.live_keys;
   state.live_weight -= node.weight;
-  if (node.used_at >= state.run.first_stamp) state.run = {};  // The run may have been cut.
 }
 
 void Policy::withdraw(EntryId id) {
   const PolicyNode& node = nodes_[id];
-  state_->stack.erase(node.used_at, node.reuse_class, node.weight);
+  uncount(node.used_at, Usage::of(node), node.weight);
   unlink(id);
+}
+
+void Policy::uncount(Stamp used_at, Usage usage, std::uint64_t weight) {
+  Timeline& timeline = state_->timeline;
+  std::uint64_t& counted = timeline.keys(timeline.band_of(used_at)).weights[usage.class_index()];
+  // A ghost may return with another size, or be another key's.
+  counted -= std::min(counted, weight);
+  state_->stack.erase(used_at, weight);
 }
 
 }  // namespace npukit::store

@@ -1,7 +1,6 @@
 // Decides which entry a full pool evicts. docs/eviction.md explains how.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -13,7 +12,10 @@
 
 namespace npukit::store {
 
+struct Batch;
+struct Cohort;
 struct PolicyState;
+class Request;
 
 struct Use {
   EntryId id;
@@ -22,8 +24,7 @@ struct Use {
 };
 
 // This is a view of state in shared memory, of which every process makes its own. The caller holds
-// the pool's writer lock. Only rebuild() and check() allocate, or take more than constant time per
-// key.
+// the pool's writer lock. Only rebuild() and check() take more than constant time per key.
 class Policy {
  public:
   struct Put {
@@ -36,13 +37,21 @@ class Policy {
   // Writes nothing.
   Policy(std::byte* memory, std::uint64_t max_objects, NodeTable nodes);
 
-  // Reports one put batch, head of the prefix first, after the evictions that made space for it.
-  void stored(std::span<const Put> batch);
-  // Reports a get. The keys of one batch come last first. Look-ups are not reported.
+  // A batch lists a prefix's head first. If it is a step of a larger call, `position` keys of that
+  // call come before it.
+
+  // Announces a put whose first key is not stored, before the evictions that make space for it.
+  void expect(std::uint64_t first_hash, std::uint32_t keys, std::uint64_t bytes,
+              std::uint32_t position = 0);
+  // Reports a put, after those evictions.
+  void stored(std::span<const Put> puts, std::uint32_t position = 0);
+  // Reports a get. Look-ups are not reported.
+  void read(std::span<const EntryId> ids, std::uint32_t position = 0);
+  // Reports a get whose time is not known.
   void read(const Use& use);
 
   // Returns the next entry to evict, or 0 if there is none. It stays in the order.
-  [[nodiscard]] EntryId victim() const;
+  [[nodiscard]] EntryId victim();
   // These let the caller prefetch the entry, or 0, that is likely to follow a victim, and its
   // ghost.
   [[nodiscard]] EntryId likely_after(EntryId victim) const { return nodes_[victim].newer; }
@@ -60,39 +69,46 @@ class Policy {
   [[nodiscard]] Stamp earliest_use() const;
 
   // Recovers from a writer that died in any call, this one included. The region and the nodes may
-  // hold any bytes; the age order, the classes and what was learnt survive where they are intact.
+  // hold any bytes; the age order, the usages and what was learnt survive where they are intact.
   void rebuild(std::span<const Use> live);
   // Describes each invariant that does not hold, whatever the bytes are.
   void check(std::span<const Use> live, std::vector<std::string>& problems) const;
-  // Returns the size of the state and of the ghost table, which is all that it touches of the
-  // region.
+  // Returns the size of the state and of the ghost table, which is all that it uses of the region.
   [[nodiscard]] std::uint64_t touched_bytes() const;
 
  private:
-  static std::uint32_t weight_of(const Use& use);
-  [[nodiscard]] GhostTable ghosts() const;
-  [[nodiscard]] EntryId oldest() const;
+  struct Predecessor;
 
+  static std::uint32_t weight_of(const Use& use);
+  [[nodiscard]] std::uint64_t buckets_for(std::uint64_t live_keys) const;
+  [[nodiscard]] GhostTable ghosts() const;
+
+  [[nodiscard]] EntryId oldest() const;
+  [[nodiscard]] EntryId first_of(Cohort cohort) const;
+  [[nodiscard]] Cohort cheapest_cohort(bool may_be_early) const;
+
+  // Ends the latest request and the newest band, unless the batch belongs in them.
+  void begin(const Batch& batch, std::uint64_t weight);
+  void open_band();
+  void order_by_depth(const Request& request);
   // Sets up the node of a new entry. Returns true if LRU would have had a hit instead.
-  bool admit(const Use& use);
-  void extend_run(EntryId id);
-  void refresh_run();
-  void count_use();
+  bool admit(const Use& use, bool ends_batch, Predecessor& predecessor);
+  void note_use(PolicyNode& node, Stamp last_use, Predecessor& predecessor);
+  void earn_credit(std::uint64_t uses);
   void grow_ghost_table();
 
-  // Makes the entry the newest of its class, and puts it on top of the stack.
+  // Makes the entry the newest of its class, and counts it in the newest band and in the stack.
   void link(EntryId id);
-  // Takes it out of its list. It keeps its place in the stack, as a ghost does.
+  // Takes it out of its list. It stays in the counts, as a ghost does.
   void unlink(EntryId id);
-  // Takes it out of both.
+  void uncount(Stamp used_at, Usage usage, std::uint64_t weight);
+  // Does both.
   void withdraw(EntryId id);
 
   PolicyState* state_;
   GhostTable::Bucket* buckets_;
-  std::uint64_t max_objects_;
+  std::uint64_t max_buckets_;
   NodeTable nodes_;
-  // Each is the band where a class's oldest key was last found.
-  mutable std::array<std::uint32_t, kClasses> band_guesses_{};
 };
 
 }  // namespace npukit::store

@@ -24,35 +24,27 @@ class LinkChecker {
 
   // Returns the list's length, or what is wrong with it. Stamps must ascend, so no cycle can hold
   // it.
-  Result<std::uint64_t> walk(const ClassList& list, std::uint32_t reuse_class, Stamp now) const {
+  Result<std::uint64_t> walk(const ClassList& list, std::uint32_t class_index, Stamp now) const {
     std::uint64_t length = 0;
     EntryId previous = 0;
     Stamp previous_stamp = 0;
     for (EntryId id = list.oldest; id != 0; id = nodes_[id].newer, ++length) {
       if (!is_live(id)) return fail(ErrorCode::Corrupt, "links to entry {}, which is not live", id);
       const PolicyNode& node = nodes_[id];
-      if (node.older != previous || node.reuse_class != reuse_class) {
+      if (node.older != previous || Usage::of(node).class_index() != class_index) {
         return fail(ErrorCode::Corrupt, "holds entry {}, which belongs elsewhere", id);
       }
       if (node.used_at <= previous_stamp || node.used_at > now) {
         return fail(ErrorCode::Corrupt, "is out of order at entry {}", id);
+      }
+      if (previous == 0 && list.oldest_use != node.used_at) {
+        return fail(ErrorCode::Corrupt, "has the wrong time for entry {}", id);
       }
       previous = id;
       previous_stamp = node.used_at;
     }
     if (previous != list.newest) return fail(ErrorCode::Corrupt, "ends before its newest entry");
     return length;
-  }
-
-  [[nodiscard]] bool is_unbroken(const ReadRun& run) const {
-    if (run.tail == 0) return true;
-    Stamp earliest = run.first_stamp;
-    for (EntryId id = run.tail; is_live(id) && nodes_[id].used_at >= earliest;) {
-      if (id == run.head) return true;
-      earliest = Stamp{nodes_[id].used_at} + 1;
-      id = nodes_[id].parent;
-    }
-    return false;
   }
 
  private:
@@ -62,6 +54,24 @@ class LinkChecker {
   std::vector<EntryId> ids_;
 };
 
+// The lists and the bands must be sound. Tells whether each band knows where its keys begin.
+bool bands_match_lists(PolicyState& state, NodeTable nodes) {
+  Timeline& timeline = state.timeline;
+  for (std::uint32_t c = 0; c < kClasses; ++c) {
+    EntryId id = state.lists[c].oldest;
+    if ((state.listed_classes >> c & 1) != (id != 0 ? 1 : 0)) return false;
+    for (std::uint32_t band = 0; band < timeline.size(); ++band) {
+      const auto is_in_band = [&] { return id != 0 && timeline.holds(band, nodes[id].used_at); };
+      const Timeline::Keys& keys = timeline.keys(band);
+      if (keys.first[c] != (is_in_band() ? id : 0)) return false;
+      if ((keys.stored_classes >> c & 1) != (is_in_band() ? 1 : 0)) return false;
+      while (is_in_band()) id = nodes[id].newer;
+    }
+    if (id != 0) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 void Policy::rebuild(std::span<const Use> live) {
@@ -70,8 +80,8 @@ void Policy::rebuild(std::span<const Use> live) {
   std::uint64_t live_weight = 0;
   for (const Use& use : live) {
     PolicyNode& node = nodes_[use.id];
-    if (node.reuse_class >= kClasses) node.reuse_class = kNewClass;
     node.weight = weight_of(use);
+    node.depth = 0;
     live_weight += node.weight;
     // An entry with no stamp yet was being put, so it wraps round to be the newest.
     by_age.emplace_back(Stamp{node.used_at} - 1, use.id);
@@ -87,20 +97,23 @@ void Policy::rebuild(std::span<const Use> live) {
   for (const auto& [age, id] : std::views::reverse(by_age)) nodes_[id].used_at = stamp--;
 
   // Ghosts need no repair, but the new stack lacks them, so the early ones are written off.
-  const std::uint64_t max_buckets =
-      std::min(GhostTable::buckets_for(max_objects_), 2 * GhostTable::buckets_for(live.size()));
-  const bool ghosts_fit =
-      state.ghost_buckets >= GhostTable::buckets_for(0) && state.ghost_buckets <= max_buckets;
+  if (state.ghost_buckets < buckets_for(0) || state.ghost_buckets > buckets_for(2 * live.size())) {
+    state.ghost_buckets = 0;
+  }
   const bool credit_is_sound = state.stack.valid(start);
   const std::int64_t at_risk = credit_is_sound ? state.credit_at_risk() : 0;
-  const std::int64_t credit = credit_is_sound ? std::max(state.credit, at_risk) - at_risk : 0;
-  state = {.clock = start,
-           .last_put_at = start + by_age.size(),
-           .capacity = live_weight,
-           .ghost_buckets = ghosts_fit ? state.ghost_buckets : 0,
-           .tuner = state.tuner.valid() ? state.tuner : Tuner{}};
-  for (const auto& [age, id] : by_age) link(id);
-  state.credit = std::min(credit, state.max_credit());
+  state.credit = credit_is_sound ? std::max(state.credit, at_risk) - at_risk : 0;
+  if (!state.model.valid()) state.model = {};
+  static_cast<PolicyOrder&>(state) = {.capacity = live_weight};
+  state.stack = {};
+  state.clock = start;
+  state.timeline.reset(start + 1);
+  for (const auto& [age, id] : by_age) {
+    if (state.timeline.newest_length() * kBandsPerCapacity >= live_weight) open_band();
+    link(id);
+    state.timeline.pass(nodes_[id].weight);
+  }
+  earn_credit(0);
 }
 
 void Policy::check(std::span<const Use> live, std::vector<std::string>& problems) const {
@@ -110,6 +123,7 @@ void Policy::check(std::span<const Use> live, std::vector<std::string>& problems
   };
 
   const LinkChecker links(live, nodes_);
+  const std::size_t earlier_problems = problems.size();
   std::uint64_t listed = 0;
   for (std::uint32_t c = 0; c < kClasses; ++c) {
     const Result<std::uint64_t> length = links.walk(state.lists[c], c, state.clock);
@@ -119,7 +133,9 @@ void Policy::check(std::span<const Use> live, std::vector<std::string>& problems
   expect(listed == live.size() && state.live_keys == live.size(),
          fmt::format("{} entries are live, but {} are listed and {} counted", live.size(), listed,
                      state.live_keys));
-  expect(links.is_unbroken(state.run), "the latest run of reads is broken");
+  expect(state.timeline.valid(state.clock), "the timeline is damaged");
+  expect(problems.size() != earlier_problems || bands_match_lists(*state_, nodes_),
+         "the timeline does not match the lists");
 
   std::uint64_t live_weight = 0;
   bool weights_match = true;
@@ -129,10 +145,9 @@ void Policy::check(std::span<const Use> live, std::vector<std::string>& problems
   }
   expect(weights_match && state.live_weight == live_weight, "the entries' sizes do not add up");
   expect(state.clock < 2 * kClockLimit, "the clock is out of range");
-  expect(state.ghost_buckets <= GhostTable::buckets_for(max_objects_),
-         "the ghost table is larger than its region");
+  expect(state.ghost_buckets <= max_buckets_, "the ghost table is larger than its region");
   expect(state.stack.valid(state.clock), "the recency stack is damaged");
-  expect(state.tuner.valid(), "the tuner's counts are damaged");
+  expect(state.model.valid(), "the model's counts are damaged");
 }
 
 }  // namespace npukit::store

@@ -8,60 +8,78 @@
 #include "base/size.h"
 #include "store/tiers/pool/eviction/node.h"
 #include "store/tiers/pool/eviction/recency_stack.h"
-#include "store/tiers/pool/eviction/tuner.h"
+#include "store/tiers/pool/eviction/request.h"
+#include "store/tiers/pool/eviction/return_model.h"
+#include "store/tiers/pool/eviction/timeline.h"
 
 namespace npukit::store {
 
 // Each use earns one unit of credit, so we may fall behind LRU by 0.9% of uses.
 inline constexpr std::int64_t kCreditPerHit = 110;
+// A band lasts until this share of the capacity has been used, and so does a key's grace.
+inline constexpr std::uint64_t kBandsPerCapacity = 16;
 
 struct ClassList {
   EntryId oldest;
   EntryId newest;
+  Stamp oldest_use;
 };
 
-// Tracks the latest reads while each is of the parent of the one before, which is a prefix being
-// read from its tail to its head.
-struct ReadRun {
-  Stamp first_stamp;
-  EntryId tail;  // It is 0 if there is no run.
-  EntryId head;
-  EntryId guessed_parent;  // It is the head's parent, if that was a guess until this read.
-  std::uint32_t unused;
+// These are the stored keys of one class in one band. They are evicted oldest first.
+struct Cohort {
+  enum class Choice : std::uint8_t { Due, Made, None };
+
+  std::uint8_t band;
+  std::uint8_t class_index;
+  Choice choice;
 };
 
-struct PolicyState {
-  Stamp clock;
-  Stamp last_put_at;  // It is the first stamp of the latest put batch.
+// A rebuild works out all of this again.
+struct PolicyOrder {
   std::uint64_t live_keys;
   std::uint64_t live_weight;
-  std::uint64_t capacity;       // It is the live weight when the pool was last full.
+  std::uint64_t capacity;  // These two are the live weight and keys when the pool was last full.
+  std::uint64_t capacity_keys;
+  std::uint64_t expected_weight;  // A put of this much is making space.
+  std::uint64_t uses;             // It counts returns and new keys.
+  std::uint64_t band_opened_at;   // These two are counts of uses.
+  std::uint64_t model_updated_at;
+  std::uint64_t listed_classes;  // It has a bit for each list that is not empty.
+  // It is positive while puts have mostly extended the prefix that was read just before.
+  std::int32_t extension_votes;
+  bool evicted_since_put;
+  Usage prefix;  // It is that of the latest request's last key that had returned.
+  // These are the cheapest cohorts: of those that LRU has evicted too, and of all.
+  std::array<Cohort, 2> cheapest;
+  Request request;
+  std::array<ClassList, kClasses> lists;
+};
+
+struct PolicyState : PolicyOrder {
+  Stamp clock;
   std::uint64_t ghost_buckets;  // It is 0 until the first eviction.
   // This is our hits less LRU's, times kCreditPerHit, plus what uses have earned.
   std::int64_t credit;
-  std::uint32_t evicted_since_put;
-  // It is positive while puts have mostly extended the prefix that was read just before.
-  std::int32_t extension_votes;
-  ReadRun run;
-  std::array<ClassList, kClasses> lists;
-  Tuner tuner;
   RecencyStack stack;
+  Timeline timeline;
+  ReturnModel model;
 
-  [[nodiscard]] bool has_been_full() const { return ghost_buckets != 0; }
   // Old gains must not pay for a long run of losses.
   [[nodiscard]] std::int64_t max_credit() const {
-    return static_cast<std::int64_t>(2 * live_keys + 256) * kCreditPerHit;
+    return static_cast<std::int64_t>(2 * capacity_keys + 256) * kCreditPerHit;
   }
   // Returns what we would lose if every key that LRU has and we lack came back.
   [[nodiscard]] std::int64_t credit_at_risk() const {
     return static_cast<std::int64_t>(stack.early_ghosts()) * kCreditPerHit;
   }
+  // Until then the policy is LRU.
+  [[nodiscard]] bool has_learnt() const { return model_updated_at != 0; }
 };
-static_assert(std::is_trivially_copyable_v<PolicyState> && std::is_standard_layout_v<PolicyState>);
-static_assert(offsetof(PolicyState, run) == 64 && offsetof(PolicyState, lists) == 88);
-static_assert(offsetof(PolicyState, tuner) == 136 && offsetof(PolicyState, stack) == 4112);
-static_assert(sizeof(PolicyState) == 36912);
+static_assert(std::is_trivially_copyable_v<PolicyState>);
+static_assert(sizeof(PolicyOrder) == 1144 && sizeof(RecencyStack) == 7704);
+static_assert(sizeof(Timeline) == 98328 && sizeof(ReturnModel) == 53512);
 
-inline constexpr std::size_t kGhostTableOffset = 64 * kKiB;
+inline constexpr std::size_t kGhostTableOffset = 192 * kKiB;
+static_assert(sizeof(PolicyState) <= kGhostTableOffset);
 
 }  // namespace npukit::store

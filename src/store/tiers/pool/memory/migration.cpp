@@ -38,10 +38,7 @@ void copy_tables(const Index& old, const std::byte* from, std::byte* to) {
     std::memcpy(to + offset, from + offset, bytes);
   };
   copy(0, sizeof(IndexHeader));
-  copy(layout.read_log, ReadLog::kBytes);
   copy(layout.slab_table, old.entries.slabs() + 1);
-  // The policy's state is enough to keep the order. Its ghosts are only hints.
-  copy(layout.policy, 64 * kKiB);
   copy(layout.overflow, old.keys.overflow_bytes() + sizeof(Bucket));
   for (const std::span<std::byte> table : old.large_tables())
     copy(table.data() - from, table.size());
@@ -110,6 +107,11 @@ Result<PoolRecord> migrate_pool(const PoolFile& file, PoolRecord record) {
     Index index(segment.memory().data());
     const WallTime now = index.namespaces.created_at = index.namespaces.clock.tick();
     index.entries.for_each([&](EntryId id) { index.meta(id).put_at.store(now, kRelaxed); });
+    // The entries keep their order. The old policy's state began with its clock, and the rest of it
+    // is only hints, as the read log is.
+    const IndexLayout layout(record.max_objects);
+    index.policy.advance_clock(
+        *reinterpret_cast<const Stamp*>(old_segment.memory().data() + layout.policy));
     carry_over_disk(old.control, index);
     index.header.pin_blocks = 0;
     index.header.writer_lock = 0;
