@@ -207,16 +207,19 @@ void Policy::begin(const Batch& batch, std::uint64_t weight) {
       batch.from == 0 && state.request.has_get() && !state.request.latest().is_put;
   if (is_included && (!is_guess || state.extension_votes > 0)) return;
 
-  // A band must not end between one rank's put and the next one's, which might then evict it.
+  // A band must not end within a request, whose later puts might then evict the earlier ones. So it
+  // also goes on for a put that may be the next rank's, or the next chunk, or the shorter last one.
   const Batch& latest = state.request.latest();
-  const bool may_be_next_rank =
-      batch.is_put && latest.is_put &&
-      (batch.from == 0 ? batch.keys <= latest.keys : batch.keys == latest.keys) &&
-      length < std::min(Request::kMaxRanks * weight, state.capacity);
+  const bool is_equal = latest.is_put && batch.keys == latest.keys;
+  const bool is_last = batch.keys < latest.keys && (batch.from == 0 || state.puts_are_equal);
+  const std::uint64_t limit = batch.keys == 1 && is_equal ? Request::kMaxRanks * weight : UINT64_MAX;
+  const bool may_belong = batch.is_put && (!latest.is_put || is_equal || is_last) &&
+                          length < std::min(limit, state.capacity);
   const bool was_begun = state.request.batches() == 0;  // By expect().
+  if (!was_begun) state.puts_are_equal = batch.is_put && is_equal;
   state.prefix = {};
   order_by_depth(std::exchange(state.request, state.request.next(state.has_learnt())));
-  if (is_included || may_be_next_rank || was_begun) return;
+  if (is_included || may_belong || was_begun) return;
   if (length * kBandsPerCapacity < state.capacity) return;
   if (state.uses - state.band_opened_at < kMinUsesPerBand) return;
   open_band();

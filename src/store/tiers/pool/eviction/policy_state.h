@@ -48,6 +48,7 @@ struct PolicyOrder {
   // It is positive while puts have mostly extended the prefix that was read just before.
   std::int32_t extension_votes;
   bool evicted_since_put;
+  bool puts_are_equal;  // The latest request began with a put as long as the one before.
   Usage prefix;  // It is that of the latest request's last key that had returned.
   // These are the cheapest cohorts: of those that LRU has evicted too, and of all.
   std::array<Cohort, 2> cheapest;
