@@ -19,6 +19,14 @@ Result<std::shared_ptr<Cache>> make_cache(const std::shared_ptr<Pool>& pool,
       delete_unless_inherited<Cache>);
 }
 
+// Gives the other keys their errors.
+std::vector<std::uint32_t> valid_keys(Keys keys, std::span<Status> results) {
+  return indices_where(keys.size(), [&](std::uint32_t i) {
+    if (!is_valid_key(keys[i])) results[i] = invalid_key(keys[i]);
+    return is_valid_key(keys[i]);
+  });
+}
+
 }  // namespace
 
 Result<std::shared_ptr<Cache>> Cache::open(const StoreOptions& options, AttachOptions::Mode mode) {
@@ -84,23 +92,27 @@ bool Cache::is_cut_off() const {
          !cluster.directory_is_up(TimeoutKind::Transfer);
 }
 
-void Cache::drop_from_memory(Keys keys) {
+std::vector<Removal> Cache::removals_of(Keys keys) const {
   const WallTime now = pool.clock.tick();
   std::vector<Removal> removals;
+  removals.reserve(keys.size());
   for (const std::string_view key : keys) {
-    if (is_valid_key(key) && pool.index.find(space, space.key(key)))
-      removals.push_back(Removal::of_key(Digest::of({space.id, key}), now));
+    removals.push_back(Removal::of_key(Digest::of({space.id, key}), now));
   }
-  apply_removals(pool, removals, RemovalScope::Memory);
+  return removals;
+}
+
+void Cache::drop_from_memory(Keys keys) {
+  const auto stored = indices_where(keys.size(), [&](std::uint32_t i) {
+    return static_cast<bool>(pool.index.find(space, space.key(keys[i])));
+  });
+  apply_removals(pool, removals_of(pick(keys, stored)), RemovalScope::Memory);
 }
 
 // Calls call(tier, keys) on each tier in turn, with the valid keys alone.
 template <typename Call>
 void Cache::merge_from_tiers(Keys keys, std::span<Status> results, Call call) {
-  const auto valid = indices_where(keys.size(), [&](std::uint32_t i) {
-    if (!is_valid_key(keys[i])) results[i] = invalid_key(keys[i]);
-    return is_valid_key(keys[i]);
-  });
+  const auto valid = valid_keys(keys, results);
   if (valid.empty()) return;
   const std::vector<std::string_view> asked = pick(keys, valid);
   for (const auto& tier : tiers_) {
@@ -142,28 +154,19 @@ Statuses Cache::remove_from_tiers(Removals removals, RemovalScope scope) {
 
 Statuses Cache::remove(Keys keys) {
   Statuses results(keys.size());
-  const WallTime now = pool.clock.tick();
-  std::vector<Removal> removals;
-  const auto valid = indices_where(keys.size(), [&](std::uint32_t i) {
-    if (!is_valid_key(keys[i])) results[i] = invalid_key(keys[i]);
-    if (results[i]) removals.push_back(Removal::of_key(Digest::of({space.id, keys[i]}), now));
-    return results[i].has_value();
-  });
+  const auto valid = valid_keys(keys, results);
   if (valid.empty()) return results;
+  const std::vector<Removal> removals = removals_of(pick(keys, valid));
   scatter(remove_from_tiers(removals, RemovalScope::Cluster), valid, results);
   for (std::size_t at = 0; at < valid.size(); ++at) {
     if (results[valid[at]])
-      pool.index.history.remember(removals[at].target.low, {KeyState::Removed, now});
+      pool.index.history.remember(removals[at].target.low, {KeyState::Removed, removals[at].time});
   }
   return results;
 }
 
 void Cache::discard(Keys keys) {
-  const WallTime now = pool.clock.tick();
-  std::vector<Removal> removals;
-  for (const std::string_view key : keys)
-    removals.push_back(Removal::of_key(Digest::of({space.id, key}), now));
-  remove_from_tiers(removals, RemovalScope::ThisHost);
+  remove_from_tiers(removals_of(keys), RemovalScope::ThisHost);
   for (const auto& tier : tiers_) tier->discard(keys);
 }
 

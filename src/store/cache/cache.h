@@ -54,6 +54,7 @@ class Cache : public std::enable_shared_from_this<Cache> {
   LookUpCounter look_ups;
 
  private:
+  [[nodiscard]] std::vector<Removal> removals_of(Keys keys) const;
   Statuses remove_from_tiers(Removals removals, RemovalScope scope);
   template <typename Call>
   void merge_from_tiers(Keys keys, std::span<Status> results, Call call);

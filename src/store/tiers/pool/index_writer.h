@@ -85,7 +85,7 @@ class IndexWriter {
 
   explicit IndexWriter(Attachment& attachment);
   void recover();
-  void rebuild_policies();
+  void rebuild_policies(std::span<const Use> live);
   void rebuild_namespaces();
   // These two add a live entry to its namespace's list and counts, and take it out.
   void enter_namespace(EntryId id);

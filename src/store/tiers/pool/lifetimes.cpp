@@ -2,6 +2,7 @@
 // clears, expiry and quota, and what is retained.
 #include <bitset>
 
+#include "store/tiers/pool/index/census.h"
 #include "store/tiers/pool/index/crash_point.h"
 #include "store/tiers/pool/index_writer.h"
 
@@ -101,7 +102,9 @@ Status IndexWriter::set_quota(NamespaceRecord& space, std::uint64_t bytes) {
     table.quota_policies = std::max(table.quota_policies, policy);
     policy_at(policy).rebuild({});
   }
-  if (std::exchange(space.policy, policy) != policy && space.oldest != 0) rebuild_policies();
+  if (std::exchange(space.policy, policy) != policy && space.oldest != 0) {
+    rebuild_policies(take_census(index()).live);
+  }
   crash_point("quota: order changed");
   space.quota_bytes.set(bytes);
 

@@ -1,5 +1,7 @@
 // These rebuild the rest of the index from the entry table.
 #include "base/log.h"
+#include "store/core/fan_out.h"
+#include "store/core/radix_sort.h"
 #include "store/tiers/pool/index/census.h"
 #include "store/tiers/pool/index/crash_point.h"
 #include "store/tiers/pool/index/moves.h"
@@ -17,14 +19,17 @@ void IndexWriter::recover() {
   header.has_offered_arenas.store(1);
   header.arena_resizes.fetch_add(1);
   repair_moves(index());
+  // Each of these reads the entries, and writes only its own tables.
+  BackgroundTask<void> namespaces([this] { rebuild_namespaces(); });
   const Census census = take_census(index());
+  BackgroundTask<void> policies([&] { rebuild_policies(census.live); });
   index().keys.repair();
   crash_point("recovery: keys repaired");
   index().entries.rebuild_free_lists();
   index().extents.rebuild(census.claims);
   crash_point("recovery: extents rebuilt");
-  rebuild_namespaces();
-  rebuild_policies();
+  namespaces.get();
+  policies.get();
   crash_point("recovery: order rebuilt");
 
   counters().writing_head = 0;
@@ -65,7 +70,8 @@ void IndexWriter::rebuild_namespaces() {
     if (space.policy == 0) space.quota_bytes.set(0);
   }
 
-  std::vector<std::pair<WallTime, EntryId>> by_age;
+  std::vector<std::pair<std::uint64_t, EntryId>> by_age;
+  by_age.reserve(index().entries.room());
   index().entries.for_each([&](EntryId id) {
     const EntryState state = index().entries.state(id);
     index().meta(id).pins = 0;
@@ -77,15 +83,20 @@ void IndexWriter::rebuild_namespaces() {
       index().namespace_of(id).writing_space += use_of(id).bytes;
     }
   });
-  std::ranges::sort(by_age);
-  for (const auto& [put_at, id] : by_age) {
+  radix_sort(by_age);
+  constexpr std::size_t kLookAhead = 16;
+  for (std::size_t i = 0; i < by_age.size(); ++i) {
+    const EntryId id = by_age[i].second;
+    const EntryId upcoming = by_age[std::min(i + kLookAhead, by_age.size() - 1)].second;
+    prefetch_line(&index().meta(upcoming));
+    prefetch_line(&index().entries[upcoming]);
     enter_namespace(id);
     if (index().meta(id).retained_until_ms != 0) count_retained(id, true);
   }
 }
 
-void IndexWriter::rebuild_policies() {
-  const auto members = sort_by_policy(index(), take_census(index()).live);
+void IndexWriter::rebuild_policies(std::span<const Use> live) {
+  const auto members = sort_by_policy(index(), live);
   for (std::uint32_t number = 0; number < members.size(); ++number) {
     policy_at(number).rebuild(members[number]);
   }

@@ -7,6 +7,8 @@ namespace npukit::store {
 Census take_census(const Index& index) {
   const EntryTable& entries = index.entries;
   Census census{.claims = claims_of_moves(index)};
+  census.live.reserve(entries.room());
+  census.claims.reserve(entries.room());
   entries.for_each([&](EntryId id) {
     const EntryState state = entries.state(id);
     if (state == EntryState::Free) return;
@@ -28,6 +30,7 @@ Census take_census(const Index& index) {
 
 std::vector<std::vector<Use>> sort_by_policy(const Index& index, std::span<const Use> live) {
   std::vector<std::vector<Use>> members(index.namespaces.quota_policies + 1);
+  members.front().reserve(live.size());
   for (const Use& use : live) {
     if (index.meta(use.id).retained_until_ms != 0) continue;
     members[index.namespace_of(use.id).policy].push_back(use);

@@ -87,6 +87,8 @@ class EntryTable {
     return state_->slabs.load(std::memory_order_acquire);
   }
   [[nodiscard]] std::uint64_t extent_bytes() const { return (slabs() + 1ULL) * kSlabBytes; }
+  // Returns the most entries that the slabs can have, since each takes two lines or more.
+  [[nodiscard]] std::uint64_t room() const { return extent_bytes() / (2ULL * kLineBytes); }
   [[nodiscard]] std::uint64_t in_use() const { return state_->in_use.get(); }
   [[nodiscard]] bool is_entry(EntryId id) const;
 

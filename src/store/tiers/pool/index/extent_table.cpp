@@ -6,6 +6,8 @@
 #include <optional>
 #include <utility>
 
+#include "base/prefetch.h"
+#include "store/core/radix_sort.h"
 #include "store/tiers/pool/index/crash_point.h"
 
 namespace npukit::store {
@@ -268,17 +270,24 @@ void ExtentTable::sort_by_address(std::vector<ExtentId>& ids) const {
   std::vector<std::pair<std::uint64_t, ExtentId>> by_address;
   by_address.reserve(ids.size());
   for (const ExtentId id : ids) by_address.emplace_back(extents_[id].address.bits, id);
-  std::ranges::sort(by_address);
+  radix_sort(by_address);
   std::ranges::transform(by_address, ids.begin(), [](const auto& place) { return place.second; });
 }
 
 void ExtentTable::rebuild(std::span<const Claim> claims) {
-  std::vector<ExtentId> owned;
+  constexpr std::ptrdiff_t kLookAhead = 16;
   std::vector<bool> is_owned(state_->high_water.get() + 1);
-  for (const Claim& claim : claims) {
-    for (ExtentId id = claim.first; id != 0; id = extents_[id].next) {
-      owned.push_back(id);
-      is_owned[id] = true;
+  for (const Claim& claim : claims) is_owned[claim.first] = true;
+  // In the order of their ids the records are read several times as fast as in the claims'.
+  std::vector<ExtentId> owned;
+  owned.reserve(claims.size());
+  for (ExtentId id = 1; id < is_owned.size(); ++id) {
+    if (is_owned[id]) owned.push_back(id);
+  }
+  for (std::size_t i = 0; i < owned.size(); ++i) {
+    if (const ExtentId next = extents_[owned[i]].next; next != 0) {
+      owned.push_back(next);
+      is_owned[next] = true;
     }
   }
   sort_by_address(owned);
@@ -306,6 +315,7 @@ void ExtentTable::rebuild(std::span<const Claim> claims) {
     };
     for (; next_owned != owned.end() && extents_[*next_owned].address.arena() == arena;
          ++next_owned) {
+      if (owned.end() - next_owned > kLookAhead) prefetch_line(&extents_[next_owned[kLookAhead]]);
       Extent& extent = extents_[*next_owned];
       free_up_to(extent.address.offset());
       extent.before = before;

@@ -114,7 +114,7 @@ std::vector<std::span<std::byte>> Index::checked_parts() {
   add(layout_.slab_table, entries.slabs() + 1);
   add(layout_.overflow, keys.overflow_bytes() + sizeof(Bucket));
   add(layout_.namespaces, offsetof(NamespaceTable, records) + namespaces.in_use().size_bytes());
-  add(layout_.meta, entries.extent_bytes() / (2 * sizeof(Entry)) * sizeof(EntryMeta));
+  add(layout_.meta, entries.room() * sizeof(EntryMeta));
   add(layout_.policy, Policy::memory_bytes(0));
   const std::uint64_t stride = Policy::memory_bytes(objects_per_quota(header.max_objects));
   for (std::uint32_t i = 0; i < namespaces.quota_policies; ++i) {
@@ -127,8 +127,7 @@ std::uint64_t Index::table_bytes() const {
   std::uint64_t bytes = offsetof(IndexHeader, free_lists) +
                         header.arena_slots.load() * sizeof(FreeLists) + ReadLog::kBytes +
                         entries.slabs() + pins.table_bytes() + keys.overflow_bytes() +
-                        header.counters.policy_bytes.get() +
-                        entries.extent_bytes() / (2 * sizeof(Entry)) * sizeof(EntryMeta);
+                        header.counters.policy_bytes.get() + entries.room() * sizeof(EntryMeta);
   const auto tables = large_tables();
   for (std::size_t i = 0; i < tables.size(); ++i) {
     bytes += std::max<std::uint64_t>(tables[i].size(), header.promoted_bytes[i].load());

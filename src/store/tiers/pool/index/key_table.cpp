@@ -222,14 +222,17 @@ void KeyTable::split() {
 
 void KeyTable::repair() {
   const std::uint32_t buckets = bucket_count();
+  // This fits in a cache, where the entries do not.
+  std::vector<bool> is_live(entries_.extent_bytes() / EntryTable::kLineBytes);
+  entries_.for_each([&](EntryId id) { is_live[id] = entries_.state(id) == EntryState::Live; });
   std::vector<bool> chained(state_->overflow_buckets.load(kRelaxed) + 1);
   for (std::uint32_t index = 0; index < buckets; ++index) {
     Bucket& first = buckets_[index];
     erase_if(first, [&](std::uint64_t slot) {
-      return bucket_for(slot, buckets) != index || entries_.state(id_of(slot)) != EntryState::Live;
+      return bucket_for(slot, buckets) != index || !is_live[id_of(slot)];
     });
     // The dead writer may have unlinked a bucket without saying so.
-    first.version.fetch_add(1, kRelease);
+    first.version.store(first.version.load(kRelaxed) + 1, kRelease);
     for (const Bucket* bucket = next(first); bucket != nullptr; bucket = next(*bucket)) {
       chained[bucket - overflow_] = true;
     }
