@@ -202,7 +202,9 @@ void Policy::begin(const Batch& batch, std::uint64_t weight) {
   PolicyState& state = *state_;
   if (state.timeline.size() == 0) state.timeline.reset(state.clock + 1);
   const std::uint64_t length = state.timeline.newest_length();
-  const bool is_included = state.request.includes(batch) && length < 2 * state.capacity;
+  const bool is_overdue =
+      length >= 2 * state.capacity && state.uses - state.band_opened_at >= 2 * kMinUsesPerBand;
+  const bool is_included = state.request.includes(batch) && !is_overdue;
   const bool is_guess =
       batch.from == 0 && state.request.has_get() && !state.request.latest().is_put;
   if (is_included && (!is_guess || state.extension_votes > 0)) return;
@@ -212,13 +214,14 @@ void Policy::begin(const Batch& batch, std::uint64_t weight) {
   const Batch& latest = state.request.latest();
   const bool is_equal = latest.is_put && batch.keys == latest.keys;
   const bool is_last = batch.keys < latest.keys && (batch.from == 0 || state.puts_are_equal);
-  const std::uint64_t limit = batch.keys == 1 && is_equal ? Request::kMaxRanks * weight : UINT64_MAX;
+  const std::uint64_t limit =
+      batch.keys == 1 && is_equal ? Request::kMaxRanks * weight : UINT64_MAX;
   const bool may_belong = batch.is_put && (!latest.is_put || is_equal || is_last) &&
                           length < std::min(limit, state.capacity);
   const bool was_begun = state.request.batches() == 0;  // By expect().
   if (!was_begun) state.puts_are_equal = batch.is_put && is_equal;
   state.prefix = {};
-  order_by_depth(std::exchange(state.request, state.request.next(state.has_learnt())));
+  order_by_depth(std::exchange(state.request, state.request.next(state.model.has_learnt())));
   if (is_included || may_belong || was_begun) return;
   if (length * kBandsPerCapacity < state.capacity) return;
   if (state.uses - state.band_opened_at < kMinUsesPerBand) return;

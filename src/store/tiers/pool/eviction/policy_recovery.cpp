@@ -1,9 +1,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <ranges>
 
 #include "base/errors.h"
+#include "base/prefetch.h"
+#include "store/core/radix_sort.h"
 #include "store/tiers/pool/eviction/policy.h"
 #include "store/tiers/pool/eviction/policy_state.h"
 
@@ -75,6 +76,8 @@ bool bands_match_lists(PolicyState& state, NodeTable nodes) {
 }  // namespace
 
 void Policy::rebuild(std::span<const Use> live) {
+  PolicyState& state = *state_;
+  const Stamp start = state.clock % kClockLimit;
   std::vector<std::pair<Stamp, EntryId>> by_age;
   by_age.reserve(live.size());
   std::uint64_t live_weight = 0;
@@ -83,18 +86,19 @@ void Policy::rebuild(std::span<const Use> live) {
     node.weight = weight_of(use);
     node.depth = 0;
     live_weight += node.weight;
-    // An entry with no stamp yet was being put, so it wraps round to be the newest.
-    by_age.emplace_back(Stamp{node.used_at} - 1, use.id);
+    // An entry with no stamp yet was being put, so it is the newest.
+    by_age.emplace_back(node.used_at != 0 ? Stamp{node.used_at} : start + 1, use.id);
   }
-  std::ranges::sort(by_age);
+  radix_sort(by_age);
+  constexpr std::size_t kLookAhead = 16;
 
   // The new stamps follow the old ones and are written newest first. If this writer dies too, the
   // next one finds the same order.
-  PolicyState& state = *state_;
-  const Stamp start = state.clock % kClockLimit;
-  Stamp stamp = start + by_age.size();
-  state.clock = stamp;
-  for (const auto& [age, id] : std::views::reverse(by_age)) nodes_[id].used_at = stamp--;
+  state.clock = start + by_age.size();
+  for (std::size_t i = by_age.size(); i-- > 0;) {
+    prefetch_line(&nodes_[by_age[i - std::min(i, kLookAhead)].second]);
+    nodes_[by_age[i].second].used_at = start + 1 + i;
+  }
 
   // Ghosts need no repair, but the new stack lacks them, so the early ones are written off.
   if (state.ghost_buckets < buckets_for(0) || state.ghost_buckets > buckets_for(2 * live.size())) {
@@ -108,7 +112,9 @@ void Policy::rebuild(std::span<const Use> live) {
   state.stack = {};
   state.clock = start;
   state.timeline.reset(start + 1);
-  for (const auto& [age, id] : by_age) {
+  for (std::size_t i = 0; i < by_age.size(); ++i) {
+    const EntryId id = by_age[i].second;
+    prefetch_line(&nodes_[by_age[std::min(i + kLookAhead, by_age.size() - 1)].second]);
     if (state.timeline.newest_length() * kBandsPerCapacity >= live_weight) open_band();
     link(id);
     state.timeline.pass(nodes_[id].weight);

@@ -49,7 +49,7 @@ struct PolicyOrder {
   std::int32_t extension_votes;
   bool evicted_since_put;
   bool puts_are_equal;  // The latest request began with a put as long as the one before.
-  Usage prefix;  // It is that of the latest request's last key that had returned.
+  Usage prefix;         // It is that of the latest request's last key that had returned.
   // These are the cheapest cohorts: of those that LRU has evicted too, and of all.
   std::array<Cohort, 2> cheapest;
   Request request;
@@ -73,8 +73,6 @@ struct PolicyState : PolicyOrder {
   [[nodiscard]] std::int64_t credit_at_risk() const {
     return static_cast<std::int64_t>(stack.early_ghosts()) * kCreditPerHit;
   }
-  // Until then the policy is LRU.
-  [[nodiscard]] bool has_learnt() const { return model_updated_at != 0; }
 };
 static_assert(std::is_trivially_copyable_v<PolicyState>);
 static_assert(sizeof(PolicyOrder) == 1144 && sizeof(RecencyStack) == 7704);

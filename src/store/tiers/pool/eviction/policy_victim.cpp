@@ -15,7 +15,7 @@ constexpr float kClearlyLess = 0.9F;
 
 EntryId Policy::victim() {
   PolicyState& state = *state_;
-  if (!state.has_learnt()) return oldest();
+  if (!state.model.has_learnt()) return oldest();
   const bool may_be_early = state.credit >= state.credit_at_risk() + kCreditPerHit;
   Cohort& cohort = state.cheapest[may_be_early ? 1 : 0];
   if (cohort.choice == Cohort::Choice::Made) {

@@ -53,6 +53,7 @@ std::uint32_t Request::add(const Batch& batch, Stamp first_stamp) {
     put_depth_ += latest_.keys;
   }
   if (!is_next_step(batch)) {
+    if (!batch.is_put) extensions_ = std::min(extensions_, gets_);
     ++(batch.is_put ? puts_ : gets_);
     if (batch.is_put) call_keys_ = batch.end();
   }

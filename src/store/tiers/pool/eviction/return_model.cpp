@@ -101,6 +101,7 @@ void ReturnModel::update() {
     chances[level] = chances_at(level, samples_per_weight);
   }
   for (std::uint32_t c = 0; c < kClasses; ++c) appraise(c, chances);
+  was_updated_ = 1;
   fade();
 }
 

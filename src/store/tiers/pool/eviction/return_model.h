@@ -22,6 +22,9 @@ class ReturnModel {
     return level < kLevels ? worth_[level][class_index] : 0;
   }
 
+  // Until its first update, the policy is LRU.
+  [[nodiscard]] bool has_learnt() const { return was_updated_ != 0; }
+
   // Counts a new key, and returns its usage. `prefix` is that of the keys before it.
   Usage admit(Usage prefix, bool ends_batch);
   void count_return(Usage usage, std::uint32_t level, std::uint64_t weight);
@@ -48,7 +51,8 @@ class ReturnModel {
   void fade();
 
   std::array<NewKeys, 4> new_keys_;  // There is one for each Origin.
-  std::uint64_t unfaded_bands_;
+  std::uint32_t was_updated_;
+  std::uint32_t unfaded_bands_;
   ByClass bands_;  // These count the bands that had keys of the class, and those keys' weight.
   ByClass band_weight_;
   std::array<ByClass, kLevels> returned_;
