@@ -65,7 +65,7 @@ void Policy::stored(std::span<const Put> puts, std::uint32_t position) {
       from == 0 && position == 0 && state.request.has_get() && state.request.includes(batch);
   begin(batch, puts.size() * weight_of(first));
   // It spends a vote, because a put that the guess wrongly pushes out cannot vote against it.
-  if (follows_get && !state.request.latest().is_put && state.extension_votes > 0) {
+  if (state.request.is_guess(batch) && state.extension_votes > 0) {
     --state.extension_votes;
   }
   const std::uint32_t depth = state.request.add(batch, state.clock + 1);
@@ -205,9 +205,7 @@ void Policy::begin(const Batch& batch, std::uint64_t weight) {
   const bool is_overdue =
       length >= 2 * state.capacity && state.uses - state.band_opened_at >= 2 * kMinUsesPerBand;
   const bool is_included = state.request.includes(batch) && !is_overdue;
-  const bool is_guess =
-      batch.from == 0 && state.request.has_get() && !state.request.latest().is_put;
-  if (is_included && (!is_guess || state.extension_votes > 0)) return;
+  if (is_included && (!state.request.is_guess(batch) || state.extension_votes > 0)) return;
 
   // A band must not end within a request, whose later puts might then evict the earlier ones. So it
   // also goes on for a put that may be the next rank's, or the next chunk, or the shorter last one.

@@ -35,8 +35,12 @@ class Request {
   // Returns a request with no batches, which expects as many ranks as the latest ones had. Until
   // the pool has seen much traffic, equal batches are not taken for ranks.
   [[nodiscard]] Request next(bool may_have_ranks) const;
-  // Tells whether the batch looks like a part of it. For new keys that is only a guess.
+  // Tells whether the batch looks like a part of it.
   [[nodiscard]] bool includes(const Batch& batch) const;
+  // Nothing shows whether the first new keys after a get extend what it read.
+  [[nodiscard]] bool is_guess(const Batch& batch) const {
+    return batch.from == 0 && has_get() && latest_.from != 0;
+  }
   // Returns the depth of the batch's first key.
   std::uint32_t add(const Batch& batch, Stamp first_stamp);
 
