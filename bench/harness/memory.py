@@ -43,11 +43,16 @@ class Buffer:
         return bool(_library().holds_pattern(self.address, self.size // 8))
 
 
+def copy_pieces(table: int, count: int) -> None:
+    """`table` is the address of so many (to, from, size), of 64 bits each."""
+    _library().copy_pieces(table, count)
+
+
 def time_memcpy(copies: Iterable[tuple[int, int, int]]) -> float:
     """The seconds that one thread takes for these (to, from, size), with no Python in the loop."""
     table = array("Q", chain.from_iterable(copies))
     address, words = table.buffer_info()
-    copy_pieces = _library().copy_pieces
+    _library()  # Loading it is not timed.
     start = time.perf_counter()
     copy_pieces(address, words // 3)
     return time.perf_counter() - start

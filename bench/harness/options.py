@@ -1,5 +1,6 @@
 """What one run measures, and where it finds the programs that it needs."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build" / "release"
+ENGINE_ENVS = ROOT / os.environ.get("NPUKIT_ENGINE_ENVS", "build/engines")
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ class Peer:
         """The peer, newly started, with room for `size` bytes."""
         programs = self._install()
         with sandbox() as box:
-            box.start_server([word.format(bin=programs) for word in self.server], self.ports)
+            box.start_server([word.format(bin=programs) for word in self.server])(self.ports)
             launcher = Launcher(
                 box.command(programs / "python"), ENVIRONMENT | {**self.environment}
             )

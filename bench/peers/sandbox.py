@@ -7,16 +7,16 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from bench.harness.options import GIB, KIB, ROOT, BenchError
+from bench.harness.options import ENGINE_ENVS, GIB, KIB, ROOT, BenchError
 from bench.harness.worker import last_words
 
 MEMORY_CAP_BYTES = 16 * GIB
 TIME_LIMIT_SECONDS = 600
-START_LIMIT_SECONDS = 30
+START_LIMIT_SECONDS = 400  # Several engines may be starting at once.
 
 # Nothing of the caller's environment gets in, so each peer runs on its own defaults.
 ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": "/tmp"}
@@ -28,9 +28,11 @@ _NAMESPACES = ["--user", "--net", "--ipc", "--mount", "--pid"]
 _INIT = """
 set -e
 ip link set lo up
+[ ! -d "$2" ] || exec 3<"$2"  # The engines' environments, which may be below /tmp too.
 for scratch in /tmp /dev/shm /var/log; do mount -t tmpfs -o size="$1" tmpfs "$scratch"; done
 mkdir -p "$PWD"  # In case the checkout is below /tmp, and has just been hidden.
 mount --no-canonicalize --rbind . "$PWD"
+[ ! -e /proc/self/fd/3 ] || { mkdir -p "$2"; mount --no-canonicalize --rbind /proc/self/fd/3 "$2"; }
 read -r outer_pid _ </proc/self/stat
 mount -t proc proc /proc
 echo "$outer_pid"
@@ -56,12 +58,14 @@ class Sandbox:
         enter = ["nsenter", f"--target={self._init_pid}", "--preserve-credentials", "--wd"]
         return [*enter, *_NAMESPACES, *map(str, words)]
 
-    def start_server(self, words: Sequence[object], ports: Sequence[int]) -> None:
-        """Returns once the server listens on `ports`. It ends with the sandbox."""
+    def start_server(
+        self, words: Sequence[object], environment: Mapping[str, str] | None = None
+    ) -> Callable[[Sequence[int]], None]:
+        """Gives a call that waits until the server listens on ports. It ends with the sandbox."""
         log = self._servers.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         server = subprocess.Popen(
             self.command(*words),
-            env=ENVIRONMENT,
+            env={**ENVIRONMENT, **(environment or {})},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -69,19 +73,23 @@ class Sandbox:
         )
         self._servers.callback(server.wait)
         deadline = time.monotonic() + START_LIMIT_SECONDS
-        while not self._listening_ports().issuperset(ports):
-            if server.poll() is not None or time.monotonic() > deadline:
-                raise BenchError(f"its server did not start{last_words(log)}")
-            time.sleep(0.05)
 
-    def watch(self, finished: threading.Event) -> None:
+        def wait_for(ports: Sequence[int]) -> None:
+            while not self._listening_ports().issuperset(ports):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    raise BenchError(f"its server did not start{last_words(log)}")
+                time.sleep(0.05)
+
+        return wait_for
+
+    def watch(self, finished: threading.Event, seconds: int) -> None:
         """Ends the sandbox at a limit. Unlike a cgroup, this needs no privilege."""
-        deadline = time.monotonic() + TIME_LIMIT_SECONDS
+        deadline = time.monotonic() + seconds
         while not finished.wait(0.1):
             if self._resident_bytes() > self._memory_cap:
                 self.breach = f"it took more than its cap of {self._memory_cap / GIB:.1f} GiB"
             elif time.monotonic() > deadline:
-                self.breach = f"it took more than its limit of {TIME_LIMIT_SECONDS} s"
+                self.breach = f"it took more than its limit of {seconds} s"
             if self.breach:
                 os.kill(self._init_pid, signal.SIGKILL)
                 return
@@ -104,14 +112,14 @@ class Sandbox:
 
 
 @contextmanager
-def sandbox() -> Iterator[Sandbox]:
+def sandbox(seconds: int = TIME_LIMIT_SECONDS) -> Iterator[Sandbox]:
     available = _bytes_in(Path("/proc/meminfo").read_text(), "MemAvailable")
     memory_cap = min(MEMORY_CAP_BYTES, available * 3 // 4)
     unshare = ["unshare", *_NAMESPACES, "--map-root-user", "--fork"]
     with (
         ExitStack() as servers,
         subprocess.Popen(
-            [*unshare, "sh", "-c", _INIT, "sandbox", str(memory_cap)],
+            [*unshare, "sh", "-c", _INIT, "sandbox", str(memory_cap), ENGINE_ENVS],
             cwd=ROOT,
             env=ENVIRONMENT,
             stdin=subprocess.PIPE,
@@ -127,7 +135,7 @@ def sandbox() -> Iterator[Sandbox]:
             raise BenchError(f"cannot make the namespaces that a peer must run in: {greeting}")
         box = Sandbox(int(greeting), memory_cap, servers)
         finished = threading.Event()
-        watchdog = threading.Thread(target=box.watch, args=[finished], daemon=True)
+        watchdog = threading.Thread(target=box.watch, args=[finished, seconds], daemon=True)
         watchdog.start()
         try:
             yield box
