@@ -26,6 +26,7 @@ from bench.suite import (
     other_workloads,
     prefix_cache,
     profile,
+    prompts,
     remote,
     replay_speed,
     scale,
@@ -40,6 +41,7 @@ BENCHMARKS: dict[str, tuple[str, Callable[[Options], Iterator[Row]]]] = {
     "lookup": ("batch_is_exist of fresh 100-byte keys", lookup.run),
     "get": ("one small get from another process", small_get.run),
     "layers": ("layer-wise copies, key info and leases", layers.run),
+    "prompts": ("storing, finding and loading prompts, against LMCache", prompts.run),
     "device": ("device copies, on the simulator", device.run),
     "hit-rate": ("prefix hit rates on a real trace", hit_rate.run),
     "workloads": (

@@ -2,13 +2,9 @@
 
 source scripts/suites/engines.sh
 
-# LMCache 0.5.7 is released as 0.5.7.post1. It wants an older OpenTelemetry than vLLM does, so the two
-# cannot be resolved together, and it is installed over vLLM.
+# 0.33 is the newest vLLM that LMCache's connector runs in.
 lmcache_env() {
-  local env=$engine_envs/lmcache
-  engine_env lmcache vllm==0.35.0 transformers==5.25.1 torch==2.14.0
-  UV_SYSTEM_CERTS=1 "$env/bin/uv" pip install --quiet --only-binary=:all: --python "$env/bin/python" \
-    lmcache==0.5.7.post1 >&2
+  engine_env lmcache --only-binary=:all: lmcache==0.5.7.post1 vllm==0.33.0 transformers==5.19.0 torch==2.14.0
 }
 
 bench() {

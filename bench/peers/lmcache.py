@@ -23,6 +23,10 @@ MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(GIB), "MALLOC_TRIM_THRESHOLD_": str(4 * 
 ENVIRONMENT = {"LMCACHE_TRACK_USAGE": "false", "LMCACHE_LOG_LEVEL": "ERROR", **MALLOC}
 SETTINGS = {"lmcache.mp.server_urls": _URL, "lmcache.mp.mp_transfer_mode": "engine_driven"}
 
+_POLL_SECONDS = 20e-6  # A look-up's reply comes on another thread, which needs the GIL.
+
+_Request = tuple[str, bytes, int]  # Its name, its packed tokens and their number.
+
 
 def server(size: int, chunk_tokens: int) -> list[object]:
     """Its command line. Observability would cost time, and open a port on every address."""
@@ -62,25 +66,27 @@ class Prompts:
         self._requests = map(str, count())
         self._open: list[str] = []
 
-    def look_up(self, tokens: list[int]) -> tuple[int, tuple[str, bytes, int]]:
-        request, packed = next(self._requests), self._pack(tokens)
-        self._open.append(request)
-        self._scheduler.maybe_submit_lookup_request(request, packed)
-        while (hit := self._scheduler.check_lookup_result(request)) is None:
-            time.sleep(20e-6)  # Its reply comes on another thread, which needs the GIL.
-        return hit, (request, packed, len(tokens))
+    def _request(self, tokens: list[int]) -> _Request:
+        self._open.append(next(self._requests))
+        return self._open[-1], self._pack(tokens), len(tokens)
 
-    def store(self, prompt: tuple[str, bytes, int], block_ids: list[int]) -> bool:
-        request, packed, tokens = prompt
-        operation = self._operation(packed, [block_ids], 0, tokens)
-        self._worker.submit_store_request(request, operation, None)
-        return bool(self._worker.store_futures.pop(request).result())
+    def store(self, tokens: list[int], block_ids: list[int]) -> None:
+        name, packed, end = self._request(tokens)
+        self._worker.submit_store_request(name, self._operation(packed, [block_ids], 0, end), None)
+        self._worker.store_futures.pop(name).result()
 
-    def load(self, prompt: tuple[str, bytes, int], block_ids: list[int]) -> bool:
-        request, packed, tokens = prompt
-        operation = self._operation(packed, [block_ids], 0, tokens)
-        self._worker.submit_retrieve_request(request, operation, None)
-        return bool(self._worker.retrieve_futures.pop(request)[0].result())
+    def look_up(self, tokens: list[int]) -> tuple[int, _Request]:
+        name, packed, _ = request = self._request(tokens)
+        self._scheduler.maybe_submit_lookup_request(name, packed)
+        while (hit := self._scheduler.check_lookup_result(name)) is None:
+            time.sleep(_POLL_SECONDS)
+        return hit, request
+
+    def load(self, request: _Request, block_ids: list[int]) -> None:
+        name, packed, end = request
+        operation = self._operation(packed, [block_ids], 0, end)
+        self._worker.submit_retrieve_request(name, operation, None)
+        self._worker.retrieve_futures.pop(name)[0].result()
 
     def clear(self) -> None:
         while self._open:

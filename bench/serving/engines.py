@@ -16,8 +16,9 @@ from bench.peers.sandbox import ENVIRONMENT, sandbox
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PORT = 8000
+CONVERSATIONS = 8
 MAX_TOKENS = 768  # Of one conversation.
-STORE_BYTES = 2 * GIB  # It holds every conversation of a run.
+STORE_BYTES = GIB  # It holds every conversation of a run.
 
 _TOKEN_BYTES = 30 * 3 * 2 * 64 * 4  # Layers, KV heads, key and value, head size, float32.
 _TIME_LIMIT_SECONDS = 1800
@@ -27,6 +28,7 @@ _FLAGS = f"""--host 127.0.0.1 --port {PORT} --dtype float32 --block-size 16 --en
 --max-model-len {MAX_TOKENS} --max-num-seqs 4 --enable-prompt-tokens-details
 --compilation-config {{"custom_ops":["none"]}} --kernel-config {{"enable_jit_warmup":false}}
 --generation-config vllm --disable-uvicorn-access-log"""
+_STAND_IN = ("--worker-extension-cls", "bench.serving.stand_in.Extension")
 
 _ENVIRONMENT = {
     "PYTHONPATH": os.pathsep.join(
@@ -56,7 +58,8 @@ def _connector(name: str, settings: Mapping[str, object], **more: str) -> list[s
 class Engine:
     name: str
     flags: Sequence[str] = ()
-    own_cache_bytes: int = 2 * MAX_TOKENS * _TOKEN_BYTES
+    room: int = 2  # For so many of the longest conversations, in its own cache.
+    limit: "Engine | None" = None  # Its baseline, if it needs another release of vLLM.
     python: Path = ENGINE_ENVS / "vllm/bin/python"
     environment: Mapping[str, str] = field(default_factory=dict)
     store_server: Sequence[object] = ()
@@ -66,7 +69,7 @@ class Engine:
         """Gives a call that waits until it serves, so that several can start side by side."""
         environment = {**_ENVIRONMENT, **self.environment}
         serve = [self.python, "-m", "vllm.entrypoints.cli.main", "serve", model, *_FLAGS.split()]
-        serve += ["--kv-cache-memory-bytes", self.own_cache_bytes, *self.flags]
+        serve += ["--kv-cache-memory-bytes", self.room * MAX_TOKENS * _TOKEN_BYTES, *self.flags]
         with sandbox(_TIME_LIMIT_SECONDS) as box:
             if self.store_server:
                 box.start_server(self.store_server, environment)(lmcache.PORTS)
@@ -80,7 +83,7 @@ class Engine:
 
 
 NO_STORE = Engine("no store")
-LIMIT = Engine("the limit: its own cache holds everything", own_cache_bytes=STORE_BYTES)
+LIMIT = Engine("the limit", room=CONVERSATIONS + 1)
 NPUKIT = Engine(
     OURS,
     _connector(
@@ -102,14 +105,20 @@ PEERS = (
                     "sync_load_budget_bytes": GIB,  # A request then loads and computes in one step.
                 },
             ),
-            *("--worker-extension-cls", "bench.serving.copy_engine.Extension"),
+            *_STAND_IN,
         ],
     ),
     Engine(
         lmcache.NAME,
-        _connector(
-            "LMCacheMPConnector", {**lmcache.SETTINGS, "lmcache.mp.save_decode_cache": True}
-        ),
+        [
+            *_connector(
+                "LMCacheMPConnector",
+                {**lmcache.SETTINGS, "lmcache.mp.save_decode_cache": True},
+                kv_connector_module_path="lmcache.integration.vllm.lmcache_mp_connector",
+            ),
+            *_STAND_IN,
+        ],
+        limit=Engine("the limit on LMCache's vLLM", _STAND_IN, LIMIT.room, python=lmcache.PYTHON),
         python=lmcache.PYTHON,
         environment=lmcache.ENVIRONMENT,
         store_server=lmcache.server(STORE_BYTES, chunk_tokens=16),

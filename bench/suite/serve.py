@@ -17,9 +17,8 @@ from bench.harness.report import OURS, Figure, Row, Target, paired
 from bench.harness.worker import Worker
 from bench.serving import engines
 from bench.serving.chat import Chat, Messages, Round
-from bench.serving.engines import LIMIT, NO_STORE, NPUKIT, PEERS
+from bench.serving.engines import CONVERSATIONS, LIMIT, NO_STORE, NPUKIT, PEERS, Engine
 
-CONVERSATIONS = 8  # The engine's own cache has room for two of the longest.
 AT_ONCE = 2
 LATER_TURNS = 6
 MORE_FIRST_TURNS = 16  # Rounds, for the two engines whose difference has a target.
@@ -66,7 +65,7 @@ class Trial:
 
     def drop(self, name: str, error: BenchError) -> None:
         """The run can go on without a peer."""
-        if all(name != peer.name for peer in PEERS):
+        if name in (OURS, LIMIT.name, NO_STORE.name):
             raise BenchError(f"{name}: {error}")
         self.chats.pop(name, None)
         self.errors[name] = str(error)
@@ -90,23 +89,29 @@ def _converse(trial: Trial, quick: bool) -> None:
         trial.take_turn(FIRST, group, only=[NO_STORE.name, OURS])
 
 
-def _throughput(work: str, ours: Rounds, theirs: Rounds, name: str, target: Target | None) -> Row:
-    pairs = [(AT_ONCE / ours[n].seconds, AT_ONCE / theirs[n].seconds) for n in ours if n in theirs]
-    return paired(work, pairs, "requests/s", name, target)
+def _speeds(trial: Trial, case: str, engine: Engine) -> dict[int, float]:
+    return {n: AT_ONCE / result.seconds for n, result in trial.rounds[case, engine.name].items()}
 
 
-def _rows(trial: Trial, name: str) -> Iterator[Row]:
-    for case, base, base_name, least in (
-        (LATER, LIMIT, "the limit", 0.9),
-        (FIRST, NO_STORE, "no store", 0.97),
-    ):
-        rounds, baseline = trial.rounds[case, name], trial.rounds[case, base.name]
-        target = Target("comparison", ">=", least) if name == OURS else None
-        yield _throughput(f"{case}: throughput", rounds, baseline, base_name, target)
-        ratios = [baseline[n].seconds / rounds[n].seconds for n in rounds]
-        low, _, high = quantiles(ratios, method="inclusive")
-        spread = Figure(100 * (high - low), "%", f"in {len(ratios)} rounds")
-        yield Row(f"{case}: interquartile range of that ratio", spread)
+def _shares_of_limit(trial: Trial, engine: Engine) -> list[float]:
+    limit = _speeds(trial, LATER, engine.limit or LIMIT)
+    return [speed / limit[n] for n, speed in _speeds(trial, LATER, engine).items()]
+
+
+def _rows(trial: Trial, engine: Engine) -> Iterator[Row]:
+    name = engine.name
+    for case, base, least in (LATER, LIMIT, 0.9), (FIRST, NO_STORE, 0.97):
+        base = engine.limit or base  # Where nothing hits, a limit is an engine with no store.
+        rounds, baseline = trial.rounds[case, name], _speeds(trial, case, base)
+        pairs = [(speed, baseline[n]) for n, speed in _speeds(trial, case, engine).items()]
+        if engine is base:
+            yield Row(f"{case}: throughput", Figure(median(baseline.values()), "requests/s"))
+        else:
+            target = Target("comparison", ">=", least) if name == OURS else None
+            yield paired(f"{case}: throughput", pairs, "requests/s", base.name, target)
+            low, _, high = quantiles((ours / theirs for ours, theirs in pairs), method="inclusive")
+            spread = Figure(100 * (high - low), "%", f"in {len(pairs)} rounds")
+            yield Row(f"{case}: interquartile range of that ratio", spread)
 
         replies = [reply for result in rounds.values() for reply in result.replies]
         waits = [1e3 * reply.first_token_seconds for reply in replies]
@@ -134,12 +139,14 @@ def _rows(trial: Trial, name: str) -> Iterator[Row]:
 
 
 def run(options: Options) -> Iterator[Row]:
-    chosen = [NPUKIT, LIMIT, NO_STORE, *(PEERS if options.peers else ())]
-    for engine in [engine for engine in chosen if not engine.python.exists()]:
-        yield Row("serving", store=engine.name, skipped="`./run bench serve` installs its engine")
-        if engine is NPUKIT:
-            return
-        chosen.remove(engine)
+    chosen = [NPUKIT, LIMIT, NO_STORE]
+    for engine in [NPUKIT, *(PEERS if options.peers else ())]:
+        if not engine.python.exists():
+            yield Row("serving", store=engine.name, skipped="`./run bench serve` installs vLLM")
+            if engine is NPUKIT:
+                return
+        elif engine in PEERS:
+            chosen += filter(None, [engine, engine.limit])
     model, trial = engines.fetch_model(), Trial()
     with ExitStack() as stack:
         starting = {}
@@ -156,12 +163,13 @@ def run(options: Options) -> Iterator[Row]:
                 trial.drop(name, error)
         _converse(trial, options.quick)
 
-    for name in trial.chats:
-        yield from (replace(row, store=name) for row in _rows(trial, name))
-        for peer in PEERS if name == OURS else ():
-            if peer.name in trial.chats:
-                rounds = trial.rounds[LATER, OURS], trial.rounds[LATER, peer.name]
-                not_behind = Target("comparison", ">=", 1)
-                yield _throughput(f"{LATER}: against a peer", *rounds, peer.name, not_behind)
+    working = [e for e in chosen if {e.name, (e.limit or LIMIT).name}.isdisjoint(trial.errors)]
+    for engine in working:
+        yield from (replace(row, store=engine.name) for row in _rows(trial, engine))
+        for peer in working if engine is NPUKIT else ():
+            if peer in PEERS:
+                shares = zip(*(_shares_of_limit(trial, e) for e in (engine, peer)), strict=True)
+                work, level = f"{LATER}: share of the limit", Target("comparison", ">=", 1)
+                yield paired(work, list(shares), "", peer.name, level)
     for name, message in trial.errors.items():
         yield Row("serving", store=name, error=message)

@@ -1,7 +1,8 @@
-"""The stand-in for the accelerator that vLLM's offloading connector needs, beyond the tests' own.
+"""What the peers need of an accelerator, beyond the tests' stand-in for one.
 
-It supplies a platform's answer, a device's events and its batched copy, which is `memcpy` here and
-ends before the call returns. vLLM imports this as a worker extension, after its CPU worker.
+vLLM's offloading connector needs a platform that says it is one, a device's events, and its batched
+copy, which is `memcpy` here and ends before the call returns. vLLM 0.33 needs one more kernel.
+An engine imports this as a worker extension, after its CPU worker.
 """
 
 import sys
@@ -48,3 +49,4 @@ def _swap_blocks_batch(
 current_platform.is_cuda_alike = _is_cuda_alike
 torch.Event = _Event
 torch.ops._C_cache_ops.swap_blocks_batch = _swap_blocks_batch
+torch.ops._C.greedy_argmax = lambda logits: logits.argmax(-1)
