@@ -40,7 +40,10 @@ NARROW_FOLDERS: dict[str, tuple[str, ...]] = {
 STORE = Path("src/store")
 
 # A public header belongs to the layer that its name begins with, but for these.
-PUBLIC_LAYERS = {"error": "base", "pool": "store", "cluster": "store", "namespace": "store"}
+PUBLIC_LAYERS = {
+    "error": "base",
+    **dict.fromkeys(("pool", "cluster", "namespace", "paged"), "store"),
+}
 
 SOURCE_FOLDERS = ("include", "src", "python/bindings", "compat")
 

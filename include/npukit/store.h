@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <future>
 #include <memory>
 #include <optional>
 #include <span>
@@ -24,6 +25,12 @@ class Access;
 class DraftState;
 struct LeaseState;
 }  // namespace store
+
+// They are in npukit/paged.h.
+class PagedBuffer;
+struct Block;
+struct LayerRange;
+using BlockId = std::int64_t;
 
 // A key is any 1 to 256 bytes.
 inline constexpr std::size_t kMaxKeyBytes = 256;
@@ -147,7 +154,8 @@ struct ReadItem {
 // This is one client of a pool. All calls may be made from any thread at once, and in a forked
 // child. Look-ups and reads that hit in the pool's memory never wait for another client. If the
 // pool has an agent, those that miss go on to its disk and to other hosts. No call touches a
-// caller's memory after it has returned. Batch calls give one result per item, in order.
+// caller's memory after it has returned, or its future is ready. Batch calls give one result per
+// item, in order.
 class Store {
  public:
   // Attaches to the pool, creating it if need be. The destructor detaches.
@@ -192,6 +200,36 @@ class Store {
   // Pins each value, and counts as one read of it. A miss is NotFound.
   std::vector<Result<Lease>> lease_batch(std::span<const std::string_view> keys);
   std::vector<Status> read_batch(std::span<const ReadItem> items);
+
+  // These are put_batch_to and get_batch for blocks of a paged cache. If an id is out of range, the
+  // lengths differ, or a block cannot be written or is the target of two keys, nothing is copied
+  // and every item is InvalidArgument.
+  std::vector<Status> put_blocks(std::span<const std::string_view> keys, const PagedBuffer& buffer,
+                                 std::span<const BlockId> ids, const Placement& placement = {});
+  std::vector<Status> put_blocks(std::span<const std::string_view> keys,
+                                 std::span<const Block> blocks, const Placement& placement = {});
+  std::vector<Status> get_blocks(std::span<const std::string_view> keys, const PagedBuffer& buffer,
+                                 std::span<const BlockId> ids);
+  std::vector<Status> get_blocks(std::span<const std::string_view> keys,
+                                 std::span<const Block> blocks);
+  // These copy some layers of each block, at their place in the value. A value whose size is not
+  // the buffer's block_bytes() is SizeMismatch.
+  std::vector<Status> write_blocks(std::span<const Draft> drafts, const PagedBuffer& buffer,
+                                   std::span<const BlockId> ids, LayerRange layers);
+  std::vector<Status> read_blocks(std::span<const Lease> leases, const PagedBuffer& buffer,
+                                  std::span<const BlockId> ids, LayerRange layers);
+
+  // Each of these runs on a thread of its own, and may outlive the Store. Destroying the future
+  // waits for it.
+  using Pending = std::future<std::vector<Status>>;
+  Pending put_blocks_async(std::vector<std::string> keys, const PagedBuffer& buffer,
+                           std::vector<BlockId> ids, Placement placement = {});
+  Pending get_blocks_async(std::vector<std::string> keys, const PagedBuffer& buffer,
+                           std::vector<BlockId> ids);
+  Pending write_blocks_async(std::vector<Draft> drafts, const PagedBuffer& buffer,
+                             std::vector<BlockId> ids, LayerRange layers);
+  Pending read_blocks_async(std::vector<Lease> leases, const PagedBuffer& buffer,
+                            std::vector<BlockId> ids, LayerRange layers);
 
   // Look-ups do not count as use, and a key that is too long or empty is simply absent.
   Result<bool> exists(std::string_view key);

@@ -35,15 +35,31 @@ nb::list batch_results(const std::vector<Result<T>>& results, Convert convert) {
   raise(first_failure);
 }
 
+[[noreturn]] inline void reject(std::string message) {
+  raise(make_exception({ErrorCode::InvalidArgument, std::move(message)}));
+}
+
 inline void require_one_each(std::size_t keys, std::size_t count, const char* what) {
-  if (keys == count) return;
-  raise(make_exception(
-      {ErrorCode::InvalidArgument, fmt::format("got {} keys but {} {}", keys, count, what)}));
+  if (keys != count) reject(fmt::format("got {} keys but {} {}", keys, count, what));
 }
 
 // A call whose arguments have been read and are held, so that any thread can make it.
 struct Job {
   std::function<nb::object()> run;
 };
+
+template <typename... Arguments>
+auto at_once(Job (*make)(Arguments...)) {
+  return
+      [make](Arguments... arguments) { return make(std::forward<Arguments>(arguments)...).run(); };
+}
+
+template <typename... Arguments>
+auto in_background(const char* lane, Job (*make)(Arguments...)) {
+  return [lane, make](Arguments... arguments) {
+    const nb::object job = nb::cast(make(std::forward<Arguments>(arguments)...));
+    return PythonFunction("npukit.futures", "submit")(lane, job);
+  };
+}
 
 }  // namespace npukit::python

@@ -4,6 +4,8 @@
 #include "base/errors.h"
 #include "batch.h"
 #include "keys.h"
+#include "paged.h"
+#include "store/paged_layout.h"
 #include "store_handle.h"
 #include "values.h"
 
@@ -53,15 +55,50 @@ class Parts {
     }
     return {[call, values, indices, parts, handles = handles_, store = store().shared()] {
       values->wait_for_streams();
-      std::vector<Status> done = without_gil([&] { return ((*store).*call)(parts); });
-      std::vector<Status> results(handles->size(), store::no_such_key());
-      for (std::size_t at = 0; at < indices.size(); ++at)
-        results[indices[at]] = std::move(done[at]);
-      return batch_results(results, hit);
+      return results_of(*handles, indices, without_gil([&] { return ((*store).*call)(parts); }));
+    }};
+  }
+
+  // One block id for each key. Those of keys that `is_wanted` refuses may be None.
+  template <typename Call, typename Wanted>
+  Job prepare_blocks(Call call, store::Direction direction, nb::handle buffer_object,
+                     nb::handle id_list, LayerRange layers, Wanted is_wanted) {
+    const auto held = std::make_shared<HeldBuffers>();
+    const PagedBuffer& buffer = held->add(buffer_object);
+    unwrap(store::check_layers(buffer, layers));
+    const nb::tuple given = block_id_list(id_list);
+    require_one_each(handles().size(), given.size(), "block ids");
+    std::vector<std::size_t> indices;
+    std::vector<Handle> wanted;
+    std::vector<BlockId> ids;
+    for (std::size_t i = 0; i < given.size(); ++i) {
+      if (is_wanted(handles()[i])) {
+        indices.push_back(i);
+        wanted.push_back(*handles()[i]);
+        ids.push_back(block_id_from(given[i]));
+      } else if (!given[i].is_none()) {
+        unwrap(store::check_id(buffer, block_id_from(given[i])));
+      }
+    }
+    unwrap(store::check_blocks(ids.size(), store::blocks_of(buffer, ids), direction));
+    const std::uint64_t end =
+        store::PagedLayout::of(buffer).starts[layers.first + layers.count].offset;
+    for (const std::size_t i : indices) next_[i] = end;
+    return {[=, handles = handles_, store = store().shared()] {
+      held->wait_for_streams();
+      return results_of(*handles, indices,
+                        without_gil([&] { return ((*store).*call)(wanted, buffer, ids, layers); }));
     }};
   }
 
  private:
+  static nb::list results_of(const Handles& handles, std::span<const std::size_t> indices,
+                             std::vector<Status> done) {
+    std::vector<Status> results(handles.size(), store::no_such_key());
+    for (std::size_t at = 0; at < indices.size(); ++at) results[indices[at]] = std::move(done[at]);
+    return batch_results(results, hit);
+  }
+
   nb::object store_;
   std::shared_ptr<const Handles> handles_;
   std::vector<std::uint64_t> next_;
@@ -71,6 +108,23 @@ using Drafts = Parts<Draft>;
 using Leases = Parts<Lease>;
 
 bool takes_writes(const Result<Draft>& draft) { return draft && draft->wanted(); }
+
+// From an index, or a range of them.
+LayerRange layer_range_from(nb::handle layer) {
+  const bool is_range = PyRange_Check(layer.ptr());
+  std::size_t first = 0;
+  if (!is_range && PyIndex_Check(layer.ptr()) == 0) {
+    throw nb::type_error(
+        fmt::format("a layer is an integer or a range, not {}", Py_TYPE(layer.ptr())->tp_name)
+            .c_str());
+  }
+  if (!nb::try_cast(is_range ? nb::object(layer.attr("start")) : nb::borrow(layer), first) ||
+      (is_range && !layer.attr("step").equal(nb::int_(1)))) {
+    reject(
+        fmt::format("layers count from 0 in steps of 1, so {} is none", nb::repr(layer).c_str()));
+  }
+  return {first, is_range ? nb::len(layer) : 1};
+}
 
 void make_drafts(Drafts* self, const nb::object& owner, nb::handle key_list, nb::handle size_list) {
   const Keys keys(key_list);
@@ -124,6 +178,13 @@ void bind_parts(nb::module_& module) {
             return self.prepare<PutItem>(&Store::write_batch, values, offset, takes_writes);
           },
           "values"_a, "offset"_a.none())
+      .def(
+          "prepare_blocks",
+          [](Drafts& self, nb::handle buffer, nb::handle ids, nb::handle layer) {
+            return self.prepare_blocks(&Store::write_blocks, store::Direction::ToPool, buffer, ids,
+                                       layer_range_from(layer), takes_writes);
+          },
+          "buffer"_a, "block_ids"_a, "layer"_a)
       .def("commit", commit)
       .def("close", &Drafts::close);
   nb::class_<Leases>(module, "Leases")
@@ -141,6 +202,14 @@ void bind_parts(nb::module_& module) {
                                          std::mem_fn(&Result<Lease>::has_value));
           },
           "outs"_a, "offset"_a.none())
+      .def(
+          "prepare_blocks",
+          [](Leases& self, nb::handle buffer, nb::handle ids, nb::handle layer) {
+            return self.prepare_blocks(&Store::read_blocks, store::Direction::FromPool, buffer, ids,
+                                       layer_range_from(layer),
+                                       std::mem_fn(&Result<Lease>::has_value));
+          },
+          "buffer"_a, "block_ids"_a, "layer"_a)
       .def("close", &Leases::close);
 }
 

@@ -73,20 +73,6 @@ Job get_job(const StoreHandle& self, nb::handle keys, nb::handle outs) {
   return batch_job<GetItem>(self, keys, outs, std::mem_fn(&Store::get_batch));
 }
 
-template <typename... Arguments>
-auto at_once(Job (*make)(Arguments...)) {
-  return
-      [make](Arguments... arguments) { return make(std::forward<Arguments>(arguments)...).run(); };
-}
-
-template <typename... Arguments>
-auto in_background(const char* lane, Job (*make)(Arguments...)) {
-  return [lane, make](Arguments... arguments) {
-    const nb::object job = nb::cast(make(std::forward<Arguments>(arguments)...));
-    return PythonFunction("npukit.futures", "submit")(lane, job);
-  };
-}
-
 std::optional<std::uint64_t> optional_size(nb::handle size) {
   return size.is_none() ? std::nullopt : std::optional(size_from(size));
 }
@@ -299,6 +285,7 @@ void bind_store(nb::module_& module) {
   bind_maintenance(type);
   bind_cluster(type);
   bind_namespaces(type);
+  bind_paged(module, type);
 }
 
 }  // namespace npukit::python

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "calls.h"
+#include "batch.h"
 #include "keys.h"
 
 namespace npukit::python {
@@ -11,10 +11,6 @@ namespace {
 constexpr std::size_t kMaxRunsPerArray = std::size_t{1} << 22;
 // DLPack's kDLExtDev, which is how PyTorch exports an NPU tensor.
 constexpr int kExtensionDevice = 12;
-
-[[noreturn]] void reject(std::string message) {
-  raise(make_exception({ErrorCode::InvalidArgument, std::move(message)}));
-}
 
 bool is_list(nb::handle object) {
   return PyList_Check(object.ptr()) || PyTuple_Check(object.ptr());
@@ -64,13 +60,29 @@ bool holds_pointers(const Py_buffer& buffer) {
 // If it fails, nanobind gets the tensor, and tries the older ways to export one.
 nb::object export_tensor(nb::handle tensor, bool is_writable) {
   const PythonFunction method(tensor.attr("__dlpack__"));
-  try {
-    // Only a capsule with a version tells whether the memory is read-only.
-    return is_writable ? method(nb::arg("max_version") = nb::make_tuple(1, 1)) : method();
-  } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_Exception)) throw;
-    return nb::borrow(tensor);
+  // Only a capsule with a version tells whether the memory is read-only, or can hold such memory.
+  for (const bool with_version : {is_writable, true}) {
+    try {
+      return with_version ? method(nb::arg("max_version") = nb::make_tuple(1, 1)) : method();
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_Exception)) throw;
+      if (with_version) break;
+    }
   }
+  return nb::borrow(tensor);
+}
+
+Array array_of(const Py_buffer& buffer) {
+  Array array{.address = reinterpret_cast<std::size_t>(buffer.buf),
+              .element_size = static_cast<std::size_t>(buffer.itemsize),
+              .axes = std::vector<Axis>(buffer.ndim),
+              .is_read_only = buffer.readonly != 0};
+  // ctypes gives no strides, which means row-major order.
+  std::int64_t dense = buffer.itemsize;
+  for (std::size_t i = array.axes.size(); i-- > 0; dense *= buffer.shape[i]) {
+    array.axes[i] = {buffer.shape[i], buffer.strides != nullptr ? buffer.strides[i] : dense};
+  }
+  return array;
 }
 
 }  // namespace
@@ -135,7 +147,7 @@ Memory Values<Item>::add_part(nb::handle part) {
 }
 
 template <typename Item>
-void Values<Item>::add_buffer(nb::handle object) {
+const Py_buffer& Values<Item>::borrow_buffer(nb::handle object) {
   auto requested = std::make_unique<Py_buffer>();
   if (PyObject_GetBuffer(object.ptr(), requested.get(), PyBUF_RECORDS_RO) != 0) {
     // NumPy has no format for some types, such as bfloat16, but still lends their bytes.
@@ -154,19 +166,26 @@ void Values<Item>::add_buffer(nb::handle object) {
         "the buffer holds pointers, such as Python objects or StringDType, so it has no bytes to "
         "copy");
   }
-
-  const auto address = reinterpret_cast<std::size_t>(buffer.buf);
-  if (PyBuffer_IsContiguous(&buffer, 'C') != 0) {
-    add_piece(address, buffer.len);
-    return;
-  }
-  std::vector<Axis> axes(buffer.ndim);
-  for (std::size_t i = 0; i < axes.size(); ++i) axes[i] = {buffer.shape[i], buffer.strides[i]};
-  add_array(address, buffer.itemsize, std::move(axes));
+  return buffer;
 }
 
 template <typename Item>
-Memory Values<Item>::add_tensor(nb::handle object) {
+Array Values<Item>::hold_buffer(nb::handle object) {
+  return array_of(borrow_buffer(object));
+}
+
+template <typename Item>
+void Values<Item>::add_buffer(nb::handle object) {
+  const Py_buffer& buffer = borrow_buffer(object);
+  if (PyBuffer_IsContiguous(&buffer, 'C') != 0) {
+    add_piece(reinterpret_cast<std::size_t>(buffer.buf), buffer.len);
+  } else {
+    add_array(array_of(buffer));
+  }
+}
+
+template <typename Item>
+Array Values<Item>::hold_tensor(nb::handle object) {
   Tensor tensor;
   if (!nb::try_cast(export_tensor(object, kWritable), tensor, false)) {
     reject(fmt::format("this {} does not lend {}memory through DLPack",
@@ -179,13 +198,24 @@ Memory Values<Item>::add_tensor(nb::handle object) {
     axes[i] = {static_cast<std::int64_t>(tensor.shape(i)),
                tensor.stride(i) * static_cast<std::int64_t>(bits / 8)};
   }
-  add_array(reinterpret_cast<std::size_t>(tensor.data()), bits / 8, std::move(axes));
+  Array array{reinterpret_cast<std::size_t>(tensor.data()), bits / 8, std::move(axes), !kWritable};
 
-  const int type = tensors_.emplace_back(std::move(tensor)).device_type();
-  if (type == nb::device::cpu::value || type == nb::device::cuda_host::value) return Memory::Host;
-  if (type != nb::device::cuda::value && type != kExtensionDevice) {
+  const int type = tensor.device_type();
+  if (type == nb::device::cuda::value || type == kExtensionDevice) {
+    array.device = tensor.device_id();
+  } else if (type != nb::device::cpu::value && type != nb::device::cuda_host::value) {
     reject(fmt::format("tensors on DLPack device type {} are not supported", type));
   }
+  tensors_.push_back(std::move(tensor));
+  return array;
+}
+
+template <typename Item>
+Memory Values<Item>::add_tensor(nb::handle object) {
+  Array array = hold_tensor(object);
+  const bool is_on_host = !array.device;
+  add_array(std::move(array));
+  if (is_on_host) return Memory::Host;
   if (!stream_waits_.is_valid()) stream_waits_ = nb::dict();
   PythonFunction("npukit._streams", "note_queued_work")(object, stream_waits_);
   return Memory::Device;
@@ -197,10 +227,10 @@ void Values<Item>::wait_for_streams() const {
 }
 
 template <typename Item>
-void Values<Item>::add_array(std::size_t address, std::size_t element_size,
-                             std::vector<Axis> axes) {
+void Values<Item>::add_array(Array array) {
+  std::vector<Axis>& axes = array.axes;
   // The innermost axes that lie back to back make one run.
-  auto run_size = static_cast<std::int64_t>(element_size);
+  auto run_size = static_cast<std::int64_t>(array.element_size);
   while (!axes.empty() && (axes.back().length == 1 || axes.back().stride == run_size)) {
     run_size *= axes.back().length;
     axes.pop_back();
@@ -212,7 +242,7 @@ void Values<Item>::add_array(std::size_t address, std::size_t element_size,
         fmt::format("the array lies in {} separate runs, and the limit is {}: make it contiguous",
                     runs, kMaxRunsPerArray));
   }
-  if (runs > 0) add_runs(address, run_size, axes);
+  if (runs > 0) add_runs(array.address, run_size, axes);
 }
 
 template <typename Item>

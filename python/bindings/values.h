@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "module.h"
+#include "npukit/paged.h"
 
 namespace npukit::python {
 
@@ -19,6 +20,15 @@ std::size_t unsigned_from(nb::handle number);
 
 // A bytes object that is still to be filled.
 nb::bytes bytes_of_size(std::uint64_t size);
+
+// Where the elements of a buffer or a tensor lie.
+struct Array {
+  std::size_t address = 0;
+  std::size_t element_size = 1;
+  std::vector<Axis> axes;
+  bool is_read_only = false;
+  std::optional<int> device;
+};
 
 // The values of one batch of PutItems or GetItems. It keeps their memory in place while it lives,
 // and needs the GIL to be built and destroyed.
@@ -31,6 +41,10 @@ class Values {
   // A buffer, a tensor, an (address, size) pair, or a list of those. An array that is not
   // contiguous gives its elements in row-major order.
   void add(nb::handle value);
+
+  // These keep an array's memory in place, and add no piece.
+  Array hold_buffer(nb::handle object);
+  Array hold_tensor(nb::handle object);
 
   // Needs the GIL. Returns when the kernels that were queued before add() have run.
   void wait_for_streams() const;
@@ -58,18 +72,15 @@ class Values {
     std::size_t end;  // In pieces_.
     Memory memory;
   };
-  struct Axis {
-    std::int64_t length;
-    std::int64_t stride;  // In bytes.
-  };
   struct ReleaseBuffer {
     void operator()(Py_buffer* buffer) const;
   };
 
   Memory add_part(nb::handle part);
+  const Py_buffer& borrow_buffer(nb::handle object);
   void add_buffer(nb::handle object);
   Memory add_tensor(nb::handle object);
-  void add_array(std::size_t address, std::size_t element_size, std::vector<Axis> axes);
+  void add_array(Array array);
   void add_runs(std::size_t address, std::size_t run_size, std::span<const Axis> axes);
 
   std::vector<AnyPiece> pieces_;

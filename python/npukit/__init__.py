@@ -36,6 +36,7 @@ from npukit.errors import (
     UnsupportedError,
 )
 from npukit.futures import Future
+from npukit.paged import PagedBuffer
 from npukit.parts import Reader, Writer
 from npukit.records import (
     AgentStats,
@@ -72,6 +73,7 @@ __all__ = [
     "NoSpaceError",
     "NotFoundError",
     "OutOfMemoryError",
+    "PagedBuffer",
     "PermissionDeniedError",
     "PoolListing",
     "PoolStats",

@@ -12,7 +12,8 @@ from npukit._core import Drafts, Leases
 from npukit.futures import Future, submit
 
 if TYPE_CHECKING:
-    from npukit._core import _Value
+    from npukit._core import _Job, _SomeBlockIds, _Value
+    from npukit.paged import PagedBuffer
 
 
 class _Pending:
@@ -54,6 +55,18 @@ class Writer:
         self, values: Iterable[_Value | None], offset: int | None = None
     ) -> Future[list[bool]]:
         return self._pending.add(submit("save", self._drafts.prepare(values, offset)))
+
+    def write_blocks(
+        self, buffer: PagedBuffer, block_ids: _SomeBlockIds, layer: int | range
+    ) -> list[bool]:
+        """Writes that layer of each block, or those layers, at their place in the value."""
+        return self._drafts.prepare_blocks(buffer, block_ids, layer)()
+
+    def write_blocks_async(
+        self, buffer: PagedBuffer, block_ids: _SomeBlockIds, layer: int | range
+    ) -> Future[list[bool]]:
+        job = self._drafts.prepare_blocks(buffer, block_ids, layer)
+        return self._pending.add(submit("save", job))
 
     def commit(self) -> None:
         """Stores the values that are whole. Then, as `put_batch` does, it raises for any other."""
@@ -107,8 +120,22 @@ class Reader:
     def read_async(
         self, outs: Iterable[_Value | None], offset: int | None = None
     ) -> Future[list[bool]]:
+        return self._submit(self._leases.prepare(outs, offset))
+
+    def read_blocks(
+        self, buffer: PagedBuffer, block_ids: _SomeBlockIds, layer: int | range
+    ) -> list[bool]:
+        """Reads that layer of each block, or those layers, from their place in the value."""
+        return self._leases.prepare_blocks(buffer, block_ids, layer)()
+
+    def read_blocks_async(
+        self, buffer: PagedBuffer, block_ids: _SomeBlockIds, layer: int | range
+    ) -> Future[list[bool]]:
+        return self._submit(self._leases.prepare_blocks(buffer, block_ids, layer))
+
+    def _submit(self, job: _Job) -> Future[list[bool]]:
         self._pending.futures[:] = [read for read in self._pending.futures if not read.done()]
-        return self._pending.add(submit("load", self._leases.prepare(outs, offset)))
+        return self._pending.add(submit("load", job))
 
     def close(self) -> None:
         """Waits for the reads that were asked for, and lets the values go."""

@@ -1,5 +1,6 @@
 npukit_library(store
-  SOURCES client.cpp pools.cpp store.cpp store_namespaces.cpp tools/benchmark.cpp
+  SOURCES paged_layout.cpp store_blocks.cpp
+          client.cpp pools.cpp store.cpp store_namespaces.cpp tools/benchmark.cpp
           agent/agent.cpp agent/cluster_member.cpp agent/copy_table.cpp agent/election.cpp
           agent/pool_backend.cpp agent/settings.cpp agent/status.cpp 
           agent/cluster_state.cpp agent/disk_keeper.cpp agent/fence.cpp

@@ -65,6 +65,24 @@ def test_a_prefix_spread_over_hosts_is_found_and_read_from_each(stores):
     assert stores[3].keys() == [] and stores[3].traffic().remote_hits.values >= 18
 
 
+def test_paged_blocks_go_to_other_hosts_and_come_from_a_disk(stores):
+    with_disk, _, other, bare = stores
+    kv = np.random.default_rng(1).integers(1, 256, (3, 2, 6, 500), np.uint8).transpose(0, 2, 1, 3)
+    source, keys = npukit.PagedBuffer(list(kv)), numbered("paged", 4)
+    with_disk.put_blocks(keys[:3], source, [0, 1, 2])
+    bare.put_blocks(keys[3:], source, [3])
+    for store in (other, bare, with_disk):
+        assert with_disk.evict(keys[:2]) == [True, True]
+        wait_to_find(store, keys)
+        whole, by_layer = np.zeros_like(kv), np.zeros_like(kv)
+        with store.reader(keys) as reader:
+            target = npukit.PagedBuffer(list(by_layer))
+            assert all(all(reader.read_blocks(target, range(2, 6), layer)) for layer in range(3))
+        assert with_disk.evict(keys[:2]) == [True, True]
+        assert all(store.get_blocks(keys, npukit.PagedBuffer(list(whole)), range(2, 6)))
+        assert np.array_equal(whole[:, 2:], kv[:, :4]) and np.array_equal(by_layer, whole)
+
+
 @pytest.mark.parametrize("size", [0, 1, 3 * MIB + 5])
 def test_a_remote_value_is_read_whole_split_and_by_view(stores, size):
     _, holder, reader, _ = stores

@@ -1,0 +1,73 @@
+"""An engine's paged KV cache, described once so that the store's calls need only block ids."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from npukit._core import BufferHandle
+from npukit.errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from npukit._core import _Layer
+
+
+class _Strided(NamedTuple):
+    address: int
+    element_size: int
+    axes: list[tuple[int, int]]  # A length, and a stride in bytes.
+    device: int | None
+    storage: object
+
+
+def _is_torch_tensor(layer: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(layer, torch.Tensor)
+
+
+def _strided(tensor: Any, index: int) -> _Strided:  # noqa: ANN401
+    """DLPack lacks some of torch's element types, and not every torch_npu has it."""
+    kind, size = tensor.device.type, tensor.element_size()
+    if kind not in ("cpu", "cuda", "npu"):
+        raise InvalidArgumentError(f"layer {index} is on a {kind} device, which is not supported")
+    if tensor.layout != sys.modules["torch"].strided or tensor.is_conj() or tensor.is_neg():
+        raise InvalidArgumentError(
+            f"layer {index} is sparse or a lazy view, so its memory does not hold its elements"
+        )
+    axes = [(n, stride * size) for n, stride in zip(tensor.shape, tensor.stride(), strict=True)]
+    device = None if kind == "cpu" else tensor.device.index
+    return _Strided(tensor.data_ptr(), size, axes, device, tensor.untyped_storage())
+
+
+class PagedBuffer(BufferHandle):
+    """Arrays or tensors whose first axis is the block. A value is one block of each, in order.
+
+    It keeps them alive. With `as_addresses` they count as `(address, size)` pieces do: the
+    accelerator's runtime is asked where they are, and no copy waits for torch's stream.
+    """
+
+    def __init__(self, layers: Iterable[_Layer], *, as_addresses: bool = False) -> None:
+        if hasattr(layers, "shape") or isinstance(layers, str | bytes | bytearray):
+            raise TypeError(
+                f"layers must be a list, not {type(layers).__name__}: pass [array] for one layer, "
+                "or list(array) if its first axis is the layer"
+            )
+        self._layers: tuple[Any, ...] = tuple(layers)
+        described = [
+            _strided(layer, index) if _is_torch_tensor(layer) else layer
+            for index, layer in enumerate(self._layers)
+        ]
+        on_device = (t for t in self._layers if _is_torch_tensor(t) and t.device.type != "cpu")
+        super().__init__(described, as_addresses, None if as_addresses else next(on_device, None))
+
+    @property
+    def layers(self) -> tuple[Any, ...]:
+        """The arrays or tensors, as they were given."""
+        return self._layers
+
+    def __repr__(self) -> str:
+        return (
+            f"<npukit.PagedBuffer of {len(self._layers)} layers, "
+            f"{self.num_blocks} blocks of {self.block_bytes} bytes>"
+        )
