@@ -85,7 +85,7 @@ class Sandbox:
     def watch(self, finished: threading.Event, seconds: int) -> None:
         """Ends the sandbox at a limit. Unlike a cgroup, this needs no privilege."""
         deadline = time.monotonic() + seconds
-        while not finished.wait(0.1):
+        while not finished.wait(0.5):
             if self._resident_bytes() > self._memory_cap:
                 self.breach = f"it took more than its cap of {self._memory_cap / GIB:.1f} GiB"
             elif time.monotonic() > deadline:

@@ -6,10 +6,15 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from http.client import HTTPConnection
+from itertools import count
 
 from bench.harness.options import BenchError
 
 Messages = list[dict[str, str]]
+
+# As on a busy server, a request then arrives in the middle of another's step. Requests that are sent
+# at once race for the first batch, which a slower look-up wins.
+_SECONDS_APART = 0.1
 
 
 @dataclass(frozen=True)
@@ -38,13 +43,15 @@ class Chat:
             "return_token_ids": True,
         }
 
-    def ask_together(self, conversations: Sequence[Messages]) -> Round:
+    def ask_each(self, conversations: Sequence[Messages]) -> Round:
         with ThreadPoolExecutor(len(conversations)) as users:
             start = time.perf_counter()
-            replies = list(users.map(self._ask, conversations))
+            delays = count(0, _SECONDS_APART)
+            replies = list(users.map(self._ask, conversations, delays))
             return Round(time.perf_counter() - start, replies)
 
-    def _ask(self, messages: Messages) -> Reply:
+    def _ask(self, messages: Messages, delay: float) -> Reply:
+        time.sleep(delay)
         body = json.dumps({"messages": messages, **self._settings})
         connection = HTTPConnection("127.0.0.1", self._port)
         start = time.perf_counter()
