@@ -12,8 +12,8 @@ from bench.harness.options import BenchError
 
 Messages = list[dict[str, str]]
 
-# As on a busy server, a request then arrives in the middle of another's step. Requests that are sent
-# at once race for the first batch, which a slower look-up wins.
+# As on a busy server, a request then arrives in the middle of another's step. Requests that are
+# sent at once race for the first batch, which a slower look-up wins.
 _SECONDS_APART = 0.1
 
 

@@ -67,7 +67,8 @@ class Engine:
 
         self._cache = Buffer(size, huge_pages=False)
         self._cache.write_pattern()
-        memory = np.frombuffer((ctypes.c_char * size).from_address(self._cache.address), np.float16)
+        raw = (ctypes.c_char * size).from_address(self._cache.address)
+        memory = np.frombuffer(memoryview(raw), np.float16)
         self._prompts = connect(
             list(memory.reshape(LAYERS, -1, BLOCK_TOKENS, HEADS, HEAD_ELEMENTS))
         )
