@@ -1,4 +1,6 @@
 add_library(bench_baseline MODULE baseline.cpp)
+add_library(bench_ready_pieces MODULE ready_pieces.cpp)
+target_link_libraries(bench_ready_pieces PRIVATE npukit_store)
 add_subdirectory(device)
 add_subdirectory(disk)
 add_subdirectory(profile)

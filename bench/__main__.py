@@ -24,6 +24,8 @@ from bench.suite import (
     many_hosts,
     namespaces,
     other_workloads,
+    paged,
+    paged_vllm,
     prefix_cache,
     profile,
     remote,
@@ -36,6 +38,8 @@ from bench.suite import (
 
 BENCHMARKS: dict[str, tuple[str, Callable[[Options], Iterator[Row]]]] = {
     "copy": ("batched puts and gets of KV blocks", copies.run),
+    "paged": ("put_blocks and get_blocks of a PagedBuffer", paged.run),
+    "vllm": ("the vLLM connector's copies and look-ups", paged_vllm.run),
     "lookup": ("batch_is_exist of fresh 100-byte keys", lookup.run),
     "get": ("one small get from another process", small_get.run),
     "layers": ("layer-wise copies, key info and leases", layers.run),

@@ -9,3 +9,7 @@ endif()
 add_executable(prefix_cache_example prefix_cache.cpp)
 target_link_libraries(prefix_cache_example PRIVATE npukit::store)
 add_test(NAME example.prefix_cache COMMAND prefix_cache_example)
+
+add_executable(paged_cache_example paged_cache.cpp)
+target_link_libraries(paged_cache_example PRIVATE npukit::store)
+add_test(NAME example.paged_cache COMMAND paged_cache_example)

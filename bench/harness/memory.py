@@ -21,16 +21,11 @@ def _library() -> ctypes.CDLL:
     return library
 
 
-class Buffer:
-    """Private memory, page-aligned and already touched."""
+class Region:
+    """Memory that something else keeps alive."""
 
-    def __init__(self, size: int, huge_pages: bool) -> None:
-        self._mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-        if huge_pages:
-            self._mapping.madvise(mmap.MADV_HUGEPAGE)
-        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._mapping))
-        self.size = size
-        self.erase()
+    def __init__(self, address: int, size: int) -> None:
+        self.address, self.size = address, size
 
     def erase(self) -> None:
         ctypes.memset(self.address, 0, self.size)
@@ -41,6 +36,17 @@ class Buffer:
 
     def holds_pattern(self) -> bool:
         return bool(_library().holds_pattern(self.address, self.size // 8))
+
+
+class Buffer(Region):
+    """Private memory, page-aligned and already touched."""
+
+    def __init__(self, size: int, huge_pages: bool) -> None:
+        self.mapping = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        if huge_pages:
+            self.mapping.madvise(mmap.MADV_HUGEPAGE)
+        super().__init__(ctypes.addressof(ctypes.c_char.from_buffer(self.mapping)), size)
+        self.erase()
 
 
 def time_memcpy(copies: Iterable[tuple[int, int, int]]) -> float:

@@ -2,6 +2,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED NO_CMAKE_FIND_ROOT_PATH)
+find_package(OpenSSL 1.1.1 REQUIRED)
 
 if(SKBUILD)
   include(${PROJECT_SOURCE_DIR}/cmake/wheel_licenses.cmake)
@@ -34,9 +35,9 @@ function(npukit_extension name)
 endfunction()
 
 set(memcache ${PROJECT_SOURCE_DIR}/compat/native/bindings)
-npukit_extension(core LIBRARIES npukit_memcache npukit_store SOURCES
-  cluster.cpp keys.cpp module.cpp namespaces.cpp paged.cpp parts.cpp pool.cpp secrets.cpp
-  store.cpp store_handle.cpp values.cpp view.cpp
+npukit_extension(core LIBRARIES npukit_memcache npukit_store OpenSSL::Crypto SOURCES
+  cluster.cpp keys.cpp module.cpp namespaces.cpp paged.cpp parts.cpp pool.cpp prefixes.cpp
+  secrets.cpp store.cpp store_handle.cpp values.cpp view.cpp
   ${memcache}/client.cpp ${memcache}/data.cpp ${memcache}/gva_calls.cpp ${memcache}/key_calls.cpp
   ${memcache}/key_info.cpp ${memcache}/client_keys.cpp)
 

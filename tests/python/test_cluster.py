@@ -9,6 +9,7 @@ from contextlib import suppress
 import npukit
 import numpy as np
 import pytest
+from npukit.connectors.keys import keys_of
 from support.cluster import Cluster, fill, numbered, value_of, wait_to_find
 from support.processes import wait_for
 
@@ -63,6 +64,16 @@ def test_a_prefix_spread_over_hosts_is_found_and_read_from_each(stores):
         assert store.get_into_batch_async(keys, outs).result() == [True] * 9
         assert outs.tobytes() == b"".join(values)
     assert stores[3].keys() == [] and stores[3].traffic().remote_hits.values >= 18
+
+
+def test_the_parts_of_a_connectors_blocks_are_found_on_any_host(stores):
+    links = secrets.token_bytes(32 * 4)
+    parts = [key + suffix for key in keys_of(links) for suffix in (".a", ".b")]
+    fill(stores[0], parts[:3])
+    fill(stores[1], parts[3:7])
+    for store in stores:
+        wait_to_find(store, parts[:7])
+        assert store._longest_whole_prefix(links, [".a", ".b"]) == 3
 
 
 def test_paged_blocks_go_to_other_hosts_and_come_from_a_disk(stores):

@@ -1,10 +1,12 @@
 """The parts of the connectors that need no engine."""
 
-import ctypes
+import hashlib
 import itertools
 import os
 import random
+from array import array
 
+import npukit
 import numpy as np
 import pytest
 from npukit.connectors import weights
@@ -12,10 +14,10 @@ from npukit.connectors.keys import (
     KeyChain,
     Media,
     digest,
+    keys_of,
     rope_depends_on_length,
     without_provenance,
 )
-from npukit.connectors.paged import PagedCache
 
 TOKENS = list(range(100, 122))
 
@@ -59,6 +61,39 @@ def test_media_count_from_the_block_where_they_begin():
     for other in [(), [Media(8, 5, "dog")], [Media(9, 5, "cat")], [Media(8, 6, "cat")]]:
         assert shared_blocks(keys(cat), keys(*other)) == 2
     assert shared_blocks(keys(cat), keys(dog, cat)) == 4
+
+
+def test_keys_are_a_sha256_chain_whatever_holds_the_tokens():
+    rng = random.Random(1)
+    for _ in range(100):
+        size, lookahead = rng.randint(1, 5), rng.randrange(4)
+        media = [Media(rng.randrange(25), 2, str(n)) for n in range(rng.randrange(5))]
+        link, expected = bytes.fromhex(digest("npukit-kv-1", "m", size, lookahead, None, None)), []
+        covered = 0
+        for end in range(size + lookahead, len(TOKENS) + 1, size):
+            words = np.array(TOKENS[end - size - lookahead : end], "<i8").tobytes()
+            new = "".join(digest(item) for item in sorted(media) if covered <= item.offset < end)
+            link, covered = hashlib.sha256(link + words + new.encode()).digest(), end
+            expected.append(link.hex())
+        arrays = array("i", TOKENS), np.array(TOKENS), np.repeat(np.int32(TOKENS), 2)[::2]
+        for tokens in (list(TOKENS), tuple(TOKENS), list(np.array(TOKENS)), *arrays):
+            chain = KeyChain("m", size, media=media, lookahead=lookahead)
+            chain.keys(tokens, 0, rng.randrange(9))
+            assert chain.keys(tokens) == expected
+
+
+def test_a_prefix_ends_at_the_first_block_that_lacks_a_part():
+    links, suffixes = random.Random(1).randbytes(32 * 11001), [".a", ".bb", ".c"]
+    keys = keys_of(links)
+    parts = [key + suffix for key in keys for suffix in suffixes]
+    with npukit.Store(size="16M", max_objects=40000) as store:
+        store.put_batch(parts, [b""] * len(parts))
+        assert store._longest_whole_prefix(links, suffixes) == len(keys)
+        assert store.stats().lookup_hits == store.stats().lookup_keys == len(parts)
+        # Threads share so many keys, and meet in the middle.
+        for block in 11000, 5501, 5499, 5498, 43, 42, 0:
+            store.remove(keys[block] + suffixes[block % 3])
+            assert store._longest_whole_prefix(links, suffixes) == block
 
 
 def test_keys_are_the_same_in_every_process_and_need_no_engine(python):
@@ -120,50 +155,3 @@ def test_a_folder_without_weights_has_no_fingerprint(tmp_path):
     for path in (tmp_path, tmp_path / "absent"):
         with pytest.raises(FileNotFoundError, match=path.name):
             weights.fingerprint(path)
-
-
-class Tensor:
-    def __init__(self, array):
-        self.array, self.shape = array, array.shape
-
-    def stride(self):
-        return [stride // self.array.itemsize for stride in self.array.strides]
-
-    def element_size(self):
-        return self.array.itemsize
-
-    def data_ptr(self):
-        return self.array.ctypes.data
-
-
-def laid_out(order, shape):
-    """Zeros with these logical axes, which lie in memory in the given order."""
-    return np.zeros([shape[axis] for axis in order], np.int16).transpose(np.argsort(order))
-
-
-@pytest.mark.parametrize("parts", [1, 2])
-def test_a_block_moves_between_caches_in_every_order_of_axes(store, parts):
-    for order in itertools.permutations(range(5)):
-        source, target = (laid_out(order, (3, blocks * parts, 2, 4, 5)) for blocks in (4, 7))
-        source[...] = np.arange(1, source.size + 1).reshape(source.shape)
-        one, other = PagedCache(map(Tensor, source), 4), PagedCache(map(Tensor, target), 7)
-        assert one.format == other.format and one.block_bytes == source.nbytes // 4
-        store.put(str(order), one.pieces(1))
-        assert store.get_into(str(order), other.pieces(5))
-        assert np.array_equal(target[:, 5 * parts : 6 * parts], source[:, parts : 2 * parts])
-        assert np.count_nonzero(target) == source.size // 4
-
-
-def test_pieces_are_few_and_inside_the_cache():
-    shape = (3, 4, 2, 4, 5)
-    blocks_first = PagedCache(map(Tensor, laid_out((1, 0, 3, 2, 4), shape)), 4)
-    heads_first = PagedCache(map(Tensor, laid_out((1, 0, 2, 3, 4), shape)), 4)
-    assert len(blocks_first.pieces(3)) == 1 and blocks_first.format != heads_first.format
-    with pytest.raises(IndexError):
-        blocks_first.pieces(4)
-
-    keys_then_values = np.arange(2 * 4 * 3, dtype=np.uint8).reshape(2, 4, 3)
-    shared = PagedCache([Tensor(keys_then_values)] * 2, 4)
-    assert [ctypes.string_at(*piece) for piece in shared.pieces(1)] == [b"\3\4\5", b"\17\20\21"]
-    with pytest.raises(ValueError, match="has no 3 blocks"):
-        PagedCache([Tensor(keys_then_values)], 3)

@@ -115,6 +115,7 @@ def test_a_buffer_keeps_its_arrays_and_a_future_its_buffer(store):
     buffer = PagedBuffer([memory])
     with pytest.raises(BufferError):
         memory.clear()
+    assert buffer.num_blocks == 4
 
 
 def test_layers_are_written_and_read_in_any_order(store, layers, empty):

@@ -7,15 +7,13 @@ sliding windows, and the recurrent state at its end, since a hit needs only the 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from transformers import DynamicCache
 
 import npukit
 from npukit.connectors.cache_format import CacheFormat
 
-_Value = list[NDArray[np.uint8]]
+_Values = dict[str, tuple[npukit.PagedBuffer, int]]  # A key's buffer, and its block there.
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class CacheBlocks:
         if not (count := self._servable(keys)):
             return None
         full = [kind.on_host(count * size) for kind in form.full]
-        found = self.space.get_into_batch(keys[:count], self._blocks(full, count))
+        found = self.space.get_blocks(keys[:count], self._paged(full, count), range(count))
         # A block may have been evicted since the look-up.
         if not all(found) and not (count := self._servable(keys[: found.index(False)])):
             return None
@@ -38,7 +36,7 @@ class CacheBlocks:
         windows = [kind.on_host((count - first) * size) for kind in form.windows]
         states = [kind.on_host() for kind in form.states]
         more = self._values(keys[first:count], windows, {keys[count - 1]: states})
-        if more and not all(self.space.get_into_batch(more, more.values())):
+        if more and not all(self.space.get_blocks(more, *_columns(more))):
             return None
         return form.restore(count * size, full, windows, states)
 
@@ -50,9 +48,8 @@ class CacheBlocks:
         states: Mapping[str, list[torch.Tensor]],
     ) -> None:
         """The tensors are on the host, and begin at the first key. `states` are by their blocks."""
-        values = dict(zip(keys, self._blocks(full, len(keys)), strict=True))
-        values |= self._values(keys, windows, states)
-        self.space.put_batch(values, values.values())
+        values = self._blocks(keys, full) | self._values(keys, windows, states)
+        self.space.put_blocks(values, *_columns(values))
 
     def _servable(self, keys: list[str]) -> int:
         windows = states = [True] * len(keys)
@@ -71,18 +68,29 @@ class CacheBlocks:
         keys: list[str],
         windows: Sequence[torch.Tensor],
         states: Mapping[str, list[torch.Tensor]],
-    ) -> dict[str, _Value]:
-        blocks = zip(keys, self._blocks(windows, len(keys)), strict=True) if windows else ()
-        return {f"{key}-window": block for key, block in blocks} | {
-            f"{key}-state": [tensor.reshape(-1).view(torch.uint8).numpy() for tensor in tensors]
-            for key, tensors in states.items()
-            if tensors
-        }
+    ) -> _Values:
+        values = self._blocks([f"{key}-window" for key in keys], windows) if windows else {}
+        for key, tensors in states.items():
+            if layers := [tensor.reshape(1, -1) for tensor in tensors if tensor.numel()]:
+                values[f"{key}-state"] = npukit.PagedBuffer(layers), 0
+        return values
 
-    def _blocks(self, tensors: Sequence[torch.Tensor], count: int) -> list[_Value]:
-        """Each block's part of every tensor, in place. NumPy slices faster than torch does."""
-        if not tensors:  # One byte then says that the block has been seen.
-            return [[np.zeros(1, np.uint8)] for _ in range(count)]
-        arrays = [tensor[0].view(torch.uint8).numpy() for tensor in tensors]
-        size = self.block_size
-        return [[array[:, i * size : (i + 1) * size] for array in arrays] for i in range(count)]
+    def _blocks(self, keys: list[str], tensors: Sequence[torch.Tensor]) -> _Values:
+        if not keys:
+            return {}
+        buffer = self._paged(tensors, len(keys))
+        return {key: (buffer, block) for block, key in enumerate(keys)}
+
+    def _paged(self, tensors: Sequence[torch.Tensor], count: int) -> npukit.PagedBuffer:
+        """Views tensors of [1, head, token, width] as [block, head, token, width]."""
+        size, layers = self.block_size, []
+        for tensor in (tensor[0, :, : count * size] for tensor in tensors if tensor.numel()):
+            # Those that are loaded into are dense. Others may lie in too many runs.
+            dense = tensor if tensor[0].is_contiguous() else tensor.contiguous()
+            layers.append(dense.unflatten(1, (count, size)).transpose(0, 1))
+        # With no layers, one byte says that the block has been seen.
+        return npukit.PagedBuffer(layers or [bytearray(count)])
+
+
+def _columns(values: _Values) -> tuple[list[npukit.PagedBuffer], list[int]]:
+    return [buffer for buffer, _ in values.values()], [block for _, block in values.values()]

@@ -6,11 +6,14 @@ mapping or on the host's byte order.
 
 import hashlib
 import json
-import struct
+import operator
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
+from npukit._core import chain_links
+
 _FORMAT = "npukit-kv-1"
+_LINK_BYTES = 32
 # Fields of a Hugging Face configuration that say where it came from, not what it computes.
 _PROVENANCE = {"_name_or_path", "_commit_hash", "transformers_version"}
 
@@ -63,6 +66,10 @@ class Media(NamedTuple):
     content_hash: str
 
 
+def keys_of(links: bytes) -> list[str]:
+    return links.hex(" ", _LINK_BYTES).split()
+
+
 class KeyChain:
     """The keys of one sequence's full blocks. It grows with the sequence, whose past is fixed.
 
@@ -84,21 +91,37 @@ class KeyChain:
             raise ValueError(f"a block must hold at least 1 token, not {block_size}")
         self._block_size = block_size
         self._reach = block_size + lookahead
-        self._pack = struct.Struct(f"<{self._reach}q").pack
         self._parent = bytes.fromhex(digest(_FORMAT, model, block_size, lookahead, adapter, salt))
         self._media = sorted(media, reverse=True)
-        self._keys: list[str] = []
+        self._links = bytearray()
 
     def keys(self, tokens: Sequence[int], start: int = 0, stop: int | None = None) -> list[str]:
         """The keys of blocks `start` up to `stop`, or as many of them as `tokens` fills."""
+        return keys_of(self.links(tokens, start, stop))
+
+    def links(self, tokens: Sequence[int], start: int, stop: int | None, step: int = 1) -> bytes:
+        """The same keys as digests, back to back. A look-up then needs no object for each."""
         full = max(0, (len(tokens) - self._reach) // self._block_size + 1)
         stop = full if stop is None else max(0, min(stop, full))
-        for block in range(len(self._keys), stop):
-            begin = block * self._block_size
-            end = begin + self._reach
-            link = hashlib.sha256(self._parent + self._pack(*tokens[begin:end]))
-            while self._media and self._media[-1].offset < end:
-                link.update(digest(self._media.pop()).encode())
-            self._parent = link.digest()
-            self._keys.append(self._parent.hex())
-        return self._keys[start:stop]
+        while len(self._links) < stop * _LINK_BYTES:
+            self._extend(tokens, stop)
+        runs = [(start, stop)] if step == 1 else [(at, at + 1) for at in range(start, stop, step)]
+        return b"".join(self._links[a * _LINK_BYTES : b * _LINK_BYTES] for a, b in runs)
+
+    def _extend(self, tokens: Sequence[int], stop: int) -> None:
+        """Makes keys up to `stop`, or up to the first that covers further media."""
+        size, reach, media = self._block_size, self._reach, self._media
+        first = len(self._links) // _LINK_BYTES
+        if media:
+            stop = min(stop, max(first, (media[-1].offset - reach) // size + 1) + 1)
+        begin, end = first * size, (stop - 1) * size + reach
+        extra = b""
+        while media and media[-1].offset < end:
+            extra += digest(media.pop()).encode()
+        shape = stop - first, size, reach, extra
+        try:  # It reads a list of ints or an int32 array in place. A copy would triple the time.
+            links = chain_links(self._parent, tokens, begin, *shape)
+        except TypeError:
+            links = chain_links(self._parent, [*map(operator.index, tokens[begin:end])], 0, *shape)
+        self._links += links
+        self._parent = links[-_LINK_BYTES:]

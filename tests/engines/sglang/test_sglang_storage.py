@@ -1,11 +1,14 @@
 """SGLang's cache controller saves and loads through our own back end. Every byte is checked."""
 
+import ctypes
 import random
+from types import SimpleNamespace
 
 import npukit
 import pytest
 import torch
-from npukit.connectors.sglang.pages import servable_lengths
+from back_end import NPU_LAYOUT, host_pool, slots
+from npukit.connectors.sglang.pages import Pages, servable_lengths
 from server import MODELS, serve
 from sglang.srt.managers.scheduler_components import weight_updater
 from sglang.srt.mem_cache.cpp_utils.native_hash import ensure_native_hash
@@ -120,6 +123,24 @@ def test_weights_that_are_resumed_without_a_backup_have_changed(tmp_path, has_ba
 
     settings = {"enable_memory_saver": True, "enable_weights_cpu_backup": has_backup}
     assert serve(tmp_path, script, **settings) == found
+
+
+@pytest.mark.parametrize(
+    ("layout", "mla"),
+    [
+        *((layout, False) for layout in ("layer_first", "page_first", "page_head")),
+        *((layout, True) for layout in ("layer_first", "page_first", NPU_LAYOUT)),
+    ],
+)
+def test_block_ids_name_the_bytes_that_sglangs_addresses_do(kept, layout, mla):
+    config = SimpleNamespace(tp_rank=0, tp_size=1, pp_rank=0, attn_cp_rank=0, tp_lcm_size=2)
+    config.should_split_heads, config.is_rank_replicated = layout == "page_head", mla
+    pages = Pages("kv", host_pool(layout, mla, seed=1), config)
+    keys, indices = pages.keys("", "abc"), slots([5, 0, 128])
+    assert pages._blocks(keys, indices)
+    assert pages.save(kept, keys, indices) == [True] * 3
+    expected = [b"".join(ctypes.string_at(*p) for p in value) for value in pages._pieces(indices)]
+    assert kept.get_batch(keys) == expected
 
 
 def test_a_pool_whose_pages_have_no_addresses_is_refused(tmp_path):

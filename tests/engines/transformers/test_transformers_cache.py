@@ -166,9 +166,9 @@ def test_a_block_evicted_after_the_look_up_is_computed(store):
         def __getattr__(self, name):
             return getattr(space, name)
 
-        def get_into_batch(self, keys, outs):
+        def get_blocks(self, keys, *blocks):
             space.remove(keys[3])
-            return space.get_into_batch(keys, outs)
+            return space.get_blocks(keys, *blocks)
 
     cache._space = Evicting()
     assert loads(model, prompt(100), cache) == 48

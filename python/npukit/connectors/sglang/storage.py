@@ -22,7 +22,7 @@ from npukit.connectors.keys import digest
 from npukit.connectors.namespaces import EngineIdentity
 from npukit.connectors.options import check_options
 from npukit.connectors.sglang.identity import process
-from npukit.connectors.sglang.pages import Pages, Pieces, servable_lengths
+from npukit.connectors.sglang.pages import Pages, servable_lengths
 
 _log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ _WRITER_TIMEOUT_SECONDS = 1.0  # A save that waits holds the server's pages.
 _REMEMBERED_REQUESTS = 4096
 
 _Info: TypeAlias = HiCacheStorageExtraInfo | None
-_Copy = Callable[[list[str], list[Pieces]], list[bool]]
+_Copy = Callable[[Pages, npukit.Store, list[str], torch.Tensor], list[bool]]
 
 
 def _options(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -91,22 +91,22 @@ class NpukitStorage(HiCacheStorage):  # type: ignore[misc]
     def batch_get_v1(
         self, keys: list[str], host_indices: torch.Tensor, extra_info: _Info = None
     ) -> list[bool]:
-        return self._copy(self._load, PoolName.KV, keys, host_indices)
+        return self._copy(Pages.load, PoolName.KV, keys, host_indices)
 
     def batch_set_v1(
         self, keys: list[str], host_indices: torch.Tensor, extra_info: _Info = None
     ) -> list[bool]:
-        return self._copy(self._save, PoolName.KV, keys, host_indices)
+        return self._copy(Pages.save, PoolName.KV, keys, host_indices)
 
     def batch_get_v2(
         self, transfers: list[PoolTransfer], extra_info: _Info = None
     ) -> dict[str, list[bool]]:
-        return self._copy_each(self._load, transfers)
+        return self._copy_each(Pages.load, transfers)
 
     def batch_set_v2(
         self, transfers: list[PoolTransfer], extra_info: _Info = None
     ) -> dict[str, list[bool]]:
-        return self._copy_each(self._save, transfers)
+        return self._copy_each(Pages.save, transfers)
 
     def exists(self, key: str) -> bool:
         return self.batch_exists([key]) == 1
@@ -185,17 +185,10 @@ class NpukitStorage(HiCacheStorage):  # type: ignore[misc]
         pages = self._pools[name]
         keys = pages.keys(self._prefix, hashes)
         try:
-            return pages.whole(copy(keys, pages.pieces(indices, len(hashes))))
+            return copy(pages, self._space, keys, indices)
         except npukit.Error as error:
             self._warn_once(error)
             return [False] * len(hashes)
-
-    def _load(self, keys: list[str], values: list[Pieces]) -> list[bool]:
-        return self._space.get_into_batch(keys, values)
-
-    def _save(self, keys: list[str], values: list[Pieces]) -> list[bool]:
-        self._space.put_batch(keys, values)
-        return [True] * len(keys)
 
     def _warn_once(self, error: npukit.Error) -> None:
         if type(error) not in self._warned:

@@ -12,8 +12,9 @@ import torch
 from vllm.config import VllmConfig
 from vllm.v1.kv_cache_interface import KVCacheConfig, KVCacheSpec
 
+import npukit
 from npukit.connectors.keys import Bypass, digest
-from npukit.connectors.paged import PagedCache
+from npukit.connectors.paged import paged_buffer
 from npukit.connectors.vllm import compat
 from npukit.connectors.vllm.groups import stored_groups
 from npukit.connectors.vllm.messages import Shard
@@ -25,15 +26,16 @@ _HEAD_COUNT = re.compile(r"(key_value|kv)_heads?|heads_in_group|query_groups|att
 
 
 @dataclass(frozen=True)
-class Part:
-    suffix: str
-    cache: PagedCache
+class Share:
+    """A worker's parts of each block of one group."""
+
+    buffers: dict[str, npukit.PagedBuffer]  # By the suffix of their keys.
     # Ranks that hold the same bytes take turns to save them, and all load that one copy.
-    turn: int
-    turns: int
+    turn: int = 0
+    turns: int = 1
 
     def is_ours_to_save(self, key: str) -> bool:
-        return int(key[:8], 16) % self.turns == self.turn
+        return self.turns == 1 or int(key[:8], 16) % self.turns == self.turn
 
 
 class Parts:
@@ -55,15 +57,15 @@ class Parts:
     def shard(self) -> Shard:
         return Shard(
             self._config.parallel_config.rank,
-            {group: [part.suffix for part in parts] for group, parts in self.by_group.items()},
+            {group: list(share.buffers) for group, share in self.by_group.items()},
             " ".join(sorted(set(filter(None, self._backends.values())))),
             self._is_tied_to_size,
         )
 
-    def _cut(self, layers: LayerCaches, specs: list[KVCacheSpec]) -> list[Part]:
+    def _cut(self, layers: LayerCaches, specs: list[KVCacheSpec]) -> Share:
         tensors = _tensors(layers)
         if not tensors:  # A pipeline stage may have none of a group's layers.
-            return []
+            return Share({})
         ranks: int = self._config.parallel_config.tensor_parallel_size
         rank: int = self._config.parallel_config.rank % ranks
         facts = (
@@ -73,28 +75,27 @@ class Parts:
             getattr(self._config.cache_config, "kv_cache_layout", None),
         )
 
-        def part(name: object, views: list[torch.Tensor], copies: int) -> Part:
+        def part(name: object, views: list[torch.Tensor]) -> tuple[str, npukit.PagedBuffer]:
             try:
-                cache = PagedCache(views, self._num_blocks)
+                buffer, form = paged_buffer(views, self._num_blocks)
             except ValueError as error:
                 raise Bypass(str(error)) from error
-            return Part(f".{digest(name, facts, cache.format)[:32]}", cache, rank % copies, copies)
+            return f".{digest(name, facts, form)[:32]}", buffer
 
-        whole = part(("rank", rank, ranks), tensors, 1)
-        if whole.cache.block_bytes > sum(spec.page_size_bytes for spec in specs):
+        suffix, whole = part(("rank", rank, ranks), tensors)
+        if whole.block_bytes > sum(spec.page_size_bytes for spec in specs):
             raise Bypass("a worker's KV tensors are larger than vLLM's description of them")
         if all(map(compat.is_replicated, specs)):
-            return [part("all", tensors, ranks)]
+            return Share(dict([part("all", tensors)]), rank, ranks)
         if heads := _plain_heads(self._config, layers, specs):
             first, copies = rank * heads // ranks, max(1, ranks // heads)
-            return [
-                part(
-                    ("head", first + head, heads), [t[:, head : head + 1] for t in tensors], copies
-                )
+            parts = (
+                part(("head", first + head, heads), [t[:, head : head + 1] for t in tensors])
                 for head in range(max(1, heads // ranks))
-            ]
+            )
+            return Share(dict(parts), rank % copies, copies)
         self._is_tied_to_size = True
-        return [whole]
+        return Share({suffix: whole})
 
 
 def _plain_heads(config: VllmConfig, layers: LayerCaches, specs: list[KVCacheSpec]) -> int | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from vllm.v1.request import Request
 
 import npukit
-from npukit.connectors.keys import KeyChain
+from npukit.connectors.keys import KeyChain, keys_of
 from npukit.connectors.vllm.groups import Group
 from npukit.connectors.vllm.messages import Block
 
@@ -43,9 +43,16 @@ class Prefix:
         return min(self.keyed(tokens), self.layout.floor(tokens - 1))
 
     def keys(self, group: Group, indices: range) -> list[str]:
+        return keys_of(self._links(group, indices))
+
+    def _links(self, group: Group, indices: range) -> bytes:
         each = group.block_size // self.layout.key_tokens
         first, stop = (indices.start + 1) * each - 1, indices.stop * each
-        return self.chain.keys(self.request.all_token_ids, first, stop)[::each] if indices else []
+        request, tokens = self.request, stop * self.layout.key_tokens + self.layout.lookahead
+        # The chain can read the prompt in place, but not the wrapper around all tokens.
+        is_in_prompt = tokens <= request.num_prompt_tokens
+        known = request.prompt_token_ids if is_in_prompt else request.all_token_ids
+        return self.chain.links(known, first, stop, each) if indices else b""
 
     def blocks(self, group: Group, indices: range, table: Sequence[int] = ()) -> list[Block]:
         """Without a table, they all have the null block's id."""
@@ -64,13 +71,8 @@ class Prefix:
         return max(start, hit), stop if full else 0
 
     def _stored_tokens(self, space: npukit.Store, group: Group, start: int, stop: int) -> int:
-        keys = self.keys(group, group.needed(stop, start))
-        first, *others = self.layout.suffixes[group.id]
-        # One part's keys bound the answer, which spares a long miss making all the others.
-        count = space.longest_prefix([key + first for key in keys]) if keys else 0
-        if count and others:
-            parts = [key + suffix for key in keys[:count] for suffix in others]
-            count = space.longest_prefix(parts) // len(others)
+        links = self._links(group, group.needed(stop, start))
+        count = space._longest_whole_prefix(links, self.layout.suffixes[group.id]) if links else 0
         return start + count * group.block_size
 
     def _last_hit(self, space: npukit.Store, groups: list[Group], start: int, stop: int) -> int:

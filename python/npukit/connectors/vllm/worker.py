@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from itertools import compress
+from typing import NamedTuple
 
 import torch
 from vllm.logger import init_logger
@@ -10,7 +12,7 @@ from vllm.logger import init_logger
 import npukit
 from npukit.connectors.vllm.messages import Block, Report, Retention, Step, Transfer
 from npukit.connectors.vllm.options import Options
-from npukit.connectors.vllm.parts import Part, Parts
+from npukit.connectors.vllm.parts import Parts
 
 _logger = init_logger("vllm.npukit")
 
@@ -35,6 +37,19 @@ def mark_stream(device: torch.device) -> Callable[[], None]:
         event.synchronize()
 
     return wait_for_mark
+
+
+class _Values(NamedTuple):
+    """The parts of some blocks. They go block by block, so that a prefix loses its tail first."""
+
+    keys: list[str]
+    buffers: list[npukit.PagedBuffer]
+    ids: list[int]
+
+    def without(self, unwanted: list[bool]) -> "_Values":
+        kept = [not is_unwanted for is_unwanted in unwanted]
+        keys, buffers, ids = self
+        return _Values([*compress(keys, kept)], [*compress(buffers, kept)], [*compress(ids, kept)])
 
 
 class WorkerSide:
@@ -100,26 +115,39 @@ class WorkerSide:
             space = self._space = self._store.namespace(transfer.namespace)
         return space
 
-    def _values(self, blocks: list[Block]) -> dict[str, tuple[Block, Part]]:
-        return {b.key + part.suffix: (b, part) for b in blocks for part in self._parts[b.group]}
+    def _values(self, blocks: list[Block]) -> _Values:
+        keys: list[str] = []
+        buffers: list[npukit.PagedBuffer] = []
+        ids: list[int] = []
+        for _, group, key, id in blocks:
+            parts = self._parts[group].buffers
+            keys += [key + suffix for suffix in parts]
+            buffers += parts.values()
+            ids += [id] * len(parts)
+        return _Values(keys, buffers, ids)
 
-    def _values_to_save(self, blocks: list[Block]) -> dict[str, tuple[Block, Part]]:
-        values = self._values(blocks).items()
-        return {key: (block, part) for key, (block, part) in values if part.is_ours_to_save(key)}
+    def _ours_to_save(self, blocks: list[Block]) -> list[Block]:
+        return [block for block in blocks if self._parts[block.group].is_ours_to_save(block.key)]
+
+    def _missing(self, blocks: list[Block], found: Sequence[object]) -> list[Block]:
+        """Those of which a part was not found."""
+        if found.count(True) == len(found):
+            return []
+        owners = [block for block in blocks for _ in self._parts[block.group].buffers]
+        outcomes = zip(owners, found, strict=True)
+        return list(dict.fromkeys(block for block, hit in outcomes if hit is not True))
 
     def _load(self, load: Transfer, engine_done: Callable[[], None]) -> int | None:
         """Gives the end of the first block that was not loaded, if any."""
         values = self._values(load.blocks)
         found: Sequence[object]
         try:
-            targets = [part.cache.pieces(block.id) for block, part in values.values()]
             engine_done()
-            found = self._space_of(load).get_into_batch(list(values), targets)
+            found = self._space_of(load).get_blocks(*values)
         except Exception as error:  # Whatever it was, the engine can compute the blocks.
             self._report("load", error)
-            found = getattr(error, "results", None) or [False] * len(values)
-        outcomes = zip(values.values(), found, strict=True)
-        return next((block.end for (block, _), hit in outcomes if hit is not True), None)
+            found = getattr(error, "results", None) or [False] * len(values.keys)
+        return next((block.end for block in self._missing(load.blocks, found)), None)
 
     def _save(self, save: Transfer, engine_done: Callable[[], None]) -> bool:
         is_stored = time.monotonic() >= self._paused_until and self._put(save, engine_done)
@@ -130,16 +158,13 @@ class WorkerSide:
     def _put(self, save: Transfer, engine_done: Callable[[], None]) -> bool:
         began = time.monotonic()
         try:
-            space, ours = self._space_of(save), self._values_to_save(save.blocks)
-            stored = space.exists_batch(list(ours))
-            keys = [key for key, is_stored in zip(ours, stored, strict=True) if not is_stored]
-            if keys:
-                sources = [
-                    part.cache.pieces(block.id) for block, part in map(ours.__getitem__, keys)
-                ]
+            space, values = self._space_of(save), self._values(self._ours_to_save(save.blocks))
+            stored = space.exists_batch(values.keys)
+            values = values.without(stored) if any(stored) else values
+            if values.keys:
                 engine_done()
                 began = time.monotonic()
-                space.put_batch(keys, sources)
+                space.put_blocks(*values)
         except Exception as error:  # A lost save is only a later miss.
             now = time.monotonic()
             self._paused_until = now + (now - began) * _PAUSE_PER_SECOND_LOST
@@ -148,10 +173,10 @@ class WorkerSide:
         return True
 
     def _retain(self, save: Transfer, retention: Retention) -> None:
-        values = self._values_to_save(retention.blocks)
+        blocks = self._ours_to_save(retention.blocks)
         try:
-            found = self._space_of(save).retain(list(values), retention.seconds)
-            missing = {b for (b, _), hit in zip(values.values(), found, strict=True) if not hit}
+            found = self._space_of(save).retain(self._values(blocks).keys, retention.seconds)
+            missing = self._missing(blocks, found)
             problem = f"{len(missing)} of its blocks are not stored" if missing else None
         except Exception as error:  # The request itself needs nothing of this.
             problem = str(error)

@@ -24,6 +24,8 @@ constexpr std::size_t kBytesPerThread = 512 * kKiB;
 constexpr std::size_t kMinTaskBytes = 128 * kKiB;
 constexpr std::size_t kMaxTaskBytes = 2 * kMiB;
 constexpr std::size_t kTasksInTheRest = 16;
+// Touching a piece this early gives its page walk time to end before the kernel prefetches it.
+constexpr std::size_t kTransfersAhead = 4;
 // More threads than this rarely add bandwidth on one node, and they are the engine's cores.
 constexpr std::size_t kDefaultThreads = 4;
 
@@ -65,6 +67,9 @@ void stream(Direction direction, std::span<const Transfer> plan, Position at, st
     std::span<const std::byte> upcoming;
     if (bytes > 0 && at.transfer + 1 < plan.size()) {
       upcoming = {plan[at.transfer + 1].*from, plan[at.transfer + 1].size};
+    }
+    if (at.transfer + kTransfersAhead < plan.size()) {
+      __builtin_prefetch(plan[at.transfer + kTransfersAhead].*from, 0, 2);
     }
     kernel(transfer.*to + at.offset, transfer.*from + at.offset, size, upcoming);
   }

@@ -29,8 +29,10 @@ constexpr std::size_t kStepBytes = 64;
 constexpr std::size_t kPrefetchBytes = 4096;
 constexpr std::size_t kMinStreamedPieceBytes = 256;
 
-// These bytes are read once, and should not push the engine's data out of the cache.
-inline void prefetch_once(const std::byte* address) { __builtin_prefetch(address, 0, 0); }
+// The bytes are read once, and should not push the engine's data out of the cache.
+constexpr int kNonTemporal = 0;
+// On Intel's Xeons, non-temporal prefetches halve the speed of a copy.
+[[maybe_unused]] constexpr int kEveryCache = 3;
 
 #if defined(__x86_64__)
 #define NPUKIT_VECTOR_TARGET __attribute__((target("avx2")))
@@ -57,6 +59,7 @@ inline void stream_step(std::byte* to, const std::byte* from) {
 }
 #endif
 
+template <int kLocality>
 NPUKIT_VECTOR_TARGET void copy_streaming(std::byte* to, const std::byte* from, std::size_t size,
                                          std::span<const std::byte> upcoming) {
   if (size < kMinStreamedPieceBytes) {
@@ -68,11 +71,11 @@ NPUKIT_VECTOR_TARGET void copy_streaming(std::byte* to, const std::byte* from, s
   if (done != 0) std::memcpy(to, from, done);
 
   for (; done + kPrefetchBytes < size; done += kStepBytes) {
-    prefetch_once(from + done + kPrefetchBytes);
+    __builtin_prefetch(from + done + kPrefetchBytes, 0, kLocality);
     stream_step(to + done, from + done);
   }
   for (std::size_t ahead = 0; done + kStepBytes <= size; done += kStepBytes, ahead += kStepBytes) {
-    if (ahead < upcoming.size()) prefetch_once(upcoming.data() + ahead);
+    if (ahead < upcoming.size()) __builtin_prefetch(upcoming.data() + ahead, 0, kLocality);
     stream_step(to + done, from + done);
   }
   if (done != size) std::memcpy(to + done, from + done, size - done);
@@ -84,10 +87,12 @@ NPUKIT_VECTOR_TARGET void copy_streaming(std::byte* to, const std::byte* from, s
 
 std::span<const CopyKernel> copy_kernels() {
 #if defined(__x86_64__)
-  static constexpr std::array kKernels = {CopyKernel{"avx2", copy_streaming}, kPlain};
-  return std::span(kKernels).subspan(__builtin_cpu_supports("avx2") ? 0 : 1);
+  static constexpr std::array kIntel = {CopyKernel{"avx2", copy_streaming<kEveryCache>}, kPlain};
+  static constexpr std::array kOthers = {CopyKernel{"avx2", copy_streaming<kNonTemporal>}, kPlain};
+  return std::span(__builtin_cpu_is("intel") ? kIntel : kOthers)
+      .subspan(__builtin_cpu_supports("avx2") ? 0 : 1);
 #elif defined(__aarch64__)
-  static constexpr std::array kKernels = {CopyKernel{"neon", copy_streaming}, kPlain};
+  static constexpr std::array kKernels = {CopyKernel{"neon", copy_streaming<kNonTemporal>}, kPlain};
   return kKernels;
 #else
   return {&kPlain, 1};
