@@ -15,7 +15,7 @@ bench() {
       # Redis, iperf3, fio and pandas are baselines. Mooncake's wheel links to the two libraries.
       install_packages fio iperf3 libcurl4 libibverbs1 time
       .venv/bin/pip install --quiet pandas >&2
-      build release bench_baseline device_bench span_bench
+      build release bench_baseline bench_ready_pieces device_bench span_bench
       # Each of these takes 8 GB, so only a benchmark that is named installs it.
       if [[ " $* " == *" serve "* ]]; then vllm_env; fi
       if [[ " $* " =~ \ (serve|prompts)\  && " $* " != *" --no-peers "* ]]; then lmcache_env; fi

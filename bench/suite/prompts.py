@@ -3,7 +3,6 @@
 Each side starts from token ids, so making keys is part of a store and of a look-up.
 """
 
-import ctypes
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -38,22 +37,25 @@ class Prompts(Protocol):
 
 
 class OurPrompts:
+    """Makes the calls of our vLLM connector."""
+
     def __init__(self, layers: Sequence[Any]) -> None:
         import npukit
-        from npukit.connectors.keys import KeyChain, digest
+        from npukit.connectors.keys import KeyChain, digest, keys_of
 
         self._chain = partial(KeyChain, digest("model"), BLOCK_TOKENS)
+        self._keys_of = keys_of
         self._store, self._buffer = npukit.Store(), npukit.PagedBuffer(layers)
 
     def store(self, tokens: list[int], block_ids: list[int]) -> None:
         self._store.put_blocks(self._chain().keys(tokens), self._buffer, block_ids)
 
-    def look_up(self, tokens: list[int]) -> tuple[int, list[str]]:
-        keys = self._chain().keys(tokens)
-        return BLOCK_TOKENS * self._store.longest_prefix(keys), keys
+    def look_up(self, tokens: list[int]) -> tuple[int, bytes]:
+        links = self._chain().links(tokens, 0, None)
+        return BLOCK_TOKENS * self._store._longest_whole_prefix(links, [""]), links
 
-    def load(self, keys: list[str], block_ids: list[int]) -> None:
-        self._store.get_blocks(keys, self._buffer, block_ids)
+    def load(self, links: bytes, block_ids: list[int]) -> None:
+        self._store.get_blocks(self._keys_of(links), self._buffer, block_ids)
 
     def clear(self) -> None:
         self._store.clear()
@@ -67,8 +69,7 @@ class Engine:
 
         self._cache = Buffer(size, huge_pages=False)
         self._cache.write_pattern()
-        raw = (ctypes.c_char * size).from_address(self._cache.address)
-        memory = np.frombuffer(memoryview(raw), np.float16)
+        memory = np.frombuffer(self._cache.mapping, np.float16)
         self._prompts = connect(
             list(memory.reshape(LAYERS, -1, BLOCK_TOKENS, HEADS, HEAD_ELEMENTS))
         )
