@@ -12,8 +12,6 @@ from npukit.connectors.namespaces import EngineIdentity
 from npukit_memcache import cluster
 from npukit_memcache.config import LocalConfig, load_local, pool_name
 
-_MAX_KEY_BYTES = 256
-
 
 class Client:
     """The one client that all of a process's DistributedObjectStores share."""
@@ -95,16 +93,6 @@ class Client:
                     self._space.close()
                 self._space, self.identity, self.key_prefix = space, identity, prefix
             return self._space.namespace_name
-
-    def retain(self, keys: list[str], seconds: float) -> bool:
-        """Gives whether all of these keys of the engine's are now kept from eviction."""
-        space, prefix = self._space, self.key_prefix and f"{self.key_prefix}:"
-        # A key that leaves no room for the prefix is stored under its hash, and goes unguarded.
-        stored = [prefix + key for key in keys if len((prefix + key).encode()) <= _MAX_KEY_BYTES]
-        try:
-            return space is not None and all(space.retain(stored, seconds))
-        except npukit.Error:
-            return False
 
     def shared_namespace(self) -> npukit.Store | None:
         """Gives the engine's namespace if it may hold the values of others."""

@@ -15,12 +15,14 @@ from npukit.connectors.vllm.checkpoint import checkpoint_fields
 from npukit.connectors.vllm.engine_core import calling_core, run_before
 from npukit.connectors.vllm.model_watch import CALLS_THAT_ONLY_READ
 from vllm.config import VllmConfig
-from vllm.distributed.kv_transfer import get_kv_transfer_group
+from vllm.distributed.kv_transfer import get_kv_transfer_group, has_kv_transfer_group
 from vllm.v1.engine import EngineCoreRequest
 from vllm.v1.engine.core import EngineCore, EngineCoreProc
 
 from npukit_memcache.client import client
-from npukit_memcache.engines.ascend_loads import recompute_failed_loads, retain_hits
+from npukit_memcache.engines import ascend_stable
+from npukit_memcache.engines.ascend_loads import LoadRecovery
+from npukit_memcache.engines.ascend_saves import SaveGuard, wait_for_saves
 from npukit_memcache.engines.ascend_settings import ascend_fields
 from npukit_memcache.engines.callers import Callers
 
@@ -66,13 +68,36 @@ def enter(callers: Callers) -> _Process:
         _process.cores.add(core)
         _process.instance_id = config.instance_id
         _Scheduler(core, config)
-        recompute_failed_loads(callers.owner_of("update_from_output"), core.model_executor)
     elif config is not None and config.instance_id != _process.instance_id:
         _process.instance_id = config.instance_id
         _process.become(_identify(config)[0])
     elif client.identity != _process.identity:
         _process.become(_process.identity, _process.namespace)
+    if core is not None and _is_store_connector(callers.owner_of("save_kv_layer")):
+        pool_scheduler = callers.owner_of("get_num_new_matched_tokens")
+        if ascend_stable.IS_RUNNING:
+            ascend_stable.avoid_wrong_hits(pool_scheduler)
+        LoadRecovery(callers.owner_of("update_from_output"), pool_scheduler, core.model_executor)
+        core.model_executor.collective_rpc(_guard_saves)
     return _process
+
+
+def _is_store_connector(connector: object) -> bool:
+    is_that_class = any(kind.__name__ == "AscendStoreConnector" for kind in type(connector).__mro__)
+    return is_that_class and getattr(connector, "backend_name", "").strip() == "memcache"
+
+
+def _store_connectors() -> list[Any]:
+    """Those of this worker."""
+    group = get_kv_transfer_group() if has_kv_transfer_group() else None
+    return [one for one in getattr(group, "_connectors", [group]) if _is_store_connector(one)]
+
+
+def _guard_saves(_: object) -> None:
+    """Runs in each worker."""
+    for connector in _store_connectors():
+        if "bind_connector_metadata" not in vars(connector):
+            SaveGuard(connector)
 
 
 def _identify(config: VllmConfig) -> tuple[EngineIdentity, str | None]:
@@ -92,14 +117,9 @@ def _weights_seen(worker: Any) -> str:  # noqa: ANN401
 
 def _follow(worker: Any, identity: EngineIdentity, namespace: str | None) -> None:  # noqa: ANN401
     """Runs in each worker. A save that is under way belongs to the old keys."""
-    with suppress(Exception):  # There may be no KV connector. The engine reports a failed save.
-        group = get_kv_transfer_group()
-        for connector in getattr(group, "_connectors", [group]):
-            saver = getattr(connector, "connector_worker", None)
-            if transfer := getattr(saver, "shared_pool", None):
-                retain_hits(transfer)
-            if hasattr(saver, "wait_for_previous_save"):  # In 0.23 each step waits for its own.
-                saver.wait_for_previous_save()  # type: ignore[union-attr]
+    for connector in _store_connectors():
+        with suppress(Exception):  # The engine reports a failed save.
+            wait_for_saves(connector.connector_worker)
     _process.instance_id = worker.vllm_config.instance_id
     _process.become(identity, namespace)
 

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from itertools import count
 
-from simulated_worker import SimulatedWorker
+from simulated_worker import RIGHT, SimulatedWorker
 from vllm import ModelRegistry, SamplingParams
 from vllm.config import KVTransferConfig
 from vllm.engine.arg_utils import EngineArgs
@@ -54,7 +54,7 @@ def engine_config(folder, extra, model, options):
         model=str(folder),
         skip_tokenizer_init=True,
         enforce_eager=True,
-        async_scheduling=False,
+        async_scheduling=options.pop("async_scheduling", False),
         enable_prefix_caching=options.pop("enable_prefix_caching", False),
         block_size=BLOCK_TOKENS,
         max_num_batched_tokens=8 * BLOCK_TOKENS,
@@ -127,9 +127,12 @@ class ForkingExecutor(Executor):
             interference()
         self.computed_tokens.update(step.num_scheduled_tokens)
         outputs = self.collective_rpc("execute_model", args=(step,))
-        done = Future()
-        done.set_result(self.kv_output_aggregator.aggregate(outputs))
-        return done
+        self._output = Future()
+        self._output.set_result(self.kv_output_aggregator.aggregate(outputs, len(outputs) - 1))
+        return self._output
+
+    def sample_tokens(self, grammar_output, non_block=False):
+        return self._output
 
     def check_health(self):
         pass
@@ -144,19 +147,23 @@ class Engine:
         self._executor = self._core.model_executor
         self._numbers = count()
 
-    def computed(self, prompts, after_look_up=None):
+    def computed(self, prompts, after_look_up=None, max_tokens=1):
         """Runs the prompts together, checks every byte read, and counts the tokens computed."""
-        names = [str(next(self._numbers)) for _ in prompts]
-        one_token, hasher = SamplingParams(max_tokens=1), self._core.request_block_hasher
-        for name, prompt in zip(names, prompts, strict=True):
-            self._core.add_request(Request(name, prompt, one_token, None, block_hasher=hasher))
+        sampling, hasher = SamplingParams(max_tokens=max_tokens), self._core.request_block_hasher
+        requests = [
+            Request(str(next(self._numbers)), prompt, sampling, None, block_hasher=hasher)
+            for prompt in prompts
+        ]
+        for request in requests:
+            self._core.add_request(request)
         self._executor.before_step = after_look_up
-        while self._core.scheduler.has_requests():
-            self._core.step()
+        while self._core.scheduler.has_requests() or self._core.batch_queue:
+            self._core.step_fn()
         assert self._core.scheduler.reset_prefix_cache()
-        wrong_blocks = self.on_workers("settle")
-        assert not any(wrong_blocks), wrong_blocks
-        return [self._executor.computed_tokens[name] for name in names]
+        self.on_workers("settle")
+        for request in requests:
+            assert list(request.output_token_ids) == [RIGHT] * max_tokens, "wrong or lost tokens"
+        return [self._executor.computed_tokens[request.request_id] for request in requests]
 
     def on_workers(self, call, *arguments):
         return self._executor.collective_rpc(call, args=arguments)
@@ -173,8 +180,8 @@ class Deployment(Child):
     def __init__(self, config):
         super().__init__(Engine, config)
 
-    def computed(self, *prompts, after_look_up=None):
-        return self.call("computed", prompts, after_look_up)
+    def computed(self, *prompts, after_look_up=None, max_tokens=1):
+        return self.call("computed", prompts, after_look_up, max_tokens)
 
     def on_workers(self, call, *arguments):
         return self.call("on_workers", call, *arguments)

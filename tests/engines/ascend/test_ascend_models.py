@@ -5,7 +5,7 @@ from deployment import BLOCK_TOKENS
 from prompts import LAYERWISE, MODES, PLAIN, TAIL, is_at_rest, observer, prompt
 from releases import IS_STABLE
 from support.namespaces import engine_keys
-from test_ascend_faults import churn, evict_everything
+from test_ascend_faults import evict_everything, remove_everything
 from vllm import ModelRegistry
 
 if IS_STABLE:
@@ -47,7 +47,22 @@ MODELS = {
 }
 SHARED = {"store_tp_size": 4, "cache_prefix": "tiny"}
 TOKENS = prompt(1, blocks=6)
+LONGER = prompt(1, blocks=8)
 MISS, HIT = [len(TOKENS)], [TAIL]
+
+
+def fail_a_copy(worker, direction):
+    """The last rank's next in that direction, as when the value's host is lost."""
+    store = worker.connector.connector_worker.m_store.store
+
+    def batch_copy(*arguments):
+        if arguments[3] != direction:
+            return type(store).batch_copy(store, *arguments)
+        del store.batch_copy
+        return -1
+
+    if worker.rank == 1:
+        store.batch_copy = batch_copy
 
 
 @pytest.fixture
@@ -85,14 +100,26 @@ def test_store_tp_size_joins_engines_of_different_sizes(deploy, monkeypatch, mod
     assert [two.computed(TOKENS), one.computed(other)] == [HIT, HIT]
 
 
-@pytest.mark.parametrize("team", [None, "team-a"])
+@pytest.mark.parametrize("mode", [PLAIN, LAYERWISE], ids=["plain", "layerwise"])
 @pytest.mark.parametrize("model", ["full", "recurrent"])
-def test_with_store_tp_size_a_hit_outlasts_eviction(deploy, head_major, monkeypatch, model, team):
-    """Or the engine would die of the failed load."""
-    if team:
-        monkeypatch.setenv("NPUKIT_NAMESPACE", team)
-    engine = deploy(SHARED, lend="2MB", **MODELS[model])
-    assert [engine.computed(TOKENS), engine.computed(TOKENS, after_look_up=churn)] == [MISS, HIT]
+def test_with_store_tp_size_the_engine_outlasts_the_store(deploy, head_major, model, mode):
+    engine = deploy(SHARED | mode, lend="2MB", tensor_parallel_size=2, **MODELS[model])
+    engine.computed(TOKENS)
+    assert engine.computed(LONGER, after_look_up=remove_everything)[0] >= len(LONGER)
+    assert engine.computed(LONGER) == HIT
+
+    engine.on_workers(fail_a_copy, 1)
+    assert engine.computed(LONGER) == [2 * TAIL]
+    engine.on_workers(fail_a_copy, 0)
+    other = prompt(2, blocks=6)
+    assert [engine.computed(other) for _ in range(3)] == [MISS, MISS, HIT]
+
+    with observer() as store:
+        store.put("pinned", bytes(store.stats().capacity_bytes - (100 << 10)))
+        with store.view("pinned"):
+            assert [engine.computed(TOKENS) for _ in range(2)] == [MISS, MISS]
+        assert is_at_rest(store)
+    evict_everything()  # No allocation is left open.
 
 
 @pytest.mark.parametrize("mode", [PLAIN, LAYERWISE], ids=["plain", "layerwise"])

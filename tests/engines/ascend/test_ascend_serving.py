@@ -14,7 +14,6 @@ from prompts import (
     observer,
     prompt,
 )
-from releases import IS_STABLE
 from support.namespaces import engine_keys
 
 ONE_KV_HEAD = {"num_key_value_heads": 1}
@@ -43,22 +42,9 @@ def test_a_second_engine_loads_what_the_first_has_saved(deploy, mode):
     assert second.computed(long, longer, short) == [TAIL, 3 * BLOCK_TOKENS + TAIL, TAIL]
     if mode != PLAIN:  # There the engine saves nothing in a step that loads.
         assert second.computed(longer) == [TAIL]
-    if not (IS_STABLE and mode == LAYERWISE):  # See the next test.
-        assert 0 < second.computed(whole_blocks)[0] <= BLOCK_TOKENS
+    assert 0 < second.computed(whole_blocks)[0] <= BLOCK_TOKENS
     with observer() as store:
         assert is_at_rest(store)
-
-
-@pytest.mark.skipif(not IS_STABLE, reason="later releases have mended it")
-def test_release_0_23_never_asks_for_the_last_block_of_a_whole_prompt(deploy):
-    """The engine's own fault, whatever the store, which the set-up page warns of."""
-    engine, tokens = deploy(LAYERWISE), prompt(1, blocks=3)[:-TAIL]
-    engine.computed(tokens)
-    with observer() as store:
-        with pytest.raises(RuntimeError, match="wrong_blocks"):
-            engine.computed(tokens)
-        stats = store.stats()
-        assert (stats.objects, stats.hits, stats.misses) == (3, 2, 0)
 
 
 @in_every_mode

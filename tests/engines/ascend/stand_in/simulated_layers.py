@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 import torch_npu
-from releases import AttentionSpec
+from releases import IS_STABLE, AttentionSpec
 from vllm.v1.core import single_type_kv_cache_manager as managers
 from vllm.v1.kv_cache_interface import MambaSpec
 
@@ -113,6 +113,12 @@ class SlidingWindow(Attention):
     def __init__(self, name, config, rank):
         super().__init__(name, config, rank)
         self._reach = config.model_config.get_sliding_window() - 1
+        if IS_STABLE:
+            from vllm.v1.kv_cache_interface import SlidingWindowSpec
+
+            fields = "block_size", "num_kv_heads", "head_size", "dtype"
+            sizes = {field: getattr(self.spec, field) for field in fields}
+            self.spec = SlidingWindowSpec(**sizes, sliding_window=self._reach + 1)
 
     def layer_config(self):
         manager = managers.SlidingWindowManager

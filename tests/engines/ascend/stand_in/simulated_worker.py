@@ -1,6 +1,7 @@
 """Stands in for the NPU worker: a model whose KV cache is in simulated device memory.
 
-It checks every block that it did not compute, at the moment when a layer would read it.
+It checks every block that it did not compute, at the moment when a layer would read it. Wrong
+bytes spread as in a real model: to all ranks, to the later layers' caches and to the output.
 """
 
 import os
@@ -10,12 +11,21 @@ import torch
 import torch_npu
 from releases import IS_STABLE, attention_transfer_window
 from simulated_layers import make_layer
+from torch.distributed import ReduceOp
 from vllm.config import set_current_vllm_config
-from vllm.distributed import get_tp_group, init_distributed_environment, initialize_model_parallel
+from vllm.distributed import (
+    get_pp_group,
+    get_tp_group,
+    init_distributed_environment,
+    initialize_model_parallel,
+)
 from vllm.distributed.kv_transfer import ensure_kv_transfer_initialized, get_kv_transfer_group
 from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.worker.gpu.kv_connector import ActiveKVConnector
 from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
+
+RIGHT, WRONG = 0, 1
+"""The only tokens that the model gives."""
 
 
 class SimulatedWorker(WorkerBase):
@@ -34,8 +44,6 @@ class SimulatedWorker(WorkerBase):
         self._layers = [make_layer(config, index, rank) for index in layers]
         self._requests = {}
         self.reload_weights()
-        self.wrong_blocks = []
-        """Each block that was read with other bytes than its own, for an output that was kept."""
 
     def reload_weights(self):
         self._weights = Path(self.model_config.model, "model.safetensors").read_bytes()
@@ -69,38 +77,39 @@ class SimulatedWorker(WorkerBase):
         return None
 
     def execute_model(self, step):
-        # A preempted request starts again, without what it has read.
-        dropped = step.preempted_req_ids or ()
-        self.wrong_blocks = [wrong for wrong in self.wrong_blocks if wrong[1] not in dropped]
         if not step.total_num_scheduled_tokens:
             return self._hooks.no_forward(step)
         work = list(self._work_of(step))
         self._hooks.pre_forward(step)
-        wrong = []
+        stages, outputs = get_pp_group(), torch.full([len(work)], RIGHT)
+        if not stages.is_first_rank:
+            torch.distributed.recv(outputs, stages.prev_rank, stages.cpu_group)
         for layer in self._layers:
             name = layer.name
             self.connector.wait_for_layer_load(name)
-            for request, start, end in work:
-                tokens, tables = self._requests[request]
-                found = layer.run(self._weights, tokens, tables[self._groups[name]], start, end)
-                wrong += [(request, name, block) for block in found]
+            for place, (request, start, end) in enumerate(work):
+                prompt, tables = self._requests[request]
+                tokens, table = prompt + [RIGHT] * 64, tables[self._groups[name]]
+                weights = self._weights if outputs[place] == RIGHT else b"wrong"
+                if list(layer.run(weights, tokens, table, start, end)):
+                    outputs[place] = WRONG
             with attention_transfer_window():
                 pass
             self.connector.save_kv_layer(name, None, None)
-            get_tp_group().barrier()  # A layer's all-reduce keeps its ranks in step.
+            torch.distributed.all_reduce(outputs, ReduceOp.MAX, get_tp_group().cpu_group)
+        if not stages.is_last_rank:
+            torch.distributed.send(outputs, stages.next_rank, stages.cpu_group)
         if not IS_STABLE:
             self._hooks.finish_forward()
         transfers = self._hooks.post_forward(step.finished_req_ids)
-        self.wrong_blocks += [
-            (self.rank, request, name, block)
-            for request, name, block in wrong
-            if block not in transfers.invalid_block_ids
-        ]
         requests = [request for request, _, _ in work]
         places = {"req_id_to_index": {r: i for i, r in enumerate(requests)}} if IS_STABLE else {}
         return ModelRunnerOutput(
             req_ids=requests,
-            sampled_token_ids=[[0] * (end >= len(self._requests[r][0])) for r, _, end in work],
+            sampled_token_ids=[
+                [token] * (end >= len(self._requests[request][0]))
+                for token, (request, _, end) in zip(outputs.tolist(), work, strict=True)
+            ],
             kv_connector_output=transfers,
             **places,
         )
@@ -113,7 +122,6 @@ class SimulatedWorker(WorkerBase):
             for cache in pair:
                 cache.write(0, b"\xee" * cache.size)
         assert torch_npu.acl().npukit_sim_count(b"violations") == 0
-        return self.wrong_blocks
 
     def shutdown(self):
         self.connector.shutdown()
@@ -129,7 +137,7 @@ class SimulatedWorker(WorkerBase):
             old.req_ids, old.new_block_ids, old.num_computed_tokens, strict=True
         ):
             for table, more in zip(self._requests[request][1], blocks or (), strict=False):
-                table += more
+                table[0 if IS_STABLE and request in old.resumed_req_ids else len(table) :] = more
             starts[request] = start
         for request, start in starts.items():
             yield request, start, start + step.num_scheduled_tokens[request]
