@@ -89,9 +89,10 @@ class LoadRecovery:
         if not loads:
             return []
         # Where there are several ranks, their reports get no further than this.
-        held = getattr(self._executor.kv_output_aggregator, "_failed_recving_pending", set())
+        aggregator = self._executor.kv_output_aggregator
+        held: set[str] = getattr(aggregator, "_failed_recving_pending", set())
         names = held.union(getattr(report, "failed_recving", ()))
-        invalid = getattr(report, "invalid_block_ids", set())
+        invalid: set[int] = getattr(report, "invalid_block_ids", set())
         failed = [one for one in loads if one.request.request_id in names or one.blocks & invalid]
         for load in failed:
             held.discard(load.request.request_id)
