@@ -76,6 +76,15 @@ class Context {
   // Does 1 to kMaxBatchCopies non-empty copies in any order, and waits for them. It does not wait
   // for work that the application has queued on its own streams.
   virtual tl::expected<void, CopyFailure> copy(CopyKind kind, std::span<const Copy> copies) = 0;
+
+  // Whether copy_pageable() is as fast as a copy to registered memory, where it works.
+  [[nodiscard]] virtual bool prefers_pageable() const { return false; }
+  // As copy(), for host memory that is neither pinned nor registered. It tries no slower way. After
+  // a failure nothing is in flight, and any of the copies may have been done.
+  virtual Status copy_pageable(CopyKind /*kind*/, std::span<const Copy> /*copies*/) {
+    return tl::unexpected(
+        Error{ErrorCode::Unsupported, "this runtime copies only to pinned memory"});
+  }
 };
 
 // Thread-safe. It shares the vendor's runtime with the application, and finalises it only on
@@ -104,6 +113,10 @@ class Runtime {
   // may have to run on another thread. Calls may nest, and may overlap another thread's graph
   // capture.
   virtual Status with_device(int device, const Work& work) = 0;
+
+  // Sets how the calling thread treats other threads' graph captures, and returns what was set. The
+  // numbers are the vendors'. with_device() needs none of this; a framework's own calls may.
+  virtual std::uint32_t exchange_capture_mode(std::uint32_t mode) { return mode; }
 
   // Gives back one device, if it is open. No call on it may be under way.
   virtual Status close_device(int /*device*/) { return {}; }

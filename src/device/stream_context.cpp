@@ -56,9 +56,9 @@ CopyStatus StreamContext::enqueue_each(CopyKind kind, std::span<const Copy> copi
   return {};
 }
 
-void StreamContext::stop_batching(const Error& refusal) {
-  if (can_batch_.exchange(false)) {
-    log(LogLevel::Info, "copying piece by piece: {}", refusal.message);
+void StreamContext::note_refusal(const Error& refusal) {
+  if (!was_refused_.exchange(true)) {
+    log(LogLevel::Info, "a batch is copied piece by piece: {}", refusal.message);
   }
 }
 

@@ -38,8 +38,9 @@ class StreamContext : public Context {
   CopyStatus enqueue_each(CopyKind kind, std::span<const Copy> copies, Stream stream);
 
   [[nodiscard]] bool can_batch() const { return can_batch_; }
-  // For a batch call that has answered "not supported".
-  void stop_batching(const Error& refusal);
+  // For a batch call that has answered "not supported". One pointer can cause that, so the next
+  // batch is tried all the same.
+  void note_refusal(const Error& refusal);
   // `culprit` is as the batch call left it, which may be beyond the `count` of its copies.
   static CopyStatus batch_failed(Error error, std::size_t culprit, std::size_t count);
 
@@ -56,7 +57,8 @@ class StreamContext : public Context {
   Status reclaim_stuck();
 
   void* const handle_;
-  std::atomic<bool> can_batch_;
+  const bool can_batch_;
+  std::atomic<bool> was_refused_{false};
   std::mutex mutex_;
   std::vector<Stream> idle_;
   std::vector<Stream> stuck_;

@@ -42,18 +42,62 @@ TEST_F(Ascend, MakesOneBatchCallPer4096Pieces) {
   EXPECT_EQ(sim->calls("aclrtMemcpyAsync"), 0);
 }
 
-TEST_F(Ascend, ABatchCallThatIsNotSupportedIsTriedOnce) {
-  sim->fail("aclrtMemcpyBatch", 1, 0, kUnsupported);
+TEST_F(Ascend, BatchesGoStraightToAnArenaThatIsNotRegistered) {
+  Workload& work = workload(4, {5000, 200});
+  must(copier->prepare(0, work.arenas));
+  const int before = sim->count("pageable_copies");
+  EXPECT_TRUE(copier->copy(0, Direction::ToPool, work.plan, work.arenas).empty());
+  EXPECT_EQ(sim->count("pageable_copies") - before, 8);
+  EXPECT_THAT(work.wrong_items(Direction::ToPool), IsEmpty());
+  EXPECT_EQ(sim->count("kernel_bytes"), 0);
+}
+
+TEST_F(Ascend, ABatchThatTheDriverRefusesIsStaged) {
+  Workload& work = workload(3, std::vector<std::size_t>(2048, 8));
+  for (const Direction direction : kDirections) {
+    work.scramble();
+    sim->call<void>("npukit_sim_refuse_pageable", 1);
+    EXPECT_TRUE(copier->copy(0, direction, work.plan, work.arenas).empty());
+    sim->reset();
+    EXPECT_THAT(work.wrong_items(direction), IsEmpty());
+
+    work.scramble();
+    sim->reset();
+    sim->fail("aclrtMemcpyBatch", 2, 1, kDriverError);
+    EXPECT_TRUE(copier->copy(0, direction, work.plan, work.arenas).empty());
+    EXPECT_EQ(sim->calls("aclrtMemcpyBatch"), 3) << "only the refused batch is done again";
+    EXPECT_THAT(work.wrong_items(direction), IsEmpty());
+  }
+}
+
+TEST_F(Ascend, OneImportedPointerDoesNotEndBatching) {
+  Workload& imported = workload(4, {100, 200});
+  sim->call<void>("npukit_sim_import", static_cast<const void*>(imported.plan[3].user));
+  expect_copies(imported);
+  const int single_copies = sim->calls("aclrtMemcpyAsync");
+  EXPECT_GT(single_copies, 0);
   expect_copies(workload(4, {100, 200}));
-  EXPECT_EQ(sim->calls("aclrtMemcpyBatch"), 1);
-  EXPECT_EQ(sim->calls("aclrtCreateStream"), 1);
+  EXPECT_EQ(sim->calls("aclrtMemcpyAsync"), single_copies);
+}
+
+TEST_F(Ascend, ADeviceThatNeverBatchesIsStaged) {
+  Workload& work = workload(4, {100, 200});
+  sim->reset();
+  sim->fail("aclrtMemcpyBatch", 1, 0, kUnsupported);
+  EXPECT_TRUE(copier->copy(0, Direction::ToPool, work.plan, work.arenas).empty());
+  EXPECT_EQ(sim->count("pageable_copies"), 0) << "each of those would block";
+  EXPECT_THAT(work.wrong_items(Direction::ToPool), IsEmpty());
 }
 
 TEST_F(Ascend, TheOldRegistrationCallStandsInForTheNew) {
+  sim->hide("aclrtMemcpyBatch");
+  const auto unbatched = must(device::load_runtime("ascend"));
+  Workload& work = workload(4, {100});
+  store::DeviceCopier subject(host, *unbatched);
   sim->fail("aclrtHostRegisterV2", 1, 0, kUnsupported);
-  expect_copies(workload(4, {100}));
+  must(subject.prepare(0, work.arenas));
   EXPECT_EQ(sim->calls("aclrtHostRegister"), sim->calls("aclrtHostRegisterV2"));
-  EXPECT_EQ(sim->count("registrations"), sim->calls("aclrtHostRegister"));
+  EXPECT_EQ(sim->count("kernel_bytes"), 24 * sim->calls("aclrtHostRegister"));
 }
 
 TEST_F(Ascend, OldKernelsAreNotAskedToRegister) {
@@ -64,17 +108,18 @@ TEST_F(Ascend, OldKernelsAreNotAskedToRegister) {
   for (const char* recent : {"5.11.0", "5.15-rc1", "6.6.0"}) {
     EXPECT_TRUE(kernel_can_register(recent)) << recent;
   }
+  restart("8.1");
   std::jthread([&] {
     if (personality(UNAME26) == -1) GTEST_SKIP() << "cannot pose as an old kernel";
     act_as_framework_on(0);
     expect_copies(workload(4, {100}));
-    EXPECT_EQ(sim->calls("aclrtHostRegisterV2"), 0);
+    EXPECT_EQ(sim->calls("aclrtHostRegister"), 0);
     EXPECT_EQ(sim->count("pinned_buffers"), 1);
   }).join();
 }
 
 TEST_F(Ascend, AThreadWithNoDeviceIsLeftWithNone) {
-  sim->refuse_registration(true);
+  sim->fail("aclrtMemcpyBatch", 1, 0, kUnsupported);
   expect_copies(workload(8, {65536}));
   EXPECT_EQ(current_device(), kNoContext);
 }
@@ -183,6 +228,21 @@ TEST_F(Simulator, BatchesAreChecked) {
   EXPECT_THAT(error_of(0, HostToDevice, 1, true), HasSubstr("attributes do not match"));
   EXPECT_THAT(error_of(1, DeviceToHost, 1, true), HasSubstr("attributes do not match"));
   EXPECT_THAT(error_of(0, DeviceToHost, 1, false), HasSubstr("107030"));
+}
+
+TEST_F(Simulator, ADriverErrorBlamesNoCopyAndLeavesSomeDone) {
+  const store::Transfer transfer = workload(1, {8}).plan[0];
+  const std::array<device::Copy, 2> copies{
+      {{transfer.pool, transfer.user, 9}, {transfer.pool, transfer.user, 8}}};
+  sim->reset();
+  must(runtime->with_device(0, [&](device::Context& context) -> Status {
+    const device::CopyFailure failure =
+        context.copy(device::CopyKind::DeviceToHost, copies).error();
+    EXPECT_THAT(failure.error.message, HasSubstr("507899"));
+    EXPECT_EQ(failure.culprit, std::nullopt);
+    return {};
+  }));
+  EXPECT_EQ(sim->count("transfers"), 1);
 }
 
 }  // namespace

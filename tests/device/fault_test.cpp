@@ -10,6 +10,10 @@ class Calls : public TargetTest {
  protected:
   static bool is_cuda() { return GetParam().runtime == std::string_view("cuda"); }
 
+  static bool copies_pageable() {
+    return !is_cuda() && GetParam().version >= std::string_view("8.3");
+  }
+
   int total_calls(std::initializer_list<const char*> names) {
     int total = 0;
     for (const char* name : names) total += sim->calls(name);
@@ -55,7 +59,7 @@ class Calls : public TargetTest {
   }
 };
 
-TEST_P(Calls, NothingIsSetUpAfterPrepareAndOnlyPinnedMemoryIsCopied) {
+TEST_P(Calls, NothingIsSetUpAfterPrepareAndOnlyBatchesCopyPageableMemory) {
   Workload& work = workload(8, {65536, 999});
   must(copier->prepare(0, work.arenas));
   const int before = set_up_calls();
@@ -66,12 +70,14 @@ TEST_P(Calls, NothingIsSetUpAfterPrepareAndOnlyPinnedMemoryIsCopied) {
     }
   }
   EXPECT_EQ(set_up_calls(), before);
-  EXPECT_EQ(sim->count("pageable_copies"), pageable);
+  EXPECT_EQ(sim->count("pageable_copies") > pageable, copies_pageable());
   EXPECT_LE(sim->count("streams"), 4) << "one for each staging slot at most";
 }
 
 TEST_P(Calls, EverythingIsGivenBackAndNothingFinalised) {
-  expect_copies(workload(8, {65536}));
+  Workload& work = workload(8, {65536});
+  must(copier->prepare(0, work.arenas));
+  expect_copies(work);
   EXPECT_EQ(sim->count("registrations") + sim->count("pinned_buffers"), 1);
   copier.reset();
   EXPECT_EQ(sim->count("registrations") + sim->count("pinned_buffers"), 0);
@@ -135,11 +141,12 @@ INSTANTIATE_TEST_SUITE_P(Simulated, Calls, testing::ValuesIn(kSimulated));
 
 using Faults = DeviceTest;
 
-TEST_F(Faults, AFailedBatchFailsItsItemsAndNoOthers) {
+TEST_F(Faults, ABatchThatFailsTwiceFailsItsItemsAndNoOthers) {
   start({"ascend", "8.5"});
   if (IsSkipped()) return;
   Workload& work = workload(5, std::vector<std::size_t>(2048, 8));
   sim->fail("aclrtMemcpyBatch", 2, 1, kDriverError);
+  sim->fail("aclrtMemcpyBatch", 4, 1, kDriverError);  // This is its second try, through staging.
   const auto faults = copier->copy(0, Direction::ToPool, work.plan, work.arenas);
   ASSERT_THAT(items_of(faults), ElementsAre(2, 3));
   EXPECT_THAT(faults[0].error.message, HasSubstr("aclrtMemcpyBatch failed with error 507899"));

@@ -39,7 +39,7 @@ struct Target {
 };
 
 inline constexpr std::array kSimulated{
-    Target{"ascend", "8.5"}, Target{"ascend", "8.5", true}, Target{"ascend", "8.3"},
+    Target{"ascend", "8.5"}, Target{"ascend", "8.1", true}, Target{"ascend", "8.3"},
     Target{"ascend", "8.1"}, Target{"ascend", "7.0"},       Target{"cuda", "13.0"},
     Target{"cuda", "12.8"},  Target{"cuda", "12.4"},        Target{"cuda", "13.0", true}};
 inline constexpr Target kHardware{};

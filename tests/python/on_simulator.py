@@ -82,6 +82,7 @@ def blocks_round_trip():
 
 def staged_round_trip():
     acl.npukit_sim_refuse_registration(1)
+    acl.npukit_sim_fail(b"aclrtMemcpyBatch", 1, 1, DRIVER_ERROR)
     blocks_round_trip()
 
 
@@ -137,7 +138,7 @@ def a_resized_arena_is_registered_again():
 
     def registered_so_far():
         assert store.get_into("moved", (tensor.address + 1024, 1024))
-        return acl.npukit_sim_calls(b"aclrtHostRegisterV2")
+        return acl.npukit_sim_calls(b"aclrtHostRegister")
 
     assert registered_so_far() == 1
     store.resize(size // 2)

@@ -2,6 +2,10 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["simulated_host"]
+
+SMALL_BENCH = "store", "bench", "--size", "256K", "--pieces", 8, "--piece-size", 1000, "--device"
+
 
 @pytest.fixture
 def simulate(store, python, root):
@@ -28,11 +32,11 @@ def test_one_call_per_4096_pieces(simulate):
 
 
 def test_prepare_registers_the_arena_early(simulate):
-    simulate("prepare_registers_the_arena_early")
+    simulate("prepare_registers_the_arena_early", cann="8.1")
 
 
 def test_a_resized_arena_is_registered_again(simulate):
-    simulate("a_resized_arena_is_registered_again")
+    simulate("a_resized_arena_is_registered_again", cann="8.1")
 
 
 def test_a_failed_call_publishes_nothing(simulate):
@@ -57,3 +61,20 @@ with pytest.raises(npukit.DeviceError, match="libascendcl"):
 """
     python(program, NPUKIT_RUNTIME="ascend", ASCEND_HOME_PATH=str(tmp_path))
     assert store.keys() == ["host"]
+
+
+def test_bench_measures_both_paths_beside_a_pinned_copy(accelerator):
+    result = accelerator.json(*SMALL_BENCH, 1)
+    assert (result["device"], result["blocks"], result["corrupt_blocks"]) == (1, 32, 0)
+    for path in ("pinned", "direct", "gathered"):
+        assert result[path]["put_bytes_per_second"] > 0 < result[path]["get_bytes_per_second"]
+
+
+def test_bench_finds_wrong_bytes_and_refuses_a_missing_device(npu):
+    assert "without torch's kernels" in npu.run(*SMALL_BENCH, 0).stdout
+    assert "device 7" in npu.run(*SMALL_BENCH, 7, status=1).stderr
+    assert "not a device" in npu.run(*SMALL_BENCH, "x", status=2).stderr
+    npu.set("NPUKIT_SIM_CORRUPT", "1")
+    assert npu.json(*SMALL_BENCH, 0, status=3)["corrupt_blocks"] == 2 * 32
+    npu.set("NPUKIT_RUNTIME", "host")
+    assert "no accelerator" in npu.run(*SMALL_BENCH, 0, status=1).stderr

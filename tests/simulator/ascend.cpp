@@ -297,7 +297,11 @@ int aclrtMemcpyBatch(void** to, size_t* rooms, void** from, size_t* sizes, size_
     for (size_t i = 0, group = 0; i < count; ++i) {
       *culprit = i;
       if (group + 1 < attribute_count && starts[group + 1] == i) ++group;
-      const Move& move = moves.emplace_back(check_copy(to[i], rooms[i], from[i], sizes[i]));
+      require(sizes[i] > 0 && sizes[i] <= rooms[i], Reason::Invalid,
+              "a copy is empty, or larger than its destMax");
+      const Move& move = moves.emplace_back(machine().check_copy(to[i], from[i], 1));
+      require(script().imported != to[i] && script().imported != from[i], Reason::Unsupported,
+              "a batch cannot have imported memory");
       require(matches(attributes[group].to, move.to) && matches(attributes[group].from, move.from),
               Reason::Invalid, "the attributes do not match where the memory is");
       require(move.to_device() != (move.from.kind == Kind::Device) &&
@@ -305,9 +309,22 @@ int aclrtMemcpyBatch(void** to, size_t* rooms, void** from, size_t* sizes, size_
               Reason::Invalid, "a batch is all host to device, or all device to host");
     }
     *culprit = SIZE_MAX;
+    moves.clear();
     // A batch is unordered: landing the second half first catches a caller who assumes otherwise.
-    std::ranges::rotate(moves, moves.begin() + std::ssize(moves) / 2);
-    machine().land(std::span(moves).first(injected != 0 ? count / 2 : count));
+    try {
+      for (size_t done = 0; done < (injected != 0 ? count / 2 : count); ++done) {
+        const size_t i = (done + count / 2) % count;
+        const Move move = machine().check_copy(to[i], from[i], sizes[i]);
+        require(!script().refuse_pageable || move.host_side().kind != Kind::Pageable,
+                Reason::Driver, "the memory cannot be pinned");
+        moves.push_back(move);
+      }
+    } catch (const Refusal&) {
+      // The driver has done some copies, and says neither which has failed nor on which side.
+      machine().land(moves);
+      throw Refusal(Reason::Driver, "the driver failed a copy");
+    }
+    machine().land(moves);
   });
   return injected != 0 ? injected : code;
 }

@@ -19,11 +19,16 @@ int npukit_sim_calls(const char* name) { return script().calls(name); }
 void npukit_sim_hide(const char* name) { script().hide(name); }
 int npukit_sim_pose_as(const char* version) { return script().pose_as(version) ? 0 : -1; }
 void npukit_sim_refuse_registration(int refuse) { script().refuse_registration = refuse != 0; }
+void npukit_sim_refuse_pageable(int refuse) { script().refuse_pageable = refuse != 0; }
+void npukit_sim_import(const void* pointer) { script().imported = pointer; }
+void npukit_sim_transfer_time(int nanoseconds) { script().transfer_nanoseconds = nanoseconds; }
+void* npukit_sim_bytes(const void* pointer) { return machine().locate(pointer, 1).bytes; }
 void npukit_sim_capture(int capturing) { script().capturing = capturing != 0; }
 
 int npukit_sim_count(const char* what) {
   const std::string_view name = what;
   if (name == "pageable_copies") return script().pageable_copies;
+  if (name == "transfers") return script().transfers;
   if (name == "violations") return script().violations;
   return machine().count(name);
 }

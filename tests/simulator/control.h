@@ -59,6 +59,20 @@ int npukit_sim_pose_as(const char* version);
 /* While non-zero, registering host memory fails. */
 void npukit_sim_refuse_registration(int refuse);
 
+/* While non-zero, the driver cannot pin pageable memory: aclrtMemcpyBatch stops at such a piece,
+ * with a driver error that blames none. */
+void npukit_sim_refuse_pageable(int refuse);
+
+/* That device address counts as imported from another process, so an aclrtMemcpyBatch with a piece
+ * that starts there is "not supported". NULL ends it. */
+void npukit_sim_import(const void* pointer);
+
+/* Each piece takes that much longer, as on a real device. */
+void npukit_sim_transfer_time(int nanoseconds);
+
+/* Where the host can reach the bytes at a device address, for what stands in for a kernel. */
+void* npukit_sim_bytes(const void* pointer);
+
 /* While non-zero, it is as if another thread were capturing a graph in global mode. */
 void npukit_sim_capture(int capturing);
 
@@ -66,10 +80,14 @@ void npukit_sim_capture(int capturing);
  *   "device_buffers", "pinned_buffers", "registrations", "streams"   how many exist
  *   "references"       sets less resets (retains less releases), over all devices
  *   "initialisations"  aclInit calls that no finalise has undone
+ *   "kernel_bytes"     what the driver keeps for registered memory: 24 for each 4 KiB page
+ *   "queued_copies"    async copies that have not landed
+ *   "transfers"        pieces copied so far
+ *   "pageable_copies"  those whose host side was neither pinned nor registered
  *   "reclaimed_buffers"  buffers so far that were never freed, but went with their device's last
- * reset "queued_copies"    async copies that have not landed "pageable_copies"  copies so far whose
- * host side was neither pinned nor registered "violations"       misuse so far that a real runtime
- * may not report, such as freeing memory that a queued copy uses; each is also printed on stderr */
+ *                      reset
+ *   "violations"       misuse so far that a real runtime may not report, such as freeing memory
+ *                      that a queued copy uses; each is also printed on stderr */
 int npukit_sim_count(const char* what);
 
 #pragma GCC visibility pop

@@ -62,7 +62,11 @@ void Machine::require_on() const {
 int Machine::count(std::string_view what) {
   const std::scoped_lock lock(mutex_);
   std::map<Kind, int> buffers;
-  for (const auto& [address, buffer] : buffers_) ++buffers[buffer.place.kind];
+  std::size_t registered_bytes = 0;
+  for (const auto& [address, buffer] : buffers_) {
+    ++buffers[buffer.place.kind];
+    if (buffer.place.kind == Kind::Registered) registered_bytes += buffer.size;
+  }
   std::size_t queued = 0;
   for (const auto& [handle, stream] : streams_) queued += stream.queued.size();
   int references = 0;
@@ -71,6 +75,7 @@ int Machine::count(std::string_view what) {
   if (what == "device_buffers") return buffers[Kind::Device];
   if (what == "pinned_buffers") return buffers[Kind::Pinned];
   if (what == "registrations") return buffers[Kind::Registered];
+  if (what == "kernel_bytes") return static_cast<int>((registered_bytes + 4095) / 4096 * 24);
   if (what == "initialisations") return initialisations;
   if (what == "reclaimed_buffers") return reclaimed_buffers_;
   if (what == "streams") return static_cast<int>(streams_.size());
@@ -221,6 +226,9 @@ void Machine::land(std::span<const Move> moves) {
     if (corrupts_ && move.to_device()) move.to.bytes[move.size - 1] ^= std::byte{1};
     if (move.host_side().kind == Kind::Pageable) ++script().pageable_copies;
   }
+  script().transfers += static_cast<int>(moves.size());
+  std::this_thread::sleep_for(std::chrono::nanoseconds(script().transfer_nanoseconds) *
+                              std::ssize(moves));
   busy.clear(std::memory_order_release);
 }
 

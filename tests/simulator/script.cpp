@@ -81,8 +81,9 @@ void Script::reset() {
   calls_.clear();
   failures_.clear();
   hidden_.clear();
-  refuse_registration = capturing = false;
-  pageable_copies = violations = 0;
+  refuse_registration = refuse_pageable = capturing = false;
+  imported = nullptr;
+  transfer_nanoseconds = transfers = pageable_copies = violations = 0;
 }
 
 void Script::fail(std::string_view name, int nth, int times, int code) {

@@ -29,7 +29,11 @@ class Script {
   void violation(std::string_view what);
 
   std::atomic<bool> refuse_registration;
+  std::atomic<bool> refuse_pageable;
   std::atomic<bool> capturing;
+  std::atomic<const void*> imported;
+  std::atomic<int> transfer_nanoseconds;
+  std::atomic<int> transfers;
   std::atomic<int> pageable_copies;
   std::atomic<int> violations;
 

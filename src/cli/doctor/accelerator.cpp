@@ -140,14 +140,18 @@ Finding check_ascend_libraries(const fs::path& runtime_library) {
   return finding;
 }
 
-void check_registration(const Sink& report) {
+void check_registration(const device::LibraryInfo& library, const Sink& report) {
+  const auto batches = [](const auto& call) {
+    return call.found && call.name == "aclrtMemcpyBatch";
+  };
+  if (std::ranges::any_of(library.optional_calls, batches)) return;
   utsname system{};
   uname(&system);
   if (ascend::kernel_can_register(system.release)) return;
   Finding finding{"registration"};
   finding.flag(Verdict::Warning,
                "CANN cannot register memory on Linux 5.10 or older, so copies to a pool are staged",
-               "For direct copies, use a later kernel.");
+               "For direct copies, use CANN 8.3 or later, or a later kernel.");
   report(finding);
 }
 
@@ -224,7 +228,7 @@ device::Runtime* check_runtime(const std::string& name, const Sink& report) {
   report(check_optional_calls(library));
   if (is_ascend) {
     report(check_ascend_libraries(library.path));
-    check_registration(report);
+    check_registration(library, report);
     check_visible_devices(report);
   }
   return *runtime;

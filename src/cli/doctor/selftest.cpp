@@ -110,6 +110,15 @@ class DeviceTest {
   }
 
   Status copy_registered(Finding& finding) {
+    bool is_needless = false;
+    NPUKIT_TRY(runtime_.with_device(device_, [&](const device::Context& context) -> Status {
+      is_needless = context.prefers_pageable();
+      return {};
+    }));
+    if (is_needless) {
+      finding.flag(Verdict::Skipped, "the store registers no memory with this runtime", "");
+      return {};
+    }
     auto registration = Buffer::registered(runtime_, device_, pageable());
     if (!registration) {
       finding.flag(Verdict::Skipped,

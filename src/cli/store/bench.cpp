@@ -1,6 +1,7 @@
 #include "store/tools/benchmark.h"
 
 #include "base/size.h"
+#include "base/text.h"
 #include "cli/output.h"
 #include "cli/store/commands.h"
 #include "cli/terminal.h"
@@ -14,7 +15,47 @@ std::string per_second(double bytes) {
   return format_size(static_cast<std::uint64_t>(bytes)) + "/s";
 }
 
+Result<int> parse_device(const std::string& text) {
+  if (const auto device = parse_integer<int>(text); device && *device >= 0) return *device;
+  return fail(ErrorCode::InvalidArgument, "'{}' is not a device; give one whole number from 0 up",
+              text);
+}
+
+Result<ExitStatus> run_on_device(const BenchArguments& arguments, int device, bool json) {
+  NPUKIT_ASSIGN(const store::DeviceBenchmarkResult result,
+                while_showing("Measuring", [&] { return store::benchmark_device(arguments); }));
+  if (json) {
+    const auto rates = [](const store::DeviceRates& path) {
+      return Json{{"put_bytes_per_second", path.put}, {"get_bytes_per_second", path.get}};
+    };
+    print_json({{"runtime", result.runtime},
+                {"device", device},
+                {"blocks", result.blocks},
+                {"pinned", rates(result.pinned)},
+                {"direct", rates(result.direct)},
+                {"gathered", rates(result.gathered)},
+                {"corrupt_blocks", result.corrupt_blocks}});
+  } else {
+    const auto speeds = [&](const store::DeviceRates& path) {
+      return fmt::format("put {} ({:.2f} x pinned), get {} ({:.2f} x pinned)", per_second(path.put),
+                         path.put / result.pinned.put, per_second(path.get),
+                         path.get / result.pinned.get);
+    };
+    fmt::print("{} of {} x {}, {} a batch, on {} device {}\n\n", counted(result.blocks, "block"),
+               arguments.pieces, format_size(arguments.piece_size), arguments.batch, result.runtime,
+               device);
+    print_table(
+        {{"pinned", fmt::format("to the host {}, to the device {} (one copy)",
+                                per_second(result.pinned.put), per_second(result.pinned.get))},
+         {"direct", speeds(result.direct)},
+         {"gathered", speeds(result.gathered) + ", without torch's kernels"},
+         {"corrupt", std::to_string(result.corrupt_blocks)}});
+  }
+  return result.corrupt_blocks == 0 ? ExitStatus::Done : ExitStatus::CheckFailed;
+}
+
 Result<ExitStatus> run_bench(const BenchArguments& arguments, bool json) {
+  if (arguments.device) return run_on_device(arguments, *arguments.device, json);
   NPUKIT_ASSIGN(const store::BenchmarkResult result,
                 while_showing("Measuring", [&] { return store::benchmark(arguments); }));
   if (json) {
@@ -46,12 +87,15 @@ void add_bench(Command store) {
   const auto arguments = std::make_shared<BenchArguments>();
   in_namespace(
       store.command("bench", "Measure this host's copy and look-up speed, in a private pool",
-                    "npukit store bench --size 1G --pieces 61 --piece-size 128K"),
+                    "npukit store bench --size 1G --pieces 61 --piece-size 128K\n"
+                    "npukit store bench --device 0 --pieces 128 --piece-size 4K"),
       arguments->space)
       .size("--size", arguments->size, "The working set (default: 256M); three times this is used")
       .count("--pieces", arguments->pieces, "Pieces in a block (default: 28)")
       .size("--piece-size", arguments->piece_size, "Bytes in a piece (default: 32K)")
       .count("--batch", arguments->batch, "Blocks in a call (default: 16)")
+      .parsed("-d,--device N", into(arguments->device, parse_device),
+              "Measure copies to and from this accelerator instead")
       .blames_arguments()
       .runs(with(arguments, run_bench));
 }

@@ -77,9 +77,16 @@ CopyStatus AscendContext::copy(CopyKind kind, std::span<const Copy> copies) {
     if (code == kSuccess) return {};
     Error error = api_.describe(api_.memcpy_batch.name, code);
     if (!is_unsupported(code)) return batch_failed(std::move(error), culprit, copies.size());
-    stop_batching(error);
+    note_refusal(error);
   }
   return on_stream([&](Stream stream) { return enqueue_each(kind, copies, stream); });
+}
+
+Status AscendContext::copy_pageable(CopyKind kind, std::span<const Copy> copies) {
+  if (!can_batch()) return Context::copy_pageable(kind, copies);
+  std::size_t culprit = SIZE_MAX;
+  const Code code = copy_batch(kind, copies, culprit);
+  return code == kSuccess ? Status{} : Failure(api_.describe(api_.memcpy_batch.name, code));
 }
 
 Code AscendContext::copy_batch(CopyKind kind, std::span<const Copy> copies, std::size_t& culprit) {

@@ -20,6 +20,10 @@ class AscendContext final : public StreamContext {
   Status register_host(std::span<std::byte> memory) override;
   Status unregister_host(std::byte* memory) override;
   CopyStatus copy(CopyKind kind, std::span<const Copy> copies) override;
+  // The driver pins each piece during a batch call. Registering is no faster, and costs 24 bytes of
+  // kernel memory for each page, in each process.
+  [[nodiscard]] bool prefers_pageable() const override { return can_batch(); }
+  Status copy_pageable(CopyKind kind, std::span<const Copy> copies) override;
 
  private:
   Result<Stream> create_stream() override;

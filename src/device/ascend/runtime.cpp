@@ -68,6 +68,12 @@ class AscendRuntime final : public Runtime {
     return own_threads_.run([&] { return run(device, work); });
   }
 
+  std::uint32_t exchange_capture_mode(std::uint32_t mode) override {
+    CaptureMode exchanged{mode};
+    if (api_.exchange_capture_mode) api_.exchange_capture_mode(&exchanged);
+    return static_cast<std::uint32_t>(exchanged);
+  }
+
   Status close_device(int device) override {
     NPUKIT_TRY(guard_.check());
     if (!contexts_.is_open(device)) return {};

@@ -66,7 +66,7 @@ CopyStatus CudaContext::enqueue_batch(CopyKind kind, std::span<const Copy> copie
   if (code == kSuccess) return {};
   Error error = api_.describe(api_.memcpy_batch.name, code);
   if (!is_unsupported(code)) return batch_failed(std::move(error), culprit, copies.size());
-  stop_batching(error);
+  note_refusal(error);
   return enqueue_each(kind, copies, stream);
 }
 

@@ -76,6 +76,12 @@ class CudaRuntime final : public Runtime {
     return work(*context);
   }
 
+  std::uint32_t exchange_capture_mode(std::uint32_t mode) override {
+    CaptureMode exchanged{mode};
+    api_.exchange_capture_mode(&exchanged);
+    return static_cast<std::uint32_t>(exchanged);
+  }
+
   Status close_device(int device) override {
     NPUKIT_TRY(guard_.check());
     if (!contexts_.is_open(device)) return {};

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "device/buffer.h"
 #include "npukit/store.h"
 #include "store/core/copy/kernel.h"
 #include "topology/memory.h"
@@ -62,81 +63,171 @@ class TouchedBuffer {
   std::vector<std::uint64_t> words_;
 };
 
-}  // namespace
-
-Result<BenchmarkResult> benchmark(const BenchmarkOptions& options) {
+Result<std::uint64_t> count_blocks(const BenchmarkOptions& options) {
   const std::uint64_t blocks = options.size / options.pieces / options.piece_size;
   if (blocks == 0) {
     return fail(ErrorCode::InvalidArgument, "a working set of {} cannot hold one block of {} x {}",
                 format_size(options.size), options.pieces, format_size(options.piece_size));
   }
+  return blocks;
+}
+
+// It also checks that the host has memory for two copies of the working set besides.
+Result<Store> open_store(const BenchmarkOptions& options, std::uint64_t blocks) {
   const std::uint64_t block_size = options.pieces * options.piece_size;
-  const std::uint64_t bytes = blocks * block_size;
   NPUKIT_ASSIGN(Store store, Store::open({.size = blocks * round_up(block_size, kPoolGranuleBytes),
                                           .private_pool = true,
+                                          .device = options.device,
                                           .max_objects = blocks,
                                           .space = options.space}));
-  NPUKIT_TRY(topology::require_memory(2 * bytes +
-                                      blocks * (kBytesPerBlock + options.pieces * kBytesPerPiece)));
-  TouchedBuffer cache(bytes);
-  TouchedBuffer gathered(bytes);
+  NPUKIT_TRY(topology::require_memory(
+      blocks * (2 * block_size + kBytesPerBlock + options.pieces * kBytesPerPiece)));
+  return store;
+}
 
-  std::vector<std::uint64_t> order(blocks);
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::shuffle(order, std::mt19937_64(blocks));
-  std::vector<std::string> names;
-  std::vector<Piece> targets;
-  std::vector<ConstPiece> sources;
-  for (const std::uint64_t block : order) {
-    names.push_back(fmt::format("{:0100}", block));
-    for (std::uint64_t piece = 0; piece < options.pieces; ++piece) {
-      targets.push_back(
-          {cache.data() + (piece * blocks + block) * options.piece_size, options.piece_size});
-      sources.push_back({targets.back().data, options.piece_size});
+// The items for a cache of one array for each piece, indexed by block, in random order.
+struct Blocks {
+  Blocks(std::byte* cache, Memory memory, std::uint64_t blocks, std::uint64_t pieces,
+         std::uint64_t piece_size) {
+    std::vector<std::uint64_t> order(blocks);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::shuffle(order, std::mt19937_64(blocks));
+    for (const std::uint64_t block : order) {
+      names.push_back(fmt::format("{:0100}", block));
+      for (std::uint64_t piece = 0; piece < pieces; ++piece) {
+        targets.push_back({cache + (piece * blocks + block) * piece_size, piece_size});
+        sources.push_back({targets.back().data, piece_size});
+      }
+    }
+    keys.assign(names.begin(), names.end());
+    for (std::uint64_t i = 0; i < blocks; ++i) {
+      puts.push_back({keys[i], std::span(sources).subspan(i * pieces, pieces), memory});
+      gets.push_back({keys[i], std::span(targets).subspan(i * pieces, pieces), memory});
     }
   }
-  const std::vector<std::string_view> keys(names.begin(), names.end());
-  std::vector<PutItem> puts;
-  std::vector<GetItem> gets;
-  for (std::uint64_t i = 0; i < blocks; ++i) {
-    puts.push_back({keys[i], std::span(sources).subspan(i * options.pieces, options.pieces)});
-    gets.push_back({keys[i], std::span(targets).subspan(i * options.pieces, options.pieces)});
+  Blocks(const Blocks&) = delete;
+  Blocks& operator=(const Blocks&) = delete;
+
+  Status put(Store& store, std::uint64_t batch) const {
+    return in_batches(puts, batch, [&](auto items) { return store.put_batch(items); });
+  }
+  Status get(Store& store, std::uint64_t batch) const {
+    return in_batches(gets, batch, [&](auto items) { return store.get_batch(items); });
+  }
+  template <typename IsIntact>
+  [[nodiscard]] std::uint64_t count_corrupt(IsIntact is_intact) const {
+    return std::ranges::count_if(gets, [&](const GetItem& item) {
+      return std::ranges::count_if(item.pieces, std::ref(is_intact)) != std::ssize(item.pieces);
+    });
   }
 
-  const auto nothing = [] { return Status(); };
+  std::vector<std::string> names;
+  std::vector<std::string_view> keys;
+  std::vector<Piece> targets;
+  std::vector<ConstPiece> sources;
+  std::vector<PutItem> puts;
+  std::vector<GetItem> gets;
+};
+
+Status nothing() { return {}; }
+
+Status measure_device(device::Runtime& runtime, device::Context& context,
+                      const BenchmarkOptions& options, int device, DeviceBenchmarkResult& result) {
+  const std::uint64_t block_size = options.pieces * options.piece_size;
+  const std::uint64_t bytes = result.blocks * block_size;
+  NPUKIT_ASSIGN(Store store, open_store(options, result.blocks));
+  NPUKIT_ASSIGN(const device::Buffer cache, device::Buffer::on_device(runtime, device, bytes));
+  NPUKIT_ASSIGN(device::Buffer pinned, device::Buffer::pinned(runtime, device, bytes));
+  TouchedBuffer original(bytes);
+
+  const auto copy = [&](device::CopyKind kind, const device::Copy& whole) -> Status {
+    const auto copied = context.copy(kind, {&whole, 1});
+    if (copied) return {};
+    if (copied.error().may_be_in_flight) pinned.abandon();
+    return Failure(copied.error().error);
+  };
+  const auto upload = [&] {
+    return copy(device::CopyKind::HostToDevice, {cache.data(), pinned.data(), bytes});
+  };
+  const auto download = [&] {
+    return copy(device::CopyKind::DeviceToHost, {pinned.data(), cache.data(), bytes});
+  };
+  const auto wipe = [&] {
+    std::memset(pinned.data(), 0, bytes);
+    return upload();
+  };
+  const auto measure = [&](std::uint64_t pieces, DeviceRates& rates) -> Status {
+    const Blocks blocks(cache.data(), Memory::Device, result.blocks, pieces, block_size / pieces);
+    std::memcpy(pinned.data(), original.data(), bytes);
+    NPUKIT_TRY(upload());
+    NPUKIT_ASSIGN(rates.put, rate(
+                                 bytes, [&] { return store.clear(); },
+                                 [&] { return blocks.put(store, options.batch); }));
+    NPUKIT_ASSIGN(rates.get, rate(bytes, wipe, [&] { return blocks.get(store, options.batch); }));
+    NPUKIT_TRY(download());
+    result.corrupt_blocks += blocks.count_corrupt([&](const Piece& piece) {
+      const std::ptrdiff_t offset = static_cast<std::byte*>(piece.data) - cache.data();
+      return std::memcmp(pinned.data() + offset, original.data() + offset, piece.size) == 0;
+    });
+    return {};
+  };
+  NPUKIT_TRY(measure(options.pieces, result.direct));
+  NPUKIT_TRY(measure(1, result.gathered));
+  NPUKIT_ASSIGN(result.pinned.put, rate(bytes, nothing, download));
+  NPUKIT_ASSIGN(result.pinned.get, rate(bytes, nothing, upload));
+  return {};
+}
+
+}  // namespace
+
+Result<BenchmarkResult> benchmark(const BenchmarkOptions& options) {
+  NPUKIT_ASSIGN(const std::uint64_t count, count_blocks(options));
+  const std::uint64_t bytes = count * options.pieces * options.piece_size;
+  NPUKIT_ASSIGN(Store store, open_store(options, count));
+  TouchedBuffer cache(bytes);
+  TouchedBuffer gathered(bytes);
+  const Blocks blocks(cache.data(), Memory::Host, count, options.pieces, options.piece_size);
+
   const auto gather = [&] {
     std::byte* to = gathered.data();
-    for (const ConstPiece& piece : sources) {
+    for (const ConstPiece& piece : blocks.sources) {
       std::memcpy(std::exchange(to, to + piece.size), piece.data, piece.size);
     }
     return Status();
   };
-  const auto put = [&] {
-    return in_batches(puts, options.batch, [&](auto batch) { return store.put_batch(batch); });
-  };
+  const auto put = [&] { return blocks.put(store, options.batch); };
   const auto wipe = [&] {
     cache.wipe();
     return Status();
   };
-  const auto get = [&] {
-    return in_batches(gets, options.batch, [&](auto batch) { return store.get_batch(batch); });
-  };
-  BenchmarkResult result{std::string(copy_kernels().front().name), blocks};
+  const auto get = [&] { return blocks.get(store, options.batch); };
+  BenchmarkResult result{std::string(copy_kernels().front().name), count};
   NPUKIT_ASSIGN(result.memcpy_rate, rate(bytes, nothing, gather));
   NPUKIT_ASSIGN(result.put_rate, rate(bytes, [&] { return store.clear(); }, put));
   NPUKIT_ASSIGN(result.get_rate, rate(bytes, wipe, get));
   NPUKIT_ASSIGN(result.lookup_rate,
-                rate(blocks, nothing, [&] { return store.exists_batch(keys); }));
+                rate(count, nothing, [&] { return store.exists_batch(blocks.keys); }));
 
   const std::byte* expected = gathered.data();
-  for (const GetItem& item : gets) {
-    bool intact = true;
-    for (const Piece& piece : item.pieces) {
-      intact &=
-          std::memcmp(std::exchange(expected, expected + piece.size), piece.data, piece.size) == 0;
-    }
-    result.corrupt_blocks += intact ? 0 : 1;
+  result.corrupt_blocks = blocks.count_corrupt([&](const Piece& piece) {
+    return std::memcmp(std::exchange(expected, expected + piece.size), piece.data, piece.size) == 0;
+  });
+  return result;
+}
+
+Result<DeviceBenchmarkResult> benchmark_device(const BenchmarkOptions& options) {
+  NPUKIT_ASSIGN(const std::uint64_t blocks, count_blocks(options));
+  NPUKIT_ASSIGN(device::Runtime* const runtime, device::default_runtime());
+  if (!runtime->is_accelerator()) {
+    return fail(ErrorCode::Device,
+                "there is no accelerator to measure: `npukit doctor` shows what was found");
   }
+  const int device = options.device.value_or(0);
+  DeviceBenchmarkResult result{std::string(runtime->name()), blocks};
+  // An engine's threads have a device set.
+  NPUKIT_TRY(runtime->with_device(device, [&](device::Context& context) {
+    return measure_device(*runtime, context, options, device, result);
+  }));
   return result;
 }
 

@@ -16,6 +16,7 @@ struct BenchmarkOptions {
   std::uint64_t piece_size = 32 * kKiB;
   std::uint64_t batch = 16;
   std::optional<std::string> space;  // It is as in StoreOptions.
+  std::optional<int> device;
 };
 
 // Rates are per second, and the medians of several passes over the blocks in random order.
@@ -30,5 +31,23 @@ struct BenchmarkResult {
 };
 
 Result<BenchmarkResult> benchmark(const BenchmarkOptions& options);
+
+struct DeviceRates {
+  double put = 0;
+  double get = 0;
+};
+
+struct DeviceBenchmarkResult {
+  std::string runtime;
+  std::uint64_t blocks = 0;
+  DeviceRates pinned;  // One copy of the whole working set, which is the limit.
+  DeviceRates direct;  // The store makes a transfer for each piece.
+  DeviceRates
+      gathered;  // It makes one for each block. The gathering itself is torch's, and left out.
+  std::uint64_t corrupt_blocks = 0;
+};
+
+// The cache is on `options.device`, or else on device 0.
+Result<DeviceBenchmarkResult> benchmark_device(const BenchmarkOptions& options);
 
 }  // namespace npukit::store

@@ -7,8 +7,12 @@
 namespace npukit::store {
 namespace {
 
-tl::expected<void, device::CopyFailure> copy_once(device::Context& context, Direction direction,
-                                                  std::span<const Transfer> batch) {
+device::CopyKind kind_of(Direction direction) {
+  return direction == Direction::ToPool ? device::CopyKind::DeviceToHost
+                                        : device::CopyKind::HostToDevice;
+}
+
+std::vector<device::Copy> copies_of(Direction direction, std::span<const Transfer> batch) {
   const bool to_pool = direction == Direction::ToPool;
   std::vector<device::Copy> copies;
   copies.reserve(batch.size());
@@ -16,15 +20,14 @@ tl::expected<void, device::CopyFailure> copy_once(device::Context& context, Dire
     copies.push_back(to_pool ? device::Copy{transfer.pool, transfer.user, transfer.size}
                              : device::Copy{transfer.user, transfer.pool, transfer.size});
   }
-  return context.copy(to_pool ? device::CopyKind::DeviceToHost : device::CopyKind::HostToDevice,
-                      copies);
+  return copies;
 }
 
 Status copy_batch(device::Context& context, Direction direction, std::span<const Transfer> batch,
                   bool in_pool, FaultList& faults) {
   std::vector<Transfer> survivors;
   while (!batch.empty()) {
-    const auto copied = copy_once(context, direction, batch);
+    const auto copied = context.copy(kind_of(direction), copies_of(direction, batch));
     if (copied) break;
     const device::CopyFailure& failure = copied.error();
     if (!failure.culprit) {
@@ -79,6 +82,21 @@ Status copy_in_batches(device::Context& context, Direction direction,
     }
   }
   return {};
+}
+
+Status copy_to_pageable(device::Context& context, Direction direction,
+                        std::span<const Transfer> plan, std::vector<Transfer>& refused) {
+  Status outcome;
+  while (!plan.empty()) {
+    const auto batch = plan.first(std::min(plan.size(), device::kMaxBatchCopies));
+    plan = plan.subspan(batch.size());
+    if (Status copied = context.copy_pageable(kind_of(direction), copies_of(direction, batch));
+        !copied) {
+      refused.insert(refused.end(), batch.begin(), batch.end());
+      outcome = std::move(copied);
+    }
+  }
+  return outcome;
 }
 
 }  // namespace npukit::store

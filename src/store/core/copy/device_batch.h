@@ -33,4 +33,9 @@ class FaultList {
 Status copy_in_batches(device::Context& context, Direction direction,
                        std::span<const Transfer> plan, bool in_pool, FaultList& faults);
 
+// The same for pool memory that is not registered. An error there does not tell which side is at
+// fault, so no item fails: a refused batch is added to `refused`, and the last error is returned.
+Status copy_to_pageable(device::Context& context, Direction direction,
+                        std::span<const Transfer> plan, std::vector<Transfer>& refused);
+
 }  // namespace npukit::store

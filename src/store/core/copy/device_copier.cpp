@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 #include <shared_mutex>
+#include <utility>
 
 #include "base/errors.h"
 #include "base/log.h"
@@ -77,6 +78,7 @@ struct DeviceCopier::State {
   Staging staging;
   std::shared_mutex in_use;
   std::atomic<std::uint64_t> version{0};
+  std::atomic<bool> was_refused{false};
   std::mutex mutex;
   std::map<const std::byte*, Registration> registrations;
 };
@@ -108,13 +110,24 @@ std::vector<DeviceCopier::Fault> DeviceCopier::copy(int device, Direction direct
   const Status entered = state_->runtime().and_then([&](device::Runtime* runtime) {
     return runtime->with_device(device, [&](device::Context& context) -> Status {
       const auto in_use = state_->follow_resizes(arenas);
-      std::vector<std::optional<bool>> registered(arenas.size());
+      const bool pageable = context.prefers_pageable();
+      std::vector<std::optional<bool>> is_direct(arenas.size());
       std::vector<Transfer> direct;
       std::vector<Transfer> staged;
       for (const Transfer& transfer : plan) {
-        auto& known = registered[transfer.arena];
-        if (!known) known = state_->is_registered(*runtime, device, arenas[transfer.arena]);
+        const Arena& arena = arenas[transfer.arena];
+        auto& known = is_direct[transfer.arena];
+        if (!known) {
+          known = pageable ? !arena.memory.empty() : state_->is_registered(*runtime, device, arena);
+        }
         (*known ? direct : staged).push_back(transfer);
+      }
+      if (pageable) {
+        const Status copied =
+            copy_to_pageable(context, direction, std::exchange(direct, {}), staged);
+        if (!copied && !state_->was_refused.exchange(true)) {
+          log(LogLevel::Info, "a refused batch is staged: {}", copied.error().message);
+        }
       }
       if (const Status stopped = copy_in_batches(context, direction, direct, true, faults);
           !stopped) {
@@ -133,7 +146,8 @@ std::vector<DeviceCopier::Fault> DeviceCopier::copy(int device, Direction direct
 Status DeviceCopier::prepare(int device, std::span<const Arena> arenas) {
   NPUKIT_ASSIGN(device::Runtime* const runtime, state_->runtime());
   if (!runtime->is_accelerator()) return {};
-  return runtime->with_device(device, [&](device::Context& /*context*/) -> Status {
+  return runtime->with_device(device, [&](device::Context& context) -> Status {
+    if (context.prefers_pageable()) return state_->staging.prepare(*runtime, device);
     const auto in_use = state_->follow_resizes(arenas);
     const auto refused = std::ranges::count_if(arenas, [&](const Arena& arena) {
       return !arena.memory.empty() && !state_->is_registered(*runtime, device, arena);

@@ -20,9 +20,9 @@ namespace npukit::store {
 
 class HostCopier;
 
-// An arena that the runtime agrees to register is copied to directly, and any other through pinned
-// staging memory. It is thread-safe. It does not survive a fork: the child must not use or destroy
-// it.
+// An arena is copied to directly if the runtime takes pageable memory, or agrees to register it.
+// Any other, and a batch that is refused, goes through pinned staging memory. It is thread-safe. It
+// does not survive a fork: the child must not use or destroy it.
 class DeviceCopier {
  public:
   struct Arena {
