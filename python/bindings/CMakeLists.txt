@@ -37,6 +37,7 @@ set(memcache ${PROJECT_SOURCE_DIR}/compat/native/bindings)
 npukit_extension(core LIBRARIES npukit_memcache npukit_store SOURCES
   cluster.cpp keys.cpp module.cpp namespaces.cpp paged.cpp parts.cpp pool.cpp secrets.cpp
   store.cpp store_handle.cpp values.cpp view.cpp
+  gather.cpp
   ${memcache}/client.cpp ${memcache}/data.cpp ${memcache}/gva_calls.cpp ${memcache}/key_calls.cpp
   ${memcache}/key_info.cpp ${memcache}/client_keys.cpp)
 

@@ -14,6 +14,7 @@ void bind_store(nb::module_& module);
 void bind_parts(nb::module_& module);
 void bind_cluster(nb::class_<StoreHandle>& type);
 void bind_namespaces(nb::class_<StoreHandle>& type);
+void bind_gather(nb::module_& module);
 void bind_paged(nb::module_& module, nb::class_<StoreHandle>& type);
 void bind_secrets(nb::module_& module);
 void bind_memcache(nb::module_& module);

@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "batch.h"
+#include "gather.h"
 #include "keys.h"
 #include "store/paged_layout.h"
 #include "store_handle.h"
@@ -41,17 +42,20 @@ struct BlockBatch {
   std::vector<Block> blocks;
 };
 
-// run(store, batch) gives the items' results. The job keeps the store open until it has run.
+// run(store, keys, blocks) gives the items' results. The job keeps the store open until it has run.
 template <typename Run>
 Job blocks_job(const StoreHandle& self, nb::handle keys, nb::handle buffer, nb::handle ids,
                store::Direction direction, Run run) {
   const auto batch = std::make_shared<const BlockBatch>(keys, buffer, ids, direction);
   return {[batch, direction, run, store = self.shared()]() mutable -> nb::object {
     batch->buffers.wait_for_streams();
-    const std::vector<Status> results = without_gil([&] {
-      const std::shared_ptr<Store> held = std::move(store);
-      return run(*held, *batch);
-    });
+    const std::vector<Status> results =
+        is_gathered(batch->buffers) ? copy_gathered(std::move(store), batch->keys, batch->buffers,
+                                                    batch->blocks, direction, run)
+                                    : without_gil([&] {
+                                        const std::shared_ptr<Store> held = std::move(store);
+                                        return run(*held, batch->keys, batch->blocks);
+                                      });
     const nb::list hits = batch_results(results, hit);
     return direction == store::Direction::FromPool ? nb::object(hits) : nb::none();
   }};
@@ -61,15 +65,15 @@ Job put_blocks_job(const StoreHandle& self, nb::handle keys, nb::handle buffer, 
                    std::uint32_t replicas, std::vector<std::uint32_t> preferred_ranks) {
   return blocks_job(self, keys, buffer, ids, store::Direction::ToPool,
                     [placement = Placement{replicas, std::move(preferred_ranks)}](
-                        Store& store, const BlockBatch& batch) {
-                      return store.put_blocks(batch.keys, batch.blocks, placement);
+                        Store& store, KeyViews views, std::span<const Block> blocks) {
+                      return store.put_blocks(views, blocks, placement);
                     });
 }
 
 Job get_blocks_job(const StoreHandle& self, nb::handle keys, nb::handle buffer, nb::handle ids) {
   return blocks_job(self, keys, buffer, ids, store::Direction::FromPool,
-                    [](Store& store, const BlockBatch& batch) {
-                      return store.get_blocks(batch.keys, batch.blocks);
+                    [](Store& store, KeyViews views, std::span<const Block> blocks) {
+                      return store.get_blocks(views, blocks);
                     });
 }
 

@@ -35,6 +35,7 @@ class HeldBuffers {
   const PagedBuffer& add(nb::handle object);
   // Returns when the kernels that were queued before add() have run.
   void wait_for_streams() const;
+  [[nodiscard]] const std::vector<nb::object>& objects() const { return objects_; }
 
  private:
   std::vector<nb::object> objects_;

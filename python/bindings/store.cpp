@@ -286,6 +286,7 @@ void bind_store(nb::module_& module) {
   bind_cluster(type);
   bind_namespaces(type);
   bind_paged(module, type);
+  bind_gather(module);
 }
 
 }  // namespace npukit::python

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from npukit import _gather
 from npukit._core import BufferHandle
 from npukit.errors import InvalidArgumentError
 
@@ -60,6 +61,7 @@ class PagedBuffer(BufferHandle):
         ]
         on_device = (t for t in self._layers if _is_torch_tensor(t) and t.device.type != "cpu")
         super().__init__(described, as_addresses, None if as_addresses else next(on_device, None))
+        self._gathering = _gather.choose(self)
 
     @property
     def layers(self) -> tuple[Any, ...]:

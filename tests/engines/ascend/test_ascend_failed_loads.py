@@ -41,7 +41,9 @@ def test_no_rank_saves_what_came_of_another_ranks_failed_load(deploy, mode, spli
     engine = deploy(mode, **{split: 2})
     engine.computed(HEAD)
     assert engine.computed(WHOLE, after_look_up=lose_rank_0s_blocks)[0] > len(WHOLE)
-    for _ in range(2):  # The first saves what is missing, so that the second hits all that is there.
+    for _ in range(
+        2
+    ):  # The first saves what is missing, so that the second hits all that is there.
         engine.computed(WHOLE)
     with observer() as store:
         assert is_at_rest(store)

@@ -1,0 +1,85 @@
+#include "gather.h"
+
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "device/runtime.h"
+#include "device/scope_exit.h"
+#include "module.h"
+#include "store_handle.h"
+
+namespace npukit::python {
+namespace {
+
+// Python may keep it beyond the call, in a traceback. The GIL guards it.
+struct GatheredCall {
+  nb::list transfer(const std::vector<std::size_t>& places, const BufferHandle& buffer,
+                    const std::vector<BlockId>& ids) {
+    std::vector<std::string_view> some_keys;
+    std::vector<Block> blocks;
+    for (std::size_t i = 0; i < places.size(); ++i) {
+      some_keys.push_back(keys.at(places[i]));
+      blocks.push_back({buffer.buffer(), ids.at(i)});
+    }
+    const std::vector<Status> done =
+        store.call([&](Store& open) { return copy(open, some_keys, blocks); });
+    for (std::size_t i = 0; i < places.size(); ++i) results[places[i]] = done[i];
+    return to_list(done, [](const Status& status) { return status.has_value(); });
+  }
+
+  StoreHandle store;
+  CopyBlocks copy;
+  std::vector<std::string> keys;
+  std::vector<Status> results;
+};
+
+std::unique_ptr<StoreHandle> private_store(std::uint64_t size, int device) {
+  const StoreOptions options{
+      .size = size, .private_pool = true, .device = device, .max_objects = 8192};
+  return std::make_unique<StoreHandle>(
+      std::make_shared<Store>(unwrap(without_gil([&] { return Store::open(options); }))));
+}
+
+}  // namespace
+
+bool is_gathered(const HeldBuffers& buffers) {
+  return std::ranges::any_of(buffers.objects(), [](nb::handle object) {
+    return nb::len(nb::getattr(object, "_gathering", nb::tuple())) != 0;
+  });
+}
+
+std::vector<Status> copy_gathered(std::shared_ptr<Store> store, KeyViews keys,
+                                  const HeldBuffers& buffers, std::span<const Block> blocks,
+                                  store::Direction direction, CopyBlocks copy) {
+  const auto call = std::make_shared<GatheredCall>();
+  call->store.share(std::move(store));
+  const device::ScopeExit let_go([&] { call->store.share({}); });
+  call->copy = std::move(copy);
+  call->keys.assign(keys.begin(), keys.end());
+  call->results.resize(keys.size());
+  const auto object_of = [&](const Block& block) {
+    return *std::ranges::find(buffers.objects(), &block.buffer, [](nb::handle object) {
+      return &nb::cast<const BufferHandle&>(object).buffer();
+    });
+  };
+  const auto transfer = [call](const std::vector<std::size_t>& places, const BufferHandle& buffer,
+                               const std::vector<BlockId>& ids) {
+    return call->transfer(places, buffer, ids);
+  };
+  PythonFunction("npukit._gather", "copy")(
+      direction == store::Direction::ToPool, to_list(blocks, object_of),
+      to_list(blocks, [](const Block& block) { return block.id; }), nb::cpp_function(transfer));
+  call->store.close();
+  return std::move(call->results);
+}
+
+void bind_gather(nb::module_& module) {
+  module.def("private_store", private_store);
+  module.def("exchange_capture_mode", [](std::uint32_t mode) {
+    return unwrap(device::default_runtime())->exchange_capture_mode(mode);
+  });
+}
+
+}  // namespace npukit::python
