@@ -6,6 +6,8 @@
 #include "batch.h"
 #include "keys.h"
 #include "paths.h"
+#include "store/access.h"
+#include "store/cache/looking_up.h"
 #include "store_handle.h"
 
 namespace npukit::python {
@@ -83,6 +85,25 @@ nb::list replicas(const StoreHandle& self, nb::handle key_list) {
                  });
 }
 
+nb::list tiers(const StoreHandle& self, nb::handle key_list) {
+  const Keys keys(key_list);
+  std::uint32_t own_rank = 0;
+  const auto found = unwrap(self.call([&](Store& store) {
+    return store::Access::cache(store).transform([&](store::Cache* cache) {
+      own_rank = cache->pool.rank();
+      return list_replicas(*cache, keys, store::Copies::Nearest, store::TimeoutKind::Transfer);
+    });
+  }));
+  const nb::str memory("memory");
+  const nb::str disk("disk");
+  const nb::str remote("remote");
+  return to_list(found, [&](const std::vector<Replica>& copies) -> nb::object {
+    if (copies.empty()) return nb::none();
+    if (copies.front().rank != own_rank) return remote;
+    return copies.front().tier == Tier::Disk ? disk : memory;
+  });
+}
+
 template <auto kMove>
 nb::list move(const StoreHandle& self, nb::handle key_list) {
   const Keys keys(key_list);
@@ -104,6 +125,8 @@ void bind_cluster(nb::class_<StoreHandle>& type) {
       .def("hosts", hosts, "The cluster's live hosts by rank, or this one alone.")
       .def("traffic", traffic, "What the pool's clients have read and written, by tier.")
       .def("replicas", replicas, "keys"_a, "Every copy of each key, the nearest first.")
+      .def("tiers", tiers, "keys"_a,
+           "Where each key's nearest copy is, or None. It is not counted as a look-up.")
       .def("prefetch", move<&Store::prefetch>, "keys"_a,
            "Brings values from disk into memory. False for a miss.")
       .def("evict", move<&Store::evict>, "keys"_a,

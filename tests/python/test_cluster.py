@@ -158,7 +158,12 @@ def test_evict_and_prefetch_act_at_the_holder(running, stores):
     wait_to_find(b, ["cold"])
     assert b.evict(["cold", "absent"])[0] and a.keys("cold") == []
     assert b.replicas(["cold"]) == [[npukit.Replica(running[0].rank, "disk", 4096)]]
+    assert [store.tiers(["cold", "absent"]) for store in (a, b)] == [
+        ["disk", None],
+        ["remote", None],
+    ]
     assert b.prefetch(["cold"]) == [True] and a.keys("cold") == ["cold"]
+    assert a.tiers(["cold"]) == ["memory"]
     for reader in (a, b):
         assert a.evict(["cold"]) == [True] and reader.get("cold") == value
         assert a.evict(["cold"]) == [True] and reader.view("cold").tobytes() == value

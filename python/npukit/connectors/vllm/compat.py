@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from vllm.config import VllmConfig
 from vllm.distributed.kv_transfer import get_kv_transfer_group
 from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1
+from vllm.v1.core import kv_cache_utils
+from vllm.v1.core.block_pool import BlockPool
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine.core import EngineCore
@@ -52,6 +54,19 @@ def calculates_kv_scales(config: VllmConfig) -> bool:
 def lookahead_tokens(config: VllmConfig, has_draft: bool) -> int:
     """0.23 does not say how many following tokens a draft model's blocks have seen."""
     return getattr(config, "num_hash_lookahead_tokens", int(has_draft))
+
+
+def hashed_ahead(pool: BlockPool) -> int:
+    """How many following tokens vLLM's own hash of a block covers. In 0.23 it covers none."""
+    return getattr(pool, "num_hash_lookahead_tokens", 0)
+
+
+def event_extra_keys(pool: BlockPool, request: Request, start: int, end: int) -> object:
+    """What a block's hash covers beside tokens. 0.23 has the same form in hashes and events."""
+    if IS_OLDEST:
+        return kv_cache_utils.generate_block_hash_extra_keys(request, start, end, 0)[0]
+    keys, _ = pool.generate_event_extra_keys(request, start, end, 0)
+    return kv_cache_utils.to_event_extra_keys([keys])[0]
 
 
 def skips_prefix_cache(request: Request) -> bool:

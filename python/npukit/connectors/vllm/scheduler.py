@@ -21,7 +21,7 @@ from vllm.v1.request import Request
 import npukit
 from npukit.connectors.keys import Bypass
 from npukit.connectors.namespaces import close_namespace, is_named, open_namespace
-from npukit.connectors.vllm import compat, handover
+from npukit.connectors.vllm import compat, events, handover
 from npukit.connectors.vllm.engine_core import CoreHooks, calling_core
 from npukit.connectors.vllm.groups import stored_groups
 from npukit.connectors.vllm.identity import Identity
@@ -100,15 +100,10 @@ class SchedulerSide:
         )
         self._named = self._store.namespace_name if is_named(options.namespace) else None
         self._space = open_namespace(self._store, self._identity.engine, self._named)
-        sizes = "of its own tensor-parallel size" if is_tied else "of any tensor-parallel size"
-        _logger.info(
-            "npukit keeps KV blocks in pool %s, namespace %s, and shares them with %s",
-            self._store.pool,
-            self._space.namespace_name,
-            "no engine, since its weights may change"
-            if identity.engine.deployment
-            else f"engines {sizes}",
-        )
+        self._events = None
+        if events.are_enabled(scheduler):
+            self._events = events.Events(scheduler, self._layout, self._space)
+        self._log_start(is_tied=is_tied)
 
     def matched_tokens(self, request: Request, computed_tokens: int) -> int | None:
         """None means that vLLM is to ask again."""
@@ -158,6 +153,8 @@ class SchedulerSide:
         is_possible = not any(g.is_recurrent and stop % g.block_size for g in groups)
         self._loads.start(request, is_possible=is_possible)
         self._step.loads.append(Transfer(request.request_id, self._space.namespace_name, blocks))
+        if self._events:
+            self._events.announce(request, self._step.loads[-1])
 
     def plan_step(self, output: SchedulerOutput) -> Step:
         scheduled, offers = output.num_scheduled_tokens, compat.offered_states(output)
@@ -218,8 +215,27 @@ class SchedulerSide:
             self._identity.adapters.describe(lora)
 
     def close(self) -> None:
+        if self._events:
+            self._events.close()
         close_namespace(self._space, self._identity.engine)
         self._store.close()
+
+    def _log_start(self, *, is_tied: bool) -> None:
+        try:
+            if self._watch:
+                self._watch.check_code()
+        except Bypass as reason:
+            _logger.warning("This engine bypasses npukit, because %s.", reason)
+            return
+        sizes = "of its own tensor-parallel size" if is_tied else "of any tensor-parallel size"
+        _logger.info(
+            "npukit keeps KV blocks in pool %s, namespace %s, and shares them with %s",
+            self._store.pool,
+            self._space.namespace_name,
+            "no engine, since its weights may change"
+            if self._identity.engine.deployment
+            else f"engines {sizes}",
+        )
 
     def _check_model(self) -> None:
         if self._watch and self._watch.has_changed():
@@ -240,6 +256,8 @@ class SchedulerSide:
             else:
                 close_namespace(self._space, old)
             self._space = space
+        if self._events:
+            self._events.use_new_keys(self._space)
         _logger.info("npukit: the engine now uses namespace %s", self._space.namespace_name)
 
     def _account(self, request: Request) -> _Account:
@@ -324,6 +342,8 @@ class SchedulerSide:
         if blocks or retention:
             save = Transfer(request.request_id, self._space.namespace_name, blocks, retention)
             self._step.saves[self._saves.start(request, save)] = save
+            if self._events:
+                self._events.note_save_start(save)
 
     def _save_has_ended(self, save: Save) -> None:
         """Every worker has ended it. Its request may have finished meanwhile."""
@@ -333,6 +353,8 @@ class SchedulerSide:
             len(save.transfer.blocks),
             save.request.request_id,
         )
+        if self._events:
+            self._events.note_save_end(save.request, save.transfer)
 
 
 def _suffixes(config: VllmConfig, shards: list[Shard]) -> dict[int, list[str]]:

@@ -34,7 +34,13 @@ _MEDIA = (
     "video_pruning_method",
     "video_pruning_rate",
 )
-_CACHE = ("cache_dtype", "kv_cache_dtype_skip_layers", "mamba_cache_dtype", "mamba_ssm_cache_dtype")
+_CACHE = (
+    "cache_dtype",
+    "kv_cache_dtype_skip_layers",
+    "mamba_cache_dtype",
+    "mamba_ssm_cache_dtype",
+    "sliding_window_cache_dtype",
+)
 _ATTENTION = (
     "disable_flashinfer_q_quantization",
     "indexer_kv_dtype",
