@@ -1,4 +1,4 @@
-# The inference engines, each driving the store with its own code. They take about 20 GB.
+# The inference engines, each driving the store with its own code. They take about 25 GB.
 
 engine_envs=${NPUKIT_ENGINE_ENVS:-build/engines}
 
@@ -27,6 +27,32 @@ engine_vllm() {
   "$engine_envs/vllm/bin/python" -m pytest -q -n 2 --dist loadfile tests/engines/vllm
 }
 
+# The newest release has an environment of its own, which also has NIXL.
+newest_vllm_env() {
+  engine_env vllm-0.36 vllm==0.36.0 transformers==5.27.1 torch==2.14.0 peft==0.22.0 \
+    pytest==9.2.0 pytest-timeout==2.4.0 pytest-xdist==3.9.0 vllm-router==0.1.17 nixl==1.5.2
+}
+
+engine_vllm_0.36() {
+  newest_vllm_env
+  "$engine_envs/vllm-0.36/bin/python" -m pytest -q -n 2 --dist loadfile tests/engines/vllm
+}
+
+# Dynamo's indexer and NIXL's UCX listen on every address, so they get only loopback. It needs root.
+in_own_network() { unshare --net sh -c 'ip link set lo up && exec "$@"' - "$@"; }
+
+engine_dynamo() {
+  vllm_env
+  engine_env dynamo ai-dynamo-runtime==1.6.1
+  DYNAMO_PYTHON=$engine_envs/dynamo/bin/python in_own_network \
+    "$engine_envs/vllm/bin/python" -m pytest -q tests/engines/vllm/proof_dynamo.py
+}
+
+engine_nixl() {
+  newest_vllm_env
+  in_own_network "$engine_envs/vllm-0.36/bin/python" -m pytest -q tests/engines/vllm/proof_nixl.py
+}
+
 engine_transformers() {
   vllm_env
   "$engine_envs/vllm/bin/python" -m pytest -q tests/engines/transformers
@@ -34,7 +60,7 @@ engine_transformers() {
 
 # test_engines [ENGINE...]
 test_engines() {
-  local known=(vllm transformers vllm_ascend sglang) engine
+  local known=(vllm vllm_0.36 dynamo nixl transformers vllm_ascend sglang) engine
   (($#)) || set -- "${known[@]}"
   set -- "${@//-/_}"
   for engine; do

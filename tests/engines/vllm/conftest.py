@@ -2,6 +2,7 @@ import json
 import logging
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,23 @@ def start(model, documented_flag):
     yield start_engine
     for engine in engines:
         engine.close()
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts a module that serves HTTP on loopback. Gives its URL, and a call that waits for it."""
+    from servers import servers
+
+    with servers(tmp_path) as start_server:
+        yield start_server
+
+
+@pytest.fixture
+def own_network():
+    """For programs that listen on every address."""
+    links = subprocess.check_output(["ip", "-brief", "link", "show", "up"], text=True)
+    names = [line.split()[0] for line in links.splitlines()]
+    assert names == ["lo"], "it needs a network namespace with only loopback, as ./run test makes"
 
 
 @pytest.fixture

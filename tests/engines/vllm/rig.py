@@ -35,6 +35,7 @@ from vllm.v1.structured_output import StructuredOutputManager
 from vllm.v1.worker.gpu.kv_connector import ActiveKVConnector
 from vllm.v1.worker.utils import allocate_kv_cache
 
+IS_0_35 = not hasattr(kv_cache_planning, "plan_kv_cache")
 BLOCK = 16
 SPEC = AttentionSpec(block_size=BLOCK, num_kv_heads=2, head_size=8, dtype=torch.float16)
 FULL_ATTENTION = [FullAttentionManager.layer_config(SPEC)] * 4
@@ -95,7 +96,8 @@ class Worker:
             }
         self.connector = KVConnectorFactory.create_connector(config, KVConnectorRole.WORKER, cache)
         kv_transfer_state._KV_CONNECTOR_AGENT = self.connector  # One per process, in an engine.
-        self.hooks = ActiveKVConnector(config, registered)
+        given = (registered,) if IS_0_35 else (cache, registered, None)
+        self.hooks = ActiveKVConnector(config, *given)
         kv_transfer_state._KV_CONNECTOR_AGENT = None
 
     def forward(self, job, start, stop):
@@ -145,6 +147,14 @@ def _mix(state, token):
     return (state * 31 + token + 1) % 1_000_003
 
 
+def _plan_caches(*arguments):
+    """Gives the scheduler's, and each worker's."""
+    if not IS_0_35:
+        return kv_cache_planning.plan_kv_cache(*arguments)
+    caches = kv_cache_planning.get_kv_cache_configs(*arguments)
+    return kv_cache_utils.generate_scheduler_kv_cache_config(caches), caches
+
+
 class Engine:
     def __init__(
         self,
@@ -191,15 +201,12 @@ class Engine:
         each = len(named) // pp
         by_rank = [dict(named[s * each : (s + 1) * each]) for s in range(pp) for _ in range(tp)]
         groups = kv_cache_planning.get_global_kv_cache_groups(config, by_rank)
-        caches = kv_cache_planning.get_kv_cache_configs(
-            config, by_rank, [1 << 30] * tp * pp, groups
-        )
+        cache, caches = _plan_caches(config, by_rank, [1 << 30] * tp * pp, groups)
         heads = 0 if replicated else kv_heads or 100 * tp
         self.workers = [
-            Worker(config, cache, rank, rank % tp * heads // tp, split_kv, kernel_block_size)
-            for rank, cache in enumerate(caches)
+            Worker(config, own, rank, rank % tp * heads // tp, split_kv, kernel_block_size)
+            for rank, own in enumerate(caches)
         ]
-        cache = kv_cache_utils.generate_scheduler_kv_cache_config(caches)
         config.cache_config.num_gpu_blocks = cache.num_blocks
         block_size, self.hash_size = kv_cache_utils.resolve_kv_cache_block_sizes(cache, config)
         self.scheduler = (AsyncScheduler if overlap else Scheduler)(

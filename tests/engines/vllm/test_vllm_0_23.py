@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import npukit
 import pytest
 import torch
 import vllm
@@ -12,7 +13,10 @@ if not vllm.__version__.startswith("0.23."):
 from npukit.connectors.keys import Bypass
 from npukit.connectors.vllm import compat
 from npukit.connectors.vllm.groups import Group, stored_groups
-from vllm.config import CacheConfig
+from small_engine import prompt
+from subscriber import Subscriber
+from support.processes import wait_for
+from vllm.config import CacheConfig, KVEventsConfig
 from vllm.v1 import kv_cache_interface as kv
 from vllm.v1.request import Request
 
@@ -47,3 +51,23 @@ def test_the_settings_that_decide_keys_are_read():
     config = SimpleNamespace(cache_config=CacheConfig(calculate_kv_scales=True))
     assert compat.calculates_kv_scales(config)
     assert [compat.lookahead_tokens(config, has_draft) for has_draft in (False, True)] == [0, 1]
+
+
+def store_and_clear(engine):
+    router = Subscriber("inproc://events")
+    for seed in range(1, 20):  # A new subscriber misses the first events.
+        engine.answer(prompt(seed))
+        if router.blocks("GPU"):
+            break
+    engine.answer(prompt(99) | {"cache_salt": "salt"})
+    wait_for(lambda: router.blocks("GPU").items() <= router.blocks().items())
+    with npukit.Store() as store:
+        store.clear()
+    router.wait_for(0)
+    return [block["extra_keys"] for block in router.blocks("GPU").values()]
+
+
+@pytest.mark.timeout(900)
+def test_events_describe_stored_blocks_as_vllm_describes_its_own(run):
+    events = KVEventsConfig(enable_kv_cache_events=True, endpoint="inproc://events")
+    assert ("salt",) in run(store_and_clear, kv_events_config=events)

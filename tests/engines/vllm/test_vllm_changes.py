@@ -1,5 +1,9 @@
 """Whole engines whose models change in memory."""
 
+import logging
+from functools import partial
+from logging.handlers import BufferingHandler
+
 import pytest
 import small_engine
 import torch
@@ -7,6 +11,7 @@ from changes import CHANGES, NEW, SEEN, ask_both, ask_twice, own_model
 from npukit.connectors.keys import Bypass
 from npukit.connectors.vllm import model_watch
 from small_engine import HIT, greedy, prompt
+from support.namespaces import engine_space
 from vllm.lora.request import LoRARequest
 
 pytestmark = pytest.mark.timeout(900)
@@ -102,11 +107,30 @@ def test_an_engine_in_another_process_has_the_same_keys(run):
     assert run(ask_both) == [HIT, HIT]
 
 
+_LOG = BufferingHandler(100)
+
+
+def keep_log(then=lambda: None):
+    logging.getLogger("vllm.npukit").addHandler(_LOG)
+    then()
+
+
+def ask_twice_after_log(engine):
+    at_start = [record.getMessage() for record in _LOG.buffer]
+    return ask_twice(engine), at_start
+
+
 @pytest.mark.parametrize(
     "before_start", [small_engine.register_steered_llama, small_engine.hook_every_layer]
 )
 def test_unknown_code_that_is_there_from_the_start_bypasses(run, before_start):
-    assert run(ask_twice, before_start=before_start) == [0, 0]
+    loaded, (message,) = run(ask_twice_after_log, before_start=partial(keep_log, before_start))
+    assert loaded == [0, 0] and message.startswith("This engine bypasses npukit, because ")
+
+
+def test_an_engine_that_uses_the_store_logs_its_namespace_as_it_starts(run, store):
+    _, (message,) = run(ask_twice_after_log, before_start=keep_log)
+    assert f"pool {store.pool}, namespace {engine_space(store).namespace_name}, and" in message
 
 
 def change_each_kind_of_attribute(engine):

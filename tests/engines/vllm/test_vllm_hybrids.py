@@ -6,7 +6,7 @@ from dataclasses import replace
 import npukit
 import pytest
 import torch
-from rig import BLOCK, SPEC, parameters, prompt
+from rig import BLOCK, IS_0_35, SPEC, parameters, prompt
 from support.namespaces import engine_keys, engine_space
 from vllm.v1.core import single_type_kv_cache_manager as managers
 from vllm.v1.kv_cache_interface import MambaSpec, MLAAttentionSpec
@@ -90,10 +90,15 @@ def test_a_shared_start_is_a_hit_once_two_prompts_have_parted_there(start, name)
     assert runs == [120, 120, 120 - 64]
 
 
+def interval(tokens, name):
+    """For a model with states, vLLM 0.36 takes only 0 or None, which means every step's end."""
+    return tokens if IS_0_35 or MAMBA not in MODELS[name] else None
+
+
 @with_full_attention
 def test_the_retention_interval_adds_places_to_hit(start, name):
     settings = {"layers": MODELS[name], "max_num_batched_tokens": 64}
-    start(prefix_cache_retention_interval=64, **settings).computes(prompt(200))
+    start(prefix_cache_retention_interval=interval(64, name), **settings).computes(prompt(200))
     assert start(**settings).computes(prompt(190) + prompt(9, seed=1)) == 199 - 128
 
 
@@ -185,7 +190,8 @@ def test_under_pressure_no_request_fails_or_sees_a_wrong_byte(start, seed, name)
         "max_model_len": 160,
         "overlap": seed % 2 == 1,
     }
-    settings |= {"max_num_batched_tokens": 48, "prefix_cache_retention_interval": seed % 3 * 32}
+    settings["max_num_batched_tokens"] = 48
+    settings["prefix_cache_retention_interval"] = interval(seed % 3 * 32, name)
     with npukit.Store(size=200 * PAGE) as store:
         engines = [start(options={}, **settings) for _ in range(2)]
 

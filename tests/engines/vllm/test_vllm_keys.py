@@ -5,6 +5,7 @@ import time
 import pytest
 import torch
 from npukit.connectors.vllm.identity import Identity
+from npukit.connectors.vllm.settings import engine_settings
 from rig import prompt, write_model
 from vllm.config import SpeculativeConfig
 from vllm.lora.request import LoRARequest
@@ -36,6 +37,14 @@ HIT, MISS = 4, 100
 def test_engines_that_differ_share_nothing(start, other):
     start().computes(TOKENS)
     assert [start(**other).computes(TOKENS) for _ in range(2)] == [MISS, HIT]
+
+
+def test_the_dtype_of_windows_counts(start):
+    """A recipe of vLLM 0.36 sets it, and leaves the same `cache_dtype` as an engine without."""
+    config = start().config
+    plain = engine_settings(config)
+    config.cache_config.sliding_window_cache_dtype = "fp8"
+    assert engine_settings(config) != plain
 
 
 def test_a_variable_that_changes_the_layout_counts(start, monkeypatch):
@@ -76,7 +85,9 @@ def test_a_format_counts_by_the_files_that_it_reads(start, model):
     assert start(load_format="hf").computes(TOKENS) == MISS
 
 
-@pytest.mark.parametrize("load_format", ["dummy", "ipc_cache", "modelexpress", "a_plugins"])
+@pytest.mark.parametrize(
+    "load_format", ["dummy", "ipc_cache", "model_share", "modelexpress", "a_plugins"]
+)
 def test_a_loader_of_unknown_weights_bypasses(start, log, load_format):
     start().computes(TOKENS)
     assert [start(load_format=load_format).computes(TOKENS) for _ in range(2)] == [MISS] * 2

@@ -21,6 +21,9 @@ CONFIGS = {
     "lfm2": lambda: transformers.Lfm2Config(
         conv_dim=64, block_dim=64, layer_types=["conv", "full_attention"] * 2, **ATTENTION
     ),
+    "mamba2": lambda: transformers.Mamba2Config(
+        num_heads=8, head_dim=16, state_size=8, n_groups=2, chunk_size=16, **SHAPE
+    ),
 }
 FIRST = [(i * 7) % 500 + 3 for i in range(200)]
 SECOND = [*FIRST, 5, 6, 7]

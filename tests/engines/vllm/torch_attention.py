@@ -35,7 +35,7 @@ class Builder(AttentionMetadataBuilder):
 
 class Kernel(AttentionImpl):
     def __init__(self, num_heads, head_size, scale, num_kv_heads, slopes, window, *rest, **more):
-        self.window = window
+        self.window, self.num_kv_heads = window, num_kv_heads
         self.num_heads, self.head_size, self.scale = num_heads, head_size, scale
 
     def forward(self, layer, query, key, value, kv_cache, attn_metadata, output, **more):

@@ -85,6 +85,36 @@ def causal_conv1d_update_cpu_vec(x, states, weight, bias, activation, slots, *_)
     return torch.nn.functional.silu(output) if activation else output
 
 
+def _advance_state(state, x, dt, decay, b, c, skip):
+    """One token of Mamba 2. `state` is [head, width, size], and heads share `b` and `c`."""
+    b, c = (groups.repeat_interleave(len(x) // len(groups), 0)[:, None] for groups in (b, c))
+    state.mul_(torch.exp(dt[..., None] * decay)).add_((dt * x)[..., None] * b)
+    return (state * c).sum(-1) + skip * x
+
+
+def mamba_chunk_scan_fwd_cpu(output, states, x, dt, decay, b, c, skip, gate, bounds, *chunks):
+    """Release 0.36 may also ask for the state at the end of each chunk."""
+    assert gate is None
+    kept, ends = chunks or (None, None)
+    ends = [] if kept is None else ends[1:].tolist()
+    for row, begin, end in _requests(torch.arange(len(states)), bounds):
+        for at in range(begin, end):
+            token = x[at], dt[at, :, None], decay[:, None, None], b[at], c[at], skip[:, None]
+            output[at] = _advance_state(states[row], *token)
+            if at + 1 in ends:
+                kept[ends.index(at + 1)] = states[row]
+
+
+def selective_state_update_cpu(states, x, dt, decay, b, c, skip, gate, bias, softplus, *more):
+    sources, targets, _, output, accepted, _ = more
+    assert softplus and gate is accepted is None
+    dt = torch.nn.functional.softplus(dt + bias)
+    for at in range(len(x)):
+        state = states[int(sources[at])].clone()
+        output[at] = _advance_state(state, x[at], dt[at], decay, b[at], c[at], skip)
+        states[int((sources if targets is None else targets)[at])] = state
+
+
 def register():
     for name, kernel in globals().items():
         if "_cpu" in name or name.endswith("_impl"):
