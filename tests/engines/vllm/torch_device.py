@@ -15,5 +15,13 @@ class TorchPlatform(CpuPlatform):
         torch_kernels.register()
 
     @classmethod
+    def check_and_update_config(cls, vllm_config):
+        super().check_and_update_config(vllm_config)
+        if vllm_config.model_config and vllm_config.model_config.is_attention_free:
+            from vllm.model_executor.layers.mamba import checkpoint
+
+            checkpoint.store_cache_checkpoints_kernel = torch_kernels.StoreCheckpoints()
+
+    @classmethod
     def get_attn_backend_cls(cls, *arguments, **more):
         return "torch_attention.TorchAttention"

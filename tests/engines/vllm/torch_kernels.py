@@ -115,6 +115,20 @@ def selective_state_update_cpu(states, x, dt, decay, b, c, skip, gate, bias, sof
         states[int((sources if targets is None else targets)[at])] = state
 
 
+class StoreCheckpoints:
+    """Keeps a state from the middle of a prefill. Release 0.36 has only a Triton kernel for it."""
+
+    def __getitem__(self, grid):
+        return self.run
+
+    @staticmethod
+    def run(x, conv_states, kept, states, bounds, offsets, blocks, rows, *_):
+        for index in torch.nonzero(offsets * blocks).flatten():
+            end = bounds[index] + offsets[index]
+            conv_states[blocks[index]] = x[end - conv_states.shape[-1] : end].T
+            states[blocks[index]] = kept[rows[index]]
+
+
 def register():
     for name, kernel in globals().items():
         if "_cpu" in name or name.endswith("_impl"):
