@@ -2,7 +2,6 @@
 
 import logging
 from functools import partial
-from logging.handlers import BufferingHandler
 
 import pytest
 import small_engine
@@ -107,16 +106,17 @@ def test_an_engine_in_another_process_has_the_same_keys(run):
     assert run(ask_both) == [HIT, HIT]
 
 
-_LOG = BufferingHandler(100)
+_LOG = []
 
 
 def keep_log(then=lambda: None):
-    logging.getLogger("vllm.npukit").addHandler(_LOG)
+    """vLLM removes a logger's handlers as it starts, but not its filters."""
+    logging.getLogger("vllm.npukit").addFilter(lambda record: _LOG.append(record) or True)
     then()
 
 
 def ask_twice_after_log(engine):
-    at_start = [record.getMessage() for record in _LOG.buffer]
+    at_start = [record.getMessage() for record in _LOG]
     return ask_twice(engine), at_start
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import npukit
 import pytest
 import torch
+from npukit.connectors.vllm.identity import check_engine
 from rig import BLOCK, IS_0_35, SPEC, parameters, prompt
 from support.namespaces import engine_keys, engine_space
 from vllm.v1.core import single_type_kv_cache_manager as managers
@@ -88,6 +89,14 @@ def test_a_shared_start_is_a_hit_once_two_prompts_have_parted_there(start, name)
         start(layers=MODELS[name]).computes(prompt(70) + prompt(50, seed)) for seed in (1, 2, 3)
     ]
     assert runs == [120, 120, 120 - 64]
+
+
+def test_a_model_with_no_attention_does_not_bypass(start, monkeypatch):
+    engine = start(layers=MODELS["only recurrent"])
+    model = engine.config.model_config
+    monkeypatch.setattr(type(model), "is_attention_free", True)
+    assert not model.is_prefix_caching_supported
+    check_engine(engine.config, engine.scheduler.kv_cache_config)
 
 
 def interval(tokens, name):

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import transformers
+import vllm
 from forked import run_engine
 from small_engine import greedy
 
@@ -52,6 +53,8 @@ def flag(documented_flag):
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_a_second_engine_hits_and_answers_as_one_with_no_connector(tmp_path, flag, name):
+    if name == "mamba2" and vllm.__version__.startswith("0.35."):
+        pytest.skip("this release's scan for CPUs gives no state from the middle of a prefill")
     reference = write_model(CONFIGS[name](), tmp_path)
     settings = {"enable_prefix_caching": True}
     assert run_engine(tmp_path, flag, ask, FIRST, **settings)[0] == 0

@@ -23,7 +23,10 @@ _CONTENT_HASH = re.compile(r"[0-9a-f]{64}\Z")
 def check_engine(config: VllmConfig, cache: KVCacheConfig) -> None:
     """Raises `Bypass` unless the blocks that we store are all the state of a prefix."""
     stored_groups(cache)
-    if not config.model_config.is_prefix_caching_supported:
+    model = config.model_config
+    # vLLM lists a model with no attention as unsupported, but keeps its states when asked to.
+    is_only_recurrent = model.is_attention_free and not model.pooler_config
+    if not (model.is_prefix_caching_supported or is_only_recurrent):
         raise Bypass("vLLM cannot reuse this model's prefixes")
     parallel = config.parallel_config
     if parallel.decode_context_parallel_size > 1 or parallel.prefill_context_parallel_size > 1:
