@@ -85,7 +85,10 @@ def test_a_reload_puts_back_only_parameters(run, checkpoints, change, loaded):
     assert run(reload_after, change, checkpoints / "old") == [loaded, 0]
 
 
-def test_engines_that_reload_a_part_of_the_weights_share_nothing(run, checkpoints, tmp_path):
+def test_engines_that_reload_a_part_of_the_weights_share_nothing(
+    run, checkpoints, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("VLLM_RELOAD_MODE", "layerwise")  # The default of 0.36 refuses a part.
     weights = load_file(checkpoints / "new" / "model.safetensors")
     save_file({"lm_head.weight": weights["lm_head.weight"]}, tmp_path / "model.safetensors")
     for change in ("apply_model", "reset of the connector"):

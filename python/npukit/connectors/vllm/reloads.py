@@ -15,6 +15,8 @@ from npukit.connectors.vllm.model_watch import ModelWatch
 
 def _record_loads(worker: WorkerBase) -> None:
     model, loaded = worker.get_model(), set[str]()
+    # vLLM 0.36 has a wrapper of its own there, and puts another around ours.
+    worker.npukit_reload = loaded, vars(model).get("load_weights")
     if load := getattr(model, "load_weights", None):
 
         def load_and_record(*arguments: object, **keywords: object) -> object:
@@ -22,14 +24,16 @@ def _record_loads(worker: WorkerBase) -> None:
             loaded.update(names or ())
             return names
 
-        load_and_record.loaded = loaded  # type: ignore[attr-defined]
         model.load_weights = load_and_record
 
 
 def _loaded_every_parameter(worker: WorkerBase) -> bool:
-    """vLLM only warns of a checkpoint that leaves some parameters as they were."""
+    """vLLM may only warn of a checkpoint that leaves some parameters as they were."""
     model = worker.get_model()
-    loaded = getattr(vars(model).pop("load_weights", None), "loaded", ())
+    loaded, wrapper = vars(worker).pop("npukit_reload")
+    vars(model).pop("load_weights", None)
+    if wrapper:
+        model.load_weights = wrapper
     return all(name.replace(".base_layer.", ".") in loaded for name, _ in model.named_parameters())
 
 
