@@ -150,23 +150,39 @@ void Evictor::evict(std::uint64_t in_quota, Space in_pool) {
       const EntryId victim = next_victim(exceeds_quota());
       if (victim == 0) break;
       crash_point("evict: victim chosen");
-      const Policy& policy = writer_.policy_of(victim);
-      if (const EntryId next = policy.likely_after(victim); next != 0) {
-        const std::uint64_t hash = index_.entries[next].hash;
-        policy.prefetch_ghost(hash);
-        index_.keys.prefetch(hash);
-        index_.history.prefetch(hash);
-        prefetch_line(&index_.meta(next));
-      }
-      // It leaves its namespace's list, which writes to both of its neighbours there.
-      prefetch_line(&index_.meta(index_.meta(victim).older));
-      prefetch_line(&index_.meta(index_.meta(victim).newer));
+      prefetch_after(victim);
       expected = expected + Space{writer_.use_of(victim).bytes, 1};
       if (!writer_.retire_if_dead(victim)) writer_.retire(victim, IndexWriter::Reason::Evicted);
       progress = true;
     }
     writer_.free_retired();
   }
+}
+
+// An eviction touches a dozen cold lines, and the first of them say where the others are. So each
+// of the next three likely victims is one step further on.
+void Evictor::prefetch_after(EntryId victim) const {
+  const Policy& policy = writer_.policy_of(victim);
+  const EntryId first = policy.likely_after(victim);
+  if (first == 0) return;
+  // It leaves its namespace's list and its arena's, which writes to its neighbours in both.
+  const Extent& extent = index_.extents[index_.entries[first].first_extent];
+  prefetch_line(&index_.extents[extent.before]);
+  prefetch_line(&index_.extents[extent.after]);
+  prefetch_line(&index_.meta(index_.meta(first).older));
+  prefetch_line(&index_.meta(index_.meta(first).newer));
+
+  const EntryId second = policy.likely_after(first);
+  if (second == 0) return;
+  const Entry& entry = index_.entries[second];
+  policy.prefetch_ghost(entry.hash);
+  index_.keys.prefetch(entry.hash);
+  index_.history.prefetch(entry.hash);
+  prefetch_line(&index_.extents[entry.first_extent]);
+
+  const EntryId third = policy.likely_after(second);
+  index_.entries.prefetch(third, 1);
+  prefetch_line(&index_.meta(third));
 }
 
 bool Evictor::must_yield(std::uint64_t since_ns) const {

@@ -58,6 +58,7 @@ class Evictor {
                                    const NamespaceRecord* only = nullptr) const;
   void limit_to_quota(SpaceForecast& forecast, const PinnedSet& pinned) const;
   void evict(std::uint64_t in_quota, Space in_pool);
+  void prefetch_after(EntryId victim) const;
   [[nodiscard]] std::uint32_t least_recent_policy() const;
   // With `is_own`, it is one of the owner's.
   [[nodiscard]] EntryId next_victim(bool is_own);

@@ -263,6 +263,12 @@ Status publish(Pool& pool, const Namespace& space, std::span<PendingPut> puts) {
   std::vector<Policy::Put> stored;
   stored.reserve(puts.size());
   Traffic::Flow published;
+  // The copy has pushed these out of the cache, and no other writer should wait for them.
+  for (const PendingPut& put : puts) {
+    pool.index.keys.prefetch(put.key.hash);
+    pool.index.entries.prefetch(put.entry, 0);
+    prefetch_line(&pool.index.meta(put.entry));
+  }
   NPUKIT_ASSIGN(IndexWriter writer, IndexWriter::lock(*pool.attachment, pool.timeout));
   const WallTime dead_until = space.record->dead_until(pool.clock);
   const WallTime now = pool.clock.tick();
