@@ -152,12 +152,16 @@ class NpukitConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
     def get_handshake_metadata(self) -> Shard | None:
         return self._shard
 
-    def start_load_kv(self, forward_context: object, **kwargs: object) -> None:
+    def bind_connector_metadata(self, connector_metadata: Step) -> None:
+        """vLLM calls start_load_kv only after the forward pass, which costs a hit a whole step."""
+        super().bind_connector_metadata(connector_metadata)
         if self._worker:
-            step = self._get_connector_metadata()
-            self._worker.start_loads(step)
-            if not step.runs_model:  # Not every model runner then calls wait_for_save.
-                self._worker.start_saves(step)
+            self._worker.start_loads(connector_metadata)
+
+    def start_load_kv(self, forward_context: object, **kwargs: object) -> None:
+        # Not every model runner calls wait_for_save in a step without a forward pass.
+        if self._worker and not (step := self._get_connector_metadata()).runs_model:
+            self._worker.start_saves(step)
 
     def wait_for_layer_load(self, layer_name: str) -> None:
         """A request runs only after its load has ended."""

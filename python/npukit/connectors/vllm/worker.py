@@ -73,10 +73,11 @@ class WorkerSide:
         self._parts = parts.by_group
 
     def start_loads(self, step: Step) -> None:
-        if step.loads:
+        loads, step.loads = step.loads, []
+        if loads:
             # An earlier step may still be writing to these blocks, for their last owner.
             engine_done = mark_stream(self._device)
-            for load in step.loads:
+            for load in loads:
                 self._loads[load.request_id] = self._loader.submit(self._load, load, engine_done)
 
     def start_saves(self, step: Step) -> None:
