@@ -5,6 +5,7 @@ import sys
 import threading
 from types import SimpleNamespace
 
+import npukit
 import numpy as np
 import pytest
 
@@ -12,7 +13,7 @@ EXTENSION_DEVICE = 12
 
 
 class Device:
-    type = "npu"
+    type, index = "npu", 0
 
 
 class Stream:
@@ -46,13 +47,26 @@ class Tensor:
         return capsule
 
 
+class Layer(Tensor):
+    """It has one block, and tells where that lies as torch does."""
+
+    layout, shape = "strided", (1, 4)
+
+    def __init__(self):
+        super().__init__(4)
+        self.data_ptr, self.untyped_storage = lambda: self.values.ctypes.data, lambda: self.values
+        self.element_size, self.stride = lambda: 1, lambda: (4, 1)
+        self.is_conj = self.is_neg = lambda: False
+
+
 @pytest.fixture
 def stream(monkeypatch):
     made = Stream()
     runtime = SimpleNamespace(
         current_stream=lambda _: made, is_current_stream_capturing=lambda: made.is_capturing
     )
-    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(Tensor=Tensor, npu=runtime))
+    torch = SimpleNamespace(Tensor=Tensor, npu=runtime, strided="strided")
+    monkeypatch.setitem(sys.modules, "torch", torch)
     return made
 
 
@@ -97,6 +111,22 @@ def test_a_queued_kernel_does_not_overwrite_a_get(store, stream, get):
     get(store, out)
     stream.record_event().synchronize()
     assert out.values.tobytes() == b"good"
+
+
+def test_each_call_on_a_paged_buffer_waits_for_its_own_kernels(store, stream):
+    layer = Layer()
+    buffer = npukit.PagedBuffer([layer])
+    stream.kernels.append(lambda: layer.values.fill(7))
+    store.put_blocks_async(["key"], buffer, [0]).result()
+    stream.kernels.append(lambda: layer.values.fill(0))
+    with store.reader(["key"]) as reader:
+        reader.read_blocks(buffer, [0], 0)
+    assert layer.values.tobytes() == b"\7" * 4 and len(stream.waiters) == 2
+
+    store.get_blocks(["key"], npukit.PagedBuffer([layer], as_addresses=True), [0])
+    assert len(stream.waiters) == 2
+    with pytest.raises(ValueError, match="layer 1 is on the host, but layer 0 is on device 0"):
+        npukit.PagedBuffer([layer, np.zeros((1, 4))])
 
 
 def test_a_background_call_waits_in_the_background(store, stream):
