@@ -24,7 +24,7 @@ struct BlockBatch {
     if (PyList_Check(buffer.ptr()) || PyTuple_Check(buffer.ptr())) {
       const nb::tuple each = snapshot(buffer, "buffers");
       // A list of layers is the likely mistake, and its type says more than its length.
-      if (each.size() != 0) buffers.add(each[0]);
+      if (!each.empty()) buffers.add(each[0]);
       require_one_each(keys.size(), each.size(), "buffers");
       for (std::size_t i = 0; i < each.size(); ++i) {
         blocks.push_back({buffers.add(each[i]), block_id_from(ids[i])});
@@ -150,7 +150,7 @@ const PagedBuffer& HeldBuffers::add(nb::handle object) {
 }
 
 void HeldBuffers::wait_for_streams() const {
-  if (stream_waits_.size() != 0) PythonFunction("npukit._streams", "wait_for")(stream_waits_);
+  if (!stream_waits_.empty()) PythonFunction("npukit._streams", "wait_for")(stream_waits_);
 }
 
 nb::tuple block_id_list(nb::handle ids) {
