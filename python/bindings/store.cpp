@@ -287,6 +287,7 @@ void bind_store(nb::module_& module) {
   bind_namespaces(type);
   bind_paged(module, type);
   bind_gather(module);
+  bind_prefixes(module, type);
 }
 
 }  // namespace npukit::python

@@ -59,7 +59,9 @@ def choose(buffer: npukit.PagedBuffer) -> dict[bool, Gathering]:
             return {}
         ways, least = {way: Pipeline(layers, way) for way in (True, False)}, {True: 1.0, False: 1.0}
         if setting != "1":
-            layout = tuple((t.device, t.dtype, t.shape, t.stride()) for t in layers)
+            # A program that makes a buffer for each prompt must not pay for timing each.
+            forms = ((t.element_size(), t.shape[1:], t[0].is_contiguous()) for t in layers)
+            layout = layers[0].device, buffer.num_blocks.bit_length(), *forms
             if layout not in _timed:
                 _timed[layout] = timing.least_blocks(buffer, ways[True])
             least = _timed[layout]
