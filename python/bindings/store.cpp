@@ -286,8 +286,8 @@ void bind_store(nb::module_& module) {
   bind_cluster(type);
   bind_namespaces(type);
   bind_paged(module, type);
-  bind_prefixes(module, type);
   bind_gather(module);
+  bind_prefixes(module, type);
 }
 
 }  // namespace npukit::python
