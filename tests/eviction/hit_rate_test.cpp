@@ -170,6 +170,10 @@ class RealTrace : public testing::TestWithParam<Floor> {
 TEST_P(RealTrace, ReachesItsFloorAndStaysWithinAPointWithTwoRanks) {
   EXPECT_GE(hit_percent({}), GetParam().percent);
   EXPECT_GE(hit_percent({.ranks = 2, .hash_seed = 1}), GetParam().percent - 1);
+  // So many keys overflow the ghost table.
+  if (GetParam().space == 5000) {
+    EXPECT_GE(hit_percent({.heads = 4}), GetParam().percent - 1);
+  }
 }
 
 constexpr const char* kChat = "conversation_trace.jsonl";

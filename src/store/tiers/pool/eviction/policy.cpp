@@ -84,10 +84,19 @@ void Policy::stored(std::span<const Put> puts, std::uint32_t position) {
   state.prefix = predecessor.usage;
 
   // The tail goes first, so that each block is newer than the next one.
+  std::optional<Usage> successor;
   for (std::size_t i = puts.size(); i-- > 0;) {
     const EntryId id = puts[i].use.id;
     PolicyNode& node = nodes_[id];
-    if (node.used_at != 0) withdraw(id);
+    if (node.used_at != 0) {
+      withdraw(id);
+    } else if (Usage::of(node).origin == Origin::None) {
+      successor = Usage::of(node);
+    } else if (successor) {
+      // A key before one that has returned is not new, but has lost its ghost. In a class of its
+      // own it would leave a gap.
+      successor->save_to(node);
+    }
     node.depth = depth + i;
     node.follows_get = i == 0 && follows_get;
     link(id);
