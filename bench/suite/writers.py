@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from itertools import count
 
 import npukit
+
 from bench.harness.options import BUILD, GIB, KIB, BenchError, Options
 from bench.harness.pool import NPUKIT, our_store, run_json
 from bench.harness.report import Figure, Row, Target, paired
@@ -70,7 +71,7 @@ def _longest_put(store: npukit.Store, goes_on: Callable[[], bool]) -> Figure:
     longest = 0.0
     while longest == 0 or goes_on():
         start = time.perf_counter()
-        store.put(*_new_keys(1), b"x")
+        store.put(_new_keys(1)[0], b"x")
         longest = max(longest, time.perf_counter() - start)
         time.sleep(0.002)
     return Figure(longest, "s")
@@ -94,7 +95,7 @@ def run(options: Options) -> Iterator[Row]:
 
     keys = options.scaled(LARGE_POOL_KEYS)
     with _full_pool(keys, 64) as (store, environment):
-        command = [NPUKIT, "store", "check"]
+        command = [str(NPUKIT), "store", "check"]
         with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as check:
             wait = _longest_put(store, lambda: check.poll() is None)
         if check.returncode != 0:

@@ -1,7 +1,7 @@
 // These rebuild the rest of the index from the entry table.
 #include "base/log.h"
+#include "base/radix_sort.h"
 #include "store/core/fan_out.h"
-#include "store/core/radix_sort.h"
 #include "store/tiers/pool/index/census.h"
 #include "store/tiers/pool/index/crash_point.h"
 #include "store/tiers/pool/index/moves.h"

@@ -4,7 +4,7 @@
 
 #include "base/errors.h"
 #include "base/prefetch.h"
-#include "store/core/radix_sort.h"
+#include "base/radix_sort.h"
 #include "store/tiers/pool/eviction/policy.h"
 #include "store/tiers/pool/eviction/policy_state.h"
 

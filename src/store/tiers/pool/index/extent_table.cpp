@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/prefetch.h"
-#include "store/core/radix_sort.h"
+#include "base/radix_sort.h"
 #include "store/tiers/pool/index/crash_point.h"
 
 namespace npukit::store {

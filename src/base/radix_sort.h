@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-namespace npukit::store {
+namespace npukit {
 
 // Sorts ids by their numbers. A pool's recovery sorts millions of them while every writer waits,
 // and this takes a fraction of the time of std::sort.
@@ -29,4 +29,4 @@ inline void radix_sort(std::vector<std::pair<std::uint64_t, std::uint32_t>>& ite
   }
 }
 
-}  // namespace npukit::store
+}  // namespace npukit
