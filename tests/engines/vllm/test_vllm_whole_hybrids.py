@@ -3,6 +3,7 @@
 import pytest
 import torch
 import transformers
+import vllm
 from forked import run_engine
 from small_engine import greedy
 
@@ -20,6 +21,9 @@ CONFIGS = {
     ),
     "lfm2": lambda: transformers.Lfm2Config(
         conv_dim=64, block_dim=64, layer_types=["conv", "full_attention"] * 2, **ATTENTION
+    ),
+    "mamba2": lambda: transformers.Mamba2Config(
+        num_heads=8, head_dim=16, state_size=8, n_groups=2, chunk_size=16, **SHAPE
     ),
 }
 FIRST = [(i * 7) % 500 + 3 for i in range(200)]
@@ -49,6 +53,8 @@ def flag(documented_flag):
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_a_second_engine_hits_and_answers_as_one_with_no_connector(tmp_path, flag, name):
+    if name == "mamba2" and vllm.__version__.startswith("0.35."):
+        pytest.skip("this release's scan for CPUs gives no state from the middle of a prefill")
     reference = write_model(CONFIGS[name](), tmp_path)
     settings = {"enable_prefix_caching": True}
     assert run_engine(tmp_path, flag, ask, FIRST, **settings)[0] == 0
