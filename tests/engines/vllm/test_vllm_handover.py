@@ -54,6 +54,17 @@ def test_it_computes_the_prompt_if_the_blocks_never_come(start, log, monkeypatch
     assert "waited in vain" in log.text
 
 
+def test_it_does_not_wait_for_a_prefiller_whose_saves_fail(start, monkeypatch):
+    prefiller = start()
+    with monkeypatch.context() as patch:
+        patch.setattr(worker.WorkerSide, "_put", lambda *_: False)
+        prefiller.computes(prompt(100, seed=1))
+        assert not prefill(prefiller)
+        prefiller.finish()
+    prefiller.computes(prompt(100, seed=2))
+    assert prefill(prefiller)
+
+
 @pytest.mark.parametrize(
     ("settings", "more"), [({"dtype": "bfloat16"}, {}), ({}, {"do_remote_prefill": True})], ids=str
 )

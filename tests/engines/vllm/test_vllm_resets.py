@@ -133,6 +133,24 @@ def test_sleep_waits_for_the_load_of_a_request_that_it_aborts(run):
     assert run(sleep_during_a_load)
 
 
+def reset_during_a_load(engine):
+    _, expected = engine.answer(prompt(SEEN))
+    engine.collective_rpc(slow_down_copies)
+    assert engine.reset_prefix_cache()
+    core = engine.llm_engine
+    core.add_request("loading", prompt(SEEN), greedy())
+    core.step()
+    for _ in range(2):
+        assert engine.reset_prefix_cache(reset_running_requests=True)
+    while core.has_unfinished_requests():
+        outputs = core.step()
+    return list(outputs[0].outputs[0].token_ids) == expected, engine.loads(SEEN)
+
+
+def test_a_reset_of_running_requests_restarts_one_that_is_loading(run):
+    assert run(reset_during_a_load) == (True, HIT)
+
+
 def reset_in_mid_request(engine):
     (expected,) = engine.generate(prompt(NEW), greedy(20), use_tqdm=False)
     core = engine.llm_engine

@@ -111,7 +111,7 @@ class NpukitConnector(KVConnectorBase_V1, SupportsHMA):  # type: ignore[misc]
             self._scheduler.note_output(connector_output)
 
     def has_pending_push_work(self) -> bool:
-        return self._scheduler is not None and self._scheduler.is_saving()
+        return self._scheduler is not None and self._scheduler.needs_steps()
 
     def has_pending_block_frees(self) -> bool:
         return self._scheduler is not None and self._scheduler.will_free_blocks()

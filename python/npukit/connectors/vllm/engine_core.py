@@ -22,6 +22,7 @@ _RELEASE_TIMEOUT_SECONDS = 30
 
 
 class Listener(Protocol):
+    def giving_up_loads(self) -> AbstractContextManager[None]: ...
     def local_cache_was_reset(self) -> None: ...
     def adapter_will_load(self, lora: LoRARequest) -> None: ...
 
@@ -173,7 +174,9 @@ class CoreHooks:
     def _reset_prefix_cache(
         self, reset_running_requests: bool = False, reset_connector: bool = False
     ) -> bool:
-        self._release_finished_requests()
+        # vLLM preempts the requests that run, but not those that wait for a load.
+        with self._listener.giving_up_loads() if reset_running_requests else nullcontext():
+            self._release_finished_requests()
         if succeeded := bool(self._reset(reset_running_requests, reset_connector)):
             self._listener.local_cache_was_reset()
         return succeeded

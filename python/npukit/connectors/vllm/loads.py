@@ -6,6 +6,7 @@ put the request back in the queue as the policy `recompute` would. Other connect
 under the policy that the user chose.
 """
 
+import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -23,6 +24,10 @@ class Loads:
     def __init__(self, scheduler: Scheduler, workers: int) -> None:
         self._scheduler, self._workers = scheduler, workers
         self._loads: dict[str, _Load] = {}
+        self._ended: weakref.WeakSet[Request] = weakref.WeakSet()
+
+    def __bool__(self) -> bool:
+        return bool(self._loads)
 
     def start(self, request: Request, *, is_possible: bool) -> None:
         self._loads[request.request_id] = _Load(request, [] if is_possible else [0])
@@ -38,7 +43,19 @@ class Loads:
             load = self._loads.pop(request_id, None)
             if load is None or load.request.is_finished():
                 continue
+            self._ended.add(load.request)
             if load.answers != [None] * self._workers:
-                load.request.num_computed_tokens = 0
-                self._scheduler.failed_recving_kv_req_ids.add(request_id)
+                self._restart(load.request)
                 yield load.request, min((end for end in load.answers if end is not None), default=0)
+
+    def free_blocks(self) -> None:
+        """Restarts the requests whose loads have ended and that have not run since."""
+        for request in self._ended:
+            is_waiting = request.request_id in self._scheduler.finished_recving_kv_req_ids
+            if is_waiting and not request.is_finished():
+                self._restart(request)
+                self._scheduler.kv_cache_manager.free(request)
+
+    def _restart(self, request: Request) -> None:
+        request.num_computed_tokens = 0
+        self._scheduler.failed_recving_kv_req_ids.add(request.request_id)

@@ -5,8 +5,8 @@ A synchronous load would let that step compute, and save, blocks that follow fro
 """
 
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from vllm.config import VllmConfig
@@ -78,7 +78,7 @@ class SchedulerSide:
         self._loads = Loads(scheduler, len(workers))
         self._manager = scheduler.kv_cache_manager
         self._saves = Saves(self._manager.block_pool, len(workers))
-        compat.step_while(scheduler, self.is_saving)
+        compat.step_while(scheduler, self.needs_steps)
         self._interval = getattr(cache, "prefix_cache_retention_interval", None)
         self._store = options.scheduler_store()
         self._may_load = config.kv_transfer_config.kv_role != "kv_producer"
@@ -100,6 +100,7 @@ class SchedulerSide:
         )
         self._named = self._store.namespace_name if is_named(options.namespace) else None
         self._space = open_namespace(self._store, self._identity.engine, self._named)
+        self._awaits_loads = self._last_save_failed = False
         self._events = None
         if events.are_enabled(scheduler):
             self._events = events.Events(scheduler, self._layout, self._space)
@@ -180,8 +181,18 @@ class SchedulerSide:
             is_first = account.hit_limit is None
             account.hit_limit = self._layout.floor(failed_at - 1) if is_first else 0
 
-    def is_saving(self) -> bool:
-        return bool(self._saves)
+    def needs_steps(self) -> bool:
+        """Whether an engine with nothing to run must go on, to hear of the end of a copy."""
+        return bool(self._saves) or (self._awaits_loads and bool(self._loads))
+
+    @contextmanager
+    def giving_up_loads(self) -> Iterator[None]:
+        self._awaits_loads = True
+        try:
+            yield
+        finally:
+            self._awaits_loads = False
+        self._loads.free_blocks()
 
     def will_free_blocks(self) -> bool:
         return self._saves.will_free_blocks()
@@ -194,7 +205,8 @@ class SchedulerSide:
         plan = tracked.plan if tracked and self._may_save else None
         if plan and plan.run == request.num_preemptions:
             self._start_save(request, plan.finish())
-            reply |= handover.reply(request, self._identity.engine)
+            if not self._last_save_failed:  # Or each decoder would wait in vain.
+                reply |= handover.reply(request, self._identity.engine)
         return reply
 
     def reset(self) -> None:
@@ -347,6 +359,7 @@ class SchedulerSide:
 
     def _save_has_ended(self, save: Save) -> None:
         """Every worker has ended it. Its request may have finished meanwhile."""
+        self._last_save_failed = not save.is_stored
         _logger.debug(
             "npukit %s %d blocks of request %s",
             "saved" if save.is_stored else "dropped",
