@@ -28,10 +28,10 @@ TEST_F(Cuda, EachReleaseGetsItsOwnCall) {
   }
 }
 
-TEST_F(Cuda, ABatchCallThatIsNotSupportedIsTriedOnce) {
-  sim->fail("cuMemcpyBatchAsync_v2", 1, 0, 801);
+TEST_F(Cuda, ARefusedBatchGoesPieceByPieceAndTheNextIsBatchedAgain) {
+  sim->fail("cuMemcpyBatchAsync_v2", 1, 1, 801);
   expect_copies(workload(4, {100, 200}));
-  EXPECT_EQ(sim->calls("cuMemcpyBatchAsync_v2"), 1);
+  EXPECT_GT(sim->calls("cuMemcpyBatchAsync_v2"), 1);
 }
 
 TEST_F(Cuda, TheCallersContextIsLeftAsItWas) {

@@ -134,7 +134,8 @@ TEST_P(Calls, AFailureAtAnyCallLosesNoItemSilently) {
       }
     }
   }
-  EXPECT_GE(failed_copies, 20);
+  // A runtime whose refused batches are staged gets over most single failures.
+  EXPECT_GE(failed_copies, 10);
 }
 
 INSTANTIATE_TEST_SUITE_P(Simulated, Calls, testing::ValuesIn(kSimulated));
