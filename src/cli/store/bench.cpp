@@ -94,7 +94,7 @@ void add_bench(Command store) {
       .count("--pieces", arguments->pieces, "Pieces in a block (default: 28)")
       .size("--piece-size", arguments->piece_size, "Bytes in a piece (default: 32K)")
       .count("--batch", arguments->batch, "Blocks in a call (default: 16)")
-      .parsed("-d,--device N", into(arguments->device, parse_device),
+      .parsed("-d,--device,--devices N", into(arguments->device, parse_device),
               "Measure copies to and from this accelerator instead")
       .blames_arguments()
       .runs(with(arguments, run_bench));
