@@ -11,7 +11,12 @@ import pytest
 def test_the_demo_leaves_nothing(root, interrupted_after):
     command = [sys.executable, "-u", root / "examples/cluster_demo.py"]
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, text=True, start_new_session=True
+        command,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        # A suite that runs in the background has inherited a SIGINT that is ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as demo:
         said = ""
         for line in demo.stdout:
