@@ -19,14 +19,14 @@ using Clock = std::chrono::steady_clock;
 
 constexpr int kBatches = 400;
 
-Clock::time_point taken_at;
+Clock::duration taken_at;
 Clock::duration held;
 
 // Every other step under the lock calls this too, so the figure errs on the high side.
 void time_the_lock(const char* step) {
   if (step[0] != 'l' || step[1] != 'o') return;
-  if (step[6] == 't') taken_at = Clock::now();
-  if (step[6] == 'a') held += Clock::now() - taken_at;
+  if (step[6] == 't') taken_at = Clock::now().time_since_epoch();
+  if (step[6] == 'a') held += Clock::now().time_since_epoch() - taken_at;
 }
 
 class Worker {

@@ -96,7 +96,7 @@ nb::list tiers(const StoreHandle& self, nb::handle key_list) {
   }));
   const nb::str memory("memory");
   const nb::str disk("disk");
-  const nb::str remote("remote");
+  nb::str remote("remote");
   return to_list(found, [&](const std::vector<Replica>& copies) -> nb::object {
     if (copies.empty()) return nb::none();
     if (copies.front().rank != own_rank) return remote;

@@ -24,7 +24,8 @@ void absorb_newer(Timeline::Keys& keys, const Timeline::Keys& newer) {
 std::uint32_t Timeline::level_after(std::uint32_t band, std::uint64_t weight,
                                     std::uint64_t capacity) const {
   const std::uint64_t end = bands_[band + 1].start;
-  const auto age = static_cast<double>(now_ + weight - end + (end - bands_[band].start) / 2);
+  const std::uint64_t half_length = (end - bands_[band].start) / 2;
+  const auto age = static_cast<double>(now_ + weight - end + half_length);
   std::uint32_t level = bands_[band].level;
   while (level < kLevels && age >= level_end(level) * static_cast<double>(capacity)) ++level;
   return level;
