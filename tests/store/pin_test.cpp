@@ -17,7 +17,8 @@ class ManyPins : public PoolTest {
 };
 
 TEST_F(ManyPins, APutVisitsOnlyThePinsThatChanged) {
-  static int visits = 0;
+  static int visits;
+  visits = 0;
   auto leases = store.lease_batch(views_of(keys));
   store::crash_hook = [](const char* step) {
     visits += std::string_view(step) == "pins: counted" ? 1 : 0;
