@@ -34,6 +34,11 @@ TEST_F(Cuda, ARefusedBatchGoesPieceByPieceAndTheNextIsBatchedAgain) {
   EXPECT_GT(sim->calls("cuMemcpyBatchAsync_v2"), 1);
 }
 
+TEST_F(Cuda, CopiesArriveThoughEveryBatchIsRefused) {
+  sim->fail("cuMemcpyBatchAsync_v2", 1, 0, 801);
+  expect_copies(workload(4, {100, 200}));
+}
+
 TEST_F(Cuda, TheCallersContextIsLeftAsItWas) {
   Workload& work = workload(2, {100});
   expect_copies(work);

@@ -134,8 +134,8 @@ TEST_P(Calls, AFailureAtAnyCallLosesNoItemSilently) {
       }
     }
   }
-  // A runtime whose refused batches are staged gets over most single failures.
-  EXPECT_GE(failed_copies, 10);
+  // A refused pageable batch is staged, so fewer single failures cost a copy there.
+  EXPECT_GE(failed_copies, copies_pageable() ? 18 : 20);
 }
 
 INSTANTIATE_TEST_SUITE_P(Simulated, Calls, testing::ValuesIn(kSimulated));
