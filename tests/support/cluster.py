@@ -6,11 +6,13 @@ import random
 import shutil
 import signal
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection
 from pathlib import Path
 
 import npukit
 from npukit.directory import Directory
+from npukit.http import HttpServer
 from support.processes import Process, Worker, wait_for
 
 # An engine's environment has only the package.
@@ -36,6 +38,20 @@ def fill(store, keys, size=4096):
 
 def wait_to_find(store, keys):
     return wait_for(lambda: all(store.exists_batch(keys)))
+
+
+def readiness(store):
+    with HttpServer(store) as server, closing(HTTPConnection(server.address)) as connection:
+        connection.request("GET", "/readyz")
+        reply = connection.getresponse()
+        body = json.load(reply)
+        assert (reply.status, body["ready"]) == ((503, False) if body["causes"] else (200, True))
+        return body["causes"]
+
+
+def wait_for_causes(host, *causes):
+    """With none, it waits until the host is ready."""
+    wait_for(lambda: tuple(each["cause"] for each in readiness(host.store)) == causes, 60)
 
 
 def open_store(here):

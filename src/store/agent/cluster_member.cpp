@@ -289,7 +289,7 @@ void ClusterMember::keep_disk_open() {
 
 void ClusterMember::probe_down_hosts() {
   std::vector<std::shared_ptr<Host>> down = cache_.cluster.view()->others;
-  std::erase_if(down, [](const std::shared_ptr<Host>& host) { return !host->is_down(); });
+  std::erase_if(down, [](const std::shared_ptr<Host>& host) { return !host->needs_probe(); });
   for_each_at_once(down, std::mem_fn(&Host::probe));
 }
 

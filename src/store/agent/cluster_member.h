@@ -42,7 +42,8 @@ class ClusterMember final : RegistrarListener {
   Status hold_off_removals();
   // With no directory, the disk stays open for as long as no other host has one either.
   void keep_disk_open();
-  // Marks the unreachable hosts that answer as up again. It can take the transport's timeout.
+  // Checks the hosts that are down, or that a client has failed with. It can take the transport's
+  // timeout.
   void probe_down_hosts();
 
  private:

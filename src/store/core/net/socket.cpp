@@ -5,8 +5,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <cstring>
+#include <system_error>
 
 #include "base/errors.h"
 
@@ -92,7 +94,11 @@ tl::expected<ParentDescriptor, int> try_to_connect(const SocketAddress& address,
 Result<ParentDescriptor> connect_to(const SocketAddress& address, const Timeouts& timeouts) {
   auto socket = try_to_connect(address, timeouts);
   if (socket) return std::move(*socket);
-  return socket.error() == ETIMEDOUT ? no_answer() : fail_errno(socket.error(), "connect");
+  if (socket.error() == ETIMEDOUT) return no_answer();
+  constexpr std::array kShortages = {EMFILE, ENFILE, ENOMEM, ENOBUFS, EADDRNOTAVAIL};
+  const bool is_own = std::ranges::count(kShortages, socket.error()) != 0;
+  return fail(is_own ? ErrorCode::System : ErrorCode::Unreachable, "cannot connect: {}",
+              std::generic_category().message(socket.error()));
 }
 
 Result<std::unique_ptr<Listener>> Listener::open(const SocketAddress& address) {

@@ -16,6 +16,7 @@ namespace npukit::store::net {
 tl::expected<ParentDescriptor, int> try_to_connect(const SocketAddress& address,
                                                    const Timeouts& timeouts);
 // Does the same, with the error as a message.
+// Fails with System if this process or host is short of something, and else with Unreachable.
 Result<ParentDescriptor> connect_to(const SocketAddress& address, const Timeouts& timeouts);
 
 class Listener {

@@ -40,6 +40,19 @@ bool same(const Token& first, const Token& second) {
 
 Failure out_of_turn() { return fail(ErrorCode::Corrupt, "it skipped a step of the handshake"); }
 
+ErrorCode code_of_refusal(std::string_view body) {
+  switch (body.empty() ? Refusal::WrongSecret : static_cast<Refusal>(body.front())) {
+    case Refusal::Version:
+      return ErrorCode::Incompatible;
+    case Refusal::OtherPool:
+      return ErrorCode::Unreachable;
+    case Refusal::Full:
+      return ErrorCode::Busy;
+    default:
+      return ErrorCode::PermissionDenied;
+  }
+}
+
 Result<Token> exchange(Channel& channel, std::string_view frame, Kind expected,
                        const Timeouts& timeouts) {
   // A write fails if the agent has hung up, and then the reason is waiting to be read.
@@ -47,7 +60,7 @@ Result<Token> exchange(Channel& channel, std::string_view frame, Kind expected,
   if (!written && written.error().code != ErrorCode::Closed) return Failure(written.error());
   NPUKIT_ASSIGN(const Frame answer, channel.read_frame(kMaxHandshakeBytes, timeouts));
   if (answer.kind == Kind::Refusal) {
-    return Failure(Error{ErrorCode::PermissionDenied, explain_refusal(answer.body)});
+    return Failure(Error{code_of_refusal(answer.body), explain_refusal(answer.body)});
   }
   if (answer.kind != expected) return out_of_turn();
   return decode_token(answer.body);

@@ -42,6 +42,10 @@ class SocketPeer final : public Peer {
         pin_links_(dialer_, kCallsAtOnce),
         threads_(kCallsAtOnce * (streams_ - 1)) {}
 
+  Status open_link() {
+    return links_.use(timeouts_, [](const std::shared_ptr<Link>&) { return Status{}; });
+  }
+
   std::vector<Status> fetch(std::span<const Fetch> items) override {
     PeerCall call;
     for (const auto& [key, pieces, range] : items) {
@@ -230,6 +234,22 @@ Result<std::unique_ptr<Peer>> Peer::make(const PeerOptions& options) {
                 transport::Credentials::load(options.security, options.pool_id, options.ucx));
   return std::make_unique<transport::SocketPeer>(options, std::move(endpoint),
                                                  std::move(credentials));
+}
+
+Result<std::unique_ptr<Peer>> Peer::connect(const PeerOptions& options) {
+  using enum ErrorCode;
+  auto peer = make(options);
+  if (!peer) {
+    const bool is_address = transport::Endpoint::parse(options.address).has_value();
+    return fail(is_address ? System : Unreachable, "{}", peer.error().message);
+  }
+  const Status opened = static_cast<transport::SocketPeer&>(**peer).open_link();
+  if (opened) return peer;
+  const ErrorCode code = opened.error().code == OutOfMemory ? System : opened.error().code;
+  const bool stays =
+      code == PermissionDenied || code == Incompatible || code == Busy || code == System;
+  return fail(stays ? code : Unreachable, "the agent at {}: {}", options.address,
+              opened.error().message);
 }
 
 }  // namespace npukit::store

@@ -45,6 +45,13 @@ class Peer {
  public:
   // Fails only for bad options.
   static Result<std::unique_ptr<Peer>> make(const PeerOptions& options);
+  // Makes a peer with a new connection. A failure's code says whose it is:
+  //   Unreachable       that agent does not answer at the address;
+  //   PermissionDenied  the two ends' secrets or TLS files differ;
+  //   Incompatible      it speaks another version;
+  //   Busy              it has too many connections;
+  //   System            this process could not try, so nothing is known of the agent.
+  static Result<std::unique_ptr<Peer>> connect(const PeerOptions& options);
   virtual ~Peer() = default;
 
   virtual std::vector<Status> fetch(std::span<const Fetch> items) = 0;

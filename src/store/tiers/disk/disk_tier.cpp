@@ -25,7 +25,7 @@ class DiskTier final : public HostTier {
     });
     if (!copies) {
       found.complete = Failure(copies.error());
-      return agent.mark_down(copies.error());
+      return agent.note_failure(copies.error());
     }
     for (std::uint32_t i = 0; i < copies->size(); ++i) {
       if (const auto& copy = (*copies)[i]) found.add({i, this, &agent, *copy});

@@ -23,12 +23,11 @@ AgentLink::AgentLink(Attachment& attachment)
       host_(std::make_shared<Host>(
           HostRecord{.pool_id = attachment.pool_id()},
           PeerOptions{.address = "unix:" + agent_socket_path(attachment.pool_id()),
-                      .pool_id = attachment.pool_id()},
-          control_.agent_slow_ns)) {}
+                      .pool_id = attachment.pool_id()})) {}
 
 bool AgentLink::is_up(TimeoutKind timeout) const {
   return has_heartbeat(control_.agent_seen_ns,
-                       timeout == TimeoutKind::LookUp ? control_.agent_slow_ns.load(kRelaxed) : 0);
+                       timeout == TimeoutKind::LookUp ? host_->failed_ns() : 0);
 }
 
 Statuses AgentLink::act(Action action, Keys keys) {

@@ -20,10 +20,10 @@ bool connects_alike(const AgentConfig& a, const AgentConfig& b) {
 }  // namespace
 
 bool Cluster::directory_is_up(TimeoutKind timeout) const {
-  const std::uint64_t slow_ns =
-      timeout == TimeoutKind::LookUp ? control_.directory_slow_ns.load(kRelaxed) : 0;
-  return has_heartbeat(control_.directory_seen_ns,
-                       std::max(control_.directory_failed_ns.load(kRelaxed), slow_ns));
+  const std::uint64_t slow_ns = timeout == TimeoutKind::LookUp ? slow_ns_.load(kRelaxed) : 0;
+  return has_heartbeat(
+      control_.directory_seen_ns,
+      std::max({control_.directory_failed_ns.load(kRelaxed), failed_ns_.load(kRelaxed), slow_ns}));
 }
 
 std::shared_ptr<const ClusterView> Cluster::view() {
@@ -61,7 +61,8 @@ std::shared_ptr<const ClusterView> Cluster::make_view(
                                                 .ucx = config->ucx,
                                                 .pool_id = record.pool_id,
                                                 .streams = config->streams},
-                                    control_.unreachable_hosts[record.rank % kMaxHosts]);
+                                    HostHealth{&control_.unreachable_hosts[record.rank % kMaxHosts],
+                                               &control_.host_checks[record.rank % kMaxHosts]});
     }
     fresh->by_incarnation.emplace(record.incarnation, host);
     fresh->others.push_back(std::move(host));
@@ -95,8 +96,7 @@ Result<std::vector<KeyRecord>> Cluster::find(std::span<const Digest> keys, Timeo
   auto records =
       with_directory([&](DirectoryClient& client) { return client.find(keys, deadline); });
   if (!records) {
-    (timeout == TimeoutKind::LookUp ? control_.directory_slow_ns : control_.directory_failed_ns)
-        .store(now_ns(), kRelaxed);
+    (timeout == TimeoutKind::LookUp ? slow_ns_ : failed_ns_).store(now_ns(), kRelaxed);
     pool_.metrics.count_directory_timeout();
     log(LogLevel::Info, "{}", records.error().message);
   }

@@ -50,6 +50,9 @@ class Cluster {
 
   Pool& pool_;
   ControlBlock& control_;
+  // A directory that was too slow for a look-up is still tried by gets, which wait for longer.
+  Counter slow_ns_{0};
+  Counter failed_ns_{0};
   Counter publishing_slow_ns_{0};
   std::atomic<bool> knows_others_{false};
 

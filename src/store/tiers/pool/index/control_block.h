@@ -114,13 +114,12 @@ struct ControlBlock {
   std::atomic<std::uint32_t> rank;     // It is the rank plus one, or 0 for none.
   std::atomic<std::uint32_t> settled;  // The agent has had its first try at the directory.
 
-  // Clients use a service while it was seen lately, and after its last failure. One that was too
-  // slow for a look-up is still tried by gets, which have a longer timeout.
+  // Only the agent writes these, so that one client's trouble stays its own. A client uses a
+  // service while it was seen lately, and after both the agent's last failure with it and its own.
   alignas(kFalseSharingBytes) Counter agent_seen_ns;
-  Counter agent_slow_ns;
   Counter directory_seen_ns;
   Counter directory_failed_ns;
-  Counter directory_slow_ns;
+  std::atomic<std::uint32_t> standing;  // It is the host's Standing with its peers.
 
   alignas(kFalseSharingBytes) Counter foreign_serials;  // They number the values in no arena.
   std::atomic<std::uint32_t> wakeups;                   // This futex wakes the agent.
@@ -131,7 +130,7 @@ struct ControlBlock {
   std::atomic<WallTime> watched_until;
 
   std::array<Counter, 32> agent_stats;
-  std::array<Counter, 1024> unreachable_hosts;  // Each rank has the incarnation that failed.
+  std::array<Counter, 1024> unreachable_hosts;  // Each rank has its HostHealth::down.
   std::array<MetricsShard, 32> metrics;
 
   // It holds the ids of entries that became live or ceased to be.
@@ -139,6 +138,8 @@ struct ControlBlock {
 
   Counter config_bytes;
   std::array<Counter, 48 * kKiB> config;
+
+  std::array<Counter, 1024> host_checks;  // Each rank has its HostHealth::checks.
 };
 
 // Holds the removals that a disk has yet to hear of, and what an agent leaves for the next.
