@@ -267,6 +267,9 @@ class Store {
 
   // Returns the namespace's keys in the pool's memory that begin with `prefix`, in any order.
   Result<std::vector<std::string>> keys(std::string_view prefix = {});
+  // Returns the next few thousand of those keys, or none at the end. The cursor starts at 0. A key
+  // that is stored throughout the calls is returned once.
+  Result<std::vector<std::string>> scan_keys(std::uint64_t& cursor, std::string_view prefix = {});
   // It covers all of the pool's namespaces.
   Result<PoolStats> stats();
   // Verifies the pool's invariants, and describes each that does not hold. Writers wait meanwhile.

@@ -16,6 +16,21 @@ namespace {
 
 using namespace nb::literals;
 
+nb::object iter_keys(nb::handle self, nb::handle prefix) {
+  std::ignore = nb::cast<const StoreHandle&>(self).shared();
+  const nb::object next_keys = nb::cpp_function([owner = nb::borrow(self),
+                                                 start = std::string(std::string_view(Key(prefix))),
+                                                 cursor = std::make_shared<std::uint64_t>()] {
+    std::uint64_t at = *cursor;
+    const auto keys = unwrap(nb::cast<const StoreHandle&>(owner).call(
+        [&](Store& store) { return store.scan_keys(at, start); }));
+    *cursor = at;
+    return to_list(keys, key_to_str);
+  });
+  const nb::object lists = nb::module_::import_("builtins").attr("iter")(next_keys, nb::list());
+  return nb::module_::import_("itertools").attr("chain").attr("from_iterable")(lists);
+}
+
 nb::object bytes_or_none(const Result<nb::bytes>& value) {
   return is_miss(value) ? nb::none() : nb::object(unwrap(value));
 }
@@ -228,13 +243,11 @@ void bind_lookups(nb::class_<StoreHandle>& type) {
           "key"_a, "The value's length in bytes, or None.")
       .def(
           "keys",
-          [](const StoreHandle& self, nb::handle prefix) {
-            const Key start(prefix);
-            return to_list(unwrap(self.call([&](Store& store) { return store.keys(start); })),
-                           key_to_str);
-          },
+          [](nb::handle self, nb::handle prefix) { return nb::list(iter_keys(self, prefix)); },
           "prefix"_a = "",
-          "The namespace's keys in the pool's memory that begin with `prefix`, in any order.");
+          "The namespace's keys in the pool's memory that begin with `prefix`, in any order.")
+      .def("iter_keys", iter_keys, "prefix"_a = "",
+           "As `keys`, but it holds only a few thousand at a time.");
 }
 
 void bind_maintenance(nb::class_<StoreHandle>& type) {

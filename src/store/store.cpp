@@ -12,6 +12,7 @@
 #include "store/cache/waiting_parts.h"
 #include "store/client.h"
 #include "store/tiers/pool/checking.h"
+#include "store/tiers/pool/listing.h"
 #include "store/tiers/pool/maintenance.h"
 #include "store/tiers/pool/resizing.h"
 
@@ -250,8 +251,17 @@ std::vector<Status> Store::evict(Keys keys) {
 }
 
 Result<std::vector<std::string>> Store::keys(std::string_view prefix) {
+  std::vector<std::string> all;
+  for (std::uint64_t cursor = 0;;) {
+    NPUKIT_ASSIGN(auto some, scan_keys(cursor, prefix));
+    if (some.empty()) return all;
+    std::ranges::move(some, std::back_inserter(all));
+  }
+}
+
+Result<std::vector<std::string>> Store::scan_keys(std::uint64_t& cursor, std::string_view prefix) {
   NPUKIT_ASSIGN(Cache * cache, client_->cache());
-  return store::list_keys(cache->pool, cache->space, prefix);
+  return store::scan_keys(cache->pool, cache->space, prefix, cursor);
 }
 
 Result<PoolStats> Store::stats() {

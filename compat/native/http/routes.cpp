@@ -7,7 +7,10 @@
 #include "native/calls.h"
 #include "native/http/reports.h"
 #include "native/http/side_table.h"
+#include "store/access.h"
 #include "store/agent/http/routes.h"
+#include "store/cache/cache.h"
+#include "store/tiers/pool/listing.h"
 
 namespace npukit::memcache {
 namespace {
@@ -34,12 +37,20 @@ Result<Reply> latencies(const Context& context) {
 }
 
 Result<Reply> all_keys(const Context& context) {
-  NPUKIT_ASSIGN(auto keys, context.store.keys(context.request.parameter("prefix").value_or("")));
+  constexpr std::size_t kChunkBytes = 64 * kKiB;
+  NPUKIT_ASSIGN(store::Cache* const cache, store::Access::cache(context.store));
   count(context.store, Call::GetAllKeys, Outcome::Success);
-  std::ranges::sort(keys);
-  Reply reply;
-  for (const std::string& key : keys) (reply.body += printable(key)) += '\n';
-  return reply;
+  const auto stream = [kept = cache->shared_from_this(),
+                       prefix =
+                           context.request.parameter("prefix").value_or("")](const auto& write) {
+    std::string lines;
+    store::for_each_sorted_key(kept->pool, kept->space, prefix, [&](std::string_view key) {
+      (lines += printable(key)) += '\n';
+      return lines.size() < kChunkBytes || write(std::exchange(lines, {}));
+    });
+    write(lines);
+  };
+  return Reply{.stream = stream};
 }
 
 Json describe(std::string_view key, const std::vector<Replica>& replicas) {

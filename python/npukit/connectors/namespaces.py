@@ -5,11 +5,13 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import npukit
 from npukit.connectors.keys import digest
 
 _MAX_MODEL_CHARACTERS = 80
+_KEYS_PER_REMOVAL = 65536
 _MAX_TEXT_CHARACTERS = 64
 _MAX_FIELD_BYTES = 7500  # The store takes 8,000, with the names of the model and its namespace.
 
@@ -75,7 +77,15 @@ def close_namespace(space: npukit.Store, identity: EngineIdentity) -> None:
 
 def remove_keys(space: npukit.Store, prefix: str) -> bool:
     """Gives whether that was all of them: only this host's memory can list its keys."""
-    space.remove_batch(space.keys(prefix))
+    keys, failure = space.iter_keys(prefix), None
+    while batch := list(islice(keys, _KEYS_PER_REMOVAL)):
+        # A removal that fails elsewhere has still emptied this host's memory, so the rest go on.
+        try:
+            space.remove_batch(batch)
+        except npukit.Error as error:
+            failure = error
+    if failure:
+        raise failure
     return not space.agent_status().stats.disk_capacity_bytes and len(space.hosts()) == 1
 
 

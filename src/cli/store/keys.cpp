@@ -1,7 +1,10 @@
-#include <algorithm>
+#include <utility>
 
 #include "cli/output.h"
 #include "cli/store/commands.h"
+#include "store/access.h"
+#include "store/cache/cache.h"
+#include "store/tiers/pool/listing.h"
 
 namespace npukit::cli {
 namespace {
@@ -14,13 +17,17 @@ struct KeysArguments {
 
 Result<ExitStatus> run_keys(const KeysArguments& arguments, bool json) {
   NPUKIT_ASSIGN(Store store, join(arguments.pool, arguments.space));
-  NPUKIT_ASSIGN(auto keys, store.keys(arguments.prefix));
-  std::ranges::sort(keys);
-  if (json) {
-    print_json({{"keys", keys}});
-  } else {
-    for (const std::string& key : keys) fmt::print("{}\n", printable(key));
-  }
+  NPUKIT_ASSIGN(store::Cache* const cache, store::Access::cache(store));
+  if (json) fmt::print(R"({{"keys":[)");
+  const char* separator = "";
+  store::for_each_sorted_key(
+      cache->pool, cache->space, arguments.prefix, [&](std::string_view key) {
+        json ? fmt::print("{}{}", std::exchange(separator, ","),
+                          Json(key).dump(-1, ' ', false, Json::error_handler_t::replace))
+             : fmt::print("{}\n", printable(key));
+        return true;
+      });
+  if (json) fmt::print("]}}\n");
   return ExitStatus::Done;
 }
 

@@ -15,16 +15,26 @@ struct TiersArguments {
   bool all = false;
 };
 
-Result<ExitStatus> run_tiers(const TiersArguments& arguments, bool json) {
-  NPUKIT_ASSIGN(Store store, join(arguments.pool, arguments.space));
-  NPUKIT_ASSIGN(const auto keys, arguments.all ? store.keys() : arguments.keys);
+Status move_keys(Store& store, const TiersArguments& arguments,
+                 const std::vector<std::string>& keys, KeyTally& tally) {
   const std::vector<std::string_view> views(keys.begin(), keys.end());
   const std::vector<Status> results = (store.*arguments.move)(views);
-  KeyTally tally;
   for (std::size_t i = 0; i < keys.size(); ++i) {
     // With --all, a key that has gone since it was listed is no fault.
     if (arguments.all && !results[i] && results[i].error().code == ErrorCode::NotFound) continue;
     NPUKIT_TRY(tally.add(store, keys[i], results[i]));
+  }
+  return {};
+}
+
+Result<ExitStatus> run_tiers(const TiersArguments& arguments, bool json) {
+  NPUKIT_ASSIGN(Store store, join(arguments.pool, arguments.space));
+  KeyTally tally;
+  if (!arguments.all) NPUKIT_TRY(move_keys(store, arguments, arguments.keys, tally));
+  for (std::uint64_t cursor = 0; arguments.all;) {
+    NPUKIT_ASSIGN(const auto keys, store.scan_keys(cursor));
+    if (keys.empty()) break;
+    NPUKIT_TRY(move_keys(store, arguments, keys, tally));
   }
   json ? print_json({{"moved", tally.done}, {"missing", tally.missing}})
        : fmt::print("{} {} {}.\n", tally.done, tally.done == 1 ? "key is" : "keys are",

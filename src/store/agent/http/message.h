@@ -1,6 +1,7 @@
 // Requests and replies as the routes see them.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -34,6 +35,9 @@ struct Reply {
   std::string body;
   const char* content_type = "text/plain; charset=utf-8";
   int status = 200;
+  // If set, it writes the body in pieces, after the route has returned. `write` gives false once
+  // the client has gone.
+  std::function<void(const std::function<bool(std::string_view)>& write)> stream;
 };
 
 }  // namespace npukit::store::http

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <limits>
 
 #include "base/text.h"
 
@@ -88,10 +89,25 @@ class RequestStream final : public httplib::Stream {
   std::string authorization_;
 };
 
-void fill(httplib::Response& response, Reply reply) {
+void fill(httplib::Response& response, Reply reply, bool takes_chunks = true) {
   response.status = reply.status;
   response.body = std::move(reply.body);
-  response.set_header("Content-Type", reply.content_type);
+  const auto provide = [stream = reply.stream](std::size_t, httplib::DataSink& sink) {
+    bool is_whole = true;
+    // An empty chunk would end the body.
+    stream([&](std::string_view piece) {
+      return is_whole = is_whole && (piece.empty() || sink.write(piece.data(), piece.size()));
+    });
+    if (is_whole) sink.done();
+    return is_whole;
+  };
+  if (!reply.stream) {
+    response.set_header("Content-Type", reply.content_type);
+  } else if (takes_chunks) {
+    response.set_chunked_content_provider(reply.content_type, provide);
+  } else {
+    response.set_content_provider(reply.content_type, provide);
+  }
   response.set_header("X-Content-Type-Options", "nosniff");
   if (reply.status == 401) response.set_header("WWW-Authenticate", "Bearer");
 }
@@ -126,6 +142,8 @@ struct KeptSigpipe {
 class Protocol::Engine : public httplib::Server {
  public:
   explicit Engine(Protocol::Handler handler) {
+    // The library streams nothing while it has no listening socket. It never uses this one.
+    svr_sock_ = std::numeric_limits<socket_t>::max();
     set_payload_max_length(kMaxBodyBytes);
     set_pre_routing_handler([](const httplib::Request& request, httplib::Response& response) {
       std::optional<Reply> refusal = refusal_of(request);
@@ -143,7 +161,8 @@ class Protocol::Engine : public httplib::Server {
                     .authorization = request.get_header_value("Authorization"),
                     .body = request.body,
                     .has_body = !request.body.empty() || request.has_header("Transfer-Encoding"),
-                    .socket = answered_socket}));
+                    .socket = answered_socket}),
+           request.version != "HTTP/1.0");
     };
     Get("/", route).Put("/", route).Post("/", route).Delete("/", route);
   }

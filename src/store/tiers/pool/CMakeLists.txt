@@ -9,6 +9,7 @@ npukit_library(store_pool
           metrics.cpp pool.cpp reading.cpp recovery.cpp reserving.cpp writer_lock.cpp writing.cpp
           lifetimes.cpp memory/migration.cpp misses.cpp namespaces.cpp removing.cpp settings.cpp
           resizing.cpp shrinking.cpp
+          listing.cpp
   PUBLIC npukit_store_copy npukit_store_eviction npukit_store_transport
   PRIVATE npukit_topology)
 target_link_libraries(npukit_store PRIVATE npukit_store_pool)

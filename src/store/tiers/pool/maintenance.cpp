@@ -38,19 +38,6 @@ NamespaceStats stats_of(const Pool& pool, const NamespaceRecord& record) {
 
 }  // namespace
 
-std::vector<std::string> list_keys(Pool& pool, const Namespace& space, std::string_view prefix) {
-  std::vector<std::string> keys;
-  const WallTime dead_until = space.record->dead_until(pool.clock);
-  pool.index.entries.for_each([&](EntryId id) {
-    auto value = pool.index.live_value(id);
-    if (value && value->space == space.id && value->put_at > dead_until &&
-        value->key.starts_with(prefix)) {
-      keys.push_back(std::move(value->key));
-    }
-  });
-  return keys;
-}
-
 std::vector<std::string> list_full_keys(Pool& pool) {
   std::vector<std::string> keys;
   pool.index.entries.for_each([&](EntryId id) {

@@ -4,7 +4,6 @@
 
 namespace npukit::store {
 
-std::vector<std::string> list_keys(Pool& pool, const Namespace& space, std::string_view prefix);
 // It covers all namespaces, and may list values that are dead.
 std::vector<std::string> list_full_keys(Pool& pool);
 Result<PoolStats> collect_stats(Pool& pool);
