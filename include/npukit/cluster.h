@@ -143,6 +143,15 @@ struct AgentStats {
   DiskState disk_state = DiskState::None;
 };
 
+// This is one thing that can keep an agent from doing all that its options ask.
+struct ReadinessCheck {
+  std::string cause;  // It is a word for programs, which several checks may share.
+  bool fails = false;
+  std::string problem;  // It names no host, address or path.
+  std::string remedy;   // It is empty if there is nothing to put right.
+  std::string detail;   // It may name an address.
+};
+
 struct AgentStatus {
   bool running = false;
   DirectoryState directory = DirectoryState::None;
@@ -157,6 +166,7 @@ struct AgentStatus {
   std::string cluster_name;
   std::string absent_hosts;  // It names those that have left in the last 10 minutes.
   AgentStats stats;
+  std::vector<ReadinessCheck> checks;  // The agent is ready while none fails.
 };
 
 struct Histogram {

@@ -4,6 +4,7 @@ npukit_library(store
           agent/agent.cpp agent/cluster_member.cpp agent/copy_table.cpp agent/election.cpp
           agent/pool_backend.cpp agent/settings.cpp agent/status.cpp 
           agent/cluster_state.cpp agent/disk_keeper.cpp agent/fence.cpp
+          agent/peer_checker.cpp agent/readiness.cpp
           cache/cache.cpp cache/change_stream.cpp cache/draft_state.cpp cache/drafts.cpp
           cache/getting.cpp cache/leases.cpp cache/looking_up.cpp cache/waiting_parts.cpp
           cache/walk.cpp

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <chrono>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "cli/doctor/finding.h"
 #include "device/runtime.h"
+#include "npukit/store.h"
 
 namespace npukit::cli::doctor {
 
@@ -17,9 +19,13 @@ inline constexpr const char* kReportIt =
 // The kernel, memory and this process's rights. It changes nothing, and finds no Problem.
 void check_host(const Sink& report);
 
-// The secret, the MemCache files that the environment names, and the running agents. It joins their
-// pools for a moment, which starts threads.
-Finding check_sharing();
+// Joins the pool that NPUKIT_POOL names, or else all this user's pools that have clients. That
+// starts threads.
+std::vector<Store> join_active_pools();
+// The secret, the MemCache files that the environment names, and the pools' agents.
+Finding check_sharing(std::span<Store> pools);
+// Whether each pool's agent is ready, and whether this host and each of its peers reach each other.
+void check_agents(std::span<Store> pools, const Sink& report);
 
 // Loads the default runtime, whose name is `name`, and reports on its installation. Null if it does
 // not load.

@@ -45,7 +45,9 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
   check_host(add);
   run_isolated([&](const Sink& sink) { check_accelerator(arguments, runtime, sink); },
                arguments.timeout, add);
-  add(check_sharing());
+  std::vector<Store> pools = join_active_pools();
+  add(check_sharing(pools));
+  check_agents(pools, add);
   report.finish(runtime);
   return report.has_problem() ? ExitStatus::CheckFailed : ExitStatus::Done;
 }

@@ -41,16 +41,10 @@ bool memcache_file_needs_secret(const char* variable) {
   return !url.empty() && !store::net::is_loopback(url.substr(0, url.find('/')));
 }
 
-// Of the pool that NPUKIT_POOL names, or else of all this user's pools that have clients.
-std::set<ErrorCode> problems_of_agents() {
-  const auto named = environment("NPUKIT_POOL");
+std::set<ErrorCode> problems_of_agents(std::span<Store> pools) {
   std::set<ErrorCode> problems;
-  for (const PoolListing& pool : list_pools().value_or(std::vector<PoolListing>())) {
-    if (pool.state != PoolState::Active || pool.name != named.value_or(pool.name)) continue;
-    auto client = Store::open(
-        {.pool = pool.name, .create = false, .lend = 0, .space = std::string(kDefaultNamespace)});
-    if (!client) continue;
-    const Result<AgentStatus> agent = client->agent_status();
+  for (Store& pool : pools) {
+    const Result<AgentStatus> agent = pool.agent_status();
     if (agent && agent->running && !agent->problem.empty()) problems.insert(agent->problem_code);
   }
   return problems;
@@ -58,7 +52,7 @@ std::set<ErrorCode> problems_of_agents() {
 
 }  // namespace
 
-Finding check_sharing() {
+Finding check_sharing(std::span<Store> pools) {
   Finding finding{"sharing"};
   const Result<std::string> secret = store::find_secret();
   if (!secret) {
@@ -68,7 +62,7 @@ Finding check_sharing() {
   }
   const bool has_secret = !secret->empty();
   const bool is_open = !has_secret && store::is_insecure();
-  const std::set<ErrorCode> problems = problems_of_agents();
+  const std::set<ErrorCode> problems = problems_of_agents(pools);
   const bool works_alone =
       problems.contains(ErrorCode::InvalidArgument) ||
       (!has_secret && !is_open &&

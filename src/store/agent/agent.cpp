@@ -54,6 +54,7 @@ Status Agent::open() {
   control_.flags.fetch_and(~(ControlBlock::kWatched | ControlBlock::kDisk | ControlBlock::kJoined |
                              ControlBlock::kPeers));
   control_.directory_seen_ns.store(0);
+  control_.standing.store(static_cast<std::uint32_t>(Standing::Unchecked));
   if (!settings_.directory && !options.standby &&
       (control_.flags.fetch_and(~ControlBlock::kInCluster) & ControlBlock::kInCluster) != 0) {
     log(LogLevel::Warning,
@@ -116,6 +117,8 @@ void Agent::join_cluster(AgentConfig config, WallTime foreign_until) {
     cluster_member_->probe_down_hosts();
     if (disk_) cluster_member_->keep_disk_open();
   }));
+  background_tasks_.push_back(
+      repeat("npukit-ready", kProbePause, [this] { peer_checker_.check_if_due(); }));
 }
 
 Status Agent::open_disk() {
@@ -174,6 +177,7 @@ Status Agent::listen_for_peers(const std::string& local_host) {
 Result<std::string> Agent::join(Registrar& registrar, const std::string& local_host) {
   const std::scoped_lock lock(mutex_);
   if (is_stopping_) return fail(ErrorCode::Closed, "its agent is stopping");
+  peer_checker_.reached_directory_from(local_host);
   NPUKIT_TRY(listen_for_peers(local_host));
   NPUKIT_TRY(watch_pool());
   if (!std::exchange(has_joined_, true)) copies_.report_to(&registrar);
@@ -342,7 +346,19 @@ Status Agent::refresh() {
   return {};
 }
 
+Statuses Agent::call_back(Keys incarnations) {
+  if (incarnations.size() != 1) {
+    return {incarnations.size(), fail(ErrorCode::InvalidArgument, "a call back names one host")};
+  }
+  return {peer_checker_.call_back(incarnations.front(), [this] {
+    ClusterMember* const member = member_;
+    if (member != nullptr)
+      std::ignore = member->registrar().refresh(Clock::now() + kRefreshTimeout);
+  })};
+}
+
 std::vector<Status> Agent::act(Action action, Keys keys) {
+  if (action == Action::CallBack) return call_back(keys);
   ClusterMember* const member = member_;
   if (action == Action::Refresh) return {refresh()};
   if (action == Action::Discard) {

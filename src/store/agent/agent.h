@@ -7,6 +7,7 @@
 #include "store/agent/cluster_member.h"
 #include "store/agent/copy_table.h"
 #include "store/agent/disk_keeper.h"
+#include "store/agent/peer_checker.h"
 #include "store/agent/pool_backend.h"
 
 namespace npukit::store {
@@ -38,6 +39,7 @@ class Agent final : Backend {
   void join_cluster(AgentConfig config, WallTime foreign_until);
   Statuses remove_here(Removals removals);
   Status refresh();
+  Statuses call_back(Keys incarnations);
   Status catch_up_disk() { return disk_keeper_ ? disk_keeper_->catch_up() : Status{}; }
   void tidy();
   // Returns when the directory knows what the host has now, or after that many look-ups' timeouts.
@@ -55,6 +57,7 @@ class Agent final : Backend {
   std::string disk_folder_;
   std::optional<DiskKeeper> disk_keeper_;
   WallTime watched_until_ = 0;  // The pool is told this at the next tidy().
+  PeerChecker peer_checker_{cache_, !settings_.options.advertise.empty()};
   Fence fence_;
   FencedBackend for_clients_{*this, fence_, FencedBackend::Audience::OwnClients};
   FencedBackend for_peers_{*this, fence_, FencedBackend::Audience::Peers};

@@ -4,6 +4,8 @@
 
 #include <bit>
 
+#include "store/agent/readiness.h"
+
 namespace npukit {
 
 const char* to_string(DirectoryState state) {
@@ -42,6 +44,22 @@ HostInfo info_of(const HostRecord& record) {
           .disk_capacity_bytes = usage.disk_capacity_bytes};
 }
 
+void add_directory_state(Cache& cache, const AgentConfig& config, AgentStatus& status) {
+  const ControlBlock& control = cache.pool.control;
+  if (cache.pool.clock.now() < config.misses_a_host_until)
+    status.absent_hosts = config.absent_hosts;
+  if (!status.running) {
+    status.problem = "the pool's agent has died";
+    status.problem_code = ErrorCode::Unreachable;
+  }
+  // This is the agent's word, whatever trouble the client that asks may have had.
+  const bool is_up =
+      status.running && has_heartbeat(control.directory_seen_ns, control.directory_failed_ns);
+  status.directory = !control.has(ControlBlock::kJoined) ? DirectoryState::Waiting
+                     : is_up                             ? DirectoryState::Up
+                                                         : DirectoryState::Down;
+}
+
 }  // namespace
 
 std::string host_name() {
@@ -68,17 +86,8 @@ AgentStatus agent_status(Cache& cache) {
                      .rank = cache.pool.rank(),
                      .cluster_name = config.cluster_name,
                      .stats = read_stats(control)};
-  if (config.directory_url.empty()) return status;
-  if (cache.pool.clock.now() < config.misses_a_host_until)
-    status.absent_hosts = config.absent_hosts;
-  if (!status.running) {
-    status.problem = "the pool's agent has died";
-    status.problem_code = ErrorCode::Unreachable;
-  }
-  const bool is_up = status.running && cache.cluster.directory_is_up(TimeoutKind::Transfer);
-  status.directory = !control.has(ControlBlock::kJoined) ? DirectoryState::Waiting
-                     : is_up                             ? DirectoryState::Up
-                                                         : DirectoryState::Down;
+  if (!config.directory_url.empty()) add_directory_state(cache, config, status);
+  status.checks = check_readiness(control, status);
   return status;
 }
 
@@ -104,11 +113,12 @@ Result<std::vector<HostInfo>> list_hosts(Cache& cache) {
   if (!control.has(ControlBlock::kJoined)) return hosts;
 
   NPUKIT_ASSIGN(const auto records, cache.cluster.hosts());
+  const std::shared_ptr<const ClusterView> view = cache.cluster.view();
   for (const HostRecord& record : records) {
     if (record.pool_id == cache.pool.attachment->pool_id()) continue;
     hosts.push_back(info_of(record));
-    hosts.back().reachable =
-        control.unreachable_hosts[record.rank % kMaxHosts].load() != record.incarnation;
+    const auto known = view->by_incarnation.find(record.incarnation);
+    hosts.back().reachable = known == view->by_incarnation.end() || !known->second->is_down();
   }
   std::ranges::sort(hosts, {}, &HostInfo::rank);
   return hosts;

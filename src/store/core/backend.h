@@ -62,6 +62,7 @@ enum class Action : std::uint8_t {
   Retain,
   Explain,    // A miss's message is its KeyState.
   Introduce,  // Its keys are names of namespaces, which the host may know only by their ids.
+  CallBack,   // Its key is a host's incarnation. It is NotFound if that host cannot be reached.
   // These take no keys, and give one status.
   Ping,
   Refresh,          // It catches up with the directory before answering.

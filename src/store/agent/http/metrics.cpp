@@ -6,6 +6,7 @@
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <map>
 
 #include "base/errors.h"
 #include "base/escape.h"
@@ -100,6 +101,15 @@ void add_namespaces(MetricsPage& page, const std::vector<NamespaceStats>& spaces
   }
 }
 
+void add_readiness(MetricsPage& page, const std::vector<ReadinessCheck>& checks) {
+  page.gauge("npukit_agent_ready", "Whether the agent can do all that it was asked to.")
+      .is(std::ranges::none_of(checks, &ReadinessCheck::fails) ? 1 : 0);
+  std::map<std::string_view, bool> causes;
+  for (const ReadinessCheck& check : checks) causes[check.cause] |= check.fails;
+  page.gauge("npukit_agent_unready", "1 for each cause that keeps the agent from being ready.");
+  for (const auto& [cause, holds] : causes) page.where("cause", cause, holds ? 1 : 0);
+}
+
 void add_cluster(MetricsPage& page, const Readings& readings) {
   const AgentStats& agent = readings.agent.stats;
   page.gauge("npukit_agent_up", "Whether the pool has an agent.")
@@ -187,6 +197,7 @@ void add_store_metrics(MetricsPage& page, const Readings& readings) {
   add_pool(page, readings);
   add_traffic(page, readings.traffic);
   add_namespaces(page, readings.namespaces);
+  add_readiness(page, readings.agent.checks);
   add_cluster(page, readings);
   add_disk(page, readings.agent.stats);
 }

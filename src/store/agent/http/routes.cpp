@@ -46,6 +46,19 @@ Result<Reply> health(Store& store, Json fields) {
   return json_reply(fields);
 }
 
+Result<Reply> readiness(const Context& context) {
+  NPUKIT_ASSIGN(const AgentStatus agent, context.store.agent_status());
+  Json causes = Json::array();
+  for (const ReadinessCheck& check : agent.checks) {
+    if (!check.fails) continue;
+    causes.push_back(
+        {{"cause", check.cause},
+         {"problem", check.problem + (check.detail.empty() ? "" : ": ") + check.detail},
+         {"remedy", check.remedy}});
+  }
+  return json_reply({{"ready", causes.empty()}, {"causes", causes}}, causes.empty() ? 200 : 503);
+}
+
 Result<Reply> list_namespaces(const Context& context) {
   NPUKIT_ASSIGN(const auto spaces, context.store.namespaces());
   Json list = Json::array();
@@ -118,6 +131,7 @@ Routes::Routes(Guard guard, const Extension& extension)
   };
   routes_.push_back({"GET", "/health", answer_health});
   routes_.push_back({"GET", "/livez", [](const Context&) { return Reply{"ok"}; }});
+  routes_.push_back({"GET", "/readyz", readiness});
   routes_.push_back({"GET", "/metrics", answer_metrics});
   routes_.push_back({"GET", "/namespaces", list_namespaces, Audience::Guarded});
 }
