@@ -9,7 +9,7 @@ import struct
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import npukit
@@ -85,15 +85,19 @@ def test_another_user_cannot_relay_a_handshake(cluster):
         )
         a.store.put("key", b"private")
         wait_for(lambda: b.store.exists("key"))
-        with as_other_user():
-            onward = connect(listening)
         got = threads.submit(b.store.get, "key")
-        with onward, relay.accept()[0] as inward:
-            for _ in ("hello", "proof"):
-                onward.sendall(inward.recv(4096))
-                inward.sendall(onward.recv(4096))
+
+        # The agents' checks of the address come here too, and may have given up while they waited.
+        def is_refused():
+            with as_other_user():
+                onward = connect(listening)
+            with onward, relay.accept()[0] as inward, suppress(ConnectionError):
+                while (sent := inward.recv(4096)) and onward.send(sent):
+                    inward.sendall(onward.recv(4096))
+            return got.done() and "it is not this user's" in a.agent.log
+
+        wait_for(is_refused, 60)
         assert got.result() is None
-    wait_for(lambda: "it is not this user's" in a.agent.log)
 
 
 @NEEDS_ROOT
