@@ -42,6 +42,7 @@ struct Memory::Value {
   std::uint64_t serial = 0;
   WallTime put_at = 0;
   std::shared_ptr<char> storage;
+  std::shared_ptr<void> space;  // While it lives, the value counts against the limit.
   std::vector<Piece> pieces;
 };
 
@@ -58,10 +59,8 @@ std::shared_ptr<Memory::Value> Memory::allocate(std::string_view key, std::uint6
   used_ += size;
   auto value = std::make_shared<Value>(Value{std::string(key), size});
   char* data = static_cast<char*>(std::aligned_alloc(4096, round_up(size + 8, 4096)));
-  value->storage = {data, [this, size](char* freed) {
-                      std::free(freed);
-                      used_ -= size;
-                    }};
+  value->storage = {data, std::free};
+  value->space = {nullptr, [this, size](void*) { used_ -= size; }};
   value->pieces = {{data, size}};
   if (!aligned) value->pieces = {{data + 1, size / 3}, {data + 4 + size / 3, size - size / 3}};
   return value;
@@ -106,6 +105,11 @@ std::vector<std::optional<Held>> Memory::hold(Keys keys, Purpose purpose) {
     if (found == values_.end()) continue;
     const Value& value = *found->second;
     held[i] = Held{found->second, {}, value.size, value.serial, value.put_at};
+    if (purpose == Purpose::Internal) {
+      ++internal_pins;
+      held[i]->pin = {value.storage.get(),
+                      [this, kept = value.storage](void*) { --internal_pins; }};
+    }
     for (const Piece& piece : value.pieces) held[i]->pieces.push_back({piece.data, piece.size});
   }
   lock.unlock();

@@ -36,6 +36,9 @@ class Memory : public Backend {
   std::function<void()> after_reserve;
   std::function<void()> before_describe;
   std::atomic<int> reservations{0};
+  // The tier's own pins keep a value's bytes but not its space. So what fits, and what is evicted,
+  // does not depend on when the tier's threads run.
+  std::atomic<int> internal_pins{0};
 
   PoolTime clock;
 

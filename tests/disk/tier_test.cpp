@@ -200,6 +200,7 @@ TEST_F(Disk, AStalledWriterHoldsNoPinAndStagedValuesCanBeRead) {
   }
   EXPECT_TRUE(eventually([&] { return stalled.load(); }));
   EXPECT_LT(tier->stats().writes, 16U);
+  EXPECT_TRUE(eventually([&] { return memory.internal_pins == 0; }));
   EXPECT_EQ(count_readable(0, 40, kValueSize), 40);
   resume.count_down();
   tier.reset();
@@ -262,7 +263,6 @@ TEST_F(Disk, ItReopensWithAnotherSize) {
   EXPECT_LE(folder_bytes(), options.bytes);
   EXPECT_GE(count_readable(0, 100, kValueSize), 14);
   EXPECT_EQ(announced(), tier->stats().objects);
-  // The stagers still pin the last two values that were restored, and this memory waits for no pin.
   settle();
   put_settled(100, 104, kValueSize);
   EXPECT_LE(folder_bytes(), options.bytes);
