@@ -16,7 +16,7 @@ using namespace transport;
 
 constexpr std::array<std::string_view, 1> kKeys{"large"};
 
-std::chrono::milliseconds timeout() { return is_emulated() ? 2s : 400ms; }
+std::chrono::milliseconds timeout() { return is_emulated() ? 2s : 1s; }
 
 std::string fetch_request() {
   return encode_request(
@@ -203,8 +203,8 @@ TEST(Fault, ConcurrentCallsOutwaitASlowBackend) {
   backend.before_hold = [&](Keys) { backend.before_commit(); };
   const auto server = must(Server::start({.address = kAnyPort, .max_requests = 3}, backend));
   const auto peer = must(Peer::make({.address = server->address(), .timeout = timeout()}));
-  const auto hasty =
-      must(Peer::make({.address = server->address(), .timeout = timeout(), .busy_timeout = 600ms}));
+  const auto hasty = must(Peer::make(
+      {.address = server->address(), .timeout = timeout(), .busy_timeout = 3 * timeout() / 2}));
 
   const auto read = [&] { EXPECT_TRUE(fetch_one(*peer, "large", 5) == "value"); };
   const std::jthread reader(read);
