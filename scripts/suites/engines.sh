@@ -58,6 +58,15 @@ engine_transformers() {
   "$engine_envs/vllm/bin/python" -m pytest -q tests/engines/transformers
 }
 
+# The tutorial's commands run with no network, so its model is downloaded first. It needs root.
+test_tutorial() {
+  vllm_env
+  "$engine_envs/vllm/bin/hf" download --quiet --exclude 'onnx/*' --exclude 'runs/*' \
+    "$(sed -n 's/^model: //p' examples/tutorial/vllm.yaml)"
+  unset PYTHONDONTWRITEBYTECODE
+  .venv/bin/python -m pytest -q tests/heavy/test_tutorial.py "$@"
+}
+
 # test_engines [ENGINE...]
 test_engines() {
   local known=(vllm vllm_0.36 dynamo nixl transformers vllm_ascend sglang) engine

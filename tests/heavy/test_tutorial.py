@@ -1,0 +1,50 @@
+"""Runs the tutorial's commands in one shell, and compares what they print with the page."""
+
+import os
+import re
+import subprocess
+
+import pytest
+from support import manual
+
+END_OF_STEP = "--- end of step ---"
+STEP = re.compile(r"```sh\n(.*?)```|```text\n(.*?)```", re.DOTALL)
+
+# The page says that these differ: the ports that agents choose, digests and times.
+VARYING = re.compile(r"(?<=127\.0\.0\.1:)\d+|(?<=-)[0-9a-f]{16}\b|[\d.]+(?= s$)", re.MULTILINE)
+
+
+def steps():
+    """Each block of commands, with the output that follows it on the page."""
+    found = []
+    for commands, output in STEP.findall((manual.ROOT / "docs/tutorial.md").read_text()):
+        found.append([commands, ""] if commands else [found.pop()[0], output])
+    return found
+
+
+def plain(text):
+    return " ".join(VARYING.sub("N", text).split())
+
+
+@pytest.mark.timeout(1800)
+def test_each_step_prints_what_the_page_shows():
+    # The ports and the pools' names are fixed, so the shell gets its own, and ends with its children.
+    alone = ["unshare", "--net", "--ipc", "--pid", "--mount-proc", "--fork", "--kill-child"]
+    script = "set -e; ip link set lo up; mount -t tmpfs tmpfs /dev/shm\n"
+    script += "".join(f"{commands}echo '{END_OF_STEP}'\n" for commands, _ in steps())
+    environment = {name: os.environ[name] for name in os.environ if not name.startswith("NPUKIT_")}
+    environment["NPUKIT_ENGINE_ENVS"] = os.environ.get("NPUKIT_ENGINE_ENVS", "")
+    done = subprocess.run(
+        [*alone, "bash", "-c", script],
+        cwd=manual.ROOT,
+        env=environment | {"HF_HUB_OFFLINE": "1"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    printed = done.stdout.split(END_OF_STEP)[:-1]
+    for (commands, shown), output in zip(steps(), printed, strict=True):
+        pattern = ".*".join(re.escape(plain(part)) for part in shown.split("..."))
+        assert re.fullmatch(pattern, plain(output)), f"{commands}\n{output}"
