@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from support import manual
 
+ENGINE_ENVS = os.environ.get("NPUKIT_ENGINE_ENVS", "")  # The fixtures remove it.
 END_OF_STEP = "--- end of step ---"
 STEP = re.compile(r"```sh\n(.*?)```|```text\n(.*?)```", re.DOTALL)
 
@@ -17,7 +18,7 @@ VARYING = re.compile(r"(?<=127\.0\.0\.1:)\d+|(?<=-)[0-9a-f]{16}\b|[\d.]+(?= s$)"
 def steps():
     """Each block of commands, with the output that follows it on the page."""
     found = []
-    for commands, output in STEP.findall((manual.ROOT / "docs/tutorial.md").read_text()):
+    for commands, output in STEP.findall(manual.TUTORIAL.read_text()):
         found.append([commands, ""] if commands else [found.pop()[0], output])
     return found
 
@@ -28,16 +29,14 @@ def plain(text):
 
 @pytest.mark.timeout(1800)
 def test_each_step_prints_what_the_page_shows():
-    # The ports and the pools' names are fixed, so the shell gets its own, and ends with its children.
+    # The page has fixed ports and pool names, so the shell gets its own network and /dev/shm.
     alone = ["unshare", "--net", "--ipc", "--pid", "--mount-proc", "--fork", "--kill-child"]
     script = "set -e; ip link set lo up; mount -t tmpfs tmpfs /dev/shm\n"
     script += "".join(f"{commands}echo '{END_OF_STEP}'\n" for commands, _ in steps())
-    environment = {name: os.environ[name] for name in os.environ if not name.startswith("NPUKIT_")}
-    environment["NPUKIT_ENGINE_ENVS"] = os.environ.get("NPUKIT_ENGINE_ENVS", "")
     done = subprocess.run(
         [*alone, "bash", "-c", script],
         cwd=manual.ROOT,
-        env=environment | {"HF_HUB_OFFLINE": "1"},
+        env=os.environ | {"NPUKIT_ENGINE_ENVS": ENGINE_ENVS, "HF_HUB_OFFLINE": "1"},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

@@ -92,7 +92,7 @@ def test_the_python_in_the_docs_runs(page, python, workplace):
 
 @each_page(manual.shell_commands)
 def test_the_commands_in_the_docs_run(page, workplace):
-    if page.name == "tutorial.md":
+    if page == manual.TUTORIAL:
         pytest.skip("the suite tutorial runs it")
     for command in manual.shell_commands(page.read_text()):
         subprocess.run(["bash", "-nc", "--", command], check=True)

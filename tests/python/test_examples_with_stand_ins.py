@@ -54,7 +54,8 @@ def test_no_example_is_left_out():
         having = [
             page.name
             for page in manual.PAGES
-            if any(re.search(pattern, line) for line in manual.shell_commands(page.read_text()))
+            if page != manual.TUTORIAL
+            and any(re.search(pattern, line) for line in manual.shell_commands(page.read_text()))
         ]
         assert having == pages.get(kind, SERVING_PAGES)
 
