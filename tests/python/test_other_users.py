@@ -36,13 +36,13 @@ def as_other_user():
 
 
 @pytest.fixture
-def others_command(pool):
+def others_command(pool, cluster):
     """The other user may be unable to enter the checkout."""
     copy = Path("/tmp", f"{pool}-npukit")
     shutil.copy(COMMAND, copy)
+    cluster.callback(copy.unlink)  # The cluster's other callbacks still run it.
     become = ["setpriv", f"--reuid={OTHER}", f"--regid={OTHER}", "--clear-groups"]
-    yield [*become, "--pdeathsig=KILL", copy]
-    copy.unlink()
+    return [*become, "--pdeathsig=KILL", copy]
 
 
 @NEEDS_ROOT
