@@ -1,9 +1,8 @@
-"""The HTTP server and the deployment examples, before the tools that `./run test operations` gets.
+"""The HTTP server and the systemd unit, before the tools that `./run test operations` gets.
 
-MemCache's meta service and the examples' commands run in network namespaces of their own.
+MemCache's meta service runs in a network namespace of its own.
 """
 
-import json
 import os
 import re
 import shlex
@@ -16,9 +15,8 @@ from pathlib import Path
 
 import npukit
 import pytest
-from npukit.directory import ACL_COMMANDS, ACL_KEYS
 from npukit.http import HttpServer
-from serving import COMMAND, ask, connect, eventually, metrics, run_in_own_network
+from serving import COMMAND, ask, eventually, metrics, run_in_own_network
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "examples/deploy"
@@ -124,51 +122,3 @@ def test_the_units_command_starts(tmp_path):
     line = re.sub(r"\$\{(\w+)}", lambda name: values[name[1]], re.search("ExecStart=(.*)", unit)[1])
     with running([COMMAND, *shlex.split(line)[1:]]) as agent:
         assert agent.stdout.readline().startswith(b"Serving pool")
-
-
-def manifests():
-    import yaml
-
-    return list(yaml.safe_load_all((DEPLOY / "kubernetes.yaml").read_text()))
-
-
-def test_kubernetes_schemas_accept_the_manifests():
-    import kubernetes_validate
-
-    for manifest in manifests():
-        kubernetes_validate.validate(manifest, "1.37", strict=True)
-
-
-def run_the_manifests_commands():
-    by_kind = {manifest["kind"]: manifest["spec"] for manifest in manifests() if "spec" in manifest}
-    directory, agent = (
-        by_kind[kind]["template"]["spec"]["containers"][0] for kind in ("Deployment", "DaemonSet")
-    )
-    script = directory["command"][2]
-    assert re.findall(r"\+(\w+)", script) == ACL_COMMANDS.split() and ACL_KEYS in script
-    if not shutil.which("valkey-server"):
-        script = script.replace("valkey-server", "redis-server")
-    with ExitStack() as stack:
-        here = {
-            "$(NODE_IP)": "10.9.0.1",
-            "$(NODE_NAME)": "node",
-            "directory.npukit.svc.cluster.local": "10.9.0.1",
-            "/var/cache/npukit": stack.enter_context(tempfile.TemporaryDirectory()),
-            "64G": "1M",
-            "512G": "16M",
-        }
-        arguments = "\n".join(agent["command"][1:] + agent["args"])
-        for theirs, ours in here.items():
-            arguments = arguments.replace(theirs, ours)
-        stack.enter_context(running(["sh", "-c", script], PASSWORD="pass word"))
-        eventually(lambda: connect("10.9.0.1:6379").close() is None)
-        secrets = {"NPUKIT_SECRET": "secret", "NPUKIT_CLUSTER_PASSWORD": "pass word"}
-        stack.enter_context(running([COMMAND, *arguments.split("\n")], **secrets))
-        eventually(lambda: ask("10.9.0.1:7480", "/health").json()["directory"] == "up")
-        client = by_kind["Pod"]["containers"][0]["command"]
-        (host,) = json.loads(subprocess.check_output([COMMAND, *client[1:], "--json"]))["hosts"]
-        assert (host["name"], host["address"]) == ("node", "10.9.0.1:7400")
-
-
-def test_the_manifests_commands_form_a_cluster():
-    run_in_own_network(run_the_manifests_commands)

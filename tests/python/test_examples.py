@@ -26,6 +26,7 @@ COMMANDS_NOT_RUN = {
     r"^\./run ": "it builds the checkout, or runs these tests",
     r"^(\S*pip|git|cmake|sudo|apt-get|dnf) |-m (pip|venv) ": "it installs",
     r"vllm serve|vllm-router|sglang|transformers|mmc-local\.conf": "the suite engines runs it",
+    r"^(docker|helm|kubectl) ": "it needs a container engine or a Kubernetes cluster",
     r"--cpuset-cpus": "it is a part of a container's command line",
     "|".join(manual.WITH_STAND_INS.values()): "test_examples_with_stand_ins.py runs it",
     r"NPUKIT_RUNTIME=cuda": "it needs a GPU",
