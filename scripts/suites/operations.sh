@@ -13,7 +13,7 @@ test_operations() {
       -c conda-forge --prefix "$tools/helm$version" "kubernetes-helm=$version"
   done
   [[ -x $tools/valkey/bin/valkey-server ]] || micromamba create --yes --quiet --override-channels \
-    -c conda-forge --prefix "$tools/valkey" valkey-server
+    -c conda-forge --prefix "$tools/valkey" valkey-server=9
   [[ -d $tools/memcache ]] || .venv/bin/pip install --quiet --no-deps --only-binary :all: \
     --target "$tools/memcache" memcache-hybrid==1.3.0 memfabric-hybrid==1.3.0
   [[ -d $tools/schemas ]] || .venv/bin/pip install --quiet --target "$tools/schemas" \

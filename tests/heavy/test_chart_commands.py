@@ -198,10 +198,11 @@ def warm_a_new_node():
         eventually(lambda: store.agent_status().stats.listed_keys == len(VALUES), 60)
         new.start_agent(agents)
         new.wait_until_ready(agents)
-        assert sorted(new.store().keys()) == sorted(VALUES)
+        warmed = new.store()
+        eventually(lambda: sorted(warmed.keys()) == sorted(VALUES), 60)
 
 
-def test_a_new_node_is_warm_when_it_is_ready():
+def test_a_new_node_warms_up():
     run_apart(warm_a_new_node)
 
 

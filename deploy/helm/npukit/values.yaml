@@ -55,7 +55,7 @@ directory:
   tlsSecret: ""
   tlsClientCertificate: false
   # The rest is for the chart's own server.
-  image: docker.io/valkey/valkey:8
+  image: docker.io/valkey/valkey:9
   memory: 2Gi
   cpu: "1"
   nodeSelector: {}
