@@ -38,6 +38,35 @@ TEST(Recovery, KeepsTheAgeOrderWhenEveryLinkIsLost) {
   EXPECT_THAT(pool.eviction_order(), ElementsAre(3, 2, 4, 1, 5));
 }
 
+TEST(Recovery, KeepsTheAgeOrderOfStampsThatAreFarApart) {
+  constexpr store::Stamp kWrap = store::Stamp{1} << 32;
+  for (const store::Stamp latest : {kWrap + 9, 7 * kWrap + 1}) {
+    ModelPool pool({.space = 8});
+    pool.put(std::vector<Key>{1, 2, 3, 4});
+    pool.node(2).used_at = kWrap - 5;
+    pool.node(4).used_at = kWrap - 1;
+    pool.node(1).used_at = kWrap + 3;
+    pool.node(3).used_at = latest;
+    pool.policy().advance_clock(latest);
+    pool.policy().rebuild(pool.live());
+    EXPECT_THAT(pool.eviction_order(), ElementsAre(2, 4, 1, 3));
+  }
+}
+
+TEST(Recovery, KeepsTheAgeOrderWhenARebuildHasDiedHalfway) {
+  const std::vector<Key> oldest_first{4, 3, 2, 1};
+  for (std::size_t reached = 0; reached <= oldest_first.size(); ++reached) {
+    ModelPool pool({.space = 8});
+    pool.put(std::vector<Key>{1, 2, 3, 4});
+    store::PolicyState& state = state_of(pool);
+    state.rebuild_stamp = state.clock + 1;
+    for (std::size_t i = 0; i < reached; ++i) pool.node(oldest_first[i]).used_at = ++state.clock;
+    pool.policy().rebuild(pool.live());
+    EXPECT_THAT(pool.problems(), IsEmpty());
+    EXPECT_EQ(pool.eviction_order(), oldest_first);
+  }
+}
+
 TEST(Recovery, KeepsWhatWasLearnt) {
   Workload workload;
   workload.documents(3000);

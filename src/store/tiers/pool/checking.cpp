@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include <cstring>
+#include <utility>
 
 #include "base/errors.h"
 #include "store/core/pages.h"
@@ -19,24 +20,30 @@ namespace {
 
 void check_namespaces(const Index& index, std::uint64_t live, std::vector<std::string>& problems) {
   std::uint64_t listed = 0;
+  bool are_linked = true;
   for (const NamespaceRecord& space : index.namespaces.in_use()) {
     std::uint64_t objects = 0;
     std::uint64_t bytes = 0;
     std::uint64_t retained = 0;
+    EntryId older = 0;
     for (EntryId id = space.oldest;
          listed <= live && index.entries.is_entry(id) && &index.namespace_of(id) == &space;
          id = index.meta(id).newer, ++listed) {
+      are_linked &= index.meta(id).older == std::exchange(older, id) &&
+                    index.entries.state(id) == EntryState::Live;
       if (index.meta(id).put_at.load(kRelaxed) <= space.emptied_at) continue;
       ++objects;
       bytes += index.use_of(id).bytes;
       if (index.meta(id).retained_until_ms != 0) retained += index.use_of(id).bytes;
     }
+    are_linked &= older == space.newest;
     if (objects != space.objects.get() || bytes != space.live_space.get() ||
         retained != space.retained_space.get()) {
       problems.push_back(fmt::format("the counts of namespace {:016x} are wrong", space.id.load()));
     }
   }
-  if (listed != live || index.namespaces.sum(&NamespaceRecord::entries) != index.entries.in_use()) {
+  if (!are_linked || listed != live ||
+      index.namespaces.sum(&NamespaceRecord::entries) != index.entries.in_use()) {
     problems.emplace_back("the namespaces' lists of values are damaged");
   }
 }

@@ -177,7 +177,6 @@ void Evictor::prefetch_after(EntryId victim) const {
   const Entry& entry = index_.entries[second];
   policy.prefetch_ghost(entry.hash);
   index_.keys.prefetch(entry.hash);
-  index_.history.prefetch(entry.hash);
   prefetch_line(&index_.extents[entry.first_extent]);
 
   const EntryId third = policy.likely_after(second);

@@ -31,13 +31,18 @@ void IndexWriter::Unlock::operator()(Attachment* attachment) const {
     index.header.needs_recovery.store(1, kRelaxed);
   } else {
     std::uint64_t bytes = 0;
-    for (std::uint32_t number = 0; number <= index.namespaces.quota_policies; ++number) {
+    for (std::uint32_t number = 1; number <= index.namespaces.quota_policies; ++number) {
       bytes += index.policy_at(number).touched_bytes();
     }
-    index.header.counters.policy_bytes.set(bytes);
+    index.header.counters.quota_policy_bytes.set(bytes);
+    index.header.counters.policy_bytes.set(index.policy.touched_bytes());
   }
   crash_point("lock: about to release");
   unlock_writers(index.header);
+  for (const auto& [hash, put_at] : evicted) index.history.prefetch(hash);
+  for (const auto& [hash, put_at] : evicted) {
+    index.history.remember(hash, {KeyState::Evicted, put_at});
+  }
 }
 
 Result<IndexWriter> IndexWriter::lock(Attachment& attachment, std::chrono::milliseconds timeout) {
@@ -99,8 +104,13 @@ void IndexWriter::publish(EntryId id, WallTime put_at) {
   index().keys.insert(id);
   crash_point("publish: key inserted");
   unlink(counters().writing_head, id);
+  index().join_list(id);
+  crash_point("publish: listed");
   index().entries.set_state(id, EntryState::Live);
+  // The policy has not heard of it yet, so a recovery is to take it for the newest.
+  index().entries[id].order = {};
   crash_point("publish: live");
+  index().declare_change(0);
   index().control.note_change(id);
   counters().writing_space -= space_for(size);
   counters().live_space += space_for(size);
@@ -108,7 +118,7 @@ void IndexWriter::publish(EntryId id, WallTime put_at) {
   counters().objects += 1;
   counters().puts += 1;
   index().namespace_of(id).writing_space -= space_for(size);
-  enter_namespace(id);
+  count_in_namespace(id);
   if (is_pinned(id)) count_pinned(id, true);
 }
 
@@ -150,6 +160,8 @@ void IndexWriter::retire(EntryId id, Reason reason) {
     index().agent_records.add_tombstone(
         Removal::of_key(Digest::of({value.space, value.key}), put_at - 1));
   }
+  index().declare_change(id);
+  crash_point("retire: declared");
   index().entries.set_state(id, EntryState::Retired);
   crash_point("retire: hidden");
   index().control.note_change(id);
@@ -167,7 +179,11 @@ void IndexWriter::retire(EntryId id, Reason reason) {
   leave_namespace(id);
   constexpr std::array kStates = {KeyState::Evicted, KeyState::Evicted, KeyState::Expired,
                                   KeyState::Removed};
-  index().history.remember(use.hash, {kStates[static_cast<std::size_t>(reason)], put_at});
+  if (reason == Reason::Evicted) {
+    attachment_.get_deleter().evicted.emplace_back(use.hash, put_at);
+  } else {
+    index().history.remember(use.hash, {kStates[static_cast<std::size_t>(reason)], put_at});
+  }
   link_retired(id);
   if (is_pinned(id)) count_pinned(id, false);
   counters().live_space -= use.bytes;

@@ -4,6 +4,8 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
+#include <vector>
 
 #include "store/tiers/pool/memory/attachment.h"
 
@@ -80,15 +82,19 @@ class IndexWriter {
  private:
   struct Unlock {
     int exceptions;
+    // These hashes and times of put go into the history afterwards, since that needs no lock.
+    std::vector<std::pair<std::uint64_t, WallTime>> evicted;
     void operator()(Attachment* attachment) const;
   };
 
   explicit IndexWriter(Attachment& attachment);
   void recover();
-  void rebuild_policies(std::span<const Use> live);
-  void rebuild_namespaces();
-  // These two add a live entry to its namespace's list and counts, and take it out.
-  void enter_namespace(EntryId id);
+  struct Survey;
+  // Counts every entry again, in one pass.
+  Survey survey_entries();
+  void reset_counts();
+  void count_in_namespace(EntryId id);
+  // Takes an entry that was live out of its namespace's list and counts.
   void leave_namespace(EntryId id);
   void count_retained(EntryId id, bool is_retained);
   void count_pinned(EntryId id, bool is_pinned);

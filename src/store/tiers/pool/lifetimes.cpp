@@ -20,14 +20,9 @@ void reclaim_by(NamespaceTable& table, WallTime time) {
 
 }  // namespace
 
-void IndexWriter::enter_namespace(EntryId id) {
-  EntryMeta& meta = index().meta(id);
+void IndexWriter::count_in_namespace(EntryId id) {
   NamespaceRecord& space = index().namespace_of(id);
-  meta.newer = 0;
-  meta.older = std::exchange(space.newest, id);
-  (meta.older != 0 ? index().meta(meta.older).newer : space.oldest) = id;
-
-  const WallTime put_at = meta.put_at.load(kRelaxed);
+  const WallTime put_at = index().meta(id).put_at.load(kRelaxed);
   if (put_at <= space.emptied_at) return;
   const std::uint64_t size = index().entries[id].size.load(kRelaxed);
   space.latest_put = std::max(space.latest_put, put_at);
@@ -42,8 +37,7 @@ void IndexWriter::enter_namespace(EntryId id) {
 void IndexWriter::leave_namespace(EntryId id) {
   const EntryMeta& meta = index().meta(id);
   NamespaceRecord& space = index().namespace_of(id);
-  (meta.older != 0 ? index().meta(meta.older).newer : space.oldest) = meta.newer;
-  (meta.newer != 0 ? index().meta(meta.newer).older : space.newest) = meta.older;
+  index().leave_list(id);
   // The next in line may have come back from disk, and be due sooner.
   if (meta.older == 0 && meta.newer != 0 && space.ttl_ns.get() != 0) {
     reclaim_by(index().namespaces, index().meta(meta.newer).put_at.load(kRelaxed) +
@@ -102,8 +96,11 @@ Status IndexWriter::set_quota(NamespaceRecord& space, std::uint64_t bytes) {
     table.quota_policies = std::max(table.quota_policies, policy);
     policy_at(policy).rebuild({});
   }
-  if (std::exchange(space.policy, policy) != policy && space.oldest != 0) {
-    rebuild_policies(take_census(index()).live);
+  if (std::atomic_ref(space.policy).exchange(policy) != policy && space.oldest != 0) {
+    const auto members = sort_by_policy(index(), take_census(index()).live);
+    for (std::uint32_t number = 0; number < members.size(); ++number) {
+      policy_at(number).rebuild(members[number]);
+    }
   }
   crash_point("quota: order changed");
   space.quota_bytes.set(bytes);

@@ -1,13 +1,17 @@
 // These rebuild the rest of the index from the entry table.
 #include "base/log.h"
-#include "base/radix_sort.h"
 #include "store/core/fan_out.h"
-#include "store/tiers/pool/index/census.h"
 #include "store/tiers/pool/index/crash_point.h"
 #include "store/tiers/pool/index/moves.h"
 #include "store/tiers/pool/index_writer.h"
 
 namespace npukit::store {
+
+struct IndexWriter::Survey {
+  EntrySet live;
+  std::vector<bool> first_extents;
+  std::vector<Policy::Members> policies;
+};
 
 // It never changes the entry table, so it may be killed at any point and run again. Look-ups and
 // reads go on meanwhile: it leaves live entries, their extents and their slots where they are.
@@ -19,29 +23,27 @@ void IndexWriter::recover() {
   header.has_offered_arenas.store(1);
   header.arena_resizes.fetch_add(1);
   repair_moves(index());
-  // Each of these reads the entries, and writes only its own tables.
-  BackgroundTask<void> namespaces([this] { rebuild_namespaces(); });
-  const Census census = take_census(index());
-  BackgroundTask<void> policies([&] { rebuild_policies(census.live); });
-  index().keys.repair();
+  if (const EntryId id = index().namespaces.changing;
+      id != 0 && index().entries.state(id) != EntryState::Live) {
+    index().leave_list(id);
+  }
+  index().declare_change(0);
+
+  Survey survey = survey_entries();
+  crash_point("recovery: entries counted");
+  // Each of the rest writes only its own tables.
+  BackgroundTask<void> policies([&] {
+    for (std::uint32_t number = 0; number < survey.policies.size(); ++number) {
+      policy_at(number).rebuild_from(std::move(survey.policies[number]));
+    }
+  });
+  index().keys.repair(survey.live);
   crash_point("recovery: keys repaired");
-  index().entries.rebuild_free_lists();
-  index().extents.rebuild(census.claims);
+  index().extents.rebuild(std::move(survey.first_extents));
   crash_point("recovery: extents rebuilt");
-  namespaces.get();
   policies.get();
   crash_point("recovery: order rebuilt");
 
-  counters().writing_head = 0;
-  counters().retired_head = 0;
-  for (const EntryId id : census.writing) link(counters().writing_head, id);
-  for (const EntryId id : census.retired) link_retired(id);
-  counters().objects.set(census.live.size());
-  counters().value_bytes.set(census.value_bytes);
-  counters().live_space.set(census.live_space);
-  counters().writing_space.set(census.writing_space);
-  counters().pinned_space.set(0);
-  counters().pinned_objects.set(0);
   index().pins.forget_reports();
   const bool has_died = header.needs_recovery.load(kRelaxed) != IndexHeader::kMigrated;
   if (has_died) counters().recoveries += 1;
@@ -49,10 +51,16 @@ void IndexWriter::recover() {
   sweep();
   if (!has_died) return;
   log(LogLevel::Info, "pool '{}': repaired the index after a writer died; {} objects kept",
-      attachment_->name(), census.live.size());
+      attachment_->name(), counters().objects.get());
 }
 
-void IndexWriter::rebuild_namespaces() {
+void IndexWriter::reset_counts() {
+  Counters& totals = counters();
+  totals.writing_head = totals.retired_head = 0;
+  for (Gauge* const count : {&totals.objects, &totals.value_bytes, &totals.live_space,
+                             &totals.writing_space, &totals.pinned_space, &totals.pinned_objects}) {
+    count->set(0);
+  }
   NamespaceTable& table = index().namespaces;
   table.retained_head = 0;
   table.retained_space.set(0);
@@ -65,41 +73,48 @@ void IndexWriter::rebuild_namespaces() {
           &space.retained_space, &space.retained_objects, &space.pinned_space, &space.entries}) {
       count->set(0);
     }
-    space.oldest = space.newest = 0;
     space.emptied_at = space.cleared_at.load(kRelaxed);
     if (space.policy == 0) space.quota_bytes.set(0);
   }
-
-  std::vector<std::pair<std::uint64_t, EntryId>> by_age;
-  by_age.reserve(index().entries.room());
-  index().entries.for_each([&](EntryId id) {
-    const EntryState state = index().entries.state(id);
-    index().meta(id).pins = 0;
-    if (state == EntryState::Free) return;
-    index().namespace_of(id).entries += 1;
-    if (state == EntryState::Live) {
-      by_age.emplace_back(index().meta(id).put_at.load(kRelaxed), id);
-    } else if (state != EntryState::Retired) {
-      index().namespace_of(id).writing_space += use_of(id).bytes;
-    }
-  });
-  radix_sort(by_age);
-  constexpr std::size_t kLookAhead = 16;
-  for (std::size_t i = 0; i < by_age.size(); ++i) {
-    const EntryId id = by_age[i].second;
-    const EntryId upcoming = by_age[std::min(i + kLookAhead, by_age.size() - 1)].second;
-    prefetch_line(&index().meta(upcoming));
-    prefetch_line(&index().entries[upcoming]);
-    enter_namespace(id);
-    if (index().meta(id).retained_until_ms != 0) count_retained(id, true);
-  }
 }
 
-void IndexWriter::rebuild_policies(std::span<const Use> live) {
-  const auto members = sort_by_policy(index(), live);
-  for (std::uint32_t number = 0; number < members.size(); ++number) {
-    policy_at(number).rebuild(members[number]);
+IndexWriter::Survey IndexWriter::survey_entries() {
+  Index& tables = index();
+  Counters& totals = counters();
+  Survey survey{EntrySet(tables.entries.room()), std::vector<bool>(tables.extents.records()),
+                std::vector<Policy::Members>(tables.namespaces.quota_policies + 1)};
+  survey.policies.front().stamped.reserve(tables.entries.room());
+  for (const ExtentTable::Claim& claim : claims_of_moves(tables)) {
+    survey.first_extents[claim.first] = true;
   }
+  reset_counts();
+  tables.entries.rebuild_free_lists([&](EntryId id, EntryState state) {
+    EntryMeta& meta = tables.meta(id);
+    prefetch_line(&meta + 64);
+    if (meta.pins != 0) meta.pins = 0;
+    if (state == EntryState::Free) return;
+    NamespaceRecord& space = tables.namespace_of(id);
+    const Use use = tables.use_of(id);
+    space.entries += 1;
+    survey.first_extents[tables.entries[id].first_extent] = true;
+    if (state == EntryState::Retired) {
+      link_retired(id);
+    } else if (state != EntryState::Live) {
+      link(totals.writing_head, id);
+      totals.writing_space += use.bytes;
+      space.writing_space += use.bytes;
+    } else {
+      survey.live.add(id);
+      totals.objects += 1;
+      totals.value_bytes += tables.entries[id].size.load(kRelaxed);
+      totals.live_space += use.bytes;
+      count_in_namespace(id);
+      meta.retained_until_ms != 0
+          ? count_retained(id, true)
+          : tables.policy_at(space.policy).enlist(survey.policies[space.policy], use);
+    }
+  });
+  return survey;
 }
 
 }  // namespace npukit::store

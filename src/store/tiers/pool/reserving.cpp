@@ -264,7 +264,10 @@ Status publish(Pool& pool, const Namespace& space, std::span<PendingPut> puts) {
   stored.reserve(puts.size());
   Traffic::Flow published;
   // The copy has pushed these out of the cache, and no other writer should wait for them.
+  const Policy& policy =
+      pool.index.policy_at(std::atomic_ref(space.record->policy).load(std::memory_order_relaxed));
   for (const PendingPut& put : puts) {
+    policy.prefetch_ghost(put.key.hash);
     pool.index.keys.prefetch(put.key.hash);
     pool.index.entries.prefetch(put.entry, 0);
     prefetch_line(&pool.index.meta(put.entry));

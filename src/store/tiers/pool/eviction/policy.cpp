@@ -56,7 +56,6 @@ void Policy::expect(std::uint64_t first_hash, std::uint32_t keys, std::uint64_t 
 void Policy::stored(std::span<const Put> puts, std::uint32_t position) {
   if (puts.empty()) return;
   PolicyState& state = *state_;
-  for (const Put& put : puts) ghosts().prefetch(put.use.hash);
   const Use& first = puts.front().use;
   const Stamp from = puts.front().existed ? Stamp{nodes_[first.id].used_at}
                                           : ghosts().find(first.hash).value_or(Ghost{}).used_at;
@@ -161,7 +160,9 @@ void Policy::read(const Use& use) {
   earn_credit(1);
 }
 
-void Policy::prefetch_ghost(std::uint64_t hash) const { ghosts().prefetch(hash); }
+void Policy::prefetch_ghost(std::uint64_t hash) const {
+  GhostTable(buckets_, ghost_buckets().load(std::memory_order_relaxed), 0).prefetch(hash);
+}
 
 void Policy::evicted(const Use& use) {
   PolicyState& state = *state_;
@@ -194,6 +195,10 @@ Stamp Policy::earliest_use() const {
 
 std::uint64_t Policy::touched_bytes() const {
   return sizeof(PolicyState) + state_->ghost_buckets * sizeof(GhostTable::Bucket);
+}
+
+std::atomic_ref<std::uint64_t> Policy::ghost_buckets() const {
+  return std::atomic_ref(state_->ghost_buckets);
 }
 
 std::uint32_t Policy::weight_of(const Use& use) {
@@ -317,7 +322,7 @@ void Policy::grow_ghost_table() {
   PolicyState& state = *state_;
   const std::uint64_t wanted = buckets_for(state.live_keys);
   if (wanted <= state.ghost_buckets + state.ghost_buckets / 2) return;
-  state.ghost_buckets = wanted;
+  ghost_buckets().store(wanted, std::memory_order_relaxed);
   state.credit -= state.credit_at_risk();
 }
 

@@ -1,6 +1,7 @@
 // Decides which entry a full pool evicts. docs/eviction.md explains how.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -32,6 +33,19 @@ class Policy {
     bool existed;  // The key was stored already. That makes it recent, but is not a reuse.
   };
 
+  // Holds the entries of an order that is to be rebuilt.
+  struct Members {
+    struct Member {
+      std::uint32_t stamp;  // It has the low bits only, which halves the work of sorting.
+      EntryId id;
+    };
+    std::vector<Member> stamped;
+    std::vector<EntryId> unstamped;
+    Stamp earliest = UINT64_MAX;
+    Stamp latest = 0;
+    std::uint64_t weight = 0;
+  };
+
   // Returns the size of the region, which is sparse, zero-filled and page-aligned.
   static std::size_t memory_bytes(std::uint64_t max_objects);
   // Writes nothing.
@@ -52,9 +66,9 @@ class Policy {
 
   // Returns the next entry to evict, or 0 if there is none. It stays in the order.
   [[nodiscard]] EntryId victim();
-  // These let the caller prefetch the entry, or 0, that is likely to follow a victim, and its
-  // ghost.
+  // Lets the caller prefetch the entry, or 0, that is likely to follow a victim.
   [[nodiscard]] EntryId likely_after(EntryId victim) const { return nodes_[victim].newer; }
+  // Call it ahead of evicted() and stored(). It needs no lock.
   void prefetch_ghost(std::uint64_t hash) const;
   void evicted(const Use& use);
   // Works like evicted(), but the key is not remembered.
@@ -71,6 +85,9 @@ class Policy {
   // Recovers from a writer that died in any call, this one included. The region and the nodes may
   // hold any bytes; the age order, the usages and what was learnt survive where they are intact.
   void rebuild(std::span<const Use> live);
+  // These do the same for a caller that visits the entries anyway, and enlists each live one.
+  void enlist(Members& members, const Use& use) const;
+  void rebuild_from(Members members);
   // Describes each invariant that does not hold, whatever the bytes are.
   void check(std::span<const Use> live, std::vector<std::string>& problems) const;
   // Returns the size of the state and of the ghost table, which is all that it uses of the region.
@@ -81,6 +98,7 @@ class Policy {
 
   static std::uint32_t weight_of(const Use& use);
   [[nodiscard]] std::uint64_t buckets_for(std::uint64_t live_keys) const;
+  [[nodiscard]] std::atomic_ref<std::uint64_t> ghost_buckets() const;
   [[nodiscard]] GhostTable ghosts() const;
 
   [[nodiscard]] EntryId oldest() const;

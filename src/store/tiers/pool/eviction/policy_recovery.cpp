@@ -76,33 +76,57 @@ bool bands_match_lists(PolicyState& state, NodeTable nodes) {
 }  // namespace
 
 void Policy::rebuild(std::span<const Use> live) {
-  PolicyState& state = *state_;
-  const Stamp start = state.clock % kClockLimit;
-  std::vector<std::pair<Stamp, EntryId>> by_age;
-  by_age.reserve(live.size());
-  std::uint64_t live_weight = 0;
-  for (const Use& use : live) {
-    PolicyNode& node = nodes_[use.id];
-    node.weight = weight_of(use);
-    node.depth = 0;
-    live_weight += node.weight;
-    // An entry with no stamp yet was being put, so it is the newest.
-    by_age.emplace_back(node.used_at != 0 ? Stamp{node.used_at} : start + 1, use.id);
-  }
-  radix_sort(by_age);
-  constexpr std::size_t kLookAhead = 16;
+  Members members;
+  members.stamped.reserve(live.size());
+  for (const Use& use : live) enlist(members, use);
+  rebuild_from(std::move(members));
+}
 
-  // The new stamps follow the old ones and are written newest first. If this writer dies too, the
-  // next one finds the same order.
-  state.clock = start + by_age.size();
-  for (std::size_t i = by_age.size(); i-- > 0;) {
-    prefetch_line(&nodes_[by_age[i - std::min(i, kLookAhead)].second]);
-    nodes_[by_age[i].second].used_at = start + 1 + i;
+void Policy::enlist(Members& members, const Use& use) const {
+  PolicyNode& node = nodes_[use.id];
+  const std::uint32_t weight = weight_of(use);
+  if (node.weight != weight) node.weight = weight;
+  members.weight += weight;
+  const Stamp stamp = node.used_at;
+  if (stamp == 0) {
+    members.unstamped.push_back(use.id);
+    return;
   }
+  members.stamped.push_back({static_cast<std::uint32_t>(stamp), use.id});
+  members.earliest = std::min(members.earliest, stamp);
+  members.latest = std::max(members.latest, stamp);
+}
+
+void Policy::rebuild_from(Members members) {
+  constexpr std::size_t kLookAhead = 32;
+  PolicyState& state = *state_;
+  const Stamp clock = state.clock % kClockLimit;
+  const std::uint64_t live_weight = members.weight;
+  std::vector<Members::Member>& by_age = members.stamped;
+  const auto earliest = static_cast<std::uint32_t>(members.earliest);
+  radix_sort(by_age, [earliest](Members::Member member) { return member.stamp - earliest; });
+  if (members.latest - members.earliest > UINT32_MAX) {
+    radix_sort(by_age, [&](Members::Member member) {
+      return (nodes_[member.id].used_at - members.earliest) >> 32;
+    });
+  }
+  // The new stamps follow the old ones, and are written oldest first. So if a rebuild has died, the
+  // entries that it reached come first, and get the same stamps again.
+  const bool resumes = state.rebuild_stamp - 1 <= clock;
+  const Stamp start = resumes ? state.rebuild_stamp - 1 : clock;
+  if (resumes) {
+    const auto is_old = [&](Members::Member member) { return nodes_[member.id].used_at <= start; };
+    std::ranges::rotate(by_age, std::ranges::partition_point(by_age, is_old));
+  }
+  state.rebuild_stamp = start + 1;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  // An entry with no stamp yet was being put, so it is the newest.
+  for (const EntryId id : members.unstamped) by_age.push_back({0, id});
 
   // Ghosts need no repair, but the new stack lacks them, so the early ones are written off.
-  if (state.ghost_buckets < buckets_for(0) || state.ghost_buckets > buckets_for(2 * live.size())) {
-    state.ghost_buckets = 0;
+  if (state.ghost_buckets < buckets_for(0) ||
+      state.ghost_buckets > buckets_for(2 * by_age.size())) {
+    ghost_buckets().store(0, std::memory_order_relaxed);
   }
   const bool credit_is_sound = state.stack.valid(start);
   const std::int64_t at_risk = credit_is_sound ? state.credit_at_risk() : 0;
@@ -113,13 +137,16 @@ void Policy::rebuild(std::span<const Use> live) {
   state.clock = start;
   state.timeline.reset(start + 1);
   for (std::size_t i = 0; i < by_age.size(); ++i) {
-    const EntryId id = by_age[i].second;
-    prefetch_line(&nodes_[by_age[std::min(i + kLookAhead, by_age.size() - 1)].second]);
+    const EntryId id = by_age[i].id;
+    prefetch_line(&nodes_[by_age[std::min(i + kLookAhead, by_age.size() - 1)].id]);
     if (state.timeline.newest_length() * kBandsPerCapacity >= live_weight) open_band();
+    nodes_[id].depth = 0;
     link(id);
     state.timeline.pass(nodes_[id].weight);
   }
   earn_credit(0);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  state.rebuild_stamp = 0;
 }
 
 void Policy::check(std::span<const Use> live, std::vector<std::string>& problems) const {
@@ -151,6 +178,7 @@ void Policy::check(std::span<const Use> live, std::vector<std::string>& problems
   }
   expect(weights_match && state.live_weight == live_weight, "the entries' sizes do not add up");
   expect(state.clock < 2 * kClockLimit, "the clock is out of range");
+  expect(state.rebuild_stamp == 0, "a rebuild has not ended");
   expect(state.ghost_buckets <= max_buckets_, "the ghost table is larger than its region");
   expect(state.stack.valid(state.clock), "the recency stack is damaged");
   expect(state.model.valid(), "the model's counts are damaged");

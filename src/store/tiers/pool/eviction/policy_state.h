@@ -58,12 +58,14 @@ struct PolicyOrder {
 
 struct PolicyState : PolicyOrder {
   Stamp clock;
-  std::uint64_t ghost_buckets;  // It is 0 until the first eviction.
+  // It is 0 until the first eviction. It is read without the lock too, through an atomic_ref.
+  std::uint64_t ghost_buckets;
   // This is our hits less LRU's, times kCreditPerHit, plus what uses have earned.
   std::int64_t credit;
   RecencyStack stack;
   Timeline timeline;
   ReturnModel model;
+  Stamp rebuild_stamp;  // It is the first stamp of a rebuild that has not ended, or 0.
 
   // Old gains must not pay for a long run of losses.
   [[nodiscard]] std::int64_t max_credit() const {

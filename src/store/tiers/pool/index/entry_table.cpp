@@ -83,19 +83,6 @@ void EntryTable::add_slab(std::size_t lines_of_key) {
   for_each_in_slab(slab, [this](EntryId id) { push_free(id); });
 }
 
-void EntryTable::rebuild_free_lists() {
-  state_->free_heads = {};
-  std::uint64_t used = 0;
-  for_each([&](EntryId id) {
-    if (state(id) == EntryState::Free) {
-      push_free(id);
-    } else {
-      ++used;
-    }
-  });
-  state_->in_use.set(used);
-}
-
 void EntryTable::check(std::vector<std::string>& problems) const {
   std::uint64_t used = 0;
   std::uint64_t free = 0;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/prefetch.h"
 #include "store/core/key.h"
@@ -18,6 +19,20 @@ struct Found {
   EntryStamp stamp{};
 
   explicit operator bool() const { return id != 0; }
+};
+
+// It has a bit for each entry, and so fits in a cache, where the entries do not.
+class EntrySet {
+ public:
+  // `room` is that of the table.
+  explicit EntrySet(std::uint64_t room) : words_(room / 64 + 1) {}
+
+  // An entry takes two lines or more.
+  void add(EntryId id) { words_[id / 128] |= std::uint64_t{1} << id / 2 % 64; }
+  [[nodiscard]] bool has(EntryId id) const { return (words_[id / 128] >> id / 2 % 64 & 1) != 0; }
+
+ private:
+  std::vector<std::uint64_t> words_;
 };
 
 // Entries are cut from slabs, each of which holds one length of entry for good. So an id always
@@ -95,7 +110,11 @@ class EntryTable {
   template <typename Visit>
   void for_each_in_slab(std::uint32_t slab, Visit visit) const {
     const std::uint32_t lines = slab_key_lines_[slab] + 1U;
-    for (std::uint32_t at = 0; at + lines <= kSlabLines; at += lines) visit(slab * kSlabLines + at);
+    for (EntryId id = slab * kSlabLines; id + lines <= (slab + 1) * kSlabLines; id += lines) {
+      // The processor would fetch the keys too, and would stop at each page's end.
+      prefetch_line(entries_ + id + kScanAhead * lines);
+      visit(id);
+    }
   }
   template <typename Visit>
   void for_each(Visit visit) const {
@@ -108,11 +127,23 @@ class EntryTable {
   // Returns a Free entry that holds this key. Fewer than max_objects must be in use.
   EntryId allocate(const Key& new_key);
   void release(EntryId id);
-  void rebuild_free_lists();
+  // Visits the id and the state of every entry on the way.
+  template <typename Visit>
+  void rebuild_free_lists(Visit visit) {
+    state_->free_heads = {};
+    std::uint64_t used = 0;
+    for_each([&](EntryId id) {
+      const EntryState its_state = state(id);
+      its_state == EntryState::Free ? push_free(id) : void(++used);
+      visit(id, its_state);
+    });
+    state_->in_use.set(used);
+  }
   void check(std::vector<std::string>& problems) const;
 
  private:
   using KeyWord = std::atomic<std::uint64_t>;
+  static constexpr std::size_t kScanAhead = 32;
 
   static std::size_t key_lines(std::size_t key_length) {
     return (key_length + kLineBytes - 1) / kLineBytes;

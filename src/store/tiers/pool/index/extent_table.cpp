@@ -14,6 +14,8 @@ namespace npukit::store {
 namespace {
 
 constexpr int kExtentsPerFenceStep = 4096;
+// A pass over all the records prefetches this far.
+constexpr std::size_t kRecordsAhead = 96;
 
 std::size_t bin_for(std::uint64_t size) {
   const std::uint64_t granules = size / kPoolGranuleBytes;
@@ -270,27 +272,48 @@ void ExtentTable::sort_by_address(std::vector<ExtentId>& ids) const {
   std::vector<std::pair<std::uint64_t, ExtentId>> by_address;
   by_address.reserve(ids.size());
   for (const ExtentId id : ids) by_address.emplace_back(extents_[id].address.bits, id);
-  radix_sort(by_address);
+  radix_sort(by_address, [](const auto& place) { return place.first; });
   std::ranges::transform(by_address, ids.begin(), [](const auto& place) { return place.second; });
 }
 
-void ExtentTable::rebuild(std::span<const Claim> claims) {
-  constexpr std::ptrdiff_t kLookAhead = 16;
-  std::vector<bool> is_owned(state_->high_water.get() + 1);
-  for (const Claim& claim : claims) is_owned[claim.first] = true;
-  // In the order of their ids the records are read several times as fast as in the claims'.
-  std::vector<ExtentId> owned;
-  owned.reserve(claims.size());
-  for (ExtentId id = 1; id < is_owned.size(); ++id) {
-    if (is_owned[id]) owned.push_back(id);
-  }
-  for (std::size_t i = 0; i < owned.size(); ++i) {
-    if (const ExtentId next = extents_[owned[i]].next; next != 0) {
-      owned.push_back(next);
-      is_owned[next] = true;
+// An owned extent's address and size are sound, so they show which of its links are too.
+ExtentTable::Runs ExtentTable::find_runs(const std::vector<bool>& is_owned) {
+  constexpr ExtentId kLookAhead = 16;
+  const auto count = static_cast<ExtentId>(is_owned.size());
+  Runs runs;
+  std::vector<bool> follows(count);
+  for (ExtentId id = 1; id < count; ++id) {
+    prefetch_line(extents_ + id + kRecordsAhead);
+    prefetch_line(&extents_[std::min(extents_[std::min(id + kLookAhead, count - 1)].after, count)]);
+    if (!is_owned[id]) continue;
+    const Extent& extent = extents_[id];
+    const ExtentId after = extent.after;
+    if (after < count && is_owned[after] && extents_[after].before == id &&
+        extents_[after].address.bits == extent.address.bits + extent.size) {
+      follows[after] = true;
+    } else {
+      runs.lasts.push_back(id);
     }
   }
-  sort_by_address(owned);
+  for (ExtentId id = 1; id < count; ++id) {
+    if (is_owned[id] && !follows[id]) runs.firsts.push_back(id);
+  }
+  // Runs do not overlap, so this pairs each one's ends.
+  sort_by_address(runs.firsts);
+  sort_by_address(runs.lasts);
+  return runs;
+}
+
+void ExtentTable::rebuild(std::vector<bool> is_owned) {
+  is_owned[0] = false;
+  for (ExtentId first = 1; first < is_owned.size(); ++first) {
+    prefetch_line(extents_ + first + kRecordsAhead);
+    if (!is_owned[first]) continue;
+    for (ExtentId id = extents_[first].next; id != 0 && !is_owned[id]; id = extents_[id].next) {
+      is_owned[id] = true;
+    }
+  }
+  const Runs runs = find_runs(is_owned);
 
   state_->spare_head = 0;
   state_->free_bytes.set(0);
@@ -300,7 +323,7 @@ void ExtentTable::rebuild(std::span<const Claim> claims) {
   }
   crash_point("recovery: extent records sorted");
 
-  auto next_owned = owned.begin();
+  std::size_t run = 0;
   for (const std::uint32_t arena : ready_arenas()) {
     FreeLists& lists = header_->free_lists[arena];
     lists.bytes.set(0);
@@ -313,16 +336,15 @@ void ExtentTable::rebuild(std::span<const Claim> claims) {
     const auto free_up_to = [&](std::uint64_t offset) {
       if (offset > at.offset()) add_free(at, offset - at.offset(), before, 0);
     };
-    for (; next_owned != owned.end() && extents_[*next_owned].address.arena() == arena;
-         ++next_owned) {
-      if (owned.end() - next_owned > kLookAhead) prefetch_line(&extents_[next_owned[kLookAhead]]);
-      Extent& extent = extents_[*next_owned];
-      free_up_to(extent.address.offset());
-      extent.before = before;
-      extent.after = 0;
-      if (before != 0) extents_[before].after = *next_owned;
-      before = *next_owned;
-      at = {extent.address.bits + extent.size};
+    for (; run < runs.firsts.size() && extents_[runs.firsts[run]].address.arena() == arena; ++run) {
+      Extent& first = extents_[runs.firsts[run]];
+      Extent& last = extents_[runs.lasts[run]];
+      free_up_to(first.address.offset());
+      first.before = before;
+      last.after = 0;
+      if (before != 0) extents_[before].after = runs.firsts[run];
+      before = runs.lasts[run];
+      at = {last.address.bits + last.size};
     }
     free_up_to(header_->arenas[arena].size);
   }
@@ -383,7 +405,8 @@ void ExtentTable::check(std::span<const Claim> claims, std::vector<std::string>&
     bool tiled = true;
     for (ExtentId before = 0; next != all.end() && extents_[*next].address.arena() == arena;) {
       const Extent& extent = extents_[*next];
-      tiled = tiled && extent.address.offset() == covered && extent.before == before;
+      tiled = tiled && extent.address.offset() == covered && extent.before == before &&
+              (before == 0 || extents_[before].after == *next);
       covered += extent.size;
       before = *next++;
     }

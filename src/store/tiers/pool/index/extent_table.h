@@ -25,9 +25,9 @@ class ExtentTable {
   [[nodiscard]] std::uint64_t free_bytes() const { return state_->free_bytes.get(); }
   // An allocation uses up at most one record.
   [[nodiscard]] std::uint64_t spare_records() const;
-  [[nodiscard]] std::uint64_t table_bytes() const {
-    return (state_->high_water.get() + 1) * sizeof(Extent);
-  }
+  // No record has this id or a higher one.
+  [[nodiscard]] std::uint64_t records() const { return state_->high_water.get() + 1; }
+  [[nodiscard]] std::uint64_t table_bytes() const { return records() * sizeof(Extent); }
 
   struct Chain {
     ExtentId first = 0;
@@ -59,11 +59,19 @@ class ExtentTable {
     ExtentId first;
     std::uint64_t space;
   };
-  // Makes everything free but these chains, which it does not disturb.
-  void rebuild(std::span<const Claim> claims);
+  // `is_owned` has a flag for each record. It makes everything free but the chains that begin at
+  // those that are set, which it does not disturb.
+  void rebuild(std::vector<bool> is_owned);
   void check(std::span<const Claim> claims, std::vector<std::string>& problems) const;
 
  private:
+  // Lists the ends of each run of owned extents that are neighbours and are linked as such.
+  struct Runs {
+    std::vector<ExtentId> firsts;
+    std::vector<ExtentId> lasts;
+  };
+
+  [[nodiscard]] Runs find_runs(const std::vector<bool>& is_owned);
   [[nodiscard]] std::vector<std::uint32_t> ready_arenas() const;
   [[nodiscard]] ExtentId best_fit(std::uint64_t space, int numa_node) const;
   [[nodiscard]] ExtentId fit_in(const FreeLists& lists, std::uint64_t space) const;

@@ -1,12 +1,19 @@
 #include "store/tiers/pool/index/index.h"
 
 #include "store/core/pages.h"
+#include "store/tiers/pool/index/crash_point.h"
 
 namespace npukit::store {
 namespace {
 
 // Tables start on a huge page's boundary, which is also a page's on every kernel.
 constexpr std::uint64_t kTableAlignment = 2 * kMiB;
+
+// In a pool with either of these, it costs little to round every table up to a huge page.
+constexpr std::uint64_t kLargePoolBytes = kGiB;
+constexpr std::uint64_t kLargePoolObjects = 1 << 19;
+// The ghost table grows in leaps, and no one put should wait for all of a leap.
+constexpr std::uint64_t kMaxPromotionBytes = 8 * kMiB;
 
 // The order of a namespace with a quota remembers evicted keys as if it held at most this many.
 std::uint64_t objects_per_quota(std::uint64_t max_objects) { return max_objects / 64; }
@@ -64,6 +71,26 @@ Index::Index(std::byte* segment, const IndexLayout& layout)
   }
 }
 
+void Index::join_list(EntryId id) const {
+  EntryMeta& links = meta(id);
+  NamespaceRecord& space = namespace_of(id);
+  links.newer = 0;
+  links.older = space.newest;
+  declare_change(id);
+  (links.older != 0 ? meta(links.older).newer : space.oldest) = id;
+  crash_point("namespace: half joined");
+  space.newest = id;
+}
+
+void Index::leave_list(EntryId id) const {
+  const EntryMeta& links = meta(id);
+  NamespaceRecord& space = namespace_of(id);
+  (links.older != 0 ? meta(links.older).newer : space.oldest) = links.newer;
+  crash_point("namespace: half left");
+  (links.newer != 0 ? meta(links.newer).older : space.newest) = links.older;
+  declare_change(0);
+}
+
 void Index::drop_dead(const Namespace& space, std::span<Found> found) const {
   const std::uint64_t check_below = space.record->check_below.load(std::memory_order_acquire);
   const WallTime dead_until = space.record->dead_until(namespaces.clock);
@@ -104,6 +131,13 @@ std::array<std::span<std::byte>, 3> Index::large_tables() const {
           std::span(segment_ + layout_.entries, entries.extent_bytes())};
 }
 
+std::array<std::span<std::byte>, 5> Index::promoted_tables() const {
+  const auto [buckets, extent_records, slabs] = large_tables();
+  return {buckets, extent_records, slabs,
+          std::span(segment_ + layout_.meta, entries.room() * sizeof(EntryMeta)),
+          std::span(segment_ + layout_.policy, header.counters.policy_bytes.get())};
+}
+
 std::vector<std::span<std::byte>> Index::checked_parts() {
   const auto tables = large_tables();
   std::vector<std::span<std::byte>> parts(tables.begin(), tables.end());
@@ -127,24 +161,31 @@ std::uint64_t Index::table_bytes() const {
   std::uint64_t bytes = offsetof(IndexHeader, free_lists) +
                         header.arena_slots.load() * sizeof(FreeLists) + ReadLog::kBytes +
                         entries.slabs() + pins.table_bytes() + keys.overflow_bytes() +
-                        header.counters.policy_bytes.get() + entries.room() * sizeof(EntryMeta);
-  const auto tables = large_tables();
+                        header.counters.quota_policy_bytes.get();
+  const auto tables = promoted_tables();
   for (std::size_t i = 0; i < tables.size(); ++i) {
     bytes += std::max<std::uint64_t>(tables[i].size(), header.promoted_bytes[i].load());
   }
   return bytes;
 }
 
+// A put reaches into each table at random, under the lock. On small pages, it waits for a walk of
+// the page table each time.
 void Index::promote_growth() const {
-  const auto tables = large_tables();
-  for (std::size_t i = 0; i < tables.size(); ++i) {
+  const auto tables = promoted_tables();
+  const bool is_large =
+      capacity() >= kLargePoolBytes || header.counters.objects.get() >= kLargePoolObjects;
+  for (std::size_t i = 0; i < (is_large ? tables.size() : large_tables().size()); ++i) {
     // A small pool's index stays small.
-    if (tables[i].size() <= kTableAlignment) continue;
-    const std::uint64_t end = round_up(tables[i].size(), kTableAlignment);
+    if (!is_large && tables[i].size() <= kTableAlignment) continue;
     std::uint64_t start = header.promoted_bytes[i].load(std::memory_order_relaxed);
-    if (start < end && header.promoted_bytes[i].compare_exchange_strong(start, end)) {
-      promote_to_huge_pages({tables[i].data() + start, end - start});
+    const std::uint64_t end =
+        std::min(round_up(tables[i].size(), kTableAlignment), start + kMaxPromotionBytes);
+    if (start >= end || !header.promoted_bytes[i].compare_exchange_strong(start, end)) continue;
+    for (std::uint64_t at = start; at < end; at += kTableAlignment) {
+      map_pages({tables[i].data() + at, 1}, [](std::span<std::byte>) { return true; });
     }
+    promote_to_huge_pages({tables[i].data() + start, end - start});
   }
 }
 

@@ -55,6 +55,18 @@ class Index {
     return number == 0 ? policy : quota_policies_[number - 1];
   }
 
+  // A namespace's list is never rebuilt, so it must outlast a writer's death. An entry is declared
+  // as `changing` from before it joins until it is live, and from before it is retired until it has
+  // left. If that entry is not live, leave_list() therefore mends the list, however often it is
+  // run.
+  void join_list(EntryId id) const;
+  void leave_list(EntryId id) const;
+  void declare_change(EntryId id) const {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    namespaces.changing = id;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+  }
+
   // These need no lock, and find no value that has been cleared or has expired.
   [[nodiscard]] Found find(const Namespace& space, const Key& key) const {
     return unless_dead(space, keys.find(key));
@@ -91,11 +103,12 @@ class Index {
   [[nodiscard]] std::array<std::span<std::byte>, 3> large_tables() const;
   // Returns every part of the segment that check_index() reads.
   [[nodiscard]] std::vector<std::span<std::byte>> checked_parts();
-  // Moves what the large tables have grown into onto huge pages. It can be slow: call it unlocked.
+  // Moves what the tables have grown into onto huge pages. It can be slow: call it unlocked.
   void promote_growth() const;
 
  private:
   Index(std::byte* segment, const IndexLayout& layout);
+  [[nodiscard]] std::array<std::span<std::byte>, 5> promoted_tables() const;
   void drop_dead(const Namespace& space, std::span<Found> found) const;
 
   EntryMeta* meta_;

@@ -220,17 +220,26 @@ void KeyTable::split() {
   erase_if(source, moves);
 }
 
-void KeyTable::repair() {
+void KeyTable::repair(const EntrySet& live) {
+  constexpr std::uint32_t kLookAhead = 32;
   const std::uint32_t buckets = bucket_count();
-  // This fits in a cache, where the entries do not.
-  std::vector<bool> is_live(entries_.extent_bytes() / EntryTable::kLineBytes);
-  entries_.for_each([&](EntryId id) { is_live[id] = entries_.state(id) == EntryState::Live; });
   std::vector<bool> chained(state_->overflow_buckets.load(kRelaxed) + 1);
   for (std::uint32_t index = 0; index < buckets; ++index) {
     Bucket& first = buckets_[index];
-    erase_if(first, [&](std::uint64_t slot) {
-      return bucket_for(slot, buckets) != index || !is_live[id_of(slot)];
-    });
+    prefetch_line(&first + kLookAhead);
+    // Nearly every bucket is sound, and this finds that out with no branch to mispredict.
+    const std::uint32_t half = std::bit_floor(buckets);
+    const std::uint32_t mask = index >= half || index + half < buckets ? 2 * half - 1 : half - 1;
+    const auto faults_of = [&](std::uint64_t slot) {
+      return ((slot ^ index) & mask) | std::uint64_t{!live.has(id_of(slot))};
+    };
+    std::uint64_t faults = first.overflow.load(kRelaxed);
+#pragma GCC unroll 7
+    for (const auto& cell : first.slots) {
+      const std::uint64_t slot = cell.load(kRelaxed);
+      faults |= faults_of(slot) & -static_cast<std::uint64_t>(slot != 0);
+    }
+    if (faults != 0) erase_if(first, faults_of);
     // The dead writer may have unlinked a bucket without saying so.
     first.version.store(first.version.load(kRelaxed) + 1, kRelease);
     for (const Bucket* bucket = next(first); bucket != nullptr; bucket = next(*bucket)) {

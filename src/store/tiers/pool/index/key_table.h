@@ -40,7 +40,7 @@ class KeyTable {
   void erase(EntryId id);
   void grow_for(std::uint64_t objects);
   // Drops what a dead writer left behind: slots of entries that are not live, and half a split.
-  void repair();
+  void repair(const EntrySet& live);
   void check(std::vector<std::string>& problems) const;
 
  private:

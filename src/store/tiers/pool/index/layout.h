@@ -233,6 +233,7 @@ struct Counters {
   EntryId writing_head;
   EntryId retired_head;  // Those that wait for readers come last.
   Gauge pinned_objects;
+  Gauge quota_policy_bytes;
 };
 
 // All zero, apart from max_objects, is an empty pool with no memory.
@@ -244,10 +245,11 @@ struct IndexHeader {
   std::atomic<std::uint32_t> arena_slots;  // No arena at or after this index is in use.
   std::atomic<std::uint32_t> ready_arenas;
   std::atomic<std::uint32_t> pin_blocks;
-  std::array<std::atomic<std::uint64_t>, 3> promoted_bytes;
+  std::array<std::uint64_t, 3> unused;
   std::atomic<std::uint32_t> has_offered_arenas;
   std::atomic<std::uint32_t> arena_resizes;
   std::atomic<std::uint32_t> polled_pin_blocks;
+  std::array<std::atomic<std::uint64_t>, 5> promoted_bytes;
 
   alignas(kFalseSharingBytes) KeyTableState keys;
 

@@ -70,7 +70,9 @@ struct alignas(kFalseSharingBytes) NamespaceRecord {
   WallTime latest_put;
   EntryId oldest;
   EntryId newest;
-  std::uint32_t policy;  // It is 0 for the order that the namespaces with no quota share.
+  // It is 0 for the order that the namespaces with no quota share. A put reads it before it takes
+  // the lock too, through an atomic_ref.
+  std::uint32_t policy;
 
   // The name is written once, with the pool file locked.
   alignas(kFalseSharingBytes) std::array<char, kMaxNamespaceNameBytes> name_bytes;
@@ -121,6 +123,8 @@ struct NamespaceTable {
   Gauge retained_objects;
   std::uint32_t quota_policies;  // No namespace has a higher policy.
   std::uint32_t last_policy;     // Its clock is the furthest on.
+  // Unless it is 0, this entry is joining or leaving its namespace's list.
+  EntryId changing;
 
   std::array<NamespaceRecord, kMaxNamespaces> records;
 };

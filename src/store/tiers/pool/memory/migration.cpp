@@ -106,7 +106,10 @@ Result<PoolRecord> migrate_pool(const PoolFile& file, PoolRecord record) {
 
     Index index(segment.memory().data());
     const WallTime now = index.namespaces.created_at = index.namespaces.clock.tick();
-    index.entries.for_each([&](EntryId id) { index.meta(id).put_at.store(now, kRelaxed); });
+    index.entries.for_each([&](EntryId id) {
+      index.meta(id).put_at.store(now, kRelaxed);
+      if (index.entries.state(id) == EntryState::Live) index.join_list(id);
+    });
     // The entries keep their order. The old policy's state began with its clock, and the rest of it
     // is only hints, as the read log is.
     const IndexLayout layout(record.max_objects);
@@ -116,7 +119,7 @@ Result<PoolRecord> migrate_pool(const PoolFile& file, PoolRecord record) {
     index.header.pin_blocks = 0;
     index.header.writer_lock = 0;
     for (auto& promoted : index.header.promoted_bytes) promoted = 0;
-    // The first writer then builds the namespace's list and counts.
+    // The first writer then builds the namespace's counts and the eviction order.
     index.header.needs_recovery = IndexHeader::kMigrated;
     record.index_segment = segment.id();
     record.has_old_index = 1;
