@@ -1,12 +1,15 @@
 // The two loops of a connector's look-up. A long prompt has too many blocks for them to be Python.
 // OpenSSL's EVP calls would add half to the time of so short a digest.
 #define OPENSSL_SUPPRESS_DEPRECATED
+#include <endian.h>
 #include <openssl/sha.h>
 
 #include <array>
 #include <bit>
 
 #include "base/cpu_set.h"
+#include "base/prefetch.h"
+#include "base/size.h"
 #include "batch.h"
 #include "keys.h"
 #include "store/access.h"
@@ -24,8 +27,10 @@ using namespace nb::literals;
 static_assert(std::endian::native == std::endian::little,
               "tokens are hashed as they lie in memory");
 
-// A link of a chain is a digest, and its hex digits are a block's key.
+// A link of a chain is a digest, and its first hex digits are a block's key. With a suffix of 16
+// bytes, that fills one cache line of the pool's index.
 constexpr std::size_t kLinkBytes = SHA256_DIGEST_LENGTH;
+constexpr std::size_t kKeyDigits = 48;
 using Link = std::array<unsigned char, kLinkBytes>;
 
 // So many keys stay in the cache between being made and being looked up.
@@ -36,7 +41,18 @@ constexpr std::size_t kMaxThreads = 4;
 
 // Reading an int runs no Python code, so the list cannot change meanwhile.
 std::int64_t token_at(const nb::list& tokens, std::size_t index) {
+  constexpr std::size_t kLookAhead = 64;
+  const std::size_t last = PyList_GET_SIZE(tokens.ptr()) - 1;
+  prefetch_line(PyList_GET_ITEM(tokens.ptr(), std::min(index + kLookAhead, last)));
   PyObject* const token = PyList_GET_ITEM(tokens.ptr(), index);
+  if (PyLong_CheckExact(token)) [[likely]] {
+    const auto* const number = reinterpret_cast<PyLongObject*>(token);
+#if PY_VERSION_HEX >= 0x030C0000
+    if (PyUnstable_Long_IsCompact(number) != 0) return PyUnstable_Long_CompactValue(number);
+#else
+    if (Py_SIZE(token) == 1) return number->ob_digit[0];
+#endif
+  }
   if (!PyLong_Check(token)) {
     throw nb::type_error(fmt::format("a token is an int, not {}", Py_TYPE(token)->tp_name).c_str());
   }
@@ -50,29 +66,60 @@ using TokenArray = nb::ndarray<const std::int32_t, nb::ndim<1>, nb::c_contig, nb
 
 std::int64_t token_at(const TokenArray& tokens, std::size_t index) { return tokens.data()[index]; }
 
+// Gives the SHA-256 of the first `size` bytes, and overwrites up to two blocks after them. Padding
+// them in place takes a fraction of the time of OpenSSL's own last step.
+Link digest_in_place(std::span<unsigned char> buffer, std::size_t size) {
+  const std::size_t padded = round_up(size + 1 + sizeof(std::uint64_t), SHA256_CBLOCK);
+  const std::uint64_t bits = htobe64(8 * size);
+  buffer[size] = 0x80;
+  std::memset(&buffer[size + 1], 0, padded - size - 1);
+  std::memcpy(&buffer[padded - sizeof bits], &bits, sizeof bits);
+  SHA256_CTX state;
+  SHA256_Init(&state);
+  SHA256_Update(&state, buffer.data(), padded);
+  std::array<std::uint32_t, kLinkBytes / 4> words{};
+  std::ranges::transform(state.h, words.begin(), [](std::uint32_t word) { return htobe32(word); });
+  return std::bit_cast<Link>(words);
+}
+
+// Writes each token as a `Word`, after a byte with that size. Returns the end, or null if one is
+// too large.
+template <typename Word, typename Tokens>
+unsigned char* write_tokens(const Tokens& tokens, std::size_t begin, std::size_t count,
+                            unsigned char* to) {
+  *to++ = sizeof(Word);
+  for (std::size_t i = begin; i < begin + count; ++i, to += sizeof(Word)) {
+    const std::int64_t token = token_at(tokens, i);
+    const auto word = static_cast<Word>(token);
+    if (word != token) return nullptr;
+    std::memcpy(to, &word, sizeof word);
+  }
+  return to;
+}
+
 template <typename Tokens>
 nb::bytes chain_links(const nb::bytes& parent, const Tokens& tokens, std::size_t first,
                       std::size_t count, std::size_t step, std::size_t reach,
                       const nb::bytes& extra) {
   if (parent.size() != kLinkBytes) reject("a link's parent is a SHA-256 digest");
   nb::bytes links = bytes_of_size(count * kLinkBytes);
-  std::vector<std::int64_t> words(kLinkBytes / sizeof(std::int64_t) + reach);
-  const std::span window = std::span(words).last(reach);
-  auto* const message = reinterpret_cast<unsigned char*>(words.data());
-  std::memcpy(message, parent.data(), kLinkBytes);
+  std::vector<unsigned char> message(kLinkBytes + 1 + reach * sizeof(std::int64_t) + extra.size() +
+                                     std::size_t{2} * SHA256_CBLOCK);
+  std::memcpy(message.data(), parent.data(), kLinkBytes);
   for (std::size_t link = 0, begin = first; link < count; ++link, begin += step) {
     if (begin > tokens.size() || reach > tokens.size() - begin) reject("there are too few tokens");
-    for (std::size_t i = 0; i < reach; ++i) window[i] = token_at(tokens, begin + i);
-    SHA256_CTX state;
-    SHA256_Init(&state);
-    SHA256_Update(&state, message, std::span(words).size_bytes());
-    if (link + 1 == count) SHA256_Update(&state, extra.data(), extra.size());
-    SHA256_Final(message, &state);
-    std::memcpy(PyBytes_AS_STRING(links.ptr()) + link * kLinkBytes, message, kLinkBytes);
+    unsigned char* end = write_tokens<std::int32_t>(tokens, begin, reach, &message[kLinkBytes]);
+    if (end == nullptr)
+      end = write_tokens<std::int64_t>(tokens, begin, reach, &message[kLinkBytes]);
+    if (link + 1 == count) end = std::copy_n(extra.c_str(), extra.size(), end);
+    const Link digest = digest_in_place(message, end - message.data());
+    std::memcpy(message.data(), digest.data(), kLinkBytes);
+    std::memcpy(PyBytes_AS_STRING(links.ptr()) + link * kLinkBytes, digest.data(), kLinkBytes);
   }
   return links;
 }
 
+// It converts the whole link, which the compiler does in a few vector instructions.
 std::array<char, 2 * kLinkBytes> hex_of(const Link& link) {
   const auto digit = [](int nibble) {
     return static_cast<char>(nibble + (nibble < 10 ? '0' : 'a' - 10));
@@ -90,14 +137,14 @@ class JoinedKeys {
  public:
   JoinedKeys(std::size_t most_links, store::Keys suffixes) : each_(suffixes.size()) {
     std::string one;
-    for (const std::string_view suffix : suffixes) one.append(2 * kLinkBytes, '0').append(suffix);
+    for (const std::string_view suffix : suffixes) one.append(kKeyDigits, '0').append(suffix);
     text_.reserve(most_links * one.size());
     views_.reserve(most_links * each_);
     for (std::size_t link = 0; link < most_links; ++link) {
       const char* start = text_.data() + text_.size();
       text_ += one;
       for (const std::string_view suffix : suffixes) {
-        start += views_.emplace_back(start, 2 * kLinkBytes + suffix.size()).size();
+        start += views_.emplace_back(start, kKeyDigits + suffix.size()).size();
       }
     }
   }
@@ -107,7 +154,7 @@ class JoinedKeys {
     for (const Link& link : links) {
       const auto digits = hex_of(link);
       for (std::size_t i = 0; i < each_; ++i, ++view) {
-        std::memcpy(&text_[view->data() - text_.data()], digits.data(), digits.size());
+        std::memcpy(&text_[view->data() - text_.data()], digits.data(), kKeyDigits);
       }
     }
     return {views_.begin(), view};
@@ -193,7 +240,7 @@ void bind_prefixes(nb::module_& module, nb::class_<StoreHandle>& type) {
         return unwrap(self.call([&](Store& store) { return count_whole(store, links, suffixes); }));
       },
       "links"_a, "suffixes"_a,
-      "How many links, from the first, are stored under their hex digits with every suffix.");
+      "How many links, from the first, are stored under their keys with every suffix.");
 }
 
 }  // namespace npukit::python

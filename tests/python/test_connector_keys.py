@@ -63,23 +63,40 @@ def test_media_count_from_the_block_where_they_begin():
     assert shared_blocks(keys(cat), keys(dog, cat)) == 4
 
 
+def sha256_chain(tokens, size, lookahead=0, media=()):
+    link, keys = bytes.fromhex(digest("npukit-kv-2", "m", size, lookahead, None, None)), []
+    covered = 0
+    for end in range(size + lookahead, len(tokens) + 1, size):
+        block = tokens[end - size - lookahead : end]
+        width = 4 if all(-(2**31) <= token < 2**31 for token in block) else 8
+        words = bytes([width]) + np.array(block, f"<i{width}").tobytes()
+        new = "".join(digest(item) for item in sorted(media) if covered <= item.offset < end)
+        link, covered = hashlib.sha256(link + words + new.encode()).digest(), end
+        keys.append(link.hex()[:48])
+    return keys
+
+
 def test_keys_are_a_sha256_chain_whatever_holds_the_tokens():
     rng = random.Random(1)
     for _ in range(100):
         size, lookahead = rng.randint(1, 5), rng.randrange(4)
         media = [Media(rng.randrange(25), 2, str(n)) for n in range(rng.randrange(5))]
-        link, expected = bytes.fromhex(digest("npukit-kv-1", "m", size, lookahead, None, None)), []
-        covered = 0
-        for end in range(size + lookahead, len(TOKENS) + 1, size):
-            words = np.array(TOKENS[end - size - lookahead : end], "<i8").tobytes()
-            new = "".join(digest(item) for item in sorted(media) if covered <= item.offset < end)
-            link, covered = hashlib.sha256(link + words + new.encode()).digest(), end
-            expected.append(link.hex())
+        expected = sha256_chain(list(TOKENS), size, lookahead, media)
         arrays = array("i", TOKENS), np.array(TOKENS), np.repeat(np.int32(TOKENS), 2)[::2]
         for tokens in (list(TOKENS), tuple(TOKENS), list(np.array(TOKENS)), *arrays):
             chain = KeyChain("m", size, media=media, lookahead=lookahead)
             chain.keys(tokens, 0, rng.randrange(9))
             assert chain.keys(tokens) == expected
+
+
+def test_keys_are_a_sha256_chain_for_any_size_of_block_or_token():
+    rng = random.Random(1)
+    rare = [0, -1, True, 2**30, 2**31 - 1, 2**31, -(2**31), -(2**31) - 1, 2**63 - 1]
+    for size in range(1, 70):
+        tokens = [rng.randrange(2**17) for _ in range(200)]
+        for token in rare:
+            tokens[rng.randrange(200)] = token
+        assert KeyChain("m", size).keys(tokens) == sha256_chain(tokens, size)
 
 
 def test_a_prefix_ends_at_the_first_block_that_lacks_a_part():
@@ -106,7 +123,7 @@ def test_keys_are_the_same_in_every_process_and_need_no_engine(python):
     """
     # Kept pools hold such keys, so a new release must make the same ones.
     for seed in "12":
-        assert python(program, PYTHONHASHSEED=seed).stdout.startswith("00783bb64cdb2523")
+        assert python(program, PYTHONHASHSEED=seed).stdout.startswith("daed005b735614df")
 
 
 def test_configurations():

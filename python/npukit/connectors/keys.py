@@ -12,8 +12,11 @@ from typing import NamedTuple
 
 from npukit._core import chain_links
 
-_FORMAT = "npukit-kv-1"
+_FORMAT = "npukit-kv-2"
 _LINK_BYTES = 32
+_KEY_DIGITS = 48
+# A key with a suffix of this length fills one cache line of the pool's index.
+SUFFIX_LENGTH = 64 - _KEY_DIGITS
 # Fields of a Hugging Face configuration that say where it came from, not what it computes.
 _PROVENANCE = {"_name_or_path", "_commit_hash", "transformers_version"}
 
@@ -67,7 +70,7 @@ class Media(NamedTuple):
 
 
 def keys_of(links: bytes) -> list[str]:
-    return links.hex(" ", _LINK_BYTES).split()
+    return [digits[:_KEY_DIGITS] for digits in links.hex(" ", _LINK_BYTES).split()]
 
 
 class KeyChain:
@@ -106,7 +109,8 @@ class KeyChain:
         while len(self._links) < stop * _LINK_BYTES:
             self._extend(tokens, stop)
         runs = [(start, stop)] if step == 1 else [(at, at + 1) for at in range(start, stop, step)]
-        return b"".join(self._links[a * _LINK_BYTES : b * _LINK_BYTES] for a, b in runs)
+        with memoryview(self._links) as links:
+            return b"".join(links[a * _LINK_BYTES : b * _LINK_BYTES] for a, b in runs)
 
     def _extend(self, tokens: Sequence[int], stop: int) -> None:
         """Makes keys up to `stop`, or up to the first that covers further media."""

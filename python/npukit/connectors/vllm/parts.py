@@ -13,7 +13,7 @@ from vllm.config import VllmConfig
 from vllm.v1.kv_cache_interface import KVCacheConfig, KVCacheSpec
 
 import npukit
-from npukit.connectors.keys import Bypass, digest
+from npukit.connectors.keys import SUFFIX_LENGTH, Bypass, digest
 from npukit.connectors.paged import paged_buffer
 from npukit.connectors.vllm import compat
 from npukit.connectors.vllm.groups import stored_groups
@@ -80,7 +80,7 @@ class Parts:
                 buffer, form = paged_buffer(views, self._num_blocks)
             except ValueError as error:
                 raise Bypass(str(error)) from error
-            return f".{digest(name, facts, form)[:32]}", buffer
+            return f".{digest(name, facts, form)}"[:SUFFIX_LENGTH], buffer
 
         suffix, whole = part(("rank", rank, ranks), tensors)
         if whole.block_bytes > sum(spec.page_size_bytes for spec in specs):
