@@ -37,7 +37,7 @@ def _two_hosts(size: int) -> Iterator[tuple[str, Service, Service, Worker[Agent]
     with (
         Directory("127.0.0.1", 0, secrets.token_hex()) as directory,
         host(size, cluster=directory.url, secret="bench") as (holder, agent),
-        host(8 * MIB, cluster=directory.url, secret="bench") as (reader, _),
+        host(8 * MIB, cluster=directory.url, secret="bench", hot_reads=0) as (reader, _),
     ):
         yield directory.url, holder, reader, agent
 

@@ -65,6 +65,13 @@ struct AgentOptions {
   // name. It defaults to $NPUKIT_CLUSTER_NAME, else to the directory's URL. A directory refuses a
   // host whose given name differs from the one that an earlier host gave.
   std::string cluster_name;
+
+  // The host keeps a copy of a value that it has read from others this many times, up to 15. With 0
+  // it keeps none.
+  unsigned hot_reads = 4;
+  // At its start, the agent copies up to this many bytes of the other hosts' retained and most read
+  // values into free memory, in the background.
+  std::uint64_t warm_up = 0;
 };
 
 // Says where a put goes.

@@ -7,6 +7,8 @@ npukit_library(store
           cache/cache.cpp cache/change_stream.cpp cache/draft_state.cpp cache/drafts.cpp
           cache/getting.cpp cache/leases.cpp cache/looking_up.cpp cache/waiting_parts.cpp
           cache/walk.cpp
+          agent/hot_copies.cpp agent/value_copier.cpp agent/warm_up.cpp
+          cache/draining.cpp cache/hot_keys.cpp cache/ranking.cpp
   PUBLIC npukit_base npukit_store_core
   PRIVATE npukit_device npukit_store_transport npukit_topology)
 

@@ -36,7 +36,7 @@ void SimulatedCluster::create_pool(std::size_t host) {
   machine.clients.push_back(must(Store::open({.pool = machine.pool})));
 }
 
-void SimulatedCluster::start_agent(std::size_t host) {
+void SimulatedCluster::start_agent(std::size_t host, std::uint64_t warm_up) {
   Machine& machine = hosts_[host];
   if (machine.agent) return;
   must(run([&] {
@@ -47,7 +47,9 @@ void SimulatedCluster::start_agent(std::size_t host) {
                 .lookup_timeout = 100ms,
                 .disk = folder_ / std::to_string(host),
                 .disk_size = 64 << 20,
-                .cluster_name = "simulated"});
+                .cluster_name = "simulated",
+                .hot_reads = kHotReads,
+                .warm_up = warm_up});
   }));
 }
 

@@ -13,6 +13,7 @@ namespace npukit::test {
 
 inline constexpr std::size_t kHosts = 3;
 inline constexpr std::array<std::string_view, 2> kSpaces{"default", "team"};
+inline constexpr unsigned kHotReads = 3;
 
 class SimulatedCluster {
  public:
@@ -23,7 +24,7 @@ class SimulatedCluster {
   Store& whole(std::size_t host) { return hosts_[host].clients.back(); }
   Store& client(std::size_t host, std::size_t space) { return hosts_[host].clients[space]; }
 
-  void start_agent(std::size_t host);
+  void start_agent(std::size_t host, std::uint64_t warm_up = 0);
   void stop_agent(std::size_t host);
   // The pool is lost, and the disk kept. The agent is left stopped.
   void reboot(std::size_t host);

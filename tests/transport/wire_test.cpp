@@ -25,6 +25,9 @@ std::vector<WireRequest> sample_requests() {
       {.kind = Kind::Act, .action = Action::Evict, .items = {{.key = "k"}}},
       {.kind = Kind::Act, .action = Action::Refresh},
       {.kind = Kind::Act, .action = Action::Retain, .duration_ms = 9, .items = {{.key = "k"}}},
+      {.kind = Kind::List, .items = {{.key = "k"}}},
+      {.kind = Kind::List, .argument = 3},
+      {.kind = Kind::Copy, .items = {{.key = "k"}}, .argument = UINT64_MAX},
   };
 }
 
@@ -54,6 +57,24 @@ TEST(Wire, TheLargestRequestAndReplyFitAFrame) {
   EXPECT_LE(frame.size(), kMaxFrameBytes);
   EXPECT_TRUE(succeeded(decode_reply(frame.substr(kHeaderBytes), kMaxFrameItems)));
   EXPECT_FALSE(decode_reply(frame.substr(kHeaderBytes), kMaxFrameItems - 1));
+}
+
+TEST(Wire, AListingKeepsEveryFieldAndFitsAFrame) {
+  const ListedValue value{
+      std::string(kMaxFullKeyBytes, 'k'), std::string(kMaxNamespaceNameBytes, 'n'), 1, 2, 3, 4, 5};
+  Listing listing{DrainState::Drained, 6, std::vector(kMaxListedValues, value)};
+  const std::string frame = encode_listing(listing);
+  EXPECT_LE(frame.size(), kMaxFrameBytes);
+  EXPECT_TRUE(must(decode_listing(frame.substr(kHeaderBytes))) == listing);
+
+  listing.values.resize(1);
+  const std::string body = encode_listing(listing).substr(kHeaderBytes);
+  for (std::size_t size = 0; size < body.size(); ++size) {
+    EXPECT_FALSE(decode_listing(body.substr(0, size)));
+  }
+  EXPECT_FALSE(decode_listing(body + '\0'));
+  listing.values[0].age_ns = -1;
+  EXPECT_FALSE(decode_listing(encode_listing(listing).substr(kHeaderBytes)));
 }
 
 // Each message has one encoding, so whatever is accepted must give the same bytes again.

@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/size.h"
+#include "base/text.h"
 #include "cli/exit_signals.h"
 #include "cli/output.h"
 #include "cli/parts.h"
@@ -16,7 +17,8 @@
 #include "store/access.h"
 #include "store/agent/http/server.h"
 #include "store/agent/settings.h"
-#include "store/cache/cache.h"
+#include "store/cache/draining.h"
+#include "store/cache/hot_keys.h"
 #include "store/core/net/address.h"
 #include "store/tiers/disk/backend/disk_backend.h"
 #include "store/tiers/pool/resizing.h"
@@ -78,6 +80,13 @@ Result<std::uint64_t> parse_disk_size(std::string_view text) {
   return bytes;
 }
 
+Result<unsigned> parse_hot_reads(std::string_view text) {
+  const unsigned reads = parse_integer<unsigned>(text).value_or(UINT_MAX);
+  if (reads <= store::kMaxHotReads) return reads;
+  return fail(ErrorCode::InvalidArgument, "'{}' is not a whole number from 0 to {}", text,
+              store::kMaxHotReads);
+}
+
 // Finds what it can before any memory is taken.
 Result<Plan> make_plan(const Arguments& arguments) {
   Plan plan{arguments.agent};
@@ -135,6 +144,18 @@ Status keep_pool(Store& store) {
   return cache->pool.attachment->keep();
 }
 
+// It does not wait for a directory that is down.
+Status wait_for_warm_up(Store& store, ExitSignals& signals) {
+  for (;;) {
+    NPUKIT_ASSIGN(const store::Cache* const cache, store::Access::cache(store));
+    if (store::host_phase(cache->pool) != store::HostPhase::WarmingUp ||
+        !cache->cluster.directory_is_up(store::TimeoutKind::Transfer) ||
+        signals.wait(kPoolCheckInterval / 10)) {
+      return {};
+    }
+  }
+}
+
 Json null_if_empty(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
 Result<std::string> ready_line(Store& store, const Plan& plan, const std::string& http, bool json) {
@@ -188,6 +209,7 @@ Status serve(const Arguments& arguments, const Plan& plan, bool json) {
   NPUKIT_TRY(apply_size(*store, arguments.size));
   NPUKIT_TRY(keep_pool(*store));
   if (http) NPUKIT_TRY(http->show(store));
+  NPUKIT_TRY(wait_for_warm_up(*store, signals));
 
   NPUKIT_ASSIGN(const std::string line,
                 ready_line(*store, plan, http ? http->address() : "", json));
@@ -252,6 +274,11 @@ void declare_serve(Command program) {
              store::kMaxStreams)
       .parsed("--lookup-timeout TIME", into(agent.lookup_timeout, parse_lookup_timeout),
               "How long a look-up waits for the directory (default: 20ms)")
+      .parsed("--hot-reads N", into(agent.hot_reads, parse_hot_reads),
+              "Keep a copy of a value after this many reads from other hosts, or with 0 never "
+              "(default: 4)")
+      .parsed("--warm-up SIZE", into(agent.warm_up, parse_size),
+              "Copy this much of the cluster's retained and most read values at the start")
       .runs(with(arguments, run));
 }
 

@@ -19,9 +19,9 @@ void declare_store(Command program) {
       program.command("store", "Make, inspect and measure pools of the KV-cache store",
                       "npukit store create --size 28G\nnpukit store top");
   for (const auto add :
-       {add_create, add_resize, add_destroy, add_list, add_stats, add_top, add_hosts, add_keys,
-        add_put, add_get, add_remove, add_retain, add_why, add_namespace, add_prefetch, add_evict,
-        add_check, add_bench, add_replay}) {
+       {add_create,   add_resize, add_destroy, add_list,   add_stats,  add_top,   add_hosts,
+        add_keys,     add_put,    add_get,     add_remove, add_retain, add_why,   add_namespace,
+        add_prefetch, add_evict,  add_drain,   add_check,  add_bench,  add_replay}) {
     add(store);
   }
 }

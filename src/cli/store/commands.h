@@ -14,6 +14,7 @@ void add_bench(Command store);
 void add_check(Command store);
 void add_create(Command store);
 void add_destroy(Command store);
+void add_drain(Command store);
 void add_evict(Command store);
 void add_get(Command store);
 void add_hosts(Command store);

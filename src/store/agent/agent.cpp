@@ -4,6 +4,8 @@
 #include "store/agent/cluster_state.h"
 #include "store/agent/repeat.h"
 #include "store/agent/status.h"
+#include "store/agent/warm_up.h"
+#include "store/cache/draining.h"
 #include "store/core/net/address.h"
 #include "store/tiers/pool/index_writer.h"
 #include "store/tiers/pool/maintenance.h"
@@ -27,6 +29,8 @@ constexpr std::uint64_t kReclaimedAtOnce = 16384;
 constexpr std::uint64_t kReclaimedPerTurn = 65536;
 // A key must not be listed any more when its removal returns, so that waits longer than a put.
 constexpr int kTimeoutsPerRemoval = 25;
+
+Failure being_drained() { return fail(ErrorCode::Busy, "the host is being drained"); }
 
 void warn_unless(const Status& status) {
   if (!status) log(LogLevel::Warning, "{}", status.error().message);
@@ -62,6 +66,9 @@ Status Agent::open() {
         cache_.pool.attachment->name());
   }
   control_.settled.store(0);
+  control_.placement.hot_reads = options.hot_reads;
+  control_.placement.is_warming_up = options.warm_up != 0 ? 1 : 0;
+  control_.placement.drained_ns = 0;
   if (!options.standby) cache_.pool.metrics.switch_on();
   if (settings_.directory) changes_.subscribe(std::bind_front(&CopyTable::apply, &copies_));
   // A pool that has never been in a cluster has nothing from the one that its disk was in.
@@ -116,6 +123,16 @@ void Agent::join_cluster(AgentConfig config, WallTime foreign_until) {
     cluster_member_->probe_down_hosts();
     if (disk_) cluster_member_->keep_disk_open();
   }));
+  background_tasks_.push_back(
+      start_thread("npukit-copies", std::bind_front(&Agent::keep_copies, this)));
+}
+
+void Agent::keep_copies(const std::stop_token& stop) {
+  HotCopies copies(cache_.pool, *this, copier_);
+  if (const std::uint64_t bytes = settings_.options.warm_up; bytes != 0)
+    warm_up(cache_, copier_, copies, bytes, stop);
+  control_.placement.is_warming_up = 0;
+  copies.run(stop);
 }
 
 Status Agent::open_disk() {
@@ -296,7 +313,13 @@ std::vector<std::optional<Held>> Agent::hold(Keys keys, Purpose purpose) {
 }
 
 std::vector<Result<Incoming>> Agent::reserve(Keys keys, std::span<const std::uint64_t> sizes) {
+  if (drain_state(cache_.pool) == DrainState::Draining) return {keys.size(), being_drained()};
   return tiers().reserve(keys, sizes);
+}
+
+std::vector<Status> Agent::copy_from(std::uint64_t pool_id, Keys keys) {
+  if (drain_state(cache_.pool) == DrainState::Draining) return {keys.size(), being_drained()};
+  return copier_.copy(pool_id, keys, ValueCopier::Older::IsReplaced);
 }
 
 std::vector<Status> Agent::commit(std::span<const Incoming> values) {
@@ -306,6 +329,7 @@ std::vector<Status> Agent::commit(std::span<const Incoming> values) {
 }
 
 Statuses Agent::remove_here(Removals removals) {
+  copier_.note_removals(removals);
   for (const Removal& removal : removals)
     cache_.pool.index.agent_records.note_removal(removal.time);
   Statuses results = tiers().remove(removals, RemovalScope::ThisHost);

@@ -8,6 +8,7 @@
 #include "store/agent/copy_table.h"
 #include "store/agent/disk_keeper.h"
 #include "store/agent/pool_backend.h"
+#include "store/agent/value_copier.h"
 
 namespace npukit::store {
 
@@ -26,6 +27,8 @@ class Agent final : Backend {
   std::vector<Status> commit(std::span<const Incoming> values) override;
   std::vector<Status> remove(Removals removals, RemovalScope scope) override;
   std::vector<Status> retain(Keys keys, std::chrono::milliseconds duration) override;
+  Listing list(Keys keys, std::uint64_t page) override { return memory_.list(keys, page); }
+  std::vector<Status> copy_from(std::uint64_t pool_id, Keys keys) override;
   std::vector<Status> act(Action action, Keys keys) override;
   [[nodiscard]] std::uint64_t capacity() const override { return memory_.capacity(); }
 
@@ -36,6 +39,7 @@ class Agent final : Backend {
   Status listen_for_peers(const std::string& local_host);
   Result<std::string> join(Registrar& registrar, const std::string& local_host);
   void join_cluster(AgentConfig config, WallTime foreign_until);
+  void keep_copies(const std::stop_token& stop);
   Statuses remove_here(Removals removals);
   Status refresh();
   Status catch_up_disk() { return disk_keeper_ ? disk_keeper_->catch_up() : Status{}; }
@@ -58,6 +62,7 @@ class Agent final : Backend {
   Fence fence_;
   FencedBackend for_clients_{*this, fence_, FencedBackend::Audience::OwnClients};
   FencedBackend for_peers_{*this, fence_, FencedBackend::Audience::Peers};
+  ValueCopier copier_{cache_, *this, memory_, fence_};
 
   std::mutex mutex_;  // It guards the next three, which the directory's first answer may set.
   bool is_stopping_ = false;

@@ -61,6 +61,16 @@ std::vector<Status> FencedBackend::retain(Keys keys, std::chrono::milliseconds d
                        [&](Keys some) { return inner_.retain(some, duration); });
 }
 
+Listing FencedBackend::list(Keys keys, std::uint64_t page) {
+  Listing listing = inner_.list(keys, page);
+  if (fence_.for_peers() == 0) return listing;
+  std::erase_if(listing.values, [this](const ListedValue& value) {
+    const std::string_view key = value.key;
+    return !describe({&key, 1}).front();
+  });
+  return listing;
+}
+
 std::vector<Status> FencedBackend::act(Action action, Keys keys) {
   if (action != Action::Prefetch && action != Action::Explain) return inner_.act(action, keys);
   std::vector<Status> answers = unless_hidden(keys, Status(out_of_touch()),

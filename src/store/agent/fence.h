@@ -51,6 +51,10 @@ class FencedBackend final : public Backend {
   }
   std::vector<Status> remove(Removals removals, RemovalScope scope) override;
   std::vector<Status> retain(Keys keys, std::chrono::milliseconds duration) override;
+  Listing list(Keys keys, std::uint64_t page) override;
+  std::vector<Status> copy_from(std::uint64_t pool_id, Keys keys) override {
+    return inner_.copy_from(pool_id, keys);
+  }
   std::vector<Status> act(Action action, Keys keys) override;
   [[nodiscard]] std::uint64_t capacity() const override { return inner_.capacity(); }
 

@@ -3,6 +3,8 @@
 #include <set>
 
 #include "store/cache/drafts.h"
+#include "store/cache/draining.h"
+#include "store/cache/ranking.h"
 #include "store/tiers/pool/reading.h"
 #include "store/tiers/pool/removing.h"
 #include "store/tiers/pool/runs.h"
@@ -123,6 +125,25 @@ std::vector<Status> PoolBackend::retain(Keys keys, std::chrono::milliseconds dur
                              [&](const Namespace& space, Keys some) {
                                return retain_values(cache_.pool, space, some, duration);
                              });
+}
+
+// Hosts that warm up together share a pass over the pool, so passes take half the time at most.
+std::vector<EntryId> PoolBackend::ranked_page(std::uint64_t page) {
+  const std::scoped_lock lock(mutex_);
+  if (const Deadline now = Clock::now(); page == 1 && now >= next_ranking_) {
+    ranked_ = rank_values(cache_.pool).value_or(Ranking{}).entries;
+    next_ranking_ = Clock::now() + (Clock::now() - now);
+  }
+  const std::size_t first = std::min<std::uint64_t>(page - 1, ranked_.size()) * kMaxListedValues;
+  const auto rest = std::span(ranked_).subspan(std::min(first, ranked_.size()));
+  const auto entries = rest.first(std::min(rest.size(), kMaxListedValues));
+  return {entries.begin(), entries.end()};
+}
+
+Listing PoolBackend::list(Keys keys, std::uint64_t page) {
+  Pool& pool = cache_.pool;
+  auto values = page == 0 ? list_values(pool, keys) : list_entries(pool, ranked_page(page));
+  return {drain_state(pool), free_memory(pool), std::move(values).value_or(Listing{}.values)};
 }
 
 std::vector<Status> PoolBackend::act(Action action, Keys keys) {

@@ -16,11 +16,17 @@ class PoolBackend final : public Backend {
   std::vector<Status> commit(std::span<const Incoming> values) override;
   std::vector<Status> remove(Removals removals, RemovalScope scope) override;
   std::vector<Status> retain(Keys keys, std::chrono::milliseconds duration) override;
+  Listing list(Keys keys, std::uint64_t page) override;
   std::vector<Status> act(Action action, Keys keys) override;
   [[nodiscard]] std::uint64_t capacity() const override { return cache_.pool.index.capacity(); }
 
  private:
+  std::vector<EntryId> ranked_page(std::uint64_t page);
+
   Cache& cache_;
+  std::mutex mutex_;
+  std::vector<EntryId> ranked_;  // The pages of a listing are all cut from this.
+  Deadline next_ranking_;
 };
 
 }  // namespace npukit::store

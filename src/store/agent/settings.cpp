@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "store/agent/status.h"
+#include "store/cache/hot_keys.h"
 #include "store/core/net/address.h"
 #include "store/core/transport/secret.h"
 #include "store/core/transport/user_secret.h"
@@ -32,6 +33,10 @@ Status check_options(const AgentOptions& options) {
   if (options.lookup_timeout.count() < 1 || options.lookup_timeout > std::chrono::minutes{1}) {
     return refuse("the look-up timeout must be from 1 ms to 1 minute");
   }
+  if (options.hot_reads > kMaxHotReads) {
+    return refuse(fmt::format("a value can be hot after at most {} reads", kMaxHotReads));
+  }
+  if (options.warm_up != 0 && options.cluster.empty()) return refuse("a warm-up needs a cluster");
   if (options.name.size() > kMaxNameBytes) {
     return refuse(fmt::format("a host's name has at most {} bytes", kMaxNameBytes));
   }

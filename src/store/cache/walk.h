@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "store/cache/cache.h"
+#include "store/cache/hot_keys.h"
 #include "store/core/copy/plan.h"
 
 namespace npukit::store {
@@ -102,9 +103,13 @@ auto read_through_tiers(Cache& cache, std::span<const Item> items, FromPool from
     if (indices.empty()) return;
     scatter(from_source(tier, source, pick(items, indices)), indices, std::span(results));
     Traffic::Flow hits;
+    std::vector<std::string_view> read;
     for (const std::uint32_t i : indices) {
-      if (results[i]) hits = {hits.values + 1, hits.bytes + attempts.size_of(i)};
+      if (!results[i]) continue;
+      hits = {hits.values + 1, hits.bytes + attempts.size_of(i)};
+      read.push_back(keys[i]);
     }
+    if (!source.is_local) note_remote_reads(cache.pool, cache.space.id, read);
     cache.pool.metrics.count(source.is_local ? Flow::DiskHit : Flow::RemoteHit, hits.values,
                              hits.bytes);
   };

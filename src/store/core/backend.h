@@ -13,6 +13,7 @@
 #include "base/errors.h"
 #include "npukit/cluster.h"
 #include "npukit/store.h"
+#include "store/core/listing.h"
 #include "store/core/removal.h"
 
 namespace npukit::store {
@@ -43,7 +44,7 @@ struct Held {
 struct Incoming {
   std::shared_ptr<void> reservation;
   std::vector<Piece> pieces;
-  WallTime put_at = 0;  // It is set only for a value that comes back from disk.
+  WallTime put_at = 0;  // It is set only for a value from the disk, and for a copy.
 };
 
 enum class Purpose {
@@ -92,6 +93,13 @@ class Backend {
   virtual std::vector<Status> remove(Removals removals, RemovalScope scope) = 0;
   virtual std::vector<Status> retain(Keys keys, std::chrono::milliseconds /*duration*/) {
     return {keys.size(), fail(ErrorCode::Unsupported, "the host cannot retain values")};
+  }
+  // Lists that page of the values in memory, the most valuable first. Pages count from 1. With 0,
+  // it lists those of the keys that are there.
+  virtual Listing list(Keys /*keys*/, std::uint64_t /*page*/) { return {}; }
+  // Copies values from the host with that pool. A key succeeds if this host has it afterwards.
+  virtual std::vector<Status> copy_from(std::uint64_t /*pool_id*/, Keys keys) {
+    return {keys.size(), fail(ErrorCode::Unsupported, "the host cannot copy values")};
   }
   // It does the other actions.
   virtual std::vector<Status> act(Action action, Keys keys) = 0;

@@ -72,6 +72,13 @@ Result<WireReply> Link::ask(const WireRequest& request, const Timeouts& timeouts
   return read_reply(one_answer ? 1 : request.items.size(), timeouts);
 }
 
+Result<Listing> Link::list(const WireRequest& request, const Timeouts& timeouts) {
+  NPUKIT_TRY(channel_.write(encode_request(request), timeouts));
+  NPUKIT_ASSIGN(const Frame frame, read_past_busy(timeouts));
+  if (frame.kind != Kind::Listing) return fail(ErrorCode::Corrupt, "it sent an unexpected frame");
+  return decode_listing(frame.body);
+}
+
 Result<Frame> Link::read_past_busy(const Timeouts& timeouts) {
   for (const auto limit = Clock::now() + busy_timeout_;;) {
     NPUKIT_ASSIGN(Frame frame, channel_.read_frame(kMaxFrameBytes, timeouts));

@@ -24,6 +24,7 @@ class Link {
   // The first time, sets UCX up if both ends can.
   Status prefer_ucx(const Timeouts& timeouts);
   Result<WireReply> ask(const WireRequest& request, const Timeouts& timeouts);
+  Result<Listing> list(const WireRequest& request, const Timeouts& timeouts);
   Result<WireReply> read_reply(std::size_t answers, const Timeouts& timeouts);
   // Reads the values that follow `reply`.
   Status read_values(const WireReply& reply, Scatter& into, const Timeouts& timeouts);

@@ -126,6 +126,29 @@ class SocketPeer final : public Peer {
     return infos;
   }
 
+  Result<Listing> list(Keys keys, std::uint64_t page, Deadline deadline) override {
+    WireRequest request{.kind = Kind::List, .argument = page};
+    for (const std::string_view key : keys) request.items.push_back({.key = key});
+    PeerCall call{.parts = {Part{}}, .answers = Answers(1)};
+    Listing listing;
+    const Step step = [&](const auto& link, const Batch&,
+                          const Timeouts& timeouts) -> Result<Answers> {
+      NPUKIT_ASSIGN(listing, link->list(request, timeouts));
+      return Answers(1);
+    };
+    NPUKIT_TRY(run(call, links_, {timeouts_.silence, deadline}, Striping::Off, step).status);
+    return listing;
+  }
+
+  std::vector<Status> copy_from(std::uint64_t pool_id, Keys keys, Deadline deadline) override {
+    PeerCall call = PeerCall::about(keys);
+    run(call, links_, {timeouts_.silence, deadline}, Striping::Off,
+        [&](const auto& link, const Batch& batch, const Timeouts& timeouts) {
+          return ask_about(*link, {.kind = Kind::Copy, .argument = pool_id}, keys, batch, timeouts);
+        });
+    return call.statuses();
+  }
+
   std::vector<Status> act(Action action, Keys keys, std::chrono::milliseconds duration) override {
     const bool has_keys = takes_keys(action);
     PeerCall call =

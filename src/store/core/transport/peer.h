@@ -54,6 +54,9 @@ class Peer {
   virtual std::vector<Result<RemotePin>> pin(Keys keys, std::chrono::milliseconds duration) = 0;
   // It returns by the deadline, connecting included.
   virtual Result<std::vector<std::optional<CopyInfo>>> describe(Keys keys, Deadline deadline) = 0;
+  // These two are Backend's calls, and return by the deadline. A list has keys or a page, not both.
+  virtual Result<Listing> list(Keys keys, std::uint64_t page, Deadline deadline) = 0;
+  virtual std::vector<Status> copy_from(std::uint64_t pool_id, Keys keys, Deadline deadline) = 0;
   // Only Action::Retain has a duration.
   virtual std::vector<Status> act(Action action, Keys keys,
                                   std::chrono::milliseconds duration = {}) = 0;

@@ -68,6 +68,10 @@ Status Service::serve(const Frame& frame) {
       return pin(request);
     case Kind::Release:
       return release(request);
+    case Kind::List:
+      return list(request);
+    case Kind::Copy:
+      return reply(reply_of(shared_.backend.copy_from(request.argument, keys_of(request))));
     default:
       return act(request);
   }
@@ -199,6 +203,12 @@ Status Service::release(const WireRequest& request) {
   const std::scoped_lock lock(mutex_);
   for (const Item& item : request.items) pins_.erase(item.pin);
   return {};
+}
+
+Status Service::list(const WireRequest& request) {
+  const Listing listing = shared_.backend.list(keys_of(request), request.argument);
+  end_heartbeats();
+  return channel_.write(encode_listing(listing), shared_.timeouts);
 }
 
 Status Service::act(const WireRequest& request) {

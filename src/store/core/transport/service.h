@@ -60,6 +60,7 @@ class Service {
   Status receive(Scatter& values);
   Status pin(const WireRequest& request);
   Status release(const WireRequest& request);
+  Status list(const WireRequest& request);
   Status act(const WireRequest& request);
   Status answer_ucx(const UcxOffer& offer);
   Result<std::string> open_lane(const UcxOffer& offer);

@@ -111,6 +111,8 @@ bool has_duration(const WireRequest& request) {
          (request.kind == Kind::Act && request.action == Action::Retain);
 }
 
+bool has_argument(Kind kind) { return kind == Kind::List || kind == Kind::Copy; }
+
 void write_item(FrameWriter& out, Kind kind, const Item& item) {
   if (kind != Kind::Release) {
     out.number<2>(item.key.size());
@@ -166,7 +168,7 @@ Result<Header> decode_header(std::span<const char, kHeaderBytes> bytes, std::siz
   }
   const std::uint64_t kind = in.number<1>();
   const std::uint64_t size = in.number<4>();
-  if (kind == 0 || kind > static_cast<std::uint8_t>(Kind::Ucx)) {
+  if (kind == 0 || kind > static_cast<std::uint8_t>(Kind::Copy)) {
     return fail(ErrorCode::Corrupt, "it sent a frame of the unknown kind {}", kind);
   }
   if (size > limit) {
@@ -254,6 +256,7 @@ std::string encode_request(const WireRequest& request) {
   FrameWriter out(request.kind);
   if (request.kind == Kind::Act) out.number<1>(static_cast<std::uint8_t>(request.action));
   if (has_duration(request)) out.number<8>(request.duration_ms);
+  if (has_argument(request.kind)) out.number<8>(request.argument);
   out.number<2>(request.items.size());
   for (const Item& item : request.items) write_item(out, request.kind, item);
   return out.finish();
@@ -262,11 +265,13 @@ std::string encode_request(const WireRequest& request) {
 Result<WireRequest> decode_request(Kind kind, std::string_view body) {
   FrameReader in(body);
   in.require(kind == Kind::Describe || kind == Kind::Fetch || kind == Kind::Offer ||
-             kind == Kind::Pin || kind == Kind::Release || kind == Kind::Act);
+             kind == Kind::Pin || kind == Kind::Release || kind == Kind::Act || has_argument(kind));
   WireRequest request{.kind = kind};
   if (kind == Kind::Act) request.action = static_cast<Action>(in.number<1>(kLastAction));
   if (has_duration(request)) request.duration_ms = in.number<8>(kMaxDurationMs);
-  const bool has_items = kind != Kind::Act || takes_keys(request.action);
+  if (has_argument(kind)) request.argument = in.number<8>();
+  const bool has_items =
+      kind == Kind::Act ? takes_keys(request.action) : kind != Kind::List || request.argument == 0;
   request.items.resize(in.number<2>(has_items ? kMaxFrameItems : 0));
   for (Item& item : request.items) item = read_item(in, kind);
   return in.finish(std::move(request), "request");
@@ -314,6 +319,42 @@ Result<WireReply> decode_reply(std::string_view body, std::size_t expected_answe
   reply.answers.reserve(count);
   for (std::uint64_t i = 0; i < count; ++i) reply.answers.push_back(read_answer(in));
   return in.finish(std::move(reply), "reply");
+}
+
+std::string encode_listing(const Listing& listing) {
+  FrameWriter out(Kind::Listing);
+  out.number<1>(static_cast<std::uint8_t>(listing.drain));
+  out.number<8>(listing.free_bytes);
+  out.number<2>(listing.values.size());
+  for (const ListedValue& value : listing.values) {
+    out.number<2>(value.key.size());
+    out.bytes(value.key);
+    out.number<1>(value.space_name.size());
+    out.bytes(value.space_name);
+    out.number<8>(value.size);
+    out.number<8>(value.serial);
+    out.number<8>(value.age_ns);
+    out.number<8>(std::min(value.retained_ms, kMaxDurationMs));
+    out.number<1>(value.heat);
+  }
+  return out.finish();
+}
+
+Result<Listing> decode_listing(std::string_view body) {
+  FrameReader in(body);
+  Listing listing{static_cast<DrainState>(in.number<1>(2)), in.number<8>(kMaxValueBytes)};
+  listing.values.resize(in.number<2>(kMaxListedValues));
+  for (ListedValue& value : listing.values) {
+    value.key = in.bytes(in.number<2>(kMaxFullKeyBytes));
+    in.require(value.key.size() > sizeof(NamespaceId));
+    value.space_name = in.bytes(in.number<1>(kMaxNamespaceNameBytes));
+    value.size = in.number<8>(kMaxValueBytes);
+    value.serial = in.number<8>();
+    value.age_ns = static_cast<WallTime>(in.number<8>(kEndOfTime));
+    value.retained_ms = in.number<8>(kMaxDurationMs);
+    value.heat = in.number<1>();
+  }
+  return in.finish(std::move(listing), "listing");
 }
 
 }  // namespace npukit::store::transport

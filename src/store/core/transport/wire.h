@@ -39,6 +39,9 @@ enum class Kind : std::uint8_t {
   Release,
   Act,
   Ucx,
+  List,
+  Listing,
+  Copy,
 };
 
 struct Header {
@@ -107,6 +110,7 @@ struct WireRequest {
   Action action = Action::Ping;
   std::uint64_t duration_ms = 0;
   std::vector<Item> items;
+  std::uint64_t argument = 0;  // It is the page of a List, or the pool that a Copy reads.
 
   bool operator==(const WireRequest&) const = default;
 };
@@ -133,5 +137,8 @@ struct WireReply {
 
 std::string encode_reply(const WireReply& reply);
 Result<WireReply> decode_reply(std::string_view body, std::size_t expected_answers);
+
+std::string encode_listing(const Listing& listing);
+Result<Listing> decode_listing(std::string_view body);
 
 }  // namespace npukit::store::transport

@@ -18,7 +18,7 @@ struct PolicyNode {
   Stamp used_at : 56;
   std::uint64_t grade : 3;  // With `origin` and `pace`, it is the key's Usage.
   std::uint64_t origin : 2;
-  std::uint64_t unused : 2;
+  std::uint64_t reads : 2;  // It stops at 3. Drains and warm-ups go by it, and eviction does not.
   std::uint64_t follows_get : 1;  // It began a put of new keys that may extend the get before.
   std::uint32_t weight : 24;      // It is the space taken in 64-byte units, from 1 up to 1 GiB.
   std::uint32_t pace : 8;

@@ -130,6 +130,7 @@ void Policy::read(std::span<const EntryId> ids, std::uint32_t position) {
   for (const EntryId id : ids) {
     PolicyNode& node = nodes_[id];
     if (node.used_at == 0) continue;  // The batch has it twice.
+    if (node.reads < 3) ++node.reads;
     if (!state.stack.lru_keeps(node.used_at)) state.credit += kCreditPerHit;
     if (node.follows_get) {
       const bool is_head = position == 0 && id == ids.front();

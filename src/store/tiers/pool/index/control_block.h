@@ -11,6 +11,7 @@
 #include "store/core/removal.h"
 #include "store/tiers/pool/index/futex.h"
 #include "store/tiers/pool/index/layout.h"
+#include "store/tiers/pool/index/placement_state.h"
 
 namespace npukit::store {
 
@@ -139,6 +140,8 @@ struct ControlBlock {
 
   Counter config_bytes;
   std::array<Counter, 48 * kKiB> config;
+
+  PlacementState placement;
 };
 
 // Holds the removals that a disk has yet to hear of, and what an agent leaves for the next.
