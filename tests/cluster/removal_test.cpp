@@ -1,15 +1,18 @@
 // Checks the rules for removals in docs/directory-format.md against a model, under random faults.
+// Meanwhile hot copies, drains and warm-ups take values from host to host.
 // NPUKIT_MODEL_SEEDS=N runs that many seeds. A seed fixes the calls, but not the threads' order.
 #include <gtest/gtest.h>
 
 #include <bitset>
 #include <random>
+#include <ranges>
 
 #include "base/environment.h"
 #include "base/text.h"
 #include "cluster/simulated_cluster.h"
 #include "store/access.h"
-#include "store/cache/cache.h"
+#include "store/cache/draining.h"
+#include "store/tiers/pool/reading.h"
 #include "support/results.h"
 
 namespace npukit::test {
@@ -41,7 +44,7 @@ struct Value {
   Key key;
   std::size_t host = 0;
   bool must_stay = false;
-  bool has_two_copies = false;
+  bool may_have_copies = false;
   bool is_in_memory = true;
   bool is_on_disk = false;
   std::optional<Removed> removed;
@@ -53,11 +56,12 @@ class Removals : public testing::TestWithParam<int> {
   void episode() {
     for (std::size_t left = 2 + below(5); left > 0; --left) {
       make_calls(6);
+      if (below(4) == 0) drain([] {});
       cause_or_mend_a_fault();
       cluster_.pass(std::array{0ms, 0ms, 300ms, 1500ms, 3500ms}[below(5)]);
       make_calls(6);
       // A removed value is most likely to show right now.
-      if (below(3) != 0) remove();
+      if (below(3) != 0) below(3) == 0 ? drain([this] { remove(); }) : remove();
       read_removed_values();
     }
     if (below(3) == 0) lose_power();
@@ -90,6 +94,7 @@ class Removals : public testing::TestWithParam<int> {
       }
       counts_["kept"] += must_stay ? 1 : 0;
     }
+    if (below(2) == 0) drain([] {});
     for (int i = 0; i < 12; ++i) put();
     for (int i = 0; i < 6; ++i) evict();
   }
@@ -119,6 +124,14 @@ class Removals : public testing::TestWithParam<int> {
     return std::ranges::count(must(cluster_.client(host, key.space).keys()), key.name) != 0;
   }
 
+  bool has_in_memory(std::size_t host, const Key& key, std::size_t value) {
+    store::Cache& cache = *must(store::Access::cache(cluster_.client(host, key.space)));
+    std::string bytes(100, ' ');
+    const Piece piece{bytes.data(), bytes.size()};
+    return store::read_directly(cache.pool, cache.space, {key.name, {&piece, 1}}) &&
+           std::stoul(bytes) == value;
+  }
+
   void make_calls(int count) {
     for (; count > 0; --count) {
       const std::size_t choice = below(10);
@@ -128,8 +141,31 @@ class Removals : public testing::TestWithParam<int> {
         evict();
       } else {
         const std::size_t host = below(kHosts);
-        get(host, key_of(below(kKeys)));
+        const Key key = key_of(below(kKeys));
+        for (unsigned reads = choice == 5 ? kHotReads : 1; reads > 0; --reads) get(host, key);
       }
+    }
+  }
+
+  void expect_copies(const std::optional<Key>& key = {}) {
+    for (Value& value : values_) value.may_have_copies |= value.key == key.value_or(value.key);
+  }
+
+  template <typename Meanwhile>
+  void drain(Meanwhile meanwhile) {
+    const std::size_t host = below(kHosts);
+    note(fmt::format("host {} is drained", host));
+    expect_copies();
+    // A later put takes the place of an earlier one, and may be lost more easily.
+    std::set<std::string> put_later;
+    for (Value& value : values_ | std::views::reverse) {
+      if (!put_later.insert(value.key.name).second) value.must_stay = false;
+    }
+    store::Cache& cache = *must(store::Access::cache(cluster_.whole(host)));
+    auto report = std::async(std::launch::async, [&] { return store::drain_host(cache, 1min); });
+    meanwhile();
+    if (const auto ended = cluster_.run([&] { return report.get(); })) {
+      counts_["drained"] += static_cast<int>(ended->handed_over.values);
     }
   }
 
@@ -138,7 +174,7 @@ class Removals : public testing::TestWithParam<int> {
     const Key key = key_of(below(kKeys));
     const bool has_two_copies = below(6) == 0;
     // A put of a key that memory has does nothing, and one that the disk has replaces that value.
-    const bool is_new = !is_in_memory(host, key);
+    bool is_new = !is_in_memory(host, key);
     for (Value& old : values_) {
       if (old.key == key && (has_two_copies || (is_new && old.host == host))) old.must_stay = false;
     }
@@ -158,11 +194,18 @@ class Removals : public testing::TestWithParam<int> {
     for (Value& old : values_) {
       if (old.key == key && old.host == host && times_cut_off != 0) old.must_stay = false;
     }
+    // A copy can arrive just before the put.
+    is_new = is_new && has_in_memory(host, key, values_.size());
     note(fmt::format("host {} puts {} = {}{}{}", host, key.name, values_.size(),
                      is_new ? "" : " again", has_two_copies ? " twice" : ""));
     if (!status && !has_two_copies) fail(status.error().message);
-    values_.push_back(
-        {key, host, (is_new || times_cut_off == 2) && !has_two_copies, has_two_copies});
+    // The copies of an earlier value follow this put.
+    const bool is_followed = std::ranges::any_of(values_, [&](const Value& old) {
+      return old.key == key && old.may_have_copies &&
+             (!old.removed || old.removed->missed_by.any());
+    });
+    values_.push_back({key, host, (is_new || times_cut_off == 2) && !has_two_copies,
+                       has_two_copies || is_followed});
   }
 
   void evict() {
@@ -226,8 +269,9 @@ class Removals : public testing::TestWithParam<int> {
     for (Value& value : values_) {
       const bool is_named = is_of_space || names.contains(value.key.name);
       if (!is_of_all && (value.key.space != space || !is_named)) continue;
-      if (is_local && (value.host != host || value.has_two_copies)) continue;
+      if (is_local && value.host != host) continue;
       value.must_stay = false;
+      if (is_local && value.may_have_copies) continue;
       if (has_returned && !value.removed) value.removed = removed;
     }
     if (loses_the_log) note_lost_log();
@@ -259,6 +303,7 @@ class Removals : public testing::TestWithParam<int> {
     const Value& value = values_.at(
         std::stoul(std::string(reinterpret_cast<const char*>(bytes->data()), bytes->size())));
     if (value.key != key) fail("a value is another key's");
+    expect_copies(key);  // What is read may turn hot, or be part of a warm-up.
     if (value.removed && !may_be_read(*value.removed, host, from_memory)) {
       fail(fmt::format("host {} reads the removed {} = {}{}", host, key.name,
                        &value - values_.data(), from_memory ? " from memory" : ""));
@@ -267,6 +312,7 @@ class Removals : public testing::TestWithParam<int> {
               : from_memory        ? "memory hits"
               : value.host == host ? "disk hits"
                                    : "remote hits"];
+    counts_["hits of copies"] += from_memory && value.host != host ? 1 : 0;
     return true;
   }
 
@@ -274,7 +320,9 @@ class Removals : public testing::TestWithParam<int> {
     for (std::size_t number = 0; number < kKeys; ++number) {
       const Key key = key_of(number);
       const bool was_missed = std::ranges::any_of(values_, [&](const Value& value) {
-        return value.key == key && value.removed && value.removed->missed_by[value.host];
+        return value.key == key && value.removed &&
+               (value.removed->missed_by[value.host] ||
+                (value.may_have_copies && value.removed->missed_by.any()));
       });
       for (std::size_t host = 0; was_missed && host < kHosts; ++host) get(host, key);
     }
@@ -345,7 +393,11 @@ class Removals : public testing::TestWithParam<int> {
     away_[host] = hosts_[host].has_new_pool = false;
     hosts_[host].link = Link::Up;
     apply_faults();
-    if (std::exchange(hosts_[host].is_stopped, false)) cluster_.start_agent(host);
+    if (!std::exchange(hosts_[host].is_stopped, false)) return;
+    const bool warms_up = below(2) == 0;
+    if (warms_up) note(fmt::format("host {} warms up", host));
+    counts_["warm-ups"] += warms_up ? 1 : 0;
+    cluster_.start_agent(host, warms_up ? 1 << 20 : 0);
   }
 
   void set_directory(Link state) {
@@ -404,7 +456,8 @@ TEST_P(Removals, HoldAndTakeNothingElse) {
   const auto has_seen_enough = [&] {
     return counts_["removals"] >= 3 && counts_["removals past a host"] >= 3 &&
            counts_["memory hits"] >= 40 && counts_["remote hits"] >= 40 &&
-           counts_["disk hits"] >= 10 && counts_["kept"] >= 30;
+           counts_["disk hits"] >= 10 && counts_["kept"] >= 30 && counts_["drained"] >= 10 &&
+           counts_["hits of copies"] >= 20 && counts_["warm-ups"] >= 1;
   };
   for (int done = 0; done < kEpisodes || (!has_seen_enough() && done < 5 * kEpisodes); ++done) {
     episode();

@@ -1,6 +1,8 @@
 """Three hosts under load, and the kills."""
 
+import json
 import random
+import subprocess
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -8,7 +10,7 @@ from itertools import count
 
 import clients
 import gauges
-from support.cluster import Host, open_memcache, open_store
+from support.cluster import COMMAND, Host, open_memcache, open_store
 from support.memcache import write_config
 from support.processes import Worker
 
@@ -129,6 +131,8 @@ class Soak:
     def _kill(self, number, spare_directory):
         if number % 30 == 2 and not spare_directory:
             self._kill_directory()
+        elif number % 6 == 4:
+            self._drain(self._random.choice(self.hosts))
         elif number % 3 == 1:
             self._kill_agent(self._random.choice(self.hosts[1:]))
         else:
@@ -146,14 +150,24 @@ class Soak:
         self.tally["clients killed"] += 1
         self._fill(seat)
 
-    def _kill_agent(self, host):
+    def _kill_agent(self, host, **flags):
         """Some absences are too short to be noticed, and some outlast the clients' patience."""
         self._count_agent(host)
         self._hurry(self.seats)
         host.agent.dispose()
         self.tally["agents killed"] += 1
         time.sleep(self._random.choice([0, 0.2, 2]))
-        host.start()
+        host.start(**flags)
+
+    def _drain(self, host):
+        """Under load. A host that may be stopped then comes back with a warm-up."""
+        command = [COMMAND, "store", "drain", "--json", "--timeout", "2s", "--pool", host.pool]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+        assert done.returncode in (0, 1), done.stderr
+        if done.stdout:
+            self.tally["values drained"] += json.loads(done.stdout)["drained_objects"]
+        if host is not self.hosts[0]:
+            self._kill_agent(host, warm_up=POOL_BYTES // 4)
 
     def _kill_directory(self):
         self._hurry(self.seats)

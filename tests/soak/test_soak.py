@@ -26,6 +26,7 @@ MUST_HAPPEN = {
     "memory evictions",
     "disk segments seen to go",
     "values moved",
+    "values drained",
     "clients killed",
     "agents killed",
     "directories killed",
