@@ -11,6 +11,7 @@
 #include "store/core/removal.h"
 #include "store/tiers/pool/index/futex.h"
 #include "store/tiers/pool/index/layout.h"
+#include "store/tiers/pool/index/placement_state.h"
 
 namespace npukit::store {
 
@@ -140,6 +141,7 @@ struct ControlBlock {
   std::array<Counter, 48 * kKiB> config;
 
   std::array<Counter, 1024> host_checks;  // Each rank has its HostHealth::checks.
+  PlacementState placement;
 };
 
 // Holds the removals that a disk has yet to hear of, and what an agent leaves for the next.
