@@ -4,7 +4,7 @@ import json
 import subprocess
 
 import pytest
-from support.cluster import COMMAND, fill, numbered, value_of, wait_to_find
+from support.cluster import COMMAND, fill, numbered, value_of, wait_for_causes, wait_to_find
 from support.processes import wait_for
 
 
@@ -127,7 +127,8 @@ def test_a_new_host_is_ready_with_the_retained_and_the_hottest(cluster):
     fill(a.store, numbered("cold", 100))
     small, large = cluster.host("c", warm_up=1215 * 4096), cluster.host("d", warm_up="1G")
     small.start()
-    wait_for(lambda: sorted(small.store.keys()) == sorted(kept + hot + warm[:5]))
+    wait_for_causes(small)
+    assert sorted(small.store.keys()) == sorted(kept + hot + warm[:5])
     assert small.store.namespaces()[0].retained_bytes == 10 * 4096
     large.start()
     wait_for(lambda: sorted(large.store.keys()) == sorted(kept + hot + warm))

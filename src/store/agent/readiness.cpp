@@ -1,11 +1,14 @@
 #include "store/agent/readiness.h"
 
 #include "store/agent/peer_checker.h"
+#include "store/cache/draining.h"
 #include "store/tiers/pool/agent_link.h"
 
 namespace npukit::store {
 
-std::vector<ReadinessCheck> check_readiness(const ControlBlock& control, const AgentStatus& agent) {
+std::vector<ReadinessCheck> check_readiness(const Pool& pool, const AgentStatus& agent) {
+  const ControlBlock& control = pool.control;
+  const HostPhase phase = host_phase(pool);
   const bool needs_agent = control.agent.load() != 0 || control.has(ControlBlock::kInCluster);
   const bool runs = agent.running && has_heartbeat(control.agent_seen_ns, 0);
   const bool has_cluster = runs && agent.directory != DirectoryState::None;
@@ -43,6 +46,8 @@ std::vector<ReadinessCheck> check_readiness(const ControlBlock& control, const A
       {"disk", disk_is(DiskState::Failing), "writes to the disk fail", kMendDisk},
       {"disk", disk_is(DiskState::Missing), "the disk's folder has gone", kMendDisk},
       {"starting", stands(Standing::Unchecked), "the agent is still checking its peers"},
+      {"warming_up", phase == HostPhase::WarmingUp, "the host is still warming up"},
+      {"draining", phase == HostPhase::Draining, "the host is being drained"},
   };
 }
 

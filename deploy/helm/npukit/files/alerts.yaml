@@ -10,7 +10,7 @@ groups:
           summary: "The agent on {{ $labels.instance }} does not answer."
           description: Its host has no hits from the disk or from other hosts. Read the agent's log.
       - alert: NpukitAgentNotReady
-        expr: npukit_agent_unready{cause!="directory"} == 1
+        expr: npukit_agent_unready{cause!~"directory|warming_up|draining"} == 1
         for: 5m
         labels: {severity: warning}
         annotations:
