@@ -8,6 +8,7 @@
 #include "store/core/transport/net.h"
 #include "store/tiers/remote/directory/member_list.h"
 #include "store/tiers/remote/directory/removal_log.h"
+#include "store/tiers/remote/directory/shard_watcher.h"
 #include "store/tiers/remote/directory/shared_settings.h"
 
 namespace npukit::fuzz {
@@ -26,13 +27,11 @@ void check_url(std::string_view url) {
 
 void check_stored(std::string_view bytes) {
   using namespace store::directory;
-  std::vector<LocationRecord> records;
-  decode_records(bytes, records);
-  for (const LocationRecord& record : records) {
-    require(std::ranges::count(records, record.holder(), &LocationRecord::holder) == 1);
-    const LocationRecord again = LocationRecord::of(record.holder(), record.info());
-    require(again.is_sound() && again.info() == record.info());
+  if (const auto record = LocationRecord::parse(bytes)) {
+    require(bytes_of(LocationRecord::of(record->holder(), record->info(), record->stamp())) ==
+            bytes);
   }
+  require(slot_of(bytes) < kSlots);
   if (const auto key = KeyName::parse(bytes)) require(bytes_of(KeyName(*key)) == bytes);
   if (const auto member = decode_host(bytes, read_struct<store::Incarnation>(bytes))) {
     require(bytes.starts_with(encode_host(*member)));
@@ -108,6 +107,12 @@ void fuzz_directory(std::string_view input) {
   if (input.find("\r\n") == std::string_view::npos) return;
   check_replies(input, store::directory::read_members);
   check_replies(input, store::directory::read_identities);
+  check_replies(input, [](store::directory::RedisConnection& connection, store::Deadline deadline) {
+    std::vector<store::Shard> replicas;
+    return connection.run({{"CLUSTER", "SLOTS"}}, deadline).and_then([&] {
+      return store::directory::read_slots(connection, replicas);
+    });
+  });
 }
 
 }  // namespace npukit::fuzz

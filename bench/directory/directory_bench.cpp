@@ -1,9 +1,8 @@
 // Measures the directory's client against a real server on loopback.
-// Usage: directory_bench [lookup] [traffic] [republish] [notice]
+// Usage: directory_bench [lookup] [traffic] [republish] [notice] [shards] [large]
 #include <fmt/core.h>
 #include <hiredis/hiredis.h>
 #include <malloc.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 #include <csignal>
@@ -37,7 +36,7 @@ double quantile(std::vector<double> samples, double share) {
   return samples[static_cast<std::size_t>(share * static_cast<double>(samples.size() - 1))];
 }
 
-// The three take turns, each on keys of its own, so that none warms the server's cache for another.
+// The two take turns, each on keys of its own, so that neither warms the cache for the other.
 void lookup() {
   constexpr std::uint64_t kKeys = 1000 * kBatch;
   const Server server;
@@ -53,36 +52,27 @@ void lookup() {
     const auto next = [&] { return keys(turn++ * kBatch % kKeys + (listed ? 0 : kKeys), kBatch); };
     std::vector<double> ours;
     std::vector<double> hiredis;
-    std::vector<double> socket;
     for (int pass = 0; pass < 2000; ++pass) {
       const auto wanted = next();
       ours.push_back(seconds_of(
           [&] { check(finder->find(wanted, soon()).value().size() == (listed ? kBatch : 0)); }));
 
-      Words names = {"MGET"};
+      std::vector<std::string> names;
       for (const store::Digest& key : next()) names.push_back(name_of(key));
-      std::vector<const char*> words;
-      std::vector<std::size_t> sizes;
-      for (const std::string& name : names) {
-        words.push_back(name.data());
-        sizes.push_back(name.size());
-      }
       hiredis.push_back(seconds_of([&] {
-        freeReplyObject(redisCommandArgv(bare.get(), kBatch + 1, words.data(), sizes.data()));
-      }));
-
-      store::directory::Commands request;
-      request.add("MGET", next());
-      std::string reply(6 + kBatch * (listed ? 39 : 5), '\0');
-      socket.push_back(seconds_of([&] {
-        send(bare->fd, request.bytes().data(), request.bytes().size(), 0);
-        recv(bare->fd, reply.data(), reply.size(), MSG_WAITALL);
+        for (const std::string& name : names) {
+          redisAppendCommand(bare.get(), "HVALS %b", name.data(), name.size());
+        }
+        for (std::uint64_t left = kBatch; left > 0; --left) {
+          void* reply = nullptr;
+          check(redisGetReply(bare.get(), &reply) == REDIS_OK);
+          freeReplyObject(reply);
+        }
       }));
     }
     const double time = quantile(ours, 0.5);
-    fmt::print("256 {} keys: {:.0f} us, {:.2f} x MGET by hiredis, {:.2f} x MGET with no parsing\n",
-               listed ? "listed" : "absent", time * 1e6, time / quantile(hiredis, 0.5),
-               time / quantile(socket, 0.5));
+    fmt::print("256 {} keys: {:.0f} us, {:.2f} x the same commands by hiredis\n",
+               listed ? "listed" : "absent", time * 1e6, time / quantile(hiredis, 0.5));
   }
 }
 
@@ -180,6 +170,75 @@ void republish() {
              seconds, quantile(waits, 0.5) * 1e3, quantile(waits, 0.99) * 1e3);
 }
 
+// It is the sum of the servers' CPU time.
+double cpu_seconds(const std::deque<Server>& servers) {
+  double sum = 0;
+  for (const Server& server : servers) {
+    sum += std::stod(read_file(fmt::format("/proc/{}/schedstat", server.pid())).value()) / 1e9;
+  }
+  return sum;
+}
+
+// One host fills the directory, and then turns keys over and looks them up, a batch at a time.
+void scale(const std::deque<Server>& servers, std::uint64_t held, int idle_hosts) {
+  constexpr std::uint64_t kTurned = 400 * kBatch;
+  const auto total = [&](const std::string& field) {
+    double sum = 0;
+    for (const Server& server : servers) sum += std::stod(server.info(field));
+    return sum;
+  };
+  const auto cpu_of = [&](const std::function<void()>& work) {
+    const double before = cpu_seconds(servers);
+    const double seconds = seconds_of(work);
+    return std::pair(cpu_seconds(servers) - before, seconds);
+  };
+  const auto idle = [&] { return cpu_of([] { std::this_thread::sleep_for(2s); }).first / 2; };
+  const double unused = idle();
+  const Host host(servers[0].url(), 1);
+  check(host.sees(0));
+  const auto wait_until_published = [&] {
+    while (host.registrar->stats().pending_changes > 0) std::this_thread::sleep_for(10ms);
+  };
+  const auto fill = cpu_of([&] {
+    for (std::uint64_t first = 0; first < held; first += 1000) host.put(first, 1000);
+    wait_until_published();
+  });
+  const auto keys_held = static_cast<double>(held);
+  fmt::print("{} shards, {} keys: {:.0f} bytes and {:.2f} us each, listed in {:.1f} s\n",
+             servers.size(), held, total("used_memory") / keys_held, fill.first / keys_held * 1e6,
+             fill.second);
+  const auto turned = cpu_of([&] {
+    for (std::uint64_t first = 0; first < kTurned; first += kBatch) {
+      host.put(held + first, kBatch);
+      host.remove(first, kBatch);
+      check(host.registrar->flush(soon()));
+    }
+  });
+  fmt::print("  a key put and evicted: {:.2f} us\n", turned.first / kTurned * 1e6);
+  const auto finder = host.client();
+  for (const bool listed : {true, false}) {
+    std::vector<double> waits;
+    const auto spent = cpu_of([&] {
+      for (std::uint64_t first = 0; first < kTurned; first += kBatch) {
+        const auto wanted = keys(first + (listed ? kTurned : 0), kBatch);
+        waits.push_back(seconds_of(
+            [&] { check(finder->find(wanted, soon()).value().size() == (listed ? kBatch : 0)); }));
+      }
+    });
+    fmt::print("  a key {}: {:.2f} us, and 256 take {:.0f} us\n", listed ? "found" : "not found",
+               spent.first / kTurned * 1e6, quantile(waits, 0.5) * 1e6);
+  }
+  if (idle_hosts == 0) return;
+  const double connections = total("connected_clients");
+  std::list<Host> hosts;
+  for (int i = 1; i <= idle_hosts; ++i) hosts.emplace_back(servers[0].url(), 1 + i);
+  for (const Host& each : hosts) check(each.sees(idle_hosts));
+  std::this_thread::sleep_for(1s);
+  fmt::print("  an idle host of {}: {:.2f} ms a second, {:.1f} connections\n", idle_hosts + 1,
+             (idle() - unused) / (idle_hosts + 1) * 1e3,
+             (total("connected_clients") - connections) / idle_hosts);
+}
+
 void notice() {
   const Server server;
   std::list<Host> hosts;
@@ -220,4 +279,11 @@ int main(int argc, char** argv) {
   }
   if (wanted("republish")) republish();
   if (wanted("notice")) notice();
+  if (wanted("shards")) {
+    std::deque<Server> one(1);
+    scale(one, 1000000, 39);
+    one.clear();
+    for (const std::size_t count : {3, 6}) scale(Shards(count).nodes, 1000000, 39);
+  }
+  if (wanted("large")) scale(Shards(6).nodes, 10000000, 0);
 }

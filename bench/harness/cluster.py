@@ -46,7 +46,7 @@ def host(size: int, **options: Any) -> Iterator[tuple[Service, Worker[Agent]]]: 
 
 
 def server_counters(url: str) -> dict[str, int]:
-    """The totals of the directory's INFO, with `mget` for the calls of that command."""
+    """The totals of the directory's INFO."""
     address = urlsplit(url)
     with socket.create_connection((address.hostname, address.port or 0)) as connection:
         reply = connection.makefile("rb")
@@ -56,9 +56,7 @@ def server_counters(url: str) -> dict[str, int]:
         connection.sendall(b"INFO everything\r\n")
         text = reply.read(int(reply.readline()[1:])).decode()
     fields = dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
-    counters = {name: int(value) for name, value in fields.items() if value.isdigit()}
-    calls = fields.get("cmdstat_mget", "calls=0").split(",")[0]
-    return {**counters, "mget": int(calls.removeprefix("calls="))}
+    return {name: int(value) for name, value in fields.items() if value.isdigit()}
 
 
 class BareClient:

@@ -13,7 +13,7 @@ import npukit
 from npukit.directory import Directory
 
 from bench.harness.client import Service, populate, require_success
-from bench.harness.cluster import STREAMS, Agent, BareClient, host, server_counters
+from bench.harness.cluster import STREAMS, Agent, BareClient, host
 from bench.harness.keys import block_key
 from bench.harness.options import MIB, BenchError, Options
 from bench.harness.pool import connect, run_json
@@ -136,10 +136,6 @@ def _look_ups(options: Options) -> Iterator[Row]:
                 scale=1e6,
                 sense="the time",
             )
-        before = server_counters(url)["mget"]
-        ours.call(Prober.time_store, 0.5)
-        trips = (server_counters(url)["mget"] - before) / CALLS_PER_PASS
-        yield Row("MGETs for each look-up, the agents' polls included", Figure(trips))
 
 
 class Party:

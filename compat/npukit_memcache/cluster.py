@@ -10,7 +10,7 @@ from npukit import _core
 
 from npukit_memcache.config import LocalConfig, MetaConfig
 from npukit_memcache.place import Place
-from npukit_memcache.tls import tls_files, wants_tls_to_meta_service
+from npukit_memcache.tls import directory_tls, tls_files, wants_tls_to_meta_service
 
 _log = logging.getLogger("npukit.memcache")
 
@@ -40,23 +40,22 @@ def may_use_network() -> bool:
 def _stand_by(store: npukit.Store, config: LocalConfig | MetaConfig) -> None:
     named = os.environ.get("NPUKIT_CLUSTER")
     tls = tls_files(config, "hcom_tls", "tls", "config_store_tls")  # The data path's first.
-    if not named and wants_tls_to_meta_service(config):
-        store.serve(tls=tls, standby=True)  # With no cluster. It keeps agents without TLS away.
-        raise npukit.UnsupportedError(
-            "the configuration wants TLS to the meta service, and the directory has none. Name one "
-            "in NPUKIT_CLUSTER: it sees only hashes of keys, and values still travel by TLS"
-        )
+    url = named or _directory_url(config)
+    uses_tls = url.strip().lower().startswith(("rediss", "valkeys"))
+    has_own_files = any(name.startswith("NPUKIT_CLUSTER_TLS_") for name in os.environ)
+    cluster_tls = directory_tls(config) if uses_tls and not has_own_files else None
     # With "auto" and no protection, the agent keeps to loopback, and reports what is missing.
     listen = _listen_address(config) if tls or may_use_network() else "auto"
-    store.serve(cluster=named or _directory_url(config), listen=listen, tls=tls, standby=True)
+    store.serve(cluster=url, listen=listen, tls=tls, cluster_tls=cluster_tls, standby=True)
 
 
 def _directory_url(config: LocalConfig | MetaConfig) -> str:
     place = Place.of(config.meta_service_url)
     # Without one of these no directory listens on all interfaces, and the agent should say why.
-    if may_use_network() or os.environ.get("NPUKIT_CLUSTER_PASSWORD"):
+    uses_tls = wants_tls_to_meta_service(config)
+    if uses_tls or may_use_network() or os.environ.get("NPUKIT_CLUSTER_PASSWORD"):
         place = Place({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(place.host, place.host), place.port)
-    return f"redis://{place}"
+    return f"rediss://{place}" if uses_tls else f"redis://{place}"
 
 
 def _listen_address(config: LocalConfig | MetaConfig) -> str:

@@ -9,6 +9,11 @@ def wants_tls_to_meta_service(config: LocalConfig | MetaConfig) -> bool:
     return config.tls_enable or config.config_store_tls_enable
 
 
+def directory_tls(config: LocalConfig | MetaConfig) -> npukit.TlsFiles | None:
+    """The files of both ends of the link to the meta service, which is the directory."""
+    return tls_files(config, "tls", "config_store_tls")
+
+
 def tls_files(config: LocalConfig | MetaConfig, *groups: str) -> npukit.TlsFiles | None:
     """Those of the first of the groups that has TLS on. Raises InvalidArgumentError."""
     for group in groups:

@@ -39,7 +39,7 @@ spec:
               digest=`printf %s "${PASSWORD:?}" | sha256sum | cut -d' ' -f1`
               exec valkey-server --save '' --appendonly no --protected-mode no \
                 --user default reset on "#$digest" '~npk2:*' resetchannels \
-                +append +del +exec +hdel +hlen +hset +hvals +info +mget +multi +pttl +sadd +scan \
+                '+cluster|slots' +del +exec +hdel +hlen +hset +hvals +info +mget +multi +pttl +sadd +scan \
                 +select +set +smembers +srem +time +unwatch +watch +xadd +xlen +xrange
           env:
             - name: PASSWORD

@@ -21,6 +21,8 @@ struct TlsFiles {
   std::string key;
   std::string key_password;  // This optional file holds the password.
   std::string revocations;   // It is optional.
+
+  bool operator==(const TlsFiles&) const = default;
 };
 
 // The pool's other clients take what they need of these from the agent.
@@ -28,7 +30,8 @@ struct AgentOptions {
   // The directory is redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], or
   // redis+sentinel://[[USER]:PASSWORD@]HOST:PORT[,HOST:PORT...]/MASTER. It defaults to
   // $NPUKIT_CLUSTER, else to no cluster. The password defaults to $NPUKIT_CLUSTER_PASSWORD, else,
-  // if the server asks for one, to that of a directory which npukit started.
+  // if the server asks for one, to that of a directory which npukit started. The server may be any
+  // node of a Valkey or Redis Cluster. With rediss in place of redis, the link uses TLS.
   std::string cluster;
   // Peers connect here. Port 0 picks one. "auto" is the interface that reaches the directory, once
   // that has answered.
@@ -65,6 +68,9 @@ struct AgentOptions {
   // name. It defaults to $NPUKIT_CLUSTER_NAME, else to the directory's URL. A directory refuses a
   // host whose given name differs from the one that an earlier host gave.
   std::string cluster_name;
+  // These are for a rediss:// directory. Without an authority the system's are trusted, and the
+  // certificate is optional. The default is $NPUKIT_CLUSTER_TLS_CA, _CERT and _KEY, else `tls`.
+  TlsFiles cluster_tls;
 };
 
 // Says where a put goes.

@@ -20,7 +20,7 @@ using Text = const std::optional<std::string>&;
 void serve(const StoreHandle& self, Text cluster, const std::string& listen, Text advertise,
            Text name, Text secret, nb::handle secret_file, nb::handle tls, bool insecure, bool ucx,
            unsigned streams, double lookup_timeout, nb::handle disk, nb::handle disk_size,
-           bool standby, Text cluster_name) {
+           bool standby, Text cluster_name, nb::handle cluster_tls) {
   const AgentOptions options{.cluster = cluster.value_or(""),
                              .listen = listen,
                              .advertise = advertise.value_or(""),
@@ -35,7 +35,8 @@ void serve(const StoreHandle& self, Text cluster, const std::string& listen, Tex
                              .disk = path_from(disk),
                              .disk_size = disk_size.is_none() ? 0 : size_from(disk_size),
                              .standby = standby,
-                             .cluster_name = cluster_name.value_or("")};
+                             .cluster_name = cluster_name.value_or(""),
+                             .cluster_tls = tls_from(cluster_tls)};
   unwrap(self.call([&](Store& store) { return store.serve(options); }));
 }
 
@@ -120,6 +121,7 @@ void bind_cluster(nb::class_<StoreHandle>& type) {
            "tls"_a = none, "insecure"_a = false, "ucx"_a = false, "streams"_a = defaults.streams,
            "lookup_timeout"_a = std::chrono::duration<double>(defaults.lookup_timeout).count(),
            "disk"_a = none, "disk_size"_a = none, "standby"_a = false, "cluster_name"_a = none,
+           "cluster_tls"_a = none,
            "Makes this client the pool's agent, in the background, until it is closed.")
       .def("agent_status", agent_status)
       .def("hosts", hosts, "The cluster's live hosts by rank, or this one alone.")

@@ -28,12 +28,13 @@ from npukit.errors import (
     TimedOutError,
     UnsupportedError,
 )
+from npukit.records import StrPath, TlsFiles
 
 # All that npukit asks of a directory. The C++ tests read these two lines, and run under them.
 ACL_KEYS = "~npk2:*"
 ACL_COMMANDS = (
-    "append del exec hdel hlen hset hvals info mget multi pttl sadd scan select set smembers srem "
-    "time unwatch watch xadd xlen xrange"
+    "cluster|slots del exec hdel hlen hset hvals info mget multi pttl sadd scan select set "
+    "smembers srem time unwatch watch xadd xlen xrange"
 )
 
 _PROGRAMS = ("valkey-server", "redis-server")
@@ -59,12 +60,21 @@ class Directory:
     from NPUKIT_SECRET_FILE or NPUKIT_SECRET, or on loopback from the secret made for this user.
     With `insecure=True` that last one is not used, so it may have none, also beyond loopback.
 
+    With `tls` it speaks only TLS, and clients must show a certificate from the same authority,
+    so it needs no password. Its own certificate must have the name that clients use.
+
     Port 0 picks a free one. Raises BusyError if the port is in use, and UnsupportedError if no
     server is installed.
     """
 
     def __init__(
-        self, host: str, port: int, password: str | None = None, *, insecure: bool = False
+        self,
+        host: str,
+        port: int,
+        password: str | None = None,
+        *,
+        insecure: bool = False,
+        tls: TlsFiles | None = None,
     ) -> None:
         if not 0 <= port <= 65535:
             raise InvalidArgumentError(f"a port is a number from 0 to 65535, and {port} is not")
@@ -78,19 +88,23 @@ class Directory:
             or _core.directory_password(on_loopback, insecure)
             or None
         )
-        if not (password or insecure):
+        if not (password or insecure or tls):
             raise InvalidArgumentError(
                 f"a directory at {host} can be reached from other hosts: "
                 "set NPUKIT_SECRET_FILE, give it a password, or pass insecure=True"
             )
         program = _find_program()
+        tls_settings = _tls_settings(tls) if tls else ""
+        self._scheme = "rediss" if tls else "redis"
         self._host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, host.strip("[]"))
         self._password = password
         # Another program can take a free port before the server does.
         for attempts_left in reversed(range(_PORT_ATTEMPTS if port == 0 else 1)):
             self._port = _try_port(address, port)
             try:
-                self._server = _Server(program, _settings(address, self._port, password))
+                self._server = _Server(
+                    program, _settings(address, self._port, password, tls_settings)
+                )
                 return
             except BusyError:
                 if attempts_left == 0:
@@ -101,7 +115,7 @@ class Directory:
         """What agents connect to. If the constructor was given a password, it is in there."""
         given = self._given_password
         login = f":{urllib.parse.quote(given, safe='')}@" if given else ""
-        return f"redis://{login}{_endpoint(self._host.replace('%', '%25'), self._port)}"
+        return f"{self._scheme}://{login}{_endpoint(self._host.replace('%', '%25'), self._port)}"
 
     @property
     def password(self) -> str | None:
@@ -251,12 +265,35 @@ def _try_port(address: str, port: int) -> int:
         raise Error(f"{start}: {error.strerror}") from None
 
 
-def _settings(address: str, port: int, password: str | None) -> str:
+def _tls_settings(tls: TlsFiles) -> str:
+    def quoted(text: bytes) -> str:
+        return '"' + "".join(f"\\x{byte:02x}" for byte in text) + '"'
+
+    def read(path: StrPath) -> bytes:
+        try:
+            with open(path, "rb") as file:
+                return file.readline().rstrip(b"\r\n")
+        except OSError as error:
+            raise InvalidArgumentError(f"cannot read {path}: {error.strerror}") from None
+
+    lines = ["port 0", "tls-auth-clients yes"]
+    for name, path in (("ca-cert", tls.authority), ("cert", tls.certificate), ("key", tls.key)):
+        if not path:
+            raise InvalidArgumentError("a directory needs an authority, a certificate and a key")
+        read(path)
+        lines.append(f"tls-{name}-file {quoted(os.fsencode(os.path.abspath(path)))}")
+    if tls.key_password:
+        lines.append(f"tls-key-file-pass {quoted(read(tls.key_password))}")
+    return "\n".join(lines)
+
+
+def _settings(address: str, port: int, password: str | None, tls_settings: str) -> str:
     login = f"#{hashlib.sha256(password.encode()).hexdigest()}" if password else "nopass"
     allowed = " ".join(f"+{command}" for command in ACL_COMMANDS.split())
     return f"""
         bind {address}
-        port {port}
+        {"tls-port" if tls_settings else "port"} {port}
+        {tls_settings}
         protected-mode no
         save ""
         appendonly no

@@ -90,11 +90,14 @@ class PoolListing:
 
 @dataclass(frozen=True)
 class TlsFiles:
-    """Paths of PEM files. Both ends must show a certificate that the authority signed."""
+    """Paths of PEM files. Both ends must show a certificate that the authority signed.
 
-    authority: StrPath
-    certificate: StrPath
-    key: StrPath
+    Only the link to a directory can do without some of the first three.
+    """
+
+    authority: StrPath | None = None
+    certificate: StrPath | None = None
+    key: StrPath | None = None
     key_password: StrPath | None = None
     """A file that holds it."""
     revocations: StrPath | None = None

@@ -17,6 +17,8 @@ test_valkey() {
   export PATH=$prefix/alone:$PATH NPUKIT_TEST_DIRECTORY_SERVER=valkey-server
   test_cluster tests/python/test_{cluster*,directory}.py "$@"
   build/release/tests/directory/directory_test --gtest_brief=1
+  build release removal_test
+  NPUKIT_MODEL_SHARD=1 build/release/tests/cluster/removal_test --gtest_brief=1
 }
 
 # An agent with clients, a disk and a peer in one process, under ThreadSanitizer.

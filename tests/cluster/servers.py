@@ -30,6 +30,60 @@ def start_server(cluster, settings, *flags):
     return server
 
 
+def start_tls_server(cluster, files, settings='save ""', *flags):
+    """It keeps a plain port too, for `ask`."""
+    port = free_port()
+    tls = f"""tls-port {port}
+        tls-ca-cert-file {files["tls_ca"]}
+        tls-cert-file {files["tls_cert"]}
+        tls-key-file {files["tls_key"]}
+        tls-replication yes"""
+    server = start_server(cluster, f"{tls}\n{settings}", *flags)
+    server.tls_port = port
+    return server
+
+
+def start_shards(cluster, files, count=3):
+    """A Valkey or Redis Cluster with TLS. Returns its masters, and a replica of each."""
+    nodes = []
+    for number in range(2 * count):
+        bus = free_port()
+        settings = f"""save ""
+            cluster-enabled yes
+            cluster-config-file nodes-{number}.conf
+            cluster-port {bus}
+            cluster-node-timeout 2000
+            cluster-require-full-coverage no
+            cluster-replica-validity-factor 0
+            cluster-allow-replica-migration no
+            repl-diskless-sync-delay 0
+            tls-cluster yes"""
+        node = start_tls_server(cluster, files, settings)
+        node.id = ask(node.port, "CLUSTER MYID").split()[1]
+        ask(node.port, f"CLUSTER SET-CONFIG-EPOCH {number + 1}")
+        if number < count:
+            first, end = (16384 * n // count for n in (number, number + 1))
+            ask(node.port, f"CLUSTER ADDSLOTSRANGE {first} {end - 1}")
+        for other in nodes:
+            ask(other.port, f"CLUSTER MEET 127.0.0.1 {node.tls_port} {bus}")
+        nodes.append(node)
+
+    def follow(master, replica):
+        wait_for(lambda: "+OK" in ask(replica.port, f"CLUSTER REPLICATE {master.id}"), 60)
+
+    def is_ready(node):
+        return (
+            "cluster_state:ok" in ask(node.port, "CLUSTER INFO")
+            and ask(node.port, "CLUSTER NODES").count("slave") == count
+            and "master_link_status:down" not in ask(node.port, "INFO replication")
+        )
+
+    for master, replica in zip(nodes[:count], nodes[count:], strict=True):
+        follow(master, replica)
+    wait_for(lambda: all(map(is_ready, nodes)), 60)
+    return nodes[:count], nodes[count:]
+
+
 class Authority:
     def __init__(self, folder):
         folder.mkdir()
@@ -43,7 +97,8 @@ class Authority:
             [*command.split(), *signing], cwd=self._folder, check=True, capture_output=True
         )
 
-    def flags(self, name):
-        self._make(name, "-CA", "authority.pem", "-CAkey", "authority.key")
+    def flags(self, name, host="IP:127.0.0.1"):
+        signer = "-CA", "authority.pem", "-CAkey", "authority.key"
+        self._make(name, *signer, "-addext", f"subjectAltName={host}")
         files = {"tls_ca": "authority.pem", "tls_cert": f"{name}.pem", "tls_key": f"{name}.key"}
         return {flag: self._folder / file for flag, file in files.items()}

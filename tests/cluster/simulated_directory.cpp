@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include "base/environment.h"
 #include "base/text.h"
 
 namespace npukit::test {
@@ -162,6 +163,9 @@ std::string SimulatedDirectory::answer(Connection& connection, const Words& comm
     }
   } else if (verb == "UNWATCH") {
     connection.watched.clear();
+  } else if (verb == "CLUSTER") {
+    const std::string master = array({text(""), number(entrances_[connection.host].port.number)});
+    return array({array({number(0), number(16383), master})});
   } else {
     const std::string reply = read(command);
     return reply.empty() ? write(command) : reply;
@@ -172,7 +176,10 @@ std::string SimulatedDirectory::answer(Connection& connection, const Words& comm
 // The reply is empty if the command is not one that reads.
 std::string SimulatedDirectory::read(const Words& command) {
   const std::string& verb = command[0];
-  if (verb == "INFO") return text(fmt::format("run_id:{}\r\n", restarts_));
+  if (verb == "INFO") {
+    return text(fmt::format("run_id:{}\r\nrole:master\r\ncluster_enabled:{:d}\r\n", restarts_,
+                            environment_flag("NPUKIT_MODEL_SHARD")));
+  }
   if (verb == "XLEN") return number(log_.size());
   if (verb == "PTTL") {
     const Value& value = value_of(command[1]);
@@ -186,7 +193,9 @@ std::string SimulatedDirectory::read(const Words& command) {
     for (const std::string& name : std::span(command).subspan(1)) {
       items.push_back(text(value_of(name).text));
     }
-  } else if (verb == "SMEMBERS" || verb == "HVALS") {
+  } else if (verb == "HVALS") {
+    for (const auto& [field, bytes] : value_of(command[1]).fields) items.push_back(text(bytes));
+  } else if (verb == "SMEMBERS") {
     for (const std::string& member : value_of(command[1]).members) items.push_back(text(member));
   } else if (verb == "SCAN") {
     for (const auto& [name, value] : values_) items.push_back(text(name));
@@ -215,8 +224,10 @@ std::string SimulatedDirectory::write(const Words& command) {
     if (command.size() > 4) {
       value.end = Clock::now() + std::chrono::milliseconds(std::stoi(command[4]));
     }
-  } else if (verb == "APPEND") {
-    value.text = value.text.value_or("") + command[2];
+  } else if (verb == "HSET") {
+    value.fields[command[2]] = command[3];
+  } else if (verb == "HDEL") {
+    value.fields.erase(command[2]);
   } else if (verb == "DEL") {
     for (const std::string& name : std::span(command).subspan(1)) {
       value_of(name) = {.writes = value_of(name).writes + 1};

@@ -1,5 +1,6 @@
 // A directory whose leases and time follow the injected clock, as a real server's cannot. It knows
-// the commands that hosts use, and gives each host a port, so that one link can fail alone.
+// the commands that hosts use, and gives each host a port, so that one link can fail alone. With
+// NPUKIT_MODEL_SHARD=1 it is a cluster of one shard, so that hosts use stamps and resume.
 #pragma once
 
 #include <list>
@@ -43,6 +44,7 @@ class SimulatedDirectory {
     std::optional<std::string> text;
     store::Deadline end = store::Deadline::max();
     std::set<std::string> members;
+    std::map<std::string, std::string> fields;
     std::uint64_t writes = 0;
   };
 

@@ -32,12 +32,13 @@ def status_of(pool):
         return store.agent_status()
 
 
-def start_meta_service(cluster, pool, address, port, inside=()):
+def start_meta_service(cluster, pool, address, port, inside=(), settings=""):
     path = cluster.folder / "meta.conf"
     path.write_text(f"""
 ock.mmc.meta_service_url = tcp://{address}:{port}
 ock.mmc.meta_service.config_store_url = tcp://{address}:{free_port()}
 ock.mmc.meta_service.metrics_url = http://127.0.0.1:{free_port()}
+{settings}
 ock.mmc.log_path = {cluster.folder}
 """)
     environment = {"NPUKIT_POOL": pool, "MMC_META_CONFIG_PATH": str(path)}
@@ -196,12 +197,15 @@ def test_a_config_with_tls_is_never_served_in_clear(cluster):
         wait_for(lambda: stranger.get("key"), 2)
 
 
-def test_a_config_with_tls_to_the_service_stays_on_its_own(cluster, config, reader):
-    files = Authority(cluster.folder / "tls").flags("member")
-    path = cluster.folder / "secure.conf"
-    secure = write_config(path, cluster.directory.port, tls_settings("tls", files))
-    pool = cluster.pool_name("a")
-    worker = start_worker(cluster, pool, secure)
-    assert worker.put("key", b"value") == 0 and worker.get("key") == b"value"
-    assert status_of(pool).directory == "none" and reader.get("key") == b""
-    assert "NPUKIT_CLUSTER" in worker.log
+def test_a_config_with_tls_to_the_service_shares_by_tls(cluster):
+    settings = tls_settings("tls", Authority(cluster.folder / "tls").flags("member"))
+    port, pool = free_port(), cluster.pool_name("a")
+    start_meta_service(cluster, pool, "127.0.0.1", port, settings=settings)
+    secure = write_config(cluster.folder / "secure.conf", port, settings)
+    clear = write_config(cluster.folder / "clear.conf", port)
+    holder = start_worker(cluster, pool, secure)
+    member = start_worker(cluster, cluster.pool_name("member"), secure)
+    stranger = start_worker(cluster, cluster.pool_name("stranger"), clear)
+    assert holder.put("key", b"value") == 0
+    wait_for(lambda: member.get("key") == b"value", 60)
+    assert status_of(pool).directory_url.startswith("rediss://") and stranger.get("key") == b""

@@ -20,13 +20,12 @@ class Directory : public testing::Test {
   void TearDown() override { EXPECT_EQ(server.ask({"ACL", "LOG"}), Words()); }
 
   [[nodiscard]] bool comes_to_hold(std::uint64_t number, int records) const {
-    return comes_true([&] {
-      return server.ask({"STRLEN", name_of(key(number))})[0] == std::to_string(32 * records);
-    });
+    return comes_true(
+        [&] { return server.ask({"HLEN", name_of(key(number))})[0] == std::to_string(records); });
   }
   [[nodiscard]] bool is_swept(int hosts) const {
     return comes_true(
-        [&] { return server.ask({"SCARD", "npk2:hosts"})[0] == std::to_string(hosts); });
+        [&] { return server.ask({"SCARD", "npk2:{c}:hosts"})[0] == std::to_string(hosts); });
   }
 
   Server server;
@@ -72,7 +71,7 @@ TEST_F(Directory, ALongLookUpKeepsItsOrder) {
   }
 }
 
-TEST_F(Directory, ALaterRecordOverridesAndTheOldOneIsTidiedAway) {
+TEST_F(Directory, ALaterRecordReplacesTheOldOne) {
   Host host(server.url(), 1);
   ASSERT_TRUE(host.sees(0));
   for (std::uint64_t serial = 1; serial <= 3; ++serial) {
@@ -88,7 +87,7 @@ TEST_F(Directory, ALaterRecordOverridesAndTheOldOneIsTidiedAway) {
   EXPECT_EQ(server.ask({"EXISTS", name_of(key(1))})[0], "0");
 }
 
-TEST_F(Directory, ConcurrentTidyingLosesNoOtherHostsRecord) {
+TEST_F(Directory, ARetractionLosesNoOtherHostsRecord) {
   std::list<Host> hosts;
   for (int i = 1; i <= 3; ++i) ASSERT_TRUE(hosts.emplace_back(server.url(), i).sees(i - 1));
   std::vector<std::jthread> threads;
@@ -112,12 +111,12 @@ TEST_F(Directory, ConcurrentTidyingLosesNoOtherHostsRecord) {
 
 TEST_F(Directory, ForeignValuesAreIgnoredAndTheDepartedAreSweptAway) {
   server.ask({"SET", "theirs", "1"});
-  server.ask({"SET", name_of(key(0)), std::string(61, 'x')});
+  server.ask({"HSET", name_of(key(0)), "a", std::string(61, 'x'), "b", std::string(40, 'x')});
   server.ask({"SET", name_of(key(5000)), std::string(48, 'x')});
   server.ask({"LPUSH", name_of(key(5001)), "x"});
-  server.ask({"SADD", "npk2:hosts", "5"});
-  server.ask({"SET", "npk2:host:00000000000000000005", std::string(300, '\xff')});
-  server.ask({"XADD", "npk2:removals", "*", "e", std::string(300, '\xff')});
+  server.ask({"SADD", "npk2:{c}:hosts", "5"});
+  server.ask({"SET", "npk2:{c}:host:00000000000000000005", std::string(300, '\xff')});
+  server.ask({"XADD", "npk2:{c}:removals", "*", "e", std::string(300, '\xff')});
   Host stays(server.url(), 1);
   Host goes(server.url(), 2);
   stays.put(0, 2);

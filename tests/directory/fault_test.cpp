@@ -113,13 +113,10 @@ TEST(Outage, ADroppedConnectionCostsNoRepublication) {
 TEST(Outage, ARefusalIsNamedAndOutlived) {
   const Port nobody;
   const std::vector<std::tuple<Words, std::string, Words>> cases = {
-      {{"CONFIG", "SET", "maxmemory", "1"}, "maxmemory", {"CONFIG", "SET", "maxmemory", "0"}},
       {{"REPLICAOF", "127.0.0.1", std::to_string(nobody.number)},
        "read-only replica",
        {"REPLICAOF", "NO", "ONE"}},
-      {{"ACL", "SETUSER", "default", "-append"},
-       "NOPERM",
-       {"ACL", "SETUSER", "default", "+append"}},
+      {{"ACL", "SETUSER", "default", "-hset"}, "NOPERM", {"ACL", "SETUSER", "default", "+hset"}},
   };
   for (const auto& [fault, cause, cure] : cases) {
     const Server server;
@@ -134,6 +131,42 @@ TEST(Outage, ARefusalIsNamedAndOutlived) {
     EXPECT_TRUE(lists(server, 5));
     EXPECT_EQ(host.heard().losses.size(), 1U);
   }
+}
+
+std::uint64_t number_of(const Server& server, const std::string& field) {
+  return std::stoull(server.info(field));
+}
+
+TEST(FullServer, KeepsRoomForLeasesAndTakesTheRestOnceItHasRoom) {
+  const Server server;
+  Host host(server.url(), 1);
+  ASSERT_TRUE(host.sees(0));
+  const std::uint64_t limit = number_of(server, "used_memory") + (8 << 20);
+  server.ask({"CONFIG", "SET", "maxmemory", std::to_string(limit)});
+  constexpr std::uint64_t kKeys = 100000;
+  host.put(0, kKeys);
+  ASSERT_TRUE(comes_true([&] { return host.registrar->flush(soon()); }));
+  EXPECT_GT(host.registrar->stats().pending_changes, 0U);
+  host.log_removal(kKeys);
+  EXPECT_EQ(server.info("errorstat_OOM"), "");
+
+  host.remove(0, kKeys - 1000);
+  const auto client = server.client();
+  EXPECT_TRUE(comes_true([&] { return count_listed(*client, kKeys - 1000, 1000) == 1000; }));
+  EXPECT_TRUE(comes_true([&] { return std::stoi(server.ask({"DBSIZE"})[0]) < 1010; }));
+}
+
+TEST(FullServer, IsNamedAndMakesRoomByItself) {
+  const Server server;
+  const Host host(server.url(), 1);
+  const std::uint64_t empty = number_of(server, "used_memory");
+  host.put(0, 60000);
+  ASSERT_TRUE(lists(server, 60000));
+  server.ask({"CONFIG", "SET", "maxmemory", std::to_string(empty + (4 << 20))});
+  EXPECT_THAT(host.loss(), HasSubstr("maxmemory"));
+  host.remove(100, 60000);
+  EXPECT_TRUE(comes_true([&] { return host.heard().view.has_value(); }));
+  EXPECT_TRUE(lists(server, 100));
 }
 
 TEST(Login, TakesPasswordsUsersAndDatabases) {
@@ -209,7 +242,7 @@ TEST(Impostors, AreNamed) {
        }) {
     const Impostor impostor(answer);
     EXPECT_TRUE(failed_with(
-        store::DirectoryClient::make({"127.0.0.1", impostor.port.number})->find(keys(0, 2), soon()),
+        store::DirectoryClient::make({"127.0.0.1", impostor.port.number})->find(keys(0, 1), soon()),
         ErrorCode::Unreachable, cause));
     if (answer.starts_with('-')) continue;  // A pipeline would wait for the other replies.
     const Host host(fmt::format("redis://127.0.0.1:{}", impostor.port.number), 1);

@@ -98,7 +98,7 @@ TEST_F(Log, AHostThatMissedMoreThanTheLogKeepsDropsItsOlderValues) {
   const std::string limit = std::to_string(store::directory::kMaxLogEntries);
   const std::string script =
       "for i = 1, ARGV[1] do redis.call('XADD', KEYS[1], 'MAXLEN', ARGV[1], '*', 'e', ARGV[2]) end";
-  server.ask({"EVAL", script, "1", "npk2:removals", limit, filler});
+  server.ask({"EVAL", script, "1", "npk2:{c}:removals", limit, filler});
   const Host back(server.url(), 2, saved);
   ASSERT_TRUE(becomes_sure(back));
   EXPECT_GE(removed_until(back, 1), time);
@@ -171,7 +171,7 @@ TEST_F(Log, ALaterRemovalDoesNotCoverUpOneThatWasMissed) {
 
 TEST_F(Log, APositionInAnEarlierLogDoesNotCoverUpARemoval) {
   // The next entries follow this one, as if the server's clock were far ahead.
-  server.ask({"XADD", "npk2:removals", "9000000000000-0", "e", ""});
+  server.ask({"XADD", "npk2:{c}:removals", "9000000000000-0", "e", ""});
   a.log_removal(1);
   ASSERT_TRUE(catches_up(b));
   restart_server();

@@ -31,12 +31,19 @@ TEST(Address, ReadsSentinels) {
   EXPECT_EQ(address.shown(), "redis+sentinel://a:1,[::1]:26379/main/2");
 }
 
+TEST(Address, TlsChangesTheUrlButNotTheClustersName) {
+  for (const std::string rest : {"://a:1", "+sentinel://a:1/main"}) {
+    const auto address = must(DirectoryAddress::parse("valkeys" + rest));
+    EXPECT_TRUE(address.server.tls.is_on);
+    EXPECT_EQ(address.shown(), "rediss" + rest);
+    EXPECT_EQ(address.name(), "redis" + rest);
+  }
+}
+
 TEST(Address, NamesTheMistakeAndNeverThePassword) {
   for (const auto& [url, phrase] : std::map<std::string, std::string>{
            {"", "must begin"},
            {"http://:secret@a", "must begin"},
-           {"rediss://:secret@a", "rediss:// asks for TLS"},
-           {"rediss+sentinel://:secret@a/m", "rediss:// asks for TLS"},
            {"redis://:secret", "no host"},
            {"redis://user:secret", "port"},
            {"redis://secret@a", "colon"},
@@ -62,11 +69,19 @@ TEST(Address, NamesTheMistakeAndNeverThePassword) {
 TEST(Format, IsTheDocumentedOne) {
   using namespace std::string_view_literals;
   EXPECT_EQ(bytes_of(KeyName({1, 2})), "npk2:\1\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0"sv);
-  EXPECT_EQ(bytes_of(LocationRecord::of(1, CopyInfo{3, 2, TierKind::Disk, 9}, 5)),
-            "\1\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0\4\0\0\0\0\0\0\0\3\0\0\0\0\0\x6b\xa2"sv);
+  EXPECT_EQ(bytes_of(LocationRecord::of(1, CopyInfo{3, 2, TierKind::Disk, 9}, 7, 5)),
+            "\1\0\0\0\0\0\0\0\7\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0"
+            "\4\0\0\0\0\0\0\0\3\0\0\0\0\x20\0\0"sv);
 }
 
-// Plays the directory for a ledger, with lost batches and outages.
+TEST(Format, PutsANameInTheSlotThatAServerDoes) {
+  const test::Server server({.is_node = true});
+  for (const std::string name : {"123456789", "{c}", "a{}{b}", "a{{b}}", "}a{", "\xff\x80{"}) {
+    EXPECT_EQ(std::to_string(slot_of(name)), server.ask({"CLUSTER", "KEYSLOT", name})[0]) << name;
+  }
+}
+
+// Plays the directory for a ledger, with lost batches, shards that are down, and outages.
 TEST(PublishQueue, LeavesTheDirectoryWithWhatIsHeld) {
   std::mt19937 random(7);
   PublishQueue queue;
@@ -85,15 +100,18 @@ TEST(PublishQueue, LeavesTheDirectoryWithWhatIsHeld) {
     }
   };
   const auto deliver = [&] {
-    for (const auto& [change, overrides] : batch) {
-      ASSERT_EQ(overrides, listed.erase(change.key.low) == 1);
-      if (change.info) listed[change.key.low] = *change.info;
+    for (const Outgoing& outgoing : batch) {
+      const bool is_doubtful = random() % 16 == 0;
+      if (is_doubtful) queue.leave_out(outgoing);
+      if (is_doubtful && random() % 2 == 0) continue;
+      listed.erase(outgoing.change.key.low);
+      if (outgoing.change.info) listed[outgoing.change.key.low] = *outgoing.change.info;
     }
     queue.confirm();
   };
   for (int round = 0; round < 150; ++round) {
     change_some();
-    queue.take(batch);
+    queue.take(batch, [&](std::uint16_t slot, bool) { return (slot + round) % 4 != 0; });
     change_some();
     if (random() % 8 == 0) {
       queue.put_back(batch);
@@ -103,7 +121,9 @@ TEST(PublishQueue, LeavesTheDirectoryWithWhatIsHeld) {
       deliver();
     }
     if (round % 5 != 0) continue;
-    for (; queue.has_work(); deliver()) queue.take(batch);
+    while (queue.unsent() > 0) {
+      for (queue.send_again(); queue.has_work(); deliver()) queue.take(batch);
+    }
     ASSERT_TRUE(listed == held);
     ASSERT_EQ(queue.held(), held.size());
     ASSERT_EQ(queue.unsent(), 0U);
@@ -139,6 +159,22 @@ TEST(PublishQueue, ANewKeyOvertakesRepublicationAndRetractions) {
   queue.take(batch);
   EXPECT_EQ(batch[0].change.key, key(9999));
   EXPECT_LT(batch.size(), 1000U);
+}
+
+TEST(PublishQueue, ABurstListsLittleMoreThanIsHeld) {
+  constexpr std::uint64_t kHeld = 10000;
+  PublishQueue queue;
+  std::vector<Outgoing> batch;
+  std::int64_t listed = 0;
+  for (std::uint64_t i = 0; i < 50 * kHeld; ++i) {
+    queue.apply({key(i), CopyInfo{}});
+    queue.apply({key(i - kHeld), std::nullopt});
+    if (i % 4000 != 0) continue;
+    queue.take(batch);
+    queue.confirm();
+    for (const Outgoing& outgoing : batch) listed += outgoing.change.info ? 1 : -1;
+    ASSERT_LT(listed, 2 * kHeld);
+  }
 }
 
 TEST(PublishQueue, HiddenKeysWaitUntilTheyAreShown) {

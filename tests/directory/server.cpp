@@ -81,6 +81,12 @@ Server::Server(Options options) : options_(std::move(options)) {
   } else {
     file << fmt::format("save \"\"\nuser default on {} {}\n", acl(), options_.login);
   }
+  if (options_.is_node) {
+    file << fmt::format("cluster-enabled yes\ncluster-port {}\n", bus_port())
+         << "cluster-require-full-coverage no\ncluster-replica-no-failover yes\n"
+            "cluster-allow-replica-migration no\ncluster-node-timeout 60000\n"
+            "masteruser admin\nmasterauth admin\nrepl-diskless-sync-delay 0\n";
+  }
   file << options_.settings << std::endl;  // NOLINT(performance-avoid-endl)
   start();
 }
@@ -152,6 +158,90 @@ std::unique_ptr<store::DirectoryClient> Server::client() const {
   return store::DirectoryClient::make({"127.0.0.1", port()});
 }
 
+Shards::Shards(std::size_t count) : count_(count) {
+  for (std::size_t i = 0; i < count; ++i) {
+    const Server& node = nodes.emplace_back(Server::Options{.is_node = true});
+    node.ask({"CLUSTER", "SET-CONFIG-EPOCH", std::to_string(i + 1)});
+    Words command{"CLUSTER", "ADDSLOTS"};
+    for (std::size_t slot = 0; slot < directory::kSlots; ++slot) {
+      if (first_owner(slot) == i) command.push_back(std::to_string(slot));
+    }
+    node.ask(command);
+    introduce(node);
+  }
+  wait_until_agreed();
+}
+
+std::size_t Shards::first_owner(std::size_t slot) const {
+  return slot * count_ / directory::kSlots;
+}
+
+void Shards::introduce(const Server& node) const {
+  for (const Server& other : nodes) {
+    if (&other == &node) continue;
+    node.ask({"CLUSTER", "MEET", "127.0.0.1", std::to_string(other.port()),
+              std::to_string(other.bus_port())});
+  }
+}
+
+void Shards::wait_until_agreed() const {
+  const bool agreed = comes_true([&] {
+    std::set<Words> maps;
+    for (const Server& node : nodes) {
+      if (node.pid() == 0) continue;
+      const std::string state = node.ask({"CLUSTER", "INFO"})[0];
+      if (field_of(state, "cluster_state:") != "ok" ||
+          field_of(state, "cluster_known_nodes:") != std::to_string(nodes.size())) {
+        return false;
+      }
+      // Each line ends with a master's slots, which follow its link's state.
+      Words ranges;
+      const std::string known = node.ask({"CLUSTER", "NODES"})[0];
+      if (known.find("handshake") != std::string::npos) return false;
+      for (const std::string_view line : split(known, '\n')) {
+        const std::size_t slots = line.find("connected ");
+        if (slots == std::string_view::npos) continue;
+        ranges.push_back(fmt::format("{} {}", line.substr(0, 40), line.substr(slots)));
+      }
+      std::ranges::sort(ranges);
+      maps.insert(ranges);
+    }
+    return maps.size() == 1;
+  });
+  if (!agreed) throw std::runtime_error("the cluster's nodes do not agree");
+}
+
+Server& Shards::add_replica(const Server& master) {
+  Server& replica = nodes.emplace_back(Server::Options{.is_node = true});
+  introduce(replica);
+  wait_until_agreed();
+  replica.ask({"CLUSTER", "REPLICATE", master.ask({"CLUSTER", "MYID"})[0]});
+  if (!comes_true([&] { return replica.info("master_link_status") == "up"; })) {
+    throw std::runtime_error("the replica does not follow");
+  }
+  return replica;
+}
+
+void Shards::promote(const Server& replica) const {
+  replica.ask({"CLUSTER", "FAILOVER", "TAKEOVER"});
+  wait_until_agreed();
+}
+
+void Shards::move_slot(std::size_t slot, const Server& from, const Server& to,
+                       const std::function<void()>& midway) const {
+  const std::string number = std::to_string(slot);
+  const std::string target = to.ask({"CLUSTER", "MYID"})[0];
+  to.ask({"CLUSTER", "SETSLOT", number, "IMPORTING", from.ask({"CLUSTER", "MYID"})[0]});
+  from.ask({"CLUSTER", "SETSLOT", number, "MIGRATING", target});
+  for (const std::string& name : from.ask({"CLUSTER", "GETKEYSINSLOT", number, "100000"})) {
+    from.ask({"MIGRATE", "127.0.0.1", std::to_string(to.port()), name, "0", "30000", "AUTH2",
+              "admin", "admin"});
+  }
+  if (midway) midway();
+  for (const Server* node : {&to, &from}) node->ask({"CLUSTER", "SETSLOT", number, "NODE", target});
+  wait_until_agreed();
+}
+
 store::Digest key(std::uint64_t number) {
   return store::Digest::of({0, directory::bytes_of(number)});
 }
@@ -204,6 +294,13 @@ store::RegistrarOptions Host::stop() {
 Host::Heard Host::heard() const {
   const std::lock_guard lock(mutex_);
   return heard_;
+}
+
+std::unique_ptr<store::DirectoryClient> Host::client() const {
+  const store::DirectoryView view = heard().view.value_or(store::DirectoryView());
+  auto client = store::DirectoryClient::make(view.server);
+  client->follow(view.shards);
+  return client;
 }
 
 bool Host::sees(std::size_t others) const {

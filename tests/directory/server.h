@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <deque>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -42,6 +43,7 @@ class Server {
     std::string settings;
     std::string login = "nopass";  // More rules for the default user.
     bool sentinel = false;
+    bool is_node = false;  // It can be part of a cluster.
   };
 
   Server() : Server(Options()) {}
@@ -56,6 +58,8 @@ class Server {
   Words ask(const Words& command) const;
   [[nodiscard]] std::string info(const std::string& field) const;
   [[nodiscard]] std::uint16_t port() const { return port_.number; }
+  [[nodiscard]] std::uint16_t bus_port() const { return bus_port_.number; }
+  [[nodiscard]] pid_t pid() const { return pid_; }
   [[nodiscard]] std::string url(const std::string& login = "") const;
   [[nodiscard]] std::unique_ptr<store::DirectoryClient> client() const;
   static std::string acl();
@@ -63,8 +67,33 @@ class Server {
  private:
   Options options_;
   Port port_;  // Held throughout, so that no other test's server gets it during an outage.
+  Port bus_port_;
   std::filesystem::path folder_;
   pid_t pid_ = 0;
+};
+
+// A Valkey or Redis Cluster whose masters have equal ranges of slots. It never fails over by
+// itself.
+class Shards {
+ public:
+  explicit Shards(std::size_t count);
+
+  // Returns once it has its master's data.
+  Server& add_replica(const Server& master);
+  // Returns once every node that runs has heard of it.
+  void promote(const Server& replica) const;
+  // Moves the slot with its keys, and calls `midway` when the keys have gone but not the slot.
+  void move_slot(std::size_t slot, const Server& from, const Server& to,
+                 const std::function<void()>& midway = {}) const;
+  [[nodiscard]] std::size_t first_owner(std::size_t slot) const;
+
+  std::deque<Server> nodes;
+
+ private:
+  void introduce(const Server& node) const;
+  void wait_until_agreed() const;
+
+  std::size_t count_;
 };
 
 inline constexpr store::WallTime kPutAt = 1000;  // It is the time of every Host::put().
@@ -99,6 +128,8 @@ class Host final : public store::RegistrarListener {
   // Stops the registrar, and returns the options with which the host would come back.
   store::RegistrarOptions stop();
   [[nodiscard]] Heard heard() const;
+  // It has the map that the host has now.
+  [[nodiscard]] std::unique_ptr<store::DirectoryClient> client() const;
   // These wait.
   [[nodiscard]] bool sees(std::size_t others) const;
   [[nodiscard]] std::string loss() const;

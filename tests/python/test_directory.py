@@ -57,11 +57,11 @@ def test_allows_only_our_commands_on_our_keys():
         ["FLUSHALL"],
         ["KEYS", "*"],
         ["ACL", "WHOAMI"],
-        ["APPEND", "theirs", "x"],
+        ["SADD", "theirs", "x"],
     ]
     with Directory("127.0.0.1", 0, insecure=True) as directory:
         assert directory.url == f"redis://127.0.0.1:{directory.port}"
-        assert replies(directory.port, ["APPEND", "npk2:a", "x"]) == [":1"]
+        assert replies(directory.port, ["SADD", "npk2:a", "x"]) == [":1"]
         for command, reply in zip(forbidden, replies(directory.port, *forbidden), strict=True):
             assert reply.startswith(("-NOPERM", "-ERR DEBUG command not allowed")), command
         with pytest.raises(ConnectionRefusedError):
@@ -76,7 +76,7 @@ def test_the_password_is_needed_and_shown_nowhere(tmp_path, monkeypatch):
     scratch.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     with Directory("localhost", 0, PASSWORD) as directory:
-        put = ["APPEND", "npk2:a", "x"]
+        put = ["SADD", "npk2:a", "x"]
         said = replies(directory.port, put, ["AUTH", "wrong"], ["AUTH", PASSWORD], put)
         assert [line.split()[0] for line in said] == ["-NOAUTH", "-WRONGPASS", "+OK", ":1"]
         assert directory.url.startswith("redis://:p%40ss%20%22w%C3%B6rd%22%0Aport%201@localhost:")
@@ -92,7 +92,7 @@ def test_with_no_password_given_it_has_one_that_no_url_shows(monkeypatch):
             monkeypatch.setenv(variable, "hush")
         with Directory("127.0.0.1", 0) as directory:
             assert directory.url == f"redis://127.0.0.1:{directory.port}"
-            put = ["APPEND", "npk2:a", "x"]
+            put = ["SADD", "npk2:a", "x"]
             said = replies(directory.port, put, ["AUTH", directory.password], put)
             assert [line.split()[0] for line in said] == ["-NOAUTH", "+OK", ":1"]
             passwords.append(directory.password)

@@ -191,7 +191,7 @@ def test_a_configuration_with_tls_is_not_served_in_clear(urls, tmp_path):
         assert hangs_up(urls["meta_service_url"])
         with pytest.raises(ConnectionRefusedError):
             connect(http)
-    assert "has TLS on" in service.log and "HTTPS cannot start" in service.log
+    assert "not all of its ca, cert and key" in service.log and "HTTPS cannot start" in service.log
 
     for name, path in (("ca", files.authority), ("cert", files.certificate), ("key", files.key)):
         settings[f"metrics_tls_{name}_path"] = str(path)

@@ -115,7 +115,7 @@ def test_a_pool_with_no_memory_gets_the_size_of_a_later_start(serve):
         ("--lookup-timeout 0", 2, "look-up timeout"),
         ("--pool a/b", 2, "cannot name a pool"),
         ("--cluster ftp://:hunter2@{own}", 2, "redis://"),
-        ("--cluster rediss://:hunter2@{own}", 2, "asks for TLS"),
+        ("--cluster http://:hunter2@{own}", 2, "must begin with redis://"),
         ("--disk {folder} --disk-size 1K", 2, "at least 256 KiB"),
         ("--secret-file /no/such/file", 1, "/no/such/file"),
         # No host has this address, so nothing could listen even if the check were gone.

@@ -45,17 +45,18 @@ class Doorbell:
 class KeptDirectory:
     """A directory that is started again if it dies. Agents then list their keys afresh."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Place, tls: npukit.TlsFiles | None) -> None:
         has_password = bool(os.environ.get("NPUKIT_CLUSTER_PASSWORD"))
-        if not (place.is_loopback() or has_password or may_use_network()):
+        if not (place.is_loopback() or has_password or tls or may_use_network()):
             raise npukit.InvalidArgumentError(
                 f"{place} is beyond loopback, and no secret is set. {_core.HOW_TO_SHARE}"
             )
         self._place = place
+        self._tls = tls
         self._last_problem = ""
         directory = self._start()
         self._directory: Directory | None = directory
-        if directory.password is None and not place.is_loopback():
+        if directory.password is None and not (tls or place.is_loopback()):
             _log.warning(
                 "npukit: the directory at %s is open to its network, since NPUKIT_INSECURE is set. "
                 "Set NPUKIT_SECRET_FILE on every host instead",
@@ -64,7 +65,7 @@ class KeptDirectory:
 
     def _start(self) -> Directory:
         self._next_start = time.monotonic() + _RESTART_SECONDS
-        return Directory(self._place.host, self._place.port)
+        return Directory(self._place.host, self._place.port, tls=self._tls)
 
     def tend(self) -> None:
         if self._directory is not None:

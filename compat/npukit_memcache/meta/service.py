@@ -13,7 +13,7 @@ from npukit_memcache.config import MetaConfig
 from npukit_memcache.meta.pools import HeldPools
 from npukit_memcache.meta.ports import Doorbell, KeptDirectory
 from npukit_memcache.place import Place
-from npukit_memcache.tls import tls_files, wants_tls_to_meta_service
+from npukit_memcache.tls import directory_tls, tls_files, wants_tls_to_meta_service
 
 _log = logging.getLogger("npukit.memcache")
 
@@ -51,16 +51,11 @@ class Service:
         if os.environ.get("NPUKIT_CLUSTER"):
             self._add_doorbell(place)
             return None
-        if self._wants_tls:
-            why = (
-                "the configuration has TLS on, and a directory that we start would speak in clear. "
-                "For a cluster, name one of your own in NPUKIT_CLUSTER on every host"
-            )
-        else:
-            try:
-                return self._stack.enter_context(closing(KeptDirectory(place)))
-            except npukit.Error as error:
-                why = str(error)
+        try:
+            directory = KeptDirectory(place, directory_tls(self._config))
+            return self._stack.enter_context(closing(directory))
+        except npukit.Error as error:
+            why = str(error)
         self._add_doorbell(place)  # If the port is at fault, this ends the start.
         _log.warning("npukit: no directory is started, so each host keeps to its own keys: %s", why)
         return None

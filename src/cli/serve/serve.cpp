@@ -221,7 +221,14 @@ void declare_serve(Command program) {
       .count("--max-objects", arguments->max_objects,
              "The most keys that a new pool can hold (default: 16,777,216)", store::kMaxObjects)
       .parsed("--cluster URL", into(agent.cluster, parse_cluster),
-              "The directory, as redis://HOST:PORT (default: $NPUKIT_CLUSTER, else none)")
+              "The directory or any node of it, as redis://HOST:PORT, or rediss:// for TLS "
+              "(default: $NPUKIT_CLUSTER, else none)")
+      .text("--cluster-tls-ca FILE", agent.cluster_tls.authority,
+            "The authority of a rediss:// directory (default: $NPUKIT_CLUSTER_TLS_CA, else "
+            "--tls-ca, else the system's)")
+      .text("--cluster-tls-cert FILE", agent.cluster_tls.certificate,
+            "The certificate to show it, if it asks for one")
+      .text("--cluster-tls-key FILE", agent.cluster_tls.key, "That certificate's private key")
       .parsed("--cluster-name NAME", into(agent.cluster_name, parse_cluster_name),
               "A pool or disk from a cluster of another name drops its values (default: "
               "$NPUKIT_CLUSTER_NAME, else the directory's URL)")

@@ -159,6 +159,7 @@ void ClusterMember::view_changed(const DirectoryView& view) {
   if (!control_.has(ControlBlock::kJoined)) settles_ = Clock::now() + kTimeToBecomeKnown;
   config_.problem.clear();
   config_.directory = view.server;
+  config_.shards = view.shards;
   config_.incarnation = view.incarnation;
   if (view.others.size() < config_.others.size()) {
     if (now() >= config_.misses_a_host_until) fullest_ = config_.others;
@@ -223,7 +224,7 @@ Status ClusterMember::remove_everywhere(Removals removals) {
     return cache_.cluster.directory_down();
   const Deadline end = Clock::now() + kRemovalTimeout;
   NPUKIT_ASSIGN(LogProgress progress, registrar_->log(removals, end));
-  const Incarnation own = progress.incarnation;
+  const std::uint64_t joins = progress.joins;
   const LogPosition needed = progress.position;
   std::set<Incarnation> done;
   for (bool is_first = true;; is_first = false) {
@@ -239,7 +240,7 @@ Status ClusterMember::remove_everywhere(Removals removals) {
     // A host may have caught up with a log that no longer has the removals.
     if (!is_first || !asked.empty()) {
       NPUKIT_ASSIGN(progress, registrar_->log({}, end + std::chrono::seconds{1}));
-      if (progress.incarnation != own) {
+      if (progress.joins != joins) {
         return fail(ErrorCode::Unreachable, "the directory was lost during the removal");
       }
     }

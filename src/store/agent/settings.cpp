@@ -8,6 +8,7 @@
 #include "store/agent/status.h"
 #include "store/core/net/address.h"
 #include "store/core/transport/secret.h"
+#include "store/core/transport/tls.h"
 #include "store/core/transport/user_secret.h"
 
 namespace npukit::store {
@@ -71,6 +72,37 @@ Status add_credentials(const AgentOptions& options, Security& security,
   return {};
 }
 
+// The pool's other clients open these too, from folders of their own.
+void make_absolute(std::string& path) {
+  std::error_code ignored;
+  if (!path.empty()) path = std::filesystem::absolute(path, ignored);
+}
+
+void make_absolute(TlsFiles& tls) {
+  for (std::string* const path :
+       {&tls.authority, &tls.certificate, &tls.key, &tls.key_password, &tls.revocations}) {
+    make_absolute(*path);
+  }
+}
+
+Status add_directory_tls(const AgentOptions& options, DirectoryTls& tls) {
+  tls.files = options.cluster_tls;
+  if (tls.files == TlsFiles()) {
+    tls.files = {environment("NPUKIT_CLUSTER_TLS_CA").value_or(""),
+                 environment("NPUKIT_CLUSTER_TLS_CERT").value_or(""),
+                 environment("NPUKIT_CLUSTER_TLS_KEY").value_or("")};
+  }
+  if (!tls.is_on) {
+    if (tls.files == TlsFiles()) return {};
+    return fail(ErrorCode::InvalidArgument,
+                "TLS files are given for the directory, but its URL does not begin with rediss");
+  }
+  if (tls.files == TlsFiles()) tls.files = options.tls;
+  make_absolute(tls.files);
+  NPUKIT_ASSIGN(tls.context, transport::load_client_tls(tls.files));
+  return {};
+}
+
 }  // namespace
 
 Result<AgentSettings> AgentSettings::from(AgentOptions options) {
@@ -84,20 +116,16 @@ Result<AgentSettings> AgentSettings::from(AgentOptions options) {
     options.cluster_name = environment("NPUKIT_CLUSTER_NAME").value_or("");
   options.insecure = is_insecure(options.insecure);
   options.ucx = options.ucx || environment_flag("NPUKIT_UCX");
-  // The pool's other clients open these too, from folders of their own.
-  TlsFiles& tls = options.tls;
-  for (std::string* const path : {&tls.authority, &tls.certificate, &tls.key, &tls.key_password,
-                                  &tls.revocations, &options.disk}) {
-    std::error_code ignored;
-    if (!path->empty()) *path = std::filesystem::absolute(*path, ignored);
-  }
+  make_absolute(options.tls);
+  make_absolute(options.disk);
   NPUKIT_TRY(check_options(options));
 
   AgentSettings settings{options, {options.secret, options.tls}};
   if (settings.options.cluster.empty()) return settings;
   NPUKIT_ASSIGN(settings.directory, DirectoryAddress::parse(settings.options.cluster));
   settings.cluster_name =
-      options.cluster_name.empty() ? settings.directory->shown() : options.cluster_name;
+      options.cluster_name.empty() ? settings.directory->name() : options.cluster_name;
+  NPUKIT_TRY(add_directory_tls(settings.options, settings.directory->server.tls));
   NPUKIT_TRY(add_credentials(settings.options, settings.security, *settings.directory));
   NPUKIT_TRY(Server::check(settings.server(0, "127.0.0.1")));
   return settings;

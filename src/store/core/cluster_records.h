@@ -2,10 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "store/core/backend.h"
+
+struct ssl_ctx_st;
 
 namespace npukit::store {
 
@@ -34,6 +37,18 @@ struct HostRecord {
   HostUsage usage;
 };
 
+struct DirectoryTls {
+  bool is_on = false;
+  TlsFiles files;
+  // The server's certificate must have the name in the URL, or else the one that a sentinel or
+  // another node gave for this server.
+  std::string name;
+  std::string announced_name;
+  std::shared_ptr<ssl_ctx_st> context;  // It is null until this process has read the files.
+
+  bool operator==(const DirectoryTls&) const = default;
+};
+
 // This is one Redis or Valkey server, and how to log in.
 struct DirectoryServer {
   std::string host;
@@ -41,8 +56,32 @@ struct DirectoryServer {
   std::string user;
   std::string password;
   std::uint32_t database = 0;
+  DirectoryTls tls;
 
   bool operator==(const DirectoryServer&) const = default;
+};
+
+// This is one master of a Valkey or Redis Cluster.
+struct Shard {
+  std::string host;  // It is a numeric address.
+  std::uint16_t port = 0;
+  std::string name;  // The cluster announces it by this name or address.
+  // It changes whenever the server may have lost writes. A record counts only if it has the stamp
+  // of the shard that holds it.
+  std::uint64_t stamp = 0;
+  bool is_up = false;
+
+  bool operator==(const Shard&) const = default;
+  void fields(auto& archive) { archive(host, port, name, stamp, is_up); }
+};
+
+// It is empty for a directory of one server.
+struct ShardMap {
+  std::uint64_t version = 0;  // It is random, and new after each change.
+  std::vector<Shard> shards;
+  std::string owners;  // Each slot has a byte, which is its shard's index, or past them all.
+
+  void fields(auto& archive) { archive(version, shards, owners); }
 };
 
 struct KeyRecord {

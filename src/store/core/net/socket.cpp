@@ -89,6 +89,17 @@ tl::expected<ParentDescriptor, int> try_to_connect(const SocketAddress& address,
   return socket;
 }
 
+tl::expected<ParentDescriptor, int> start_connecting(const SocketAddress& address) {
+  ParentDescriptor socket = open_socket(address);
+  if (!socket) return tl::unexpected(errno);
+  tune(socket.get(), address);
+  if (connect(socket.get(), address.get(), address.size) != 0 && errno != EINPROGRESS) {
+    return tl::unexpected(errno);
+  }
+  if (resets_if_own_peer(socket.get(), address)) return tl::unexpected(ECONNREFUSED);
+  return socket;
+}
+
 Result<ParentDescriptor> connect_to(const SocketAddress& address, const Timeouts& timeouts) {
   auto socket = try_to_connect(address, timeouts);
   if (socket) return std::move(*socket);

@@ -15,7 +15,9 @@ namespace npukit::store::net {
 // The error is an errno, which is ETIMEDOUT after a timeout.
 tl::expected<ParentDescriptor, int> try_to_connect(const SocketAddress& address,
                                                    const Timeouts& timeouts);
-// Does the same, with the error as a message.
+// Returns at once. A TCP socket becomes writable when it has connected, or has failed to.
+tl::expected<ParentDescriptor, int> start_connecting(const SocketAddress& address);
+// Works like try_to_connect, with the error as a message.
 Result<ParentDescriptor> connect_to(const SocketAddress& address, const Timeouts& timeouts);
 
 class Listener {

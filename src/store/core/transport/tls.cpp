@@ -2,6 +2,7 @@
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <openssl/x509v3.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -84,6 +85,22 @@ Result<std::size_t> TlsSession::outcome_of(int result) {
   }
   if (not_tls) return fail(ErrorCode::PermissionDenied, "it does not use TLS, and this end does");
   return fail(ErrorCode::PermissionDenied, "TLS failed: {}", reason);
+}
+
+void TlsSession::ask_for(const std::string& host_name) {
+  SSL_set_tlsext_host_name(ssl_.get(), host_name.c_str());
+}
+
+bool TlsSession::is_certified_as(const std::string& host) const {
+  const auto* const chain = SSL_get0_verified_chain(ssl_.get());
+  // OpenSSL takes a name with a leading dot for any name under it.
+  if (chain == nullptr || host.empty() || host.front() == '.') return false;
+  X509* const certificate = sk_X509_value(chain, 0);
+  constexpr int kNotAnAddress = -2;
+  const int as_address = X509_check_ip_asc(certificate, host.c_str(), 0);
+  if (as_address != kNotAnAddress) return as_address == 1;
+  return X509_check_host(certificate, host.data(), host.size(),
+                         X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS, nullptr) == 1;
 }
 
 Result<bool> TlsSession::shake_hands() {

@@ -15,6 +15,9 @@ namespace npukit::store::transport {
 using TlsContext = std::shared_ptr<ssl_ctx_st>;
 
 Result<TlsContext> load_tls(const TlsFiles& files);
+// This is for a server that is not an agent. Every file is optional, and without an authority the
+// system's are trusted. The caller must check the server's name.
+Result<TlsContext> load_client_tls(const TlsFiles& files);
 
 // Returns OpenSSL's reason for this thread's last failure, which it then forgets.
 std::string last_tls_error();
@@ -28,7 +31,11 @@ class TlsSession {
   static Result<std::unique_ptr<TlsSession>> start(const TlsContext& context, int socket,
                                                    Role role);
 
+  // Tells a server with several certificates which is wanted. It comes before the handshake.
+  void ask_for(const std::string& host_name);
   Result<bool> shake_hands();
+  // Tells whether the other end's certificate is for this name or numeric address.
+  [[nodiscard]] bool is_certified_as(const std::string& host) const;
   Result<std::size_t> read(void* data, std::size_t size);
   Result<std::size_t> write(const void* data, std::size_t size);
 

@@ -167,4 +167,30 @@ Result<TlsContext> load_tls(const TlsFiles& files) {
   return owner;
 }
 
+Result<TlsContext> load_client_tls(const TlsFiles& files) {
+  if (files.certificate.empty() != files.key.empty()) {
+    return fail(ErrorCode::InvalidArgument, "TLS needs both a certificate and its key, or neither");
+  }
+  ERR_clear_error();
+  TlsContext owner(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
+  SSL_CTX* const context = owner.get();
+  if (context == nullptr || SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION) != 1) {
+    return fail(ErrorCode::Unsupported, "cannot set up TLS: {}", last_tls_error());
+  }
+  SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
+  SSL_CTX_set_read_ahead(context, 1);
+  SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE);
+  if (files.authority.empty()) {
+    SSL_CTX_set_default_verify_paths(context);
+  } else {
+    NPUKIT_TRY(load_authority(context, files.authority));
+  }
+  if (!files.certificate.empty()) {
+    NPUKIT_TRY(load_certificate(context, files.certificate));
+    NPUKIT_TRY(load_key(context, files));
+  }
+  if (!files.revocations.empty()) NPUKIT_TRY(load_revocations(context, files.revocations));
+  return owner;
+}
+
 }  // namespace npukit::store::transport

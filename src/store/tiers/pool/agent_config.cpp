@@ -30,6 +30,9 @@ void visit_fields(Archive& fields, AgentConfig& config) {
   auto code = static_cast<int>(config.problem_code);
   fields(config.security.is_user_secret, code, config.cluster_name, config.incarnation,
          config.misses_a_host_until, config.absent_hosts);
+  TlsFiles& files = server.tls.files;
+  fields(server.tls.is_on, server.tls.name, server.tls.announced_name, config.shards);
+  fields(files.authority, files.certificate, files.key, files.key_password, files.revocations);
   config.problem_code = static_cast<ErrorCode>(code);
 }
 

@@ -25,6 +25,7 @@ struct AgentConfig {
   std::string problem;
   ErrorCode problem_code = ErrorCode::Unreachable;
   DirectoryServer directory;
+  ShardMap shards;
   Incarnation incarnation = 0;  // It is this host's.
   std::vector<HostRecord> others;
   WallTime misses_a_host_until = 0;  // One has left lately, and none has taken its place.

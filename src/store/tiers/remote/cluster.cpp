@@ -72,17 +72,22 @@ std::shared_ptr<const ClusterView> Cluster::make_view(
 
 template <typename Ask>
 auto Cluster::with_directory(Ask ask) {
-  const DirectoryServer server = pool_.agent.config()->directory;
+  const std::shared_ptr<const AgentConfig> config = pool_.agent.config();
+  const DirectoryServer& server = config->directory;
   std::unique_lock lock(mutex_);
   if (server != server_) {
     idle_clients_.clear();
     server_ = server;
   }
-  if (idle_clients_.empty()) idle_clients_.push_back(DirectoryClient::make(server));
-  std::unique_ptr<DirectoryClient> client = std::move(idle_clients_.back());
-  idle_clients_.pop_back();
+  std::unique_ptr<DirectoryClient> client;
+  if (!idle_clients_.empty()) {
+    client = std::move(idle_clients_.back());
+    idle_clients_.pop_back();
+  }
   lock.unlock();
 
+  if (!client) client = DirectoryClient::make(server);
+  client->follow(config->shards);
   auto answer = ask(*client);
   lock.lock();
   if (server == server_) idle_clients_.push_back(std::move(client));
@@ -90,10 +95,18 @@ auto Cluster::with_directory(Ask ask) {
 }
 
 Result<std::vector<KeyRecord>> Cluster::find(std::span<const Digest> keys, TimeoutKind timeout,
-                                             Deadline deadline) {
+                                             Deadline deadline, Status* complete) {
   if (!directory_is_up(timeout) || Clock::now() >= deadline) return directory_down();
-  auto records =
-      with_directory([&](DirectoryClient& client) { return client.find(keys, deadline); });
+  const Duration allowed = deadline - Clock::now();
+  Status answered;
+  auto records = with_directory([&](DirectoryClient& client) {
+    // A new client has read the TLS files meanwhile, which says nothing about the directory.
+    return client.find(keys, Clock::now() + allowed, answered);
+  });
+  if (!answered) {
+    if (Clock::now() >= deadline) pool_.metrics.count_directory_timeout();
+    if (complete != nullptr) *complete = std::move(answered);
+  }
   if (!records) {
     (timeout == TimeoutKind::LookUp ? control_.directory_slow_ns : control_.directory_failed_ns)
         .store(now_ns(), kRelaxed);

@@ -32,9 +32,10 @@ class Cluster {
   [[nodiscard]] Failure directory_down() const;
   [[nodiscard]] std::shared_ptr<const ClusterView> view();
 
-  // These three are Unreachable at once while the directory is down.
+  // These three are Unreachable at once while the directory is down. If only some shards fail,
+  // find() gives the others' records, and puts the failure in `complete`.
   Result<std::vector<KeyRecord>> find(std::span<const Digest> keys, TimeoutKind timeout,
-                                      Deadline deadline);
+                                      Deadline deadline, Status* complete = nullptr);
   Result<std::vector<HostRecord>> hosts();
   Result<std::vector<IdentityRecord>> identities();
 

@@ -31,7 +31,7 @@ class RemoteTier final : public HostTier {
     std::vector<Digest> digests(asked.size());
     for (std::size_t at = 0; at < asked.size(); ++at)
       digests[at] = Digest::of({space_.id, request.keys[asked[at]]});
-    const auto records = cluster_.find(digests, request.timeout, request.deadline);
+    const auto records = cluster_.find(digests, request.timeout, request.deadline, &found.complete);
     if (!records) {
       found.complete = Failure(records.error());
       return;

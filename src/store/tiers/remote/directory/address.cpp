@@ -100,16 +100,14 @@ Result<DirectoryAddress> DirectoryAddress::parse(std::string_view url) {
       lower_case(scheme_end == std::string_view::npos ? "" : url.substr(0, scheme_end));
   const bool by_sentinel = scheme.ends_with("+sentinel");
   if (by_sentinel) scheme.resize(scheme.rfind('+'));
-  if (scheme == "rediss" || scheme == "valkeys") {
-    return fail(ErrorCode::Unsupported,
-                "{}:// asks for TLS, which the connection to the directory does not have", scheme);
-  }
-  if (scheme != "redis" && scheme != "valkey") {
-    return invalid("must begin with redis://, valkey:// or redis+sentinel://");
+  const bool uses_tls = scheme == "rediss" || scheme == "valkeys";
+  if (!uses_tls && scheme != "redis" && scheme != "valkey") {
+    return invalid("must begin with redis://, rediss://, valkey:// or redis+sentinel://");
   }
   url.remove_prefix(scheme_end + 3);
 
   DirectoryAddress address;
+  address.server.tls.is_on = uses_tls;
   if (const std::size_t at = url.rfind('@'); at != std::string_view::npos) {
     std::string_view login = url.substr(0, at);
     if (login.find(':') == std::string_view::npos) {
@@ -143,6 +141,10 @@ Result<DirectoryAddress> DirectoryAddress::parse(std::string_view url) {
 }
 
 std::string DirectoryAddress::shown() const {
+  return server.tls.is_on ? name().insert(name().find_first_of("+:"), "s") : name();
+}
+
+std::string DirectoryAddress::name() const {
   std::string url = sentinels.empty() ? "redis://" : "redis+sentinel://";
   if (!server.user.empty()) url += percent_encode(server.user) + "@";
   if (sentinels.empty()) url += url_endpoint(server);

@@ -25,10 +25,13 @@ struct DirectoryAddress {
   // Takes redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], also valkey://, or
   // redis+sentinel://[[USER]:PASSWORD@]HOST:PORT[,HOST:PORT...]/MASTER[/DATABASE]. Sentinels that
   // ask for a password are given the master's, unless the URL ends in
-  // ?sentinel_password=PASSWORD[&sentinel_user=USER]. No error repeats a password.
+  // ?sentinel_password=PASSWORD[&sentinel_user=USER]. With rediss or valkeys, every link
+  // uses TLS. No error repeats a password.
   static Result<DirectoryAddress> parse(std::string_view url);
   // Returns the URL without its password, for logs.
   [[nodiscard]] std::string shown() const;
+  // It is the same, but does not change when TLS is turned on.
+  [[nodiscard]] std::string name() const;
 
   DirectoryServer server;  // With sentinels, its host and port are unused.
   std::vector<DirectoryServer> sentinels;

@@ -1,43 +1,50 @@
 #include "store/tiers/remote/directory/client.h"
 
-#include "store/tiers/remote/directory/connection.h"
 #include "store/tiers/remote/directory/member_list.h"
+#include "store/tiers/remote/directory/shard_links.h"
 #include "store/tiers/remote/directory/shared_settings.h"
 
 namespace npukit::store {
 namespace directory {
 namespace {
 
-// A longer look-up is a pipeline, since a server limits the arguments of one command.
-constexpr std::size_t kKeysPerCommand = 4096;
-
 class RedisClient final : public DirectoryClient {
  public:
-  explicit RedisClient(DirectoryServer server) : server_(std::move(server)) {}
+  explicit RedisClient(DirectoryServer server) : server_(std::move(server)) {
+    // After a failure each connection tries again, and reports the cause.
+    std::ignore = load_tls(server_.tls);
+    links_.follow(server_, {});
+  }
 
-  Result<std::vector<KeyRecord>> find(std::span<const Digest> keys, Deadline deadline) override {
-    if (keys.empty()) return std::vector<KeyRecord>();
-    commands_.clear();
-    for (std::size_t first = 0; first < keys.size(); first += kKeysPerCommand) {
-      if (Clock::now() >= deadline) return out_of_time();
-      commands_.add("MGET", keys.subspan(first, std::min(kKeysPerCommand, keys.size() - first)));
+  void follow(const ShardMap& shards) override {
+    if (std::exchange(version_, shards.version) != shards.version) links_.follow(server_, shards);
+  }
+
+  Result<std::vector<KeyRecord>> find(std::span<const Digest> keys, Deadline deadline,
+                                      Status& complete) override {
+    constexpr std::uint32_t kKeysPerClockRead = 4096;
+    links_.clear();
+    bool lacks_a_shard = false;
+    for (std::uint32_t key = 0; key < keys.size(); ++key) {
+      if (key % kKeysPerClockRead == 0 && Clock::now() >= deadline) return out_of_time();
+      ShardLinks::Link* const link = links_.link_for(links_.is_sharded() ? slot_of(keys[key]) : 0);
+      lacks_a_shard = lacks_a_shard || link == nullptr;
+      if (link == nullptr) continue;
+      link->commands.add_look_up(keys[key]);
+      link->items.push_back(key);
     }
-    NPUKIT_TRY(connected(deadline, [&] { return connection_.run(commands_, deadline); }));
+    if (lacks_a_shard) complete = fail(ErrorCode::Unreachable, "a shard of the directory is down");
+    links_.run(deadline);
 
     std::vector<KeyRecord> found;
-    std::uint32_t key = 0;
-    for (std::size_t command = 0; command < commands_.count(); ++command) {
-      NPUKIT_ASSIGN(const auto values,
-                    connection_.items(command, std::min(kKeysPerCommand, keys.size() - key)));
-      for (const Value& value : values) {
-        decode_records(value.text, records_);
-        for (const LocationRecord& record : records_) {
-          if (!record.is_held()) continue;
-          if (found.empty()) found.reserve(keys.size() - key);
-          found.push_back({key, record.holder(), record.info()});
-        }
-        ++key;
+    found.reserve(keys.size());
+    for (const auto& link : links_.all()) {
+      const auto merged = std::ssize(found);
+      if (Status read = link->outcome.and_then([&] { return add_records(*link, found); }); !read) {
+        if (!links_.is_sharded()) return Failure(read.error());
+        complete = std::move(read);
       }
+      std::ranges::inplace_merge(found, found.begin() + merged, {}, &KeyRecord::key);
     }
     return found;
   }
@@ -57,6 +64,30 @@ class RedisClient final : public DirectoryClient {
   }
 
  private:
+  // It adds those of the other keys even if the server refuses some.
+  static Status add_records(ShardLinks::Link& link, std::vector<KeyRecord>& found) {
+    std::string_view refusal;
+    for (std::size_t command = 0; command < link.items.size(); ++command) {
+      const Value& head = link.connection.reply(command)[0];
+      if (head.kind == Value::Kind::Refusal) {
+        if (!head.text.starts_with("WRONGTYPE")) refusal = head.text;
+        continue;
+      }
+      NPUKIT_ASSIGN(const auto values, link.connection.items(command));
+      for (const Value& value : values) {
+        const auto record = LocationRecord::parse(value.text);
+        if (!record || record->stamp() != link.shard.stamp) continue;
+        found.push_back({link.items[command], record->holder(), record->info()});
+      }
+    }
+    if (refusal.empty()) return {};
+    // Such refusals are many while slots move, so they do not cost the connection.
+    if (is_redirection(refusal)) {
+      return fail(ErrorCode::Unreachable, "the key is moving to another shard of the directory");
+    }
+    return link.connection.refused(refusal);
+  }
+
   [[nodiscard]] Failure out_of_time() const {
     return fail(ErrorCode::Unreachable, "no time was left to ask the directory at {}",
                 endpoint_of(server_));
@@ -76,10 +107,10 @@ class RedisClient final : public DirectoryClient {
     return exchange();
   }
 
-  const DirectoryServer server_;
-  RedisConnection connection_;
-  Commands commands_;
-  std::vector<LocationRecord> records_;
+  DirectoryServer server_;
+  RedisConnection connection_;  // It goes to the server that has the hosts.
+  std::uint64_t version_ = 0;
+  ShardLinks links_;
 };
 
 }  // namespace

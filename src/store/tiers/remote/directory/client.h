@@ -19,8 +19,16 @@ class DirectoryClient {
   static std::unique_ptr<DirectoryClient> make(DirectoryServer server);
   virtual ~DirectoryClient() = default;
 
-  // It takes one round trip. Records come by rising key, with at most one for each host.
-  virtual Result<std::vector<KeyRecord>> find(std::span<const Digest> keys, Deadline deadline) = 0;
+  // A sharded directory needs this before each look-up. It is cheap unless the map has changed.
+  virtual void follow(const ShardMap& shards) = 0;
+  // It takes one round trip, to all shards at once. Records come by rising key, with at most one
+  // for each host. A shard's failure leaves out its keys' records, and is put in `complete`.
+  virtual Result<std::vector<KeyRecord>> find(std::span<const Digest> keys, Deadline deadline,
+                                              Status& complete) = 0;
+  Result<std::vector<KeyRecord>> find(std::span<const Digest> keys, Deadline deadline) {
+    Status ignored;
+    return find(keys, deadline, ignored);
+  }
   // Returns the live hosts by rank, with usage that is at most a few seconds old.
   virtual Result<std::vector<HostRecord>> hosts(Deadline deadline) = 0;
   virtual Result<std::vector<IdentityRecord>> identities(Deadline deadline) = 0;

@@ -26,9 +26,10 @@ void Commands::argument(std::string_view word) {
   bytes_.append(word).append("\r\n");
 }
 
-void Commands::add(std::string_view verb, std::span<const Digest> keys) {
-  begin(verb, keys.size());
-  for (const Digest& key : keys) argument(bytes_of(KeyName(key)));
+void Commands::add_look_up(const Digest& key) {
+  static_assert(sizeof(KeyName) == 21);
+  ++count_;
+  bytes_.append("*2\r\n$5\r\nHVALS\r\n$21\r\n").append(bytes_of(KeyName(key))).append("\r\n");
 }
 
 }  // namespace npukit::store::directory

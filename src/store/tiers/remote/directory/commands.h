@@ -20,8 +20,8 @@ class Commands {
     begin(*words.begin(), words.size() - 1);
     for (const std::string_view word : std::span(words).subspan(1)) argument(word);
   }
-  // Adds a command whose arguments are these keys' names.
-  void add(std::string_view verb, std::span<const Digest> keys);
+  // Adds the command that reads a key's location records.
+  void add_look_up(const Digest& key);
   // Exactly `arguments` calls of argument() must follow.
   void begin(std::string_view verb, std::size_t arguments);
   void argument(std::string_view word);

@@ -18,7 +18,7 @@ constexpr std::size_t kReplyBytes = 32 << 20;
 constexpr std::size_t kReplyBytesPerByte = 32;
 
 std::string_view meaning_of(std::string_view refusal) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 9> kMeanings = {{
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kMeanings = {{
       {"NOAUTH", "needs a password (NOAUTH)"},
       {"WRONGPASS", "refused the user or the password (WRONGPASS)"},
       {"ERR AUTH", "has no password, but the URL gives one"},
@@ -26,8 +26,10 @@ std::string_view meaning_of(std::string_view refusal) {
       {"LOADING", "is still loading its data (LOADING)"},
       {"OOM", "has reached its maxmemory (OOM)"},
       {"DENIED", "is in protected mode, and needs a password to be set (DENIED)"},
-      {"MOVED", "is part of a Redis Cluster, which is not supported (MOVED)"},
-      {"CROSSSLOT", "is part of a Redis Cluster, which is not supported (CROSSSLOT)"},
+      {"MOVED",
+       "has given the slot to another node, or its cluster is unseen without INFO (MOVED)"},
+      {"ASK", "is moving the slot to another node (ASK)"},
+      {"CLUSTERDOWN", "is part of a cluster that is down (CLUSTERDOWN)"},
   }};
   for (const auto& [start, meaning] : kMeanings) {
     if (refusal.starts_with(start)) return meaning;
@@ -36,6 +38,12 @@ std::string_view meaning_of(std::string_view refusal) {
 }
 
 }  // namespace
+
+Status load_tls(DirectoryTls& tls) {
+  if (!tls.is_on || tls.context) return {};
+  NPUKIT_ASSIGN(tls.context, transport::load_client_tls(tls.files));
+  return {};
+}
 
 // Has hiredis put all values in one vector and all text in one string, where it would allocate an
 // object for each.
@@ -89,49 +97,59 @@ struct RedisConnection::Parser {
 RedisConnection::RedisConnection() : parser_(std::make_unique<Parser>()) {}
 RedisConnection::~RedisConnection() = default;
 
-Status RedisConnection::open(const DirectoryServer& server, Deadline deadline, std::stop_token stop,
-                             const DerivedPasswords& derived) {
+Status RedisConnection::start(const DirectoryServer& server, std::stop_token stop) {
+  close();
   server_ = server;
   stop_ = std::move(stop);
+  phase_ = Phase::Connecting;
+  ready_by_ = default_deadline();
+  tls_.reset();
   parser_->restart();
-  NPUKIT_TRY(connect(deadline));
-  const bool has_login = !server_.user.empty() || !server_.password.empty();
-  if (!has_login && !(derived.from_secret.empty() && derived.from_user_secret.empty())) {
-    NPUKIT_TRY(log_in_if_asked(derived, deadline));
-  }
-  return log_in(deadline);
-}
-
-Status RedisConnection::connect(Deadline deadline) {
   const auto endpoint = net::Endpoint::of(server_.host, std::to_string(server_.port));
   if (endpoint.addresses.empty()) {
     return failed(Fault::Network, "does not have a numeric address");
   }
-  auto socket =
-      net::try_to_connect(endpoint.addresses.front(), net::Timeouts::until(deadline, stop_));
-  if (!socket) return socket.error() == ETIMEDOUT ? silent() : broken(socket.error());
+  auto socket = net::start_connecting(endpoint.addresses.front());
+  if (!socket) return broken(socket.error());
   socket_ = std::move(*socket);
   return {};
 }
 
-Status RedisConnection::log_in(Deadline deadline) {
-  Commands commands;
-  if (!server_.user.empty()) {
-    commands.add({"AUTH", server_.user, server_.password});
-  } else if (!server_.password.empty()) {
-    commands.add({"AUTH", server_.password});
+Status RedisConnection::open(const DirectoryServer& server, Deadline deadline, std::stop_token stop,
+                             const DerivedPasswords& derived) {
+  const bool has_login = !server.user.empty() || !server.password.empty();
+  const bool may_derive =
+      !has_login && !(derived.from_secret.empty() && derived.from_user_secret.empty());
+  DirectoryServer first = server;
+  if (may_derive) first.database = 0;  // It cannot be selected before the login.
+  NPUKIT_TRY(start(first, std::move(stop)));
+  Status status = run({}, deadline);
+  if (status && may_derive) {
+    server_.database = server.database;
+    NPUKIT_TRY(log_in_if_asked(derived, deadline));
+    begin_login();
+    status = run({}, deadline);
   }
-  if (server_.database != 0) commands.add({"SELECT", std::to_string(server_.database)});
-  if (commands.count() == 0) return {};
-  logging_in_ = true;
-  Status status = run(commands, deadline);
-  logging_in_ = false;
+  if (!status) close();
   return status;
+}
+
+void RedisConnection::begin_login() {
+  login_.clear();
+  if (!server_.user.empty()) {
+    login_.add({"AUTH", server_.user, server_.password});
+  } else if (!server_.password.empty()) {
+    login_.add({"AUTH", server_.password});
+  }
+  if (server_.database != 0) login_.add({"SELECT", std::to_string(server_.database)});
+  phase_ = Phase::Login;
+  begin(login_);
 }
 
 Status RedisConnection::log_in_if_asked(const DerivedPasswords& derived, Deadline deadline) {
   const auto was_refused = [this] { return reply(0)[0].kind == ValueKind::Refusal; };
-  NPUKIT_TRY(exchange({{"MGET", kPrefix}}, deadline, "NOAUTH"));
+  NPUKIT_TRY(run({{"TIME"}}, deadline, Refusals::AreReplies));
+  if (was_refused() && !reply(0)[0].text.starts_with("NOAUTH")) return refused(reply(0)[0].text);
   // Another user who had taken the port would learn the password of this user's directories.
   const bool is_own = net::peer_may_be_own_user(socket_.get());
   if (!was_refused()) {
@@ -143,10 +161,7 @@ Status RedisConnection::log_in_if_asked(const DerivedPasswords& derived, Deadlin
   for (const std::string& password :
        {derived.from_secret, is_own ? derived.from_user_secret : ""}) {
     if (password.empty()) continue;
-    logging_in_ = true;
-    const Status answered = exchange({{"AUTH", password}}, deadline, "WRONGPASS");
-    logging_in_ = false;
-    NPUKIT_TRY(answered);
+    NPUKIT_TRY(run({{"AUTH", password}}, deadline, Refusals::AreReplies));
     if (was_refused()) continue;
     server_.password = password;
     return {};
@@ -166,72 +181,169 @@ std::string RedisConnection::local_host() const {
   return net::SocketAddress::local_end_of(socket_.get()).host();
 }
 
-Status RedisConnection::wait_for(short event, Deadline deadline) {
-  if (stop_.stop_requested() ||
-      !net::wait_for(socket_.get(), event, net::Timeouts::until(deadline, stop_))) {
-    return silent();
-  }
-  return {};
+Result<bool> RedisConnection::finish_connecting() {
+  awaited_ = POLLOUT;
+  pollfd watched{.fd = socket_.get(), .events = POLLOUT};
+  if (poll(&watched, 1, 0) <= 0) return false;
+  int error = 0;
+  socklen_t size = sizeof error;
+  getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &error, &size);
+  if (error != 0) return broken(error);
+  return true;
 }
 
-Status RedisConnection::send(std::string_view bytes, Deadline deadline) {
-  while (true) {
-    const ssize_t sent = ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
-    if (sent < 0 && errno != EAGAIN && errno != EINTR) return broken(errno);
-    if (sent > 0) bytes.remove_prefix(static_cast<std::size_t>(sent));
-    if (bytes.empty()) return {};
-    if (Clock::now() > deadline) return silent();
-    NPUKIT_TRY(wait_for(POLLOUT, deadline));
+Result<bool> RedisConnection::shake_hands() {
+  const DirectoryTls& tls = server_.tls;
+  if (!tls.is_on) return true;
+  if (!tls_) {
+    auto session = load_tls(server_.tls).and_then([&] {
+      return transport::TlsSession::start(tls.context, socket_.get(), transport::Role::Peer);
+    });
+    if (!session) return failed(Fault::Certificate, "needs TLS: " + session.error().message);
+    tls_ = std::move(*session);
+    for (const std::string& name : {tls.name, tls.announced_name}) {
+      if (!name.empty() && net::Endpoint::of(name, "1").addresses.empty()) tls_->ask_for(name);
+    }
   }
+  NPUKIT_ASSIGN(
+      const std::size_t done,
+      moved(tls_->shake_hands().map([](bool is_done) -> std::size_t { return is_done ? 1 : 0; })));
+  if (done == 0) return false;
+  if (tls_->is_certified_as(tls.name) || tls_->is_certified_as(tls.announced_name)) return true;
+  return failed(Fault::Certificate,
+                fmt::format("has a TLS certificate that is not for '{}'", tls.name));
 }
 
-Status RedisConnection::receive(const Commands& commands, Deadline deadline) {
+Result<std::size_t> RedisConnection::moved(ssize_t count, short event) {
+  awaited_ = event;
+  if (count == 0) return failed(Fault::HungUp, "closed the connection");
+  if (count < 0 && errno != EAGAIN && errno != EINTR) return broken(errno);
+  return static_cast<std::size_t>(std::max<ssize_t>(count, 0));
+}
+
+Result<std::size_t> RedisConnection::moved(const Result<std::size_t>& by_tls) {
+  awaited_ = tls_->awaited();
+  if (by_tls) return by_tls;
+  return failed(by_tls.error().code == ErrorCode::Closed ? Fault::HungUp : Fault::Certificate,
+                "cannot be used: " + by_tls.error().message);
+}
+
+Result<bool> RedisConnection::send() {
+  while (!unsent_.empty()) {
+    NPUKIT_ASSIGN(
+        const std::size_t sent,
+        tls_ ? moved(tls_->write(unsent_.data(), unsent_.size()))
+             : moved(::send(socket_.get(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL), POLLOUT));
+    if (sent == 0) return false;
+    unsent_.remove_prefix(sent);
+  }
+  awaited_ = POLLIN;
+  return true;
+}
+
+Result<bool> RedisConnection::receive(Deadline deadline) {
+  // Replies that have arrived still count after the deadline, but an endless stream does not.
+  constexpr std::size_t kLateBytes = 1 << 20;
   Parser& parser = *parser_;
-  const std::size_t limit = kReplyBytes + kReplyBytesPerByte * commands.bytes().size();
-  for (std::size_t received = 0; received <= limit;) {
-    NPUKIT_TRY(wait_for(POLLIN, deadline));
-    const ssize_t size = recv(socket_.get(), parser.input.data(), parser.input.size(), 0);
-    if (size == 0) return failed(Fault::HungUp, "closed the connection");
-    if (size < 0 && errno != EAGAIN && errno != EINTR) return broken(errno);
-    if (size < 0) continue;
-    received += static_cast<std::size_t>(size);
-    redisReaderFeed(parser.reader.get(), parser.input.data(), static_cast<std::size_t>(size));
-    while (true) {
+  for (const std::size_t before = reply_bytes_; parser.ends.size() < replies_due_;) {
+    if (reply_bytes_ > max_reply_bytes_) {
+      return failed(Fault::Foreign,
+                    fmt::format("sent a reply of more than {} bytes", max_reply_bytes_));
+    }
+    if (reply_bytes_ > before + kLateBytes && Clock::now() > deadline) return silent();
+    auto& input = parser.input;
+    NPUKIT_ASSIGN(const std::size_t size,
+                  tls_ ? moved(tls_->read(input.data(), input.size()))
+                       : moved(recv(socket_.get(), input.data(), input.size(), 0), POLLIN));
+    if (size == 0) return false;
+    reply_bytes_ += size;
+    redisReaderFeed(parser.reader.get(), input.data(), size);
+    while (parser.ends.size() < replies_due_) {
       void* whole = nullptr;
       if (redisReaderGetReply(parser.reader.get(), &whole) != REDIS_OK) return foreign();
       if (whole == nullptr) break;
       if (whole != &parser) return foreign();  // We never ask for RESP3 types.
       parser.ends.push_back(parser.values.size());
-      if (parser.ends.size() < commands.count()) continue;
-      if (parser.reader->pos != parser.reader->len) return foreign();
-      return {};
     }
-    if (Clock::now() > deadline) return silent();
   }
-  return failed(Fault::Foreign, fmt::format("sent a reply of more than {} bytes", limit));
+  if (parser.reader->pos != parser.reader->len) return foreign();
+  return true;
 }
 
-Status RedisConnection::run(const Commands& commands, Deadline deadline, WrongType wrong_type) {
-  return exchange(commands, deadline, wrong_type == WrongType::IsIgnored ? "WRONGTYPE" : "");
-}
-
-Status RedisConnection::exchange(const Commands& commands, Deadline deadline,
-                                 std::string_view tolerated) {
-  if (!is_open()) return broken(ENOTCONN);
+void RedisConnection::begin(const Commands& commands) {
   parser_->values.clear();
   parser_->ends.clear();
   parser_->text.clear();
-  fault_ = Fault::None;
-  NPUKIT_TRY(send(commands.bytes(), deadline));
-  // A server may refuse and hang up, and then the refusal says more.
-  Status received = receive(commands, deadline);
+  unsent_ = commands.bytes();
+  replies_due_ = commands.count();
+  reply_bytes_ = 0;
+  max_reply_bytes_ = kReplyBytes + kReplyBytesPerByte * unsent_.size();
+}
+
+Result<bool> RedisConnection::transfer(Deadline deadline, Refusals refusals) {
+  if (!unsent_.empty()) return send().map([](bool) { return false; });
+  Result<bool> received = receive(deadline);
+  if (received && !*received) return false;
   parser_->point_at_text();
-  for (const Value& value : parser_->values) {
-    if (value.kind != ValueKind::Refusal) continue;
-    if (!tolerated.empty() && value.text.starts_with(tolerated)) continue;
-    return refused(value.text);
-  }
+  // A server may refuse and hang up, and then the refusal says more.
+  if (received && refusals == Refusals::AreReplies) return true;
+  const auto refusal = std::ranges::find(parser_->values, ValueKind::Refusal, &Value::kind);
+  if (refusal != parser_->values.end()) return refused(refusal->text);
   return received;
+}
+
+Result<bool> RedisConnection::advance(const Commands& commands, Deadline deadline,
+                                      Refusals refusals) {
+  if (!is_open()) return broken(ENOTCONN);
+  if (phase_ == Phase::Connecting) {
+    if (auto done = finish_connecting(); !done.value_or(false)) return done;
+    phase_ = Phase::Handshake;
+  }
+  if (phase_ == Phase::Handshake) {
+    if (auto done = shake_hands(); !done.value_or(false)) return done;
+    begin_login();
+  }
+  if (phase_ == Phase::Login) {
+    if (auto done = transfer(deadline, Refusals::Fail); !done.value_or(false)) return done;
+    phase_ = Phase::Ready;
+    begin(commands);
+  }
+  return transfer(deadline, refusals);
+}
+
+void RedisConnection::run_all(std::span<const Exchange> exchanges, Deadline deadline,
+                              Refusals refusals) {
+  if (exchanges.empty()) return;
+  std::vector<pollfd> waiting(exchanges.size(), {.fd = -1, .revents = POLLOUT});
+  for (const Exchange& exchange : exchanges) {
+    RedisConnection& connection = *exchange.connection;
+    connection.fault_ = Fault::None;
+    if (connection.phase_ == Phase::Ready) connection.begin(*exchange.commands);
+  }
+  const auto timeouts = net::Timeouts::until(deadline, exchanges.front().connection->stop_);
+  for (bool is_last = false;;) {
+    for (std::size_t i = 0; i < exchanges.size(); ++i) {
+      if (waiting[i].revents == 0) continue;
+      const auto& [connection, commands, outcome] = exchanges[i];
+      const Result<bool> done = connection->advance(*commands, deadline, refusals);
+      *outcome = done.map([](bool) {});
+      waiting[i] = {done.value_or(true) ? -1 : connection->socket_.get(), connection->awaited_};
+    }
+    if (std::ranges::max(waiting, {}, &pollfd::fd).fd < 0) return;
+    if (is_last) break;
+    is_last = timeouts.is_over();
+    if (!net::wait_for(waiting, timeouts)) break;
+  }
+  for (std::size_t i = 0; i < exchanges.size(); ++i) {
+    if (waiting[i].fd >= 0) *exchanges[i].outcome = exchanges[i].connection->silent();
+  }
+}
+
+Status RedisConnection::run(const Commands& commands, Deadline deadline, Refusals refusals) {
+  Status outcome;
+  const Exchange exchange{this, &commands, &outcome};
+  run_all({&exchange, 1}, deadline, refusals);
+  return outcome;
 }
 
 std::span<const Value> RedisConnection::reply(std::size_t command) const {
@@ -259,12 +371,14 @@ Failure RedisConnection::foreign() {
 }
 
 Failure RedisConnection::refused(std::string_view text) {
-  const Fault fault = text.starts_with("NOAUTH") ? Fault::NeedsLogin : Fault::Refusal;
+  const Fault fault = text.starts_with("NOAUTH") ? Fault::NeedsLogin
+                      : text.starts_with("OOM")  ? Fault::Full
+                                                 : Fault::Refusal;
   if (const std::string_view meaning = meaning_of(text); !meaning.empty()) {
     return failed(fault, meaning);
   }
   // A refusal can quote the command, and so the password.
-  if (logging_in_) return failed(fault, "refused the login or the database's number");
+  if (phase_ == Phase::Login) return failed(fault, "refused the login or the database's number");
   std::string shown(text.substr(0, 160));
   std::ranges::replace_if(shown, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
   return failed(fault, "refused a command: " + shown);
@@ -281,7 +395,12 @@ Failure RedisConnection::broken(int error_number) {
 }
 
 Failure RedisConnection::failed(Fault fault, std::string_view what) {
-  close();
+  if (fault != Fault::Silence || phase_ == Phase::Ready || Clock::now() >= ready_by_) {
+    // Commands that are still in the kernel must not arrive after those of a later connection.
+    const linger at_once{.l_onoff = 1, .l_linger = 0};
+    setsockopt(socket_.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+    close();
+  }
   fault_ = fault;
   return fail(ErrorCode::Unreachable, "the directory at {} {}", endpoint_of(server_), what);
 }

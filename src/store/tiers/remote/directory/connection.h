@@ -12,6 +12,7 @@
 
 #include "base/errors.h"
 #include "store/core/net/socket.h"
+#include "store/core/transport/tls.h"
 #include "store/tiers/remote/directory/address.h"
 #include "store/tiers/remote/directory/commands.h"
 #include "store/tiers/remote/directory/format.h"
@@ -23,6 +24,9 @@ namespace npukit::store::directory {
 // A background thread waits this long for an answer before it treats the directory as lost.
 inline constexpr std::chrono::seconds kTimeout{1};
 inline Deadline default_deadline() { return Clock::now() + kTimeout; }
+
+// Reads the files, if TLS is on and they have not been read.
+Status load_tls(DirectoryTls& tls);
 
 struct Value {
   enum class Kind : std::uint8_t { Nil, Text, Number, Array, Refusal };
@@ -36,8 +40,23 @@ struct Value {
 // WATCH or MULTI. It is for one thread at a time. In a forked child it is closed.
 class RedisConnection {
  public:
-  enum class Fault : std::uint8_t { None, Network, HungUp, Silence, Foreign, NeedsLogin, Refusal };
-  enum class WrongType : std::uint8_t { Fails, IsIgnored };
+  enum class Fault : std::uint8_t {
+    None,
+    Network,
+    HungUp,
+    Silence,
+    Foreign,
+    NeedsLogin,
+    Certificate,
+    Full,
+    Refusal
+  };
+  enum class Refusals : std::uint8_t { Fail, AreReplies };
+  struct Exchange {
+    RedisConnection* connection;
+    const Commands* commands;
+    Status* outcome;
+  };
 
   RedisConnection();
   ~RedisConnection();
@@ -46,6 +65,9 @@ class RedisConnection {
   // Afterwards server() has the derived password that was taken, if any was.
   Status open(const DirectoryServer& server, Deadline deadline, std::stop_token stop = {},
               const DerivedPasswords& derived = {});
+  // Works like open(), but returns at once, and leaves the rest to the next run. A run that ends
+  // before the login does leaves the connection open, so short deadlines get there in the end.
+  Status start(const DirectoryServer& server, std::stop_token stop = {});
   void close() { socket_ = {}; }
   [[nodiscard]] bool is_open() const { return static_cast<bool>(socket_); }
   // It is also false if the server has hung up since the last exchange.
@@ -55,7 +77,9 @@ class RedisConnection {
   [[nodiscard]] Fault fault() const { return fault_; }
 
   // It takes one round trip, and fails if the server refuses any command.
-  Status run(const Commands& commands, Deadline deadline, WrongType wrong_type = WrongType::Fails);
+  Status run(const Commands& commands, Deadline deadline, Refusals refusals = Refusals::Fail);
+  // Runs them all at the same time, so that a silent server holds up no other's replies.
+  static void run_all(std::span<const Exchange> exchanges, Deadline deadline, Refusals refusals);
 
   // These are valid until the next run(). A reply is flat: an array is followed by its items.
   [[nodiscard]] std::span<const Value> reply(std::size_t command) const;
@@ -65,19 +89,27 @@ class RedisConnection {
   [[nodiscard]] bool committed() const;
   // Returns the failure for a reply that Redis would not have given.
   Failure foreign();
+  // Returns the failure for a refusal that was a reply.
+  Failure refused(std::string_view text);
 
  private:
   struct Parser;
 
-  Status connect(Deadline deadline);
-  Status log_in(Deadline deadline);
+  enum class Phase : std::uint8_t { Connecting, Handshake, Login, Ready };
+
   Status log_in_if_asked(const DerivedPasswords& derived, Deadline deadline);
-  // Works like run(), but a refusal that begins with `tolerated` is a reply like any other.
-  Status exchange(const Commands& commands, Deadline deadline, std::string_view tolerated);
-  Status wait_for(short event, Deadline deadline);
-  Status send(std::string_view bytes, Deadline deadline);
-  Status receive(const Commands& commands, Deadline deadline);
-  Failure refused(std::string_view text);
+  void begin_login();
+  void begin(const Commands& commands);
+  // These do what they can without waiting, and tell whether they have finished.
+  Result<bool> advance(const Commands& commands, Deadline deadline, Refusals refusals);
+  Result<bool> finish_connecting();
+  Result<bool> shake_hands();
+  Result<bool> transfer(Deadline deadline, Refusals refusals);
+  Result<bool> send();
+  Result<bool> receive(Deadline deadline);
+  // It gives 0 if the socket is not ready.
+  Result<std::size_t> moved(ssize_t count, short event);
+  Result<std::size_t> moved(const Result<std::size_t>& by_tls);
   Failure silent();
   Failure broken(int error_number);
   Failure failed(Fault fault, std::string_view what);
@@ -85,9 +117,17 @@ class RedisConnection {
   DirectoryServer server_;
   std::stop_token stop_;
   ParentDescriptor socket_;
+  std::unique_ptr<transport::TlsSession> tls_;
   std::unique_ptr<Parser> parser_;
+  Phase phase_ = Phase::Connecting;
+  Deadline ready_by_;  // A later timeout starts afresh, since TCP tries ever more seldom.
+  short awaited_ = 0;
+  Commands login_;
+  std::string_view unsent_;
+  std::size_t replies_due_ = 0;
+  std::size_t reply_bytes_ = 0;
+  std::size_t max_reply_bytes_ = 0;
   Fault fault_ = Fault::None;
-  bool logging_in_ = false;
 };
 
 }  // namespace npukit::store::directory

@@ -8,7 +8,6 @@
 #include <optional>
 #include <string_view>
 #include <type_traits>
-#include <vector>
 
 #include "store/core/cluster_records.h"
 #include "store/core/digest.h"
@@ -34,7 +33,30 @@ Struct read_struct(std::string_view bytes) {
   return std::bit_cast<Struct>(raw);
 }
 
-// Names the string that holds a key's location records. No other name of ours has its length.
+// A cluster of servers puts each name in one of these slots, and each slot on one shard.
+inline constexpr std::size_t kSlots = 16384;
+
+// This is the servers' rule: a CRC-16 of the name, or of its first part in braces if it has one.
+constexpr std::uint16_t slot_of(std::string_view name) {
+  if (const std::size_t open = name.find('{'); open != std::string_view::npos) {
+    const std::size_t close = name.find('}', open);
+    if (close != std::string_view::npos && close != open + 1) {
+      name = name.substr(open + 1, close - open - 1);
+    }
+  }
+  unsigned crc = 0;
+  for (const char letter : name) {
+    unsigned top = ((crc >> 8) ^ static_cast<unsigned char>(letter)) & 0xffU;
+    top ^= top >> 4;
+    crc = (crc << 8) ^ (top << 12) ^ (top << 5) ^ top;
+  }
+  return static_cast<std::uint16_t>(crc % kSlots);
+}
+
+// The hosts, the log and the settings all have this slot, so that they fail over together.
+inline constexpr std::uint16_t kHomeSlot = slot_of("{c}");
+
+// Names the hash that holds a key's location records. No other name of ours has its length.
 struct KeyName {
   explicit KeyName(const Digest& key) {
     kPrefix.copy(letters.data(), kPrefix.size());
@@ -48,67 +70,47 @@ struct KeyName {
   std::array<char, kPrefix.size() + sizeof(Digest)> letters;
 };
 
-// Holds what one host last published about a key.
+inline std::uint16_t slot_of(const Digest& key) { return slot_of(bytes_of(KeyName(key))); }
+
+// Says that one host holds a key. Its field in the key's hash is the holder's 8 bytes.
 class LocationRecord {
  public:
-  static constexpr std::uint64_t kMaxSize = (1ULL << 48) - 1;
+  static constexpr int kSizeBits = 45;
+  static constexpr std::uint64_t kMaxSize = (1ULL << kSizeBits) - 1;
 
-  // Without `info`, it is a retraction. The host's clock is `clock_offset` ahead of the
-  // directory's.
-  static LocationRecord of(Incarnation holder, const std::optional<CopyInfo>& info,
+  // The host's clock is `clock_offset` ahead of the directory's.
+  static LocationRecord of(Incarnation holder, const CopyInfo& info, std::uint64_t stamp = 0,
                            WallTime clock_offset = 0) {
     LocationRecord record;
     record.holder_ = holder;
-    if (info) {
-      record.serial_ = info->serial;
-      record.put_at_ = info->put_at - clock_offset;
-      record.packed_ = std::min(info->size, kMaxSize) | kHeld;
-      if (info->tier == TierKind::Disk) record.packed_ |= kOnDisk;
-    }
-    record.packed_ |= record.check();
+    record.stamp_ = stamp;
+    record.serial_ = info.serial;
+    record.put_at_ = info.put_at - clock_offset;
+    record.packed_ = std::min(info.size, kMaxSize) | (info.tier == TierKind::Disk ? kOnDisk : 0);
+    return record;
+  }
+  static std::optional<LocationRecord> parse(std::string_view bytes) {
+    if (bytes.size() != sizeof(LocationRecord)) return std::nullopt;
+    const auto record = read_struct<LocationRecord>(bytes);
+    if (record.holder_ == 0 || record.packed_ > (kMaxSize | kOnDisk)) return std::nullopt;
     return record;
   }
 
-  [[nodiscard]] bool is_sound() const { return holder_ != 0 && (packed_ & kCheck) == check(); }
-  [[nodiscard]] bool is_held() const { return (packed_ & kHeld) != 0; }
   [[nodiscard]] Incarnation holder() const { return holder_; }
+  [[nodiscard]] std::uint64_t stamp() const { return stamp_; }
   [[nodiscard]] CopyInfo info() const {
     return {packed_ & kMaxSize, serial_,
             (packed_ & kOnDisk) != 0 ? TierKind::Disk : TierKind::Memory, put_at_};
   }
 
  private:
-  static constexpr std::uint64_t kHeld = 1ULL << 48;
-  static constexpr std::uint64_t kOnDisk = 1ULL << 49;
-  static constexpr std::uint64_t kCheck = ~0ULL << 50;
-
-  [[nodiscard]] std::uint64_t check() const {
-    return ((holder_ + serial_ + static_cast<std::uint64_t>(put_at_) + (packed_ & ~kCheck)) *
-            0x9e3779b97f4a7c15) &
-           kCheck;
-  }
+  static constexpr std::uint64_t kOnDisk = 1ULL << kSizeBits;
 
   Incarnation holder_ = 0;
+  std::uint64_t stamp_ = 0;
   std::uint64_t serial_ = 0;
   WallTime put_at_ = 0;
   std::uint64_t packed_ = 0;
 };
-
-// Returns each host's last record, the latest first. Records are counted from the value's end, so
-// that one appended to a foreign value is still found.
-inline void decode_records(std::string_view value, std::vector<LocationRecord>& latest) {
-  constexpr std::size_t kMaxRecords = 8 * kMaxHosts;
-  latest.clear();
-  for (std::size_t left = std::min(value.size() / sizeof(LocationRecord), kMaxRecords); left > 0;
-       --left) {
-    const auto record =
-        read_struct<LocationRecord>(value.substr(value.size() - sizeof(LocationRecord)));
-    value.remove_suffix(sizeof(LocationRecord));
-    if (record.is_sound() &&
-        std::ranges::find(latest, record.holder(), &LocationRecord::holder) == latest.end()) {
-      latest.push_back(record);
-    }
-  }
-}
 
 }  // namespace npukit::store::directory

@@ -57,6 +57,7 @@ Status LogFollower::drop_older(WallTime time, std::string_view why) {
 }
 
 Status LogFollower::rejoin(RedisConnection& connection) {
+  if (!expects_hosts()) expects_testimonies_ = false;
   if (!state_.peers.empty()) expects_hosts_until_ = Clock::now() + kLease;
   // The testimonies must be read again, since they are not saved.
   if (state_.is_unsure && unsure_since_ == Deadline()) state_.applied = {};
@@ -109,6 +110,7 @@ Status LogFollower::begin_new_log(RedisConnection& connection) {
     unsure_since_ = Clock::now();
     is_vouched_for_ = false;
     witnesses_.clear();
+    expects_testimonies_ = true;
   }
   // A log is never empty once a host has joined, so that its loss can always be told.
   if (!is_newcomer || start.entries.empty()) NPUKIT_TRY(testify(connection));
@@ -220,7 +222,11 @@ Status LogFollower::note_members(RedisConnection& connection, const MemberList& 
   std::set<std::uint64_t> live;
   for (const Member& member : members.live) live.insert(member.host_id);
   live.erase(state_.host_id);
-  if (std::ranges::includes(live, state_.peers)) expects_hosts_until_ = {};
+  // A replica has the leases of hosts that may still be renewing them on the old master.
+  if (std::ranges::includes(live, state_.peers) &&
+      (!expects_testimonies_ || std::ranges::includes(witnesses_, state_.peers))) {
+    expects_hosts_until_ = {};
+  }
 
   const bool was_unsure = state_.is_unsure;
   if (was_unsure && !is_vouched_for_ && !std::ranges::includes(witnesses_, state_.peers)) {

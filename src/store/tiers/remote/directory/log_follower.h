@@ -62,6 +62,7 @@ class LogFollower {
   std::string version_;
   LogPosition required_position_ = 0;
   Deadline expects_hosts_until_;
+  bool expects_testimonies_ = false;  // Only one shows that a host has come to this log.
   bool host_has_failed_ = false;
   WallTime dropped_until_ = 0;
 

@@ -30,9 +30,9 @@ MasterResolver::Addresses MasterResolver::resolve(const DirectoryServer& server,
   return found;
 }
 
-Status MasterResolver::open(RedisConnection& connection, DirectoryServer server, Duration timeout,
-                            const DerivedPasswords& derived) {
-  Addresses addresses = resolve(server, Clock::now() + timeout);
+MasterResolver::Addresses MasterResolver::addresses_of(const DirectoryServer& server,
+                                                       Deadline deadline) {
+  Addresses addresses = resolve(server, deadline);
   if (!addresses) {
     return fail(ErrorCode::Unreachable, "the directory at {}: {}", endpoint_of(server),
                 addresses.error().message);
@@ -44,8 +44,15 @@ Status MasterResolver::open(RedisConnection& connection, DirectoryServer server,
                   endpoint_of(server), address_.why_loopback_only);
     }
   }
+  return addresses;
+}
+
+Status MasterResolver::open(RedisConnection& connection, DirectoryServer server, Duration timeout,
+                            const DerivedPasswords& derived) {
+  NPUKIT_ASSIGN(const auto addresses, addresses_of(server, Clock::now() + timeout));
+  if (server.tls.is_on && server.tls.name.empty()) server.tls.name = server.host;
   Status status;
-  for (const net::SocketAddress& address : *addresses) {
+  for (const net::SocketAddress& address : addresses) {
     server.host = address.host();
     status = connection.open(server, Clock::now() + timeout, stop_, derived);
     // What a server said matters more than that another address has none.
@@ -59,7 +66,8 @@ Status MasterResolver::open(RedisConnection& connection, DirectoryServer server,
 
 Result<DirectoryServer> MasterResolver::ask_sentinel() {
   DirectoryServer& sentinel = address_.sentinels[current_];
-  const auto ask = [&](const DirectoryServer& login) -> Status {
+  const auto ask = [&](DirectoryServer login) -> Status {
+    login.tls = address_.server.tls;
     if (!sentinel_.is_usable()) NPUKIT_TRY(open(sentinel_, login, kSentinelTimeout));
     return sentinel_.run({{"SENTINEL", "get-master-addr-by-name", address_.master}},
                          Clock::now() + kSentinelTimeout);
@@ -76,6 +84,10 @@ Result<DirectoryServer> MasterResolver::ask_sentinel() {
   NPUKIT_ASSIGN(const auto answer, sentinel_.items(0, 2));
   DirectoryServer master = address_.server;
   master.host = answer[0].text;
+  if (master.tls.is_on) {
+    master.tls.name = sentinel.host;
+    master.tls.announced_name = master.host;
+  }
   master.port = parse_integer<std::uint16_t>(answer[1].text).value_or(0);
   if (master.port == 0) return sentinel_.foreign();
   return master;
@@ -113,7 +125,7 @@ bool MasterResolver::master_has_moved() {
   const auto master = ask_sentinel();
   next_query_ = Clock::now() + kQueryInterval;
   if (!master) switch_sentinel();
-  return master && *master != master_;
+  return master && endpoint_of(*master) != endpoint_of(master_);
 }
 
 }  // namespace npukit::store::directory

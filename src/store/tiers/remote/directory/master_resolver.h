@@ -25,9 +25,11 @@ class MasterResolver {
   // The next connect() starts with another sentinel, in case this one is cut off from the rest.
   void switch_sentinel();
 
- private:
   using Addresses = Result<std::vector<net::SocketAddress>>;
+  // Returns those that this host may contact, of which there is at least one.
+  Addresses addresses_of(const DirectoryServer& server, Deadline deadline);
 
+ private:
   Addresses resolve(const DirectoryServer& server, Deadline deadline);
   Status open(RedisConnection& connection, DirectoryServer server, Duration timeout,
               const DerivedPasswords& derived = {});

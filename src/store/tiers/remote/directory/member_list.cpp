@@ -6,8 +6,9 @@
 namespace npukit::store::directory {
 namespace {
 
-constexpr std::string_view kHostsKey = "npk2:hosts";
-constexpr std::string_view kNameKey = "npk2:name";
+constexpr std::string_view kHostsKey = "npk2:{c}:hosts";
+constexpr std::string_view kResumableKey = "npk2:{c}:resumable";
+constexpr std::string_view kNameKey = "npk2:{c}:name";
 
 // The name and the address follow. Readers ignore whatever comes after those.
 struct HostRecordHead {
@@ -22,12 +23,16 @@ struct HostRecordHead {
 };
 
 std::string host_key(Incarnation incarnation) {
-  return fmt::format("{}host:{:020}", kPrefix, incarnation);
+  return fmt::format("{}{{c}}:host:{:020}", kPrefix, incarnation);
 }
 
-void add_lease(Commands& commands, const Member& member, std::string_view condition) {
-  commands.add({"SET", host_key(member.host_record.incarnation), encode_host(member), "PX",
-                std::to_string(kLease.count()), condition});
+std::vector<Incarnation> incarnations_in(std::span<const Value> names) {
+  std::vector<Incarnation> found;
+  for (const Value& name : names) {
+    const Incarnation incarnation = parse_integer<Incarnation>(name.text).value_or(0);
+    if (incarnation != 0 && name.text[0] != '0') found.push_back(incarnation);
+  }
+  return found;
 }
 
 }  // namespace
@@ -79,11 +84,7 @@ Result<MemberList> read_members(RedisConnection& connection, Deadline deadline) 
   NPUKIT_ASSIGN(const auto head, connection.items(0, 1));
   NPUKIT_ASSIGN(const auto names, connection.items(1));
   MemberList members{std::string(head[0].text)};
-  std::vector<Incarnation> known;
-  for (const Value& name : names) {
-    const Incarnation incarnation = parse_integer<Incarnation>(name.text).value_or(0);
-    if (incarnation != 0 && name.text[0] != '0') known.push_back(incarnation);
-  }
+  const std::vector<Incarnation> known = incarnations_in(names);
   if (known.empty()) return members;
 
   commands.clear();
@@ -102,11 +103,25 @@ Result<MemberList> read_members(RedisConnection& connection, Deadline deadline) 
   return members;
 }
 
+Result<std::vector<Incarnation>> read_resumable(RedisConnection& connection) {
+  NPUKIT_TRY(connection.run({{"SMEMBERS", kResumableKey}}, default_deadline()));
+  return connection.items(0).map(incarnations_in);
+}
+
+Status forbid_resuming(RedisConnection& connection, std::span<const Incarnation> departed) {
+  Commands commands;
+  for (const Incarnation old : departed) commands.add({"SREM", kResumableKey, std::to_string(old)});
+  return connection.run(commands, default_deadline());
+}
+
 Result<Heartbeat> take_heartbeat(RedisConnection& connection, const Member* to_renew,
                                  const Member* neighbour) {
   Commands commands{{"MGET", kVersionKey, kLogVersionKey, kSettingsVersionKey}};
   if (neighbour != nullptr) commands.add({"PTTL", host_key(neighbour->host_record.incarnation)});
-  if (to_renew != nullptr) add_lease(commands, *to_renew, "XX");
+  if (to_renew != nullptr) {
+    commands.add({"SET", host_key(to_renew->host_record.incarnation), encode_host(*to_renew), "PX",
+                  std::to_string(kLease.count()), "XX"});
+  }
   NPUKIT_TRY(connection.run(commands, default_deadline()));
   NPUKIT_ASSIGN(const auto head, connection.items(0, 3));
   Heartbeat heartbeat{.renewed = connection.reply(commands.count() - 1)[0].kind != Value::Kind::Nil,
@@ -120,19 +135,26 @@ Result<Heartbeat> take_heartbeat(RedisConnection& connection, const Member* to_r
 }
 
 Status watch_members(RedisConnection& connection) {
-  return connection.run({{"UNWATCH"}, {"WATCH", kHostsKey}}, default_deadline());
+  return connection.run({{"UNWATCH"}, {"WATCH", kHostsKey, kResumableKey}}, default_deadline());
 }
 
 Result<bool> add_member(RedisConnection& connection, const Member& member,
-                        std::span<const Incarnation> replaced) {
+                        std::span<const Incarnation> replaced, bool is_resumable) {
+  const std::string own = std::to_string(member.host_record.incarnation);
   // A host that may not publish keys learns it here, and is never registered.
-  Commands commands{{"MULTI"}, {"SET", kVersionKey, ""}, {"APPEND", kVersionKey, ""}};
+  constexpr std::string_view kProbeKey = "npk2:{c}:probe";
+  Commands commands{{"MULTI"}, {"HSET", kProbeKey, "", ""}, {"HDEL", kProbeKey, ""}};
   for (const Incarnation old : replaced) {
     commands.add({"DEL", host_key(old)});
     commands.add({"SADD", kHostsKey, std::to_string(old)});
+    commands.add({"SREM", kResumableKey, std::to_string(old)});
   }
-  commands.add({"SADD", kHostsKey, std::to_string(member.host_record.incarnation)});
-  add_lease(commands, member, "NX");
+  // Adding a member that is there already would not tell other joiners that its rank is taken.
+  commands.add({"SREM", kHostsKey, own});
+  commands.add({"SADD", kHostsKey, own});
+  if (is_resumable) commands.add({"SADD", kResumableKey, own});
+  commands.add({"SET", host_key(member.host_record.incarnation), encode_host(member), "PX",
+                std::to_string(kLease.count())});
   add_new_version(commands);
   commands.add({"EXEC"});
   NPUKIT_TRY(connection.run(commands, default_deadline()));

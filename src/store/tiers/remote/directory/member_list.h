@@ -13,9 +13,9 @@ inline constexpr std::chrono::milliseconds kLease{3000};
 
 // Each holds random text, which is replaced after a change of what it stands for. A counter could
 // come back to the same value after the server lost its data.
-inline constexpr std::string_view kVersionKey = "npk2:version";
-inline constexpr std::string_view kLogVersionKey = "npk2:log-version";
-inline constexpr std::string_view kSettingsVersionKey = "npk2:settings-version";
+inline constexpr std::string_view kVersionKey = "npk2:{c}:version";
+inline constexpr std::string_view kLogVersionKey = "npk2:{c}:log-version";
+inline constexpr std::string_view kSettingsVersionKey = "npk2:{c}:settings-version";
 void add_new_version(Commands& commands, std::string_view key = kVersionKey);
 
 struct Member {
@@ -27,10 +27,9 @@ struct Member {
 struct MemberList {
   [[nodiscard]] const Member* find(Incarnation incarnation) const;
 
-  std::string version;       // It is random, and new after each change.
-  std::vector<Member> live;  // They are sorted by rank.
-  // These are not swept yet. An incarnation that has lost its lease never gets it back.
-  std::vector<Incarnation> departed;
+  std::string version;                // It is random, and new after each change.
+  std::vector<Member> live;           // They are sorted by rank.
+  std::vector<Incarnation> departed;  // These have no lease, and are not swept yet.
 };
 
 // These code a host record. Decoding gives nothing if it is damaged, or another incarnation's.
@@ -39,6 +38,12 @@ std::optional<Member> decode_host(std::string_view bytes, Incarnation incarnatio
 
 // It takes two round trips.
 Result<MemberList> read_members(RedisConnection& connection, Deadline deadline);
+
+// In a sharded directory, a host that has lost its lease may take it again under the same
+// incarnation, so that its records on the other shards stay good. A sweep forbids that first. An
+// incarnation that is not resumable, and after that is seen to have no lease, is dead for good.
+Result<std::vector<Incarnation>> read_resumable(RedisConnection& connection);
+Status forbid_resuming(RedisConnection& connection, std::span<const Incarnation> departed);
 
 struct Heartbeat {
   bool renewed = true;
@@ -56,7 +61,7 @@ Result<Heartbeat> take_heartbeat(RedisConnection& connection, const Member* to_r
 Status watch_members(RedisConnection& connection);
 // Ends the leases of `replaced`, and leaves them to be swept.
 Result<bool> add_member(RedisConnection& connection, const Member& member,
-                        std::span<const Incarnation> replaced);
+                        std::span<const Incarnation> replaced, bool is_resumable);
 
 // Records the cluster's name, and is InvalidArgument if the directory has another.
 Status claim_cluster_name(RedisConnection& connection, const std::string& name);

@@ -49,11 +49,11 @@ Failure too_busy() {
 }  // namespace
 
 Membership::Membership(const RegistrarOptions& options, RegistrarListener& listener,
-                       Publisher& publisher, GarbageCollector& collector,
-                       const std::stop_token& stop)
+                       Publisher& publisher, Sweeper& sweeper, const std::stop_token& stop)
     : listener_(listener),
       publisher_(publisher),
-      collector_(collector),
+      sweeper_(sweeper),
+      address_(options.directory),
       resolver_(options.directory, stop),
       stop_(stop),
       self_{{.pool_id = options.pool_id, .name = shortened(options.name)}},
@@ -71,10 +71,12 @@ Status Membership::run_round(const RoundRequest& wanted) {
   Status status = round(wanted);
   check_for_pause({});
   pause_ = kPoll;
+  if (status) full_since_ = Deadline::max();
   if (status || stop_.stop_requested()) return status;
 
   publisher_.pause();
-  collector_.pause();
+  make_room();
+  if (watcher_) watcher_->hurry();
   view_.reset();
   // One success does not reset the backoff, since the fault may come only with the first key.
   if (Clock::now() - std::exchange(failed_at_, Clock::now()) > 5s) backoff_ = {};
@@ -97,6 +99,15 @@ Status Membership::run_round(const RoundRequest& wanted) {
   return status;
 }
 
+// A full server refuses leases, so every host departs, and none can join to sweep their records
+// away. They take turns to do it from outside.
+void Membership::make_room() {
+  const Deadline now = Clock::now();
+  full_since_ = connection_.fault() == Fault::Full ? std::min(full_since_, now) : Deadline::max();
+  if (full_since_ > now - kLease - last_rank_.value_or(0) * 1s) return sweeper_.pause();
+  sweeper_.resume(connection_.server(), map_, true);
+}
+
 Error Membership::diagnose(Error failure) const {
   if (failure.code == ErrorCode::InvalidArgument) return failure;
   const Fault fault = connection_.fault();
@@ -107,9 +118,11 @@ Error Membership::diagnose(Error failure) const {
         ErrorCode::Incompatible,
         failure.message +
             ": what answers there is not a directory of npukit's. It may be another store's meta "
-            "service, or one of npukit's whose log says why it started no directory"};
+            "service, one of npukit's whose log says why it started no directory, or a server that "
+            "wants rediss://"};
   }
-  const bool is_turned_away = fault == Fault::NeedsLogin || (fault == Fault::Refusal && is_unknown);
+  const bool is_turned_away = fault == Fault::NeedsLogin || fault == Fault::Certificate ||
+                              (fault == Fault::Refusal && is_unknown);
   failure.code = is_turned_away ? ErrorCode::PermissionDenied : ErrorCode::Unreachable;
   return failure;
 }
@@ -125,6 +138,7 @@ Status Membership::round(const RoundRequest& wanted) {
     if (!in_outage_) return Failure(*failure);
   }
   if (connection_.is_open() && resolver_.master_has_moved()) connection_.close();
+  if (connection_.is_open() && watcher_) NPUKIT_TRY(follow_shards());
   const bool reconnect = !connection_.is_open();
   if (reconnect) NPUKIT_TRY(connect());
   bool stale = reconnect || wanted.read_members || !view_ || hides_a_member_;
@@ -156,12 +170,18 @@ Status Membership::round(const RoundRequest& wanted) {
   const SyncStatus sync = follower_.status(lease_end_);
   listener_.in_sync(sync);
   publisher_.follow(sync);
-  if (stale || joins) {
+  removal_with_lease_ = follower_.state().last_removal.nonce;
+  if (stale || joins || view_->shards.version != map_->version) {
     in_outage_ = false;
-    publisher_.resume(connection_.server(), self_.host_record.incarnation);
-    const bool is_first = !members_.live.empty() && is_ours(members_.live.front());
-    collector_.resume(connection_.server(), is_first && !members_.departed.empty());
+    publisher_.resume(connection_.server(), map_, self_.host_record.incarnation);
     report_view();
+  }
+  if (!members_.live.empty() && is_ours(members_.live.front())) {
+    // After a failover of the shard that has the leases, those that return keep their records.
+    const bool waits = watcher_ && follower_.expects_hosts();
+    sweeper_.resume(connection_.server(), map_, !members_.departed.empty() && !waits);
+  } else {
+    sweeper_.pause();
   }
   listener_.directory_answered();
   return {};
@@ -200,8 +220,7 @@ Status Membership::share_settings(bool must) {
 }
 
 LogProgress Membership::progress() const {
-  LogProgress progress{
-      self_.host_record.incarnation, self_.position, {}, follower_.expects_hosts()};
+  LogProgress progress{joins_, self_.position, {}, follower_.expects_hosts()};
   for (const Member& member : members_.live) {
     if (!is_ours(member))
       progress.others.emplace_back(member.host_record.incarnation, member.position);
@@ -209,19 +228,62 @@ LogProgress Membership::progress() const {
   return progress;
 }
 
-Status Membership::connect() {
-  NPUKIT_TRY(resolver_.connect(connection_));
-  std::string identity;
-  if (Status asked = connection_.run({{"INFO"}}, default_deadline())) {
-    const std::string_view info = connection_.reply(0)[0].text;
-    identity = std::string(field_of(info, "run_id:").value_or(""));
-    follower_.note_server(identity);
-    if (!identity.empty()) identity += field_of(info, "master_replid:").value_or("");
-  } else if (connection_.fault() == Fault::Refusal) {
-    NPUKIT_TRY(resolver_.connect(connection_));  // Many ACLs leave INFO out.
-  } else {
-    return asked;
+// Takes the latest map, and closes the connection if another node has the hosts now.
+Status Membership::follow_shards() {
+  NPUKIT_ASSIGN(map_, watcher_->map(stop_));
+  // The others may be replacing the home shard, and then a lease from the old one means nothing.
+  const auto up = static_cast<std::size_t>(std::ranges::count_if(map_->shards, &Shard::is_up));
+  if (2 * up <= map_->shards.size()) {
+    return fail(ErrorCode::Unreachable, "only {} of the {} shards of the directory at {} answer",
+                up, map_->shards.size(), address_.shown());
   }
+  const Shard* const home = owner_of(*map_, kHomeSlot);
+  if (home == nullptr || server_of(*home, watcher_->login()) != connection_.server()) {
+    connection_.close();
+  }
+  return {};
+}
+
+Status Membership::connect_to_home_shard() {
+  NPUKIT_TRY(follow_shards());
+  const Shard* const home = owner_of(*map_, kHomeSlot);
+  if (home == nullptr) {
+    return fail(ErrorCode::Unreachable, "no node of the directory at {} has slot {}",
+                address_.shown(), kHomeSlot);
+  }
+  return connection_.open(server_of(*home, watcher_->login()), default_deadline(), stop_);
+}
+
+// It is empty if INFO is refused, as many ACLs leave it out.
+Result<std::string> Membership::read_info() {
+  NPUKIT_TRY(
+      connection_.run({{"INFO"}}, default_deadline(), RedisConnection::Refusals::AreReplies));
+  const Value& info = connection_.reply(0)[0];
+  if (info.kind != Value::Kind::Refusal) return std::string(info.text);
+  if (info.text.starts_with("NOAUTH")) return connection_.refused(info.text);
+  return "";
+}
+
+Status Membership::connect() {
+  const auto is_sharded = [](std::string_view info) {
+    return field_of(info, "cluster_enabled:") == "1";
+  };
+  std::string info;
+  // The URL is needed only while no node of the last map answers.
+  if (!watcher_ || !watcher_->map(stop_)) {
+    NPUKIT_TRY(resolver_.connect(connection_));
+    NPUKIT_ASSIGN(info, read_info());
+    watcher_ =
+        is_sharded(info) ? std::make_unique<ShardWatcher>(address_, connection_.server()) : nullptr;
+    if (!watcher_ && map_->version != 0) map_ = std::make_shared<ShardMap>();
+  }
+  if (watcher_) {
+    NPUKIT_TRY(connect_to_home_shard());
+    NPUKIT_ASSIGN(info, read_info());
+  }
+  std::string identity(field_of(info, "run_id:").value_or(""));
+  if (!info.empty()) follower_.note_server(identity);
+  if (!identity.empty()) identity += field_of(info, "master_replid:").value_or("");
   // A dump or a replica can have our lease, and yet lack our last records.
   if (identity.empty() || identity != server_identity_) is_registered_ = false;
   server_identity_ = identity;
@@ -326,19 +388,30 @@ Result<std::uint32_t> Membership::choose_rank() const {
   return fail(ErrorCode::NoSpace, "the cluster has {} hosts, which is the limit", kMaxHosts);
 }
 
+// A host that has missed a removal starts afresh, or its old records would show the key again.
+Result<bool> Membership::may_resume() {
+  if (!watcher_ || follower_.state().last_removal.nonce != removal_with_lease_) return false;
+  NPUKIT_ASSIGN(const auto resumable, read_resumable(connection_));
+  return std::ranges::count(resumable, self_.host_record.incarnation) > 0;
+}
+
 Result<bool> Membership::join() {
+  NPUKIT_ASSIGN(const bool resumes, may_resume());
+  const Incarnation incarnation = resumes ? self_.host_record.incarnation : random_id();
   std::vector<Incarnation> replaced;
   if (self_.host_record.incarnation != 0) replaced.push_back(self_.host_record.incarnation);
   for (const Member& member : members_.live) {
     if (is_ours(member)) replaced.push_back(member.host_record.incarnation);
   }
+  std::erase(replaced, incarnation);
   Member next = self_;
   NPUKIT_ASSIGN(next.host_record.rank, choose_rank());
-  next.host_record.incarnation = random_id();
+  next.host_record.incarnation = incarnation;
   next.host_record.usage = listener_.usage();
   const Deadline start = Clock::now();
-  NPUKIT_ASSIGN(const bool joined, add_member(connection_, next, replaced));
+  NPUKIT_ASSIGN(const bool joined, add_member(connection_, next, replaced, watcher_ != nullptr));
   if (!joined) return false;
+  ++joins_;
   self_ = std::move(next);
   last_rank_ = self_.host_record.rank;
   renew_at_ = start + kRenewal;
@@ -357,9 +430,11 @@ void Membership::report_view() {
     if (!is_behind) view.others.push_back(member.host_record);
   }
   if (view_ && view_->incarnation == view.incarnation && view_->server == view.server &&
-      view_->rank == view.rank && std::ranges::equal(view_->others, view.others, looks_the_same)) {
+      view_->shards.version == map_->version && view_->rank == view.rank &&
+      std::ranges::equal(view_->others, view.others, looks_the_same)) {
     return;
   }
+  view.shards = *map_;
   view_ = std::move(view);
   listener_.view_changed(*view_);
 }

@@ -10,6 +10,8 @@
 #include "store/tiers/remote/directory/member_list.h"
 #include "store/tiers/remote/directory/publisher.h"
 #include "store/tiers/remote/directory/registrar.h"
+#include "store/tiers/remote/directory/shard_watcher.h"
+#include "store/tiers/remote/directory/sweeper.h"
 
 namespace npukit::store::directory {
 
@@ -23,7 +25,7 @@ class Membership {
   };
 
   Membership(const RegistrarOptions& options, RegistrarListener& listener, Publisher& publisher,
-             GarbageCollector& collector, const std::stop_token& stop);
+             Sweeper& sweeper, const std::stop_token& stop);
 
   // Connects and joins as needed, renews the lease, and tells the listener what has changed.
   Status run_round(const RoundRequest& wanted);
@@ -38,6 +40,10 @@ class Membership {
   // Sets a failure's code to the one that RegistrarListener::directory_lost documents.
   [[nodiscard]] Error diagnose(Error failure) const;
   Status connect();
+  Result<std::string> read_info();
+  Status connect_to_home_shard();
+  Status follow_shards();
+  void make_room();
   Result<Heartbeat> poll();
   Result<bool> members_may_have_changed(const Heartbeat& heartbeat);
   Status follow_log(Status step);
@@ -46,6 +52,7 @@ class Membership {
   Status read();
   Status learn_address();
   Result<bool> join();
+  Result<bool> may_resume();
   [[nodiscard]] Result<std::uint32_t> choose_rank() const;
   [[nodiscard]] bool is_ours(const Member& member) const;
   void report_view();
@@ -54,14 +61,19 @@ class Membership {
 
   RegistrarListener& listener_;
   Publisher& publisher_;
-  GarbageCollector& collector_;
+  Sweeper& sweeper_;
+  const DirectoryAddress address_;
   MasterResolver resolver_;
   std::stop_token stop_;
   RedisConnection connection_;
   std::string server_identity_;  // It changes whenever writes may have been lost, or is empty.
+  std::unique_ptr<ShardWatcher> watcher_;  // A directory of one server has none.
+  std::shared_ptr<const ShardMap> map_ = std::make_shared<ShardMap>();
 
   Member self_;
   bool is_registered_ = false;
+  std::uint64_t joins_ = 0;
+  std::uint64_t removal_with_lease_ = 0;  // It is the nonce of the last that it applied in time.
   std::optional<std::uint32_t> last_rank_;
   std::optional<std::string> local_host_;  // The address was chosen for it.
   Deadline renew_at_;
@@ -81,6 +93,7 @@ class Membership {
   ErrorCode reported_ = ErrorCode::Unreachable;  // It belongs to this outage.
   bool own_failure_ = false;
   Deadline failed_at_;
+  Deadline full_since_ = Deadline::max();
   Duration backoff_{};
   Duration pause_{};
 };

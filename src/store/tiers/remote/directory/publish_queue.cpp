@@ -1,13 +1,13 @@
 #include "store/tiers/remote/directory/publish_queue.h"
 
-#include "store/tiers/remote/directory/format.h"
-
 namespace npukit::store::directory {
 namespace {
 
 // A new key waits for at most one batch of old work, which takes a server about a millisecond.
 constexpr std::size_t kBatch = 512;
 constexpr std::size_t kNewest = 2048;
+// The search for keys to republish holds up changes, so a batch looks at no more than these.
+constexpr std::size_t kSearched = 16384;
 
 }  // namespace
 
@@ -37,6 +37,7 @@ PublishQueue::Slot PublishQueue::insert(const Digest& key) {
   const Slot slot = free_.back();
   free_.pop_back();
   entries_[slot].key = key;
+  entries_[slot].hash_slot = slot_of(key);
   index_[index_of(key)] = slot;
   return slot;
 }
@@ -97,6 +98,23 @@ void PublishQueue::start_over() {
   to_republish_ = entries_.size();
 }
 
+void PublishQueue::send_again(const std::bitset<kSlots>& hash_slots) {
+  if (hash_slots.any()) {
+    for (KeyState& entry : entries_) {
+      if (entry.held && hash_slots[entry.hash_slot]) set_unsent(entry, true);
+    }
+  }
+  republished_ = 0;
+  to_republish_ = unsent_ == 0 ? 0 : entries_.size();
+}
+
+void PublishQueue::leave_out(const Outgoing& doubtful) {
+  Slot slot = index_[index_of(doubtful.change.key)];
+  if (slot == kNoSlot) slot = insert(doubtful.change.key);
+  entries_[slot].published = true;
+  set_unsent(entries_[slot], true);
+}
+
 void PublishQueue::hide_until(WallTime time) {
   if (std::exchange(hidden_until_, time) <= time) return;
   for (KeyState& entry : entries_) {
@@ -106,32 +124,40 @@ void PublishQueue::hide_until(WallTime time) {
   to_republish_ = entries_.size();
 }
 
-void PublishQueue::send(Slot slot, std::vector<Outgoing>& batch) {
+void PublishQueue::send(Slot slot, std::vector<Outgoing>& batch, const Filter& filter) {
   KeyState& entry = entries_[slot];
   if (!entry.unsent) return;
   if (entry.held && !entry.published && hidden_until_ != 0 && entry.put_at <= hidden_until_) {
     return set_unsent(entry, false);
   }
+  const auto hash_slot = static_cast<std::uint16_t>(entry.hash_slot);
+  if (filter && !filter(hash_slot, entry.held)) return;
   batch.push_back(
-      {{entry.key, entry.held ? std::optional(entry.info()) : std::nullopt}, entry.published});
+      {{entry.key, entry.held ? std::optional(entry.info()) : std::nullopt}, hash_slot});
   entry.published = entry.held;
   set_unsent(entry, false);
   if (!entry.held) erase(slot);
 }
 
-void PublishQueue::take(std::vector<Outgoing>& batch) {
+void PublishQueue::take(std::vector<Outgoing>& batch, const Filter& filter) {
   batch.clear();
-  for (const Slot slot : newest_) send(slot, batch);
+  // If additions could always overtake retractions, a burst would fill the directory.
+  const std::size_t retractions = entries_.size() - free_.size() - held_;
+  while (retractions > kBatch && queue_.size() > kNewest && newest_.size() > kBatch / 4) {
+    newest_.pop_front();
+  }
+  for (const Slot slot : newest_) send(slot, batch, filter);
   newest_.clear();
   const std::size_t limit = batch.size() + kBatch;
   for (; !queue_.empty() && batch.size() < limit; queue_.pop_front(), ++taken_) {
     entries_[queue_.front()].queued = false;
-    send(queue_.front(), batch);
+    send(queue_.front(), batch, filter);
   }
   // It takes fewer when they would hold up a change, but never none.
   const std::size_t end = batch.empty() ? kBatch : batch.size() + kBatch / 4;
-  while (republished_ < to_republish_ && batch.size() < end) {
-    send(static_cast<Slot>(republished_++), batch);
+  const std::size_t last = std::min(to_republish_, republished_ + kSearched);
+  while (republished_ < last && batch.size() < end) {
+    send(static_cast<Slot>(republished_++), batch, filter);
   }
 }
 

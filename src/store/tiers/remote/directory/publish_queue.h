@@ -1,17 +1,20 @@
 #pragma once
 
+#include <bitset>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <span>
 #include <vector>
 
+#include "store/tiers/remote/directory/format.h"
 #include "store/tiers/remote/directory/registrar.h"
 
 namespace npukit::store::directory {
 
 struct Outgoing {
   Change change;
-  bool overrides = false;  // It leaves an older record behind for the garbage collector.
+  std::uint16_t hash_slot = 0;
 };
 
 // Tracks this host's keys, and which are still to be published. Changes to one key are merged, so a
@@ -19,9 +22,14 @@ struct Outgoing {
 // is not thread-safe.
 class PublishQueue {
  public:
+  // Tells whether the shard of this hash slot takes an addition, or a retraction.
+  using Filter = std::function<bool(std::uint16_t hash_slot, bool is_addition)>;
+
   void apply(const Change& change);
   // The directory has nothing of ours any more, so every key is to be sent again.
   void start_over();
+  // The keys of these hash slots are to be sent again, and so are all changes that were left out.
+  void send_again(const std::bitset<kSlots>& hash_slots = {});
   // Values that were put by then are not published. Those that a change uncovers are sent now.
   void hide_until(WallTime time);
 
@@ -29,7 +37,10 @@ class PublishQueue {
     return delivered_ < mark() || republished_ < to_republish_;
   }
   // Takes the newest additions, then the oldest changes, then keys to republish. It can take none.
-  void take(std::vector<Outgoing>& batch);
+  // What the filter stops is left out until send_again(), and holds up no mark.
+  void take(std::vector<Outgoing>& batch, const Filter& filter = {});
+  // This change of the last batch may or may not have been applied. It is left out likewise.
+  void leave_out(const Outgoing& doubtful);
   void confirm() { delivered_ = taken_; }
   // The batch may have been lost. start_over() must come before the next one.
   void put_back(std::span<const Outgoing> batch);
@@ -48,7 +59,8 @@ class PublishQueue {
     Digest key;
     std::uint64_t serial = 0;
     WallTime put_at = 0;
-    std::uint64_t size : 48 = 0;
+    std::uint64_t size : LocationRecord::kSizeBits = 0;
+    std::uint64_t hash_slot : 14 = 0;
     bool on_disk : 1 = false;
     bool held : 1 = false;
     bool published : 1 = false;  // The last record that was sent says that we hold it.
@@ -67,7 +79,7 @@ class PublishQueue {
   Slot insert(const Digest& key);
   void erase(Slot slot);
   void set_unsent(KeyState& entry, bool unsent);
-  void send(Slot slot, std::vector<Outgoing>& batch);
+  void send(Slot slot, std::vector<Outgoing>& batch, const Filter& filter);
 
   std::deque<KeyState> entries_;
   std::vector<Slot> free_;

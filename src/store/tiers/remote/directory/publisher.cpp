@@ -1,13 +1,35 @@
 #include "store/tiers/remote/directory/publisher.h"
 
+#include "base/log.h"
+#include "base/text.h"
 #include "base/thread.h"
 #include "store/tiers/remote/directory/member_list.h"
 
 namespace npukit::store::directory {
+namespace {
 
-Publisher::Publisher(GarbageCollector& collector)
-    : collector_(collector),
-      thread_(start_thread("npukit-publish", [this](const std::stop_token& stop) { run(stop); })) {}
+using namespace std::chrono_literals;
+
+// A silent shard holds up the others' records for this long.
+constexpr auto kShardTimeout = 500ms;
+constexpr auto kRetryInterval = 500ms;
+constexpr auto kWarningInterval = 1min;
+constexpr std::size_t kAdditionsPerCheck = 512;
+
+// A tenth of the memory is left for the leases and the log, which a full server would refuse.
+bool is_nearly_full(std::string_view info) {
+  const auto number = [&](std::string_view name) {
+    return parse_integer<std::uint64_t>(field_of(info, name).value_or("")).value_or(0);
+  };
+  const std::uint64_t limit = number("maxmemory:");
+  return limit != 0 && number("used_memory:") > limit - limit / 10 &&
+         !field_of(info, "maxmemory_policy:").value_or("").starts_with("allkeys");
+}
+
+}  // namespace
+
+Publisher::Publisher()
+    : thread_(start_thread("npukit-publish", [this](const std::stop_token& stop) { run(stop); })) {}
 
 Publisher::~Publisher() {
   const std::lock_guard lock(mutex_);
@@ -45,9 +67,11 @@ void Publisher::change_incarnation(Incarnation incarnation) {
   std::exchange(ended_, {}).request_stop();
 }
 
-void Publisher::resume(const DirectoryServer& server, Incarnation incarnation) {
+void Publisher::resume(const DirectoryServer& server, std::shared_ptr<const ShardMap> map,
+                       Incarnation incarnation) {
   const std::lock_guard lock(mutex_);
   if (incarnation == failed_incarnation_) return;
+  if (incarnation != incarnation_ || server != server_ || map != map_) has_new_route_ = true;
   if (incarnation != incarnation_) {
     change_incarnation(incarnation);
     failure_.reset();
@@ -55,8 +79,8 @@ void Publisher::resume(const DirectoryServer& server, Incarnation incarnation) {
     ++publications_;
   }
   server_ = server;
-  paused_ = false;
-  if (queue_.has_work()) work_.notify_one();
+  map_ = std::move(map);
+  if (std::exchange(paused_, false) || has_new_route_) work_.notify_one();
 }
 
 void Publisher::pause() {
@@ -77,24 +101,61 @@ std::optional<Error> Publisher::take_failure() {
   return std::exchange(failure_, std::nullopt);
 }
 
+void Publisher::take_new_route() {
+  has_new_route_ = false;
+  links_.follow(server_, *map_, ended_.get_token());
+  intakes_.assign(links_.all().size(), {});
+  std::bitset<kSlots> changed;
+  for (std::size_t slot = 0; slot < kSlots; ++slot) {
+    const ShardLinks::Link* const link = links_.link_for(slot);
+    if (link == nullptr) continue;
+    changed[slot] = std::exchange(stamps_[slot], link->shard.stamp) != link->shard.stamp;
+  }
+  queue_.send_again(changed);
+}
+
+// A full shard is only asked about its memory. What was left out goes again once it has room.
+void Publisher::retry() {
+  retry_at_ = Deadline::max();
+  for (Intake& intake : intakes_) {
+    if (std::exchange(intake.is_paused, false)) must_send_again_ = true;
+    if (intake.is_full) intake.unchecked = kAdditionsPerCheck;
+  }
+  if (std::exchange(must_send_again_, false)) queue_.send_again();
+}
+
 void Publisher::run(const std::stop_token& stop) {
+  const PublishQueue::Filter is_taken = [this](std::uint16_t hash_slot, bool is_addition) {
+    if (links_.link_for(hash_slot) == nullptr) return false;
+    const Intake& intake = intakes_[links_.index_of(hash_slot)];
+    return !intake.is_paused && !(is_addition && intake.is_full);
+  };
   std::unique_lock lock(mutex_);
+  const auto has_work = [&] {
+    return stop.stop_requested() ||
+           (!paused_ && (has_new_route_ || queue_.has_work() || Clock::now() >= retry_at_));
+  };
   while (true) {
-    work_.wait(lock, [&] {
-      return stop.stop_requested() || (!paused_ && incarnation_ != 0 && queue_.has_work());
-    });
+    while (!has_work()) {
+      if (paused_ || retry_at_ == Deadline::max()) {
+        work_.wait(lock);
+      } else {
+        work_.wait_for(lock, Clock::time_to_block(retry_at_));
+      }
+    }
     if (stop.stop_requested()) return;
-    queue_.take(batch_);
+    if (has_new_route_) take_new_route();
+    if (Clock::now() >= retry_at_) retry();
+    queue_.take(batch_, is_taken);
     in_flight_ = batch_.size();
-    const DirectoryServer server = server_;
     const Incarnation incarnation = incarnation_;
     const WallTime clock_offset = clock_offset_;
-    const std::stop_token ended = ended_.get_token();
     lock.unlock();
-    const Status sent = send(server, incarnation, clock_offset, ended);
+    const Status sent = send(incarnation, clock_offset);
     lock.lock();
     in_flight_ = 0;
     if (sent && incarnation == incarnation_) {
+      for (const std::uint32_t item : doubtful_) queue_.leave_out(batch_[item]);
       queue_.confirm();
     } else {
       queue_.put_back(batch_);
@@ -108,24 +169,82 @@ void Publisher::run(const std::stop_token& stop) {
   }
 }
 
-Status Publisher::send(const DirectoryServer& server, Incarnation incarnation,
-                       WallTime clock_offset, const std::stop_token& ended) {
-  if (batch_.empty()) return {};
-  // Giving up costs a republication, so it waits for as long as the lease could last.
-  const Deadline deadline = Clock::now() + kLease;
-  if (std::exchange(connected_for_, incarnation) != incarnation || !connection_.is_usable()) {
-    NPUKIT_TRY(connection_.open(server, deadline, ended));
+Status Publisher::send(Incarnation incarnation, WallTime clock_offset) {
+  links_.clear();
+  doubtful_.clear();
+  for (std::uint32_t item = 0; item < batch_.size(); ++item) {
+    const auto& [change, hash_slot] = batch_[item];
+    ShardLinks::Link& link = *links_.link_for(hash_slot);
+    link.items.push_back(item);
+    const KeyName name(change.key);
+    if (!change.info) {
+      link.commands.add({"HDEL", bytes_of(name), bytes_of(incarnation)});
+      continue;
+    }
+    const auto record =
+        LocationRecord::of(incarnation, *change.info, link.shard.stamp, clock_offset);
+    link.commands.add({"HSET", bytes_of(name), bytes_of(incarnation), bytes_of(record)});
+    ++intakes_[links_.index_of(hash_slot)].unchecked;
   }
-  commands_.clear();
-  std::vector<Digest> dirty;
-  for (const auto& [change, overrides] : batch_) {
-    commands_.add({"APPEND", bytes_of(KeyName(change.key)),
-                   bytes_of(LocationRecord::of(incarnation, change.info, clock_offset))});
-    if (overrides) dirty.push_back(change.key);
+  for (std::size_t i = 0; i < intakes_.size(); ++i) {
+    ShardLinks::Link& link = *links_.all()[i];
+    Intake& intake = intakes_[i];
+    if (intake.unchecked < kAdditionsPerCheck || (link.items.empty() && !intake.is_full)) continue;
+    intake.unchecked = 0;
+    link.commands.add({"INFO", "memory"});
   }
-  NPUKIT_TRY(connection_.run(commands_, deadline, RedisConnection::WrongType::IsIgnored));
-  if (!dirty.empty()) collector_.compact_later(dirty);
+  // With one server, giving up costs a republication, so it waits for as long as the lease lasts.
+  links_.run(Clock::now() + (links_.is_sharded() ? kShardTimeout : kLease));
+
+  for (std::size_t i = 0; i < intakes_.size(); ++i) {
+    ShardLinks::Link& link = *links_.all()[i];
+    Intake& intake = intakes_[i];
+    if (Status read = read_replies(link, intake); !read) {
+      if (!links_.is_sharded()) return read;
+      warn(read.error().message);
+      intake.is_paused = true;
+      doubtful_.insert(doubtful_.end(), link.items.begin(), link.items.end());
+    }
+    if (intake.is_paused || intake.is_full || must_send_again_) {
+      retry_at_ = std::min<Deadline>(retry_at_, Clock::now() + kRetryInterval);
+    }
+  }
   return {};
+}
+
+Status Publisher::read_replies(ShardLinks::Link& link, Intake& intake) {
+  NPUKIT_TRY(link.outcome);
+  if (link.commands.count() > link.items.size()) {
+    set_full(link, intake, is_nearly_full(link.connection.reply(link.items.size())[0].text));
+  }
+  for (std::size_t command = 0; command < link.items.size(); ++command) {
+    const Value& reply = link.connection.reply(command)[0];
+    if (reply.kind != Value::Kind::Refusal || reply.text.starts_with("WRONGTYPE")) continue;
+    if (reply.text.starts_with("OOM")) {
+      set_full(link, intake, true);
+    } else if (links_.is_sharded() && is_redirection(reply.text)) {
+      must_send_again_ = true;
+    } else {
+      return link.connection.refused(reply.text);
+    }
+    doubtful_.push_back(link.items[command]);
+  }
+  return {};
+}
+
+void Publisher::set_full(const ShardLinks::Link& link, Intake& intake, bool is_full) {
+  if (std::exchange(intake.is_full, is_full) == is_full) return;
+  if (!is_full) {
+    must_send_again_ = true;
+    return;
+  }
+  warn(fmt::format("the directory at {} is near its maxmemory", endpoint_of(link.server)));
+}
+
+void Publisher::warn(const std::string& problem) {
+  if (Clock::now() < quiet_until_) return;
+  quiet_until_ = Clock::now() + kWarningInterval;
+  log(LogLevel::Warning, "other hosts miss some of this one's keys for now: {}", problem);
 }
 
 }  // namespace npukit::store::directory

@@ -1,4 +1,4 @@
-// This thread appends this host's records to the directory, in order.
+// This thread writes this host's records to the directory and deletes them, in order.
 #pragma once
 
 #include <condition_variable>
@@ -6,42 +6,56 @@
 #include <optional>
 #include <thread>
 
-#include "store/tiers/remote/directory/connection.h"
-#include "store/tiers/remote/directory/garbage_collector.h"
 #include "store/tiers/remote/directory/publish_queue.h"
+#include "store/tiers/remote/directory/shard_links.h"
 
 namespace npukit::store::directory {
 
 // It is thread-safe.
 class Publisher {
  public:
-  explicit Publisher(GarbageCollector& collector);
+  Publisher();
   ~Publisher();
 
   void update(std::span<const Change> changes);
   bool flush(Deadline deadline);
   [[nodiscard]] RegistrarStats stats() const;
 
-  // The incarnation must have its lease. Under a new one, every key is sent again.
-  void resume(const DirectoryServer& server, Incarnation incarnation);
+  // The incarnation must have its lease. Under a new one, every key is sent again. Under a
+  // new map, only the keys of the slots whose stamp has changed are.
+  void resume(const DirectoryServer& server, std::shared_ptr<const ShardMap> map,
+              Incarnation incarnation);
   // Sends nothing, and fails every flush, until resume().
   void pause();
   void follow(const SyncStatus& sync);
-  // Returns once why a batch failed. Nobody knows what became of it, so the incarnation must end.
+  // Returns once why a batch failed on a directory of one server. The incarnation must end then.
   std::optional<Error> take_failure();
 
  private:
+  // Says what a shard takes for now.
+  struct Intake {
+    bool is_paused = false;
+    bool is_full = false;
+    std::size_t unchecked =
+        SIZE_MAX / 2;  // It has had so many additions since its memory was read.
+  };
+
   void run(const std::stop_token& stop);
-  Status send(const DirectoryServer& server, Incarnation incarnation, WallTime clock_offset,
-              const std::stop_token& ended);
+  void take_new_route();
+  void retry();
+  Status send(Incarnation incarnation, WallTime clock_offset);
+  Status read_replies(ShardLinks::Link& link, Intake& intake);
+  void set_full(const ShardLinks::Link& link, Intake& intake, bool is_full);
+  void warn(const std::string& problem);
   void change_incarnation(Incarnation incarnation);
 
-  GarbageCollector& collector_;
   mutable std::mutex mutex_;
   std::condition_variable work_;
   std::condition_variable progress_;
   PublishQueue queue_;
   DirectoryServer server_;
+  std::shared_ptr<const ShardMap> map_;
+  bool has_new_route_ = false;
   Incarnation incarnation_ = 0;
   std::stop_source ended_;  // It interrupts the batch of an incarnation that is over.
   bool paused_ = true;
@@ -52,10 +66,14 @@ class Publisher {
   std::uint64_t publications_ = 0;
 
   // Only the thread uses these.
-  RedisConnection connection_;
-  Incarnation connected_for_ = 0;
+  ShardLinks links_;
+  std::vector<Intake> intakes_;  // There is one for each link.
+  std::vector<std::uint64_t> stamps_ = std::vector<std::uint64_t>(kSlots);
   std::vector<Outgoing> batch_;
-  Commands commands_;
+  std::vector<std::uint32_t> doubtful_;  // These index the batch.
+  bool must_send_again_ = false;
+  Deadline retry_at_ = Deadline::max();
+  Deadline quiet_until_;
   std::jthread thread_;
 };
 

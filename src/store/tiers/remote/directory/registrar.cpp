@@ -12,7 +12,6 @@ class RedisRegistrar final : public Registrar {
   RedisRegistrar(RegistrarOptions options, RegistrarListener& listener)
       : options_(std::move(options)),
         listener_(listener),
-        publisher_(collector_),
         thread_(start_thread("npukit-member", [this](const std::stop_token& stop) { run(stop); })) {
   }
 
@@ -49,7 +48,7 @@ class RedisRegistrar final : public Registrar {
   }
 
   void run(const std::stop_token& stop) {
-    Membership membership(options_, listener_, publisher_, collector_, stop);
+    Membership membership(options_, listener_, publisher_, sweeper_, stop);
     std::unique_lock lock(mutex_);
     while (!stop.stop_requested()) {
       const auto requests = std::exchange(requests_, {});
@@ -75,7 +74,7 @@ class RedisRegistrar final : public Registrar {
 
   const RegistrarOptions options_;
   RegistrarListener& listener_;
-  GarbageCollector collector_;
+  Sweeper sweeper_;
   Publisher publisher_;
   std::mutex mutex_;
   std::condition_variable_any asked_;

@@ -21,6 +21,7 @@ struct DirectoryView {
   // is current.
   std::vector<HostRecord> others;
   Incarnation incarnation = 0;
+  ShardMap shards;  // If there are any, `server` is the one that has the hosts.
 };
 
 struct RegistrarOptions {
@@ -98,7 +99,7 @@ struct RegistrarStats {
 
 // Says how far in the log of removals this host and the others are.
 struct LogProgress {
-  Incarnation incarnation = 0;
+  std::uint64_t joins = 0;  // It rises each time this host takes a lease.
   LogPosition position = 0;
   std::vector<std::pair<Incarnation, LogPosition>> others;
   bool expects_hosts = false;  // Some may still count on a lease that the directory has lost.
@@ -115,7 +116,8 @@ class Registrar {
   // It never waits for the directory, and its memory is bounded by the number of keys held.
   virtual void update(std::span<const Change> changes) = 0;
   // Tells whether the directory has all earlier updates by the deadline, and fails at once while it
-  // is down. It does not wait for a republication of what the directory once had.
+  // is down. It does not wait for a republication of what the directory once had, nor for a shard
+  // that is down or full.
   virtual bool flush(Deadline deadline) = 0;
   // Polls the directory now, and returns after the listener has heard of any change.
   virtual Status refresh(Deadline deadline) = 0;

@@ -7,7 +7,7 @@
 namespace npukit::store::directory {
 namespace {
 
-constexpr std::string_view kLogKey = "npk2:removals";
+constexpr std::string_view kLogKey = "npk2:{c}:removals";
 constexpr std::size_t kPageEntries = 1024;
 // A position is a stream id: milliseconds above these bits, and a sequence number in them.
 constexpr int kSequenceBits = 20;

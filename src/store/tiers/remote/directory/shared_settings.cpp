@@ -8,8 +8,8 @@
 namespace npukit::store::directory {
 namespace {
 
-constexpr std::string_view kSettingsKey = "npk2:namespaces";
-constexpr std::string_view kIdentitiesKey = "npk2:identities";
+constexpr std::string_view kSettingsKey = "npk2:{c}:namespaces";
+constexpr std::string_view kIdentitiesKey = "npk2:{c}:identities";
 constexpr std::size_t kMaxIdentities = 256;
 // A host that has been away for longer can bring back a limit that was lifted meanwhile.
 constexpr WallTime kLiftedLimitKeptNs = to_ns(std::chrono::days{30});
