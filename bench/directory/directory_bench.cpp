@@ -193,9 +193,13 @@ void scale(const std::deque<Server>& servers, std::uint64_t held, int idle_hosts
     return std::pair(cpu_seconds(servers) - before, seconds);
   };
   const auto idle = [&] { return cpu_of([] { std::this_thread::sleep_for(2s); }).first / 2; };
-  const double unused = idle();
   const Host host(servers[0].url(), 1);
   check(host.sees(0));
+  // The first host sweeps each shard once, which is no part of any key's cost.
+  while (servers.size() > 1 && servers.back().info("cmdstat_scan").empty()) {
+    std::this_thread::sleep_for(100ms);
+  }
+  const double unused = idle();
   const auto wait_until_published = [&] {
     while (host.registrar->stats().pending_changes > 0) std::this_thread::sleep_for(10ms);
   };
@@ -235,7 +239,7 @@ void scale(const std::deque<Server>& servers, std::uint64_t held, int idle_hosts
   for (const Host& each : hosts) check(each.sees(idle_hosts));
   std::this_thread::sleep_for(1s);
   fmt::print("  an idle host of {}: {:.2f} ms a second, {:.1f} connections\n", idle_hosts + 1,
-             (idle() - unused) / (idle_hosts + 1) * 1e3,
+             (idle() - unused) / idle_hosts * 1e3,
              (total("connected_clients") - connections) / idle_hosts);
 }
 

@@ -1,8 +1,17 @@
 # Clusters and disks under the faults that are too slow for `./run test`. Network namespaces need root.
 test_cluster() {
   build release directory_test ascend_simulator
-  NPUKIT_SLOW_TESTS=1 build/release/tests/directory/directory_test --gtest_brief=1 --gtest_filter='*Slow*'
+  NPUKIT_SLOW_TESTS=1 build/release/tests/directory/directory_test --gtest_brief=1 \
+    --gtest_filter='*SlowFailover*:SlowShards.ChangesMadeWhileASlotMovesArrive'
   .venv/bin/python -m pytest -q tests/cluster "$@"
+}
+
+# A sharded directory that is frozen, resharded and failed over.
+test_shards() {
+  build release directory_test removal_test
+  NPUKIT_SLOW_TESTS=1 build/release/tests/directory/directory_test --gtest_brief=1 --gtest_filter='SlowShards.*'
+  NPUKIT_MODEL_SHARD=1 build/release/tests/cluster/removal_test --gtest_brief=1
+  NPUKIT_SLOW_TESTS=1 .venv/bin/python -m pytest -q tests/cluster/test_directory_tls.py
 }
 
 # Every test of the directory and of clusters, with conda-forge's Valkey as the directory.
@@ -17,8 +26,7 @@ test_valkey() {
   export PATH=$prefix/alone:$PATH NPUKIT_TEST_DIRECTORY_SERVER=valkey-server
   test_cluster tests/python/test_{cluster*,directory}.py "$@"
   build/release/tests/directory/directory_test --gtest_brief=1
-  build release removal_test
-  NPUKIT_MODEL_SHARD=1 build/release/tests/cluster/removal_test --gtest_brief=1
+  test_shards
 }
 
 # An agent with clients, a disk and a peer in one process, under ThreadSanitizer.

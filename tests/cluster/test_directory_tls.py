@@ -1,5 +1,6 @@
 """The link to the directory uses TLS: one server, sentinels, and shards."""
 
+import os
 import subprocess
 
 import npukit
@@ -80,6 +81,7 @@ def test_files_that_cannot_be_used_stop_the_start(cluster, authority):
     assert "its key" in cluster.host("c", **member).refusal(cluster_tls_key=None)
 
 
+@pytest.mark.skipif(not os.environ.get("NPUKIT_SLOW_TESTS"), reason="./run test shards runs it")
 def test_removals_hold_through_resharding_and_the_failover_of_each_shard(cluster, authority):
     files = authority.flags("server")
     masters, replicas = start_shards(cluster, files)
