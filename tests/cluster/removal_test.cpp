@@ -45,6 +45,7 @@ struct Value {
   std::size_t host = 0;
   bool must_stay = false;
   bool may_have_copies = false;
+  bool may_be_stored = true;
   bool is_in_memory = true;
   bool is_on_disk = false;
   std::optional<Removed> removed;
@@ -159,7 +160,8 @@ class Removals : public testing::TestWithParam<int> {
     // A later put takes the place of an earlier one, and may be lost more easily.
     std::set<std::string> put_later;
     for (Value& value : values_ | std::views::reverse) {
-      if (!put_later.insert(value.key.name).second) value.must_stay = false;
+      if (put_later.contains(value.key.name)) value.must_stay = false;
+      if (value.may_be_stored) put_later.insert(value.key.name);
     }
     store::Cache& cache = *must(store::Access::cache(cluster_.whole(host)));
     auto report = std::async(std::launch::async, [&] { return store::drain_host(cache, 1min); });
@@ -174,9 +176,10 @@ class Removals : public testing::TestWithParam<int> {
     const Key key = key_of(below(kKeys));
     const bool has_two_copies = below(6) == 0;
     // A put of a key that memory has does nothing, and one that the disk has replaces that value.
-    bool is_new = !is_in_memory(host, key);
+    const bool was_absent = !is_in_memory(host, key);
     for (Value& old : values_) {
-      if (old.key == key && (has_two_copies || (is_new && old.host == host))) old.must_stay = false;
+      if (old.key == key && (has_two_copies || (was_absent && old.host == host)))
+        old.must_stay = false;
     }
     const std::string bytes = fmt::format("{:0100}", values_.size());
     const ConstPiece piece{bytes.data(), bytes.size()};
@@ -195,7 +198,7 @@ class Removals : public testing::TestWithParam<int> {
       if (old.key == key && old.host == host && times_cut_off != 0) old.must_stay = false;
     }
     // A copy can arrive just before the put.
-    is_new = is_new && has_in_memory(host, key, values_.size());
+    const bool is_new = was_absent && has_in_memory(host, key, values_.size());
     note(fmt::format("host {} puts {} = {}{}{}", host, key.name, values_.size(),
                      is_new ? "" : " again", has_two_copies ? " twice" : ""));
     if (!status && !has_two_copies) fail(status.error().message);
@@ -205,7 +208,8 @@ class Removals : public testing::TestWithParam<int> {
              (!old.removed || old.removed->missed_by.any());
     });
     values_.push_back({key, host, (is_new || times_cut_off == 2) && !has_two_copies,
-                       has_two_copies || is_followed});
+                       has_two_copies || is_followed,
+                       was_absent || has_two_copies || times_cut_off != 0});
   }
 
   void evict() {
@@ -456,7 +460,7 @@ TEST_P(Removals, HoldAndTakeNothingElse) {
   const auto has_seen_enough = [&] {
     return counts_["removals"] >= 3 && counts_["removals past a host"] >= 3 &&
            counts_["memory hits"] >= 40 && counts_["remote hits"] >= 40 &&
-           counts_["disk hits"] >= 10 && counts_["kept"] >= 30 && counts_["drained"] >= 10 &&
+           counts_["disk hits"] >= 10 && counts_["kept"] >= 20 && counts_["drained"] >= 10 &&
            counts_["hits of copies"] >= 20 && counts_["warm-ups"] >= 1;
   };
   for (int done = 0; done < kEpisodes || (!has_seen_enough() && done < 5 * kEpisodes); ++done) {

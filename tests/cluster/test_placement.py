@@ -24,7 +24,7 @@ def read_until_copied(store, keys):
 
 
 def test_a_hot_prefix_is_copied_and_outlives_its_host(cluster):
-    a, b = cluster.hosts("ab")
+    a, b = cluster.hosts("ab", hot_reads=None)
     hot, cold = numbered("hot", 20), numbered("cold", 20)
     values = fill(a.store.namespace("team"), hot + cold)
     reader = b.store.namespace("team")
@@ -38,7 +38,7 @@ def test_a_hot_prefix_is_copied_and_outlives_its_host(cluster):
 
 
 def test_a_removal_takes_hot_copies(cluster):
-    a, b = cluster.hosts("ab")
+    a, b = cluster.hosts("ab", hot_reads=None)
     keys = numbered("hot", 5)
     fill(a.store, keys)
     read_until_copied(b.store, keys)
@@ -48,7 +48,12 @@ def test_a_removal_takes_hot_copies(cluster):
 
 def test_hot_copies_can_be_turned_off(cluster):
     cluster.start_directory()
-    a, b, c = cluster.start(cluster.host("a"), cluster.host("b", hot_reads=0), cluster.host("c"))
+    a, b, c = cluster.start(
+        *(
+            cluster.host(name, hot_reads=reads)
+            for name, reads in zip("abc", (0, 0, 15), strict=True)
+        )
+    )
     fill(a.store, ["key"])
     wait_to_find(b.store, ["key"])
     for _ in range(40):

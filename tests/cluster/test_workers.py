@@ -71,6 +71,8 @@ def test_a_deployment_on_three_machines(cluster, network, report, monkeypatch, l
         expected = [b"before the service", b"x", b"x", b"x"]
         return all(worker.get_batch(["early", *keys]) == expected for worker in workers)
 
+    # Reads in a loop would make copies.
+    wait_for(lambda: all(worker.batch_is_exist(["early", *keys]) == [1] * 4 for worker in workers))
     wait_for(all_have_all)
     assert ("no secret and no TLS" in late.log) == (line != SECRET)
     assert ("open to its network" in service.log) == (line != SECRET)

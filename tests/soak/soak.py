@@ -48,7 +48,13 @@ class Soak:
         self._config = write_config(cluster.folder / "mmc.conf", cluster.directory.port)
         self.hosts = cluster.start(
             *(
-                cluster.host(name, POOL_BYTES, disk=cluster.folder / name, disk_size=DISK_BYTES)
+                cluster.host(
+                    name,
+                    POOL_BYTES,
+                    disk=cluster.folder / name,
+                    disk_size=DISK_BYTES,
+                    hot_reads=None,
+                )
                 for name in "abc"
             )
         )

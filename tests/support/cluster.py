@@ -149,8 +149,9 @@ class Cluster(ExitStack):
         _kill(self.directory)
 
     def host(self, name, size="8M", *, inside=(), environment=None, **flags):
-        """Its agent has yet to start."""
-        flags = {"cluster": self.url, "lookup_timeout": PATIENT, **flags}
+        """Its agent has yet to start. Hot copies come at no fixed time, so a test asks for them,
+        with `hot_reads=None`."""
+        flags = {"cluster": self.url, "lookup_timeout": PATIENT, "hot_reads": 0, **flags}
         host = Host(self, name, size, flags, inside, environment)
         self.callback(lambda: host.store.close())
         return host

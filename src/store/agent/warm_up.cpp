@@ -104,9 +104,8 @@ void warm_up(Cache& cache, ValueCopier& copier, HotCopies& copies, std::uint64_t
     std::vector<std::string_view> keys;
     for (const ListedValue& value : values) keys.push_back(value.key);
     copies.add(keys, free_memory(cache.pool));
-    // The latest put may have been on another host than the retention.
-    if (!values.empty() && values.front().retained_ms != 0)
-      copier.copy(*hottest.host, keys, ValueCopier::Older::Stays);
+    // The directory may lack some keys, and the latest put may lack this host's retention.
+    if (!keys.empty()) copier.copy(*hottest.host, keys, ValueCopier::Older::Stays);
   }
   log(LogLevel::Info, "the warm-up has filled {}",
       format_size(free_before - std::min(free_before, free_memory(cache.pool))));
