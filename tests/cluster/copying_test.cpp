@@ -90,12 +90,23 @@ TEST_F(Copies, ReplaceAnEarlierPutAndNeverALaterOne) {
   EXPECT_EQ(get(0, "key"), "second");
 }
 
-TEST_F(Copies, OfAHotKeyFollowALaterPut) {
+TEST_F(Copies, GoWhenTheirSourcePutsTheKeyAgain) {
+  put(0, "key", "0");
+  for (const std::string_view next : {"1", "2", "3"}) {
+    must(copy(0, 1, "key"));  // Unlike a hot copy, it is not checked against the directory.
+    must(copy(1, 2, "key"));
+    evict(0, "key");
+    put(0, "key", next);
+    ASSERT_TRUE(cluster_.comes_true([&] { return !has(1, "key") && !has(2, "key"); }));
+    for (const std::size_t host : {0, 1, 2}) EXPECT_EQ(get(host, "key"), next);
+  }
+}
+
+TEST_F(Copies, OfAHotKeyFollowAThirdHostsLaterPut) {
   put(0, "key", "first");
   ASSERT_TRUE(cluster_.comes_true([&] { return get(1, "key") == "first" && has(1, "key"); }));
-  evict(0, "key");
   cluster_.pass(3s);
-  put(0, "key", "second");
+  put(2, "key", "second");
   EXPECT_TRUE(cluster_.comes_true([&] { return get(1, "key") == "second"; }));
 }
 

@@ -71,7 +71,10 @@ Status Agent::open() {
   control_.placement.is_warming_up = options.warm_up != 0 ? 1 : 0;
   control_.placement.drained_ns = 0;
   if (!options.standby) cache_.pool.metrics.switch_on();
-  if (settings_.directory) changes_.subscribe(std::bind_front(&CopyTable::apply, &copies_));
+  if (settings_.directory) {
+    changes_.subscribe(std::bind_front(&CopyTable::apply, &copies_));
+    changes_.subscribe(std::bind_front(&CopiedValues::apply, &copied_));
+  }
   // A pool that has never been in a cluster has nothing from the one that its disk was in.
   const WallTime foreign_until = read_cluster_state(cache_.pool).cluster != 0
                                      ? cache_.pool.clock.tick()
@@ -128,6 +131,8 @@ void Agent::join_cluster(AgentConfig config, WallTime foreign_until) {
       repeat("npukit-ready", kProbePause, [this] { peer_checker_.check_if_due(); }));
   background_tasks_.push_back(
       start_thread("npukit-copies", std::bind_front(&Agent::keep_copies, this)));
+  background_tasks_.push_back(
+      start_thread("npukit-replaced", std::bind_front(&Agent::remove_replaced_copies, this)));
 }
 
 void Agent::keep_copies(const std::stop_token& stop) {
@@ -136,6 +141,16 @@ void Agent::keep_copies(const std::stop_token& stop) {
     warm_up(cache_, copier_, copies, bytes, stop);
   control_.placement.is_warming_up = 0;
   copies.run(stop);
+}
+
+// If a removal fails, the other hosts find the later put when they check their copies.
+void Agent::remove_replaced_copies(const std::stop_token& stop) {
+  while (true) {
+    const std::vector<Removal> removals = copied_.next_removals(stop);
+    if (removals.empty()) return;
+    publish_changes();  // A host that loses its copy must find the new value.
+    std::ignore = cluster_member_->remove_everywhere(removals);
+  }
 }
 
 Status Agent::open_disk() {
@@ -319,6 +334,17 @@ std::vector<std::optional<Held>> Agent::hold(Keys keys, Purpose purpose) {
 std::vector<Result<Incoming>> Agent::reserve(Keys keys, std::span<const std::uint64_t> sizes) {
   if (drain_state(cache_.pool) == DrainState::Draining) return {keys.size(), being_drained()};
   return tiers().reserve(keys, sizes);
+}
+
+// A host names keys here just before it copies them.
+Listing Agent::list(Keys keys, std::uint64_t page) {
+  Listing listing = memory_.list(keys, page);
+  changes_.catch_up();  // So the removal for an earlier copy is not overwritten.
+  const auto own = memory_.describe(keys);
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (own[i]) copied_.add(Digest::of(keys[i]), own[i]->put_at);
+  }
+  return listing;
 }
 
 std::vector<Status> Agent::copy_from(std::uint64_t pool_id, Keys keys) {

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "store/agent/cluster_member.h"
+#include "store/agent/copied_values.h"
 #include "store/agent/copy_table.h"
 #include "store/agent/disk_keeper.h"
 #include "store/agent/peer_checker.h"
@@ -28,7 +29,7 @@ class Agent final : Backend {
   std::vector<Status> commit(std::span<const Incoming> values) override;
   std::vector<Status> remove(Removals removals, RemovalScope scope) override;
   std::vector<Status> retain(Keys keys, std::chrono::milliseconds duration) override;
-  Listing list(Keys keys, std::uint64_t page) override { return memory_.list(keys, page); }
+  Listing list(Keys keys, std::uint64_t page) override;
   std::vector<Status> copy_from(std::uint64_t pool_id, Keys keys) override;
   std::vector<Status> act(Action action, Keys keys) override;
   [[nodiscard]] std::uint64_t capacity() const override { return memory_.capacity(); }
@@ -41,6 +42,7 @@ class Agent final : Backend {
   Result<std::string> join(Registrar& registrar, const std::string& local_host);
   void join_cluster(AgentConfig config, WallTime foreign_until);
   void keep_copies(const std::stop_token& stop);
+  void remove_replaced_copies(const std::stop_token& stop);
   Statuses remove_here(Removals removals);
   Status refresh();
   Statuses call_back(Keys incarnations);
@@ -56,6 +58,7 @@ class Agent final : Backend {
   const AgentSettings& settings_;
   PoolBackend memory_;
   CopyTable copies_;
+  CopiedValues copied_;
   ChangeStream changes_;
   std::unique_ptr<DiskBackend> disk_;
   std::string disk_folder_;
