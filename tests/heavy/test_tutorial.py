@@ -27,6 +27,11 @@ def plain(text):
     return " ".join(VARYING.sub("N", text).split())
 
 
+def matches(shown, output):
+    pattern = ".*".join(re.escape(plain(part)) for part in shown.split("..."))
+    return re.fullmatch(pattern, plain(output))
+
+
 @pytest.mark.timeout(1800)
 def test_each_step_prints_what_the_page_shows():
     # The page has fixed ports and pool names, so the shell gets its own network and /dev/shm.
@@ -44,6 +49,6 @@ def test_each_step_prints_what_the_page_shows():
     )
     assert done.returncode == 0, done.stdout + done.stderr
     printed = done.stdout.split(END_OF_STEP)[:-1]
-    for (commands, shown), output in zip(steps(), printed, strict=True):
-        pattern = ".*".join(re.escape(plain(part)) for part in shown.split("..."))
-        assert re.fullmatch(pattern, plain(output)), f"{commands}\n{output}"
+    pairs = zip(steps(), printed, strict=True)
+    wrong = [output for (_, shown), output in pairs if not matches(shown, output)]
+    assert not wrong, "".join(wrong)
