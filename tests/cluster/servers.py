@@ -64,9 +64,16 @@ def start_shards(cluster, files, count=3):
         if number < count:
             first, end = (16384 * n // count for n in (number, number + 1))
             ask(node.port, f"CLUSTER ADDSLOTSRANGE {first} {end - 1}")
-        for other in nodes:
-            ask(other.port, f"CLUSTER MEET 127.0.0.1 {node.tls_port} {bus}")
+        node.bus = bus
         nodes.append(node)
+
+    def knows_all(node):
+        """A node gives up on a handshake after the node timeout, so it is asked again."""
+        known = ask(node.port, "CLUSTER NODES")
+        strangers = [other for other in nodes if other.id not in known]
+        for other in strangers:
+            ask(node.port, f"CLUSTER MEET 127.0.0.1 {other.tls_port} {other.bus}")
+        return not strangers
 
     def follow(master, replica):
         wait_for(lambda: "+OK" in ask(replica.port, f"CLUSTER REPLICATE {master.id}"), 60)
@@ -78,6 +85,7 @@ def start_shards(cluster, files, count=3):
             and "master_link_status:down" not in ask(node.port, "INFO replication")
         )
 
+    wait_for(lambda: all(map(knows_all, nodes)), 60)
     for master, replica in zip(nodes[:count], nodes[count:], strict=True):
         follow(master, replica)
     wait_for(lambda: all(map(is_ready, nodes)), 60)
