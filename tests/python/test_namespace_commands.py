@@ -92,6 +92,7 @@ def test_values_move_between_tiers_in_their_namespace(ask, store, spaces, tmp_pa
     wait_for(lambda: ask("stats", "--namespace", "a")["disk_objects"] == 1)
     assert ask("prefetch", "key", "--namespace", "a")["moved"] == 1
     assert holders(spaces) == ["a", "b", "default"] and spaces["a"].get("key") == b"a"
+    assert ask("evict", "--all")["moved"] == 3 and holders(spaces) == []
 
 
 def test_limits_are_set_listed_and_removed(cli, ask, store, monkeypatch):

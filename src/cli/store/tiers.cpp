@@ -27,15 +27,31 @@ Status move_keys(Store& store, const TiersArguments& arguments,
   return {};
 }
 
+Status move_namespace(Store& store, const TiersArguments& arguments, KeyTally& tally) {
+  for (std::uint64_t cursor = 0;;) {
+    NPUKIT_ASSIGN(const auto keys, store.scan_keys(cursor));
+    if (keys.empty()) return {};
+    NPUKIT_TRY(move_keys(store, arguments, keys, tally));
+  }
+}
+
+Status move_all(Store& store, const TiersArguments& arguments, KeyTally& tally) {
+  if (arguments.space) return move_namespace(store, arguments, tally);
+  NPUKIT_ASSIGN(const auto spaces, store.namespaces());
+  for (const NamespaceStats& space : spaces) {
+    // A namespace whose name has yet to arrive from another host cannot be opened.
+    if (!parse_namespace(space.name)) continue;
+    NPUKIT_ASSIGN(Store named, store.in_namespace(space.name));
+    NPUKIT_TRY(move_namespace(named, arguments, tally));
+  }
+  return {};
+}
+
 Result<ExitStatus> run_tiers(const TiersArguments& arguments, bool json) {
   NPUKIT_ASSIGN(Store store, join(arguments.pool, arguments.space));
   KeyTally tally;
-  if (!arguments.all) NPUKIT_TRY(move_keys(store, arguments, arguments.keys, tally));
-  for (std::uint64_t cursor = 0; arguments.all;) {
-    NPUKIT_ASSIGN(const auto keys, store.scan_keys(cursor));
-    if (keys.empty()) break;
-    NPUKIT_TRY(move_keys(store, arguments, keys, tally));
-  }
+  NPUKIT_TRY(arguments.all ? move_all(store, arguments, tally)
+                           : move_keys(store, arguments, arguments.keys, tally));
   json ? print_json({{"moved", tally.done}, {"missing", tally.missing}})
        : fmt::print("{} {} {}.\n", tally.done, tally.done == 1 ? "key is" : "keys are",
                     arguments.place);
@@ -60,7 +76,7 @@ void add_evict(Command store) {
                              "npukit store evict block-0 block-1"),
                *arguments)
       .parsed("KEY...", keys_into(arguments->keys), "The keys to move")
-      .flag("--all", arguments->all, "Move every key of the namespace in this host's memory")
+      .flag("--all", arguments->all, "Move every key in this host's memory, or in one namespace")
       .either("KEY", "--all")
       .runs(with(arguments, run_tiers));
 }
