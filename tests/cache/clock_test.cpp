@@ -98,7 +98,7 @@ TEST_F(Time, AnAgentIsUpUntilItsHeartbeatIsLate) {
   clock.advance(1499ms);
   EXPECT_TRUE(agent.is_up(TimeoutKind::LookUp));
 
-  agent.host().mark_down({ErrorCode::Unreachable, "it was slow"});
+  agent.host().note_failure({ErrorCode::Unreachable, "it was slow"});
   EXPECT_FALSE(agent.is_up(TimeoutKind::LookUp));
   EXPECT_TRUE(agent.is_up(TimeoutKind::Transfer));
   clock.advance(1ms);
