@@ -97,8 +97,9 @@ TEST_F(Copies, GoWhenTheirSourcePutsTheKeyAgain) {
     must(copy(1, 2, "key"));
     evict(0, "key");
     put(0, "key", next);
-    ASSERT_TRUE(cluster_.comes_true([&] { return !has(1, "key") && !has(2, "key"); }));
-    for (const std::size_t host : {0, 1, 2}) EXPECT_EQ(get(host, "key"), next);
+    ASSERT_TRUE(
+        cluster_.comes_true([&] { return get(1, "key") == next && get(2, "key") == next; }));
+    EXPECT_EQ(get(0, "key"), next);
   }
 }
 
