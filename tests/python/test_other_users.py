@@ -9,7 +9,7 @@ import struct
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, suppress, suppress
 from pathlib import Path
 
 import npukit
@@ -116,7 +116,7 @@ def test_another_users_server_is_not_told_our_password(store):
         server.settimeout(20)
 
         def ask_for_a_password(client):
-            with client:
+            with client, suppress(ConnectionError):  # It may close with a reply unread.
                 while request := client.recv(4096):
                     heard.append(request)
                     client.sendall(b"-NOAUTH Authentication required.\r\n")

@@ -13,7 +13,7 @@ WITH_STAND_INS = {
     "bind": r"npukit bind",
     "hold": r"npukit hold .*--for \d+h",
     "diff": r"npukit profile diff",
-    "serve": r"^export NPUKIT_(SECRET|CLUSTER)|npukit (serve|store hosts|store top)|^curl ",
+    "serve": r"^export NPUKIT_(SECRET|CLUSTER)|^npukit (serve|store (hosts|top|drain))|^curl ",
 }
 
 _FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.DOTALL | re.MULTILINE)
