@@ -6,11 +6,14 @@
 
 #include <array>
 #include <bit>
+#include <deque>
+#include <mutex>
 
 #include "base/cpu_set.h"
 #include "base/prefetch.h"
 #include "base/size.h"
 #include "batch.h"
+#include "calls.h"
 #include "keys.h"
 #include "store/access.h"
 #include "store/cache/cache.h"
@@ -36,8 +39,9 @@ using Link = std::array<unsigned char, kLinkBytes>;
 // So many keys stay in the cache between being made and being looked up.
 constexpr std::size_t kJoinedAtOnce = 128;
 // Starting a thread takes as long as looking up a few thousand keys.
-constexpr std::size_t kKeysPerThread = 16384;
+constexpr std::size_t kKeysPerThread = 4096;
 constexpr std::size_t kMaxThreads = 4;
+constexpr std::size_t kKeysPerTurn = 2048;
 
 // Reading an int runs no Python code, so the list cannot change meanwhile.
 std::int64_t token_at(const nb::list& tokens, std::size_t index) {
@@ -180,43 +184,122 @@ std::size_t count_in_pool(const store::Cache& cache, std::span<const Link> links
   return links.size();
 }
 
-// The engine's scheduler stands still meanwhile, so threads share a long hit.
-std::size_t count_on_threads(const store::Cache& cache, std::span<const Link> links,
-                             store::Keys suffixes) {
-  std::size_t threads = std::min(links.size() * suffixes.size() / kKeysPerThread, kMaxThreads);
-  if (threads < 2 || count_in_pool(cache, links.subspan(links.size() / 2, 1), suffixes) == 0) {
-    return count_in_pool(cache, links, suffixes);
+// Does the same for links that come in parts. The engine's scheduler stands still meanwhile, so in
+// a long hit other threads look up the earlier parts while the caller makes the later ones.
+class PrefixSearch {
+ public:
+  PrefixSearch(const store::Cache& cache, store::Keys suffixes)
+      : cache_(cache), suffixes_(suffixes) {}
+
+  // The links must outlast this object.
+  void add(std::span<const Link> links) {
+    if (links.empty()) return;
+    std::unique_lock lock(mutex_);
+    const std::size_t step = kKeysPerTurn / suffixes_.size() + 1;
+    for (std::size_t at = 0; at < links.size(); at += step) {
+      turns_.push_back({added_ + at, links.subspan(at, std::min(step, links.size() - at))});
+    }
+    added_ += links.size();
+    const std::size_t waiting = (added_ - turns_.front().first) * suffixes_.size();
+    lock.unlock();
+    const std::size_t wanted = std::min(waiting / kKeysPerThread, kMaxThreads - 1);
+    if (wanted <= helpers_.size() || count_in_pool(cache_, links.last(1), suffixes_) == 0) return;
+    if (cpus_ == 0) cpus_ = allowed_cpus().size();
+    while (helpers_.size() < wanted && helpers_.size() + 1 < cpus_) {
+      helpers_.emplace_back([this] { take_turns(); });
+    }
   }
-  threads = std::clamp<std::size_t>(allowed_cpus().size(), 1, threads);
-  const std::size_t share = links.size() / threads;
-  const std::size_t own = links.size() - (threads - 1) * share;
-  std::vector<store::BackgroundTask<std::size_t>> others;
-  for (std::size_t start = own; start < links.size(); start += share) {
-    others.emplace_back(
-        [&, start] { return count_in_pool(cache, links.subspan(start, share), suffixes); });
+
+  std::size_t finish() {
+    take_turns();
+    for (store::BackgroundTask<void>& helper : helpers_) helper.get();
+    return std::min(first_miss_, added_);
   }
-  std::size_t count = count_in_pool(cache, links.first(own), suffixes);
-  for (std::size_t i = 0; i < others.size() && count == own + i * share; ++i)
-    count += others[i].get();
-  return count;
+
+  [[nodiscard]] std::size_t added() const { return added_; }
+
+ private:
+  struct Turn {
+    std::size_t first;
+    std::span<const Link> links;
+  };
+
+  // It ends as soon as it has caught up.
+  void take_turns() {
+    std::unique_lock lock(mutex_);
+    while (!turns_.empty() && turns_.front().first < first_miss_) {
+      const Turn turn = turns_.front();
+      turns_.pop_front();
+      lock.unlock();
+      const std::size_t count = count_in_pool(cache_, turn.links, suffixes_);
+      lock.lock();
+      if (count < turn.links.size()) first_miss_ = std::min(first_miss_, turn.first + count);
+    }
+  }
+
+  const store::Cache& cache_;
+  store::Keys suffixes_;
+  std::size_t added_ = 0;
+  std::size_t cpus_ = 0;
+  std::mutex mutex_;
+  std::deque<Turn> turns_;
+  std::size_t first_miss_ = SIZE_MAX;
+  std::vector<store::BackgroundTask<void>> helpers_;  // They end before the rest goes.
+};
+
+std::span<const Link> links_in(const nb::bytes& part) {
+  return {static_cast<const Link*>(part.data()), part.size() / kLinkBytes};
 }
 
-Result<std::size_t> count_whole(Store& store, std::span<const Link> links, store::Keys suffixes) {
-  NPUKIT_ASSIGN(store::Cache* const cache, store::Access::cache(store));
-  const std::size_t in_pool = [&] {
-    const auto timer = cache->pool.metrics.time(store::Timed::LookUp);
-    return count_on_threads(*cache, links, suffixes);
-  }();
-  cache->look_ups.count(in_pool * suffixes.size(), 0);
+// Asks every tier for the links that follow those in the pool.
+Result<std::size_t> count_in_tiers(Store& store, std::span<const Link> links,
+                                   store::Keys suffixes) {
   // One suffix bounds the answer, which spares a long miss asking the other tiers for the rest.
-  links = links.subspan(in_pool);
   for (const store::Keys some : {suffixes.first(1), suffixes.subspan(1)}) {
     if (links.empty() || some.empty()) break;
     NPUKIT_ASSIGN(const std::size_t keys,
                   store.longest_prefix(JoinedKeys(links.size(), some).of(links)));
     links = links.first(keys / some.size());
   }
-  return in_pool + links.size();
+  return links.size();
+}
+
+std::size_t longest_whole_prefix(const StoreHandle& self, nb::handle chain,
+                                 nb::handle suffix_list) {
+  const Keys suffixes(suffix_list);
+  if (suffixes.size() == 0) reject("a block has at least one part");
+  const std::shared_ptr<Store> held = self.shared();
+  store::Cache* const cache = unwrap(store::Access::cache(*held));
+  std::vector<nb::bytes> parts;
+  std::vector<std::span<const Link>> runs;
+  PrefixSearch search(*cache, suffixes);
+  const auto add = [&](nb::handle part) {
+    if (!PyBytes_Check(part.ptr())) throw nb::type_error("links are bytes");
+    search.add(runs.emplace_back(links_in(parts.emplace_back(nb::borrow<nb::bytes>(part)))));
+  };
+  if (PyIter_Check(chain.ptr()) == 0) {
+    add(chain);
+  } else {
+    while (PyObject* const part = unless_exiting([chain] { return PyIter_Next(chain.ptr()); })) {
+      add(nb::steal(part));
+    }
+    if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  }
+
+  return unwrap(self.call([&](Store& store) -> Result<std::size_t> {
+    const std::size_t in_pool = [&] {
+      const auto timer = cache->pool.metrics.time(store::Timed::LookUp);
+      return search.finish();
+    }();
+    cache->look_ups.count(in_pool * suffixes.size(), 0);
+    if (in_pool == search.added()) return in_pool;
+    std::vector<Link> links;
+    links.reserve(search.added());
+    for (const auto run : runs) links.insert(links.end(), run.begin(), run.end());
+    NPUKIT_ASSIGN(const std::size_t more,
+                  count_in_tiers(store, std::span(links).subspan(in_pool), suffixes));
+    return in_pool + more;
+  }));
 }
 
 }  // namespace
@@ -232,15 +315,9 @@ void bind_prefixes(nb::module_& module, nb::class_<StoreHandle>& type) {
   bind_chain(chain_links<nb::list>);
   bind_chain(chain_links<TokenArray>);
   type.def(
-      "_longest_whole_prefix",
-      [](const StoreHandle& self, const nb::bytes& chain, nb::handle suffix_list) {
-        const std::span links(static_cast<const Link*>(chain.data()), chain.size() / kLinkBytes);
-        const Keys suffixes(suffix_list);
-        if (suffixes.size() == 0) reject("a block has at least one part");
-        return unwrap(self.call([&](Store& store) { return count_whole(store, links, suffixes); }));
-      },
-      "links"_a, "suffixes"_a,
-      "How many links, from the first, are stored under their keys with every suffix.");
+      "_longest_whole_prefix", longest_whole_prefix, "links"_a, "suffixes"_a,
+      "How many links, from the first, are stored under their keys with every suffix. An iterator "
+      "can give them in parts, which are looked up while it makes the next.");
 }
 
 }  // namespace npukit::python

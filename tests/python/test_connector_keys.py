@@ -107,10 +107,29 @@ def test_a_prefix_ends_at_the_first_block_that_lacks_a_part():
         store.put_batch(parts, [b""] * len(parts))
         assert store._longest_whole_prefix(links, suffixes) == len(keys)
         assert store.stats().lookup_hits == store.stats().lookup_keys == len(parts)
-        # Threads share so many keys, and meet in the middle.
-        for block in 11000, 5501, 5499, 5498, 43, 42, 0:
+        # Threads share so many keys, in turns of 683 blocks.
+        for block in 11000, 5501, 1500, 1499, 683, 682, 43, 42, 0:
             store.remove(keys[block] + suffixes[block % 3])
             assert store._longest_whole_prefix(links, suffixes) == block
+            for size in 32 * 7, 32 * 1500:
+                pieces = (links[at : at + size] for at in range(0, len(links), size))
+                assert store._longest_whole_prefix(pieces, suffixes) == block
+
+
+def test_a_look_up_ends_with_the_error_of_what_makes_its_links():
+    links = random.Random(1).randbytes(32 * 9000)
+
+    def failing():
+        yield links
+        raise OverflowError("a token")
+
+    with npukit.Store(size="16M", max_objects=40000) as store:
+        store.put_batch(keys_of(links), [b""] * 9000)
+        with pytest.raises(OverflowError, match="a token"):
+            store._longest_whole_prefix(failing(), [""])
+        with pytest.raises(TypeError, match="links are bytes"):
+            store._longest_whole_prefix(iter([links, "text"]), [""])
+        assert store._longest_whole_prefix(iter([b"", links, b""]), [""]) == 9000
 
 
 def test_keys_are_the_same_in_every_process_and_need_no_engine(python):

@@ -10,6 +10,9 @@ from npukit.connectors.keys import KeyChain, keys_of
 from npukit.connectors.vllm.groups import Group
 from npukit.connectors.vllm.messages import Block
 
+# The store looks up so many blocks while the keys of the next are made.
+_BLOCKS_AT_ONCE = 512
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -71,8 +74,10 @@ class Prefix:
         return max(start, hit), stop if full else 0
 
     def _stored_tokens(self, space: npukit.Store, group: Group, start: int, stop: int) -> int:
-        links = self._links(group, group.needed(stop, start))
-        count = space._longest_whole_prefix(links, self.layout.suffixes[group.id]) if links else 0
+        needed, suffixes = group.needed(stop, start), self.layout.suffixes[group.id]
+        firsts = range(0, len(needed), _BLOCKS_AT_ONCE)
+        links = (self._links(group, needed[first : first + _BLOCKS_AT_ONCE]) for first in firsts)
+        count = space._longest_whole_prefix(links, suffixes) if needed else 0
         return start + count * group.block_size
 
     def _last_hit(self, space: npukit.Store, groups: list[Group], start: int, stop: int) -> int:

@@ -1,5 +1,6 @@
 // These rebuild the rest of the index from the entry table.
 #include "base/log.h"
+#include "base/prefetch.h"
 #include "store/core/fan_out.h"
 #include "store/tiers/pool/index/crash_point.h"
 #include "store/tiers/pool/index/moves.h"
@@ -7,6 +8,7 @@
 
 namespace npukit::store {
 
+// This is what the other tables need to know of the entries.
 struct IndexWriter::Survey {
   EntrySet live;
   std::vector<bool> first_extents;
@@ -79,6 +81,7 @@ void IndexWriter::reset_counts() {
 }
 
 IndexWriter::Survey IndexWriter::survey_entries() {
+  constexpr std::size_t kLookAhead = 64;
   Index& tables = index();
   Counters& totals = counters();
   Survey survey{EntrySet(tables.entries.room()), std::vector<bool>(tables.extents.records()),
@@ -90,7 +93,7 @@ IndexWriter::Survey IndexWriter::survey_entries() {
   reset_counts();
   tables.entries.rebuild_free_lists([&](EntryId id, EntryState state) {
     EntryMeta& meta = tables.meta(id);
-    prefetch_line(&meta + 64);
+    prefetch_line(&meta + kLookAhead);
     if (meta.pins != 0) meta.pins = 0;
     if (state == EntryState::Free) return;
     NamespaceRecord& space = tables.namespace_of(id);
