@@ -268,7 +268,8 @@ std::size_t longest_whole_prefix(const StoreHandle& self, nb::handle chain,
                                  nb::handle suffix_list) {
   const Keys suffixes(suffix_list);
   if (suffixes.size() == 0) reject("a block has at least one part");
-  const std::shared_ptr<Store> held = self.shared();
+  // Another thread may close the store while Python makes the links.
+  std::shared_ptr<Store> held = self.shared();
   store::Cache* const cache = unwrap(store::Access::cache(*held));
   std::vector<nb::bytes> parts;
   std::vector<std::span<const Link>> runs;
@@ -291,6 +292,7 @@ std::size_t longest_whole_prefix(const StoreHandle& self, nb::handle chain,
       const auto timer = cache->pool.metrics.time(store::Timed::LookUp);
       return search.finish();
     }();
+    held.reset();  // If this is the last use, the store then ends without the GIL.
     cache->look_ups.count(in_pool * suffixes.size(), 0);
     if (in_pool == search.added()) return in_pool;
     std::vector<Link> links;

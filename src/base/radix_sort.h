@@ -37,7 +37,7 @@ void radix_sort(std::span<Item> items, std::span<Item> spare, bool stays, KeyOf 
   for (const Item& item : items) varying |= key_of(item) ^ key_of(items.front());
   // The highest digit cuts them into parts, until each part's passes stay in the cache.
   if (items.size_bytes() > kCachedBytes && varying > kDigitMask) {
-    const int shift = std::bit_width(varying) - kDigitBits;
+    const int shift = 64 - std::countl_zero(varying) - kDigitBits;
     for (std::size_t start = 0;
          const std::size_t end : sort_by_digit(items, spare, shift, key_of)) {
       const std::size_t count = end - start;

@@ -14,9 +14,9 @@ TEST(RadixSort, GivesTheOrderOfAStableSort) {
   for (const std::size_t count : {0, 1, 300, 40000}) {
     for (const std::uint64_t bits : {0x0ULL, 0x30ULL, 0x1ffULL, 0xff'0000'ffc0ULL, ~0ULL}) {
       for (const bool has_outliers : {false, true}) {
-        std::vector<Item> items;
+        std::vector<Item> items(count);
         for (std::size_t i = 0; i < count; ++i) {
-          items.emplace_back(has_outliers && i < 64 ? 1ULL << i : random() & bits, i);
+          items[i] = {has_outliers && i < 64 ? 1ULL << i : random() & bits, i};
         }
         std::vector<Item> expected = items;
         std::ranges::sort(expected);

@@ -222,7 +222,7 @@ TEST_F(Crash, AKillAtAnyStepLosesNothing) {
                   });
 
   for (const char* first_death :
-       {"keys: split copied", "retire: hidden", "publish: key inserted"}) {
+       {"keys: split copied", "retire: hidden", "namespace: half joined"}) {
     const Scenario leave_it_broken = [&] {
       fill();
       kill_at(first_death, 1, [&] { work(); });
