@@ -59,7 +59,7 @@ def check_no_key_is_stuck(soak):
 
 
 def check_all_room_has_come_back(soak):
-    """With every key removed. The directory keeps three cards, their set, and its version."""
+    """With no key left, the directory keeps three hosts, their set, the log, and two versions."""
 
     def leftovers(host):
         stats, agent = host.store.stats(), host.stats
@@ -67,6 +67,6 @@ def check_all_room_has_come_back(soak):
         return stats.objects, used, agent.disk_objects, agent.listed_keys
 
     _settle(lambda: [leftovers(host) for host in soak.hosts], [(0, 0, 0, 0)] * 3)
-    _settle(lambda: max(6, gauges.of_directory(soak.cluster.directory)["directory keys"]), 6)
+    _settle(lambda: max(7, gauges.of_directory(soak.cluster.directory)["directory keys"]), 7)
     for host in soak.hosts:
         assert host.store.check() == []
