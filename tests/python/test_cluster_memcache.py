@@ -104,6 +104,23 @@ def test_key_info_gives_the_leased_address_when_a_nearer_copy_has_come(clients):
     assert reader.batch_remove_lease(["near"]) == 0
 
 
+def read_past_a_new_copy(here, key):
+    store, out = here.client, np.zeros(5, np.uint8)
+    gva = store.batch_get_key_info([key])[0].gva_list()[0]
+    assert store.put(key, b"value") == 0
+    assert store.batch_add_lease([key], 60_000) == [0]
+    code = store.batch_copy([gva], [out.ctypes.data], [5], 2)
+    assert store.batch_remove_lease([key]) == 0
+    return code, out.tobytes()
+
+
+def test_a_lease_keeps_the_reported_address_when_a_nearer_copy_has_come(clients):
+    holder, reader, _ = clients
+    assert holder.put("told", b"value") == 0
+    wait_for(lambda: reader.is_exist("told") == 1)
+    assert reader.run(read_past_a_new_copy, "told") == (0, b"value")
+
+
 @pytest.mark.parametrize("reader", [0, 1])
 def test_a_lease_that_gave_0_is_readable_when_the_pool_is_too_small(cluster, reader):
     cluster.start_directory()

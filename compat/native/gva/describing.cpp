@@ -151,7 +151,7 @@ bool GvaSpace::moved_since_reported(std::uint64_t key_hash, Gva gva, bool was_in
   if (reported_.empty()) return false;
   ReportedAddress& reported = reported_[key_hash % kReportedSlots];
   if (reported.key_hash != key_hash || now > reported.until) return false;
-  const Gva reported_gva = std::exchange(reported.gva, 0);
+  const Gva reported_gva = reported.last_checked = std::exchange(reported.gva, 0);
   if (reported_gva == 0 || reported_gva == gva) return false;
   return !was_in_memory || reported_gva >= gva_of(Pool::kFirstForeignSerial);
 }

@@ -78,6 +78,7 @@ class GvaSpace {
     std::uint64_t key_hash = 0;
     Gva gva = 0;
     Deadline until;
+    Gva last_checked = 0;  // The latest lease was compared with this, which used `gva` up.
   };
 
   // Callers take 0 for a failure, and serials start there. The sum stays below 2^63.
@@ -111,7 +112,8 @@ class GvaSpace {
   bool moved_since_reported(std::uint64_t key_hash, Gva gva, bool was_in_memory, Deadline now);
   [[nodiscard]] std::vector<KeyFacts> describe_memory(Keys keys) const;
 
-  // The first two take the mutex.
+  // The first three take the mutex.
+  void lease_as_reported(Keys keys, Time duration, std::span<Status> results);
   std::vector<Status> lease_in_memory(Keys keys, Time duration, Flow flow);
   std::vector<Status> lease_remote(store::Tier& tier, Source& source, Keys keys, Time duration);
   Result<KnownValue*> begin_read(Gva address, Deadline now);

@@ -88,6 +88,38 @@ std::vector<Status> GvaSpace::lease_remote(store::Tier& tier, Source& source, Ke
   return results;
 }
 
+// A hot copy can become the nearest between a key's info and its lease. The caller has the address
+// of the original, so that is leased if it is still there.
+void GvaSpace::lease_as_reported(Keys keys, Time duration, std::span<Status> results) {
+  const auto moved = indices_where(keys.size(), [&](std::uint32_t i) {
+    return !results[i] && results[i].error().code == ErrorCode::SizeMismatch;
+  });
+  if (moved.empty()) return;
+  const Locations where = cache_->locate(keys, moved, Copies::Reachable, TimeoutKind::Transfer);
+  std::map<std::pair<store::Tier*, Source*>, std::vector<std::uint32_t>> by_source;
+  std::unique_lock lock(mutex_);
+  if (reported_.empty()) return;
+  for (const Location& copy : where.found_so_far()) {
+    const std::uint64_t hash = space_.key(keys[copy.key]).hash;
+    ReportedAddress& reported = reported_[hash % reported_.size()];
+    const KnownValue* const value = known_.at(reported.last_checked);
+    const WriteId id{copy.source->pool_id, copy.info.serial};
+    if (reported.key_hash != hash || value == nullptr || !value->remote ||
+        std::ranges::count(value->remote->replicas, id) == 0) {
+      continue;
+    }
+    reported.gva = std::exchange(reported.last_checked, 0);
+    by_source[{copy.tier, copy.source}].push_back(copy.key);
+  }
+  lock.unlock();
+  for (const auto& [place, indices] : by_source) {
+    const auto leased = lease_remote(*place.first, *place.second, pick(keys, indices), duration);
+    for (std::size_t at = 0; at < indices.size(); ++at) {
+      if (leased[at]) results[indices[at]] = {};
+    }
+  }
+}
+
 std::vector<Status> GvaSpace::lease(Keys keys, Time duration) {
   if (duration == Time::zero()) duration = kDefaultLease;
   std::vector<Status> results = read_through_tiers(
@@ -95,6 +127,7 @@ std::vector<Status> GvaSpace::lease(Keys keys, Time duration) {
       [&](store::Tier& tier, Source& source, Keys some) {
         return lease_remote(tier, source, some, duration);
       });
+  lease_as_reported(keys, duration, results);
   const auto missing = indices_of_misses<void>(results);
   if (missing.empty()) return results;
   const std::scoped_lock lock(mutex_);
