@@ -90,7 +90,7 @@ TEST_F(Copies, ReplaceAnEarlierPutAndNeverALaterOne) {
   EXPECT_EQ(get(0, "key"), "second");
 }
 
-TEST_F(Copies, GoWhenTheirSourcePutsTheKeyAgain) {
+TEST_F(Copies, AreReplacedWhenTheirSourcePutsTheKeyAgain) {
   put(0, "key", "0");
   for (const std::string_view next : {"1", "2", "3"}) {
     must(copy(0, 1, "key"));  // Unlike a hot copy, it is not checked against the directory.

@@ -148,8 +148,15 @@ class Removals : public testing::TestWithParam<int> {
     }
   }
 
+  // A copy of a later put takes the place of an earlier one, and may be lost more easily.
   void expect_copies(const std::optional<Key>& key = {}) {
-    for (Value& value : values_) value.may_have_copies |= value.key == key.value_or(value.key);
+    std::set<std::string> put_later;
+    for (Value& value : values_ | std::views::reverse) {
+      if (value.key != key.value_or(value.key)) continue;
+      value.may_have_copies = true;
+      if (put_later.contains(value.key.name)) value.must_stay = false;
+      if (value.may_be_stored) put_later.insert(value.key.name);
+    }
   }
 
   template <typename Meanwhile>
@@ -157,12 +164,6 @@ class Removals : public testing::TestWithParam<int> {
     const std::size_t host = below(kHosts);
     note(fmt::format("host {} is drained", host));
     expect_copies();
-    // A later put takes the place of an earlier one, and may be lost more easily.
-    std::set<std::string> put_later;
-    for (Value& value : values_ | std::views::reverse) {
-      if (put_later.contains(value.key.name)) value.must_stay = false;
-      if (value.may_be_stored) put_later.insert(value.key.name);
-    }
     store::Cache& cache = *must(store::Access::cache(cluster_.whole(host)));
     auto report = std::async(std::launch::async, [&] { return store::drain_host(cache, 1min); });
     meanwhile();
@@ -210,6 +211,7 @@ class Removals : public testing::TestWithParam<int> {
     values_.push_back({key, host, (is_new || times_cut_off == 2) && !has_two_copies,
                        has_two_copies || is_followed,
                        was_absent || has_two_copies || times_cut_off != 0});
+    if (is_followed) expect_copies(key);
   }
 
   void evict() {

@@ -132,7 +132,7 @@ void Agent::join_cluster(AgentConfig config, WallTime foreign_until) {
   background_tasks_.push_back(
       start_thread("npukit-copies", std::bind_front(&Agent::keep_copies, this)));
   background_tasks_.push_back(
-      start_thread("npukit-replaced", std::bind_front(&Agent::remove_replaced_copies, this)));
+      start_thread("npukit-replaced", std::bind_front(&Agent::update_others_copies, this)));
 }
 
 void Agent::keep_copies(const std::stop_token& stop) {
@@ -143,13 +143,11 @@ void Agent::keep_copies(const std::stop_token& stop) {
   copies.run(stop);
 }
 
-// If a removal fails, the other hosts find the later put when they check their copies.
-void Agent::remove_replaced_copies(const std::stop_token& stop) {
+void Agent::update_others_copies(const std::stop_token& stop) {
   while (true) {
-    const std::vector<Removal> removals = copied_.next_removals(stop);
-    if (removals.empty()) return;
-    publish_changes();  // A host that loses its copy must find the new value.
-    std::ignore = cluster_member_->remove_everywhere(removals);
+    const std::vector<std::string> keys = copied_.next_replaced(stop);
+    if (keys.empty()) return;
+    copier_.send_to_holders(std::vector<std::string_view>(keys.begin(), keys.end()), stop);
   }
 }
 
@@ -339,7 +337,7 @@ std::vector<Result<Incoming>> Agent::reserve(Keys keys, std::span<const std::uin
 // A host names keys here just before it copies them.
 Listing Agent::list(Keys keys, std::uint64_t page) {
   Listing listing = memory_.list(keys, page);
-  changes_.catch_up();  // So the removal for an earlier copy is not overwritten.
+  changes_.catch_up();  // A later put must be noticed before its time is noted.
   const auto own = memory_.describe(keys);
   for (std::size_t i = 0; i < keys.size(); ++i) {
     if (own[i]) copied_.add(Digest::of(keys[i]), own[i]->put_at);

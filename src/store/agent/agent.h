@@ -42,7 +42,7 @@ class Agent final : Backend {
   Result<std::string> join(Registrar& registrar, const std::string& local_host);
   void join_cluster(AgentConfig config, WallTime foreign_until);
   void keep_copies(const std::stop_token& stop);
-  void remove_replaced_copies(const std::stop_token& stop);
+  void update_others_copies(const std::stop_token& stop);
   Statuses remove_here(Removals removals);
   Status refresh();
   Statuses call_back(Keys incarnations);

@@ -1,8 +1,6 @@
 #include "store/agent/copied_values.h"
 
-#include <utility>
-
-#include "store/agent/value_copier.h"
+#include <algorithm>
 
 namespace npukit::store {
 namespace {
@@ -23,20 +21,23 @@ void CopiedValues::apply(std::span<const Event> events) {
   const std::scoped_lock lock(mutex_);
   if (put_at_.empty()) return;
   for (const Event& event : events) {
-    const auto copied = event.is_present ? put_at_.find(event.digest) : put_at_.end();
+    const auto copied = event.key.empty() ? put_at_.end() : put_at_.find(event.digest);
     if (copied == put_at_.end() || event.copy.put_at <= copied->second) continue;
-    // The margin covers the hosts' clocks, and stays clear of the new put and its replicas.
-    const WallTime margin = std::min(kSamePutNs, (event.copy.put_at - copied->second) / 2);
-    removals_.push_back(Removal::of_key(event.digest, copied->second + margin));
+    replaced_.push_back(event.key);
     copied->second = kEndOfTime;  // No put is later, until the key is copied again.
-    has_removals_.notify_one();
+    has_replaced_.notify_one();
   }
 }
 
-std::vector<Removal> CopiedValues::next_removals(const std::stop_token& stop) {
+std::vector<std::string> CopiedValues::next_replaced(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  has_removals_.wait(lock, stop, [this] { return !removals_.empty(); });
-  return stop.stop_requested() ? std::vector<Removal>() : std::exchange(removals_, {});
+  has_replaced_.wait(lock, stop, [this] { return !replaced_.empty(); });
+  if (stop.stop_requested()) return {};
+  const auto first =
+      replaced_.end() - static_cast<std::ptrdiff_t>(std::min(replaced_.size(), kMaxListedValues));
+  std::vector<std::string> keys(first, replaced_.end());
+  replaced_.erase(first, replaced_.end());
+  return keys;
 }
 
 }  // namespace npukit::store

@@ -1,5 +1,5 @@
-// Remembers the values that other hosts have copied from this one. When such a key is put again,
-// the earlier put is removed from the cluster, so that no host goes on reading its copy.
+// Remembers the values that other hosts have copied from this one, and tells when such a key is put
+// again. Those hosts would go on reading their copies.
 #pragma once
 
 #include <condition_variable>
@@ -18,15 +18,15 @@ class CopiedValues {
   void add(const Digest& key, WallTime put_at);
   // Subscribes to the change stream.
   void apply(std::span<const Event> events);
-  // Waits for the removals that later puts call for. It returns none once it is stopped.
-  std::vector<Removal> next_removals(const std::stop_token& stop);
+  // Waits for full keys that have been put again. It returns none once it is stopped.
+  std::vector<std::string> next_replaced(const std::stop_token& stop);
 
  private:
   std::mutex mutex_;
-  std::condition_variable_any has_removals_;
+  std::condition_variable_any has_replaced_;
   std::unordered_map<Digest, WallTime, Digest::Hash> put_at_;
   std::deque<Digest> oldest_first_;
-  std::vector<Removal> removals_;
+  std::vector<std::string> replaced_;
 };
 
 }  // namespace npukit::store

@@ -10,6 +10,7 @@ namespace {
 // Reserved space cannot be evicted for the host's own puts, so a copy takes little at a time.
 constexpr std::uint64_t kMaxCopyStepBytes = 32 * kMiB;
 constexpr std::uint64_t kCopyStepsPerPool = 8;
+constexpr std::chrono::seconds kSendTimeout{5};
 
 Failure removed_meanwhile() { return fail(ErrorCode::NotFound, "the value has been removed"); }
 
@@ -231,15 +232,36 @@ void ValueCopier::retain(Transfer& transfer) {
   }
 }
 
-std::vector<ValueCopier::Original> ValueCopier::locate(Keys keys) {
-  std::vector<Original> originals(keys.size());
-  if (keys.empty() || !cache_.cluster.has_peers()) return originals;
+std::vector<KeyRecord> ValueCopier::find(Keys keys) {
+  if (keys.empty() || !cache_.cluster.has_peers()) return {};
   std::vector<Digest> digests;
   for (const std::string_view key : keys) digests.push_back(Digest::of(key));
-  const auto records =
-      cache_.cluster.find(digests, TimeoutKind::Transfer, Clock::now() + std::chrono::seconds(1));
+  return cache_.cluster.find(digests, TimeoutKind::Transfer, Clock::now() + std::chrono::seconds(1))
+      .value_or(std::vector<KeyRecord>());
+}
+
+// A host that fails here finds the later put when it checks its hot copies.
+void ValueCopier::send_to_holders(Keys keys, const std::stop_token& stop) {
+  const std::vector<KeyRecord> records = find(keys);
   const std::shared_ptr<const ClusterView> view = cache_.cluster.view();
-  for (KeyRecord record : records.value_or(std::vector<KeyRecord>())) {
+  std::map<Host*, std::vector<std::string_view>> by_host;
+  for (const KeyRecord& record : records) {
+    const auto host = view->by_incarnation.find(record.holder);
+    if (host != view->by_incarnation.end()) by_host[host->second.get()].push_back(keys[record.key]);
+  }
+  for (const auto& [host, held] : by_host) {
+    if (stop.stop_requested()) return;
+    if (const auto peer = host->peer(); peer && !host->is_down())
+      std::ignore =
+          (*peer)->copy_from(pool_.attachment->pool_id(), held, Clock::now() + kSendTimeout);
+  }
+}
+
+std::vector<ValueCopier::Original> ValueCopier::locate(Keys keys) {
+  std::vector<Original> originals(keys.size());
+  const std::vector<KeyRecord> records = find(keys);
+  const std::shared_ptr<const ClusterView> view = cache_.cluster.view();
+  for (KeyRecord record : records) {
     const auto host = view->by_incarnation.find(record.holder);
     if (host == view->by_incarnation.end() || host->second->is_down()) continue;
     record.info.put_at =

@@ -44,11 +44,15 @@ class ValueCopier {
   // Leaves out the keys whose host is null.
   void copy(std::span<const Original> originals, Keys keys, Older older);
 
+  // Has each host that holds one of the keys copy this host's value, if that is the later put.
+  void send_to_holders(Keys keys, const std::stop_token& stop);
+
   [[nodiscard]] bool is_in_touch() const { return fence_.for_peers() == 0; }
 
  private:
   struct Transfer;
 
+  std::vector<KeyRecord> find(Keys keys);
   Status run(Transfer& transfer, Host& source, Keys keys, Older older);
   Status open_namespace(Transfer& transfer, std::uint32_t value);
   void make_way(Transfer& transfer, Older older);
