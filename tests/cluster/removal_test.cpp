@@ -204,10 +204,8 @@ class Removals : public testing::TestWithParam<int> {
                      is_new ? "" : " again", has_two_copies ? " twice" : ""));
     if (!status && !has_two_copies) fail(status.error().message);
     // The copies of an earlier value follow this put.
-    const bool is_followed = std::ranges::any_of(values_, [&](const Value& old) {
-      return old.key == key && old.may_have_copies &&
-             (!old.removed || old.removed->missed_by.any());
-    });
+    const bool is_followed = std::ranges::any_of(
+        values_, [&](const Value& old) { return old.key == key && old.may_have_copies; });
     values_.push_back({key, host, (is_new || times_cut_off == 2) && !has_two_copies,
                        has_two_copies || is_followed,
                        was_absent || has_two_copies || times_cut_off != 0});
