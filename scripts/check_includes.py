@@ -35,6 +35,7 @@ NARROW_FOLDERS: dict[str, tuple[str, ...]] = {
     "tiers/disk/backend": ("core",),
     "tiers/remote/directory": ("core", "core/net"),
     "agent/http": ("core", "core/net", "core/transport"),
+    "tools": (),
     "tools/replay": (),
 }
 STORE = Path("src/store")

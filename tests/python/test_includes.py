@@ -23,6 +23,8 @@ import pytest
             "disk is not below",
         ),
         ("src/store/core/net/a.h", '"../copy/b.h"', "src/store/core/copy/b.h", "knows only core"),
+        ("src/store/tools/a.cpp", '"../cache/b.h"', "src/store/cache/b.h", "knows only itself"),
+        ("src/store/tools/a.cpp", '"npukit/store.h"', "include/npukit/store.h", None),
         ("src/store/misc/a.h", '"store/core/b.h"', "src/store/core/b.h", "no row for misc"),
         ("src/new/a.cpp", '"base/b.h"', "src/base/b.h", "no layer named new"),
     ],

@@ -5,6 +5,7 @@
 #include "cli/output.h"
 #include "cli/store/commands.h"
 #include "cli/terminal.h"
+#include "store/core/copy/kernel.h"
 
 namespace npukit::cli {
 namespace {
@@ -58,8 +59,9 @@ Result<ExitStatus> run_bench(const BenchArguments& arguments, bool json) {
   if (arguments.device) return run_on_device(arguments, *arguments.device, json);
   NPUKIT_ASSIGN(const store::BenchmarkResult result,
                 while_showing("Measuring", [&] { return store::benchmark(arguments); }));
+  const std::string kernel(store::copy_kernels().front().name);
   if (json) {
-    print_json({{"kernel", result.kernel},
+    print_json({{"kernel", kernel},
                 {"blocks", result.blocks},
                 {"memcpy_bytes_per_second", result.memcpy_rate},
                 {"put_bytes_per_second", result.put_rate},
@@ -71,7 +73,7 @@ Result<ExitStatus> run_bench(const BenchArguments& arguments, bool json) {
       return fmt::format("{} ({:.2f} x memcpy)", per_second(rate), rate / result.memcpy_rate);
     };
     fmt::print("{} of {} x {}, {} a batch, copied with {}\n\n", counted(result.blocks, "block"),
-               arguments.pieces, format_size(arguments.piece_size), arguments.batch, result.kernel);
+               arguments.pieces, format_size(arguments.piece_size), arguments.batch, kernel);
     print_table({{"memcpy", per_second(result.memcpy_rate) + " (one thread)"},
                  {"put", speed(result.put_rate)},
                  {"get", speed(result.get_rate)},

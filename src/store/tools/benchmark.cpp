@@ -10,7 +10,6 @@
 #include "base/errors.h"
 #include "device/buffer.h"
 #include "npukit/store.h"
-#include "store/core/copy/kernel.h"
 #include "topology/memory.h"
 
 namespace npukit::store {
@@ -201,7 +200,7 @@ Result<BenchmarkResult> benchmark(const BenchmarkOptions& options) {
     return Status();
   };
   const auto get = [&] { return blocks.get(store, options.batch); };
-  BenchmarkResult result{std::string(copy_kernels().front().name), count};
+  BenchmarkResult result{count};
   NPUKIT_ASSIGN(result.memcpy_rate, rate(bytes, nothing, gather));
   NPUKIT_ASSIGN(result.put_rate, rate(bytes, [&] { return store.clear(); }, put));
   NPUKIT_ASSIGN(result.get_rate, rate(bytes, wipe, get));

@@ -21,7 +21,6 @@ struct BenchmarkOptions {
 
 // Rates are per second, and the medians of several passes over the blocks in random order.
 struct BenchmarkResult {
-  std::string kernel;
   std::uint64_t blocks = 0;
   double memcpy_rate = 0;  // One thread gathers the same pieces.
   double put_rate = 0;
