@@ -5,7 +5,8 @@ import json
 import subprocess
 
 import pytest
-from support.cluster import fill, numbered, wait_to_find
+from support.cluster import fill, numbered, open_memcache, wait_to_find
+from support.memcache import key_info
 from support.processes import wait_for
 
 MIB = 1 << 20
@@ -220,6 +221,16 @@ def test_a_cluster_shares_settings_and_clears_one_namespace(cli, ask, cluster):
         assert ask("why", keys[0], *on_team)["reason"] == "stored"
         cli("namespace", "clear", "team", "--pool", here.pool)
         assert not any(far.exists_batch(keys)) and all(there.store.exists_batch(keys))
+
+
+def test_a_miss_of_get_key_info_has_the_same_reason_as_any_other(ask, cluster):
+    here, there = cluster.hosts("ab")
+    worker = here.worker(open_memcache)
+    fill(there.store, ["remote"])
+    cluster.kill_directory()
+    wait_for(lambda: here.status.directory == "down")
+    assert worker.run(key_info, "remote")[0] == 0
+    assert ask("why", "--pool", here.pool)["reasons"]["unreachable"] == 1
 
 
 def test_misses_are_explained_while_the_directory_is_down(cli, ask, cluster):

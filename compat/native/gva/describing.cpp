@@ -25,55 +25,43 @@ bool restore_from_disks(Cache& cache, Keys keys, std::span<const KeyFacts> facts
   return true;
 }
 
-std::vector<KeyFacts> counted(Cache& cache, Keys keys, std::vector<KeyFacts> facts) {
-  const auto misses = indices_where(
-      keys.size(), [&](std::uint32_t i) { return facts[i].gva == 0 && facts[i].replicas.empty(); });
-  cache.look_ups.count(keys.size() - misses.size(), misses.size());
-  cache.look_ups.count_reasons(misses.size(), [&](std::uint64_t n) {
-    return explain_in_pool(cache.pool, cache.space, keys[misses[n]]);
-  });
-  return facts;
-}
-
 }  // namespace
 
 std::vector<KeyFacts> GvaSpace::describe(Keys keys, OnDisk on_disk) {
   const auto timer = pool_.metrics.time(Timed::LookUp);
-  if (!cache_->has_other_tiers()) return counted(*cache_, keys, describe_memory(keys));
-  std::vector<KeyFacts> facts = describe_all_tiers(keys);
+  store::Findings found;
+  const auto look_up = [&] {
+    found = store::find_copies(*cache_, keys, store::AskAbout::PoolMisses, Copies::Reachable,
+                               TimeoutKind::LookUp);
+    return facts_of(keys, found);
+  };
+  std::vector<KeyFacts> facts = look_up();
   if (on_disk == OnDisk::Restore) {
-    if (restore_from_disks(*cache_, keys, facts)) facts = describe_all_tiers(keys);
+    if (restore_from_disks(*cache_, keys, facts)) facts = look_up();
     for (KeyFacts& fact : facts) {
       std::erase_if(fact.replicas, is_on_disk);
       if (fact.gva == 0) fact = {};
     }
   }
-  remember_reported(keys, facts);
-  return counted(*cache_, keys, std::move(facts));
-}
-
-std::vector<KeyFacts> GvaSpace::describe_memory(Keys keys) const {
-  const std::vector<Found> found = find_all(pool_, space_, keys);
-  std::vector<KeyFacts> facts(keys.size());
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    const std::optional<ObjectInfo> info = store::describe(pool_, found[i]);
-    if (!info) continue;
-    facts[i].size = info->size;
-    facts[i].gva = gva_of(info->serial);
-  }
+  if (cache_->has_other_tiers()) remember_reported(keys, facts);
+  const auto misses = indices_where(
+      keys.size(), [&](std::uint32_t i) { return facts[i].gva == 0 && facts[i].replicas.empty(); });
+  store::count_look_ups(*cache_, keys, misses, found.where);
   return facts;
 }
 
-std::vector<KeyFacts> GvaSpace::describe_all_tiers(Keys keys) {
-  std::vector<KeyFacts> facts = describe_memory(keys);
-  const auto missing =
-      indices_where(keys.size(), [&](std::uint32_t i) { return facts[i].gva == 0; });
-  const Locations where = cache_->locate(keys, missing, Copies::Reachable, TimeoutKind::LookUp);
+std::vector<KeyFacts> GvaSpace::facts_of(Keys keys, const store::Findings& found) {
+  const auto in_pool = [&](const std::optional<ObjectInfo>& info) {
+    return info ? KeyFacts{info->size, gva_of(info->serial), {}} : KeyFacts();
+  };
+  std::vector<KeyFacts> facts(keys.size());
+  std::ranges::transform(found.in_pool, facts.begin(), in_pool);
+  if (!cache_->has_other_tiers()) return facts;
   const std::scoped_lock lock(mutex_);
   known_.trim();
-  for (const std::uint32_t i : missing) {
+  for (std::uint32_t i = 0; i < keys.size(); ++i) {
     KeyFacts& fact = facts[i];
-    const std::span<const Location> copies = where.of(i);
+    const std::span<const Location> copies = found.where.of(i);
     if (copies.empty()) continue;
     const auto readable = std::ranges::find(copies, TierKind::Memory,
                                             [](const Location& copy) { return copy.info.tier; });
@@ -87,7 +75,7 @@ std::vector<KeyFacts> GvaSpace::describe_all_tiers(Keys keys) {
     }
     if (in_memory.empty()) continue;
     if (readable->source->is_local) {  // It has just come into the pool.
-      fact = describe_memory(keys.subspan(i, 1)).front();
+      fact = in_pool(store::describe(pool_, space_, keys[i]));
       continue;
     }
     fact.gva = name_remote(space_.key(keys[i]).hash, fact.size, std::move(in_memory));

@@ -10,6 +10,7 @@
 
 #include "native/gva/known_values.h"
 #include "store/cache/drafts.h"
+#include "store/cache/looking_up.h"
 
 namespace npukit::memcache {
 
@@ -104,12 +105,11 @@ class GvaSpace {
   Deadline lapse(Deadline now);
 
   // The first two take the mutex.
-  std::vector<KeyFacts> describe_all_tiers(Keys keys);
+  std::vector<KeyFacts> facts_of(Keys keys, const store::Findings& found);
   void remember_reported(Keys keys, std::span<const KeyFacts> facts);
   void show_lease(std::uint64_t key_hash, KeyFacts& fact, Deadline now);
   Gva name_remote(std::uint64_t key_hash, std::uint64_t size, std::vector<WriteId> replicas);
   bool moved_since_reported(std::uint64_t key_hash, Gva gva, bool was_in_memory, Deadline now);
-  [[nodiscard]] std::vector<KeyFacts> describe_memory(Keys keys) const;
 
   // The first two take the mutex.
   std::vector<Status> lease_in_memory(Keys keys, Time duration, Flow flow);

@@ -49,18 +49,36 @@ Search search_tiers(Cache& cache, Keys keys) {
 
 }  // namespace
 
+Findings find_copies(Cache& cache, Keys keys, AskAbout asked, Copies copies, TimeoutKind timeout) {
+  Findings findings;
+  findings.in_pool.reserve(keys.size());
+  for (const Found& found : find_all(cache.pool, cache.space, keys)) {
+    findings.in_pool.push_back(describe(cache.pool, found));
+  }
+  if (!cache.has_other_tiers()) return findings;
+  const auto indices = indices_where(keys.size(), [&](std::uint32_t i) {
+    return asked == AskAbout::EveryKey || !findings.in_pool[i];
+  });
+  findings.where = cache.locate(keys, indices, copies, timeout);
+  return findings;
+}
+
+void count_look_ups(Cache& cache, Keys keys, Indices misses, const Locations& where) {
+  cache.look_ups.count(keys.size() - misses.size(), misses.size());
+  cache.look_ups.count_reasons(misses.size(), [&](std::uint64_t n) {
+    return reason_for_miss(cache, keys[misses[n]], misses[n], where);
+  });
+}
+
 std::optional<ObjectInfo> find_info(Cache& cache, std::string_view key) {
+  constexpr std::array<std::uint32_t, 1> kOnlyKey{0};
   std::optional<ObjectInfo> info = describe(cache.pool, cache.space, key);
   Locations where;
   if (!info && cache.has_other_tiers()) {
-    where = cache.locate({&key, 1}, all_indices(1), Copies::Nearest, TimeoutKind::LookUp);
+    where = cache.locate({&key, 1}, kOnlyKey, Copies::Nearest, TimeoutKind::LookUp);
     if (!where.of(0).empty()) info = {where.of(0).front().info.size};
   }
-  cache.look_ups.count(info ? 1 : 0, info ? 0 : 1);
-  if (!info) {
-    cache.look_ups.count_reasons(
-        1, [&](std::uint64_t) { return reason_for_miss(cache, key, 0, where); });
-  }
+  count_look_ups(cache, {&key, 1}, info ? Indices() : Indices(kOnlyKey), where);
   return info;
 }
 
@@ -108,13 +126,11 @@ std::vector<std::vector<Replica>> list_replicas(Cache& cache, Keys keys, Copies 
                                                 TimeoutKind timeout) {
   const std::uint32_t rank = cache.pool.rank();
   std::vector<std::vector<Replica>> replicas(keys.size());
-  const std::vector<Found> found = find_all(cache.pool, cache.space, keys);
-  const auto asked = indices_where(keys.size(), [&](std::uint32_t i) {
-    const std::optional<ObjectInfo> info = describe(cache.pool, found[i]);
-    if (info) replicas[i].push_back({rank, TierKind::Memory, info->size});
-    return !info || copies != Copies::Nearest;
-  });
-  const Locations where = cache.locate(keys, asked, copies, timeout);
+  const AskAbout asked = copies == Copies::Nearest ? AskAbout::PoolMisses : AskAbout::EveryKey;
+  const auto [in_pool, where] = find_copies(cache, keys, asked, copies, timeout);
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    if (const auto& info = in_pool[i]) replicas[i].push_back({rank, TierKind::Memory, info->size});
+  }
   for (const auto& [key, tier, source, info] : where.found_so_far()) {
     // A host has one replica of a key, even if both its memory and its disk hold the value.
     if (source->is_local && !replicas[key].empty()) continue;
