@@ -206,7 +206,7 @@ class _Server:
                 self._is_ready = True
                 self._settled.set()
             elif not line.startswith(b">>>"):  # Those quote the settings.
-                self._log.append(line.decode(errors="replace").strip())
+                self._log.append(line.decode(errors="backslashreplace").strip())
 
     def stop(self) -> None:
         if os.getpid() != self._owner:

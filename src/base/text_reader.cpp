@@ -48,17 +48,17 @@ TextReader::TextReader(Source source, std::string name, std::string encoding)
       encoding_(encoding.empty() ? "UTF-8" : std::move(encoding)) {}
 
 Result<std::size_t> TextReader::read(std::span<char> buffer) {
-  std::span<char> room = buffer;
-  while (!room.empty() && !at_end()) {
+  std::span<char> space = buffer;
+  while (!space.empty() && !at_end()) {
     if (next_ < text_.size()) {
-      const std::size_t count = text_.copy(room.data(), room.size(), next_);
+      const std::size_t count = text_.copy(space.data(), space.size(), next_);
       next_ += count;
-      room = room.subspan(count);
+      space = space.subspan(count);
       continue;
     }
-    NPUKIT_ASSIGN(const std::size_t count, source_(room));
-    source_ended_ = count < room.size();
-    const std::string_view bytes(room.data(), count);
+    NPUKIT_ASSIGN(const std::size_t count, source_(space));
+    source_ended_ = count < space.size();
+    const std::string_view bytes(space.data(), count);
     if (const char* marked = offset_ == 0 && !converter_ ? marked_encoding(bytes) : nullptr) {
       encoding_ = marked;
       is_marked_ = true;
@@ -68,12 +68,12 @@ Result<std::size_t> TextReader::read(std::span<char> buffer) {
     if (encoding_ == "UTF-8" && bytes_.empty() &&
         (is_ascii(bytes) || (offset_ > 0 && is_utf8(bytes)))) {
       offset_ += count;
-      room = room.subspan(count);
+      space = space.subspan(count);
     } else {
       NPUKIT_TRY(convert(bytes));
     }
   }
-  return buffer.size() - room.size();
+  return buffer.size() - space.size();
 }
 
 Status TextReader::convert(std::string_view bytes) {
@@ -85,10 +85,10 @@ Status TextReader::convert(std::string_view bytes) {
   char* from = bytes_.data();
   char* to = text_.data();
   std::size_t left = bytes_.size();
-  std::size_t room = text_.size();
-  const bool failed = iconv(converter_.get(), &from, &left, &to, &room) == SIZE_MAX;
+  std::size_t space = text_.size();
+  const bool failed = iconv(converter_.get(), &from, &left, &to, &space) == SIZE_MAX;
   const bool is_invalid = failed && errno != EINVAL;
-  text_.resize(text_.size() - room);
+  text_.resize(text_.size() - space);
   constexpr std::string_view kMark = "\uFEFF";
   next_ = 0;
   while (offset_ == 0 && std::string_view(text_).substr(next_).starts_with(kMark)) {
@@ -97,14 +97,20 @@ Status TextReader::convert(std::string_view bytes) {
   offset_ += bytes_.size() - left;
   bytes_.erase(0, bytes_.size() - left);
   // glibc passes code points above Unicode's last.
-  if (is_invalid || !is_utf8(text_)) {
-    return fail(ErrorCode::InvalidArgument, "{} does not decode as {} {} offset {}{}", name_,
-                encoding_, is_invalid ? "at" : "before", offset_,
-                is_marked_ ? ", although it begins like it: save it as UTF-8"
-                           : ": name its encoding, such as gbk or cp1252, with --encoding");
-  }
+  if (is_invalid || !is_utf8(text_)) return undecodable(is_invalid ? "at" : "before");
   if (source_ended_ && left > 0) text_ += "\uFFFD";
   return {};
+}
+
+Status TextReader::check_last_character() const {
+  return source_ended_ && !bytes_.empty() ? undecodable("at") : Status();
+}
+
+Status TextReader::undecodable(std::string_view where) const {
+  return fail(ErrorCode::InvalidArgument, "{} does not decode as {} {} offset {}{}", name_,
+              encoding_, where, offset_,
+              is_marked_ ? ", although it begins like it: save it as UTF-8"
+                         : ": name its encoding, such as gbk or cp1252, with --encoding");
 }
 
 Result<std::size_t> read_fully(int descriptor, const std::string& name, std::span<char> buffer) {
@@ -128,8 +134,8 @@ Result<std::string> parse_encoding(const std::string& name) {
 
 Result<std::string> decode_if_marked(std::string bytes, const std::string& name) {
   if (marked_encoding(bytes) == nullptr) return bytes;
-  const auto source = [&](std::span<char> room) { return bytes.copy(room.data(), room.size()); };
-  std::string text(2 * bytes.size() + 4, '\0');  // With this much room, one read takes all.
+  const auto source = [&](std::span<char> space) { return bytes.copy(space.data(), space.size()); };
+  std::string text(2 * bytes.size() + 4, '\0');  // With this much space, one read takes all.
   NPUKIT_ASSIGN(const std::size_t size, TextReader(source, name).read(text));
   text.resize(size);
   return text;

@@ -12,7 +12,8 @@
 namespace npukit {
 
 // Streams text without its byte order mark. Bytes that do not decode are InvalidArgument. A last
-// character that is cut off becomes U+FFFD, so that the parser can say that the file was cut.
+// character that is cut off becomes U+FFFD, so that the parser can say that the file was cut. A
+// parser that finds the file whole must call check_last_character().
 class TextReader {
  public:
   // Fills the buffer unless the bytes end, and gives the count.
@@ -25,10 +26,13 @@ class TextReader {
   // Fills the buffer unless the text ends. The first buffer must hold a byte order mark.
   Result<std::size_t> read(std::span<char> buffer);
   [[nodiscard]] bool at_end() const { return source_ended_ && next_ == text_.size(); }
+  // Fails if the bytes have ended within a character.
+  [[nodiscard]] Status check_last_character() const;
   [[nodiscard]] const std::string& name() const { return name_; }
 
  private:
   Status convert(std::string_view bytes);
+  [[nodiscard]] Status undecodable(std::string_view where) const;
 
   Source source_;
   std::string name_;

@@ -104,6 +104,17 @@ def test_any_layout_of_every_key_reads_the_same(file, kind, load):
         assert str(load(file(content.encode(encoding)))) == str(expected)
 
 
+def test_comments_may_be_in_another_encoding_but_values_may_not(file):
+    commented = f"# 内存 = 大\n{DRAM} = 2MB # 内存\nock.mmc.tls.ca.path = /ca.pem # 根证书\n"
+    assert str(load_local(file(commented.encode("gbk")))) == str(load_local(file(commented)))
+    named = f"{LENDS}ock.mmc.tls.ca.path = /根证书/ca.pem\n"
+    assert "/根证书/ca.pem" in str(load_local(file(named)))
+    with pytest.raises(npukit.InvalidArgumentError, match=r"line 2: .*ca\.path .*does not decode"):
+        load_local(file(named.encode("gbk")))
+    with pytest.raises(npukit.InvalidArgumentError, match="does not decode as UTF-16"):
+        load_local(file(named.encode("utf-16") + b"\n"))
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

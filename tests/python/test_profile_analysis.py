@@ -184,6 +184,24 @@ def test_a_spreadsheets_file_gives_the_same(form):
     assert_whole(summary(save("any name.csv", SAVED[form])))
 
 
+@pytest.mark.parametrize("start", ["", "20121.625", f"{5 * EPOCH}.005"])
+@pytest.mark.parametrize(
+    "labels", ["Total,,,", ",Total,,", ",,Sum,", ",,,合计", ",Gesamt,,", ",Total,5,", ",,,"]
+)
+def test_a_row_of_totals_is_no_task_whatever_it_sums(labels, start):
+    header, *rows = table().splitlines(keepends=True)
+    text = f"Note,{header}" + "".join(f",{row}" for row in rows) + f"{labels},{start},2349.75,\n"
+    result = summary(save("a.csv", text))
+    assert_whole(result)
+    assert "left out 1 rows of notes or totals, the first on line 7" in result["warnings"][0]
+
+
+def test_an_operator_named_sum_is_a_task():
+    text = "Name,Start Time(us),Duration(us)\nSum,1.5,2\nAdd,4.5,1\nTotal,6.0,3\n"
+    result = summary(save("a.csv", text))
+    assert (result["tasks"], result["total_task_time_us"]) == (2, 3)
+
+
 @pytest.mark.parametrize(
     "name, content, cause",
     [
@@ -221,6 +239,14 @@ def test_another_encoding_must_be_named(path, file, content):
 def test_a_table_that_is_cut_within_a_character_is_only_cut_off():
     content = table().encode()
     assert not summary(save("a.csv", content[: content.rindex("阵".encode()) + 1]))["complete"]
+
+
+def test_a_last_byte_in_another_encoding_is_not_replaced():
+    save("a.csv", b"Accelerator Core,Start Time(us),Duration(us),Name\nAI_CORE,1.5,2,caf\xe9")
+    assert "does not decode as UTF-8" in run("summary", "a.csv", status=1).stderr
+    assert "café" in run("summary", "a.csv", "--encoding", "cp1252").stdout
+    save("b.csv", table().encode() + b"caf\xe9")
+    assert "--encoding" in summary("b.csv")["warnings"][0]
 
 
 def test_an_unknown_core_type_is_named():

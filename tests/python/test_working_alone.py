@@ -128,3 +128,12 @@ def test_doctor_reads_the_file_before_any_worker_runs(
     check = sharing(MMC_LOCAL_CONFIG_PATH=str(config), **environment)
     assert (check["status"], LINE in check["remedy"]) == (status, works_alone)
     assert host not in str(check) and "hush" not in str(check)
+
+
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "gbk"])
+def test_doctor_reads_each_form_of_the_file_that_a_worker_reads(tmp_path, encoding, line_end):
+    config = tmp_path / "local.conf"
+    text = f"ock.mmc.meta_service_url = tcp://192.0.2.1:5000{line_end}# 内存{line_end}"
+    config.write_bytes(text.encode(encoding))
+    assert LINE in sharing(MMC_LOCAL_CONFIG_PATH=str(config))["remedy"]

@@ -15,9 +15,10 @@ from npukit_memcache.config.kinds import KEY_PREFIX, Setting, fault
 from npukit_memcache.config.settings import C, LocalConfig, MetaConfig, log_unused
 from npukit_memcache.config.unknown import may_ask_for_tls, names_tls, nearest_key
 
-_MOST_FILE_BYTES = 1 << 20
-_MOST_SETTINGS = 1000
-_MOST_KEY_CHARACTERS = 200
+_MAX_FILE_BYTES = 1 << 20
+_MAX_SETTINGS = 1000
+_MAX_KEY_CHARACTERS = 200
+_UNDECODED = re.compile(r"[\udc80-\udcff]")  # What surrogateescape makes of a byte.
 
 _ALL_KEYS = {setting.key for kind in (LocalConfig, MetaConfig) for setting in kind.settings()}
 
@@ -62,12 +63,14 @@ def _read(kind: type[C], path: Path) -> tuple[C, list[str]]:
         try:
             if key in lines:
                 raise ValueError(f"is set twice, first in line {lines[key]}")
-            if len(lines) == _MOST_SETTINGS:
-                raise ValueError(f"is beyond the limit of {_MOST_SETTINGS} settings")
+            if len(lines) == _MAX_SETTINGS:
+                raise ValueError(f"is beyond the limit of {_MAX_SETTINGS} settings")
             lines[key] = number
             if setting := settings.get(key):
-                value = setting.parse(_bare(text, setting.comment))
-                setattr(config, setting.name, setting.checked(value))
+                bare = _bare(text, setting.comment)
+                if _UNDECODED.search(bare):
+                    raise ValueError("has a value that does not decode: save the file as UTF-8")
+                setattr(config, setting.name, setting.checked(setting.parse(bare)))
             # One file may serve workers and the meta service.
             elif key not in _ALL_KEYS and (nearest := nearest_key(key, _ALL_KEYS)):
                 _check_unknown(key, text, nearest, place)
@@ -86,7 +89,7 @@ def _assignments(path: Path) -> Iterator[tuple[int, str, str]]:
     for number, line in enumerate(re.split(r"\r\n|\r|\n", _read_text(path)), start=1):
         key, equals, text = line.partition("=")
         if equals and not re.search(r"#|^\s*;", key):
-            yield number, key.strip()[:_MOST_KEY_CHARACTERS], text
+            yield number, _UNDECODED.sub("?", key.strip()[:_MAX_KEY_CHARACTERS]), text
         elif (start := re.match(r"\s*([\w-]+[._][\w.-]+)", key)) and names_tls(start[1]):
             raise npukit.InvalidArgumentError(
                 f"{path}, line {number}: it has no '=', and skipping it could leave TLS off"
@@ -125,13 +128,19 @@ def _memcaches_copy(path: Path) -> Path | None:
 def _read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            content = file.read(_MOST_FILE_BYTES + 1)
+            content = file.read(_MAX_FILE_BYTES + 1)
     except OSError as error:
         raise npukit.InvalidArgumentError(f"cannot read {path}: {error.strerror}") from error
-    if len(content) > _MOST_FILE_BYTES:
+    if len(content) > _MAX_FILE_BYTES:
         raise npukit.InvalidArgumentError(f"{path} is over 1 MiB, too large for a configuration")
-    # Settings are ASCII, and comments may be in any encoding.
-    text = content.decode(json.detect_encoding(content), errors="replace")
+    encoding = json.detect_encoding(content)
+    try:
+        # Comments may be in any encoding that keeps ASCII, so only values are checked, later.
+        text = content.decode(encoding, errors="surrogateescape")
+    except UnicodeDecodeError as error:
+        raise npukit.InvalidArgumentError(
+            f"{path} does not decode as {encoding.upper()} at byte {error.start}: save it as UTF-8"
+        ) from None
     if "\0" in text:
         raise npukit.InvalidArgumentError(f"{path} is not text: save it as UTF-8")
     return text

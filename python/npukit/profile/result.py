@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from npukit.errors import CorruptError
+
 _AI_CORE_TASKS = {"AI_CORE", "AI_VECTOR_CORE", "AIV_SQE", "MIX_AIC", "MIX_AIV"} | {
     f"KERNEL_{core}" for core in ("AICORE", "AIVEC", "MIX_AIC", "MIX_AIV")
 }
@@ -45,19 +47,25 @@ class ProfileResult:
     source: str = ""
 
 
-def _newest_rows(folder: Path, table: str) -> list[dict[str, str]]:
+def _newest_rows(folder: Path, table: str, *columns: str) -> list[dict[str, str]]:
     files = [file for file in folder.rglob(f"{table}_*.csv") if "no_op_name" not in file.name]
     if not files:
         return []
     newest = max(files, key=lambda file: (file.stat().st_mtime, file.name))
-    with newest.open(newline="", encoding="utf-8-sig", errors="replace") as text:
-        return list(csv.DictReader(text, restval=""))
+    # A kernel's name may hold any bytes, which do no harm in a column that is not read.
+    with newest.open(newline="", encoding="utf-8-sig", errors="surrogateescape") as text:
+        rows = list(csv.DictReader(text, restval=""))
+    try:
+        "".join(row.get(column, "") for row in rows for column in columns).encode()
+    except UnicodeEncodeError:
+        raise CorruptError(f"{newest} does not decode as UTF-8") from None
+    return rows
 
 
 def median_task(folder: Path) -> ProfileResult:
     for table, core, duration in _TASK_TABLES:
         times = []
-        for row in _newest_rows(folder, table):
+        for row in _newest_rows(folder, table, core, duration):
             if row.get(core) in _AI_CORE_TASKS:
                 with suppress(KeyError, ValueError):  # "N/A"
                     times.append(float(row[duration]))
@@ -68,13 +76,13 @@ def median_task(folder: Path) -> ProfileResult:
 
 def sum_of_operator_means(folder: Path, rounds: int) -> ProfileResult:
     kernels = []
-    for row in _newest_rows(folder, "op_statistic"):
+    for row in _newest_rows(folder, "op_statistic", "OP Type"):
         with suppress(KeyError, ValueError):
-            total, mean, most, least = (
+            total, mean, longest, shortest = (
                 float(row[f"{figure} Time(us)"]) for figure in ("Total", "Avg", "Max", "Min")
             )
             if (name := row["OP Type"].strip()) and mean > 0:
-                kernels.append(KernelInfo(name, total, int(row["Count"]), mean, most, least))
+                kernels.append(KernelInfo(name, total, int(row["Count"]), mean, longest, shortest))
     elapsed = round(sum((kernel.avg_us for kernel in kernels), 0.0), 3)
     details = KernelDetails(kernels, elapsed * max(rounds, 1)) if kernels else None
     return ProfileResult(elapsed, details, source="msprof")

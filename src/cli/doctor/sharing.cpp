@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/size.h"
 #include "base/text.h"
+#include "base/text_reader.h"
 #include "cli/doctor/checks.h"
 #include "npukit/store.h"
 #include "store/core/net/address.h"
@@ -29,7 +30,10 @@ std::string memcache_setting(std::string_view file, std::string_view key) {
 
 // Whether the file names a meta service beyond loopback, and has TLS off.
 bool memcache_file_needs_secret(const char* variable) {
-  const std::string file = read_file(environment(variable).value_or(""), kMiB).value_or("");
+  const std::string bytes = read_file(environment(variable).value_or(""), kMiB).value_or("");
+  // Comments may be in any encoding, even after a byte order mark.
+  std::string file = decode_if_marked(bytes, variable).value_or(bytes);
+  std::ranges::replace(file, '\r', '\n');
   for (const char* group : {"tls", "config_store.tls", "local_service.hcom.tls"}) {
     const std::string value = memcache_setting(file, fmt::format("ock.mmc.{}.enable", group));
     if (value == "true" || value == "1") return false;

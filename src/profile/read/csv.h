@@ -45,6 +45,8 @@ class CsvReader {
   // Only the last row can lack its line end.
   [[nodiscard]] bool row_is_ended() const { return row_end_ < size_; }
   [[nodiscard]] bool ends_in_quotes() const { return in_quotes_; }
+  // As for TextReader.
+  [[nodiscard]] Status check_last_character() const { return input_.check_last_character(); }
 
  private:
   // As trim(), which is too slow for every cell.

@@ -122,13 +122,29 @@ class TableReader {
     return false;
   }
 
-  // A row that someone added: it has nothing of what every real row has.
+  // Whether someone added the row, as a note or as totals. Its numbers prove nothing, since a
+  // spreadsheet sums the start times as readily as the durations.
   bool is_remark() {
-    if (!cell(Field::Core).empty() || !cell(Field::Start).empty()) return false;
-    if (header_[Field::Start] || cell(Field::Time).empty()) return true;
-    const Field label = header_[Field::Name] ? Field::Name : Field::OpType;
-    const std::string word = lower_case(cell(label));
-    return word.empty() || word == "total" || word == "sum" || word == "合计" || word == "总计";
+    return (cell(Field::Core).empty() || cell(Field::Name).empty()) && lacks_labels_of_a_task();
+  }
+
+  [[gnu::noinline]] bool lacks_labels_of_a_task() {
+    const bool has_core = !cell(Field::Core).empty();
+    const bool has_start = !cell(Field::Start).empty();
+    if (!has_core && !has_start && (header_[Field::Start] || cell(Field::Time).empty()))
+      return true;
+    int labels = 0;
+    bool says_sum = false;
+    for (const Field field : {Field::Name, Field::OpType, Field::Core}) {
+      const std::string word = lower_case(cell(field));
+      if (word == "total" || word == "grand total" || word == "合计" || word == "总计") return true;
+      says_sum |= word == "sum";
+      labels += word.empty() ? 0 : 1;
+    }
+    if (labels != 1) return labels == 0;
+    if (header_[Field::Core] && !has_core) return true;
+    // "Sum" is also an operator, and may be all that a task's row has.
+    return says_sum && (has_core || !has_start || (header_[Field::Name] && header_[Field::OpType]));
   }
 
   // Whether the row is a whole one of the table.
@@ -138,10 +154,12 @@ class TableReader {
       return fail(ErrorCode::Corrupt, "{}, line {}: a quote is never closed", path_, csv_.line());
     }
     if (!csv_.row_is_ended() && (csv_.cell_count() < header_.width || csv_.ends_in_quotes())) {
-      notes_.missing(fmt::format("{} is cut off in line {}: that row and all after it are missing",
-                                 path_, csv_.line()));
+      notes_.missing(fmt::format(
+          "{} is cut off in line {}: that row and all after it are missing{}", path_, csv_.line(),
+          csv_.check_last_character() ? "" : ". If it is whole, it needs --encoding"));
       return false;
     }
+    if (!csv_.row_is_ended()) NPUKIT_TRY(csv_.check_last_character());
     if (is_remark()) {
       if (skipped_++ == 0) first_skipped_ = csv_.line();
       return false;
@@ -225,8 +243,9 @@ class TableReader {
     }
     const std::int64_t time = plain_time(Field::Time);
     const std::int64_t start = plain_time(Field::Start);
+    if (time == kNoNumber || start == kNoNumber || is_remark()) return false;
     entry_.core = cell(Field::Core);
-    if (time == kNoNumber || start == kNoNumber || !is_operator(entry_.core)) return false;
+    if (!is_operator(entry_.core)) return false;
     ++rows_;
     read_labels();
     entry_.time = entry_.longest = time;
