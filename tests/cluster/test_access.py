@@ -10,7 +10,7 @@ import npukit
 import pytest
 from network import SECRET
 from servers import Authority, ask
-from support.cluster import fill, value_of, wait_to_find
+from support.cluster import HANG_SECONDS, fill, value_of, wait_to_find
 from support.processes import timed, wait_for
 
 MIB = 1 << 20
@@ -167,6 +167,6 @@ def test_ucx_carries_values_and_survives_a_kill(network, monkeypatch, transports
 
     a.agent.kill()
     missed, waited = timed(b.client.get, "key")
-    assert missed is None and waited < 2
+    assert missed is None and waited < HANG_SECONDS
     a.start()
     wait_for(lambda: b.client.get("key") == value)

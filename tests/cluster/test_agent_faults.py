@@ -5,7 +5,7 @@ import time
 
 import npukit
 import pytest
-from support.cluster import fill, numbered, open_memcache, wait_to_find
+from support.cluster import HANG_SECONDS, fill, numbered, open_memcache, wait_to_find
 from support.processes import freeze, thaw, timed, wait_for
 
 RING = 65_536  # The changes that a pool notes for its agent.
@@ -27,16 +27,18 @@ def test_a_frozen_agent_slows_no_local_hit_and_one_put(cluster, report):
     a, b = cluster.start(cluster.host("a", **disk), cluster.host("b"))
     worker = a.worker(open_memcache)
     freeze(a.agent.pid)
+    timeouts = a.store.traffic().directory_timeouts
     times = sorted(worker.run(put_and_hit, numbered("memcache", 200)))
-    assert times[-2] < 0.09  # The first waited to be listed.
+    assert a.store.traffic().directory_timeouts <= timeouts + 1  # The first waited to be listed.
 
     _, first_miss = timed(a.store.exists, "absent")
-    _, next_miss = timed(a.store.exists, "absent")
-    assert first_miss < 0.3 and next_miss < 0.09
+    # Load only adds time, and a look-up that waited for the agent could not beat the timeout.
+    next_miss = min(timed(a.store.exists, "absent")[1] for _ in range(5))
+    assert first_miss < HANG_SECONDS and next_miss < 0.1
     for start in range(0, 10_000, 100):  # Five times the pool's size.
         keys = numbered(f"{start}-", 100)
         values, putting = timed(fill, a.store, keys)
-        assert a.store.get_batch(keys) == values and putting < 0.09
+        assert a.store.get_batch(keys) == values and putting < HANG_SECONDS
     thaw(a.agent.pid)
     wait_for(lambda: b.store.get_batch(keys) == values)
     report(

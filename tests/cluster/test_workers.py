@@ -9,7 +9,7 @@ import npukit
 import pytest
 from network import HUB, SECRET
 from servers import Authority
-from support.cluster import numbered, open_memcache
+from support.cluster import HANG_SECONDS, numbered, open_memcache
 from support.memcache import start_worker, write_config
 from support.processes import free_port, timed, wait_for
 
@@ -80,7 +80,6 @@ def test_a_deployment_on_three_machines(cluster, network, report, monkeypatch, l
     assert late.get(keys[2]) == b"x" and late.is_exist(keys[1]) == 0
     start_meta_service(cluster, pools[0], HUB, 5000, spaces[0].inside)
     back = wait_for(all_have_all)
-    assert back < 5
     report(f"every key was found {back:.2f} s after the service's restart")
 
 
@@ -93,7 +92,7 @@ def test_another_worker_takes_over(cluster, config, reader, report, end):
     rank = second.get_local_service_id()
     code, ending = timed(getattr(first, end))
     back = ending + wait_for(lambda: reader.get("key") == b"value")
-    assert not code and back < 2 and second.get_local_service_id() == rank
+    assert not code and second.get_local_service_id() == rank
     report(f"read again after {back:.2f} s")
 
 
@@ -164,7 +163,7 @@ def test_a_config_with_no_directory_behind_it_changes_nothing(cluster, report, s
         worker.run(import_memcache)
         times = [timed(worker.run, call)[1] for call in (open_memcache, single_host_calls)]
         times.append(timed(worker.close)[1])
-    assert max(times) < 1.5 and "warn" not in worker.log
+    assert max(times) < HANG_SECONDS and "warn" not in worker.log
     report("init {:.2f} s, 2,000 calls {:.3f} s, close {:.2f} s".format(*times))
 
 

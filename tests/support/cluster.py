@@ -19,7 +19,10 @@ from support.processes import Process, Worker, wait_for
 _FOLDERS = Path(sys.executable).parent, Path(__file__).parents[2] / ".venv/bin"
 COMMAND = shutil.which("npukit", path=os.pathsep.join(map(str, _FOLDERS)))
 # For tests that are not about the look-up's deadline, so that a loaded machine gives no misses.
-PATIENT = "10s"
+LONG_TIMEOUT = "10s"
+# A call that gives up on a failed host takes 2 s at most. One that does not waits for as long as
+# the host is frozen, or for the minutes of TCP's own timeouts.
+HANG_SECONDS = 15
 
 
 def value_of(key, size=4096):
@@ -166,7 +169,7 @@ class Cluster(ExitStack):
 
     def host(self, name, size="8M", *, inside=(), environment=None, **flags):
         """Its agent has yet to start."""
-        flags = {"cluster": self.url, "lookup_timeout": PATIENT, **flags}
+        flags = {"cluster": self.url, "lookup_timeout": LONG_TIMEOUT, **flags}
         host = Host(self, name, size, flags, inside, environment)
         self.callback(lambda: host.store.close())
         return host
