@@ -2,14 +2,16 @@
 
 import sys
 from collections.abc import Callable
+from typing import Any
+
+from npukit._torch import is_tensor
 
 
-def note_queued_work(tensor: object, waits: dict[object, Callable[[], None]]) -> None:
+def note_queued_work(tensor: Any, waits: dict[object, Callable[[], None]]) -> None:  # noqa: ANN401
     """Adds what waits for the work on this thread's stream, once for each device."""
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(tensor, torch.Tensor) or tensor.device in waits:
+    if not is_tensor(tensor) or tensor.device in waits:
         return
-    runtime = getattr(torch, tensor.device.type)
+    runtime = getattr(sys.modules["torch"], tensor.device.type)
     # Nothing runs during a graph capture, and to wait for a captured event would spoil it.
     if not runtime.is_current_stream_capturing():
         waits[tensor.device] = runtime.current_stream(tensor.device).record_event().synchronize

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from npukit import _gather
 from npukit._core import BufferHandle
+from npukit._torch import is_tensor
 from npukit.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
@@ -20,11 +21,6 @@ class _Strided(NamedTuple):
     axes: list[tuple[int, int]]  # A length, and a stride in bytes.
     device: int | None
     storage: object
-
-
-def _is_torch_tensor(layer: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(layer, torch.Tensor)
 
 
 def _strided(tensor: Any, index: int) -> _Strided:  # noqa: ANN401
@@ -56,10 +52,10 @@ class PagedBuffer(BufferHandle):
             )
         self._layers: tuple[Any, ...] = tuple(layers)
         described = [
-            _strided(layer, index) if _is_torch_tensor(layer) else layer
+            _strided(layer, index) if is_tensor(layer) else layer
             for index, layer in enumerate(self._layers)
         ]
-        on_device = (t for t in self._layers if _is_torch_tensor(t) and t.device.type != "cpu")
+        on_device = (t for t in self._layers if is_tensor(t) and t.device.type != "cpu")
         super().__init__(described, as_addresses, None if as_addresses else next(on_device, None))
         self._gathering = _gather.choose(self)
 

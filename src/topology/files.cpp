@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -18,14 +19,15 @@ namespace npukit::topology {
 namespace {
 
 // /proc/interrupts has 11 bytes for each CPU and interrupt: 35 MB with 640 and 5,000.
-constexpr std::size_t kMostBytes = 256 * kMiB;
+constexpr std::size_t kMaxTextBytes = 256 * kMiB;
 
 }  // namespace
 
 Result<std::string> read_text(const std::string& path) {
-  NPUKIT_ASSIGN(std::string text, read_file(path, kMostBytes));
-  if (text.size() > kMostBytes) {
-    return fail(ErrorCode::InvalidArgument, "{} is larger than {}", path, format_size(kMostBytes));
+  NPUKIT_ASSIGN(std::string text, read_file(path, kMaxTextBytes));
+  if (text.size() > kMaxTextBytes) {
+    return fail(ErrorCode::InvalidArgument, "{} is larger than {}", path,
+                format_size(kMaxTextBytes));
   }
   NPUKIT_ASSIGN(text, decode_if_marked(std::move(text), path));
   constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
@@ -54,12 +56,12 @@ Status write_text(const std::string& path, std::string_view content) {
   return write_all(file.get(), path, content);
 }
 
-Status make_folders(const std::string& path) {
+Status make_folders(const std::string& path, unsigned mode) {
   for (std::size_t end = 0; end != std::string::npos;) {
     end = path.find('/', end + 1);
     const std::string folder = path.substr(0, end);
-    if (mkdir(folder.c_str(), 0755) == 0) continue;
-    if (const int error = errno; error != EEXIST) return fail_errno(error, "make " + folder);
+    if (access(folder.c_str(), F_OK) == 0 || mkdir(folder.c_str(), mode) == 0) continue;
+    if (const int error = errno; error != EEXIST) return fail_errno(error, "make folder " + folder);
   }
   return {};
 }

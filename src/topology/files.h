@@ -20,7 +20,7 @@ CpuSet read_list(const std::string& path);
 Status write_text(const std::string& path, std::string_view content);
 
 // Makes the folder and its missing parents.
-Status make_folders(const std::string& path);
+Status make_folders(const std::string& path, unsigned mode = 0755);
 
 // Sorted, and empty if the folder cannot be read.
 std::vector<std::string> names_in(const std::string& folder);

@@ -131,7 +131,8 @@ TEST(Trace, SaysWhatAForeignFileIs) {
   EXPECT_TRUE(refused("\xef\xbb\xbf\r\n\r\n", "is empty"));
   EXPECT_TRUE(refused("\x1f\x8b\x08\0\0"s, "gzip data that is cut short"));
   EXPECT_TRUE(refused("\x28\xb5\x2f\xfd", "zstd"));
-  EXPECT_TRUE(refused("\177ELF\2\1\1\0\0"s, "binary file"));
+  EXPECT_TRUE(refused("\177ELF\2\1\1\0\0"s, "a program"));
+  EXPECT_TRUE(refused("\177\2\1\1\1\0\0"s, "binary file"));
   EXPECT_TRUE(refused("{\"hash_ids\":[1],\"note\":\"\xd6\xd0\"}", "--encoding"));
   EXPECT_TRUE(refused(utf16(u"\ufeff{\"hash_ids\":[1]}", false) + "x", "line 1"));
   EXPECT_TRUE(failed_with(read_trace("/no/such/trace"), ErrorCode::NotFound, "/no/such/trace"));

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import npukit
 from npukit._gather import pipeline, timing
 from npukit._gather.pipeline import Pipeline, Transfer
+from npukit._torch import is_tensor
 
 _LARGE_PIECE_BYTES = 1 << 20
 _NPU_ROW_MAJOR_FORMATS = (0, 2, 30)  # These are NCHW, ND and NCDHW.
@@ -30,8 +31,7 @@ class Gathering(NamedTuple):
 
 
 def _can_gather(layer: Any) -> bool:  # noqa: ANN401
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(layer, torch.Tensor) or layer.device.type == "cpu":
+    if not is_tensor(layer) or layer.device.type == "cpu":
         return False
     if layer.device.type != "npu":
         return True

@@ -8,6 +8,7 @@
 
 #include "base/errors.h"
 #include "base/file.h"
+#include "base/file_kind.h"
 #include "base/text.h"
 #include "base/text_reader.h"
 #include "snapshot/read/document.h"
@@ -15,35 +16,13 @@
 namespace npukit::snapshot {
 namespace {
 
-using namespace std::string_view_literals;
-
-struct Signature {
-  std::size_t offset;
-  std::string_view bytes;
-  std::string_view what;
-};
-
-constexpr std::array kForeign = {
-    Signature{0, "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46",
-              "a model checkpoint in torch.save's old format"},
-    Signature{0, "PK\x03\x04", "a zip archive (unpack it first)"},
-    Signature{0, "PK\x05\x06", "an empty zip archive"},
-    Signature{0, "SQLite format 3", "an SQLite database"},
-    Signature{0, "\x93NUMPY", "a NumPy array"},
-    Signature{0, "GGUF", "a GGUF model"},
-    Signature{0, "\177ELF", "a program"},
-    Signature{0, "\x89PNG", "a PNG image"},
-    Signature{0, "\x1f\x8b", "gzipped twice (unpack it once)"},
-    Signature{0, "BZh", "bzip2 data (unpack it first)"},
-    Signature{0, "\3757zXZ", "xz data (unpack it first)"},
-    Signature{0, "\x28\xb5\x2f\xfd", "zstd data (unpack it first)"},
-    Signature{0, "version https://git-lfs", "a Git LFS pointer (run git lfs pull)"},
-    Signature{0, "<", "an HTML or XML page"},
-    Signature{0, "(dp", "a pickle of protocol 0 (save it with protocol 2 or later)"},
-    Signature{0, "}q", "a pickle of protocol 1 (save it with protocol 2 or later)"},
-    Signature{4, "\0\0\0\0{\""sv, "a safetensors model checkpoint"},
-    Signature{257, "ustar", "a tar archive (unpack it first)"},
-};
+// These are text, so only a reader that expects no title or comment can tell them by their start.
+std::optional<std::string_view> foreign_text_kind(std::string_view head) {
+  if (head.starts_with('<')) return "an HTML or XML page";
+  if (head.starts_with("(dp")) return "a pickle of protocol 0 (save it with protocol 2 or later)";
+  if (head.starts_with("}q")) return "a pickle of protocol 1 (save it with protocol 2 or later)";
+  return std::nullopt;
+}
 
 bool is_json(std::string_view head) {
   const Result<std::string> text = decode_if_marked(std::string(head), {});
@@ -54,13 +33,13 @@ bool is_json(std::string_view head) {
 
 // The rest of `input` as UTF-8.
 Input::Source text_of(Input& input, const std::string& encoding) {
-  const auto bytes = [&input](std::span<char> room) {
-    const std::size_t count = input.peek(room.size()).copy(room.data(), room.size());
+  const auto bytes = [&input](std::span<char> space) {
+    const std::size_t count = input.peek(space.size()).copy(space.data(), space.size());
     input.skip(count);
     return count;
   };
-  return [reader = TextReader(bytes, {}, encoding)](std::span<char> room) mutable {
-    const Result<std::size_t> count = reader.read(room);
+  return [reader = TextReader(bytes, {}, encoding)](std::span<char> space) mutable {
+    const Result<std::size_t> count = reader.read(space);
     if (count) return *count;
     const std::string_view cause = trim(count.error().message);
     refuse("{}{}", cause, cause.ends_with("--encoding") ? " (encoding= in Python)" : "");
@@ -73,10 +52,8 @@ Value read_root(Input& input, Document& document, const std::string& encoding) {
   if (head.starts_with("PK") && head.find("data.pkl") != std::string_view::npos) {
     refuse("is a model checkpoint (a zip archive from torch.save), not a memory snapshot");
   }
-  for (const Signature& foreign : kForeign) {
-    if (head.substr(std::min(foreign.offset, head.size())).starts_with(foreign.bytes)) {
-      refuse("is {}, not a memory snapshot", foreign.what);
-    }
+  for (const auto kind : {foreign_file_kind(head, true), foreign_text_kind(head)}) {
+    if (kind) refuse("is {}, not a memory snapshot", *kind);
   }
   std::optional<Input> text;
   try {
@@ -138,17 +115,18 @@ Result<Snapshot> load(const std::string& path, const OnProgress& on_progress,
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) != 0) return fail_errno(errno, "open " + path);
   const auto size = static_cast<std::size_t>(status.st_size);
-  const auto source = [&, done = std::size_t{0}](std::span<char> room) mutable {
-    const auto count = read_retrying([&] { return ::read(file.get(), room.data(), room.size()); });
+  const auto source = [&, done = std::size_t{0}](std::span<char> space) mutable {
+    const auto count =
+        read_retrying([&] { return ::read(file.get(), space.data(), space.size()); });
     done += count;
     if (on_progress && size > 0) on_progress(done, size);
     return count;
   };
   Input::Source preview;
   if (S_ISREG(status.st_mode) && could_exceed(size, max_unpacked)) {
-    preview = [&, at = off_t{0}](std::span<char> room) mutable {
+    preview = [&, at = off_t{0}](std::span<char> space) mutable {
       const auto count =
-          read_retrying([&] { return ::pread(file.get(), room.data(), room.size(), at); });
+          read_retrying([&] { return ::pread(file.get(), space.data(), space.size(), at); });
       at += static_cast<off_t>(count);
       return count;
     };
@@ -158,8 +136,8 @@ Result<Snapshot> load(const std::string& path, const OnProgress& on_progress,
 
 Result<Snapshot> parse(std::string_view content, std::uint64_t max_unpacked,
                        const std::string& encoding) {
-  const Input::Source source = [rest = content](std::span<char> room) mutable {
-    const std::size_t count = rest.copy(room.data(), room.size());
+  const Input::Source source = [rest = content](std::span<char> space) mutable {
+    const std::size_t count = rest.copy(space.data(), space.size());
     rest.remove_prefix(count);
     return count;
   };

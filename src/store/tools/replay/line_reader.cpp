@@ -4,11 +4,11 @@
 #include <zlib.h>
 
 #include <algorithm>
-#include <array>
 #include <memory>
 #include <utility>
 
 #include "base/errors.h"
+#include "base/file_kind.h"
 #include "base/size.h"
 
 namespace npukit::store {
@@ -18,24 +18,9 @@ constexpr std::size_t kReadBytes = 64 * kKiB;
 // How much of a file's start tells what it is.
 constexpr std::size_t kSniffBytes = 64;
 
-struct ForeignFormat {
-  std::string_view magic;
-  std::string_view complaint;
-};
-
-constexpr auto kForeignFormats = std::to_array<ForeignFormat>({
-    {"\x1f\x8b", "is compressed with gzip twice; decompress it first"},
-    {"\x28\xb5\x2f\xfd", "is compressed with zstd; decompress it first"},
-    {"\xfd\x37zXZ", "is compressed with xz; decompress it first"},
-    {"BZh", "is compressed with bzip2; decompress it first"},
-    {"PK\x03\x04", "is a zip archive; extract it first"},
-    {"PAR1", "is a Parquet file, not JSON Lines"},
-    {"version https://git-lfs", "is a Git LFS pointer; fetch the file that it stands for"},
-});
-
 Status refuse_foreign(const std::string& name, std::string_view start) {
-  for (const auto& [magic, complaint] : kForeignFormats) {
-    if (start.starts_with(magic)) return fail(ErrorCode::InvalidArgument, "{} {}", name, complaint);
+  if (const auto kind = foreign_file_kind(start, true)) {
+    return fail(ErrorCode::InvalidArgument, "{} is {}, not JSON Lines", name, *kind);
   }
   NPUKIT_ASSIGN(const std::string text,
                 decode_if_marked(std::string(start.substr(0, kSniffBytes)), name));
@@ -44,8 +29,8 @@ Status refuse_foreign(const std::string& name, std::string_view start) {
 }
 
 // Inflates gzip, and passes other bytes through.
-Result<std::size_t> read_inflated(gzFile file, const std::string& name, std::span<char> room) {
-  const std::size_t count = gzfread(room.data(), 1, room.size(), file);
+Result<std::size_t> read_inflated(gzFile file, const std::string& name, std::span<char> space) {
+  const std::size_t count = gzfread(space.data(), 1, space.size(), file);
   const int error = errno;
   int status = Z_OK;
   gzerror(file, &status);
@@ -56,18 +41,18 @@ Result<std::size_t> read_inflated(gzFile file, const std::string& name, std::spa
 }
 
 TextReader::Source bytes_of(int descriptor, const std::string& name) {
-  return
-      [=, file = std::shared_ptr<gzFile_s>()](std::span<char> room) mutable -> Result<std::size_t> {
-        if (file) return read_inflated(file.get(), name, room);
-        // zlib closes the descriptor that it is given.
-        const int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
-        if (copy < 0) return fail_errno(errno, "read " + name);
-        file.reset(gzdopen(copy, "rb"), gzclose);
-        if (!file) throw std::bad_alloc();
-        NPUKIT_ASSIGN(const std::size_t count, read_inflated(file.get(), name, room));
-        NPUKIT_TRY(refuse_foreign(name, {room.data(), count}));
-        return count;
-      };
+  return [=, file = std::shared_ptr<gzFile_s>()](
+             std::span<char> space) mutable -> Result<std::size_t> {
+    if (file) return read_inflated(file.get(), name, space);
+    // zlib closes the descriptor that it is given.
+    const int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0) return fail_errno(errno, "read " + name);
+    file.reset(gzdopen(copy, "rb"), gzclose);
+    if (!file) throw std::bad_alloc();
+    NPUKIT_ASSIGN(const std::size_t count, read_inflated(file.get(), name, space));
+    NPUKIT_TRY(refuse_foreign(name, {space.data(), count}));
+    return count;
+  };
 }
 
 }  // namespace

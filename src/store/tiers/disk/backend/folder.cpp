@@ -14,6 +14,7 @@
 #include "base/errors.h"
 #include "base/log.h"
 #include "store/tiers/disk/backend/migration.h"
+#include "topology/files.h"
 
 namespace npukit::store::disk {
 namespace {
@@ -52,16 +53,6 @@ IoResult transfer(Call call, const FileDescriptor& file, std::span<iovec> parts,
     done = static_cast<std::size_t>(std::max<ssize_t>(count, 0));
     moved.bytes += done;
   }
-}
-
-Status make_folders(const std::string& path) {
-  for (std::size_t end = 0; end != std::string::npos;) {
-    end = path.find('/', end + 1);
-    const std::string part = path.substr(0, end);
-    if (access(part.c_str(), F_OK) == 0 || mkdir(part.c_str(), 0700) == 0) continue;
-    if (const int error = errno; error != EEXIST) return fail_errno(error, "make folder " + part);
-  }
-  return {};
 }
 
 std::filesystem::path nearest_existing(std::filesystem::path path) {
@@ -129,7 +120,7 @@ Result<std::unique_ptr<Folder>> Folder::open(const std::string& path, bool direc
 }
 
 Status Folder::open_and_lock() {
-  NPUKIT_TRY(make_folders(path_));
+  NPUKIT_TRY(topology::make_folders(path_, 0700));
   FileDescriptor opened(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (const int error = errno; !opened) return fail_errno(error, "open folder " + path_);
   {
