@@ -9,7 +9,7 @@ from bench.harness.report import Figure, Row, Target
 STAGING_TARGET = Target("comparison", ">=", 0.8)
 
 # Only the simulator counts calls.
-MOST_CALLS = {
+MAX_CALLS = {
     "batch_calls_per_4096_pieces": 1,
     "allocations_per_call": 0,
     "registrations_per_call": 0,
@@ -23,7 +23,7 @@ def run(_options: Options) -> Iterator[Row]:
         yield Row(runtime, skipped=report["skipped"])
         return
     runs = report["runs"]
-    for name, most in MOST_CALLS.items() if report["simulated"] else ():
+    for name, most in MAX_CALLS.items() if report["simulated"] else ():
         worst = Figure(max(trial[name] for trial in runs))
         yield Row(
             f"{runtime}: {name.replace('_', ' ')}", worst, target=Target("figure", "<=", most)

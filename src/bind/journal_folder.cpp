@@ -17,7 +17,7 @@
 namespace npukit::bind {
 namespace {
 
-constexpr std::chrono::seconds kLockPatience(60);
+constexpr std::chrono::seconds kLockTimeout(60);
 constexpr std::chrono::milliseconds kLockPause(2);
 
 // Not XDG_RUNTIME_DIR: a service and its owner's shell must find the same folder.
@@ -52,12 +52,12 @@ Result<JournalFolder> JournalFolder::lock() {
       openat(folder.get(), "lock", O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
   if (const int error = errno; !lock)
     return no_folder(fail_errno(error, "write to " + path).value());
-  const auto deadline = std::chrono::steady_clock::now() + kLockPatience;
+  const auto deadline = std::chrono::steady_clock::now() + kLockTimeout;
   while (flock(lock.get(), LOCK_EX | LOCK_NB) != 0) {
     if (const int error = errno; error != EWOULDBLOCK) return fail_errno(error, "lock " + path);
     if (std::chrono::steady_clock::now() > deadline) {
       return fail(ErrorCode::Timeout, "{}/lock stayed held for {} s; is an `npukit bind` stopped?",
-                  path, kLockPatience.count());
+                  path, kLockTimeout.count());
     }
     std::this_thread::sleep_for(kLockPause);
   }

@@ -14,7 +14,7 @@ namespace {
 using topology::numbers_in;
 
 constexpr std::size_t kNameLength = 15;  // The kernel keeps no more of a thread's name.
-constexpr int kMostPasses = 32;
+constexpr int kMaxPasses = 32;
 
 std::string task_file(pid_t pid, pid_t thread, const char* name) {
   return read_file(fmt::format("/proc/{}/task/{}/{}", pid, thread, name)).value_or("");
@@ -110,7 +110,7 @@ Status settle_threads(pid_t pid, const std::function<std::optional<Role>(const T
                       std::vector<Change>& changes) {
   std::set<std::pair<pid_t, std::string>> done;
   bool changed = true;
-  for (int pass = 0; changed && pass < kMostPasses; ++pass) {
+  for (int pass = 0; changed && pass < kMaxPasses; ++pass) {
     changed = false;
     for (const pid_t id : thread_ids(pid)) {
       const auto found = find_thread(id);

@@ -164,10 +164,10 @@ class Rewinder {
         next != live_.end() && next->first.first == block.stream) {
       limit = std::min(limit, next->first.second);
     }
-    const std::int64_t room = limit - block.address;
+    const std::int64_t space = limit - block.address;
     const bool keeps_rest =
-        block.size > kSmallLimit && !segment.is_expandable && room - block.size <= kSmallLimit;
-    if (keeps_rest || (room < block.size && room >= block.requested_size)) block.size = room;
+        block.size > kSmallLimit && !segment.is_expandable && space - block.size <= kSmallLimit;
+    if (keeps_rest || (space < block.size && space >= block.requested_size)) block.size = space;
   }
 
   Places::iterator range_at(const Place& place) {

@@ -48,9 +48,9 @@ void apply_limit(const std::string& folder, const CgroupVersion& version, Availa
   for (const std::string_view field : version.cache_fields) {
     used -= std::min(used, number_in(stat, field).value_or(0));
   }
-  const std::uint64_t room = *limit - std::min(*limit, used);
-  if (room < least.bytes)
-    least = {room, fmt::format("the cgroup's limit of {}", format_size(*limit))};
+  const std::uint64_t free_bytes = *limit - std::min(*limit, used);
+  if (free_bytes < least.bytes)
+    least = {free_bytes, fmt::format("the cgroup's limit of {}", format_size(*limit))};
 }
 
 }  // namespace

@@ -9,20 +9,20 @@
 namespace npukit::test {
 namespace {
 
-constexpr std::chrono::seconds kPatient{60};
+constexpr std::chrono::seconds kLongTimeout{60};
 
 TEST(Process, GivesBothStreamsAndTheStatus) {
   const Program program{{"sh", "-c", "echo \"$1 $WORD\"; echo bad >&2; exit 3", "sh", "$(x)"},
                         {{"WORD", "set"}}};
-  const Captured captured = must(run_captured(program, kPatient));
+  const Captured captured = must(run_captured(program, kLongTimeout));
   EXPECT_EQ(std::tie(captured.status, captured.output, captured.errors),
             std::tuple(3, "$(x) set\n", "bad\n"));
-  EXPECT_EQ(must(run_captured({{"head", "-c", "300000", "/dev/zero"}}, kPatient)).output.size(),
+  EXPECT_EQ(must(run_captured({{"head", "-c", "300000", "/dev/zero"}}, kLongTimeout)).output.size(),
             300000);
 }
 
 TEST(Process, NamesAMissingOrHangingProgram) {
-  EXPECT_TRUE(failed_with(run_captured({{"no-such-program"}}, kPatient), ErrorCode::NotFound,
+  EXPECT_TRUE(failed_with(run_captured({{"no-such-program"}}, kLongTimeout), ErrorCode::NotFound,
                           "no-such-program"));
   EXPECT_TRUE(failed_with(run_captured({{"sleep", "600"}}, std::chrono::milliseconds(20)),
                           ErrorCode::Timeout, "sleep did not finish"));

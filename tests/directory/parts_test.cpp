@@ -1,4 +1,4 @@
-// The parts that need no server: URLs, records and the ledger.
+// The parts that need no server: URLs, records and the publish queue.
 #include <gtest/gtest.h>
 
 #include <map>
@@ -81,7 +81,7 @@ TEST(Format, PutsANameInTheSlotThatAServerDoes) {
   }
 }
 
-// Plays the directory for a ledger, with lost batches, shards that are down, and outages.
+// Plays the directory for a publish queue, with lost batches, shards that are down, and outages.
 TEST(PublishQueue, LeavesTheDirectoryWithWhatIsHeld) {
   std::mt19937 random(7);
   PublishQueue queue;

@@ -15,7 +15,7 @@
 #define SEQ_CST 7
 
 #define PLACES 10
-#define MOST_STORES 30
+#define MAX_STORES 30
 
 /* Set for each run, so that one verifier serves for every case. A relaxed fence does nothing. */
 byte scenario;
@@ -24,9 +24,9 @@ byte weakened;
 
 byte initial[PLACES];
 byte stores;
-byte place_of[MOST_STORES];
-byte value_of[MOST_STORES];
-int view_of[MOST_STORES]; /* What an acquire of this store learns. */
+byte place_of[MAX_STORES];
+byte value_of[MAX_STORES];
+int view_of[MAX_STORES]; /* What an acquire of this store learns. */
 int stores_to[PLACES];
 int fenced; /* What has come before any seq_cst fence. */
 
@@ -61,7 +61,7 @@ inline step_back_to(place) {
 }
 
 inline append(place, value, order, inherited) {
-  assert(stores < MOST_STORES);
+  assert(stores < MAX_STORES);
   place_of[stores] = place;
   value_of[stores] = value;
   view = view | 1 << stores;

@@ -167,26 +167,26 @@ src/store/tiers/pool/memory/attachment.cpp
     is_current() && file_.slot_is_taken(slot) && is_current()
 src/store/tiers/pool/index/control_block.h
     end() const { return end_.load(<RING_END>); }
-    .store(record[i]<WRITE_NOTE>);
+    .store(record[i]<WRITE_RING>);
     end_.store(at + 1<ADVANCE_END>);
-    [i].load(<READ_NOTE>);
+    [i].load(<READ_RING>);
     if (end() - at >= kRecords) return false;
     visit(record);
 src/store/tiers/pool/agent_config.cpp
     Status write_agent_config(
     config_version.store(writing,
-    std::atomic_thread_fence(<POST_FENCE>);
+    std::atomic_thread_fence(<WRITE_CONFIG_FENCE>);
     control.config[i].store(
     config_bytes.store(
-    config_version.store(writing + 1<POST_VERSION>);
+    config_version.store(writing + 1<WRITE_CONFIG_VERSION>);
 src/store/tiers/pool/agent_config.cpp
     read_agent_config(
     config_bytes.load(
     control.config[i].load(
-    std::atomic_thread_fence(<NOTICE_FENCE>);
+    std::atomic_thread_fence(<READ_CONFIG_FENCE>);
     config_version.load(kRelaxed) != version
 src/store/tiers/pool/agent_link.cpp
-    version = control_.config_version.load(<NOTICE_VERSION>);
+    version = control_.config_version.load(<READ_CONFIG_VERSION>);
     read_agent_config(control_, version)
 """
 

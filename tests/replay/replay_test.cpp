@@ -142,7 +142,7 @@ TEST(Replay, RefusesImpossibleSizes) {
   const auto refused = [&](std::uint64_t blocks, std::uint64_t size, std::string_view phrase) {
     return failed_with(replay(trace, {blocks, size}), ErrorCode::InvalidArgument, phrase);
   };
-  EXPECT_TRUE(refused(0, 64, "room for a block"));
+  EXPECT_TRUE(refused(0, 64, "at least one block"));
   EXPECT_TRUE(refused(1, 0, "block size"));
   EXPECT_TRUE(refused(kHuge, 64, "more than any pool"));
   EXPECT_TRUE(refused(1, kHuge, "more than any pool"));

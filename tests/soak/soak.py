@@ -20,7 +20,7 @@ PAUSE_SECONDS = (1, 3)
 # An agent gives its staging buffers back after 5 s.
 REST_SECONDS = 8
 # A MemCache client remembers this many GVAs, and takes longer than the soak to get there.
-MOST_GVAS = 1 << 17
+MAX_GVAS = 1 << 17
 GVA_KIB = 0.5
 
 
@@ -124,7 +124,7 @@ class Soak:
             self.gauges.record(str(seat), gauges.of_memory(seat.worker.pid))
             gvas = seat.worker.run(clients.tally)["GVAs"]
             if is_warm:
-                remembered = min(gvas, MOST_GVAS) - min(seat.gvas, MOST_GVAS)
+                remembered = min(gvas, MAX_GVAS) - min(seat.gvas, MAX_GVAS)
                 self.gauges.extra_allowances[str(seat), "private KiB"] += remembered * GVA_KIB
             seat.gvas = gvas
 
@@ -151,7 +151,7 @@ class Soak:
         self._fill(seat)
 
     def _kill_agent(self, host, **flags):
-        """Some absences are too short to be noticed, and some outlast the clients' patience."""
+        """Some absences are too short to be noticed, and some outlast the clients' timeouts."""
         self._count_agent(host)
         self._hurry(self.seats)
         host.agent.dispose()

@@ -6,7 +6,7 @@ import os
 import clients
 import gauges
 import pytest
-from soak import MOST_GVAS
+from soak import MAX_GVAS
 from support.cluster import fill, numbered, open_memcache, value_of, wait_to_find
 from support.memcache import write_config
 
@@ -36,7 +36,7 @@ def test_memory_is_level_once_the_table_is_full(cluster, capsys):
     peaks = []
     for turnover in range(5):
         readings = []
-        for batch in range(MOST_GVAS // BATCH):
+        for batch in range(MAX_GVAS // BATCH):
             keys = numbered(f"{turnover}-{batch}-", BATCH)
             fill(holder.store, keys, VALUE_BYTES)
             wait_to_find(reader.store, keys)
@@ -44,5 +44,5 @@ def test_memory_is_level_once_the_table_is_full(cluster, capsys):
             holder.store.remove_batch(keys)
         peaks.append(max(readings))
     with capsys.disabled():
-        print(f"\nPeak private KiB in each run of {MOST_GVAS:,} remote GVAs: {peaks}")
+        print(f"\nPeak private KiB in each run of {MAX_GVAS:,} remote GVAs: {peaks}")
     assert peaks[-1] - peaks[1] <= gauges.ALLOWANCES["private KiB"]

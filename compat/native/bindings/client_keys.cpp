@@ -13,13 +13,13 @@ constexpr std::size_t kHashCharacters = 32;
 
 std::string key_prefix;
 
-// A key that leaves no room ends in its hash. Its separator differs, so no short key equals it.
+// A key that does not fit ends in its hash. Its separator differs, so no short key equals it.
 void append_prefixed(std::string& text, std::string_view key) {
-  const std::size_t room = kMaxKeyBytes - key_prefix.size() - 1;
-  const bool fits = key.size() <= room;
+  const std::size_t max_bytes = kMaxKeyBytes - key_prefix.size() - 1;
+  const bool fits = key.size() <= max_bytes;
   text += key_prefix;
   text += fits ? ':' : '#';
-  text += fits ? key : key.substr(0, room - kHashCharacters);
+  text += fits ? key : key.substr(0, max_bytes - kHashCharacters);
   if (fits) return;
   const XXH128_hash_t hash = XXH3_128bits(key.data(), key.size());
   fmt::format_to(std::back_inserter(text), "{:016x}{:016x}", hash.high64, hash.low64);

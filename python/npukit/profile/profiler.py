@@ -27,7 +27,7 @@ _log = logging.getLogger("npukit.profile")
 
 _Path = str | os.PathLike[str]
 _EXPORT_TIMEOUT = 1800.0
-_MOST = 2**32 - 1
+_MAX_NUMBER = 2**32 - 1
 
 
 class ProfilerError(Error, RuntimeError):
@@ -47,15 +47,15 @@ def _as_profiler_error() -> Iterator[None]:
 
 def _whole(name: str, value: SupportsIndex, least: int = 0) -> int:
     number = operator.index(value)
-    if not least <= number <= _MOST:
-        raise InvalidArgumentError(f"{name} must be from {least} to {_MOST}, not {number}")
+    if not least <= number <= _MAX_NUMBER:
+        raise InvalidArgumentError(f"{name} must be from {least} to {_MAX_NUMBER}, not {number}")
     return number
 
 
 def _milliseconds(seconds: float) -> int:
     if not seconds > 0:
         raise InvalidArgumentError(f"the export timeout must be above 0, not {seconds}")
-    return math.ceil(min(seconds, _MOST) * 1000)
+    return math.ceil(min(seconds, _MAX_NUMBER) * 1000)
 
 
 class MsProfiler:

@@ -41,9 +41,9 @@ bool test_device(device::Runtime& runtime, int device, const Sink& report);
 Finding test_profiling(device::Runtime& runtime, int device,
                        std::chrono::milliseconds export_timeout);
 
-// Runs `checks` in a forked child, so that a driver that crashes, or is silent for `patience`,
+// Runs `checks` in a forked child, so that a driver that crashes, or is silent for `timeout`,
 // becomes a finding too. The caller must have no other threads.
-void run_isolated(const std::function<void(const Sink&)>& checks,
-                  std::chrono::milliseconds patience, const Sink& report);
+void run_isolated(const std::function<void(const Sink&)>& checks, std::chrono::milliseconds timeout,
+                  const Sink& report);
 
 }  // namespace npukit::cli::doctor

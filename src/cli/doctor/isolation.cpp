@@ -57,7 +57,7 @@ bool relay(FileDescriptor& pipe, std::string& pending, const Sink& report) {
   return true;
 }
 
-Status supervise(const std::function<void(const Sink&)>& checks, std::chrono::milliseconds patience,
+Status supervise(const std::function<void(const Sink&)>& checks, std::chrono::milliseconds timeout,
                  const Sink& report) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return fail_errno(errno, "make a pipe");
@@ -73,10 +73,10 @@ Status supervise(const std::function<void(const Sink&)>& checks, std::chrono::mi
   int status = 0;
   for (auto heard = Clock::now(); waitpid(child, &status, WNOHANG) == 0;) {
     if (relay(reader, pending, report)) heard = Clock::now();
-    if (Clock::now() - heard < patience) continue;
+    if (Clock::now() - heard < timeout) continue;
     kill(child, SIGKILL);  // One that hangs in a driver may never end, so it is not waited for.
     return fail(ErrorCode::Timeout, "the check after the last one shown hung for {:g} s",
-                std::chrono::duration<double>(patience).count());
+                std::chrono::duration<double>(timeout).count());
   }
   while (relay(reader, pending, report)) {
   }
@@ -88,9 +88,9 @@ Status supervise(const std::function<void(const Sink&)>& checks, std::chrono::mi
 
 }  // namespace
 
-void run_isolated(const std::function<void(const Sink&)>& checks,
-                  std::chrono::milliseconds patience, const Sink& report) {
-  if (const Status ended = supervise(checks, patience, report); !ended) {
+void run_isolated(const std::function<void(const Sink&)>& checks, std::chrono::milliseconds timeout,
+                  const Sink& report) {
+  if (const Status ended = supervise(checks, timeout, report); !ended) {
     Finding finding{"aborted"};
     finding.flag(
         Verdict::Problem, ended.error().message,

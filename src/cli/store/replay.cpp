@@ -87,7 +87,7 @@ void add_replay(Command store) {
       .text("TRACE", arguments->trace,
             "Mooncake's JSONL, which may be gzipped, or - for standard input", Need::Required)
       .counts("--blocks", arguments->blocks,
-              "Room, in blocks: one run for each number, with commas or spaces between",
+              "Capacity in blocks: one run for each number, with commas or spaces between",
               Need::Required)
       .size("--block-size", arguments->block_size, "Bytes in a block (default: 4K)")
       .encoding(arguments->encoding)

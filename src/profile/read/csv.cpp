@@ -58,10 +58,10 @@ Status CsvReader::refill() {
   }
   std::memmove(buffer_.data(), &buffer_[next_], kept);
   if (kept > buffer_.size() / 2) buffer_.resize(2 * buffer_.size());
-  const std::size_t room = buffer_.size() - kBlockBytes - kept;
+  const std::size_t space = buffer_.size() - kBlockBytes - kept;
   const bool takes_all = size_ == 0 || kept >= kReadBytes;  // A long row is scanned anew each time.
   NPUKIT_ASSIGN(const std::size_t count,
-                input_.read({&buffer_[kept], takes_all ? room : kReadBytes}));
+                input_.read({&buffer_[kept], takes_all ? space : kReadBytes}));
   next_ = 0;
   size_ = kept + count;
   std::memset(&buffer_[size_], 0, kBlockBytes);

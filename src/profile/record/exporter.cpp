@@ -42,10 +42,10 @@ bool has_export(const fs::path& profile) {
 }
 
 std::string last_words(const Captured& run) {
-  constexpr std::size_t kMostBytes = 400;
+  constexpr std::size_t kMaxQuotedBytes = 400;
   const std::string_view text = trim(trim(run.errors).empty() ? run.output : run.errors);
   const std::string_view line = text.substr(text.rfind('\n') + 1);
-  return line.empty() ? "" : fmt::format(" ({})", line.substr(0, kMostBytes));
+  return line.empty() ? "" : fmt::format(" ({})", line.substr(0, kMaxQuotedBytes));
 }
 
 Status export_one(const Tool& msprof, const fs::path& profile, Clock::time_point deadline,

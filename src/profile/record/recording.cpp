@@ -19,11 +19,11 @@ using device::ascend::kSuccess;
 
 constexpr Code kAlreadyRunning = 100042;
 constexpr std::uint32_t kMayAge = 1;
-constexpr std::size_t kMostRangeNameBytes = 127;
+constexpr std::size_t kMaxRangeNameBytes = 127;
 
 // Cuts between UTF-8 characters.
 std::string shortened(std::string_view name) {
-  std::size_t size = std::min(name.size(), kMostRangeNameBytes);
+  std::size_t size = std::min(name.size(), kMaxRangeNameBytes);
   while (size > 0 && size < name.size() && (name[size] & 0xC0) == 0x80) --size;
   return std::string(name.substr(0, size));
 }

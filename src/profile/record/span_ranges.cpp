@@ -51,10 +51,10 @@ void start_span_ranges(const Api& api) {
 }
 
 void stop_span_ranges() {
-  constexpr int kMostMilliseconds = 2000;
+  constexpr int kMaxMilliseconds = 2000;
   span_sink = previous_sink;
   recording_process = 0;
-  for (int waited = 0; open_spans > 0 && waited < kMostMilliseconds; ++waited) {
+  for (int waited = 0; open_spans > 0 && waited < kMaxMilliseconds; ++waited) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   stamps_valid = false;

@@ -36,8 +36,8 @@ void Input::refill(std::size_t wanted) {
   while (end_ < wanted) {
     // It grows with the bytes that arrive, never by a length that the file declares.
     if (end_ == buffer_.size()) buffer_.resize(2 * end_);
-    const auto room = std::span(buffer_).subspan(end_);
-    const std::size_t count = inflater_ ? inflate_into(room) : source_(room);
+    const auto space = std::span(buffer_).subspan(end_);
+    const std::size_t count = inflater_ ? inflate_into(space) : source_(space);
     if (count == 0) return;
     end_ += count;
     if (inflater_ && dropped_ + end_ > max_unpacked_) {
@@ -47,11 +47,11 @@ void Input::refill(std::size_t wanted) {
   }
 }
 
-std::size_t Input::inflate_into(std::span<char> room) {
+std::size_t Input::inflate_into(std::span<char> space) {
   z_stream& stream = *inflater_;
-  stream.next_out = reinterpret_cast<Bytef*>(room.data());
-  stream.avail_out = static_cast<uInt>(room.size());
-  while (stream.avail_out == room.size()) {
+  stream.next_out = reinterpret_cast<Bytef*>(space.data());
+  stream.avail_out = static_cast<uInt>(space.size());
+  while (stream.avail_out == space.size()) {
     if (stream.avail_in == 0) {
       stream.next_in = reinterpret_cast<Bytef*>(deflated_.data());
       stream.avail_in = static_cast<uInt>(source_(deflated_));
@@ -70,7 +70,7 @@ std::size_t Input::inflate_into(std::span<char> room) {
              stream.msg ? stream.msg : zError(status));
     }
   }
-  return room.size() - stream.avail_out;
+  return space.size() - stream.avail_out;
 }
 
 void Input::verify() {

@@ -63,7 +63,7 @@ class Input {
   };
 
   void refill(std::size_t wanted);
-  std::size_t inflate_into(std::span<char> room);
+  std::size_t inflate_into(std::span<char> space);
   [[noreturn]] void cut_short();
 
   Source source_;

@@ -10,7 +10,7 @@
 namespace npukit::snapshot {
 namespace {
 
-constexpr std::size_t kMostInlineText = 128 << 20;
+constexpr std::size_t kMaxInlineText = 128 << 20;
 constexpr int kCodedActions = 8;
 
 struct SqlError : std::runtime_error {
@@ -78,7 +78,7 @@ class Exporter {
     for (const History& history : subject_.histories) {
       const std::string events = fmt::format("trace_entry_{}", history.device->device);
       const std::string blocks = fmt::format("block_{}", history.device->device);
-      write_events(history, events, inline_stacks || text_bytes(history) <= kMostInlineText);
+      write_events(history, events, inline_stacks || text_bytes(history) <= kMaxInlineText);
       write_blocks(history, blocks);
       for (int code = 0; code < kCodedActions; ++code) {
         database_.insert(dictionary, {events, "action", code, name_of(static_cast<Action>(code))});

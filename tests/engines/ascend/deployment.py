@@ -22,7 +22,7 @@ from vllm_ascend.distributed.kv_transfer.kv_pool.ascend_store import ascend_stor
 
 BLOCK_TOKENS = 32
 LAYERS = 4
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 MODEL = {
     "architectures": ["LlamaForCausalLM"],
@@ -95,7 +95,7 @@ class Child:
 
     def result(self):
         """Raises EOFError if the process has died."""
-        assert self._pipe.poll(PATIENCE_SECONDS), f"process {self.pid} hangs"
+        assert self._pipe.poll(TIMEOUT_SECONDS), f"process {self.pid} hangs"
         failure, value = self._pipe.recv()
         if failure:
             raise RuntimeError(f"in process {self.pid}:\n{failure}")

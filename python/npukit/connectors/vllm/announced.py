@@ -23,8 +23,8 @@ from npukit.connectors.vllm.prefix import Layout
 _MAX_BLOCKS = 1 << 17
 # Another host may not have listed its part of a block yet, or may be away for a moment.
 _SECONDS_KEPT_ABSENT = 10
-_NEAR, _FAR = "CPU", "STORAGE"
-_MEDIUMS = {"memory": _NEAR, "disk": _FAR, "remote": _FAR, None: None}
+_CPU, _STORAGE = "CPU", "STORAGE"
+_MEDIUMS = {"memory": _CPU, "disk": _STORAGE, "remote": _STORAGE, None: None}
 
 
 class Entry(msgspec.Struct, gc=False):  # type: ignore[misc,call-arg]
@@ -53,7 +53,7 @@ class Announced:
         self._rounds = 0
         self.clears = 0
         """How many times vLLM has told subscribers to forget every block."""
-        self.far_keys = 0
+        self.storage_keys = 0
         """How many keys it has asked about that were not in this host's memory."""
 
     def add(self, request: Request, blocks: Iterable[Block]) -> list[KVCacheEvent]:
@@ -116,17 +116,17 @@ class Announced:
             tiers = self._space.tiers(keys)
         except npukit.Error:  # The engine's own look-ups then miss too.
             return [None] * len(keys)
-        self.far_keys += len(keys) - tiers.count("memory")
+        self.storage_keys += len(keys) - tiers.count("memory")
         return [_MEDIUMS[tier] for tier in tiers]
 
     def _check(self, entries: Sequence[Entry]) -> list[KVCacheEvent]:
-        """A block is as far away as its farthest part."""
+        """A block's medium is that of its slowest part."""
         suffixes, now = self._layout.suffixes, time.monotonic()
         found = iter(self._mediums([e.key + part for e in entries for part in suffixes[e.group]]))
         changes = []
         for entry in entries:
             parts = set(islice(found, len(suffixes[entry.group])))
-            medium = None if None in parts else _FAR if _FAR in parts else _NEAR
+            medium = None if None in parts else _STORAGE if _STORAGE in parts else _CPU
             if medium or entry.medium:
                 entry.last_seen = now
             if (medium, self.clears) != (entry.medium, entry.clears):

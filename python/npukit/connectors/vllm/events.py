@@ -31,7 +31,7 @@ _Item = TypeVar("_Item")
 # The thread competes with the engine for the GIL, so it works on few blocks at a time.
 _BLOCKS_AT_ONCE = 256
 _BLOCKS_PER_SECOND = 20_000
-_FAR_KEYS_PER_SECOND = 4_000  # These can cost a question to the agent and to the directory.
+_STORAGE_KEYS_PER_SECOND = 4_000  # These can cost a question to the agent and to the directory.
 _SECONDS_BETWEEN_ROUNDS = 0.5
 _MAX_WAITING_TRANSFERS = 4096
 _CLOSING_SECONDS = 5
@@ -116,11 +116,14 @@ class Events:
             self._announce_waiting(announced)
             if time.monotonic() >= due:
                 this_round = this_round or deque(_slices(announced.start_round()))
-                entries, far_keys = this_round.popleft() if this_round else (), announced.far_keys
+                entries, storage_keys = (
+                    this_round.popleft() if this_round else (),
+                    announced.storage_keys,
+                )
                 self._publish(announced.recheck(entries))
                 due = time.monotonic() + max(
                     len(entries) / _BLOCKS_PER_SECOND,
-                    (announced.far_keys - far_keys) / _FAR_KEYS_PER_SECOND,
+                    (announced.storage_keys - storage_keys) / _STORAGE_KEYS_PER_SECOND,
                     0 if this_round else _SECONDS_BETWEEN_ROUNDS,
                 )
             self._wake.wait(0 if self._waiting else due - time.monotonic())

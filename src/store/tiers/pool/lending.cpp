@@ -26,7 +26,7 @@ void abandon(Attachment& attachment, const NewArena& arena) {
 
 // It needs the pool file locked. Makes the segment, with no pages yet.
 Result<NewArena> begin_arena(Attachment& attachment, std::uint64_t bytes, int numa_node,
-                             std::uint64_t reserved_page_size, std::uint64_t room) {
+                             std::uint64_t reserved_page_size, std::uint64_t max_bytes) {
   if (reserved_page_size == 0) NPUKIT_TRY(topology::require_memory(bytes));
   IndexHeader& header = attachment.index().header;
   const auto record = std::ranges::find_if(header.arenas, [](const ArenaRecord& arena) {
@@ -48,8 +48,8 @@ Result<NewArena> begin_arena(Attachment& attachment, std::uint64_t bytes, int nu
   const auto create = [&](std::uint64_t length) {
     return Segment::create(attachment.arena_label(number), length, reserved_page_size, numa_node);
   };
-  auto segment = create(std::max(bytes, room));
-  if (!segment && room > bytes) segment = create(bytes);
+  auto segment = create(std::max(bytes, max_bytes));
+  if (!segment && max_bytes > bytes) segment = create(bytes);
   if (!segment) {
     record->state.store(ArenaState::Unused);
     return Failure(segment.error());
@@ -77,20 +77,20 @@ Status finish_arena(Attachment& attachment, const NewArena& arena,
 // `locked` runs its argument with the pool file locked.
 template <typename Locked>
 Status add_arena(Attachment& attachment, std::uint64_t bytes, int numa_node, Locked locked,
-                 std::uint64_t room = 0) {
+                 std::uint64_t max_bytes = 0) {
   const auto attempt = [&](std::uint64_t reserved_page_size) -> Status {
     NPUKIT_ASSIGN(const NewArena arena, locked([&] {
                     return begin_arena(attachment, bytes, numa_node, reserved_page_size,
-                                       reserved_page_size != 0 ? 0 : room);
+                                       reserved_page_size != 0 ? 0 : max_bytes);
                   }));
     Status finished = finish_arena(attachment, arena, reserved_page_size);
     if (!finished) abandon(attachment, arena);
     return finished;
   };
-  // Reserved pages leave no room to grow, so a pool that keeps growing must not use up its arenas.
-  const bool needs_room =
-      room != 0 && attachment.index().header.arena_slots.load() >= kMaxArenas / 2;
-  const std::uint64_t huge = needs_room ? 0 : topology::reserved_huge_page_size();
+  // Reserved pages cannot grow, so a pool that keeps growing must not use up its arenas.
+  const bool must_grow =
+      max_bytes != 0 && attachment.index().header.arena_slots.load() >= kMaxArenas / 2;
+  const std::uint64_t huge = must_grow ? 0 : topology::reserved_huge_page_size();
   if (huge != 0 && bytes >= huge) {
     const Status on_huge_pages = attempt(huge);
     if (on_huge_pages) return {};
@@ -177,11 +177,11 @@ Status lend_memory(Attachment& attachment, std::uint64_t bytes, std::optional<in
                    [&](auto action) { return attachment.with_file_locked(action); });
 }
 
-Status add_growing_arena(Attachment& attachment, std::uint64_t bytes, std::uint64_t room,
+Status add_growing_arena(Attachment& attachment, std::uint64_t bytes, std::uint64_t max_bytes,
                          int numa_node) {
   return add_arena(
       attachment, bytes, numa_node,
-      [&](auto action) { return attachment.with_file_locked(action); }, std::max(bytes, room));
+      [&](auto action) { return attachment.with_file_locked(action); }, std::max(bytes, max_bytes));
 }
 
 }  // namespace npukit::store

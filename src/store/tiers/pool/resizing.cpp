@@ -185,14 +185,14 @@ class Resizer {
   }
 
   Status grow_node(int node, std::uint64_t bytes) {
-    std::uint64_t all_room = 0;
+    std::uint64_t all_ranges = 0;
     for (const auto& [arena, size] : sizes_) {
       if (node_of(arena) != node) continue;
-      const std::span<std::byte> room = pool_.arenas.room(arena);
-      all_room += room.size();
-      const std::uint64_t part = std::min(bytes, room.size() - size);
+      const std::span<std::byte> range = pool_.arenas.room(arena);
+      all_ranges += range.size();
+      const std::uint64_t part = std::min(bytes, range.size() - size);
       if (part == 0) continue;
-      if (const Status committed = commit(arena, room.first(round_up(size + part, page_size())));
+      if (const Status committed = commit(arena, range.first(round_up(size + part, page_size())));
           !committed) {
         // If reserved pages have run out, a new arena can have ordinary ones.
         if (header_.arenas[arena].reserved_huge_pages != 0) continue;
@@ -203,10 +203,11 @@ class Resizer {
       pool_.index.extents.extend(arena, size + part);
       bytes -= part;
     }
-    // Each new arena at least doubles the node's room, so that any number of steps needs only few.
+    // Each new arena at least doubles the node's address range, so that any number of steps needs
+    // only few.
     return bytes == 0
                ? Status{}
-               : add_growing_arena(attachment_, bytes, std::min(all_room, kMaxPoolBytes), node);
+               : add_growing_arena(attachment_, bytes, std::min(all_ranges, kMaxPoolBytes), node);
   }
 
   // Backs the part of `memory` that the arena does not have yet.

@@ -130,7 +130,7 @@ class Engine {
 
 Result<std::uint64_t> pool_bytes(const ReplayOptions& options) {
   if (options.blocks == 0)
-    return fail(ErrorCode::InvalidArgument, "a replay needs room for a block");
+    return fail(ErrorCode::InvalidArgument, "a replay needs a capacity of at least one block");
   if (options.block_size == 0)
     return fail(ErrorCode::InvalidArgument, "the block size cannot be 0");
   constexpr auto kMax = std::uint64_t{std::numeric_limits<std::int64_t>::max()};
