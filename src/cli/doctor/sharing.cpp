@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/environment.h"
+#include "base/errors.h"
 #include "base/file.h"
 #include "base/size.h"
 #include "base/text.h"
