@@ -142,6 +142,21 @@ def loop() -> Requests:
     return [source.blocks(5, 15) for _ in range(500)] * 16
 
 
+def _sweeps(prompts: Requests, laps: int) -> Requests:
+    """Forwards and backwards in turn, which looks like one long prompt that is put in chunks."""
+    return (prompts + prompts[::-1]) * (laps // 2)
+
+
+def key_sweeps() -> Requests:
+    source = _Source(15)
+    return _sweeps([source.blocks(1, 1) for _ in range(3_000)], 30)
+
+
+def document_sweeps() -> Requests:
+    source = _Source(16)
+    return _sweeps([source.blocks(2, 30) for _ in range(600)], 20)
+
+
 def used_twice() -> Requests:
     return _used_twice(_Source(8), 10_000, longest_pause=500)
 
@@ -179,6 +194,8 @@ WORKLOADS: dict[str, Callable[[], Requests]] = {
         zipf,
         scans,
         loop,
+        key_sweeps,
+        document_sweeps,
         used_twice,
         frequency_then_recency,
         recency_then_frequency,

@@ -34,6 +34,9 @@ TEST(HitRate, IsNeverAPointUnderLru) {
       {"system prompt", Workload().chat(1000, 100, 2, 20)},
       {"scans", Workload().chat(500, 40, 4).loop(400, 1).chat(500, 40, 4).loop(100, 2)},
       {"loop", Workload().loop(62, 20)},
+      {"sweeps of keys", Workload().sweeps(1500, 1, 1, 30)},
+      {"sweeps of equal prompts", Workload().sweeps(220, 10, 10, 40)},
+      {"sweeps of any prompts", Workload().sweeps(150, 2, 30, 30)},
       {"single keys", Workload().popular_keys(15'000, 1)},
       {"unrelated keys", Workload().popular_keys(4000, 4)},
       {"recency", Workload().used_twice(1000, 10).used_twice(1000, 100)},
@@ -87,6 +90,7 @@ struct Engine {
   Key ranks = 1;
   Key heads = 1;
   std::size_t chunk = SIZE_MAX;  // A put has at most this many blocks.
+  bool in_turns = false;         // Each rank puts all its chunks before the next rank begins.
   std::uint64_t hash_seed = 0;
 
   [[nodiscard]] std::vector<Key> keys(std::span<const Key> blocks, Key rank) const {
@@ -107,13 +111,13 @@ struct Engine {
   }
 
   void save(ModelPool& pool, std::span<const Key> blocks) const {
-    for (std::size_t count = 0; !blocks.empty(); blocks = blocks.subspan(count)) {
-      count = std::min(chunk, blocks.size());
-      for (Key rank = 0; rank < ranks; ++rank) {
-        std::vector<Key> missing = keys(blocks.first(count), rank);
-        std::erase_if(missing, [&](Key key) { return pool.contains(key); });
-        pool.put(missing);
-      }
+    const std::size_t chunks = blocks.empty() ? 0 : (blocks.size() - 1) / chunk + 1;
+    for (std::size_t i = 0; i < chunks * ranks; ++i) {
+      const auto rest = blocks.subspan((in_turns ? i % chunks : i / ranks) * chunk);
+      const auto rank = static_cast<Key>(in_turns ? i / chunks : i % ranks);
+      std::vector<Key> missing = keys(rest.first(std::min(chunk, rest.size())), rank);
+      std::erase_if(missing, [&](Key key) { return pool.contains(key); });
+      pool.put(missing);
     }
   }
 
@@ -145,6 +149,26 @@ TEST(HitRate, ARequestStaysUntilItsDecoderCanReadIt) {
   }
 }
 
+TEST(HitRate, SweepsAreNotTakenForChunksAfterRealOnes) {
+  Workload workload;
+  workload.agents(300, 6, 60, 8).sweeps(150, 16, 16, 40);
+  const Trace& trace = workload.trace();
+  const double lru = percent_of(trace, lru_hit_blocks(trace, 800, TouchOrder::TailFirst));
+  EXPECT_GT(Engine{.chunk = 16}.play(trace, 800).hits, lru - 1);
+}
+
+TEST(HitRate, HoldsWhenRanksPutInChunks) {
+  Workload workload;
+  workload.agents(2000, 30, 60, 8);
+  const double whole = Engine{}.play(workload.trace(), 800).hits;
+  for (const Engine engine : {Engine{.chunk = 16}, Engine{.ranks = 4, .chunk = 16}}) {
+    EXPECT_GT(engine.play(workload.trace(), 800).hits, whole - 2) << engine.ranks << " ranks";
+  }
+  // Where a prompt ends with a full chunk, nothing shows that the next rank has begun.
+  const Engine in_turns{.ranks = 4, .chunk = 16, .in_turns = true};
+  EXPECT_GT(in_turns.play(workload.trace(), 800).hits, whole - 5);
+}
+
 struct Floor {
   const char* file;
   std::uint64_t space;
@@ -170,6 +194,9 @@ class RealTrace : public testing::TestWithParam<Floor> {
 TEST_P(RealTrace, ReachesItsFloorAndStaysWithinAPointWithTwoRanks) {
   EXPECT_GE(hit_percent({}), GetParam().percent);
   EXPECT_GE(hit_percent({.ranks = 2, .hash_seed = 1}), GetParam().percent - 1);
+  if (GetParam().space == 1000 || GetParam().space == 4000) {
+    EXPECT_GE(hit_percent({.ranks = 4, .chunk = 16}), GetParam().percent);
+  }
   // So many keys overflow the ghost table.
   if (GetParam().space == 5000) {
     EXPECT_GE(hit_percent({.heads = 4}), GetParam().percent - 1);

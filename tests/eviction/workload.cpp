@@ -64,6 +64,17 @@ Workload& Workload::loop(std::size_t prompts, std::size_t laps) {
   return *this;
 }
 
+Workload& Workload::sweeps(std::size_t prompts, std::size_t fewest, std::size_t most,
+                           std::size_t laps) {
+  std::vector<std::vector<Key>> lap(prompts);
+  for (auto& prompt : lap) prompt = extended({}, fewest + below(most - fewest + 1));
+  for (std::size_t i = 0; i < laps; ++i) {
+    for (const auto& prompt : lap) trace_.add_request(prompt);
+    std::ranges::reverse(lap);
+  }
+  return *this;
+}
+
 Workload& Workload::popular_keys(std::size_t requests, std::size_t batch) {
   const std::vector<Key> keys = extended({}, 20000);
   std::vector<Key> request(batch);

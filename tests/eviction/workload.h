@@ -23,6 +23,8 @@ class Workload {
   Workload& used_twice(std::size_t prompts, std::size_t gap);
   // Prompts of 8 blocks, in the same order in each lap. One lap is a scan.
   Workload& loop(std::size_t prompts, std::size_t laps);
+  // Prompts of `fewest` to `most` blocks, read forwards and backwards in turn.
+  Workload& sweeps(std::size_t prompts, std::size_t fewest, std::size_t most, std::size_t laps);
   // Batches of unrelated keys, of which a few are popular.
   Workload& popular_keys(std::size_t requests, std::size_t batch);
 

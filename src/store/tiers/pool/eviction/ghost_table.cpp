@@ -10,7 +10,7 @@ namespace npukit::store {
 namespace {
 
 constexpr std::uint64_t kGhostsPerKey = 5;
-constexpr std::uint64_t kFingerprintMask = (std::uint64_t{1} << 18) - 1;
+constexpr std::uint64_t kFingerprintMask = (std::uint64_t{1} << 17) - 1;
 constexpr Stamp kStampMask = (Stamp{1} << 32) - 1;
 
 std::uint64_t fingerprint_of(std::uint64_t hash) {
@@ -41,6 +41,7 @@ void GhostTable::remember(std::uint64_t hash, const Ghost& ghost) {
           .origin = static_cast<std::uint64_t>(ghost.usage.origin),
           .pace = ghost.usage.pace,
           .early = ghost.early,
+          .chunk = ghost.chunk,
           .used_at = ghost.used_at & kStampMask};
 }
 
@@ -66,7 +67,8 @@ Ghost GhostTable::ghost_in(Slot slot) const {
   return {.used_at = now_ - std::min(age_of(slot), now_),
           .usage = {static_cast<std::uint8_t>(slot.grade), static_cast<std::uint8_t>(slot.pace),
                     static_cast<Origin>(slot.origin)},
-          .early = slot.early != 0};
+          .early = slot.early != 0,
+          .chunk = slot.chunk != 0};
 }
 
 }  // namespace npukit::store

@@ -14,6 +14,7 @@ struct Ghost {
   Stamp used_at;
   Usage usage;
   bool early;  // It was evicted while LRU would have kept it.
+  bool chunk;  // It began a put that was taken for a later chunk, and so was made older.
 };
 
 // Remembers recently evicted keys in a lossy hash table, where a full bucket forgets its oldest.
@@ -21,11 +22,12 @@ struct Ghost {
 class GhostTable {
  public:
   struct Slot {
-    std::uint64_t fingerprint : 18;  // It is 0 in a free slot.
+    std::uint64_t fingerprint : 17;  // It is 0 in a free slot.
     std::uint64_t grade : 3;
     std::uint64_t origin : 2;
     std::uint64_t pace : 8;
     std::uint64_t early : 1;
+    std::uint64_t chunk : 1;
     std::uint64_t used_at : 32;  // It has the stamp's low bits.
   };
   using Bucket = std::array<Slot, 8>;

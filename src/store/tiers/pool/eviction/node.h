@@ -22,7 +22,8 @@ struct PolicyNode {
   std::uint64_t follows_get : 1;  // It began a put of new keys that may extend the get before.
   std::uint32_t weight : 24;      // It is the space taken in 64-byte units, from 1 up to 1 GiB.
   std::uint32_t pace : 8;
-  std::uint32_t depth;  // About this many of its rank's keys come before it in its prefix.
+  std::uint32_t depth : 31;  // About this many of its rank's keys come before it in its prefix.
+  std::uint32_t follows_put : 1;  // It began a put that may be the next chunk of the one before.
 };
 static_assert(sizeof(PolicyNode) == 24 && alignof(PolicyNode) == 8);
 static_assert(std::is_trivially_copyable_v<PolicyNode>);

@@ -25,6 +25,10 @@ constexpr std::uint64_t kMinUsesPerUpdate = 4096;
 
 std::uint64_t bit(std::uint32_t class_index) { return std::uint64_t{1} << class_index; }
 
+void vote(std::int16_t& sum, std::int32_t votes) {
+  sum = static_cast<std::int16_t>(std::clamp(sum + votes, -kMaxVotes, kMaxVotes));
+}
+
 }  // namespace
 
 // Describes the latest key that had returned, among those before this one in its prefix.
@@ -47,10 +51,18 @@ Policy::Policy(std::byte* memory, std::uint64_t max_objects, NodeTable nodes)
 
 void Policy::expect(std::uint64_t first_hash, std::uint32_t keys, std::uint64_t bytes,
                     std::uint32_t position) {
-  const Stamp from = ghosts().find(first_hash).value_or(Ghost{}).used_at;
-  const Batch batch{from, position, keys, true};
-  if (!state_->request.includes(batch)) begin(batch, bytes / kWeightBytes);
-  state_->expected_weight = bytes / kWeightBytes;
+  PolicyState& state = *state_;
+  const Ghost ghost = ghosts().find(first_hash).value_or(Ghost{});
+  const Batch batch{ghost.used_at, position, keys, true};
+  const std::uint64_t weight = bytes / kWeightBytes;
+  judge_chunk(batch, ghost);
+  state.follows_put = state.request.is_next_chunk(batch);
+  if (!continues_request(batch)) begin(batch, weight);
+  // The victims should be the same as if the rest of the request came in this put.
+  state.expected_weight = weight * state.request.ranks_to_put(batch);
+  if (state.chunk_votes > 0) {
+    state.expected_weight += weight / keys * state.request.keys_after_chunk(batch);
+  }
 }
 
 void Policy::stored(std::span<const Put> puts, std::uint32_t position) {
@@ -60,8 +72,10 @@ void Policy::stored(std::span<const Put> puts, std::uint32_t position) {
   const Stamp from = puts.front().existed ? Stamp{nodes_[first.id].used_at}
                                           : ghosts().find(first.hash).value_or(Ghost{}).used_at;
   const Batch batch{from, position, static_cast<std::uint32_t>(puts.size()), true};
-  const bool follows_get =
-      from == 0 && position == 0 && state.request.has_get() && state.request.includes(batch);
+  const bool follows_get = from == 0 && position == 0 && state.request.has_get() &&
+                           state.request.includes(batch) && !state.request.is_next_chunk(batch);
+  const bool follows_put =
+      state.request.batches() == 0 ? state.follows_put : state.request.is_next_chunk(batch);
   begin(batch, puts.size() * weight_of(first));
   // It spends a vote, because a put that the guess wrongly pushes out cannot vote against it.
   if (state.request.is_guess(batch) && state.extension_votes > 0) {
@@ -76,10 +90,15 @@ void Policy::stored(std::span<const Put> puts, std::uint32_t position) {
     if (!put.existed) {
       after_lost_hit |= admit(put.use, &put == &puts.back(), predecessor);
       ++added;
-    } else if (after_lost_hit && state.stack.lru_keeps(nodes_[put.use.id].used_at)) {
-      state.credit -= kCreditPerHit;  // The hit is useless behind a gap in its prefix.
+      continue;
     }
+    // The hit is useless behind a gap in its prefix, which may be in an earlier chunk.
+    const Stamp used_at = nodes_[put.use.id].used_at;
+    const bool follows_gap =
+        after_lost_hit || (state.has_gap && used_at < state.request.first_stamp());
+    if (follows_gap && state.stack.lru_keeps(used_at)) state.credit -= kCreditPerHit;
   }
+  state.has_gap = after_lost_hit || (state.has_gap && added < puts.size());
   state.prefix = predecessor.usage;
 
   // The tail goes first, so that each block is newer than the next one.
@@ -98,6 +117,7 @@ void Policy::stored(std::span<const Put> puts, std::uint32_t position) {
     }
     node.depth = depth + i;
     node.follows_get = i == 0 && follows_get;
+    node.follows_put = i == 0 && follows_put;
     link(id);
   }
   if (added == 0) return;
@@ -119,10 +139,14 @@ void Policy::read(std::span<const EntryId> ids, std::uint32_t position) {
   PolicyState& state = *state_;
   // A get may leave out the head of its prefix, which the engine has, or gets in another call.
   const PolicyNode& first = nodes_[ids.front()];
-  if (position == 0 && !first.follows_get) position = first.depth % kMaxDepth;
+  if (position == 0 && !first.follows_get && !first.follows_put) position = first.depth % kMaxDepth;
   const Batch batch{nodes_[ids.back()].used_at, position, static_cast<std::uint32_t>(ids.size()),
                     false};
+  if (state.request.refutes_ranks(batch)) {
+    state.credit -= state.request.latest().keys * kCreditPerHit;  // LRU had the whole prompt.
+  }
   begin(batch, 0);
+  state.has_gap = false;
   state.request.add(batch, state.clock + 1);
 
   Predecessor predecessor;
@@ -131,10 +155,13 @@ void Policy::read(std::span<const EntryId> ids, std::uint32_t position) {
     if (node.used_at == 0) continue;  // The batch has it twice.
     if (node.reads < 3) ++node.reads;
     if (!state.stack.lru_keeps(node.used_at)) state.credit += kCreditPerHit;
+    const bool is_head = position == 0 && id == ids.front();
+    if (node.follows_put) {
+      vote(state.chunk_votes, is_head ? -kVotesPerGuess : 1);
+      node.follows_put = false;
+    }
     if (node.follows_get) {
-      const bool is_head = position == 0 && id == ids.front();
-      const std::int32_t votes = is_head ? -kVotesPerGuess : kVotesPerGuess;
-      state.extension_votes = std::clamp(state.extension_votes + votes, -kMaxVotes, kMaxVotes);
+      vote(state.extension_votes, is_head ? -kVotesPerGuess : kVotesPerGuess);
       node.follows_get = false;
     }
     withdraw(id);
@@ -170,7 +197,8 @@ void Policy::evicted(const Use& use) {
   const PolicyNode& node = nodes_[use.id];
   const Ghost ghost{.used_at = node.used_at,
                     .usage = Usage::of(node),
-                    .early = state.stack.lru_keeps(node.used_at) && use.id != oldest()};
+                    .early = state.stack.lru_keeps(node.used_at) && use.id != oldest(),
+                    .chunk = node.follows_put && node.depth != 0};
   grow_ghost_table();
   ghosts().remember(use.hash, ghost);
   if (ghost.early) state.stack.add_early_ghost(ghost.used_at);
@@ -213,13 +241,30 @@ std::uint64_t Policy::buckets_for(std::uint64_t live_keys) const {
 
 GhostTable Policy::ghosts() const { return {buckets_, state_->ghost_buckets, state_->clock}; }
 
+// To order chunks by depth departs from LRU, so it needs evidence and credit.
+bool Policy::continues_request(const Batch& batch) const {
+  const PolicyState& state = *state_;
+  if (!state.request.includes(batch)) return false;
+  return !state.request.is_next_chunk(batch) || (state.chunk_votes > 0 && state.credit >= 0);
+}
+
+// The stack follows the order by depth, so it cannot see what a wrong one loses. A chunk that
+// returns without the keys before it was none, and LRU had it newer by up to a request's keys.
+void Policy::judge_chunk(const Batch& batch, const Ghost& ghost) {
+  PolicyState& state = *state_;
+  if (!ghost.chunk || state.request.was_adjacent(batch)) return;
+  if (!state.stack.lru_keeps(ghost.used_at + state.capacity_keys)) return;
+  state.credit -= batch.keys * kCreditPerHit;
+  vote(state.chunk_votes, -kVotesPerGuess);
+}
+
 void Policy::begin(const Batch& batch, std::uint64_t weight) {
   PolicyState& state = *state_;
   if (state.timeline.size() == 0) state.timeline.reset(state.clock + 1);
   const std::uint64_t length = state.timeline.newest_length();
   const bool is_overdue =
       length >= 2 * state.capacity && state.uses - state.band_opened_at >= 2 * kMinUsesPerBand;
-  const bool is_included = state.request.includes(batch) && !is_overdue;
+  const bool is_included = continues_request(batch) && !is_overdue;
   if (is_included && (!state.request.is_guess(batch) || state.extension_votes > 0)) return;
 
   // A band must not end within a request, whose later puts might then evict the earlier ones. So it
@@ -253,7 +298,7 @@ void Policy::open_band() {
 
 // Makes a request's deepest keys its oldest, so that what stays of it is every rank's head.
 void Policy::order_by_depth(const Request& request) {
-  if (request.batches() < 2) return;
+  if (request.batches() < 2 || state_->credit < 0) return;
   PolicyState& state = *state_;
   const auto for_each_key = [&](auto visit) {
     const Timeline::Keys& keys = state.timeline.keys(state.timeline.size() - 1);

@@ -105,6 +105,10 @@ class Policy {
   [[nodiscard]] EntryId first_of(Cohort cohort) const;
   [[nodiscard]] Cohort cheapest_cohort(bool may_be_early) const;
 
+  // Tells whether the batch may be a part of the latest request.
+  [[nodiscard]] bool continues_request(const Batch& batch) const;
+  // Charges for a put that shows that its keys were wrongly taken for a chunk.
+  void judge_chunk(const Batch& batch, const Ghost& ghost);
   // Ends the latest request and the newest band, unless the batch belongs in them.
   void begin(const Batch& batch, std::uint64_t weight);
   void open_band();

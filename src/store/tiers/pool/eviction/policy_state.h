@@ -40,13 +40,17 @@ struct PolicyOrder {
   std::uint64_t live_weight;
   std::uint64_t capacity;  // These two are the live weight and keys when the pool was last full.
   std::uint64_t capacity_keys;
-  std::uint64_t expected_weight;  // A put of this much is making space.
+  std::uint64_t expected_weight;  // A request is making space, and will put about this much.
   std::uint64_t uses;             // It counts returns and new keys.
   std::uint64_t band_opened_at;   // These two are counts of uses.
   std::uint64_t model_updated_at;
   std::uint64_t listed_classes;  // It has a bit for each list that is not empty.
   // It is positive while puts have mostly extended the prefix that was read just before.
-  std::int32_t extension_votes;
+  std::int16_t extension_votes;
+  // It is positive while puts that looked like chunks have been read as parts of one prefix.
+  std::int16_t chunk_votes;
+  bool has_gap : 1;      // The puts since the last get have had a key that LRU would have kept.
+  bool follows_put : 1;  // The put that is making space may be the next chunk of the one before.
   bool evicted_since_put;
   bool puts_are_equal;  // The latest request began with a put as long as the one before.
   Usage prefix;         // It is that of the latest request's last key that had returned.

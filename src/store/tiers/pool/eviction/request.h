@@ -39,8 +39,19 @@ class Request {
   [[nodiscard]] bool includes(const Batch& batch) const;
   // Nothing shows whether the first new keys after a get extend what it read.
   [[nodiscard]] bool is_guess(const Batch& batch) const {
-    return batch.from == 0 && has_get() && latest_.from != 0;
+    return batch.from == 0 && has_get() && latest_.from != 0 && !is_next_chunk(batch);
   }
+  // Tells whether a put looks like the next chunk. It may as well be the next of several documents.
+  [[nodiscard]] bool is_next_chunk(const Batch& batch) const;
+  // Tells whether a put's first key was last used just as if it came next in this prefix.
+  [[nodiscard]] bool was_adjacent(const Batch& batch) const;
+  // Returns the number of puts like this one to expect at its depth, itself included.
+  [[nodiscard]] std::uint32_t ranks_to_put(const Batch& batch) const;
+  // Estimates the keys that all ranks will put in later chunks.
+  [[nodiscard]] std::uint64_t keys_after_chunk(const Batch& batch) const;
+  // Every rank gets before any puts. So a get that lay beside the last, but comes after the put of
+  // what that one lacked, is another prompt's.
+  [[nodiscard]] bool refutes_ranks(const Batch& get) const;
   // Returns the depth of the batch's first key.
   std::uint32_t add(const Batch& batch, Stamp first_stamp);
 
@@ -48,22 +59,31 @@ class Request {
   [[nodiscard]] bool is_next_step(const Batch& batch) const {
     return batch.is_put == latest_.is_put && batch.end() == latest_.position;
   }
-  [[nodiscard]] bool is_next_chunk(const Batch& batch) const;
+  // Tells whether a full chunk follows a last one that not every rank has put.
+  [[nodiscard]] bool is_next_turn(const Batch& batch) const;
+  [[nodiscard]] Stamp distance_to(const Batch& batch) const;
+  // Returns the number of ranks that put keys of their own.
+  [[nodiscard]] std::uint32_t ranks() const;
 
   Stamp first_stamp_;
   Stamp from_;  // It is that of the latest batch that was not new.
   Batch latest_;
-  std::uint32_t batches_;
+  std::uint16_t batches_;
+  std::uint16_t extensions_;  // It counts the puts of new keys. Each get allows one.
   std::uint32_t keys_;
-  std::uint32_t gets_;  // These two count calls, not steps.
-  std::uint32_t puts_;
-  std::uint32_t extensions_;  // It counts the puts of new keys. Each get allows one.
+  std::uint16_t gets_;  // These two count calls, not steps.
+  std::uint16_t puts_;  // It starts again with each chunk.
   std::uint32_t least_depth_;
   std::uint32_t read_end_;
-  std::uint32_t put_depth_;  // The latest put's call began at this depth.
-  std::uint32_t call_keys_;  // The latest put's call had this many.
-  std::uint16_t ranks_;      // It is 0 if there may be none.
-  std::uint16_t lone_gets_;  // This many requests in a row had one get.
+  std::uint32_t put_depth_;   // The latest put's call began at this depth.
+  std::uint32_t call_keys_;   // The latest put's call had this many.
+  std::uint32_t chunk_keys_;  // The latest two equal chunks, of any request, had this many.
+  std::uint32_t later_keys_;  // Recent requests in chunks put this many after the first chunk.
+  std::uint8_t turns_;        // This many times, a full chunk has come after a last one.
+  bool shares_keys_ : 1;      // The ranks get the same keys, so they put one copy in all.
+  bool in_turns_ : 1;         // Each rank puts all its chunks before the next rank begins.
+  std::uint8_t ranks_;        // It is 0 if there may be none.
+  std::uint8_t lone_gets_;    // This many requests in a row had one get.
 };
 
 }  // namespace npukit::store
