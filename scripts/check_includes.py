@@ -33,7 +33,7 @@ NARROW_FOLDERS: dict[str, tuple[str, ...]] = {
     "tiers/pool/index": ("core", "tiers/pool/eviction"),
     "tiers/pool/memory": ("core", "core/copy", "tiers/pool/index"),
     "tiers/disk/backend": ("core",),
-    "tiers/remote/directory": ("core", "core/net"),
+    "tiers/remote/directory": ("core", "core/net", "core/transport"),
     "agent/http": ("core", "core/net", "core/transport"),
     "tools": (),
     "tools/replay": (),
