@@ -73,6 +73,7 @@ void HotCopies::copy(std::span<const ValueCopier::Original> originals, Keys keys
 
 void HotCopies::forget_gone() {
   std::vector<std::string_view> keys;
+  keys.reserve(copies_.size());
   for (const Copy& copy : copies_) keys.push_back(copy.key);
   const auto own = host_.describe(keys);
   std::deque<Copy> kept;
@@ -95,6 +96,7 @@ void HotCopies::follow_later_puts() {
   std::ranges::rotate(copies_, copies_.begin() + static_cast<std::ptrdiff_t>(count));
   const std::size_t first = copies_.size() - count;
   std::vector<std::string> texts;
+  texts.reserve(count);
   for (std::size_t i = 0; i < count; ++i) texts.push_back(copies_[first + i].key);
   const std::vector<std::string_view> keys(texts.begin(), texts.end());
   std::vector<ValueCopier::Original> originals = copier_.locate(keys);

@@ -102,6 +102,7 @@ void warm_up(Cache& cache, ValueCopier& copier, HotCopies& copies, std::uint64_t
       values.push_back(std::move(value));
     }
     std::vector<std::string_view> keys;
+    keys.reserve(values.size());
     for (const ListedValue& value : values) keys.push_back(value.key);
     copies.add(keys, free_memory(cache.pool));
     // The directory may lack some keys, and the latest put may lack this host's retention.

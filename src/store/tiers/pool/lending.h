@@ -25,8 +25,8 @@ void settle_unfinished_arenas(Attachment& attachment);
 // Adopts an arena of this size whose lender has gone, or else adds one. Without a node, any node's
 // arena is adopted. The pages are committed with the file unlocked, so workers start side by side.
 Status lend_memory(Attachment& attachment, std::uint64_t bytes, std::optional<int> numa_node);
-// Adds an arena for a resize. If the kernel allows, it can later grow to `room` bytes.
-Status add_growing_arena(Attachment& attachment, std::uint64_t bytes, std::uint64_t room,
+// Adds an arena for a resize. If the kernel allows, it can later grow to `max_bytes` bytes.
+Status add_growing_arena(Attachment& attachment, std::uint64_t bytes, std::uint64_t max_bytes,
                          int numa_node);
 
 }  // namespace npukit::store
