@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "device/runtime.h"
 #include "device/scope_exit.h"
@@ -15,17 +16,16 @@ namespace {
 
 // Python may keep it beyond the call, in a traceback. The GIL guards it.
 struct GatheredCall {
-  nb::list transfer(const std::vector<std::size_t>& places, const BufferHandle& buffer,
-                    const std::vector<BlockId>& ids) {
+  nb::list transfer(std::size_t first, const nb::list& buffers, const std::vector<BlockId>& ids) {
     std::vector<std::string_view> some_keys;
     std::vector<Block> blocks;
-    for (std::size_t i = 0; i < places.size(); ++i) {
-      some_keys.push_back(keys.at(places[i]));
-      blocks.push_back({buffer.buffer(), ids.at(i)});
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      some_keys.push_back(keys.at(first + i));
+      blocks.push_back({nb::cast<const BufferHandle&>(buffers[i]).buffer(), ids[i]});
     }
     const std::vector<Status> done =
         store.call([&](Store& open) { return copy(open, some_keys, blocks); });
-    for (std::size_t i = 0; i < places.size(); ++i) results[places[i]] = done[i];
+    for (std::size_t i = 0; i < ids.size(); ++i) results[first + i] = done[i];
     return to_list(done, [](const Status& status) { return status.has_value(); });
   }
 
@@ -57,22 +57,36 @@ std::vector<Status> copy_gathered(std::shared_ptr<Store> store, KeyViews keys,
   call->store.share(std::move(store));
   const device::ScopeExit let_go([&] { call->store.share({}); });
   call->copy = std::move(copy);
-  call->keys.assign(keys.begin(), keys.end());
-  call->results.resize(keys.size());
+  // The end of the batch goes first, so a put leaves out repeated keys, or the last would win.
+  const bool is_put = direction == store::Direction::ToPool;
+  std::unordered_map<std::string_view, std::size_t> firsts;
+  std::vector<std::size_t> places;
+  std::vector<Block> wanted;
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    const std::size_t next = wanted.size();
+    places.push_back(is_put ? firsts.try_emplace(keys[i], next).first->second : next);
+    if (places.back() != next) continue;
+    call->keys.emplace_back(keys[i]);
+    wanted.push_back(blocks[i]);
+  }
+  call->results.resize(wanted.size());
   const auto object_of = [&](const Block& block) {
     return *std::ranges::find(buffers.objects(), &block.buffer, [](nb::handle object) {
       return &nb::cast<const BufferHandle&>(object).buffer();
     });
   };
-  const auto transfer = [call](const std::vector<std::size_t>& places, const BufferHandle& buffer,
+  const auto transfer = [call](std::size_t first, const nb::list& some_buffers,
                                const std::vector<BlockId>& ids) {
-    return call->transfer(places, buffer, ids);
+    return call->transfer(first, some_buffers, ids);
   };
   PythonFunction("npukit._gather", "copy")(
-      direction == store::Direction::ToPool, to_list(blocks, object_of),
-      to_list(blocks, [](const Block& block) { return block.id; }), nb::cpp_function(transfer));
+      is_put, to_list(wanted, object_of),
+      to_list(wanted, [](const Block& block) { return block.id; }), nb::cpp_function(transfer));
   call->store.close();
-  return std::move(call->results);
+  std::vector<Status> results;
+  results.reserve(places.size());
+  for (const std::size_t place : places) results.push_back(call->results[place]);
+  return results;
 }
 
 void bind_gather(nb::module_& module) {

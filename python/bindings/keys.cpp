@@ -5,6 +5,21 @@
 #include "calls.h"
 
 namespace npukit::python {
+namespace {
+
+nb::tuple elements_of(nb::handle iterable, const char* what) {
+  PyObject* object = iterable.ptr();
+  if (PyUnicode_Check(object) || PyBytes_Check(object) ||
+      (Py_TYPE(object)->tp_iter == nullptr && PySequence_Check(object) == 0)) {
+    throw nb::type_error(
+        fmt::format("{} must be a list, not {}", what, Py_TYPE(object)->tp_name).c_str());
+  }
+  PyObject* tuple = unless_exiting([object] { return PySequence_Tuple(object); });
+  if (tuple == nullptr) throw nb::python_error();
+  return nb::steal<nb::tuple>(tuple);
+}
+
+}  // namespace
 
 std::string_view Key::read_other(nb::handle key, nb::object& encoded) {
   if (PyUnicode_Check(key.ptr())) {
@@ -18,7 +33,7 @@ std::string_view Key::read_other(nb::handle key, nb::object& encoded) {
   return {PyBytes_AS_STRING(key.ptr()), static_cast<std::size_t>(PyBytes_GET_SIZE(key.ptr()))};
 }
 
-Keys::Keys(nb::handle keys) : snapshot_(snapshot(keys, "keys")) {
+Keys::Keys(nb::handle keys) : snapshot_(elements_of(keys, "keys")) {
   views_.resize(PyTuple_GET_SIZE(snapshot_.ptr()));
   nb::object encoded;
   for (std::size_t i = 0; i < views_.size(); ++i) {
@@ -35,15 +50,12 @@ nb::object key_to_str(std::string_view key) {
 }
 
 nb::tuple snapshot(nb::handle iterable, const char* what) {
-  PyObject* object = iterable.ptr();
-  if (PyUnicode_Check(object) || PyBytes_Check(object) ||
-      (Py_TYPE(object)->tp_iter == nullptr && PySequence_Check(object) == 0)) {
-    throw nb::type_error(
-        fmt::format("{} must be a list, not {}", what, Py_TYPE(object)->tp_name).c_str());
+  if (PyAnySet_Check(iterable.ptr())) {
+    throw nb::type_error(fmt::format("{} must be a list, not {}, which has no order", what,
+                                     Py_TYPE(iterable.ptr())->tp_name)
+                             .c_str());
   }
-  PyObject* tuple = unless_exiting([object] { return PySequence_Tuple(object); });
-  if (tuple == nullptr) throw nb::python_error();
-  return nb::steal<nb::tuple>(tuple);
+  return elements_of(iterable, what);
 }
 
 }  // namespace npukit::python

@@ -50,7 +50,7 @@ class Keys {
 // The str that gives this key again, even if the key is not UTF-8.
 nb::object key_to_str(std::string_view key);
 
-// The elements of a list or other iterable, which cannot change any more. `what` is for the error.
+// An iterable's elements, which cannot change any more. Unlike Keys, it refuses a set, as `what`.
 nb::tuple snapshot(nb::handle iterable, const char* what);
 
 }  // namespace npukit::python

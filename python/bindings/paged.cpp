@@ -18,7 +18,7 @@ using namespace nb::literals;
 // The arguments of a call, which stay valid without the GIL.
 struct BlockBatch {
   BlockBatch(nb::handle key_list, nb::handle buffer, nb::handle id_list, store::Direction direction)
-      : keys(key_list) {
+      : keys(snapshot(key_list, "keys")) {
     const nb::tuple ids = block_id_list(id_list);
     require_one_each(keys.size(), ids.size(), "block ids");
     blocks.reserve(ids.size());
@@ -84,6 +84,7 @@ Array strided_array(nb::handle layer) {
   for (const nb::handle axis : layer.attr("axes")) {
     array.axes.push_back({nb::cast<std::int64_t>(axis[0]), nb::cast<std::int64_t>(axis[1])});
   }
+  require_storage(layer.attr("tensor"), array);
   return array;
 }
 
@@ -135,7 +136,7 @@ Array BufferHandle::hold(nb::handle layer) {
   }
 }
 
-const PagedBuffer& HeldBuffers::add(nb::handle object) {
+const PagedBuffer& HeldBuffers::add(nb::handle object, LayerRange layers) {
   // A call has few different ones.
   for (std::size_t i = 0; i < objects_.size(); ++i) {
     if (objects_[i].is(object)) return *buffers_[i];
@@ -146,6 +147,7 @@ const PagedBuffer& HeldBuffers::add(nb::handle object) {
                                      Py_TYPE(object.ptr())->tp_name)
                              .c_str());
   }
+  PythonFunction(object.attr("_require_unmoved"))(layers.first, layers.count);
   if (!handle->queued().is_none()) {
     PythonFunction("npukit._streams", "note_queued_work")(handle->queued(), stream_waits_);
   }

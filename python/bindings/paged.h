@@ -31,8 +31,8 @@ class BufferHandle {
 // The buffers of one call, which it keeps alive. It needs the GIL.
 class HeldBuffers {
  public:
-  // Raises TypeError for anything but a PagedBuffer.
-  const PagedBuffer& add(nb::handle object);
+  // Raises for anything but a PagedBuffer whose `layers` are where they were described.
+  const PagedBuffer& add(nb::handle object, LayerRange layers = {0, SIZE_MAX});
   // Returns when the kernels that were queued before add() have run.
   void wait_for_streams() const;
   [[nodiscard]] const std::vector<nb::object>& objects() const { return objects_; }

@@ -64,7 +64,7 @@ class Parts {
   Job prepare_blocks(Call call, store::Direction direction, nb::handle buffer_object,
                      nb::handle id_list, LayerRange layers, Wanted is_wanted) {
     const auto held = std::make_shared<HeldBuffers>();
-    const PagedBuffer& buffer = held->add(buffer_object);
+    const PagedBuffer& buffer = held->add(buffer_object, layers);
     unwrap(store::check_layers(buffer, layers));
     const nb::tuple given = block_id_list(id_list);
     require_one_each(handles().size(), given.size(), "block ids");
@@ -127,7 +127,7 @@ LayerRange layer_range_from(nb::handle layer) {
 }
 
 void make_drafts(Drafts* self, const nb::object& owner, nb::handle key_list, nb::handle size_list) {
-  const Keys keys(key_list);
+  const Keys keys(snapshot(key_list, "keys"));
   std::vector<std::uint64_t> sizes;
   if (nb::isinstance<nb::str>(size_list) || !nb::hasattr(size_list, "__iter__")) {
     sizes.assign(keys.size(), size_from(size_list));
@@ -156,7 +156,7 @@ void commit(Drafts& self) {
 }
 
 void make_leases(Leases* self, const nb::object& owner, nb::handle key_list) {
-  const Keys keys(key_list);
+  const Keys keys(snapshot(key_list, "keys"));
   auto leases = nb::cast<const StoreHandle&>(owner).call(
       [&](Store& store) { return store.lease_batch(keys); });
   batch_results(leases, [](const Result<Lease>& lease) { return lease.has_value(); });

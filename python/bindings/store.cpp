@@ -50,7 +50,7 @@ Status transfer_one(const StoreHandle& self, Status (Store::*call)(const Item&),
 // The arguments of a batch, which stay valid without the GIL.
 template <typename Item>
 struct Batch {
-  Batch(nb::handle key_list, nb::handle value_list) : keys(key_list) {
+  Batch(nb::handle key_list, nb::handle value_list) : keys(snapshot(key_list, "keys")) {
     for (const nb::handle value : snapshot(value_list, "values")) values.add(value);
     require_one_each(keys.size(), values.size(), "values");
     items = values.items(keys);
@@ -230,7 +230,7 @@ void bind_lookups(nb::class_<StoreHandle>& type) {
       .def(
           "longest_prefix",
           [](const StoreHandle& self, nb::handle key_list) {
-            const Keys keys(key_list);
+            const Keys keys(snapshot(key_list, "keys"));
             return unwrap(self.call([&](Store& store) { return store.longest_prefix(keys); }));
           },
           "keys"_a, "How many keys, from the first, are all stored.")

@@ -102,6 +102,23 @@ std::size_t unsigned_from(nb::handle number) {
   return value;
 }
 
+void require_storage(nb::handle tensor, const Array& array) {
+  if (!nb::hasattr(tensor, "untyped_storage")) return;
+  const auto call = [](nb::handle object, const char* method) {
+    return PythonFunction(object.attr(method))();
+  };
+  std::size_t end = (unsigned_from(call(tensor, "storage_offset")) + 1) * array.element_size;
+  for (const Axis& axis : array.axes) {
+    if (axis.length == 0) return;
+    end += static_cast<std::size_t>((axis.length - 1) * axis.stride);
+  }
+  const std::size_t size = unsigned_from(call(call(tensor, "untyped_storage"), "nbytes"));
+  if (size < end) {
+    reject(fmt::format("a tensor needs {} bytes of its storage, which has been resized to {}", end,
+                       size));
+  }
+}
+
 nb::bytes bytes_of_size(std::uint64_t size) {
   PyObject* bytes = PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size));
   if (bytes == nullptr) throw nb::python_error();
@@ -199,6 +216,7 @@ Array Values<Item>::hold_tensor(nb::handle object) {
                tensor.stride(i) * static_cast<std::int64_t>(bits / 8)};
   }
   Array array{reinterpret_cast<std::size_t>(tensor.data()), bits / 8, std::move(axes), !kWritable};
+  require_storage(object, array);
 
   const int type = tensor.device_type();
   if (type == nb::device::cuda::value || type == kExtensionDevice) {

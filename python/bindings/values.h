@@ -30,6 +30,9 @@ struct Array {
   std::optional<int> device;
 };
 
+// torch lets a storage shrink under its tensors. This raises if `array` is such a tensor's.
+void require_storage(nb::handle tensor, const Array& array);
+
 // The values of one batch of PutItems or GetItems. It keeps their memory in place while it lives,
 // and needs the GIL to be built and destroyed.
 template <typename Item>

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,7 +20,7 @@ class _Strided(NamedTuple):
     element_size: int
     axes: list[tuple[int, int]]  # A length, and a stride in bytes.
     device: int | None
-    storage: object
+    tensor: object
 
 
 def _is_torch_tensor(layer: object) -> bool:
@@ -38,7 +39,34 @@ def _strided(tensor: Any, index: int) -> _Strided:  # noqa: ANN401
         )
     axes = [(n, stride * size) for n, stride in zip(tensor.shape, tensor.stride(), strict=True)]
     device = None if kind == "cpu" else tensor.device.index
-    return _Strided(tensor.data_ptr(), size, axes, device, tensor.untyped_storage())
+    return _Strided(tensor.data_ptr(), size, axes, device, tensor)
+
+
+class _Anchor:
+    """Keeps a layer's memory where it is, or else tells that it has moved."""
+
+    def __init__(self, layer: object) -> None:
+        owner: Any = layer
+        while not _is_torch_tensor(owner):
+            base = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
+            if base is None:
+                break
+            owner = base
+        # NumPy resizes no array that has a weak reference, even with `refcheck=False`.
+        numpy = sys.modules.get("numpy")
+        self._lock = weakref.ref(owner) if numpy and isinstance(owner, numpy.ndarray) else None
+        # torch has no such lock. The storage is held since the tensor may let go of it.
+        self._tensor: Any = owner if _is_torch_tensor(owner) else None
+        if self._tensor is not None:
+            self._storage = owner.untyped_storage()
+            self._described = self._place()
+
+    def _place(self) -> object:
+        tensor = self._tensor
+        return tensor.data_ptr(), tensor.shape, tensor.stride(), self._storage.nbytes()
+
+    def has_moved(self) -> bool:
+        return self._tensor is not None and self._place() != self._described
 
 
 class PagedBuffer(BufferHandle):
@@ -54,6 +82,10 @@ class PagedBuffer(BufferHandle):
                 f"layers must be a list, not {type(layers).__name__}: pass [array] for one layer, "
                 "or list(array) if its first axis is the layer"
             )
+        if isinstance(layers, set | frozenset):
+            raise TypeError(
+                f"layers must be a list, not {type(layers).__name__}, which has no order"
+            )
         self._layers: tuple[Any, ...] = tuple(layers)
         described = [
             _strided(layer, index) if _is_torch_tensor(layer) else layer
@@ -61,7 +93,17 @@ class PagedBuffer(BufferHandle):
         ]
         on_device = (t for t in self._layers if _is_torch_tensor(t) and t.device.type != "cpu")
         super().__init__(described, as_addresses, None if as_addresses else next(on_device, None))
+        self._anchors = [_Anchor(layer) for layer in self._layers]
         self._gathering = _gather.choose(self)
+
+    def _require_unmoved(self, first: int, count: int) -> None:
+        """Each call on blocks makes this check of the layers that it will copy."""
+        for index, anchor in enumerate(self._anchors[first : first + count], first):
+            if anchor.has_moved():
+                raise InvalidArgumentError(
+                    f"the tensor of layer {index} has been resized, reshaped or given other memory "
+                    "since its PagedBuffer was made: make a new one"
+                )
 
     @property
     def layers(self) -> tuple[Any, ...]:

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <unordered_map>
+#include <tuple>
 
 namespace npukit {
 namespace {
@@ -90,6 +90,120 @@ Status append_layer(PagedLayout& layout, const PagedLayer& layer, std::size_t in
   return {};
 }
 
+// A range of addresses, and the index of what lies there.
+struct Extent {
+  std::int64_t begin;
+  std::int64_t end;
+  std::size_t owner;
+};
+
+Extent extent_of(const PagedLayout::Run& run, BlockId id, std::size_t owner) {
+  const std::int64_t begin = reinterpret_cast<std::intptr_t>(run.data) + id * run.step;
+  return {begin, begin + static_cast<std::int64_t>(run.size), owner};
+}
+
+// Gives the owners of two extents that share a byte, in order.
+std::optional<std::pair<std::size_t, std::size_t>> find_overlap(std::vector<Extent> extents) {
+  std::ranges::sort(extents, {}, &Extent::begin);
+  const auto at = std::ranges::adjacent_find(
+      extents, [](const Extent& one, const Extent& next) { return next.begin < one.end; });
+  if (at == extents.end()) return std::nullopt;
+  return std::pair(std::min(at[0].owner, at[1].owner), std::max(at[0].owner, at[1].owner));
+}
+
+// Tells whether only blocks with the same id can overlap, and then do so for every id. It is sure
+// of a yes: runs whose blocks interleave then have one step, and lie within one step together.
+bool have_separate_ids(std::span<const PagedLayout* const> layouts) {
+  struct Reach {
+    std::int64_t begin;  // These two cover all blocks.
+    std::int64_t end;
+    Extent first;
+    std::int64_t step;
+  };
+  std::vector<Reach> reaches;
+  for (const PagedLayout* layout : layouts) {
+    for (const PagedLayout::Run& run : layout->runs) {
+      const Extent first = extent_of(run, 0, 0);
+      const Extent last = extent_of(run, layout->blocks - 1, 0);
+      reaches.push_back(
+          {std::min(first.begin, last.begin), std::max(first.end, last.end), first, run.step});
+    }
+  }
+  std::ranges::sort(reaches, {}, &Reach::begin);
+  Reach joined = reaches.front();
+  for (const Reach& reach : reaches) {
+    if (reach.begin >= joined.end) joined = reach;
+    joined.end = std::max(joined.end, reach.end);
+    joined.first.begin = std::min(joined.first.begin, reach.first.begin);
+    joined.first.end = std::max(joined.first.end, reach.first.end);
+    if (reach.step != joined.step || joined.first.end - joined.first.begin > std::abs(joined.step))
+      return false;
+  }
+  return true;
+}
+
+Status check_layers_are_separate(const PagedLayout& layout) {
+  std::vector<Extent> extents;
+  for (std::size_t layer = 0; layer < layout.all_layers().count; ++layer) {
+    for (const auto& run : layout.runs_of({layer, 1})) extents.push_back(extent_of(run, 0, layer));
+  }
+  const auto layers = find_overlap(std::move(extents));
+  if (!layers) return {};
+  return fail(ErrorCode::InvalidArgument, "cannot read into layer {}, which overlaps layer {}",
+              layers->second, layers->first);
+}
+
+struct Target {
+  BlockId id;
+  const PagedLayout* layout;
+};
+
+Status check_every_run(std::span<const Target> targets) {
+  std::vector<Extent> extents;
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    for (const auto& run : targets[i].layout->runs)
+      extents.push_back(extent_of(run, targets[i].id, i));
+  }
+  const auto found = find_overlap(std::move(extents));
+  if (!found) return {};
+  const Target& one = targets[found->first];
+  const Target& other = targets[found->second];
+  if (one.id == other.id && one.layout == other.layout) {
+    return fail(ErrorCode::InvalidArgument, "block {} {}", one.id,
+                &one == &other ? "has layers that overlap" : "is the target of two keys");
+  }
+  return fail(ErrorCode::InvalidArgument,
+              "cannot read into both block {} and block {}{}, which overlap in memory", one.id,
+              other.id, one.layout == other.layout ? "" : " of another buffer");
+}
+
+// Threads share a copy, so bytes that two keys load could end as a mix of both values. Sorting all
+// of a call's runs would slow it, and engines' layouts need no more than a look at equal ids.
+Status check_targets(std::vector<Target> targets) {
+  if (targets.empty()) return {};
+  std::vector<const PagedLayout*> layouts(targets.size());
+  std::ranges::transform(targets, layouts.begin(), &Target::layout);
+  std::ranges::sort(layouts);
+  layouts.erase(std::unique(layouts.begin(), layouts.end()), layouts.end());
+  if (!(layouts.size() == 1 ? layouts.front()->has_separate_blocks : have_separate_ids(layouts))) {
+    return check_every_run(targets);
+  }
+  std::ranges::sort(targets, {}, [](const Target& one) { return std::tuple(one.id, one.layout); });
+  std::span<const Target> checked;
+  for (auto first = targets.begin(); first != targets.end();) {
+    const auto last = std::ranges::upper_bound(first, targets.end(), first->id, {}, &Target::id);
+    const std::span<const Target> same_id(first, last);
+    first = last;
+    if (same_id.size() == 1 ||
+        std::ranges::equal(same_id, checked, {}, &Target::layout, &Target::layout)) {
+      continue;
+    }
+    NPUKIT_TRY(check_every_run(same_id));
+    checked = same_id;
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<PagedBuffer> PagedBuffer::describe(std::span<const PagedLayer> layers, Memory memory,
@@ -97,6 +211,9 @@ Result<PagedBuffer> PagedBuffer::describe(std::span<const PagedLayer> layers, Me
   if (layers.empty()) return fail(ErrorCode::InvalidArgument, "a paged buffer needs a layer");
   PagedLayout layout{.memory = memory, .owner = std::move(owner)};
   for (std::size_t i = 0; i < layers.size(); ++i) NPUKIT_TRY(append_layer(layout, layers[i], i));
+  if (layout.is_writable) layout.is_writable = check_layers_are_separate(layout);
+  const PagedLayout* const only = &layout;
+  layout.has_separate_blocks = have_separate_ids({&only, 1});
   return PagedBuffer(std::make_shared<const PagedLayout>(std::move(layout)));
 }
 
@@ -115,19 +232,15 @@ Status store::check_blocks(std::size_t keys, std::span<const Block> blocks, Dire
   if (keys != blocks.size()) {
     return fail(ErrorCode::InvalidArgument, "got {} keys but {} block ids", keys, blocks.size());
   }
-  std::unordered_map<const PagedLayout*, std::vector<bool>> targets;
+  std::vector<Target> targets;
   for (const auto& [buffer, id] : blocks) {
     NPUKIT_TRY(check_id(buffer, id));
     if (direction == Direction::ToPool) continue;
     const PagedLayout& layout = PagedLayout::of(buffer);
     NPUKIT_TRY(layout.is_writable);
-    // Threads share a copy, so such a block could end as a mix of both values.
-    auto is_target = targets.try_emplace(&layout, layout.blocks).first->second[id];
-    if (is_target)
-      return fail(ErrorCode::InvalidArgument, "block {} is the target of two keys", id);
-    is_target = true;
+    targets.push_back({id, &layout});
   }
-  return {};
+  return check_targets(std::move(targets));
 }
 
 Status store::check_id(const PagedBuffer& buffer, BlockId id) {

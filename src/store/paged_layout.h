@@ -34,6 +34,7 @@ struct PagedLayout {
   BlockId blocks = 0;
   Memory memory = Memory::Host;
   Status is_writable;
+  bool has_separate_blocks = false;  // If so, it is certain that no two blocks share a byte.
   std::shared_ptr<const void> owner;
 };
 

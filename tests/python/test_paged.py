@@ -222,3 +222,100 @@ def test_a_value_of_another_size_leaves_its_block_alone(store, layers, empty):
 def test_a_layer_must_be_one_of_the_buffer(store, layers, layer):
     with pytest.raises(InvalidArgumentError, match="layer"), store.reader(["a"]) as reader:
         reader.read_blocks(PagedBuffer(layers), [0], layer)
+
+
+@pytest.mark.parametrize("view_of", [lambda a: a, lambda a: a[1:].T, memoryview])
+def test_an_array_cannot_be_resized_under_its_buffer(view_of):
+    memory = np.zeros((4, 4))
+    buffer = PagedBuffer([view_of(memory)])
+    with pytest.raises(ValueError, match="cannot resize"):
+        memory.resize((1, 1), refcheck=False)
+    del buffer
+    memory.resize((1, 1), refcheck=False)
+
+
+def test_layers_or_buffers_that_share_bytes_are_not_loaded_together(store):
+    memory = np.zeros((4, 2), np.uint8)
+    twice, one, other = PagedBuffer([memory, memory]), PagedBuffer([memory]), PagedBuffer([memory])
+    store.put_blocks(["twice"], twice, [0])
+    store.put_batch(["a", "b"], [b"aa", b"bb"])
+    with store.reader(["twice"]) as reader:
+        for load in (
+            lambda: store.get_blocks(["twice"], twice, [0]),
+            lambda: reader.read_blocks(twice, [0], 0),
+        ):
+            with pytest.raises(InvalidArgumentError, match="layer 1, which overlaps layer 0"):
+                load()
+    with pytest.raises(InvalidArgumentError, match="block 0 and block 0 of another buffer"):
+        store.get_blocks(["a", "b"], [one, other], [0, 0])
+    assert not memory.any()
+    assert store.get_blocks(["a", "b"], [one, other], [0, 1]) == [True, True]
+    assert memory[:2].tobytes() == b"aabb"
+
+
+def test_a_load_is_refused_exactly_if_it_would_write_a_byte_twice(store):
+    rng, memory, outcomes = random.Random(1), np.zeros(250, np.uint8), []
+    places = np.arange(250, dtype=np.uint8)
+    store.put_batch(["2", "4"], [b"\1" * 2, b"\1" * 4])
+
+    def views(whole, cuts):
+        return [whole[start:][: 4 * step].reshape(4, step)[::way, :2] for start, step, way in cuts]
+
+    def repeats(arrays):
+        every = np.concatenate(arrays).tolist()
+        return len(set(every)) < len(every)
+
+    for _ in range(2000):
+        steps, ways = rng.choice([[8], [8], [2, 3, 8]]), rng.choice([[1], [1], [-1], [1, -1]])
+        starts = rng.choice([range(7), range(0, 200, 2), [0, 2, 4, 6, 100, 102]])
+        cuts = [
+            [tuple(map(rng.choice, (starts, steps, ways))) for _ in range(rng.randint(1, 2))]
+            for _ in range(rng.randint(1, 3))
+        ]
+        buffers = [PagedBuffer(views(memory, cut)) for cut in cuts]
+        targets = [(rng.randrange(len(cuts)), rng.randrange(4)) for _ in range(rng.randint(1, 4))]
+        written = [view[block] for i, block in targets for view in views(places, cuts[i])]
+        # Layers that overlap in their first block are refused for good.
+        is_refused = repeats(written) or any(
+            repeats([view[0] for view in views(places, cuts[i])]) for i, _ in targets
+        )
+        each = [buffers[i] for i, _ in targets]
+        keys, ids = [str(one.block_bytes) for one in each], [block for _, block in targets]
+        memory[:] = 0
+        if is_refused:
+            with pytest.raises(InvalidArgumentError, match=r"overlap|two keys"):
+                store.get_blocks(keys, each, ids)
+        else:
+            assert all(store.get_blocks(keys, each, ids))
+        assert memory.sum() == (0 if is_refused else 2 * len(written))
+        outcomes.append(is_refused)
+    assert 400 < sum(outcomes) < 1600
+
+
+@pytest.mark.parametrize("kind", [set, frozenset])
+def test_a_set_is_refused_where_order_matters(store, kind):
+    buffer, keys, outs = PagedBuffer([bytearray(2)]), ["a", "b"], [bytearray(1), bytearray(1)]
+    store.put_batch(keys, [b"x", b"y"])
+    with store.writer(["c", "d"], 1) as writer, store.reader(keys) as reader:
+        for call, *arguments in [
+            (store.put_blocks, kind(keys), buffer, [0, 1]),
+            (store.put_blocks_async, keys, buffer, kind([0, 1])),
+            (store.get_blocks_async, kind(keys), buffer, [0, 1]),
+            (store.get_blocks, keys, buffer, kind([0, 1])),
+            (store.put_batch, kind(keys), outs),
+            (store.put_batch_async, keys, kind([b"x", b"y"])),
+            (store.get_into_batch, kind(keys), outs),
+            (store.longest_prefix, kind(keys)),
+            (store.writer, kind(keys), 1),
+            (store.writer, keys, kind([1, 2])),
+            (store.reader, kind(keys)),
+            (writer.write, kind([b"x", b"y"])),
+            (writer.write_blocks, buffer, kind([0, 1]), 0),
+            (reader.read_blocks, buffer, kind([0, 1]), 0),
+            (PagedBuffer, kind([b"x", b"y"])),
+        ]:
+            with pytest.raises(TypeError, match=f"list, not {kind.__name__}, which has no order"):
+                call(*arguments)
+        writer.discard()
+    assert store.get_blocks(dict.fromkeys(keys).keys(), buffer, iter([0, 1])) == [True, True]
+    assert store.exists_batch(kind(keys)) == store.remove_batch(kind(keys)) == [True, True]

@@ -54,7 +54,8 @@ class Layer(Tensor):
 
     def __init__(self):
         super().__init__(4)
-        self.data_ptr, self.untyped_storage = lambda: self.values.ctypes.data, lambda: self.values
+        self.data_ptr, self.storage_offset = lambda: self.values.ctypes.data, lambda: 0
+        self.untyped_storage = lambda: SimpleNamespace(nbytes=lambda: 4)
         self.element_size, self.stride = lambda: 1, lambda: (4, 1)
         self.is_conj = self.is_neg = lambda: False
 

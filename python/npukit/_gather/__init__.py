@@ -9,7 +9,7 @@ import logging
 import math
 import os
 import sys
-from collections.abc import Sequence
+from collections import Counter
 from typing import Any, NamedTuple
 
 import npukit
@@ -72,15 +72,17 @@ def choose(buffer: npukit.PagedBuffer) -> dict[bool, Gathering]:
 
 
 def copy(
-    to_pool: bool, buffers: Sequence[npukit.PagedBuffer], ids: Sequence[int], transfer: Transfer
+    to_pool: bool, buffers: list[npukit.PagedBuffer], ids: list[int], transfer: Transfer
 ) -> None:
     """Does a call that has one buffer and one checked block id for each key."""
-    groups: dict[npukit.PagedBuffer, list[int]] = {}
-    for place, buffer in enumerate(buffers):
-        groups.setdefault(buffer, []).append(place)
-    for buffer, places in groups.items():
-        blocks, way = [ids[place] for place in places], buffer._gathering.get(to_pool)
-        if way and len(blocks) >= way.least_blocks:
-            way.pipeline.copy(places, blocks, transfer)
-        else:
-            transfer(places, buffer, blocks)
+    ways: dict[npukit.PagedBuffer, Pipeline] = {}
+    for buffer, count in Counter(buffers).items():
+        if (way := buffer._gathering.get(to_pool)) and count >= way.least_blocks:
+            # A call uses one device's slots, so the buffers of any other go direct.
+            first = next(iter(ways.values()), way.pipeline)
+            if way.pipeline.staging is first.staging:
+                ways[buffer] = way.pipeline
+    if ways:
+        pipeline.Call([ways.get(buffer) for buffer in buffers], buffers, ids, transfer).run()
+    else:
+        transfer(0, buffers, ids)

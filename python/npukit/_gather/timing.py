@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import npukit
 from npukit._core import private_store
-from npukit._gather.pipeline import Pipeline
+from npukit._gather.pipeline import Call, Pipeline
 
 _ROUNDS = 3  # The first also pays for pages, registration and kernels.
 
@@ -44,20 +44,22 @@ def least_blocks(buffer: npukit.PagedBuffer, saves: Pipeline) -> dict[bool, floa
     ids = range(0, count * stride, stride)
     with private_store(count * (buffer.block_bytes + 4096), buffer.layers[0].device.index) as store:
 
-        def put(at: Sequence[int], blocks: npukit.PagedBuffer, rows: Sequence[int]) -> list[bool]:
-            store.put_blocks([keys[i] for i in at], blocks, rows)
-            return [True] * len(at)
+        def put(first: int, buffers: list[npukit.PagedBuffer], rows: list[int]) -> list[bool]:
+            store.put_blocks(keys[first : first + len(rows)], buffers, rows)
+            return [True] * len(rows)
 
-        def get(at: Sequence[int], blocks: npukit.PagedBuffer, rows: Sequence[int]) -> list[bool]:
-            return store.get_blocks([keys[i] for i in at], blocks, rows)
+        def get(first: int, buffers: list[npukit.PagedBuffer], rows: list[int]) -> list[bool]:
+            return store.get_blocks(keys[first : first + len(rows)], buffers, rows)
 
-        every = range(count)
+        def gathered(way: Pipeline, rows: Sequence[int]) -> None:
+            Call([way] * len(rows), [buffer] * len(rows), rows, put if way.to_pool else get).run()
+
         # A piece costs about the same in both directions, so this stands for loads too.
-        direct = _seconds(lambda: put(every, buffer, ids), store.clear)
-        save_one = _seconds(lambda: saves.copy([0], [0], put), store.clear)
-        save = _seconds(lambda: saves.copy(every, ids, put), store.clear)
-        load_one = _seconds(lambda: loads.copy([0], [0], get))
-        load = _seconds(lambda: loads.copy(every, every, get))
+        direct = _seconds(lambda: store.put_blocks(keys, buffer, ids), store.clear)
+        save_one = _seconds(lambda: gathered(saves, [0]), store.clear)
+        save = _seconds(lambda: gathered(saves, ids), store.clear)
+        load_one = _seconds(lambda: gathered(loads, [0]))
+        load = _seconds(lambda: gathered(loads, range(count)))
     speeds = (count * buffer.block_bytes / 1e9 / taken for taken in (direct, save, load))
     _log.info("npukit: direct copies move %.1f GB/s, gathered %.1f and scattered %.1f", *speeds)
     return {

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import random
 import signal
 import threading
 
@@ -111,8 +112,59 @@ def test_one_call_takes_gathered_and_direct_buffers():
     assert store.get_batch(keys) == [block(caches[i % 3], i) for i in range(6)]
 
 
+def gathered_and_direct(caches):
+    gathered = [npukit.PagedBuffer(one) for one in caches]
+    os.environ["NPUKIT_GATHER"] = "0"
+    return gathered, [npukit.PagedBuffer(one) for one in caches]
+
+
+@pytest.mark.parametrize("kinds", [1, 3])
+@in_own_process
+def test_a_prefix_loses_its_tail_first_as_after_a_direct_call(kinds):
+    pipeline.SLOT_BYTES = 8 << 10
+    caches = [cache(), cache(layers=4, shape=(8, 16)), cache(layers=2, shape=(16, 16))][:kinds]
+    keys = keys_of(range(40))
+
+    def kept(buffers, room, others, is_read=False):
+        each = (buffers * 40)[:40]
+        with npukit.Store(size=room << 10) as store:
+            store.put_blocks(keys, each, range(40))
+            if is_read:
+                assert all(store.get_blocks(keys, each, range(40)))
+            store.put_batch(keys_of(range(100, 100 + others)), [bytes(1024)] * others)
+            return store.exists_batch(keys)
+
+    gathered, direct = gathered_and_direct(caches)
+    for case in [(20, 0), (40, 11), (40, 11, True)]:
+        found = kept(gathered, *case)
+        assert found == kept(direct, *case) == sorted(found, reverse=True)
+        assert found[0] and not found[-1]
+
+
+@in_own_process
+def test_any_mix_of_buffers_and_repeated_keys_gives_what_a_direct_call_does():
+    pipeline.SLOT_BYTES = 4 << 10
+    caches = cache(), cache(layers=3, shape=(5,)), cache(layers=5, shape=(3, 50)), cache(layers=1)
+    buffers, store = [npukit.PagedBuffer(one) for one in caches], npukit.Store(size="1M")
+    rng = random.Random(1)
+    for _ in range(5):
+        store.clear()
+        keys, kinds = keys_of(rng.choices(range(14), k=20)), rng.choices(range(4), k=20)
+        store.put_blocks(keys, [buffers[kind] for kind in kinds], range(20))
+        firsts = [keys.index(key) for key in keys]
+        values = [block(caches[kinds[first]], first) for first in firsts]
+        assert store.get_batch(keys) == values
+
+        hits, kinds = [rng.random() < 0.7 for _ in keys], [kinds[first] for first in firsts]
+        before = [block(caches[kind], 20 + i) for i, kind in enumerate(kinds)]
+        asked = [key if is_hit else "absent" for key, is_hit in zip(keys, hits, strict=True)]
+        assert store.get_blocks(asked, [buffers[kind] for kind in kinds], range(20, 40)) == hits
+        for i, kind in enumerate(kinds):
+            assert block(caches[kind], 20 + i) == (values if hits[i] else before)[i]
+
+
 @pytest.mark.parametrize(
-    ("to_pool", "first_place", "kernel_turn"), [(True, 0, 1), (False, 8, 0)], ids=["save", "load"]
+    ("to_pool", "first_place", "kernel_turn"), [(True, 8, 1), (False, 0, 0)], ids=["save", "load"]
 )
 @in_own_process
 def test_kernels_overlap_transfers(to_pool, first_place, kernel_turn):
@@ -120,13 +172,15 @@ def test_kernels_overlap_transfers(to_pool, first_place, kernel_turn):
     pipeline.SLOT_BYTES = 8 << 10
     both, met = threading.Barrier(2, timeout=20), []
 
-    def transfer(places, slot, rows):
-        if places[0] == first_place:
+    def transfer(first, slots, rows):
+        if first == first_place:
             both.wait()
-        return [True] * len(places)
+        return [True] * len(rows)
 
     Stream.on_kernels = lambda: met.append(len(met) == kernel_turn and both.wait() >= 0)
-    pipeline.Pipeline(cache(), to_pool).copy(range(16), range(16), transfer)
+    pipeline.Call(
+        [pipeline.Pipeline(cache(), to_pool)] * 16, [None] * 16, range(16), transfer
+    ).run()
     assert met == [turn == kernel_turn for turn in range(2)]
 
 

@@ -59,3 +59,61 @@ def test_a_tensor_whose_memory_cannot_be_copied_is_refused(store):
             npukit.PagedBuffer([bad])
     with pytest.raises(npukit.InvalidArgumentError, match="overlap"):
         store.get_blocks(["a"], npukit.PagedBuffer([torch.ones(3).expand(2, 3)]), [0])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda t: t.resize_(4096, 1024),
+        lambda t: t.resize_(2, 1024),
+        lambda t: t.share_memory_(),
+        lambda t: t.untyped_storage().resize_(0),
+        lambda t: t.untyped_storage().resize_(64),
+        lambda t: t.set_(torch.ones(8, 1024)),
+        lambda t: setattr(t, "data", torch.ones(8, 1024)),
+        lambda t: t.as_strided_((8, 1024), (1, 8)),
+    ],
+)
+def test_a_tensor_that_has_moved_is_refused_before_anything_is_copied(store, change):
+    still, moved = torch.zeros(8, 4), torch.zeros(8, 1024)
+    buffer = npukit.PagedBuffer([still, moved])
+    store.put("stored", b"\1" * buffer.block_bytes)
+    change(moved)
+    with store.writer(["new"], buffer.block_bytes) as writer, store.reader(["stored"]) as reader:
+        for call in (
+            lambda: store.put_blocks(["new"], buffer, [5]),
+            lambda: store.put_blocks_async(["new"], [buffer], [5]),
+            lambda: store.get_blocks(["stored"], buffer, [5]),
+            lambda: store.get_blocks_async(["stored"], buffer, [5]),
+            lambda: writer.write_blocks(buffer, [5], 1),
+            lambda: reader.read_blocks(buffer, [5], range(2)),
+        ):
+            with pytest.raises(npukit.InvalidArgumentError, match="layer 1 has been resized"):
+                call()
+        writer.discard()
+    assert store.keys() == ["stored"] and not still.any()
+
+
+def test_a_view_is_refused_once_the_tensor_under_it_has_moved(store):
+    for view_of in (lambda t: t[2:], lambda t: t.numpy()[2:]):
+        tensor = torch.zeros(8, 4)
+        buffer = npukit.PagedBuffer([view_of(tensor)])
+        tensor.add_(1)
+        store.put_blocks(["a"], buffer, [0])
+        tensor.share_memory_()
+        with pytest.raises(npukit.InvalidArgumentError, match="layer 0 has been resized"):
+            store.get_blocks(["a"], buffer, [0])
+
+
+@pytest.mark.parametrize("size", [0, 127])
+def test_a_tensor_that_reaches_beyond_its_storage_is_refused(store, size):
+    tensor = torch.zeros(8, 4)[4:]
+    tensor.untyped_storage().resize_(size)
+    store.put("a", bytes(64))
+    for call in (
+        lambda: npukit.PagedBuffer([tensor]),
+        lambda: store.put("b", tensor),
+        lambda: store.get_into("a", tensor),
+    ):
+        with pytest.raises(npukit.InvalidArgumentError, match=f"needs 128 .* resized to {size}"):
+            call()
