@@ -9,6 +9,7 @@
 #include "device/runtime.h"
 #include "device/scope_exit.h"
 #include "module.h"
+#include "store/core/call_position.h"
 #include "store_handle.h"
 
 namespace npukit::python {
@@ -23,6 +24,7 @@ struct GatheredCall {
       some_keys.push_back(keys.at(first + i));
       blocks.push_back({nb::cast<const BufferHandle&>(buffers[i]).buffer(), ids[i]});
     }
+    const npukit::store::CallPosition position(first);
     const std::vector<Status> done =
         store.call([&](Store& open) { return copy(open, some_keys, blocks); });
     for (std::size_t i = 0; i < ids.size(); ++i) results[first + i] = done[i];

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "store/core/call_position.h"
 #include "store/tiers/pool/index/crash_point.h"
 #include "store/tiers/pool/index_writer.h"
 #include "store/tiers/pool/runs.h"
@@ -96,8 +97,8 @@ Statuses read_batch(Pool& pool, const Namespace& space, std::span<const GetItem>
   for (std::size_t end = items.size(); end > 0;) {
     const std::size_t count = std::min(end, kStepKeys);
     end -= count;
-    read_step(pool, space, items.subspan(end, count), std::span(results).subspan(end, count), end,
-              flow);
+    read_step(pool, space, items.subspan(end, count), std::span(results).subspan(end, count),
+              CallPosition::current() + end, flow);
   }
   return results;
 }

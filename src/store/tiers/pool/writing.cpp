@@ -1,5 +1,6 @@
 #include "store/tiers/pool/writing.h"
 
+#include "store/core/call_position.h"
 #include "store/tiers/pool/index/crash_point.h"
 #include "store/tiers/pool/reserving.h"
 #include "store/tiers/pool/runs.h"
@@ -57,7 +58,7 @@ Statuses write_batch(Pool& pool, const Namespace& space, std::span<const PutItem
       results[i] = Failure(std::move(put.error()));
       continue;
     }
-    put->position = puts.size();
+    put->position = CallPosition::current() + puts.size();
     const PendingPut& first = first_of_key.find_or_add(puts.emplace_back(*put));
     if (&first == &puts.back()) continue;
     repeats.emplace_back(&results[i], first.result);
