@@ -43,7 +43,7 @@ class _Anchor:
 
     def __init__(self, layer: object) -> None:
         owner: Any = layer
-        while not _is_torch_tensor(owner):
+        while not is_tensor(owner):
             base = owner.obj if isinstance(owner, memoryview) else getattr(owner, "base", None)
             if base is None:
                 break
@@ -52,7 +52,7 @@ class _Anchor:
         numpy = sys.modules.get("numpy")
         self._lock = weakref.ref(owner) if numpy and isinstance(owner, numpy.ndarray) else None
         # torch has no such lock. The storage is held since the tensor may let go of it.
-        self._tensor: Any = owner if _is_torch_tensor(owner) else None
+        self._tensor: Any = owner if is_tensor(owner) else None
         if self._tensor is not None:
             self._storage = owner.untyped_storage()
             self._described = self._place()
