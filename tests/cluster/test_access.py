@@ -9,9 +9,9 @@ from pathlib import Path
 import npukit
 import pytest
 from network import SECRET
-from servers import Authority, ask
 from support.cluster import HANG_SECONDS, fill, value_of, wait_to_find
 from support.processes import timed, wait_for
+from support.servers import Authority, ask
 
 MIB = 1 << 20
 HELLO, REFUSAL = 1, 5

@@ -4,9 +4,9 @@ import time
 
 import npukit
 import pytest
-from servers import ask, start_server
 from support.cluster import HANG_SECONDS, fill, numbered, open_memcache, wait_to_find
 from support.processes import free_port, freeze, thaw, timed, wait_for
+from support.servers import ask, start_server
 
 KEYS = numbered("key", 2000)
 

@@ -5,9 +5,9 @@ import subprocess
 
 import npukit
 import pytest
-from servers import Authority, ask, start_shards, start_tls_server
 from support.cluster import fill, numbered, value_of
 from support.processes import wait_for
+from support.servers import Authority, ask, start_shards, start_tls_server
 
 KEYS = numbered("key", 600)
 

@@ -8,10 +8,10 @@ from contextlib import ExitStack
 import npukit
 import pytest
 from network import HUB, SECRET
-from servers import Authority
 from support.cluster import HANG_SECONDS, numbered, open_memcache
 from support.memcache import start_worker, write_config
 from support.processes import free_port, timed, wait_for
+from support.servers import Authority
 
 META_SERVICE = "from memcache_hybrid import MetaService; raise SystemExit(MetaService.main())"
 

@@ -1,6 +1,5 @@
 """What must hold once the load has stopped. The surviving clients are still attached."""
 
-import gauges
 import values
 from support.processes import wait_for
 
@@ -59,14 +58,13 @@ def check_no_key_is_stuck(soak):
 
 
 def check_all_room_has_come_back(soak):
-    """With no key left, the directory keeps three hosts, their set, the log, and two versions."""
-
     def leftovers(host):
         stats, agent = host.store.stats(), host.stats
         used = stats.capacity_bytes - stats.free_bytes
         return stats.objects, used, agent.disk_objects, agent.listed_keys
 
     _settle(lambda: [leftovers(host) for host in soak.hosts], [(0, 0, 0, 0)] * 3)
-    _settle(lambda: max(7, gauges.of_directory(soak.cluster.directory)["directory keys"]), 7)
+    idle_keys = soak.directory.idle_keys
+    _settle(lambda: max(idle_keys, soak.directory.count_keys()), idle_keys)
     for host in soak.hosts:
         assert host.store.check() == []

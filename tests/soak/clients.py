@@ -17,6 +17,8 @@ from support.memcache import G2H, H2G
 
 # A fault goes to the log at once, so that a kill cannot lose it.
 FAULT = "SOAK FAULT: "
+# A host that is out of touch with the directory refuses a replica of a key that it hides.
+FENCED = "may have missed its removal"
 CPU_SHARE = 0.035
 
 
@@ -41,8 +43,11 @@ class Client(threading.Thread):
                 self.tally[call] += 1
             except (npukit.UnreachableError, npukit.NoSpaceError, npukit.TimedOutError):
                 self.tally["refused"] += 1
-            except Exception:
-                self.fault(f"{call} raised " + traceback.format_exc().replace("\n", " | "))
+            except Exception as error:
+                if isinstance(error, npukit.BusyError) and FENCED in str(error):
+                    self.tally["refused"] += 1
+                else:
+                    self.fault(f"{call} raised " + traceback.format_exc().replace("\n", " | "))
             self.tally["calls"] += 1
             if time.monotonic() > self.hurries_until:
                 self.wake.wait(min(0.5, (time.process_time() - before) / CPU_SHARE))

@@ -2,7 +2,6 @@
 
 import os
 import re
-import socket
 from collections import Counter, defaultdict
 from contextlib import suppress
 from pathlib import Path
@@ -46,15 +45,6 @@ def of_host(host):
         "disk KiB": sum(sizes) >> 10,
         "disk files": len(sizes),
     }
-
-
-def of_directory(directory):
-    with socket.create_connection(("127.0.0.1", directory.port), 10) as connection:
-        connection.sendall(f"AUTH {directory.password}\r\nINFO keyspace\r\n".encode())
-        with connection.makefile("rb") as replies:
-            assert replies.readline() == b"+OK\r\n"
-            keys = re.search(rb"keys=(\d+)", replies.read(int(replies.readline()[1:])))
-    return {"directory keys": int(keys[1]) if keys else 0}
 
 
 class Gauges:

@@ -10,6 +10,7 @@ from itertools import count
 
 import clients
 import gauges
+from directories import OneServer
 from support.cluster import COMMAND, Host, open_memcache, open_store
 from support.memcache import write_config
 from support.processes import Worker
@@ -40,12 +41,12 @@ class Seat:
 class Soak:
     """Host a's agent and one client of each host are never killed, so that leaks add up."""
 
-    def __init__(self, cluster, seed):
+    def __init__(self, cluster, seed, kind=OneServer):
         self.cluster, self._random = cluster, random.Random(seed)
         self.gauges, self.tally = gauges.Gauges(), Counter()
         self._segments = set()
-        cluster.start_directory()
-        self._config = write_config(cluster.folder / "mmc.conf", cluster.directory.port)
+        self.directory = kind(cluster, self._random)
+        self._config = write_config(cluster.folder / "mmc.conf", self.directory.port)
         self.hosts = cluster.start(
             *(
                 cluster.host(
@@ -54,6 +55,7 @@ class Soak:
                     disk=cluster.folder / name,
                     disk_size=DISK_BYTES,
                     hot_reads=None,
+                    environment=self.directory.environment,
                 )
                 for name in "abc"
             )
@@ -103,6 +105,7 @@ class Soak:
             MMC_LOCAL_CONFIG_PATH=str(self._config),
             OPENBLAS_NUM_THREADS="1",
             MALLOC_ARENA_MAX="1",  # malloc_trim leaves the top of any other arena.
+            **self.directory.environment,
         )
         seat.worker.run(open_store if seat.kind is clients.NativeClient else open_memcache)
         seat.worker.run(clients.begin, seat.kind, self._random.random(), self.began)
@@ -114,7 +117,7 @@ class Soak:
         segments = set(self.cluster.folder.glob("*/*.values"))
         self.tally["disk segments seen to go"] += len(self._segments - segments)
         self._segments = segments
-        self.gauges.record("Directory", gauges.of_directory(self.cluster.directory))
+        self.gauges.record("Directory", {"directory keys": self.directory.count_keys()})
         self.gauges.record("Agent a", gauges.of_process(self.hosts[0].agent.pid))
         for seat in self.lasting:
             self.gauges.record(str(seat), gauges.of_process(seat.worker.pid))
@@ -135,7 +138,7 @@ class Soak:
             seat.gvas = gvas
 
     def _kill(self, number, spare_directory):
-        if number % 30 == 2 and not spare_directory:
+        if number % self.directory.kill_every == 2 and not spare_directory:
             self._kill_directory()
         elif number % 6 == 4:
             self._drain(self._random.choice(self.hosts))
@@ -177,10 +180,10 @@ class Soak:
 
     def _kill_directory(self):
         self._hurry(self.seats)
-        self.cluster.kill_directory()
+        self.directory.kill()
         self.tally["directories killed"] += 1
-        time.sleep(self._random.choice([0, 0.5, 2]))
-        self.cluster.start_directory()
+        time.sleep(self._random.choice([0, 0.5, 2, 5]))
+        self.directory.restart()
 
     def _count_agent(self, host):
         self.tally["disk writes"] += host.stats.disk_writes

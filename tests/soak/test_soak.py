@@ -11,6 +11,7 @@ import npukit
 import numpy as np
 import pytest
 import values
+from directories import OneServer, Shards
 from soak import Soak
 
 SECONDS = int(os.environ.get("NPUKIT_SOAK_SECONDS", "1200"))
@@ -82,9 +83,10 @@ def test_the_soak_notices_a_flipped_bit_and_leaks(cluster):
 
 
 @pytest.mark.timeout(SECONDS + 300)
-def test_soak(cluster, pool, capsys):
+@pytest.mark.parametrize("directory", [OneServer, Shards])
+def test_soak(cluster, pool, capsys, directory):
     assert SECONDS >= 120, "NPUKIT_SOAK_SECONDS must leave time for a warm-up: 120 or more"
-    soak = Soak(cluster, SEED)
+    soak = Soak(cluster, SEED, directory)
     soak.run(SECONDS)
     with capsys.disabled():
         print(f"\n{time.monotonic() - soak.began:.0f} s, seed {SEED}. Medians of each fifth:")

@@ -24,8 +24,9 @@ def start_server(cluster, settings, *flags):
     config = cluster.folder / f"server-{port}.conf"
     config.write_text(f"bind 127.0.0.1\nport {port}\ndir {cluster.folder}\n{settings}\n")
     program = shutil.which("valkey-server") or "redis-server"
-    server = cluster.process([program, config, *flags, "--logfile", config.with_suffix(".log")])
-    server.port = port
+    command = [program, config, *flags, "--logfile", config.with_suffix(".log")]
+    server = cluster.process(command)
+    server.port, server.command = port, command
     wait_for(lambda: ask(port, "PING"))
     return server
 
