@@ -6,6 +6,7 @@
 #include "store/core/namespace_settings.h"
 #include "store/core/packing.h"
 #include "store/core/transport/net.h"
+#include "store/tiers/remote/directory/location_record.h"
 #include "store/tiers/remote/directory/member_list.h"
 #include "store/tiers/remote/directory/removal_log.h"
 #include "store/tiers/remote/directory/shard_watcher.h"
@@ -28,8 +29,15 @@ void check_url(std::string_view url) {
 void check_stored(std::string_view bytes) {
   using namespace store::directory;
   if (const auto record = LocationRecord::parse(bytes)) {
-    require(bytes_of(LocationRecord::of(record->holder(), record->info(), record->stamp())) ==
-            bytes);
+    std::string written;
+    if (const auto copy = record->copy_of({})) {
+      LocationRecord::write(written, record->head(), *copy, 0);
+    }
+    const auto first = read_struct<std::uint64_t>(bytes.substr(sizeof(LocationRecord::Head)));
+    if (const auto copy = record->copy_of({first, 1})) {
+      LocationRecord::write(written, record->head(), {{MemberCopy{first, *copy}}}, 0);
+    }
+    require(bytes.starts_with(written));
   }
   require(slot_of(bytes) < kSlots);
   if (const auto key = KeyName::parse(bytes)) require(bytes_of(KeyName(*key)) == bytes);

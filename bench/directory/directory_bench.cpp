@@ -1,5 +1,5 @@
 // Measures the directory's client against a real server on loopback.
-// Usage: directory_bench [lookup] [traffic] [republish] [notice] [shards] [large]
+// Usage: directory_bench [lookup] [traffic] [republish] [notice] [shards] [groups] [large]
 #include <fmt/core.h>
 #include <hiredis/hiredis.h>
 #include <malloc.h>
@@ -180,7 +180,8 @@ double cpu_seconds(const std::deque<Server>& servers) {
 }
 
 // One host fills the directory, and then turns keys over and looks them up, a batch at a time.
-void scale(const std::deque<Server>& servers, std::uint64_t held, int idle_hosts) {
+void scale(const std::deque<Server>& servers, std::uint64_t held, int idle_hosts,
+           std::size_t group_size = 0) {
   constexpr std::uint64_t kTurned = 400 * kBatch;
   const auto total = [&](const std::string& field) {
     double sum = 0;
@@ -193,7 +194,8 @@ void scale(const std::deque<Server>& servers, std::uint64_t held, int idle_hosts
     return std::pair(cpu_seconds(servers) - before, seconds);
   };
   const auto idle = [&] { return cpu_of([] { std::this_thread::sleep_for(2s); }).first / 2; };
-  const Host host(servers[0].url(), 1);
+  Host host(servers[0].url(), 1);
+  host.group_size = group_size;
   check(host.sees(0));
   // The first host sweeps each shard once, which is no part of any key's cost.
   while (servers.size() > 1 && servers.back().info("cmdstat_scan").empty()) {
@@ -224,7 +226,7 @@ void scale(const std::deque<Server>& servers, std::uint64_t held, int idle_hosts
     std::vector<double> waits;
     const auto spent = cpu_of([&] {
       for (std::uint64_t first = 0; first < kTurned; first += kBatch) {
-        const auto wanted = keys(first + (listed ? kTurned : 0), kBatch);
+        const auto wanted = keys(first + (listed ? kTurned : 0), kBatch, group_size);
         waits.push_back(seconds_of(
             [&] { check(finder->find(wanted, soon()).value().size() == (listed ? kBatch : 0)); }));
       }
@@ -288,6 +290,11 @@ int main(int argc, char** argv) {
     scale(one, 1000000, 39);
     one.clear();
     for (const std::size_t count : {3, 6}) scale(Shards(count).nodes, 1000000, 39);
+  }
+  if (wanted("groups")) {
+    fmt::print("In groups of 8:\n");
+    scale(std::deque<Server>(1), 1000000, 0, 8);
+    scale(Shards(6).nodes, 1000000, 0, 8);
   }
   if (wanted("large")) scale(Shards(6).nodes, 10000000, 0);
 }

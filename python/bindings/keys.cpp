@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "calls.h"
+#include "npukit/group.h"
 
 namespace npukit::python {
 namespace {
@@ -56,6 +57,26 @@ nb::tuple snapshot(nb::handle iterable, const char* what) {
                              .c_str());
   }
   return elements_of(iterable, what);
+}
+
+void bind_groups(nb::module_& module) {
+  module.attr("MAX_GROUP_SIZE") = kMaxGroupSize;
+  module.attr("GROUP_TAG_BYTES") = kGroupTagBytes;
+  module.def(
+      "group_keys",
+      [](nb::handle name, std::int64_t size) {
+        nb::list keys;
+        const bool is_text = PyUnicode_Check(name.ptr()) != 0;
+        for (const std::string& key :
+             unwrap(group_keys(Key(name), std::max<std::int64_t>(size, 0)))) {
+          keys.append(is_text ? key_to_str(key) : nb::bytes(key.data(), key.size()));
+        }
+        return keys;
+      },
+      "name"_a, "size"_a,
+      "The keys of a group of 1 to 64 values that are stored and read together, such as the "
+      "ranks' shards of one block. A cluster's directory has one record for all that a host holds "
+      "of them.");
 }
 
 }  // namespace npukit::python

@@ -9,6 +9,7 @@ NB_MODULE(_core, module) {
   Py_AtExit(StoreHandle::close_all);
   module.attr("__version__") = NPUKIT_VERSION;
   module.def("close_all_stores", StoreHandle::close_all);
+  bind_groups(module);
   bind_pool(module);
   bind_view(module);
   bind_store(module);

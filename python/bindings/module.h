@@ -8,6 +8,7 @@ namespace npukit::python {
 
 class StoreHandle;
 
+void bind_groups(nb::module_& module);
 void bind_pool(nb::module_& module);
 void bind_view(nb::module_& module);
 void bind_store(nb::module_& module);

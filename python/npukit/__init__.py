@@ -14,6 +14,7 @@ from npukit._core import (
     __version__,
     create_pool,
     destroy_pool,
+    group_keys,
     list_pools,
     parse_size,
 )
@@ -91,6 +92,7 @@ __all__ = [
     "__version__",
     "create_pool",
     "destroy_pool",
+    "group_keys",
     "list_pools",
     "parse_size",
 ]

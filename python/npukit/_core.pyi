@@ -1,5 +1,5 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, Protocol, SupportsIndex, TypeAlias
+from typing import Any, AnyStr, Literal, Protocol, SupportsIndex, TypeAlias
 
 from typing_extensions import Buffer, Self
 
@@ -21,6 +21,8 @@ from npukit.records import (
 )
 
 __version__: str
+MAX_GROUP_SIZE: int
+GROUP_TAG_BYTES: int
 
 class _Tensor(Protocol):
     @property
@@ -46,6 +48,7 @@ def chain_links(
     reach: int,
     extra: bytes,
 ) -> bytes: ...
+def group_keys(name: AnyStr, size: int) -> list[AnyStr]: ...
 def parse_size(text: str) -> int: ...
 def create_pool(pool: str | None = None, *, size: _Size, max_objects: int = 0) -> None: ...
 def destroy_pool(pool: str | None = None, *, force: bool = False) -> None: ...

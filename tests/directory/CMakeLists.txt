@@ -6,5 +6,5 @@ target_compile_definitions(npukit_directory_test_server
   PRIVATE ACL_SOURCE="${PROJECT_SOURCE_DIR}/python/npukit/directory.py")
 
 npukit_test(directory
-  SOURCES cluster_test.cpp fault_test.cpp log_test.cpp parts_test.cpp shard_test.cpp
+  SOURCES cluster_test.cpp fault_test.cpp group_test.cpp log_test.cpp parts_test.cpp shard_test.cpp
   LIBRARIES npukit_directory_test_server ${CMAKE_DL_LIBS})

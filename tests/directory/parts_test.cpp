@@ -69,9 +69,14 @@ TEST(Address, NamesTheMistakeAndNeverThePassword) {
 TEST(Format, IsTheDocumentedOne) {
   using namespace std::string_view_literals;
   EXPECT_EQ(bytes_of(KeyName({1, 2})), "npk2:\1\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0"sv);
-  EXPECT_EQ(bytes_of(LocationRecord::of(1, CopyInfo{3, 2, TierKind::Disk, 9}, 7, 5)),
-            "\1\0\0\0\0\0\0\0\7\0\0\0\0\0\0\0\2\0\0\0\0\0\0\0"
-            "\4\0\0\0\0\0\0\0\3\0\0\0\0\x20\0\0"sv);
+  const CopyInfo copy{3, 2, TierKind::Disk, 9};
+  const std::string head("\1\0\0\0\0\0\0\0\7\0\0\0\0\0\0\0"sv);
+  const std::string fields("\2\0\0\0\0\0\0\0\4\0\0\0\0\0\0\0\3\0\0\0\0\x20\0\0"sv);
+  std::string record;
+  LocationRecord::write(record, {1, 7}, copy, 5);
+  EXPECT_EQ(record, head + fields);
+  LocationRecord::write(record, {1, 7}, {{MemberCopy{6, copy}}}, 5);
+  EXPECT_EQ(record, head + std::string("\6\0\0\0\0\0\0\0"sv) + fields);
 }
 
 TEST(Format, PutsANameInTheSlotThatAServerDoes) {

@@ -14,6 +14,7 @@
 
 #include "base/environment.h"
 #include "base/text.h"
+#include "npukit/group.h"
 #include "store/tiers/remote/directory/connection.h"
 
 namespace npukit::test {
@@ -242,18 +243,20 @@ void Shards::move_slot(std::size_t slot, const Server& from, const Server& to,
   wait_until_agreed();
 }
 
-store::Digest key(std::uint64_t number) {
-  return store::Digest::of({0, directory::bytes_of(number)});
+store::Digest key(std::uint64_t number, std::size_t group_size) {
+  if (group_size == 0) return store::Digest::of({0, directory::bytes_of(number)});
+  const auto members = need(group_keys(directory::bytes_of(number / group_size), group_size));
+  return store::Digest::of({0, members[number % group_size]});
 }
 
-std::vector<store::Digest> keys(std::uint64_t first, std::uint64_t count) {
+std::vector<store::Digest> keys(std::uint64_t first, std::uint64_t count, std::size_t group_size) {
   std::vector<store::Digest> digests(count);
-  for (store::Digest& digest : digests) digest = key(first++);
+  for (store::Digest& digest : digests) digest = key(first++, group_size);
   return digests;
 }
 
 std::string name_of(const store::Digest& key) {
-  return std::string(directory::bytes_of(directory::KeyName(key)));
+  return std::string(directory::bytes_of(directory::KeyName(key.group())));
 }
 
 Host::Host(const std::string& url, std::uint64_t pool_id, store::RegistrarOptions options,
@@ -268,7 +271,8 @@ Host::Host(const std::string& url, std::uint64_t pool_id, store::RegistrarOption
 void Host::put(std::uint64_t first, std::uint64_t count, std::uint64_t serial) const {
   std::vector<store::Change> changes(count);
   for (store::Change& change : changes) {
-    change = {key(first), store::CopyInfo{first, serial, store::TierKind::Memory, kPutAt}};
+    change = {key(first, group_size),
+              store::CopyInfo{first, serial, store::TierKind::Memory, kPutAt}};
     ++first;
   }
   registrar->update(changes);
@@ -276,7 +280,7 @@ void Host::put(std::uint64_t first, std::uint64_t count, std::uint64_t serial) c
 
 void Host::remove(std::uint64_t first, std::uint64_t count) const {
   std::vector<store::Change> changes(count);
-  for (store::Change& change : changes) change.key = key(first++);
+  for (store::Change& change : changes) change.key = key(first++, group_size);
   registrar->update(changes);
 }
 

@@ -98,8 +98,10 @@ class Shards {
 
 inline constexpr store::WallTime kPutAt = 1000;  // It is the time of every Host::put().
 
-store::Digest key(std::uint64_t number);
-std::vector<store::Digest> keys(std::uint64_t first, std::uint64_t count);
+// With a group size, each run of that many numbers is a group.
+store::Digest key(std::uint64_t number, std::size_t group_size = 0);
+std::vector<store::Digest> keys(std::uint64_t first, std::uint64_t count,
+                                std::size_t group_size = 0);
 std::string name_of(const store::Digest& key);
 
 // A registrar, and all that its listener has heard.
@@ -151,6 +153,7 @@ class Host final : public store::RegistrarListener {
   void directory_answered() override;
   void directory_lost(const Error& cause) override;
 
+  std::size_t group_size = 0;  // It applies to the keys of put() and remove().
   std::atomic<bool> refusing;  // To give an address or apply a removal.
   std::atomic<bool> stalled = false;
   std::atomic<std::uint64_t> capacity = 1000;

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import time
 
+import npukit
 import numpy as np
 
 # Keys are drawn from a window that moves on, so whatever is kept for each key ever seen shows.
@@ -25,7 +26,9 @@ def oldest_key(began):
 
 
 def name_of(number):
-    """From 6 to about 250 bytes, since the index keeps keys by their length."""
+    """From 6 to about 250 bytes, since the index keeps keys by their length. Half are in groups."""
+    if number % 8 < 4:
+        return npukit.group_keys(f"soak-group-{number // 8}", 4)[number % 8]
     return f"soak-{number}" + "." * (number % 5 * 60)
 
 

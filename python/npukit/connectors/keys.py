@@ -4,19 +4,20 @@ Keys outlive processes and cross hosts, so nothing here depends on `hash()`, on 
 mapping or on the host's byte order.
 """
 
+import base64
 import hashlib
 import json
 import operator
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
-from npukit._core import chain_links
+from npukit._core import GROUP_TAG_BYTES, MAX_GROUP_SIZE, chain_links, group_keys
 
 _FORMAT = "npukit-kv-2"
 _LINK_BYTES = 32
 _KEY_DIGITS = 48
 # A key with a suffix of this length fills one cache line of the pool's index.
-SUFFIX_LENGTH = 64 - _KEY_DIGITS
+_SUFFIX_LENGTH = 64 - _KEY_DIGITS
 # Fields of a Hugging Face configuration that say where it came from, not what it computes.
 _PROVENANCE = {"_name_or_path", "_commit_hash", "transformers_version"}
 
@@ -40,6 +41,14 @@ def _plain(value: object) -> object:
 def digest(*facts: object) -> str:
     """SHA-256 of nested containers. Anything but a container or a scalar counts as its `str`."""
     return hashlib.sha256(json.dumps(_plain(facts), sort_keys=True).encode()).hexdigest()
+
+
+def part_suffix(layout: object, part: int, parts: int) -> str:
+    """What follows a block's key for one of its `parts`. The parts of one layout form a group."""
+    group, member = divmod(part, MAX_GROUP_SIZE)
+    name = base64.urlsafe_b64encode(bytes.fromhex(digest(layout, parts, group))).decode()
+    size = min(MAX_GROUP_SIZE, parts - group * MAX_GROUP_SIZE)
+    return group_keys(name[: _SUFFIX_LENGTH - GROUP_TAG_BYTES], size)[member]
 
 
 def without_provenance(config: Mapping[str, object]) -> dict[str, object]:

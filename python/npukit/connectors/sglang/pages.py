@@ -15,7 +15,7 @@ from sglang.srt.mem_cache.pool_host.mha import MHATokenToKVPoolHost
 from sglang.srt.mem_cache.pool_host.mla import MLATokenToKVPoolHost
 
 import npukit
-from npukit.connectors.keys import digest
+from npukit.connectors.keys import part_suffix
 
 Pieces = list[tuple[int, int]]
 
@@ -44,10 +44,10 @@ class Pages:
         rank, ranks = (0, 1) if is_replicated else (config.tp_rank, config.tp_size)
         traits = [getattr(pool, trait, None) for trait in ("layout", "dtype", "storage_format_tag")]
         whole = name, type(pool).__name__, traits, sizes, config.pp_rank, config.attn_cp_rank
-        self._tags = [digest(whole, rank * parts + i, ranks * parts)[:16] for i in range(parts)]
+        self._suffixes = [part_suffix(whole, rank * parts + i, ranks * parts) for i in range(parts)]
 
     def keys(self, prefix: str, hashes: Sequence[str]) -> list[str]:
-        return [f"{prefix}{tag}{page}" for page in hashes for tag in self._tags]
+        return [f"{prefix}{page}{suffix}" for page in hashes for suffix in self._suffixes]
 
     def load(self, space: npukit.Store, keys: list[str], indices: torch.Tensor) -> list[bool]:
         """Gives a result for each page."""

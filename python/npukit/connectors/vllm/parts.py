@@ -13,7 +13,7 @@ from vllm.config import VllmConfig
 from vllm.v1.kv_cache_interface import KVCacheConfig, KVCacheSpec
 
 import npukit
-from npukit.connectors.keys import SUFFIX_LENGTH, Bypass, digest
+from npukit.connectors.keys import Bypass, part_suffix
 from npukit.connectors.paged import paged_buffer
 from npukit.connectors.vllm import compat
 from npukit.connectors.vllm.groups import stored_groups
@@ -75,22 +75,24 @@ class Parts:
             getattr(self._config.cache_config, "kv_cache_layout", None),
         )
 
-        def part(name: object, views: list[torch.Tensor]) -> tuple[str, npukit.PagedBuffer]:
+        def part(
+            kind: str, number: int, count: int, views: list[torch.Tensor]
+        ) -> tuple[str, npukit.PagedBuffer]:
             try:
                 buffer, form = paged_buffer(views, self._num_blocks)
             except ValueError as error:
                 raise Bypass(str(error)) from error
-            return f".{digest(name, facts, form)}"[:SUFFIX_LENGTH], buffer
+            return part_suffix((kind, facts, form), number, count), buffer
 
-        suffix, whole = part(("rank", rank, ranks), tensors)
+        suffix, whole = part("rank", rank, ranks, tensors)
         if whole.block_bytes > sum(spec.page_size_bytes for spec in specs):
             raise Bypass("a worker's KV tensors are larger than vLLM's description of them")
         if all(map(compat.is_replicated, specs)):
-            return Share(dict([part("all", tensors)]), rank, ranks)
+            return Share(dict([part("all", 0, 1, tensors)]), rank, ranks)
         if heads := _plain_heads(self._config, layers, specs):
             first, copies = rank * heads // ranks, max(1, ranks // heads)
             parts = (
-                part(("head", first + head, heads), [t[:, head : head + 1] for t in tensors])
+                part("head", first + head, heads, [t[:, head : head + 1] for t in tensors])
                 for head in range(max(1, heads // ranks))
             )
             return Share(dict(parts), rank % copies, copies)

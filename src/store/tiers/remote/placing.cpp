@@ -52,8 +52,9 @@ Result<Candidates> candidates_for(const Pool& pool, const ClusterView& view,
 // Rendezvous hashing: all clients rank the hosts alike for a key, and larger ones win more often.
 std::vector<Host*> ranked_for(std::string_view key, const Candidates& hosts, std::size_t count) {
   std::vector<std::pair<double, Host*>> scored;
+  const std::string_view name = Group::of(key).name;  // A group stays together.
   for (Host* const host : hosts.others) {
-    const std::uint64_t hash = XXH3_64bits_withSeed(key.data(), key.size(), host->pool_id);
+    const std::uint64_t hash = XXH3_64bits_withSeed(name.data(), name.size(), host->pool_id);
     const double uniform = std::ldexp(static_cast<double>(hash >> 11) + 0.5, -53);
     const auto capacity = static_cast<double>(host->record.usage.capacity_bytes);
     scored.emplace_back(-std::log(uniform) / capacity, host);

@@ -1,5 +1,8 @@
 #include "store/tiers/remote/directory/client.h"
 
+#include <unordered_map>
+
+#include "store/tiers/remote/directory/location_record.h"
 #include "store/tiers/remote/directory/member_list.h"
 #include "store/tiers/remote/directory/shard_links.h"
 #include "store/tiers/remote/directory/shared_settings.h"
@@ -7,6 +10,32 @@
 namespace npukit::store {
 namespace directory {
 namespace {
+
+// One command asks for all of a group's members, which are linked in a list from the first.
+class AskedKeys {
+ public:
+  static constexpr std::uint32_t kEnd = UINT32_MAX;
+
+  explicit AskedKeys(std::span<const Digest> keys) : keys_(keys) {}
+
+  // Returns false if the key's group has been asked for already.
+  bool add(std::uint32_t key) {
+    if (keys_[key].group_size() == 0) return true;
+    next_.resize(keys_.size(), kEnd);
+    const auto [last, is_first] = last_.try_emplace(keys_[key].high, key);
+    if (!is_first) next_[std::exchange(last->second, key)] = key;
+    return is_first;
+  }
+  [[nodiscard]] std::uint32_t next(std::uint32_t key) const {
+    return next_.empty() ? kEnd : next_[key];
+  }
+  const Digest& operator[](std::uint32_t key) const { return keys_[key]; }
+
+ private:
+  std::span<const Digest> keys_;
+  std::vector<std::uint32_t> next_;
+  std::unordered_map<std::uint64_t, std::uint32_t> last_;
+};
 
 class RedisClient final : public DirectoryClient {
  public:
@@ -24,13 +53,16 @@ class RedisClient final : public DirectoryClient {
                                       Status& complete) override {
     constexpr std::uint32_t kKeysPerClockRead = 4096;
     links_.clear();
+    AskedKeys asked(keys);
     bool lacks_a_shard = false;
     for (std::uint32_t key = 0; key < keys.size(); ++key) {
       if (key % kKeysPerClockRead == 0 && Clock::now() >= deadline) return out_of_time();
-      ShardLinks::Link* const link = links_.link_for(links_.is_sharded() ? slot_of(keys[key]) : 0);
+      if (!asked.add(key)) continue;
+      const Digest name = keys[key].group();
+      ShardLinks::Link* const link = links_.link_for(links_.is_sharded() ? slot_of(name) : 0);
       lacks_a_shard = lacks_a_shard || link == nullptr;
       if (link == nullptr) continue;
-      link->commands.add_look_up(keys[key]);
+      link->commands.add_look_up(name);
       link->items.push_back(key);
     }
     if (lacks_a_shard) complete = fail(ErrorCode::Unreachable, "a shard of the directory is down");
@@ -39,12 +71,14 @@ class RedisClient final : public DirectoryClient {
     std::vector<KeyRecord> found;
     found.reserve(keys.size());
     for (const auto& link : links_.all()) {
-      const auto merged = std::ssize(found);
-      if (Status read = link->outcome.and_then([&] { return add_records(*link, found); }); !read) {
+      Status read = link->outcome.and_then([&] { return add_records(*link, asked, found); });
+      if (!read) {
         if (!links_.is_sharded()) return Failure(read.error());
         complete = std::move(read);
       }
-      std::ranges::inplace_merge(found, found.begin() + merged, {}, &KeyRecord::key);
+    }
+    if (!std::ranges::is_sorted(found, {}, &KeyRecord::key)) {
+      std::ranges::stable_sort(found, {}, &KeyRecord::key);
     }
     return found;
   }
@@ -65,7 +99,8 @@ class RedisClient final : public DirectoryClient {
 
  private:
   // It adds those of the other keys even if the server refuses some.
-  static Status add_records(ShardLinks::Link& link, std::vector<KeyRecord>& found) {
+  static Status add_records(ShardLinks::Link& link, const AskedKeys& asked,
+                            std::vector<KeyRecord>& found) {
     std::string_view refusal;
     for (std::size_t command = 0; command < link.items.size(); ++command) {
       const Value& head = link.connection.reply(command)[0];
@@ -76,8 +111,13 @@ class RedisClient final : public DirectoryClient {
       NPUKIT_ASSIGN(const auto values, link.connection.items(command));
       for (const Value& value : values) {
         const auto record = LocationRecord::parse(value.text);
-        if (!record || record->stamp() != link.shard.stamp) continue;
-        found.push_back({link.items[command], record->holder(), record->info()});
+        if (!record || record->head().stamp != link.shard.stamp) continue;
+        for (std::uint32_t key = link.items[command]; key != AskedKeys::kEnd;
+             key = asked.next(key)) {
+          if (const auto copy = record->copy_of(asked[key])) {
+            found.push_back({key, record->head().holder, *copy});
+          }
+        }
       }
     }
     if (refusal.empty()) return {};

@@ -56,7 +56,8 @@ constexpr std::uint16_t slot_of(std::string_view name) {
 // The hosts, the log and the settings all have this slot, so that they fail over together.
 inline constexpr std::uint16_t kHomeSlot = slot_of("{c}");
 
-// Names the hash that holds a key's location records. No other name of ours has its length.
+// Names the hash that holds the location records of a key or a group. No other name of ours has its
+// length.
 struct KeyName {
   explicit KeyName(const Digest& key) {
     kPrefix.copy(letters.data(), kPrefix.size());
@@ -71,46 +72,5 @@ struct KeyName {
 };
 
 inline std::uint16_t slot_of(const Digest& key) { return slot_of(bytes_of(KeyName(key))); }
-
-// Says that one host holds a key. Its field in the key's hash is the holder's 8 bytes.
-class LocationRecord {
- public:
-  static constexpr int kSizeBits = 45;
-  static constexpr std::uint64_t kMaxSize = (1ULL << kSizeBits) - 1;
-
-  // The host's clock is `clock_offset` ahead of the directory's.
-  static LocationRecord of(Incarnation holder, const CopyInfo& info, std::uint64_t stamp = 0,
-                           WallTime clock_offset = 0) {
-    LocationRecord record;
-    record.holder_ = holder;
-    record.stamp_ = stamp;
-    record.serial_ = info.serial;
-    record.put_at_ = info.put_at - clock_offset;
-    record.packed_ = std::min(info.size, kMaxSize) | (info.tier == TierKind::Disk ? kOnDisk : 0);
-    return record;
-  }
-  static std::optional<LocationRecord> parse(std::string_view bytes) {
-    if (bytes.size() != sizeof(LocationRecord)) return std::nullopt;
-    const auto record = read_struct<LocationRecord>(bytes);
-    if (record.holder_ == 0 || record.packed_ > (kMaxSize | kOnDisk)) return std::nullopt;
-    return record;
-  }
-
-  [[nodiscard]] Incarnation holder() const { return holder_; }
-  [[nodiscard]] std::uint64_t stamp() const { return stamp_; }
-  [[nodiscard]] CopyInfo info() const {
-    return {packed_ & kMaxSize, serial_,
-            (packed_ & kOnDisk) != 0 ? TierKind::Disk : TierKind::Memory, put_at_};
-  }
-
- private:
-  static constexpr std::uint64_t kOnDisk = 1ULL << kSizeBits;
-
-  Incarnation holder_ = 0;
-  std::uint64_t stamp_ = 0;
-  std::uint64_t serial_ = 0;
-  WallTime put_at_ = 0;
-  std::uint64_t packed_ = 0;
-};
 
 }  // namespace npukit::store::directory

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "store/tiers/remote/directory/format.h"
+#include "store/tiers/remote/directory/location_record.h"
 #include "store/tiers/remote/directory/registrar.h"
 
 namespace npukit::store::directory {
@@ -15,6 +15,7 @@ namespace npukit::store::directory {
 struct Outgoing {
   Change change;
   std::uint16_t hash_slot = 0;
+  std::vector<MemberCopy> members;  // The publisher fills this in for a group.
 };
 
 // Tracks this host's keys, and which are still to be published. Changes to one key are merged, so a

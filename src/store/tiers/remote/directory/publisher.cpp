@@ -41,7 +41,12 @@ Publisher::~Publisher() {
 void Publisher::update(std::span<const Change> changes) {
   {
     const std::lock_guard lock(mutex_);
-    for (const Change& change : changes) queue_.apply(change);
+    const Deadline now = Clock::now();
+    for (const Change& change : changes) {
+      change.key.group_size() == 0 ? queue_.apply(change) : groups_.apply(change, now);
+    }
+    // The thread does not end delays while it is paused or sending.
+    groups_.queue_due(now);
     if (paused_) return;
   }
   work_.notify_one();
@@ -49,6 +54,8 @@ void Publisher::update(std::span<const Change> changes) {
 
 bool Publisher::flush(Deadline deadline) {
   std::unique_lock lock(mutex_);
+  groups_.queue_due(Deadline::max());
+  if (queue_.has_work()) work_.notify_one();
   const std::uint64_t mark = queue_.mark();
   Clock::wait_until(progress_, lock, deadline,
                     [&] { return paused_ || queue_.has_delivered(mark); });
@@ -57,8 +64,8 @@ bool Publisher::flush(Deadline deadline) {
 
 RegistrarStats Publisher::stats() const {
   const std::lock_guard lock(mutex_);
-  return {.listed_keys = queue_.held(),
-          .pending_changes = queue_.unsent() + in_flight_,
+  return {.listed_keys = groups_.held(),
+          .pending_changes = queue_.unsent() + groups_.delayed() + in_flight_,
           .republications = std::max<std::uint64_t>(publications_, 1) - 1};
 }
 
@@ -93,6 +100,7 @@ void Publisher::follow(const SyncStatus& sync) {
   const std::lock_guard lock(mutex_);
   clock_offset_ = sync.clock_offset;
   queue_.hide_until(sync.hidden_until);
+  groups_.hide_until(sync.hidden_until);
   if (queue_.has_work()) work_.notify_one();
 }
 
@@ -124,6 +132,8 @@ void Publisher::retry() {
   if (std::exchange(must_send_again_, false)) queue_.send_again();
 }
 
+Deadline Publisher::next_wake_up() const { return std::min(retry_at_, groups_.next_due()); }
+
 void Publisher::run(const std::stop_token& stop) {
   const PublishQueue::Filter is_taken = [this](std::uint16_t hash_slot, bool is_addition) {
     if (links_.link_for(hash_slot) == nullptr) return false;
@@ -133,20 +143,24 @@ void Publisher::run(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   const auto has_work = [&] {
     return stop.stop_requested() ||
-           (!paused_ && (has_new_route_ || queue_.has_work() || Clock::now() >= retry_at_));
+           (!paused_ && (has_new_route_ || queue_.has_work() || Clock::now() >= next_wake_up()));
   };
   while (true) {
     while (!has_work()) {
-      if (paused_ || retry_at_ == Deadline::max()) {
+      if (paused_ || next_wake_up() == Deadline::max()) {
         work_.wait(lock);
       } else {
-        work_.wait_for(lock, Clock::time_to_block(retry_at_));
+        work_.wait_for(lock, Clock::time_to_block(next_wake_up()));
       }
     }
     if (stop.stop_requested()) return;
     if (has_new_route_) take_new_route();
     if (Clock::now() >= retry_at_) retry();
+    groups_.queue_due(Clock::now());
     queue_.take(batch_, is_taken);
+    for (auto& [change, hash_slot, members] : batch_) {
+      if (change.info && change.key.group_size() != 0) members = groups_.members_of(change.key);
+    }
     in_flight_ = batch_.size();
     const Incarnation incarnation = incarnation_;
     const WallTime clock_offset = clock_offset_;
@@ -172,8 +186,9 @@ void Publisher::run(const std::stop_token& stop) {
 Status Publisher::send(Incarnation incarnation, WallTime clock_offset) {
   links_.clear();
   doubtful_.clear();
+  std::string record;
   for (std::uint32_t item = 0; item < batch_.size(); ++item) {
-    const auto& [change, hash_slot] = batch_[item];
+    const auto& [change, hash_slot, members] = batch_[item];
     ShardLinks::Link& link = *links_.link_for(hash_slot);
     link.items.push_back(item);
     const KeyName name(change.key);
@@ -181,10 +196,14 @@ Status Publisher::send(Incarnation incarnation, WallTime clock_offset) {
       link.commands.add({"HDEL", bytes_of(name), bytes_of(incarnation)});
       continue;
     }
-    const auto record =
-        LocationRecord::of(incarnation, *change.info, link.shard.stamp, clock_offset);
-    link.commands.add({"HSET", bytes_of(name), bytes_of(incarnation), bytes_of(record)});
-    ++intakes_[links_.index_of(hash_slot)].unchecked;
+    const LocationRecord::Head head{incarnation, link.shard.stamp};
+    if (change.key.group_size() == 0) {
+      LocationRecord::write(record, head, *change.info, clock_offset);
+    } else {
+      LocationRecord::write(record, head, members, clock_offset);
+    }
+    link.commands.add({"HSET", bytes_of(name), bytes_of(incarnation), record});
+    intakes_[links_.index_of(hash_slot)].unchecked += std::max<std::size_t>(members.size(), 1);
   }
   for (std::size_t i = 0; i < intakes_.size(); ++i) {
     ShardLinks::Link& link = *links_.all()[i];

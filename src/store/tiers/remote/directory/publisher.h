@@ -6,7 +6,7 @@
 #include <optional>
 #include <thread>
 
-#include "store/tiers/remote/directory/publish_queue.h"
+#include "store/tiers/remote/directory/group_table.h"
 #include "store/tiers/remote/directory/shard_links.h"
 
 namespace npukit::store::directory {
@@ -43,6 +43,7 @@ class Publisher {
   void run(const std::stop_token& stop);
   void take_new_route();
   void retry();
+  [[nodiscard]] Deadline next_wake_up() const;
   Status send(Incarnation incarnation, WallTime clock_offset);
   Status read_replies(ShardLinks::Link& link, Intake& intake);
   void set_full(const ShardLinks::Link& link, Intake& intake, bool is_full);
@@ -53,6 +54,7 @@ class Publisher {
   std::condition_variable work_;
   std::condition_variable progress_;
   PublishQueue queue_;
+  GroupTable groups_{queue_};
   DirectoryServer server_;
   std::shared_ptr<const ShardMap> map_;
   bool has_new_route_ = false;

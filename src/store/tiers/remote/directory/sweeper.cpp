@@ -16,18 +16,18 @@ constexpr auto kNewStampDelay = 5s;
 constexpr int kSweepPauseFactor = 3;  // A sweep takes at most a quarter of a server.
 
 // Its holder may overwrite the record at any moment, and then the new one must stay.
-Status delete_if_unchanged(RedisConnection& connection, const Digest& key,
-                           const LocationRecord& record) {
+Status delete_if_unchanged(RedisConnection& connection, const Digest& key, Incarnation holder,
+                           std::string_view record) {
   constexpr auto kAreReplies = RedisConnection::Refusals::AreReplies;
   const KeyName name(key);
   NPUKIT_TRY(connection.run({{"UNWATCH"}, {"WATCH", bytes_of(name)}, {"HVALS", bytes_of(name)}},
                             default_deadline(), kAreReplies));
   const auto values = connection.reply(2);
   if (connection.reply(1)[0].kind == Value::Kind::Refusal ||
-      std::ranges::find(values, bytes_of(record), &Value::text) == values.end()) {
+      std::ranges::find(values, record, &Value::text) == values.end()) {
     return {};
   }
-  return connection.run({{"MULTI"}, {"HDEL", bytes_of(name), bytes_of(record.holder())}, {"EXEC"}},
+  return connection.run({{"MULTI"}, {"HDEL", bytes_of(name), bytes_of(holder)}, {"EXEC"}},
                         default_deadline(), kAreReplies);
 }
 
@@ -166,11 +166,11 @@ Status Sweeper::continue_scan(ShardLinks::Link& link, Scan& scan) {
   NPUKIT_TRY(check_liveness(found));
 
   Commands deletions;
-  for (const auto& [key, record] : found) {
-    if (!is_alive_[record.holder()]) {
-      deletions.add({"HDEL", bytes_of(KeyName(key)), bytes_of(record.holder())});
-    } else if (record.stamp() != link.shard.stamp) {
-      NPUKIT_TRY(delete_if_unchanged(connection, key, record));
+  for (const auto& [key, head, record] : found) {
+    if (!is_alive_[head.holder]) {
+      deletions.add({"HDEL", bytes_of(KeyName(key)), bytes_of(head.holder)});
+    } else if (head.stamp != link.shard.stamp) {
+      NPUKIT_TRY(delete_if_unchanged(connection, key, head.holder, record));
     }
   }
   NPUKIT_TRY(connection.run(deletions, default_deadline(), RedisConnection::Refusals::AreReplies));
@@ -199,7 +199,7 @@ Result<std::vector<Sweeper::Found>> Sweeper::read_records(ShardLinks::Link& link
     }
     for (const Value& value : reply.subspan(1)) {
       if (const auto record = LocationRecord::parse(value.text))
-        found.push_back({keys[i], *record});
+        found.push_back({keys[i], record->head(), std::string(value.text)});
     }
   }
   return found;
@@ -208,11 +208,11 @@ Result<std::vector<Sweeper::Found>> Sweeper::read_records(ShardLinks::Link& link
 // A host has its lease before it writes a record. So the lists that are read after its record can
 // tell that it is dead for good, and a new host is safe.
 Status Sweeper::check_liveness(std::span<const Found> found) {
-  const auto is_known = [&](const Found& each) { return is_alive_.contains(each.record.holder()); };
+  const auto is_known = [&](const Found& each) { return is_alive_.contains(each.head.holder); };
   if (std::ranges::all_of(found, is_known)) return {};
   NPUKIT_ASSIGN(const auto resumable, read_resumable(home_));
   NPUKIT_ASSIGN(const MemberList members, read_members(home_, default_deadline()));
-  for (const Found& each : found) is_alive_[each.record.holder()] = false;
+  for (const Found& each : found) is_alive_[each.head.holder] = false;
   for (const Incarnation host : resumable) is_alive_[host] = true;
   for (const Member& member : members.live) is_alive_[member.host_record.incarnation] = true;
   return {};

@@ -9,6 +9,7 @@
 #include <thread>
 #include <unordered_map>
 
+#include "store/tiers/remote/directory/location_record.h"
 #include "store/tiers/remote/directory/shard_links.h"
 
 namespace npukit::store::directory {
@@ -38,7 +39,8 @@ class Sweeper {
   };
   struct Found {
     Digest key;
-    LocationRecord record;
+    LocationRecord::Head head;
+    std::string record;
   };
 
   void run(const std::stop_token& stop);
