@@ -22,9 +22,10 @@
  *   NPUKIT_SIM_BROKEN    a device that cannot be opened
  *   NPUKIT_SIM_TAKEN     a file, read at each use, with the bytes that other processes have on each
  *                        device, separated by spaces
- *   NPUKIT_SIM_OVERHEAD  if set, an allocation costs 32 bytes more, rounded up to 2 MiB, as on an
- * NPU NPUKIT_SIM_CORRUPT   if set, each copy to a device gets its last byte wrong NPUKIT_SIM_LEDGER
- * a file that gets, at exit, a JSON object with "calls" and the counts of npukit_sim_count()
+ *   NPUKIT_SIM_OVERHEAD  if set, an allocation costs 32 bytes more, rounded up to 2 MiB
+ *   NPUKIT_SIM_CORRUPT   if set, each copy to a device gets its last byte wrong
+ *   NPUKIT_SIM_LEDGER    a file that gets, at exit, a JSON object with "calls" and the counts of
+ *                        npukit_sim_count()
  */
 #pragma once
 
