@@ -9,7 +9,7 @@ npukit_library(store
           cache/getting.cpp cache/leases.cpp cache/looking_up.cpp cache/waiting_parts.cpp
           cache/walk.cpp
           agent/copied_values.cpp agent/hot_copies.cpp agent/value_copier.cpp agent/warm_up.cpp
-          cache/draining.cpp cache/hot_keys.cpp cache/ranking.cpp
+          cache/draining.cpp cache/hot_keys.cpp cache/ranking.cpp cache/receivers.cpp
   PUBLIC npukit_base npukit_store_core
   PRIVATE npukit_device npukit_store_transport npukit_topology)
 

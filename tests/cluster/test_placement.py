@@ -46,6 +46,19 @@ def test_a_removal_takes_hot_copies(cluster):
     assert b.store.get_batch(keys) == [None] * 5
 
 
+@pytest.mark.parametrize("change", ["removal", "lifetime"])
+def test_a_host_with_no_disk_takes_copies_after_a_change(cluster, change):
+    a, b = cluster.hosts("ab", hot_reads=None)
+    if change == "removal":
+        b.store.remove("absent")
+    else:
+        b.store.set_limits(ttl="1h")
+        b.store.set_limits(ttl="2h")
+    fill(a.store, ["hot", "cold"])
+    read_until_copied(b.store, ["hot"])
+    assert drain(a)["result"] == "done" and b.store.keys("cold") == ["cold"]
+
+
 def test_hot_copies_can_be_turned_off(cluster):
     cluster.start_directory()
     a, b, c = cluster.start(
@@ -92,6 +105,46 @@ def test_a_full_host_takes_the_most_valuable_and_keeps_its_share(cluster):
     assert (report["result"], report["drained_objects"]) == ("no_space", 100)
     assert set(kept + read) <= set(b.store.keys())
     assert len(b.store.keys("own")) >= 100
+    before = sorted(b.store.keys())
+    assert drain(a)["drained_objects"] == 100
+    assert sorted(b.store.keys()) == before
+
+
+def test_a_host_keeps_its_share_of_a_full_quota(cluster):
+    a, b = cluster.hosts("ab")
+    spaces = [host.store.namespace("team") for host in (a, b)]
+    spaces[0].set_limits(quota=200 * 4096)
+    wait_for(lambda: spaces[1].namespace_stats().quota_bytes)
+    for name, space in zip("ab", spaces, strict=True):
+        fill(space, numbered(name, 200))
+    fill(a.store, numbered("free", 300))
+    report = drain(a)
+    assert (report["result"], report["drained_objects"]) == ("no_space", 400)
+    assert len(spaces[1].keys("b")) >= 100 and len(b.store.keys()) == 300
+
+
+@pytest.mark.parametrize(("free", "result"), [(4000, "done"), (500, "no_space")])
+def test_a_disks_values_take_only_free_memory(cluster, free, result):
+    cluster.start_directory()
+    disk = {"disk": cluster.folder / "disk", "disk_size": "256M"}
+    a, b = cluster.start(
+        cluster.host("a", size=400 * 4096, **disk), cluster.host("b", size=(100 + free) * 4096)
+    )
+    own, keys = numbered("own", 100), numbered("key", 2500)
+    fill(b.store, own)
+    for first in range(0, len(keys), 100):
+        fill(a.store, keys[first : first + 100])
+        a.store.evict(keys[first : first + 100])
+    a.store.prefetch(keys[:50])
+    a.store.remove(keys.pop())
+    report = drain(a)
+    taken = min(free, len(keys))
+    assert (report["result"], report["drained_objects"]) == (result, taken)
+    assert report["left_objects"] == len(keys) - taken
+    a.agent.kill()
+    held = b.store.keys()
+    assert len(held) == 100 + taken and set(own + keys[:50]) <= set(held)
+    assert b.store.get_batch(held) == [value_of(key) for key in held]
 
 
 def test_hosts_that_are_drained_in_turn_leave_all_to_the_last(cluster):

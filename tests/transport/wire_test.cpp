@@ -62,7 +62,7 @@ TEST(Wire, TheLargestRequestAndReplyFitAFrame) {
 TEST(Wire, AListingKeepsEveryFieldAndFitsAFrame) {
   const ListedValue value{
       std::string(kMaxFullKeyBytes, 'k'), std::string(kMaxNamespaceNameBytes, 'n'), 1, 2, 3, 4, 5};
-  Listing listing{DrainState::Drained, 6, std::vector(kMaxListedValues, value)};
+  Listing listing{DrainState::Drained, 6, std::vector(kMaxListedValues, value), kLastDiskPage};
   const std::string frame = encode_listing(listing);
   EXPECT_LE(frame.size(), kMaxFrameBytes);
   EXPECT_TRUE(must(decode_listing(frame.substr(kHeaderBytes))) == listing);

@@ -28,7 +28,7 @@ std::string why_values_are_left(const DrainReport& report, std::chrono::millisec
     case DrainReport::End::NoOtherHost:
       return "no other host can take them";
     case DrainReport::End::NoSpace:
-      return "the other hosts are full, and have taken their share";
+      return "the other hosts have no more space for them";
     case DrainReport::End::Refused:
       return printable(report.problem);
     case DrainReport::End::TimedOut:

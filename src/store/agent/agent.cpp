@@ -56,7 +56,7 @@ Status Agent::open() {
   const AgentOptions& options = settings_.options;
   // The last agent may have been killed.
   control_.flags.fetch_and(~(ControlBlock::kWatched | ControlBlock::kDisk | ControlBlock::kJoined |
-                             ControlBlock::kPeers));
+                             ControlBlock::kPeers | ControlBlock::kRestores));
   control_.directory_seen_ns.store(0);
   control_.standing.store(static_cast<std::uint32_t>(Standing::Unchecked));
   if (!settings_.directory && !options.standby &&
@@ -169,6 +169,7 @@ Status Agent::open_disk() {
                             .changed = changed,
                             .keys_in_memory = [this] { return list_full_keys(cache_.pool); },
                             .now = [this] { return cache_.pool.clock.now(); }};
+  control_.flags.fetch_or(ControlBlock::kRestores);
   NPUKIT_ASSIGN(disk_, DiskBackend::open(options, memory_));
   disk_folder_ = settings_.options.disk;
   // From here on, removals leave their tombstones in this folder.
@@ -313,6 +314,7 @@ Agent::~Agent() {
   }
   disk_keeper_.reset();
   disk_.reset();
+  control_.flags.fetch_and(~ControlBlock::kRestores);
   warn_unless(write_agent_config(control_, {.disk_folder = disk_folder_}));
   write_agent_stats(control_, {});
   control_.agent_seen_ns.store(0);
@@ -336,6 +338,7 @@ std::vector<Result<Incoming>> Agent::reserve(Keys keys, std::span<const std::uin
 
 // A host names keys here just before it copies them.
 Listing Agent::list(Keys keys, std::uint64_t page) {
+  if (page >= kDiskPage) return disk_ && catch_up_disk() ? disk_->list(keys, page) : Listing{};
   Listing listing = memory_.list(keys, page);
   if (page != 0) return listing;
   changes_.catch_up();  // A later put must be noticed before its time is noted.

@@ -143,7 +143,9 @@ std::vector<EntryId> PoolBackend::ranked_page(std::uint64_t page) {
 Listing PoolBackend::list(Keys keys, std::uint64_t page) {
   Pool& pool = cache_.pool;
   auto values = page == 0 ? list_values(pool, keys) : list_entries(pool, ranked_page(page));
-  return {drain_state(pool), free_memory(pool), std::move(values).value_or(Listing{}.values)};
+  const std::uint64_t free_bytes =
+      keys.empty() ? free_memory(pool) : free_quota(pool, FullKey::parse(keys.front()).space);
+  return {drain_state(pool), free_bytes, std::move(values).value_or(Listing{}.values)};
 }
 
 std::vector<Status> PoolBackend::act(Action action, Keys keys) {

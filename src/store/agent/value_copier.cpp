@@ -227,8 +227,12 @@ void ValueCopier::retain(Transfer& transfer) {
     const std::chrono::nanoseconds passed(pool_.clock.now() - transfer.asked_at);
     const auto left = std::chrono::milliseconds(retained_ms) -
                       std::chrono::ceil<std::chrono::milliseconds>(passed);
-    if (left.count() > 0)
-      scatter(host_.retain(transfer.keys_at(values), left), values, transfer.results);
+    if (left.count() <= 0) continue;
+    Statuses retained = host_.retain(transfer.keys_at(values), left);
+    for (Status& status : retained) {
+      if (!status) status.error().message.insert(0, "it has the value, but cannot retain it: ");
+    }
+    scatter(std::move(retained), values, transfer.results);
   }
 }
 

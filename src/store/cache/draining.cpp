@@ -1,9 +1,9 @@
 #include "store/cache/draining.h"
 
-#include <cmath>
 #include <utility>
 
 #include "store/cache/ranking.h"
+#include "store/cache/receivers.h"
 #include "store/core/fan_out.h"
 
 namespace npukit::store {
@@ -13,21 +13,10 @@ constexpr std::chrono::minutes kDrainedFor{10};
 // A host gets about this much in one request, so that a prefix tends to stay together.
 constexpr std::uint64_t kDrainStepBytes = 32 * kMiB;
 constexpr std::size_t kMaxReceiversAtOnce = 8;
+// The disk's values pass through memory, and take at most this part of it at a time.
+constexpr std::uint64_t kDiskStepsPerPool = 8;
 // A value that this many hosts have refused is left.
 constexpr std::size_t kMaxRefusals = 3;
-
-struct Receiver {
-  std::shared_ptr<Host> host;
-  std::shared_ptr<Peer> peer;
-  DrainState drain = DrainState::Draining;
-  std::int64_t free_bytes = 0;  // It goes below 0 once the host must evict.
-  std::int64_t may_evict = 0;
-  bool is_lost = false;
-
-  [[nodiscard]] bool has_space_for(std::uint64_t size) const {
-    return std::cmp_less_equal(size, free_bytes + may_evict);
-  }
-};
 
 struct Handover {
   ListedValue value;
@@ -50,9 +39,12 @@ class Drain {
                     rank_values(pool_, std::exchange(first_serial, next_serial)));
       report_.total.values += ranking.entries.size();
       report_.total.bytes += ranking.bytes;
-      if (pass == 0) find_receivers(ranking.bytes);
-      NPUKIT_TRY(hand_over_in_order(ranking.entries));
+      if (pass == 0) receivers_ = find_receivers(cache_, ranking.bytes, end_, report_.problem);
+      report_.hosts = receivers_.size();
+      for (const EntryId id : ranking.entries) in_memory_.push_back(pool_.index.entries.hash(id));
+      NPUKIT_TRY(hand_over_memory(ranking.entries));
     }
+    if (pool_.control.has(ControlBlock::kDisk)) NPUKIT_TRY(hand_over_disk());
     using enum DrainReport::End;
     if (report_.handed_over.values >= report_.total.values) return report_;
     if (Clock::now() >= end_) {
@@ -70,53 +62,13 @@ class Drain {
  private:
   [[nodiscard]] bool is_over() const { return Clock::now() >= end_; }
 
-  // The cluster loses this host's memory, and so every host gives up the same share of its values.
-  void find_receivers(std::uint64_t bytes) {
-    if (!cache_.cluster.has_peers()) return;
-    for (const std::shared_ptr<Host>& host : cache_.cluster.view()->others) {
-      if (host->record.usage.capacity_bytes != 0) receivers_.push_back({host});
-    }
-    for_each_at_once(receivers_, std::bind_front(&Drain::ask_for_space, this), kHostsAtOnce);
-    // A host that was drained before is likely to stop too, so it is the last resort.
-    const bool has_better = std::ranges::count(receivers_, DrainState::None, &Receiver::drain) != 0;
-    std::erase_if(receivers_, [&](const Receiver& receiver) {
-      return receiver.drain != (has_better ? DrainState::None : DrainState::Drained);
-    });
-    report_.hosts = receivers_.size();
-    auto all_bytes = static_cast<double>(bytes + 1);
-    for (const Receiver& receiver : receivers_) all_bytes += static_cast<double>(used_by(receiver));
-    for (Receiver& receiver : receivers_) {
-      const double share = static_cast<double>(bytes) / all_bytes;
-      receiver.may_evict = std::llround(share * static_cast<double>(used_by(receiver)));
-    }
-    if (!receivers_.empty()) report_.problem.clear();
+  [[nodiscard]] bool can_go_on() const {
+    return !is_over() && !std::ranges::all_of(receivers_, &Receiver::is_lost);
   }
 
-  static std::int64_t used_by(const Receiver& receiver) {
-    const auto capacity = static_cast<std::int64_t>(receiver.host->record.usage.capacity_bytes);
-    return std::max<std::int64_t>(capacity - receiver.free_bytes, 0);
-  }
-
-  void ask_for_space(Receiver& receiver) {
-    const Status asked = [&]() -> Status {
-      NPUKIT_ASSIGN(receiver.peer, receiver.host->peer());
-      NPUKIT_ASSIGN(const Listing listing, receiver.peer->list({}, 0, end_));
-      receiver.drain = listing.drain;
-      receiver.free_bytes = static_cast<std::int64_t>(listing.free_bytes);
-      return {};
-    }();
-    const std::scoped_lock lock(mutex_);
-    if (!asked) report_.problem = describe_refusal(receiver, asked.error());
-  }
-
-  static std::string describe_refusal(const Receiver& receiver, const Error& error) {
-    return fmt::format("host {} ({}): {}", receiver.host->rank, receiver.host->record.name,
-                       error.message);
-  }
-
-  Status hand_over_in_order(std::span<const EntryId> entries) {
+  Status hand_over_memory(std::span<const EntryId> entries) {
     const std::size_t at_once = std::min(receivers_.size(), kMaxReceiversAtOnce);
-    while (!entries.empty() && !is_over() && !std::ranges::all_of(receivers_, &Receiver::is_lost)) {
+    while (!entries.empty() && can_go_on()) {
       std::size_t count = 0;
       for (std::uint64_t bytes = 0; count < std::min(entries.size(), kMaxListedValues) &&
                                     bytes < at_once * kDrainStepBytes;) {
@@ -124,13 +76,61 @@ class Drain {
       }
       NPUKIT_ASSIGN(auto values, list_entries(pool_, entries.first(count)));
       entries = entries.subspan(count);
-      std::vector<Handover> step;
-      for (ListedValue& value : values) step.push_back({std::move(value)});
-      find_holders(step);
-      for (bool has_asked = true; has_asked && !is_over();) has_asked = run_round(step);
-      if (show_) show_(report_);
+      hand_over(values);
     }
     return {};
+  }
+
+  // What has left memory is worth less than the other hosts' values, so it takes only free memory.
+  Status hand_over_disk() {
+    is_from_disk_ = true;
+    std::ranges::sort(in_memory_);
+    for (Receiver& receiver : receivers_) receiver.forbid_evicting();
+    const std::uint64_t step_bytes =
+        std::min(kDrainStepBytes, pool_.index.capacity() / kDiskStepsPerPool);
+    NPUKIT_ASSIGN(const std::shared_ptr<Peer> agent, pool_.agent.host().peer());
+    std::uint64_t page = kLastDiskPage;
+    while (page != 0 && can_go_on() && !lacks_space_) {
+      Result<Listing> listing = agent->list({}, page, end_);
+      if (!listing) {
+        report_.problem = "this host's agent: " + listing.error().message;
+        break;
+      }
+      page = listing->next_page;
+      std::vector<ListedValue> step;
+      std::uint64_t bytes = 0;
+      for (ListedValue& value : listing->values) {
+        if (std::ranges::binary_search(in_memory_, Digest::of(value.key).low)) continue;
+        report_.total = {report_.total.values + 1, report_.total.bytes + value.size};
+        bytes += space_for(value.size);
+        step.push_back(std::move(value));
+        if (bytes < step_bytes) continue;
+        hand_over(step);
+        bytes = 0;
+      }
+      hand_over(step);
+    }
+    if (page != 0) count_rest_of_disk();
+    return {};
+  }
+
+  // Memory's values are mostly on the disk too, so the disk's count stands for both.
+  void count_rest_of_disk() {
+    Traffic::Flow disk;
+    for (const NamespaceRecord& space : pool_.index.namespaces.in_use()) {
+      disk = {disk.values + space.disk_objects, disk.bytes + space.disk_bytes};
+    }
+    report_.total = {std::max(report_.total.values, disk.values),
+                     std::max(report_.total.bytes, disk.bytes)};
+  }
+
+  // It leaves `values` empty.
+  void hand_over(std::vector<ListedValue>& values) {
+    std::vector<Handover> step;
+    for (ListedValue& value : std::exchange(values, {})) step.push_back({std::move(value)});
+    find_holders(step);
+    for (bool has_asked = true; has_asked && !is_over();) has_asked = run_round(step);
+    if (show_) show_(report_);
   }
 
   void find_holders(std::span<Handover> step) {
@@ -151,23 +151,26 @@ class Drain {
     };
     if (const auto holder = std::ranges::find_if(handover.holders, may_ask);
         holder != handover.holders.end()) {
+      (*holder)->count_as_taken(handover.value);
       return *holder;
     }
     const auto size = static_cast<std::int64_t>(space_for(handover.value.size));
     if (current_ == nullptr || !may_ask(current_) || run_bytes_ >= kDrainStepBytes ||
-        current_->free_bytes < size) {
+        current_->memory.free_bytes < size || !current_->has_space_for(handover.value)) {
       current_ = nullptr;
       run_bytes_ = 0;
       for (Receiver& receiver : receivers_) {
-        if (!may_ask(&receiver) || !receiver.has_space_for(size)) continue;
-        if (current_ == nullptr || receiver.free_bytes > current_->free_bytes) current_ = &receiver;
+        if (!may_ask(&receiver) || !receiver.has_space_for(handover.value)) continue;
+        if (current_ == nullptr || receiver.memory.free_bytes > current_->memory.free_bytes) {
+          current_ = &receiver;
+        }
       }
     }
     if (current_ == nullptr) {
       lacks_space_ = true;
       return nullptr;
     }
-    current_->free_bytes -= size;
+    current_->reserve(handover.value);
     run_bytes_ += size;
     return current_;
   }
@@ -185,6 +188,7 @@ class Drain {
     requests.run([&](Receiver& receiver, Indices indices) {
       std::vector<std::string_view> keys;
       for (const std::uint32_t i : indices) keys.push_back(step[i].value.key);
+      if (is_from_disk_) pool_.agent.act(Action::Prefetch, keys);
       const Statuses copied = receiver.peer->copy_from(pool_.attachment->pool_id(), keys, end_);
       const std::scoped_lock lock(mutex_);
       for (std::size_t at = 0; at < indices.size(); ++at)
@@ -201,12 +205,11 @@ class Drain {
       report_.handed_over.bytes += handover.value.size;
       return;
     }
-    if (std::ranges::count(handover.holders, &receiver) == 0)
-      receiver.free_bytes += static_cast<std::int64_t>(space_for(handover.value.size));
+    if (std::ranges::count(handover.holders, &receiver) == 0) receiver.release(handover.value);
     if (handover.is_done) return;
     const ErrorCode code = answer.error().code;
     receiver.is_lost |= code == ErrorCode::Unreachable || code == ErrorCode::Timeout;
-    report_.problem = describe_refusal(receiver, answer.error());
+    report_.problem = receiver.describe(answer.error());
   }
 
   Cache& cache_;
@@ -217,7 +220,9 @@ class Drain {
   Receiver* current_ = nullptr;
   std::uint64_t run_bytes_ = 0;
   bool lacks_space_ = false;
-  std::mutex mutex_;  // It guards the report while hosts are being asked.
+  bool is_from_disk_ = false;
+  std::vector<std::uint64_t> in_memory_;  // These hash the keys that memory had.
+  std::mutex mutex_;                      // It guards the report while hosts are being asked.
   DrainReport report_;
 };
 

@@ -1,4 +1,4 @@
-// A drain has the other hosts copy the values in this host's memory, so that it can stop.
+// A drain has the other hosts copy this host's values, so that it can stop.
 #pragma once
 
 #include <functional>
@@ -13,7 +13,8 @@ enum class HostPhase { Serving, WarmingUp, Draining };
 HostPhase host_phase(const Pool& pool);
 DrainState drain_state(const Pool& pool);
 
-// Values that leave memory during the drain count as left.
+// Values that leave memory during the drain count as left. If it ends before it has listed the
+// whole disk, the total is a lower bound.
 struct DrainReport {
   enum class End {
     Done,

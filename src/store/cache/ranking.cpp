@@ -47,6 +47,14 @@ std::uint64_t free_memory(const Pool& pool) {
   return capacity - std::min(capacity, pool.index.namespaces.sum(&NamespaceRecord::live_space));
 }
 
+std::uint64_t free_quota(const Pool& pool, NamespaceId space) {
+  const NamespaceRecord* const record = pool.index.namespaces.find(space);
+  const std::uint64_t quota = record != nullptr ? record->quota_bytes.get() : 0;
+  const std::uint64_t free =
+      quota == 0 ? UINT64_MAX : quota - std::min(quota, record->live_space.get());
+  return std::min(free, pool.index.capacity());
+}
+
 Result<Ranking> rank_values(Pool& pool, std::uint64_t first_serial) {
   const Index& index = pool.index;
   Ranking ranking;

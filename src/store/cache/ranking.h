@@ -7,6 +7,8 @@ namespace npukit::store {
 
 // Counts the space of cleared values as free.
 std::uint64_t free_memory(const Pool& pool);
+// Gives the pool's capacity for a namespace with no quota.
+std::uint64_t free_quota(const Pool& pool, NamespaceId space);
 
 struct Ranking {
   std::vector<EntryId> entries;

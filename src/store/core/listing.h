@@ -11,6 +11,10 @@ namespace npukit::store {
 
 // A request names at most this many keys, and a page has no more values.
 inline constexpr std::size_t kMaxListedValues = 1024;
+// Pages from this number on are the disk's. It is read from the last, by each listing's
+// `next_page`.
+inline constexpr std::uint64_t kDiskPage = 1ULL << 63;
+inline constexpr std::uint64_t kLastDiskPage = UINT64_MAX;
 
 struct ListedValue {
   std::string key;         // It is a full key.
@@ -35,8 +39,9 @@ enum class DrainState : std::uint8_t {
 
 struct Listing {
   DrainState drain = DrainState::None;
-  std::uint64_t free_bytes = 0;
+  std::uint64_t free_bytes = 0;  // If keys were named, it is what the first one's quota has left.
   std::vector<ListedValue> values;
+  std::uint64_t next_page = 0;  // It is 0 at the disk's end, and for the pages of memory.
 
   bool operator==(const Listing&) const = default;
 };

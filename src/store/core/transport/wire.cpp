@@ -337,6 +337,7 @@ std::string encode_listing(const Listing& listing) {
     out.number<8>(std::min(value.retained_ms, kMaxDurationMs));
     out.number<1>(value.heat);
   }
+  out.number<8>(listing.next_page);
   return out.finish();
 }
 
@@ -354,6 +355,7 @@ Result<Listing> decode_listing(std::string_view body) {
     value.retained_ms = in.number<8>(kMaxDurationMs);
     value.heat = in.number<1>();
   }
+  listing.next_page = in.number<8>();
   return in.finish(std::move(listing), "listing");
 }
 

@@ -31,10 +31,12 @@ Found find_again(IndexWriter& writer, const Pool& pool, const PendingPut& put,
   return found && !writer.retire_if_dead(found.id, dead_until) ? found : Found{};
 }
 
-// It needs the lock. A removal that came while the value was being read from disk must win.
+// It needs the lock. A removal that came while the value was being read from disk must win. With
+// no disk, removals stay due for the first one that comes.
 bool may_be_removed(const Pool& pool, const PendingPut& put, WallTime dead_until) {
-  return put.put_at != 0 &&
-         (put.put_at <= dead_until || pool.index.agent_records.has_due_removals());
+  if (put.put_at == 0) return false;
+  return put.put_at <= dead_until ||
+         (pool.control.has(ControlBlock::kRestores) && pool.index.agent_records.has_due_removals());
 }
 
 class Reserver {

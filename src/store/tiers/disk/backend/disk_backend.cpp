@@ -7,6 +7,7 @@
 #include "store/core/indices.h"
 #include "store/core/packing.h"
 #include "store/core/short_waits.h"
+#include "store/tiers/disk/backend/key_lister.h"
 #include "store/tiers/disk/backend/restorer.h"
 #include "store/tiers/disk/backend/segment_writer.h"
 #include "store/tiers/disk/backend/stager.h"
@@ -104,6 +105,9 @@ class FolderBackend final : public DiskBackend {
   }
   std::vector<Status> commit(std::span<const Incoming> values) override {
     return memory_.commit(values);
+  }
+  Listing list(Keys keys, std::uint64_t page) override {
+    return page >= kDiskPage ? list_page(*folder_, catalog_, page) : memory_.list(keys, page);
   }
   [[nodiscard]] std::uint64_t capacity() const override { return memory_.capacity(); }
 

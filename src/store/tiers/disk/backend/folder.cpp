@@ -206,6 +206,7 @@ Status Folder::lock() {
 }
 
 Result<std::vector<FileName>> Folder::list() const {
+  const std::shared_lock lock(directory_mutex_);
   const std::unique_ptr<DIR, int (*)(DIR*)> dir(opendir(path_.c_str()), closedir);
   if (const int error = errno; !dir) return fail_errno(error, "list folder " + path_);
   std::vector<FileName> names;
@@ -247,6 +248,7 @@ std::uint64_t Folder::free_bytes() const {
 }
 
 Result<std::uint64_t> Folder::size_of(FileName name) const {
+  const std::shared_lock lock(directory_mutex_);
   struct stat status{};
   if (fstatat(directory_.get(), to_string(name).c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0) {
     return static_cast<std::uint64_t>(status.st_size);

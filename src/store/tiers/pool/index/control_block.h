@@ -87,6 +87,8 @@ struct ControlBlock {
     kInCluster = 1 << 6,     // It has joined a cluster, so a removal must reach that.
     kTlsOnly = 1 << 7,       // A standby uses TLS, so no agent may join a cluster without.
     kEverHadPeers = 1 << 8,  // It has had other hosts, which may come back with their values.
+    // The agent may be restoring values from a disk. It outlasts kDisk while the agent stops.
+    kRestores = 1 << 9,
   };
 
   [[nodiscard]] bool has(std::uint32_t any) const {
