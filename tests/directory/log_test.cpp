@@ -169,6 +169,38 @@ TEST_F(Log, ALaterRemovalDoesNotCoverUpOneThatWasMissed) {
   EXPECT_GE(removed_until(holder, 1), time);
 }
 
+TEST_F(Log, ARemovalThatTheNewLogHasCostsNoOtherValues) {
+  auto first = a.stop();
+  const auto second = b.stop();
+  restart_server();
+  // The first host comes back with a removal, and restarts while it is still unsure.
+  for (int starts = 0; starts < 2; ++starts) {
+    Host unsure(server.url(), 1, first);
+    ASSERT_TRUE(unsure.sees(0));
+    if (starts == 0) unsure.log_removal(1);
+    first = unsure.stop();
+  }
+  const Host one(server.url(), 1, first);
+  const Host other(server.url(), 2, second);
+  ASSERT_TRUE(becomes_sure(one) && becomes_sure(other));
+  EXPECT_GT(removed_until(other, 1), 0);
+  EXPECT_EQ(removed_until(one, 2) + removed_until(other, 2), 0);
+}
+
+TEST_F(Log, AHostThatBecomesSureTestifiesToNoRemovalFromTheNewLog) {
+  const auto first = a.stop();
+  const auto second = b.stop();
+  restart_server();
+  Host remover(server.url(), 1, first);
+  ASSERT_TRUE(remover.sees(0));
+  remover.log_removal(1);
+  const Host late(server.url(), 2, second);
+  ASSERT_TRUE(becomes_sure(late) && becomes_sure(remover));
+  for (const std::string& word : server.ask({"XRANGE", "npk2:{c}:removals", "-", "+"})) {
+    EXPECT_EQ(store::directory::decode_entry(word).testimony.last_removal.nonce, 0U);
+  }
+}
+
 TEST_F(Log, APositionInAnEarlierLogDoesNotCoverUpARemoval) {
   // The next entries follow this one, as if the server's clock were far ahead.
   server.ask({"XADD", "npk2:{c}:removals", "9000000000000-0", "e", ""});
@@ -197,6 +229,23 @@ TEST_F(Log, ADumpThatLacksARemovalDoesNotBringItsValueBack) {
   ASSERT_TRUE(becomes_sure(holder) && becomes_sure(witness));
   EXPECT_GE(removed_until(holder, 1), time);
   EXPECT_EQ(removed_until(witness, 2), 0);
+}
+
+TEST_F(Log, AMasterThatWasAReplicaMeanwhileMayLackARemoval) {
+  const auto holders = b.stop();
+  const WallTime time = a.log_removal(1);
+  const auto witnesses = a.stop();
+  const Words log = server.ask({"XREVRANGE", "npk2:{c}:removals", "+", "-", "COUNT", "1"});
+  server.ask({"XDEL", "npk2:{c}:removals", log.at(0)});
+  const Port nobody;
+  server.ask({"REPLICAOF", "127.0.0.1", std::to_string(nobody.number)});
+  server.ask({"REPLICAOF", "NO", "ONE"});
+  const Host holder(server.url(), 2, holders);
+  ASSERT_TRUE(catches_up(holder));
+  EXPECT_GE(holder.heard().sync.hidden_until, time);
+  const Host witness(server.url(), 1, witnesses);
+  ASSERT_TRUE(becomes_sure(holder) && becomes_sure(witness));
+  EXPECT_GE(removed_until(holder, 1), time);
 }
 
 TEST_F(Log, AnOldDumpCostsNothingIfNothingWasMissed) {

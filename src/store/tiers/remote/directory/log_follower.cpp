@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "base/text.h"
 
 namespace npukit::store::directory {
 namespace {
@@ -23,6 +24,22 @@ constexpr WallTime kMaxDriftNs = to_ns(1min);
 LogFollower::LogFollower(const RegistrarOptions& options, RegistrarListener& listener)
     : listener_(listener), cluster_(cluster_id(options.cluster_name)), state_(options.state) {
   if (state_.host_id == 0) state_.host_id = random_id();
+}
+
+// Unlike master_replid, master_replid2 gets no new value when a first replica connects. Other hosts
+// would not notice that, and so would never testify.
+void LogFollower::note_server(std::string_view info) {
+  const auto hash = [](std::string_view text) { return XXH3_64bits(text.data(), text.size()); };
+  server_ = hash(field_of(info, "run_id:").value_or(""));
+  const std::string_view former = field_of(info, "master_replid2:").value_or("");
+  const bool was_promoted = former.find_first_not_of('0') != std::string_view::npos;
+  promotion_ = was_promoted ? static_cast<std::uint32_t>(hash(former)) | 1 : 0;
+}
+
+// A master forgets its promotion after an hour with no replica, and loses nothing by that.
+bool LogFollower::is_last_applied(const LogEntry& entry) const {
+  const std::uint64_t promotion = state_.applied.nonce ^ entry.mark.nonce ^ server_;
+  return promotion == promotion_ || (promotion_ == 0 && promotion <= UINT32_MAX);
 }
 
 // Hosts' clocks need not agree, since each measures its own against the server's.
@@ -59,8 +76,6 @@ Status LogFollower::drop_older(WallTime time, std::string_view why) {
 Status LogFollower::rejoin(RedisConnection& connection) {
   if (!expects_hosts()) expects_testimonies_ = false;
   if (!state_.peers.empty()) expects_hosts_until_ = Clock::now() + kLease;
-  // The testimonies must be read again, since they are not saved.
-  if (state_.is_unsure && unsure_since_ == Deadline()) state_.applied = {};
   return catch_up(connection);
 }
 
@@ -71,9 +86,9 @@ Status LogFollower::catch_up(RedisConnection& connection) {
     // The clocks are compared after the read, so that no entry is later than the comparison.
     NPUKIT_TRY(compare_clocks(connection));
     std::span<const LogEntry> entries = page.entries;
-    if (!is_new &&
-        (entries.empty() || (entries.front().mark.nonce ^ server_) != state_.applied.nonce)) {
-      NPUKIT_TRY(begin_new_log(connection));
+    const bool is_lost = entries.empty() || !is_last_applied(entries.front());
+    if (!is_new && (is_lost || must_read_all_)) {
+      NPUKIT_TRY(begin_new_log(connection, is_lost));
       is_new = true;
       continue;
     }
@@ -85,8 +100,8 @@ Status LogFollower::catch_up(RedisConnection& connection) {
   }
 }
 
-// The entry that this host applied last is not in the log, if it ever applied one.
-Status LogFollower::begin_new_log(RedisConnection& connection) {
+// The log is lost if it lacks the entry that this host applied last, or if there was none.
+Status LogFollower::begin_new_log(RedisConnection& connection, bool is_lost) {
   listener_.log_replaced();
   NPUKIT_ASSIGN(const LogPage start, read_log(connection, 0));
   if (state_.cluster != 0 && state_.cluster != cluster_) {
@@ -113,19 +128,21 @@ Status LogFollower::begin_new_log(RedisConnection& connection) {
     expects_testimonies_ = true;
   }
   // A log is never empty once a host has joined, so that its loss can always be told.
-  if (!is_newcomer || start.entries.empty()) NPUKIT_TRY(testify(connection));
+  if (!is_newcomer || start.entries.empty()) NPUKIT_TRY(testify(connection, is_lost));
+  must_read_all_ = false;
   state_.applied = {};
   required_position_ = 0;
   return {};
 }
 
-Status LogFollower::testify(RedisConnection& connection) {
+// Only a host's first testimony in a log names a removal. A later one could name a removal from
+// that same log, which a host that came back around then would take for one that it has missed.
+Status LogFollower::testify(RedisConnection& connection, bool names_removal) {
   LogEntry entry{{.nonce = random_id(), .time = to_server(listener_.now())},
                  {state_.host_id, !state_.is_unsure}};
   if (state_.returned_at != 0) {
     entry.testimony.left_at = to_server(state_.left_at);
-    // A removal from the new log needs no witness.
-    if (state_.last_removal.time <= state_.returned_at)
+    if (names_removal && state_.last_removal.time <= state_.returned_at)
       entry.testimony.last_removal = state_.last_removal;
     entry.testimony.last_removal.time = to_server(entry.testimony.last_removal.time);
   }
@@ -195,7 +212,7 @@ Status LogFollower::apply(std::span<const LogEntry> entries) {
   state_.last_removal = last_removal;
   if (!entries.empty()) {
     state_.applied = entries.back().mark;
-    state_.applied.nonce ^= server_;
+    state_.applied.nonce ^= server_ ^ promotion_;
   }
   if (state_.synced_at == 0) state_.synced_at = measured_at_;
   listener_.save(state_);
@@ -241,7 +258,7 @@ Status LogFollower::note_members(RedisConnection& connection, const MemberList& 
   }
   state_.is_unsure = false;
   was_watching_ = true;
-  if (was_unsure && !is_vouched_for_) NPUKIT_TRY(testify(connection));
+  if (was_unsure && !is_vouched_for_) NPUKIT_TRY(testify(connection, false));
 
   if (expects_hosts()) live.insert(state_.peers.begin(), state_.peers.end());
   if (!was_unsure && std::ranges::equal(live, state_.peers)) return {};

@@ -22,8 +22,9 @@ class LogFollower {
   Status append(RedisConnection& connection, Removals removals);
   // This ends each round in which the host had its lease. It gives up on hosts that stay away.
   Status note_members(RedisConnection& connection, const MemberList& members);
-  // A dump or a replica can lack the log's end, so on another server the log counts as lost.
-  void note_server(std::string_view run_id) { server_ = XXH3_64bits(run_id.data(), run_id.size()); }
+  // A dump or a replica can lack the log's end. So the log counts as lost on another server, and on
+  // one that has been a replica meanwhile. `info` is the reply to INFO.
+  void note_server(std::string_view info);
   // The process has been frozen, so it cannot tell for how long the directory was up meanwhile.
   void note_pause() { was_watching_ = false; }
 
@@ -40,8 +41,9 @@ class LogFollower {
 
  private:
   Status compare_clocks(RedisConnection& connection);
-  Status begin_new_log(RedisConnection& connection);
-  Status testify(RedisConnection& connection);
+  [[nodiscard]] bool is_last_applied(const LogEntry& entry) const;
+  Status begin_new_log(RedisConnection& connection, bool is_lost);
+  Status testify(RedisConnection& connection, bool names_removal);
   Status apply(std::span<const LogEntry> entries);
   void hear(const LogEntry& entry, WallTime& missed_until, LogMark& last_removal);
   [[nodiscard]] bool has_missed(const LogMark& removal) const;
@@ -57,8 +59,11 @@ class LogFollower {
 
   RegistrarListener& listener_;
   const std::uint64_t cluster_;
-  std::uint64_t server_ = 0;  // It is mixed into the nonce of `state_.applied`.
+  // Both are mixed into the nonce of `state_.applied`.
+  std::uint64_t server_ = 0;
+  std::uint32_t promotion_ = 0;  // It is 0 if the server recalls none.
   ClusterState state_;
+  bool must_read_all_ = state_.is_unsure;  // The testimonies that it has heard are not saved.
   std::string version_;
   LogPosition required_position_ = 0;
   Deadline expects_hosts_until_;

@@ -151,6 +151,8 @@ Status Membership::round(const RoundRequest& wanted) {
   // The log is read after the host has joined, and the members after its removals are in the log.
   // So a host that a removal does not wait for has read it.
   const bool joins = !is_registered_;
+  // A connection can outlast the time for which its server was a replica.
+  if (joins && !reconnect) NPUKIT_TRY(connect());
   if (joins) NPUKIT_TRY(settle());
   if (!wanted.removals.empty()) NPUKIT_TRY(follower_.append(connection_, wanted.removals));
   if (joins || !wanted.removals.empty() || heartbeat->log_version != follower_.version()) {
@@ -228,7 +230,7 @@ LogProgress Membership::progress() const {
   return progress;
 }
 
-// Takes the latest map, and closes the connection if another node has the hosts now.
+// Takes the latest map, and closes the connection if the home shard has changed.
 Status Membership::follow_shards() {
   NPUKIT_ASSIGN(map_, watcher_->map(stop_));
   // The others may be replacing the home shard, and then a lease from the old one means nothing.
@@ -238,7 +240,8 @@ Status Membership::follow_shards() {
                 up, map_->shards.size(), address_.shown());
   }
   const Shard* const home = owner_of(*map_, kHomeSlot);
-  if (home == nullptr || server_of(*home, watcher_->login()) != connection_.server()) {
+  if (home == nullptr || std::exchange(home_stamp_, home->stamp) != home->stamp ||
+      server_of(*home, watcher_->login()) != connection_.server()) {
     connection_.close();
   }
   return {};
@@ -282,7 +285,7 @@ Status Membership::connect() {
     NPUKIT_ASSIGN(info, read_info());
   }
   std::string identity(field_of(info, "run_id:").value_or(""));
-  if (!info.empty()) follower_.note_server(identity);
+  if (!info.empty()) follower_.note_server(info);
   if (!identity.empty()) identity += field_of(info, "master_replid:").value_or("");
   // A dump or a replica can have our lease, and yet lack our last records.
   if (identity.empty() || identity != server_identity_) is_registered_ = false;

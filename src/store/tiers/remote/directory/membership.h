@@ -69,6 +69,7 @@ class Membership {
   std::string server_identity_;  // It changes whenever writes may have been lost, or is empty.
   std::unique_ptr<ShardWatcher> watcher_;  // A directory of one server has none.
   std::shared_ptr<const ShardMap> map_ = std::make_shared<ShardMap>();
+  std::uint64_t home_stamp_ = 0;
 
   Member self_;
   bool is_registered_ = false;
