@@ -10,7 +10,7 @@ test_cluster() {
 test_shards() {
   build release directory_test removal_test
   NPUKIT_SLOW_TESTS=1 build/release/tests/directory/directory_test --gtest_brief=1 --gtest_filter='SlowShards.*'
-  NPUKIT_MODEL_SHARD=1 build/release/tests/cluster/removal_test --gtest_brief=1
+  NPUKIT_MODEL_SEEDS=8 build/release/tests/cluster/removal_test --gtest_brief=1 --gtest_filter='Shards/*'
   NPUKIT_SLOW_TESTS=1 .venv/bin/python -m pytest -q tests/cluster/test_directory_tls.py
 }
 

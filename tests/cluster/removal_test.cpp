@@ -1,6 +1,7 @@
 // Checks the rules for removals in docs/directory-format.md against a model, under random faults.
 // Meanwhile hot copies, drains and warm-ups take values from host to host.
-// NPUKIT_MODEL_SEEDS=N runs that many seeds. A seed fixes the calls, but not the threads' order.
+// NPUKIT_MODEL_SEEDS=N runs that many seeds, on one server and on shards. A seed fixes the calls,
+// but not the threads' order.
 #include <gtest/gtest.h>
 
 #include <bitset>
@@ -23,6 +24,9 @@ using Hosts = std::bitset<kHosts>;
 
 constexpr std::size_t kKeys = 16;
 constexpr int kEpisodes = 6;
+constexpr std::size_t kShards = 3;
+
+using ShardFaults = std::array<Link, kShards>;
 
 struct Key {
   std::size_t space = 0;
@@ -52,13 +56,16 @@ struct Value {
 };
 
 // An episode has some faults, with calls between them. Then all is mended, and every key is read.
-class Removals : public testing::TestWithParam<int> {
+class Removals : public testing::TestWithParam<std::tuple<std::size_t, int>> {
  protected:
+  static bool is_sharded() { return std::get<0>(GetParam()) > 1; }
+
   void episode() {
     for (std::size_t left = 2 + below(5); left > 0; --left) {
       make_calls(6);
       if (below(4) == 0) drain([] {});
-      cause_or_mend_a_fault();
+      if (is_sharded()) disturb_shards();
+      if (!is_sharded() || below(3) != 0) cause_or_mend_a_fault();
       cluster_.pass(std::array{0ms, 0ms, 300ms, 1500ms, 3500ms}[below(5)]);
       make_calls(6);
       // A removed value is most likely to show right now.
@@ -71,8 +78,10 @@ class Removals : public testing::TestWithParam<int> {
 
   void mend_all() {
     note("all is mended");
+    for (std::size_t shard = 0; shard < kShards; ++shard) forget_faults_of(shard);
     set_directory(Link::Up);
     for (std::size_t host = 0; host < kHosts; ++host) mend(host);
+    apply_faults();
     cluster_.pass(500ms);
     if (!cluster_.comes_true([&] { return cluster_.has_joined(); })) fail("a host stays out");
     cluster_.pass(1s);
@@ -105,6 +114,7 @@ class Removals : public testing::TestWithParam<int> {
  private:
   struct HostState {
     Link link = Link::Up;
+    ShardFaults shards{};
     bool is_stopped = false;
     bool has_new_pool = false;     // It knows of no cluster and no disk until its agent starts.
     Hosts forgotten;               // It may have seen these leave, and so not count them as peers.
@@ -251,7 +261,8 @@ class Removals : public testing::TestWithParam<int> {
     bool has_returned = false;
     const auto run = [&] { has_returned = cluster_.run(call); };
     const bool loses_the_log = below(8) == 0;
-    loses_the_log ? cluster_.directory().restart_during(below(32), run) : run();
+    const Loss loss = is_sharded() && below(2) == 0 ? Loss::Failover : Loss::Restart;
+    loses_the_log ? cluster_.directory().suffer_during(loss, below(32), run) : run();
     std::string what = is_of_all ? " all" : fmt::format(" in {}", kSpaces[space]);
     for (const std::string& name : names) what += is_of_all || is_of_space ? "" : " " + name;
     note(fmt::format("host {} removes{}: {}", host, what, has_returned));
@@ -278,7 +289,7 @@ class Removals : public testing::TestWithParam<int> {
       if (is_local && value.may_have_copies) continue;
       if (has_returned && !value.removed) value.removed = removed;
     }
-    if (loses_the_log) note_lost_log();
+    if (loses_the_log) note_loss(cluster_.directory().home_shard(), loss);
   }
 
   static bool is_untold(const Removed& removed) {
@@ -354,6 +365,73 @@ class Removals : public testing::TestWithParam<int> {
     }
   }
 
+  void disturb_shards() {
+    SimulatedDirectory& directory = cluster_.directory();
+    for (std::size_t shard = 0; shard < kShards; ++shard) {
+      if (below(3) == 0) {
+        note(fmt::format("shard {} is replicated", shard));
+        directory.replicate(shard);
+      }
+      if (shards_[shard] != Link::Up && below(2) == 0) set_shard(shard, Link::Up);
+    }
+    const std::size_t shard = below(kShards);
+    const std::size_t choice = below(10);
+    const Link fault = below(2) == 0 ? Link::Frozen : Link::Cut;
+    if (choice < 2) {
+      set_shard(shard, fault);
+    } else if (choice < 4) {
+      const std::size_t host = below(kHosts);
+      note(fmt::format("host {} finds shard {} {}", host, shard, name_of(fault)));
+      hosts_[host].shards[shard] = fault;
+      apply_faults();
+    } else if (choice < 8) {
+      const Loss loss = choice == 4 ? Loss::Restart : Loss::Failover;
+      directory.suffer(shard, loss);
+      note_loss(shard, loss);
+    } else {
+      move_range(below(SimulatedDirectory::kRanges), shard);
+    }
+  }
+
+  void set_shard(std::size_t shard, Link state) {
+    note(fmt::format("shard {} is {}", shard, name_of(state)));
+    shards_[shard] = state;
+    apply_faults();
+  }
+
+  void forget_faults_of(std::size_t shard) {
+    shards_[shard] = Link::Up;
+    for (HostState& host : hosts_) host.shards[shard] = Link::Up;
+  }
+
+  void note_loss(std::size_t shard, Loss loss) {
+    const bool is_home = shard == cluster_.directory().home_shard();
+    const std::string what = loss == Loss::Restart ? "restarts" : "failovers";
+    ++counts_[(is_home ? "home " : "other ") + what];
+    note(fmt::format("shard {} {}", shard, loss == Loss::Restart ? "restarts" : "fails over"));
+    if (is_home) note_lost_log();
+    if (loss == Loss::Failover) forget_faults_of(shard);
+    apply_faults();
+  }
+
+  // Both shards must be up, and each keeps some slots.
+  void move_range(std::size_t range, std::size_t shard) {
+    SimulatedDirectory& directory = cluster_.directory();
+    const std::size_t from = directory.owner_of(range);
+    std::size_t owned = 0;
+    for (std::size_t each = 0; each < SimulatedDirectory::kRanges; ++each) {
+      owned += directory.owner_of(each) == from ? 1 : 0;
+    }
+    if (from == shard || owned == 1) return;
+    if (std::max({directory_, shards_[from], shards_[shard]}) != Link::Up) return;
+    const std::size_t home = directory.home_shard();
+    directory.move_range(range, shard);
+    note(fmt::format("range {} moves from shard {} to {}", range, from, shard));
+    ++counts_["moves"];
+    if (directory.home_shard() != home) note_lost_log(true);
+    apply_faults();
+  }
+
   // No host sees another go, and they come back one by one.
   void lose_power() {
     set_directory(Link::Cut);
@@ -384,11 +462,15 @@ class Removals : public testing::TestWithParam<int> {
   }
 
   void go_away(std::size_t host) {
+    note_away(host);
+    apply_faults();
+  }
+
+  void note_away(std::size_t host) {
     away_[host] = disturbed_[host] = true;
     for (Value& value : values_) {
       if (value.removed) value.removed->witnesses.reset(host);
     }
-    apply_faults();
   }
 
   void mend(std::size_t host) {
@@ -396,6 +478,7 @@ class Removals : public testing::TestWithParam<int> {
     note(fmt::format("host {} is back", host));
     away_[host] = hosts_[host].has_new_pool = false;
     hosts_[host].link = Link::Up;
+    hosts_[host].shards = {};
     apply_faults();
     if (!std::exchange(hosts_[host].is_stopped, false)) return;
     const bool warms_up = below(2) == 0;
@@ -406,15 +489,33 @@ class Removals : public testing::TestWithParam<int> {
 
   void set_directory(Link state) {
     if (std::exchange(directory_, state) == state) return;
-    note(fmt::format("the directory is {}",
-                     std::array{"up", "frozen", "down"}.at(static_cast<std::size_t>(state))));
+    note(fmt::format("the directory is {}", name_of(state)));
     apply_faults();
+  }
+
+  static const char* name_of(Link link) {
+    return std::array{"up", "frozen", "down"}.at(static_cast<std::size_t>(link));
+  }
+
+  // A host needs the home shard, and most of the shards.
+  bool is_usable(const ShardFaults& shards) {
+    return shards[cluster_.directory().home_shard()] == Link::Up &&
+           2 * std::ranges::count(shards, Link::Up) > std::ssize(shards);
   }
 
   void apply_faults() {
     for (std::size_t host = 0; host < kHosts; ++host) {
       cluster_.directory().set_link(host, std::max(directory_, hosts_[host].link));
-      if (!away_[host] && directory_ == Link::Up) hosts_[host].forgotten |= away_;
+      ShardFaults links{};
+      for (std::size_t shard = 0; shard < kShards && is_sharded(); ++shard) {
+        links[shard] = std::max(shards_[shard], hosts_[host].shards[shard]);
+        cluster_.directory().set_link(host, shard, links[shard]);
+      }
+      if (is_usable(shards_) && !is_usable(links)) note_away(host);
+    }
+    for (std::size_t host = 0; host < kHosts; ++host) {
+      if (!away_[host] && directory_ == Link::Up && is_usable(shards_))
+        hosts_[host].forgotten |= away_;
     }
   }
 
@@ -432,22 +533,24 @@ class Removals : public testing::TestWithParam<int> {
     if (step < 0h) clock_went_back_at_ = Clock::now();
   }
 
-  void note_lost_log() {
-    note(fmt::format("the directory has restarted, {} hours ahead", directory_ahead_.count()));
+  // A log that has moved counts as lost, but still has every removal that it had.
+  void note_lost_log(bool has_moved = false) {
+    note(fmt::format("the log is lost, and its clock {} hours ahead", directory_ahead_.count()));
     const bool is_ambiguous = Clock::now() < clock_went_back_at_ + 1min;
     for (std::size_t index = 0; index < values_.size(); ++index) {
       Value& value = values_[index];
       if (index < hosts_[value.host].missed_until || is_ambiguous) value.must_stay = false;
-      if (value.removed) ++value.removed->lost_logs;
+      if (value.removed && (!has_moved || value.removed->lost_logs > 0)) ++value.removed->lost_logs;
     }
   }
 
-  SimulatedCluster cluster_;
+  SimulatedCluster cluster_{std::get<0>(GetParam())};
   const store::Deadline start_ = Clock::now();
-  std::mt19937 random_{static_cast<unsigned>(GetParam())};
+  std::mt19937 random_{static_cast<unsigned>(std::get<1>(GetParam()))};
   std::string story_;
   std::vector<Value> values_;
   Link directory_ = Link::Up;
+  ShardFaults shards_{};  // These are the same for all hosts.
   std::chrono::hours directory_ahead_{};
   store::Deadline clock_went_back_at_ = store::Deadline::min();
   std::array<HostState, kHosts> hosts_;
@@ -461,7 +564,9 @@ TEST_P(Removals, HoldAndTakeNothingElse) {
     return counts_["removals"] >= 3 && counts_["removals past a host"] >= 3 &&
            counts_["memory hits"] >= 40 && counts_["remote hits"] >= 40 &&
            counts_["disk hits"] >= 10 && counts_["kept"] >= 20 && counts_["drained"] >= 10 &&
-           counts_["hits of copies"] >= 20 && counts_["warm-ups"] >= 1;
+           counts_["hits of copies"] >= 20 && counts_["warm-ups"] >= 1 &&
+           (!is_sharded() || (counts_["home failovers"] >= 1 && counts_["other failovers"] >= 1 &&
+                              counts_["moves"] >= 1));
   };
   for (int done = 0; done < kEpisodes || (!has_seen_enough() && done < 5 * kEpisodes); ++done) {
     episode();
@@ -470,8 +575,13 @@ TEST_P(Removals, HoldAndTakeNothingElse) {
   for (const auto& [name, count] : counts_) fmt::print("{}: {}\n", name, count);
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Seed, Removals, testing::Range(0, std::stoi(environment("NPUKIT_MODEL_SEEDS").value_or("2"))));
+auto seeds_on(std::size_t shards) {
+  const int seeds = std::stoi(environment("NPUKIT_MODEL_SEEDS").value_or("2"));
+  return testing::Combine(testing::Values(shards), testing::Range(0, seeds));
+}
+
+INSTANTIATE_TEST_SUITE_P(OneServer, Removals, seeds_on(1));
+INSTANTIATE_TEST_SUITE_P(Shards, Removals, seeds_on(kShards));
 
 }  // namespace
 }  // namespace npukit::test

@@ -10,7 +10,7 @@ namespace npukit::test {
 
 using namespace std::chrono_literals;
 
-SimulatedCluster::SimulatedCluster() {
+SimulatedCluster::SimulatedCluster(std::size_t shards) : directory_(kHosts, shards) {
   const std::string name = fmt::format("npukit-model-{:x}", random_id());
   folder_ = testing::TempDir() + name;
   for (std::size_t host = 0; host < kHosts; ++host) {

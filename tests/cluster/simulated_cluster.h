@@ -17,7 +17,7 @@ inline constexpr unsigned kHotReads = 3;
 
 class SimulatedCluster {
  public:
-  SimulatedCluster();
+  explicit SimulatedCluster(std::size_t shards = 1);
   ~SimulatedCluster();
 
   // This client named no namespace, so its clear empties them all.
@@ -61,7 +61,7 @@ class SimulatedCluster {
   void create_pool(std::size_t host);
 
   ManualClock clock_;
-  SimulatedDirectory directory_{kHosts};
+  SimulatedDirectory directory_;
   std::filesystem::path folder_;
   std::array<Machine, kHosts> hosts_;
 };

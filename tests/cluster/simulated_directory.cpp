@@ -5,25 +5,15 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "base/environment.h"
 #include "base/text.h"
+#include "store/tiers/remote/directory/format.h"
 
 namespace npukit::test {
 namespace {
 
-constexpr const char* kOk = "+OK\r\n";
-
-std::string number(std::integral auto value) { return fmt::format(":{}\r\n", value); }
-
-std::string text(const std::optional<std::string>& value) {
-  return value ? fmt::format("${}\r\n{}\r\n", value->size(), *value) : "$-1\r\n";
-}
-
-std::string array(const Words& replies) {
-  std::string whole = fmt::format("*{}\r\n", replies.size());
-  for (const std::string& reply : replies) whole += reply;
-  return whole;
-}
+constexpr std::size_t kRangeSlots = store::directory::kSlots / SimulatedDirectory::kRanges;
+constexpr std::size_t kHomeRange = store::directory::kHomeSlot / kRangeSlots;
+constexpr const char* kMoved = "-MOVED\r\n";
 
 // Returns nothing until the input holds a whole command.
 std::optional<Words> take_command(std::string& input) {
@@ -61,199 +51,233 @@ FileDescriptor listen_at(std::uint16_t port) {
 
 }  // namespace
 
-SimulatedDirectory::SimulatedDirectory(std::size_t hosts) : entrances_(hosts) {
-  for (std::size_t host = 0; host < hosts; ++host) set_link(host, Link::Up);
+SimulatedDirectory::SimulatedDirectory(std::size_t hosts, std::size_t shards)
+    : nodes_(2 * shards), hosts_(hosts) {
+  for (std::size_t shard = 0; shard < shards; ++shard) masters_.push_back(2 * shard);
+  for (std::size_t range = 0; range < kRanges; ++range) owners_[range] = range % shards;
+  for (HostLinks& host : hosts_) host.entrances.resize(nodes_.size() + 1);
+  restart({});
+  apply_links();
   thread_ = std::jthread([this](const std::stop_token& stop) {
     while (!stop.stop_requested()) serve();
   });
 }
 
 std::string SimulatedDirectory::url(std::size_t host) const {
-  return fmt::format("redis://127.0.0.1:{}", entrances_[host].port.number);
+  return fmt::format("redis://127.0.0.1:{}", hosts_[host].entrances.back().port.number);
 }
 
 void SimulatedDirectory::set_link(std::size_t host, Link link) {
   const std::scoped_lock lock(mutex_);
-  Entrance& entrance = entrances_[host];
-  entrance.link = link;
-  if (link == Link::Cut) {
-    // Closing is not enough while the server's thread polls it.
-    shutdown(entrance.listener.get(), SHUT_RDWR);
-    entrance.listener = FileDescriptor();
-    connections_.remove_if([&](const Connection& connection) { return connection.host == host; });
-  } else if (!entrance.listener) {
-    entrance.listener = listen_at(entrance.port.number);
+  hosts_[host].link = link;
+  apply_links();
+}
+
+void SimulatedDirectory::set_link(std::size_t host, std::size_t shard, Link link) {
+  const std::scoped_lock lock(mutex_);
+  hosts_[host].entrances[masters_[shard]].link = link;
+  apply_links();
+}
+
+Link SimulatedDirectory::link_of(std::size_t host, std::size_t node) const {
+  return std::max(hosts_[host].link, hosts_[host].entrances[node].link);
+}
+
+void SimulatedDirectory::apply_links() {
+  for (std::size_t host = 0; host < hosts_.size(); ++host) {
+    for (std::size_t node = 0; node <= nodes_.size(); ++node) {
+      Entrance& entrance = hosts_[host].entrances[node];
+      if (link_of(host, node) == Link::Cut) {
+        // Closing is not enough while the server's thread polls it.
+        shutdown(entrance.listener.get(), SHUT_RDWR);
+        entrance.listener = FileDescriptor();
+      } else if (!entrance.listener) {
+        entrance.listener = listen_at(entrance.port.number);
+      }
+    }
   }
+  connections_.remove_if([this](const Connection& connection) {
+    return link_of(connection.host, connection.node) == Link::Cut;
+  });
 }
 
 void SimulatedDirectory::restart(store::Duration ahead) {
   const std::scoped_lock lock(mutex_);
   ahead_ = ahead;
-  lose_everything();
+  for (Node& node : nodes_) node = {SimulatedDatabase(ahead_), ++last_id_, ++last_id_};
+  connections_.clear();
 }
 
-void SimulatedDirectory::restart_during(std::size_t commands, const std::function<void()>& call) {
+void SimulatedDirectory::replicate(std::size_t shard) {
+  const std::scoped_lock lock(mutex_);
+  copy_to_replica(shard);
+}
+
+void SimulatedDirectory::copy_to_replica(std::size_t shard) {
+  nodes_[masters_[shard] ^ 1].data = nodes_[masters_[shard]].data;
+}
+
+void SimulatedDirectory::suffer(std::size_t shard, Loss loss) {
+  const std::scoped_lock lock(mutex_);
+  apply_loss(shard, loss);
+}
+
+void SimulatedDirectory::suffer_during(Loss loss, std::size_t commands,
+                                       const std::function<void()>& call) {
   std::unique_lock lock(mutex_);
-  restart_at_ = commands_ + commands;
+  planned_loss_ = loss;
+  loss_at_ = commands_ + commands;
   lock.unlock();
   call();
   lock.lock();
-  if (restart_at_ != SIZE_MAX) lose_everything();
+  if (loss_at_ != SIZE_MAX) apply_loss(owners_[kHomeRange], loss);
 }
 
-void SimulatedDirectory::lose_everything() {
-  connections_.clear();
-  values_.clear();
-  log_.clear();
-  restart_at_ = SIZE_MAX;
-  ++restarts_;
+// A master that has been replaced keeps its connections, as a real one does.
+void SimulatedDirectory::apply_loss(std::size_t shard, Loss loss) {
+  const std::size_t old = masters_[shard];
+  if (loss == Loss::Restart) {
+    nodes_[old] = {SimulatedDatabase(ahead_), ++last_id_, ++last_id_};
+    connections_.remove_if([&](const Connection& connection) { return connection.node == old; });
+  } else {
+    const std::size_t master = masters_[shard] = old ^ 1;
+    nodes_[master].former_replication_id = nodes_[old].replication_id;
+    nodes_[master].replication_id = ++last_id_;
+    for (HostLinks& host : hosts_) host.entrances[master].link = Link::Up;
+    apply_links();
+  }
+  copy_to_replica(shard);
+  loss_at_ = SIZE_MAX;
+}
+
+std::size_t SimulatedDirectory::owner_of(std::size_t range) {
+  const std::scoped_lock lock(mutex_);
+  return owners_[range];
+}
+
+std::size_t SimulatedDirectory::home_shard() { return owner_of(kHomeRange); }
+
+void SimulatedDirectory::move_range(std::size_t range, std::size_t shard) {
+  const std::scoped_lock lock(mutex_);
+  const std::size_t from = std::exchange(owners_[range], shard);
+  nodes_[masters_[from]].data.move_slots(range * kRangeSlots, (range + 1) * kRangeSlots,
+                                         nodes_[masters_[shard]].data);
+  copy_to_replica(from);
+  copy_to_replica(shard);
 }
 
 void SimulatedDirectory::serve() {
   std::unique_lock lock(mutex_);
   std::vector<pollfd> watched;
-  for (std::size_t host = 0; host < entrances_.size(); ++host) {
-    if (entrances_[host].link != Link::Up) continue;
-    const int listener = entrances_[host].listener.get();
-    watched.push_back({listener, POLLIN});
-    while (FileDescriptor socket{accept4(listener, nullptr, nullptr, SOCK_CLOEXEC)}) {
-      connections_.push_back({host, std::move(socket)});
+  for (std::size_t host = 0; host < hosts_.size(); ++host) {
+    for (std::size_t entrance = 0; entrance <= nodes_.size(); ++entrance) {
+      if (link_of(host, entrance) != Link::Up) continue;
+      watched.push_back({hosts_[host].entrances[entrance].listener.get(), POLLIN});
+      if (readable_.contains(watched.back().fd)) accept_all(host, entrance);
     }
   }
   connections_.remove_if([&](Connection& connection) {
-    if (entrances_[connection.host].link != Link::Up) return false;
+    if (link_of(connection.host, connection.node) != Link::Up) return false;
     const int socket = connection.socket.get();
-    std::array<char, 16384> bytes;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-    const ssize_t size = recv(socket, bytes.data(), bytes.size(), MSG_DONTWAIT);
-    if (size == 0 || (size < 0 && errno != EAGAIN)) return true;
+    if (readable_.contains(socket) && !receive(connection)) return true;
     watched.push_back({socket, POLLIN});
-    if (size < 0) return false;
-    connection.input.append(bytes.data(), static_cast<std::size_t>(size));
-    std::string replies;
-    while (const auto command = take_command(connection.input)) {
-      replies += answer(connection, *command);
-      ++commands_;
-    }
-    send(socket, replies.data(), replies.size(), MSG_NOSIGNAL);
     return false;
   });
-  if (commands_ >= restart_at_) lose_everything();
+  if (commands_ >= loss_at_) apply_loss(owners_[kHomeRange], planned_loss_);
   lock.unlock();
   poll(watched.data(), watched.size(), 2);
+  readable_.clear();
+  for (const pollfd& each : watched) {
+    if (each.revents != 0) readable_.insert(each.fd);
+  }
+}
+
+void SimulatedDirectory::accept_all(std::size_t host, std::size_t entrance) {
+  const auto link_to = [&](std::size_t master) { return link_of(host, master); };
+  const std::size_t node =
+      entrance < nodes_.size() ? entrance : std::ranges::min(masters_, {}, link_to);
+  const int listener = hosts_[host].entrances[entrance].listener.get();
+  while (FileDescriptor socket{accept4(listener, nullptr, nullptr, SOCK_CLOEXEC)}) {
+    if (link_to(node) != Link::Cut) connections_.push_back({host, node, std::move(socket)});
+  }
+}
+
+// Returns false once the host has closed the connection.
+bool SimulatedDirectory::receive(Connection& connection) {
+  const int socket = connection.socket.get();
+  std::array<char, 16384> bytes;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  const ssize_t size = recv(socket, bytes.data(), bytes.size(), MSG_DONTWAIT);
+  if (size <= 0) return size < 0 && errno == EAGAIN;
+  connection.input.append(bytes.data(), static_cast<std::size_t>(size));
+  std::string replies;
+  while (const auto command = take_command(connection.input)) {
+    replies += answer(connection, *command);
+    ++commands_;
+  }
+  send(socket, replies.data(), replies.size(), MSG_NOSIGNAL);
+  return true;
 }
 
 std::string SimulatedDirectory::answer(Connection& connection, const Words& command) {
   const std::string& verb = command[0];
+  SimulatedDatabase& data = nodes_[connection.node].data;
   if (verb == "EXEC") {
     const std::vector<Words> queued = std::exchange(connection.transaction, {}).value();
-    for (const auto& [name, writes] : std::exchange(connection.watched, {})) {
-      if (value_of(name).writes != writes) return "*-1\r\n";
+    const auto watched = std::exchange(connection.watched, {});
+    if (is_misdirected(connection, queued.front())) return kMoved;
+    for (const auto& [name, writes] : watched) {
+      if (data.writes_of(name) != writes) return "*-1\r\n";
     }
     Words replies;
-    for (const Words& each : queued) replies.push_back(write(each));
-    return array(replies);
+    for (const Words& each : queued) replies.push_back(data.run(each));
+    return reply::array(replies);
   }
+  if (verb == "INFO") return describe_node(connection.node);
+  if (verb == "CLUSTER") return describe_slots(connection.host);
   if (connection.transaction) {
     connection.transaction->push_back(command);
+  } else if (is_misdirected(connection, command)) {
+    return kMoved;
   } else if (verb == "MULTI") {
     connection.transaction.emplace();
   } else if (verb == "WATCH") {
     for (const std::string& name : std::span(command).subspan(1)) {
-      connection.watched.emplace(name, value_of(name).writes);
+      connection.watched.emplace(name, data.writes_of(name));
     }
   } else if (verb == "UNWATCH") {
     connection.watched.clear();
-  } else if (verb == "CLUSTER") {
-    const std::string master = array({text(""), number(entrances_[connection.host].port.number)});
-    return array({array({number(0), number(16383), master})});
   } else {
-    const std::string reply = read(command);
-    return reply.empty() ? write(command) : reply;
+    return data.run(command);
   }
-  return kOk;
+  return reply::kOk;
 }
 
-// The reply is empty if the command is not one that reads.
-std::string SimulatedDirectory::read(const Words& command) {
-  const std::string& verb = command[0];
-  if (verb == "INFO") {
-    return text(fmt::format("run_id:{}\r\nrole:master\r\ncluster_enabled:{:d}\r\n", restarts_,
-                            environment_flag("NPUKIT_MODEL_SHARD")));
-  }
-  if (verb == "XLEN") return number(log_.size());
-  if (verb == "PTTL") {
-    const Value& value = value_of(command[1]);
-    return number(value.text ? (value.end - Clock::now()) / std::chrono::milliseconds(1) : -2);
-  }
-  Words items;
-  if (verb == "TIME") {
-    const std::int64_t now = microseconds();
-    items = {text(std::to_string(now / 1000000)), text(std::to_string(now % 1000000))};
-  } else if (verb == "MGET") {
-    for (const std::string& name : std::span(command).subspan(1)) {
-      items.push_back(text(value_of(name).text));
-    }
-  } else if (verb == "HVALS") {
-    for (const auto& [field, bytes] : value_of(command[1]).fields) items.push_back(text(bytes));
-  } else if (verb == "SMEMBERS") {
-    for (const std::string& member : value_of(command[1]).members) items.push_back(text(member));
-  } else if (verb == "SCAN") {
-    for (const auto& [name, value] : values_) items.push_back(text(name));
-    items = {text("0"), array(items)};
-  } else if (verb == "XRANGE") {
-    const std::string& first = command[2];
-    auto entry =
-        log_.lower_bound({std::stoll(first), std::stoll(first.substr(first.find('-') + 1))});
-    for (; entry != log_.end() && items.size() < std::stoul(command[5]); ++entry) {
-      const auto& [id, bytes] = *entry;
-      items.push_back(array(
-          {text(fmt::format("{}-{}", id.first, id.second)), array({text("e"), text(bytes)})}));
-    }
-  } else {
-    return {};
-  }
-  return array(items);
+bool SimulatedDirectory::is_misdirected(const Connection& connection, const Words& command) const {
+  if (command.size() < 2 || command[0] == "SCAN") return false;
+  const std::size_t range = store::directory::slot_of(command[1]) / kRangeSlots;
+  return masters_[owners_[range]] != connection.node;
 }
 
-std::string SimulatedDirectory::write(const Words& command) {
-  const std::string& verb = command[0];
-  Value& value = value_of(command.at(1));
-  if (verb == "SET") {
-    if (command.back() == (value.text ? "NX" : "XX")) return text({});
-    value.text = command[2];
-    if (command.size() > 4) {
-      value.end = Clock::now() + std::chrono::milliseconds(std::stoi(command[4]));
-    }
-  } else if (verb == "HSET") {
-    value.fields[command[2]] = command[3];
-  } else if (verb == "HDEL") {
-    value.fields.erase(command[2]);
-  } else if (verb == "DEL") {
-    for (const std::string& name : std::span(command).subspan(1)) {
-      value_of(name) = {.writes = value_of(name).writes + 1};
-    }
-  } else if (verb == "SADD") {
-    value.members.insert(command[2]);
-  } else if (verb == "SREM") {
-    value.members.erase(command[2]);
-  } else if (verb == "XADD") {
-    std::pair<std::int64_t, std::int64_t> id(microseconds() / 1000, 0);
-    while (!log_.emplace(id, command.back()).second) ++id.second;
-  } else {
-    throw std::runtime_error("the directory does not know " + verb);
+std::string SimulatedDirectory::describe_node(std::size_t node) const {
+  return reply::text(fmt::format(
+      "run_id:{}\r\nrole:{}\r\nmaster_replid:{}\r\nmaster_replid2:{}\r\ncluster_enabled:{:d}\r\n",
+      nodes_[node].run_id, masters_[node / 2] == node ? "master" : "slave",
+      nodes_[node].replication_id, nodes_[node].former_replication_id, is_sharded()));
+}
+
+std::string SimulatedDirectory::describe_slots(std::size_t host) const {
+  using namespace reply;
+  const auto address_of = [&](std::size_t node) {
+    return array({text(""), number(hosts_[host].entrances[node].port.number)});
+  };
+  Words ranges;
+  std::int64_t next = 0;
+  for (const std::size_t shard : owners_) {
+    const std::int64_t first = std::exchange(next, next + std::int64_t{kRangeSlots});
+    ranges.push_back(array({number(first), number(next - 1), address_of(masters_[shard]),
+                            address_of(masters_[shard] ^ 1)}));
   }
-  ++value.writes;
-  return kOk;
-}
-
-SimulatedDirectory::Value& SimulatedDirectory::value_of(const std::string& name) {
-  Value& value = values_[name];
-  if (Clock::now() >= value.end) value = {.writes = value.writes + 1};
-  return value;
-}
-
-std::int64_t SimulatedDirectory::microseconds() const {
-  return (Clock::wall_time() + store::to_ns(ahead_)) / 1000;
+  return array(ranges);
 }
 
 }  // namespace npukit::test
