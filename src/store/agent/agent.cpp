@@ -337,11 +337,9 @@ std::vector<Result<Incoming>> Agent::reserve(Keys keys, std::span<const std::uin
 // A host names keys here just before it copies them.
 Listing Agent::list(Keys keys, std::uint64_t page) {
   Listing listing = memory_.list(keys, page);
+  if (page != 0) return listing;
   changes_.catch_up();  // A later put must be noticed before its time is noted.
-  const auto own = memory_.describe(keys);
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    if (own[i]) copied_.add(Digest::of(keys[i]), own[i]->put_at);
-  }
+  for (const ListedValue& value : listing.values) copied_.add(Digest::of(value.key), value.put_at);
   return listing;
 }
 

@@ -21,13 +21,6 @@ constexpr std::chrono::milliseconds kHoldOff{2000};
 constexpr std::chrono::milliseconds kHoldOffMargin{300};
 constexpr std::chrono::minutes kHostMissedFor{10};
 
-template <typename Run>
-void for_each_at_once(std::span<const std::shared_ptr<Host>> hosts, Run run) {
-  FanOut<Host> requests;
-  for (const std::shared_ptr<Host>& host : hosts) requests.add(*host, 0);
-  requests.run([&](Host& host, Indices) { run(host); });
-}
-
 }  // namespace
 
 ClusterMember::ClusterMember(Cache& cache, const AgentSettings& settings, AgentConfig config,
@@ -231,10 +224,10 @@ Status ClusterMember::remove_everywhere(Removals removals) {
     std::vector<std::shared_ptr<Host>> asked = cache_.cluster.view()->others;
     std::erase_if(asked, [&](const auto& host) { return done.contains(host->record.incarnation); });
     std::mutex mutex;
-    for_each_at_once(asked, [&](Host& host) {
-      if (!host.act(Action::Refresh).front()) return;
+    for_each_at_once(asked, [&](const auto& host) {
+      if (!host->act(Action::Refresh).front()) return;
       const std::scoped_lock lock(mutex);
-      done.insert(host.record.incarnation);
+      done.insert(host->record.incarnation);
     });
     const std::size_t hosts_before = progress.others.size();
     // A host may have caught up with a log that no longer has the removals.
@@ -263,7 +256,8 @@ Status ClusterMember::remove_everywhere(Removals removals) {
 }
 
 void ClusterMember::refresh_all_hosts() {
-  for_each_at_once(cache_.cluster.view()->others, [](Host& host) { host.act(Action::Refresh); });
+  for_each_at_once(cache_.cluster.view()->others,
+                   [](const auto& host) { host->act(Action::Refresh); });
 }
 
 // The time is set before the directory is looked at, and a removal does the two the other way
@@ -279,8 +273,8 @@ void ClusterMember::keep_disk_open() {
   const Deadline start = Clock::now();
   const std::shared_ptr<const ClusterView> view = cache_.cluster.view();
   std::atomic<std::size_t> agreed = 0;
-  for_each_at_once(view->others, [&](Host& host) {
-    if (host.act(Action::HoldOffRemovals).front()) ++agreed;
+  for_each_at_once(view->others, [&](const auto& host) {
+    if (host->act(Action::HoldOffRemovals).front()) ++agreed;
   });
   const auto peers = std::max<std::size_t>(view->others.size(), former_peers_);
   // Their word is for the future. Once the disk has been closed, they may have finished a removal.

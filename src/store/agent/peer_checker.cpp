@@ -10,7 +10,6 @@ namespace {
 
 // An agent asks this many, so a check costs the same in a cluster of any size.
 constexpr std::size_t kPeersAsked = 8;
-constexpr std::size_t kPeersAtOnce = 32;
 constexpr std::chrono::seconds kPauseWhileGood{5};
 constexpr std::chrono::seconds kPauseOtherwise{1};
 
@@ -40,14 +39,10 @@ bool proves_unreachable(const Error& error) {
 }  // namespace
 
 std::vector<PeerReport> check_peers(std::span<const std::shared_ptr<Host>> hosts, Incarnation own) {
-  std::vector<PeerReport> reports(hosts.size());
-  for (std::uint32_t next = 0; next < hosts.size();) {
-    FanOut<Host> some;
-    for (const std::size_t end = std::min(next + kPeersAtOnce, hosts.size()); next < end; ++next) {
-      some.add(*hosts[next], next);
-    }
-    some.run([&](const Host& host, Indices at) { reports[at.front()] = check_peer(host, own); });
-  }
+  std::vector<PeerReport> reports;
+  for (const std::shared_ptr<Host>& host : hosts) reports.push_back({host.get()});
+  for_each_at_once(
+      reports, [&](PeerReport& report) { report = check_peer(*report.host, own); }, kHostsAtOnce);
   return reports;
 }
 

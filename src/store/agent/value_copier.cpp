@@ -232,17 +232,9 @@ void ValueCopier::retain(Transfer& transfer) {
   }
 }
 
-std::vector<KeyRecord> ValueCopier::find(Keys keys) {
-  if (keys.empty() || !cache_.cluster.has_peers()) return {};
-  std::vector<Digest> digests;
-  for (const std::string_view key : keys) digests.push_back(Digest::of(key));
-  return cache_.cluster.find(digests, TimeoutKind::Transfer, Clock::now() + std::chrono::seconds(1))
-      .value_or(std::vector<KeyRecord>());
-}
-
 // A host that fails here finds the later put when it checks its hot copies.
 void ValueCopier::send_to_holders(Keys keys, const std::stop_token& stop) {
-  const std::vector<KeyRecord> records = find(keys);
+  const std::vector<KeyRecord> records = cache_.cluster.find_copies(keys);
   const std::shared_ptr<const ClusterView> view = cache_.cluster.view();
   std::map<Host*, std::vector<std::string_view>> by_host;
   for (const KeyRecord& record : records) {
@@ -259,7 +251,7 @@ void ValueCopier::send_to_holders(Keys keys, const std::stop_token& stop) {
 
 std::vector<ValueCopier::Original> ValueCopier::locate(Keys keys) {
   std::vector<Original> originals(keys.size());
-  const std::vector<KeyRecord> records = find(keys);
+  const std::vector<KeyRecord> records = cache_.cluster.find_copies(keys);
   const std::shared_ptr<const ClusterView> view = cache_.cluster.view();
   for (KeyRecord record : records) {
     const auto host = view->by_incarnation.find(record.holder);

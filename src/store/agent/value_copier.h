@@ -52,7 +52,6 @@ class ValueCopier {
  private:
   struct Transfer;
 
-  std::vector<KeyRecord> find(Keys keys);
   Status run(Transfer& transfer, Host& source, Keys keys, Older older);
   Status open_namespace(Transfer& transfer, std::uint32_t value);
   void make_way(Transfer& transfer, Older older);

@@ -15,7 +15,6 @@ namespace {
 constexpr std::chrono::seconds kInTouchTimeout{10};
 constexpr std::chrono::seconds kPageTimeout{30};
 constexpr std::chrono::milliseconds kWarmUpPoll{10};
-constexpr std::size_t kListedAtOnce = 32;
 
 // Reads one host's values that are retained or have been read, the most valuable first.
 class Lister {
@@ -77,12 +76,7 @@ void warm_up(Cache& cache, ValueCopier& copier, HotCopies& copies, std::uint64_t
   const std::shared_ptr<const ClusterView> view = cache.cluster.view();
   std::vector<Lister> hosts(view->others.begin(), view->others.end());
   // A host's first page takes a pass over its pool.
-  for (std::size_t first = 0; first < hosts.size(); first += kListedAtOnce) {
-    FanOut<Lister> some;
-    for (std::size_t i = first; i < std::min(first + kListedAtOnce, hosts.size()); ++i)
-      some.add(hosts[i], 0);
-    some.run([](Lister& host, Indices) { host.next_heat(); });
-  }
+  for_each_at_once(hosts, std::mem_fn(&Lister::next_heat), kHostsAtOnce);
   std::unordered_set<Digest, Digest::Hash> seen;
   for (bool is_full = hosts.empty(); !is_full && !stop.stop_requested();) {
     Lister& hottest = *std::ranges::max_element(hosts, {}, &Lister::next_heat);

@@ -76,13 +76,7 @@ class Drain {
     for (const std::shared_ptr<Host>& host : cache_.cluster.view()->others) {
       if (host->record.usage.capacity_bytes != 0) receivers_.push_back({host});
     }
-    constexpr std::size_t kAskedAtOnce = 32;
-    for (std::size_t first = 0; first < receivers_.size(); first += kAskedAtOnce) {
-      FanOut<Receiver> all;
-      for (std::size_t i = first; i < std::min(first + kAskedAtOnce, receivers_.size()); ++i)
-        all.add(receivers_[i], 0);
-      all.run([this](Receiver& receiver, Indices) { ask_for_space(receiver); });
-    }
+    for_each_at_once(receivers_, std::bind_front(&Drain::ask_for_space, this), kHostsAtOnce);
     // A host that was drained before is likely to stop too, so it is the last resort.
     const bool has_better = std::ranges::count(receivers_, DrainState::None, &Receiver::drain) != 0;
     std::erase_if(receivers_, [&](const Receiver& receiver) {
@@ -140,11 +134,9 @@ class Drain {
   }
 
   void find_holders(std::span<Handover> step) {
-    std::vector<Digest> digests;
-    for (const Handover& handover : step) digests.push_back(Digest::of(handover.value.key));
-    const auto records =
-        cache_.cluster.find(digests, TimeoutKind::Transfer, Clock::now() + std::chrono::seconds(1));
-    for (const KeyRecord& record : records.value_or(std::vector<KeyRecord>())) {
+    std::vector<std::string_view> keys;
+    for (const Handover& handover : step) keys.push_back(handover.value.key);
+    for (const KeyRecord& record : cache_.cluster.find_copies(keys)) {
       const auto holder = std::ranges::find(receivers_, record.holder, [](const Receiver& other) {
         return other.host->record.incarnation;
       });

@@ -95,7 +95,8 @@ Result<std::vector<ListedValue>> list_entries(Pool& pool, std::span<const EntryI
                       .serial = value.stamp.serial(),
                       .age_ns = std::max<WallTime>(now - value.put_at, 0),
                       .retained_ms = retained_until_ms - std::min(retained_until_ms, now_ms),
-                      .heat = heat_of(pool.index, id)});
+                      .heat = heat_of(pool.index, id),
+                      .put_at = value.put_at});
   }
   return values;
 }

@@ -32,6 +32,22 @@ class BackgroundTask {
   std::jthread thread_;
 };
 
+// Calls that could involve every host of a large cluster ask this many at a time.
+inline constexpr std::size_t kHostsAtOnce = 32;
+
+// Calls run(item) for the items in parallel, in groups of at most `at_once`.
+template <typename Items, typename Run>
+void for_each_at_once(Items& items, Run run, std::size_t at_once = SIZE_MAX) {
+  for (std::span left(items); !left.empty();) {
+    const auto group = left.first(std::min(left.size(), at_once));
+    left = left.subspan(group.size());
+    std::vector<BackgroundTask<void>> others;
+    for (auto& item : group.subspan(1)) others.emplace_back([&] { run(item); });
+    run(group.front());
+    for (BackgroundTask<void>& other : others) other.get();
+  }
+}
+
 template <typename Target>
 class FanOut {
  public:
@@ -45,13 +61,9 @@ class FanOut {
   // Calls ask(target, indices) for all targets in parallel, so silent ones cost one timeout in all.
   template <typename Ask>
   void run(Ask ask) const {
-    if (requests_.empty()) return;
-    std::vector<BackgroundTask<void>> others;
-    for (const TargetRequest& request : std::span(requests_).subspan(1)) {
-      others.emplace_back([&] { ask(*request.target, Indices(request.indices)); });
-    }
-    ask(*requests_.front().target, Indices(requests_.front().indices));
-    for (BackgroundTask<void>& other : others) other.get();
+    for_each_at_once(requests_, [&](const TargetRequest& request) {
+      ask(*request.target, Indices(request.indices));
+    });
   }
 
  private:

@@ -21,6 +21,7 @@ struct ListedValue {
   WallTime age_ns = 0;
   std::uint64_t retained_ms = 0;
   std::uint8_t heat = 0;  // It is 0 for a value that nobody has read, and highest if retained.
+  WallTime put_at = 0;    // It is on the listing host's clock, and is not sent to others.
 
   bool operator==(const ListedValue&) const = default;
 };

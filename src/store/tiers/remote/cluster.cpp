@@ -7,6 +7,7 @@ namespace npukit::store {
 namespace {
 
 constexpr std::chrono::seconds kHostListTimeout{1};
+constexpr std::chrono::seconds kFindCopiesTimeout{1};
 
 bool connects_alike(const AgentConfig& a, const AgentConfig& b) {
   const auto settings = [](const AgentConfig& config) {
@@ -114,6 +115,14 @@ Result<std::vector<KeyRecord>> Cluster::find(std::span<const Digest> keys, Timeo
     log(LogLevel::Info, "{}", records.error().message);
   }
   return records;
+}
+
+std::vector<KeyRecord> Cluster::find_copies(Keys full_keys) {
+  if (full_keys.empty() || !has_peers()) return {};
+  std::vector<Digest> digests;
+  for (const std::string_view key : full_keys) digests.push_back(Digest::of(key));
+  return find(digests, TimeoutKind::Transfer, Clock::now() + kFindCopiesTimeout)
+      .value_or(std::vector<KeyRecord>());
 }
 
 Result<std::vector<HostRecord>> Cluster::hosts() {

@@ -38,6 +38,8 @@ class Cluster {
                                       Deadline deadline, Status* complete = nullptr);
   Result<std::vector<HostRecord>> hosts();
   Result<std::vector<IdentityRecord>> identities();
+  // This is for background work, which can wait for longer than a get. A failure gives no records.
+  std::vector<KeyRecord> find_copies(Keys full_keys);
 
   // Returns when the directory knows what the pool holds now, or after a look-up's timeout. After
   // a timeout it does not wait again until the agent has heard from the directory.

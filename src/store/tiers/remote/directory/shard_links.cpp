@@ -5,8 +5,7 @@
 namespace npukit::store::directory {
 
 const Shard* owner_of(const ShardMap& map, std::size_t slot) {
-  if (slot >= map.owners.size()) return nullptr;
-  const std::size_t index = static_cast<unsigned char>(map.owners[slot]);
+  const std::size_t index = owner_index(map.owners, slot);
   return index < map.shards.size() ? &map.shards[index] : nullptr;
 }
 

@@ -6,6 +6,10 @@
 
 namespace npukit::store::directory {
 
+// It is past the last shard if none has the slot.
+inline std::size_t owner_index(std::string_view owners, std::size_t slot) {
+  return slot < owners.size() ? static_cast<unsigned char>(owners[slot]) : SIZE_MAX;
+}
 // Returns nothing if no shard has the slot.
 const Shard* owner_of(const ShardMap& map, std::size_t slot);
 // `login` is any server of the same directory.
@@ -37,7 +41,7 @@ class ShardLinks {
   [[nodiscard]] std::span<const std::unique_ptr<Link>> all() const { return links_; }
   // It is past the last link if no shard has the slot.
   [[nodiscard]] std::size_t index_of(std::size_t slot) const {
-    return is_sharded() ? static_cast<unsigned char>(owners_[slot]) : 0;
+    return is_sharded() ? owner_index(owners_, slot) : 0;
   }
   // Returns nothing if the slot's shard is down.
   [[nodiscard]] Link* link_for(std::size_t slot) const;
