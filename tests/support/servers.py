@@ -49,7 +49,10 @@ def start_shards(cluster, files, count=3):
     nodes = []
     for number in range(2 * count):
         bus = free_port()
+        # A replica writes a dump all the same. Another shard's master that started from it would
+        # take those slots for half imported, and drop them from its map at their next failover.
         settings = f"""save ""
+            dbfilename dump-{number}.rdb
             cluster-enabled yes
             cluster-config-file nodes-{number}.conf
             cluster-port {bus}
