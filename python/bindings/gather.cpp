@@ -37,9 +37,10 @@ struct GatheredCall {
   std::vector<Status> results;
 };
 
-std::unique_ptr<StoreHandle> private_store(std::uint64_t size, int device) {
+std::unique_ptr<StoreHandle> private_store(std::uint64_t size, int device,
+                                           std::uint64_t max_objects) {
   const StoreOptions options{
-      .size = size, .private_pool = true, .device = device, .max_objects = 8192};
+      .size = size, .private_pool = true, .device = device, .max_objects = max_objects};
   return std::make_unique<StoreHandle>(
       std::make_shared<Store>(unwrap(without_gil([&] { return Store::open(options); }))));
 }

@@ -4,7 +4,7 @@ add_executable(npukit_command
   store/activity.cpp store/bench.cpp store/check.cpp store/cluster_report.cpp store/commands.cpp
   store/create.cpp store/destroy.cpp store/get.cpp store/hosts.cpp store/keys.cpp
   store/list.cpp store/put.cpp store/remove.cpp store/replay.cpp store/screen.cpp
-  store/drain.cpp store/stats.cpp store/tiers.cpp store/top.cpp
+  store/drain.cpp store/stats.cpp store/tensor_bench.cpp store/tiers.cpp store/top.cpp
   store/namespace.cpp store/namespace_report.cpp store/resize.cpp store/retain.cpp store/why.cpp)
 target_link_libraries(npukit_command PRIVATE
   npukit_store npukit_store_http npukit_store_replay CLI11::CLI11 nlohmann_json::nlohmann_json)

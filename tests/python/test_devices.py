@@ -1,3 +1,5 @@
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -63,18 +65,49 @@ with pytest.raises(npukit.DeviceError, match="libascendcl"):
     assert store.keys() == ["host"]
 
 
-def test_bench_measures_both_paths_beside_a_pinned_copy(accelerator):
+def with_python(host, script):
+    """The only `python3` in the path is this shell script, or none."""
+    host.set("PATH", str(host.scratch))
+    if script:
+        (host.scratch / "python3").write_text(f"#!/bin/sh\n{script}\n")
+        (host.scratch / "python3").chmod(0o700)
+
+
+def test_bench_without_python_measures_only_what_it_can(accelerator):
+    with_python(accelerator, None)
     result = accelerator.json(*SMALL_BENCH, 1)
     assert (result["device"], result["blocks"], result["corrupt_blocks"]) == (1, 32, 0)
-    for path in ("pinned", "direct", "gathered"):
+    for path in ("pinned", "direct"):
         assert result[path]["put_bytes_per_second"] > 0 < result[path]["get_bytes_per_second"]
+    assert (result["direct_from"], result["gathered"]) == ("c++", None)
+    assert "cannot run python3" in result["not_measured"]
+
+
+def test_bench_says_that_torch_is_missing_and_imports_nothing_from_the_folder(npu):
+    with_python(npu, f'exec {sys.executable} "$@"')
+    (npu.scratch / "hiding").mkdir()
+    (npu.scratch / "hiding/torch.py").write_text("raise ImportError('it is not installed')")
+    (npu.scratch / "torch.py").write_text("raise SystemExit('a stranger wrote this')")
+    npu.set("PYTHONPATH", str(npu.scratch / "hiding"))
+    direct, gathered = npu.run(*SMALL_BENCH, 0, cwd=npu.scratch).stdout.splitlines()[-3:-1]
+    assert direct.endswith("from C++ without torch")
+    cause = f"{sys.executable} cannot import torch: it is not installed"
+    assert gathered == f"gathered  not measured: {cause}"
+
+
+def test_bench_prefers_the_python_beside_it_and_says_how_that_ended(npu):
+    with_python(npu, "echo '{}'; echo Traceback >&2; echo No module named npukit >&2; exit 9")
+    npu.program = shutil.copy(npu.program, npu.scratch)
+    npu.set("PATH", str(Path(sys.executable).parent))
+    cause = f"{npu.scratch}/python3 ended with status 9 and no result. No module named npukit"
+    assert npu.json(*SMALL_BENCH, 0)["not_measured"] == cause
 
 
 def test_bench_finds_wrong_bytes_and_refuses_a_missing_device(npu):
-    assert "without torch's kernels" in npu.run(*SMALL_BENCH, 0).stdout
+    with_python(npu, None)
     assert "device 7" in npu.run(*SMALL_BENCH, 7, status=1).stderr
     assert "not a device" in npu.run(*SMALL_BENCH, "x", status=2).stderr
     npu.set("NPUKIT_SIM_CORRUPT", "1")
-    assert npu.json(*SMALL_BENCH, 0, status=3)["corrupt_blocks"] > 32
+    assert npu.json(*SMALL_BENCH, 0, status=3)["corrupt_blocks"] > 16
     npu.set("NPUKIT_RUNTIME", "host")
     assert "no accelerator" in npu.run(*SMALL_BENCH, 0, status=1).stderr

@@ -42,7 +42,8 @@ def least_blocks(buffer: npukit.PagedBuffer, saves: Pipeline) -> dict[bool, floa
     loads = Pipeline(scratch, False)
     keys, stride = [str(i) for i in range(count)], buffer.num_blocks // count
     ids = range(0, count * stride, stride)
-    with private_store(count * (buffer.block_bytes + 4096), buffer.layers[0].device.index) as store:
+    size = count * (buffer.block_bytes + 4096)
+    with private_store(size, buffer.layers[0].device.index, 8192) as store:
 
         def put(first: int, buffers: list[npukit.PagedBuffer], rows: list[int]) -> list[bool]:
             store.put_blocks(keys[first : first + len(rows)], buffers, rows)

@@ -1,9 +1,11 @@
 #include "store/tools/benchmark.h"
 
+#include "base/escape.h"
 #include "base/size.h"
 #include "base/text.h"
 #include "cli/output.h"
 #include "cli/store/commands.h"
+#include "cli/store/tensor_bench.h"
 #include "cli/terminal.h"
 #include "store/core/copy/kernel.h"
 
@@ -25,6 +27,11 @@ Result<int> parse_device(const std::string& text) {
 Result<ExitStatus> run_on_device(const BenchArguments& arguments, int device, bool json) {
   NPUKIT_ASSIGN(const store::DeviceBenchmarkResult result,
                 while_showing("Measuring", [&] { return store::benchmark_device(arguments); }));
+  NPUKIT_ASSIGN(const TensorBenchmark tensors, while_showing("Measuring with torch", [&] {
+                  return benchmark_tensors(arguments, result);
+                }));
+  const store::DeviceRates direct = tensors.direct.value_or(result.direct);
+  const std::uint64_t corrupt_blocks = result.corrupt_blocks + tensors.corrupt_blocks;
   if (json) {
     const auto rates = [](const store::DeviceRates& path) {
       return Json{{"put_bytes_per_second", path.put}, {"get_bytes_per_second", path.get}};
@@ -33,9 +40,11 @@ Result<ExitStatus> run_on_device(const BenchArguments& arguments, int device, bo
                 {"device", device},
                 {"blocks", result.blocks},
                 {"pinned", rates(result.pinned)},
-                {"direct", rates(result.direct)},
-                {"gathered", rates(result.gathered)},
-                {"corrupt_blocks", result.corrupt_blocks}});
+                {"direct", rates(direct)},
+                {"direct_from", tensors.direct ? "torch" : "c++"},
+                {"gathered", tensors.gathered ? rates(*tensors.gathered) : Json()},
+                {"not_measured", or_null(tensors.cause)},
+                {"corrupt_blocks", corrupt_blocks}});
   } else {
     const auto speeds = [&](const store::DeviceRates& path) {
       return fmt::format("put {} ({:.2f} x pinned), get {} ({:.2f} x pinned)", per_second(path.put),
@@ -48,11 +57,12 @@ Result<ExitStatus> run_on_device(const BenchArguments& arguments, int device, bo
     print_table(
         {{"pinned", fmt::format("to the host {}, to the device {} (one copy)",
                                 per_second(result.pinned.put), per_second(result.pinned.get))},
-         {"direct", speeds(result.direct)},
-         {"gathered", speeds(result.gathered) + ", without torch's kernels"},
-         {"corrupt", std::to_string(result.corrupt_blocks)}});
+         {"direct", speeds(direct) + (tensors.direct ? "" : ", from C++ without torch")},
+         {"gathered", tensors.gathered ? speeds(*tensors.gathered)
+                                       : "not measured: " + printable(tensors.cause.value_or(""))},
+         {"corrupt", std::to_string(corrupt_blocks)}});
   }
-  return result.corrupt_blocks == 0 ? ExitStatus::Done : ExitStatus::CheckFailed;
+  return corrupt_blocks == 0 ? ExitStatus::Done : ExitStatus::CheckFailed;
 }
 
 Result<ExitStatus> run_bench(const BenchArguments& arguments, bool json) {

@@ -132,8 +132,7 @@ Status nothing() { return {}; }
 
 Status measure_device(device::Runtime& runtime, device::Context& context,
                       const BenchmarkOptions& options, int device, DeviceBenchmarkResult& result) {
-  const std::uint64_t block_size = options.pieces * options.piece_size;
-  const std::uint64_t bytes = result.blocks * block_size;
+  const std::uint64_t bytes = result.blocks * options.pieces * options.piece_size;
   NPUKIT_ASSIGN(Store store, open_store(options, result.blocks));
   NPUKIT_ASSIGN(const device::Buffer cache, device::Buffer::on_device(runtime, device, bytes));
   NPUKIT_ASSIGN(device::Buffer pinned, device::Buffer::pinned(runtime, device, bytes));
@@ -155,23 +154,19 @@ Status measure_device(device::Runtime& runtime, device::Context& context,
     std::memset(pinned.data(), 0, bytes);
     return upload();
   };
-  const auto measure = [&](std::uint64_t pieces, DeviceRates& rates) -> Status {
-    const Blocks blocks(cache.data(), Memory::Device, result.blocks, pieces, block_size / pieces);
-    std::memcpy(pinned.data(), original.data(), bytes);
-    NPUKIT_TRY(upload());
-    NPUKIT_ASSIGN(rates.put, rate(
-                                 bytes, [&] { return store.clear(); },
-                                 [&] { return blocks.put(store, options.batch); }));
-    NPUKIT_ASSIGN(rates.get, rate(bytes, wipe, [&] { return blocks.get(store, options.batch); }));
-    NPUKIT_TRY(download());
-    result.corrupt_blocks += blocks.count_corrupt([&](const Piece& piece) {
-      const std::ptrdiff_t offset = static_cast<std::byte*>(piece.data) - cache.data();
-      return std::memcmp(pinned.data() + offset, original.data() + offset, piece.size) == 0;
-    });
-    return {};
-  };
-  NPUKIT_TRY(measure(options.pieces, result.direct));
-  NPUKIT_TRY(measure(1, result.gathered));
+  const Blocks blocks(cache.data(), Memory::Device, result.blocks, options.pieces,
+                      options.piece_size);
+  const auto put = [&] { return blocks.put(store, options.batch); };
+  const auto get = [&] { return blocks.get(store, options.batch); };
+  std::memcpy(pinned.data(), original.data(), bytes);
+  NPUKIT_TRY(upload());
+  NPUKIT_ASSIGN(result.direct.put, rate(bytes, [&] { return store.clear(); }, put));
+  NPUKIT_ASSIGN(result.direct.get, rate(bytes, wipe, get));
+  NPUKIT_TRY(download());
+  result.corrupt_blocks = blocks.count_corrupt([&](const Piece& piece) {
+    const std::ptrdiff_t offset = static_cast<std::byte*>(piece.data) - cache.data();
+    return std::memcmp(pinned.data() + offset, original.data() + offset, piece.size) == 0;
+  });
   NPUKIT_ASSIGN(result.pinned.put, rate(bytes, nothing, download));
   NPUKIT_ASSIGN(result.pinned.get, rate(bytes, nothing, upload));
   return {};

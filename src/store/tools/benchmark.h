@@ -40,9 +40,7 @@ struct DeviceBenchmarkResult {
   std::string runtime;
   std::uint64_t blocks = 0;
   DeviceRates pinned;  // One copy of the whole working set, which is the limit.
-  DeviceRates direct;  // The store makes a transfer for each piece.
-  DeviceRates
-      gathered;  // It makes one for each block. The gathering itself is torch's, and left out.
+  DeviceRates direct;  // Calls from C++ make a transfer for each piece.
   std::uint64_t corrupt_blocks = 0;
 };
 
