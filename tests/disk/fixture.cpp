@@ -105,15 +105,16 @@ std::vector<std::optional<Held>> Memory::hold(Keys keys, Purpose purpose) {
     if (found == values_.end()) continue;
     const Value& value = *found->second;
     held[i] = Held{found->second, {}, value.size, value.serial, value.put_at};
-    if (purpose == Purpose::Internal) {
+    if (purpose != Purpose::Read) {
       ++internal_pins;
       held[i]->pin = {value.storage.get(),
                       [this, kept = value.storage](void*) { --internal_pins; }};
     }
+    if (purpose == Purpose::Stage && before_staging) before_staging(*held[i], value.pieces);
     for (const Piece& piece : value.pieces) held[i]->pieces.push_back({piece.data, piece.size});
   }
   lock.unlock();
-  if (purpose == Purpose::Internal && after_internal_hold) after_internal_hold();
+  if (purpose != Purpose::Read && after_internal_hold) after_internal_hold();
   return held;
 }
 

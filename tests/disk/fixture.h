@@ -35,6 +35,7 @@ class Memory : public Backend {
   std::function<void()> after_internal_hold;
   std::function<void()> after_reserve;
   std::function<void()> before_describe;
+  std::function<void(Held&, std::span<const Piece>)> before_staging;  // This one has the lock.
   std::atomic<int> reservations{0};
   // The tier's own pins keep a value's bytes but not its space. So what fits, and what is evicted,
   // does not depend on when the tier's threads run.

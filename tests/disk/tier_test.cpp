@@ -182,6 +182,31 @@ TEST_F(Disk, ARemovalWinsOverAReadUnderWay) {
   }
 }
 
+TEST_F(Disk, WhatWasReadUnderARevokedPinIsReadAgain) {
+  // The stager asks before it reads, after the checksum, and after the copy.
+  for (int reads = 0; reads < 3; ++reads) {
+    const std::string value = make_value(reads, kValueSize);
+    std::atomic<int> holds{0};
+    memory.before_staging = [&](Held& held, std::span<const Piece> pieces) {
+      if (holds++ > 0) return;
+      // The step before the answer that tells of the revocation reads another value's bytes.
+      held.is_revoked = [&, pieces, asked = 0]() mutable {
+        const int left = reads - asked++;
+        scatter(pieces, (left == 1 ? make_value(99, kValueSize) : value).data());
+        return left == 0;
+      };
+    };
+    open();
+    memory.put(key(reads), value);
+    settle();
+    EXPECT_EQ(holds, 2);
+    EXPECT_EQ(tier->stats().missed, 0U);
+    reopen();
+    EXPECT_EQ(count_readable(reads, reads + 1, kValueSize), 1);
+    tier.reset();
+  }
+}
+
 TEST_F(Disk, AStalledWriterHoldsNoPinAndStagedValuesCanBeRead) {
   options.bytes = kMiB;
   memory.limit = 4 * kValueSize;

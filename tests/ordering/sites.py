@@ -97,8 +97,11 @@ src/store/tiers/pool/index/pins.cpp
     word.load(<PEEK_MARKS>)
     word.exchange(0<TAKE_MARKS>);
 src/store/tiers/pool/index/pins.cpp
-    PinTable::compare(
+    std::uint32_t cells_in_use(
     .count.load(<SCAN_COUNT>)
+src/store/tiers/pool/index/pins.cpp
+    PinTable::compare(
+    cells_in_use(
     .ids[i].load(<SCAN_CELL>)
 src/store/tiers/pool/index/pins.cpp
     ScopedPins::add(

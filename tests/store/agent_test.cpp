@@ -2,10 +2,12 @@
 #include <pthread.h>
 
 #include <filesystem>
+#include <future>
 
 #include "store/core/fan_out.h"
 #include "store/core/net/address.h"
 #include "store/fixture.h"
+#include "store/tiers/pool/index/crash_point.h"
 
 namespace npukit::test {
 namespace {
@@ -50,6 +52,32 @@ TEST_F(PoolAgent, ARemovalWhileItIsAwaySaysThatTheDiskWasNotAsked) {
     EXPECT_TRUE(failed_with(client.get(keys[0]), ErrorCode::NotFound));
     EXPECT_EQ(must(client.get(keys[1])), value_for(keys[1], 100));
   }
+  std::filesystem::remove_all(with_disk.disk);
+}
+
+TEST_F(PoolAgent, APutOfTheWholePoolSucceedsWhileItStandsStillWithAValuePinned) {
+  const AgentOptions with_disk{.disk = std::filesystem::temp_directory_path() / pool,
+                               .disk_size = 16 * kMiB};
+  RUN_IN_CHILD({
+    static std::promise<void> pinned;
+    static std::promise<void> resumed;
+    static std::atomic<bool> is_first{true};
+    Store client = open({.size = kMiB});
+    Store agent = open();
+    must(agent.serve(with_disk));
+    store::crash_hook = [](const char* step) {
+      if (std::string_view(step) != "view: pinned" || !is_first.exchange(false)) return;
+      pinned.set_value();
+      resumed.get_future().wait();
+    };
+    must(put(client, "old", 100 * kKiB));
+    ASSERT_EQ(pinned.get_future().wait_for(std::chrono::seconds(30)), std::future_status::ready);
+    EXPECT_TRUE(succeeded(put(client, "all", kMiB)));
+    resumed.set_value();
+    must(client.evict({{"all"}}).front());
+    EXPECT_TRUE(holds(client, "all", kMiB));
+    EXPECT_TRUE(failed_with(client.get("old"), ErrorCode::NotFound));
+  });
   std::filesystem::remove_all(with_disk.disk);
 }
 

@@ -71,5 +71,32 @@ TEST_F(ManyPins, APutWaitsForTheStoresOwnCopiesAsForAWriter) {
   must(put(hasty, "all", 8000 * kPinnedValue));
 }
 
+TEST_F(ManyPins, APutRevokesOnlyRevocablePinsAndOnlyIfItNeedsTheirSpace) {
+  const auto agent =
+      must(store::Pool::open({.pool = pool, .lend = 0}, store::AttachOptions::Mode::Join));
+  const auto space = must(agent->open_namespace(0));
+  auto copies = store::hold_revocably(*agent, *space, views_of(keys));
+  must(put(store, "the rest", 2000 * kPinnedValue));
+  must(put(store, "in its place", 2000 * kPinnedValue));
+  EXPECT_FALSE(copies.front()->is_revoked());
+  EXPECT_EQ(count_stored(store, keys), keys.size());
+
+  auto lease = store.lease_batch({{keys[0]}});
+  Store hasty = open({.lend = 0, .timeout = std::chrono::milliseconds(10)});
+  must(put(hasty, "all", 7999 * kPinnedValue));
+  EXPECT_TRUE(copies.front()->is_revoked());
+  EXPECT_TRUE(holds(store, keys[0], kPinnedValue));
+  EXPECT_TRUE(holds(store, "all", 7999 * kPinnedValue));
+  copies.clear();
+  lease.clear();
+
+  // The blocks that were revoked protect their next owners.
+  must(put_all(store, keys, kPinnedValue));
+  lease = store.lease_batch(views_of(keys));
+  EXPECT_TRUE(failed_with(put(hasty, "new", 2001 * kPinnedValue), ErrorCode::NoSpace));
+  lease.clear();
+  EXPECT_TRUE(nothing_is_lost(store));
+}
+
 }  // namespace
 }  // namespace npukit::test

@@ -60,10 +60,10 @@ std::vector<std::optional<CopyInfo>> PoolBackend::describe(Keys keys) {
 
 std::vector<std::optional<Held>> PoolBackend::hold(Keys keys, Purpose purpose) {
   Pool& pool = cache_.pool;
-  // A put must not fail because the disk is copying the value that it would evict.
   const PinKind kind = purpose == Purpose::Internal ? PinKind::Brief : PinKind::Held;
   return in_known_namespaces(
       pool, keys, std::optional<Held>(), [&](const Namespace& space, Keys some) {
+        if (purpose == Purpose::Stage) return hold_revocably(pool, space, some);
         std::vector<std::optional<Held>> values;
         values.reserve(some.size());
         for (Result<Pinned>& pinned : pin_values(pool, space, some, purpose, kind)) {

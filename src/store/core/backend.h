@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -38,6 +39,9 @@ struct Held {
   std::uint64_t size = 0;
   std::uint64_t serial = 0;  // One key with one serial always has the same bytes.
   WallTime put_at = 0;
+  // It may be set for Purpose::Stage. What was read is right only if this is false afterwards,
+  // while `pin` still lives.
+  std::function<bool()> is_revoked;
 };
 
 // Reserves space for a value that is being received. Dropping it frees the space.
@@ -50,6 +54,7 @@ struct Incoming {
 enum class Purpose {
   Read,
   Internal,  // It counts neither as a hit nor as a use.
+  Stage,     // It is as Internal, but a put that needs the space may revoke the pin.
 };
 
 // The wire has these numbers.

@@ -77,6 +77,25 @@ void report_to_writers(Pool& pool) {
   }
 }
 
+// Once the pin is revoked the extents may be another value's, so each is checked before its use.
+std::vector<ConstPiece> pieces_unless_revoked(const Index& index,
+                                              std::span<const MappedArena> arenas, EntryId id,
+                                              const PinCells& pins) {
+  std::vector<ConstPiece> pieces;
+  Entry& entry = index.entries[id];
+  ExtentId next = std::atomic_ref(entry.first_extent).load(std::memory_order_acquire);
+  for (std::uint64_t left = entry.size.load(std::memory_order_relaxed); left > 0;) {
+    const Extent& extent = index.extents[next];
+    const Address address = extent.address;
+    const std::uint64_t size = std::min(left, extent.size);
+    next = extent.next;
+    if (pins.is_revoked()) return {};
+    pieces.push_back({&arenas[address.arena()].memory[address.offset()], size});
+    left -= size;
+  }
+  return pieces;
+}
+
 }  // namespace
 
 Failure out_of_pins(const Pool& pool) {
@@ -177,6 +196,33 @@ Result<std::vector<ConstPiece>> pieces_of(Pool& pool, EntryId pinned) {
     pieces.push_back({run.data(), run.size()});
   });
   return pieces;
+}
+
+std::vector<std::optional<Held>> hold_revocably(Pool& pool, const Namespace& space, Keys keys) {
+  for (;;) {
+    const auto pins =
+        std::make_shared<PinCells>(pool.index.pins, pool.attachment->client(), PinKind::Revocable);
+    const std::vector<Found> found = find_all(pool, space, keys);
+    std::vector<PinCells::Cell*> cells(keys.size());
+    std::ranges::transform(found, cells.begin(),
+                           [&](Found one) { return one ? pins->pin(one.id) : nullptr; });
+    fence_pins();
+    crash_point("view: pinned");
+
+    std::vector<std::optional<Held>> values(keys.size());
+    const auto arenas = pool.arenas.current();
+    for (std::size_t i = 0; arenas && i < keys.size(); ++i) {
+      if (cells[i] == nullptr || !survived(pool, found[i])) continue;
+      const EntryId id = found[i].id;
+      values[i] = Held{.pin = {&pool, [pins, cell = cells[i]](const void*) { pins->unpin(cell); }},
+                       .pieces = pieces_unless_revoked(pool.index, *arenas, id, *pins),
+                       .size = pool.index.entries[id].size.load(kRelaxed),
+                       .serial = found[i].stamp.serial(),
+                       .put_at = pool.index.meta(id).put_at.load(kRelaxed),
+                       .is_revoked = [pins] { return pins->is_revoked(); }};
+    }
+    if (!pins->is_revoked()) return values;
+  }
 }
 
 }  // namespace npukit::store

@@ -57,6 +57,8 @@ struct Pinned {
 std::vector<Result<Pinned>> pin_values(Pool& pool, const Namespace& space, Keys keys,
                                        Purpose purpose, PinKind kind = PinKind::Held);
 Result<std::vector<ConstPiece>> pieces_of(Pool& pool, EntryId pinned);
+// Holds values under pins that a put can revoke. They must be used and dropped by one thread.
+std::vector<std::optional<Held>> hold_revocably(Pool& pool, const Namespace& space, Keys keys);
 
 // Returns nothing if the value has gone since it was found.
 inline std::optional<ObjectInfo> describe(const Pool& pool, Found found) {

@@ -198,9 +198,18 @@ class Reserver {
 
   // The last put needs space that other clients are using just now.
   void wait_for_space(std::span<PendingPut> window) {
-    if (waiting_since_ns_ == 0) waiting_since_ns_ = now_ns();
+    if (waiting_since_ns_ == 0) {
+      waiting_since_ns_ = now_ns();
+      revoked_after_ = std::chrono::milliseconds(-1);
+    }
     const std::chrono::nanoseconds waited(now_ns() - waiting_since_ns_);
     const std::chrono::milliseconds timeout = ShortWaits::limit(pool_.timeout);
+    // The agent may be stopped within a copy. The put gets another try after each revocation.
+    if (revoked_after_ < timeout && waited >= std::min(revoked_after_ + kReaderTimeout, timeout)) {
+      index_.pins.revoke();
+      revoked_after_ = std::chrono::floor<std::chrono::milliseconds>(waited);
+      return;
+    }
     const bool readers_overdue = forecast_ && waited >= std::min(kReaderTimeout, timeout);
     const auto gave_up = [&](PendingPut& put) {
       if (readers_overdue && !forecast_->after_writers.holds(space_wanted(put))) {
@@ -243,6 +252,7 @@ class Reserver {
   const Take& take_;
   std::optional<SpaceForecast> forecast_;  // It is set if the last step was short of space.
   std::uint64_t waiting_since_ns_ = 0;
+  std::chrono::milliseconds revoked_after_{};  // It is negative until this wait has revoked pins.
   bool is_yielding_ = false;
   bool index_is_capped_ = false;
 };

@@ -54,7 +54,7 @@ class Catalog {
   explicit Catalog(DiskOptions options);
 
   [[nodiscard]] std::uint64_t capacity() const { return options_.bytes; }
-  [[nodiscard]] std::uint64_t largest_copy() const { return options_.staging_bytes / 4; }
+  [[nodiscard]] std::uint64_t staging_bytes() const { return options_.staging_bytes; }
   [[nodiscard]] std::uint64_t overflow_bytes() const { return options_.overflow_bytes; }
   [[nodiscard]] DiskStats stats() const;
   [[nodiscard]] std::map<NamespaceId, DiskUsage> usage() const;

@@ -99,7 +99,7 @@ void SegmentWriter::write(std::span<const StagedPtr> values) {
 }
 
 Status SegmentWriter::make_space(std::span<const StagedPtr> values) {
-  std::uint64_t copy_budget = catalog_.largest_copy();
+  std::uint64_t copy_budget = catalog_.staging_bytes() / 4;
   while (const std::optional<RecordId> from = segments_.over_share(values)) {
     retire(segments_.live_records(*from), copy_budget);
     NPUKIT_TRY(segments_.cut(*from));

@@ -20,7 +20,8 @@ class Stager {
   void stage(std::span<const PendingWrite> batch);
 
  private:
-  void stage_one(const PendingWrite& pending, Held held);
+  // Returns false, having done nothing, if a put has revoked the pin.
+  bool stage_one(const PendingWrite& pending, std::optional<Held> found);
 
   Catalog& catalog_;
   Backend& memory_;

@@ -34,6 +34,9 @@ class Gauge {
   void set(std::uint64_t value) { value_.store(value, std::memory_order_relaxed); }
   void operator+=(std::uint64_t amount) { set(get() + amount); }
   void operator-=(std::uint64_t amount) { set(get() - amount); }
+  void add_or_subtract(bool adds, std::uint64_t amount) {
+    adds ? * this += amount : * this -= amount;
+  }
 
  private:
   std::atomic<std::uint64_t> value_;
@@ -121,9 +124,11 @@ struct alignas(64) Bucket {
 };
 
 enum class PinKind : std::uint32_t {
-  Read,   // It ends with its call, so a put that needs the space waits a little for it.
-  Held,   // It lasts until its user lets go, so such a put fails at once.
-  Brief,  // The store made it for a copy of its own, so such a put waits as for a writer.
+  Read,       // It ends with its call, so a put that needs the space waits a little for it.
+  Held,       // It lasts until its user lets go, so such a put fails at once.
+  Brief,      // The store made it for a copy of its own, so such a put waits as for a writer.
+  Revocable,  // Its copy can be made again, so such a put waits a little and then revokes it.
+  Revoked,    // It is no pin any more, and stays so until its owner releases the block.
 };
 
 // Holds the ids of entries that one client is reading.

@@ -16,6 +16,12 @@ void sort_unique(std::vector<EntryId>& ids) {
   ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
 }
 
+// Returns how many of the block's cells can hold a pin.
+std::uint32_t cells_in_use(const PinBlock& block) {
+  const std::uint32_t count = std::min(block.count.load(kAcquire), PinTable::kIdsPerBlock);
+  return block.kind.load(kAcquire) == PinKind::Revoked ? 0 : count;
+}
+
 }  // namespace
 
 std::uint64_t PinTable::marks_bytes(std::uint64_t max_objects) {
@@ -81,16 +87,27 @@ void PinTable::release(std::uint32_t block) const {
   blocks_[block].owner.store(0, kRelease);
 }
 
+// A block that changes hands meanwhile is safe, since its new owner sets the kind before any id.
+void PinTable::revoke() const {
+  for (std::uint32_t block = kPolledBlocks, end = blocks(); block < end; ++block) {
+    std::atomic<PinKind>& kind = blocks_[block].kind;
+    PinKind seen = kind.load(kRelaxed);
+    if (seen == PinKind::Revocable) kind.compare_exchange_strong(seen, PinKind::Revoked);
+    // Whoever revoked it before may have died without marking it.
+    if (seen == PinKind::Revocable || seen == PinKind::Revoked) mark(block);
+  }
+}
+
 PinnedSet PinTable::scan() const {
   PinnedSet pinned;
   for (const PinBlock& block : std::span(blocks_, blocks())) {
-    const std::uint32_t count = std::min(block.count.load(kAcquire), kIdsPerBlock);
+    const std::uint32_t count = cells_in_use(block);
     const PinKind kind = block.kind.load(kAcquire);
     for (const auto& cell : std::span(block.ids).first(count)) {
       const EntryId id = cell.load(kAcquire);
       if (id == 0) continue;
       pinned.all.push_back(id);
-      if (kind != PinKind::Brief) pinned.of_users.push_back(id);
+      if (kind == PinKind::Read || kind == PinKind::Held) pinned.of_users.push_back(id);
       if (kind == PinKind::Held) pinned.held.push_back(id);
     }
   }
@@ -113,7 +130,7 @@ void PinTable::report_changes(const std::function<void(EntryId, int)>& report) c
 
 void PinTable::compare(std::uint32_t block, const std::function<void(EntryId, int)>& report) const {
   SeenBlock& seen = seen_[block];
-  const std::uint32_t count = std::min(blocks_[block].count.load(kAcquire), kIdsPerBlock);
+  const std::uint32_t count = cells_in_use(blocks_[block]);
   for (std::uint32_t i = 0; i < std::max(count, seen.count); ++i) {
     const EntryId id = i < count ? blocks_[block].ids[i].load(kAcquire) : 0;
     if (id == seen.ids[i]) continue;
@@ -182,6 +199,13 @@ void PinCells::unpin(Cell* cell) {
   table_.mark(table_.block_of(cell));
   free_cells_.push_back(cell);
   if (free_cells_.size() == blocks_.size() * PinTable::kIdsPerBlock) release_blocks();
+}
+
+bool PinCells::is_revoked() const {
+  std::atomic_thread_fence(std::memory_order_acquire);
+  return std::ranges::any_of(blocks_, [this](std::uint32_t block) {
+    return table_[block].kind.load(kRelaxed) == PinKind::Revoked;
+  });
 }
 
 void PinCells::release_blocks() {

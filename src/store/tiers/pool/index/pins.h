@@ -7,6 +7,9 @@
 //   check that the entry is live    read the changed blocks; free the entry unless it has a pin
 //
 // At least one of the two sees the other's write.
+//
+// A revocable pin can end at any time. Its reader checks afterwards that it has not, and otherwise
+// drops what it has read.
 #pragma once
 
 #include <functional>
@@ -21,7 +24,7 @@ namespace npukit::store {
 // Holds the pins of all clients at one moment, sorted and without repeats.
 struct PinnedSet {
   std::vector<EntryId> all;
-  std::vector<EntryId> of_users;  // It leaves out the brief ones.
+  std::vector<EntryId> of_users;  // It leaves out the store's own.
   std::vector<EntryId> held;      // These will not end by themselves.
 };
 
@@ -51,6 +54,8 @@ class PinTable {
     marks_[block / 64].fetch_or(std::uint64_t{1} << block % 64, std::memory_order_release);
   }
   void release(std::uint32_t block) const;
+  // Ends every client's revocable pins.
+  void revoke() const;
 
   // It takes time in proportion to all the pins.
   [[nodiscard]] PinnedSet scan() const;
@@ -130,6 +135,8 @@ class PinCells {
   // Returns null if the table is full.
   [[nodiscard]] Cell* pin(EntryId id);
   void unpin(Cell* cell);
+  // Tells whether what has been read so far, under the pins that are left, may be wrong.
+  [[nodiscard]] bool is_revoked() const;
 
  private:
   void release_blocks();
