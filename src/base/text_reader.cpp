@@ -113,16 +113,20 @@ Status TextReader::undecodable(std::string_view where) const {
                          : ": name its encoding, such as gbk or cp1252, with --encoding");
 }
 
+Result<std::size_t> read_some(int descriptor, const std::string& name, std::span<char> buffer) {
+  for (;;) {
+    const ssize_t count = ::read(descriptor, buffer.data(), buffer.size());
+    if (count >= 0) return static_cast<std::size_t>(count);
+    if (const int error = errno; error != EINTR) return fail_errno(error, "read " + name);
+  }
+}
+
 Result<std::size_t> read_fully(int descriptor, const std::string& name, std::span<char> buffer) {
   std::size_t filled = 0;
   while (filled < buffer.size()) {
-    const ssize_t count = ::read(descriptor, &buffer[filled], buffer.size() - filled);
+    NPUKIT_ASSIGN(const std::size_t count, read_some(descriptor, name, buffer.subspan(filled)));
     if (count == 0) break;
-    if (count > 0) {
-      filled += static_cast<std::size_t>(count);
-    } else if (const int error = errno; error != EINTR) {
-      return fail_errno(error, "read " + name);
-    }
+    filled += count;
   }
   return filled;
 }

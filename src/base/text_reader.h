@@ -46,6 +46,8 @@ class TextReader {
   std::size_t next_ = 0;
 };
 
+// Reads once from a borrowed descriptor, and gives 0 only at the end.
+Result<std::size_t> read_some(int descriptor, const std::string& name, std::span<char> buffer);
 // A source for a borrowed descriptor, which may be a pipe.
 Result<std::size_t> read_fully(int descriptor, const std::string& name, std::span<char> buffer);
 

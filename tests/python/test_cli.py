@@ -179,8 +179,10 @@ def test_replay_reads_gzip_and_prints_the_bound(cli):
     heading, row = cli(*arguments, stdin=packed).stdout.decode().splitlines()[-2:]
     assert heading.split()[-3:-1] == ["LRU", "Clairvoyant"]
     assert row.split()[-3:-1] == ["0.0%", "25.0%"]
-    assert b"cut short" in cli(*arguments, stdin=packed[:-3], status=1).stderr
+    assert b"truncated" in cli(*arguments, stdin=packed[:-3], status=1).stderr
     assert b"damaged" in cli(*arguments, stdin=packed[:-8] + bytes(8), status=1).stderr
+    refusal = cli(*arguments, stdin=packed + b'{"hash_ids": [3]}\n', status=1).stderr.decode()
+    assert f"other bytes after its gzip data, from offset {len(packed)}" in refusal
 
 
 def test_replay_takes_an_encoding(cli):

@@ -129,6 +129,7 @@ BAD = {
     "truncated: it ends at offset 5000": WHOLE[:5000],
     "truncated: its gzip data ends": gzip.compress(WHOLE)[:-6],
     "damaged gzip data": gzip.compress(WHOLE)[:-8] + bytes(8),
+    "other bytes after its gzip data": gzip.compress(WHOLE) + b"text",
     r"truncated: its JSON ends early \(at offset 14": b'{"segments": [',
     "not valid JSON.*offset": b'{"segments": [,]}',
     "not valid JSON: unexpected '}'": b'{"segments": [],}',

@@ -129,7 +129,7 @@ TEST(Trace, LimitsALinesLength) {
 TEST(Trace, SaysWhatAForeignFileIs) {
   EXPECT_TRUE(refused("", "is empty"));
   EXPECT_TRUE(refused("\xef\xbb\xbf\r\n\r\n", "is empty"));
-  EXPECT_TRUE(refused("\x1f\x8b\x08\0\0"s, "gzip data that is cut short"));
+  EXPECT_TRUE(failed_with(parse("\x1f\x8b\x08\0\0"s), ErrorCode::Corrupt, "its gzip data ends"));
   EXPECT_TRUE(refused("\x28\xb5\x2f\xfd", "zstd"));
   EXPECT_TRUE(refused("\177ELF\2\1\1\0\0"s, "a program"));
   EXPECT_TRUE(refused("\177\2\1\1\1\0\0"s, "binary file"));

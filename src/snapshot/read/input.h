@@ -3,12 +3,10 @@
 
 #include <fmt/core.h>
 
-#include <memory>
 #include <stdexcept>
 
+#include "base/gzip_reader.h"
 #include "npukit/snapshot.h"
-
-struct z_stream_s;
 
 namespace npukit::snapshot {
 
@@ -50,31 +48,23 @@ class Input {
 
   // Of the inflated data, if it is gzip.
   [[nodiscard]] std::uint64_t offset() const { return dropped_ + next_; }
-  [[nodiscard]] bool gzipped() const { return inflater_ != nullptr; }
+  [[nodiscard]] bool gzipped() const { return bytes_.is_gzip(); }
 
-  // Reads on to gzip's checksum.
+  // Reads gzip data to its end, where its checksum is.
   void verify();
   // Unpacks the rest of gzip data only to count it, which is far faster than reading its records.
   void check_unpacked_size();
 
  private:
-  struct EndInflate {
-    void operator()(z_stream_s* stream) const;
-  };
-
   void refill(std::size_t wanted);
-  std::size_t inflate_into(std::span<char> space);
   [[noreturn]] void cut_short();
 
-  Source source_;
+  GzipReader bytes_;
   std::uint64_t max_unpacked_;
   std::vector<char> buffer_;
   std::size_t next_ = 0;
   std::size_t end_ = 0;
   std::uint64_t dropped_ = 0;
-  std::unique_ptr<z_stream_s, EndInflate> inflater_;
-  std::vector<char> deflated_;
-  bool member_ended_ = false;
 };
 
 }  // namespace npukit::snapshot

@@ -1,14 +1,11 @@
 #include "store/tools/replay/line_reader.h"
 
-#include <fcntl.h>
-#include <zlib.h>
-
 #include <algorithm>
-#include <memory>
 #include <utility>
 
 #include "base/errors.h"
 #include "base/file_kind.h"
+#include "base/gzip_reader.h"
 #include "base/size.h"
 
 namespace npukit::store {
@@ -28,29 +25,11 @@ Status refuse_foreign(const std::string& name, std::string_view start) {
   return fail(ErrorCode::InvalidArgument, "{} is a binary file, not JSON Lines", name);
 }
 
-// Inflates gzip, and passes other bytes through.
-Result<std::size_t> read_inflated(gzFile file, const std::string& name, std::span<char> space) {
-  const std::size_t count = gzfread(space.data(), 1, space.size(), file);
-  const int error = errno;
-  int status = Z_OK;
-  gzerror(file, &status);
-  if (status == Z_OK) return count;
-  if (status == Z_ERRNO) return fail_errno(error, "read " + name);
-  return fail(ErrorCode::InvalidArgument, "{} has gzip data that is {}", name,
-              status == Z_BUF_ERROR ? "cut short" : "damaged");
-}
-
 TextReader::Source bytes_of(int descriptor, const std::string& name) {
-  return [=, file = std::shared_ptr<gzFile_s>()](
-             std::span<char> space) mutable -> Result<std::size_t> {
-    if (file) return read_inflated(file.get(), name, space);
-    // zlib closes the descriptor that it is given.
-    const int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
-    if (copy < 0) return fail_errno(errno, "read " + name);
-    file.reset(gzdopen(copy, "rb"), gzclose);
-    if (!file) throw std::bad_alloc();
-    NPUKIT_ASSIGN(const std::size_t count, read_inflated(file.get(), name, space));
-    NPUKIT_TRY(refuse_foreign(name, {space.data(), count}));
+  GzipReader file([=](std::span<char> space) { return read_some(descriptor, name, space); }, name);
+  return [name, file, is_start = true](std::span<char> space) mutable -> Result<std::size_t> {
+    NPUKIT_ASSIGN(const std::size_t count, file.read(space));
+    if (std::exchange(is_start, false)) NPUKIT_TRY(refuse_foreign(name, {space.data(), count}));
     return count;
   };
 }
