@@ -54,14 +54,18 @@ def _reader(store: Service, options: Options) -> Iterator[Worker[Reader]]:
         yield reader
 
 
-def _room(options: Options) -> int:
+def _store_bytes(options: Options) -> int:
     return options.working_set * 3 // 2  # Well under every peer's eviction watermark.
 
 
 def _ours(options: Options) -> Iterator[Row]:
-    with our_store(_room(options)) as pool, _reader(pool, options) as ours, ExitStack() as stack:
+    with (
+        our_store(_store_bytes(options)) as pool,
+        _reader(pool, options) as ours,
+        ExitStack() as stack,
+    ):
         try:
-            server = stack.enter_context(REDIS.store(_room(options)))
+            server = stack.enter_context(REDIS.store(_store_bytes(options)))
             redis = stack.enter_context(_reader(server, options))
         except BenchError as error:
             alone = median(ours.call(Reader.time_gets) for _ in range(options.passes))
@@ -76,7 +80,7 @@ def _ours(options: Options) -> Iterator[Row]:
 
 
 def _theirs(peer: Peer, options: Options) -> Iterator[Row]:
-    with peer.store(_room(options)) as store, _reader(store, options) as reader:
+    with peer.store(_store_bytes(options)) as store, _reader(store, options) as reader:
         times = [reader.call(Reader.time_gets) for _ in range(options.passes)]
     yield Row(WORK, Figure(median(times), "us"))
 

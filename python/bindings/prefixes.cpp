@@ -139,12 +139,12 @@ std::array<char, 2 * kLinkBytes> hex_of(const Link& link) {
 // Holds each link's key with each suffix, in that order.
 class JoinedKeys {
  public:
-  JoinedKeys(std::size_t most_links, store::Keys suffixes) : each_(suffixes.size()) {
+  JoinedKeys(std::size_t max_links, store::Keys suffixes) : each_(suffixes.size()) {
     std::string one;
     for (const std::string_view suffix : suffixes) one.append(kKeyDigits, '0').append(suffix);
-    text_.reserve(most_links * one.size());
-    views_.reserve(most_links * each_);
-    for (std::size_t link = 0; link < most_links; ++link) {
+    text_.reserve(max_links * one.size());
+    views_.reserve(max_links * each_);
+    for (std::size_t link = 0; link < max_links; ++link) {
       const char* start = text_.data() + text_.size();
       text_ += one;
       for (const std::string_view suffix : suffixes) {

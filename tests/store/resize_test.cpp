@@ -31,9 +31,9 @@ class Resize : public PoolTest {
     store::ArenaMappings& arenas = pool_of(store).arenas;
     std::uint64_t pages = 0;
     for (std::uint32_t arena = 0; arena < must(arenas.current()).size(); ++arena) {
-      const auto room = arenas.room(arena);
-      std::vector<unsigned char> present(room.size() / store::page_size());
-      EXPECT_EQ(mincore(room.data(), room.size(), present.data()), 0);
+      const auto range = arenas.address_range(arena);
+      std::vector<unsigned char> present(range.size() / store::page_size());
+      EXPECT_EQ(mincore(range.data(), range.size(), present.data()), 0);
       pages += std::ranges::count_if(present, [](unsigned char bits) { return (bits & 1) != 0; });
     }
     return pages * store::page_size();

@@ -123,12 +123,12 @@ class _Step(NamedTuple):
 
 def _step_before(end: int, ways: Sequence[Pipeline | None]) -> _Step:
     groups: dict[Pipeline, list[int]] = {}
-    start, room = end, SLOT_BYTES
+    start, free_bytes = end, SLOT_BYTES
     while start > max(0, end - _MAX_SLOT_BLOCKS):
         if way := ways[start - 1]:
             # A further buffer's rows begin at a multiple of their size, which can waste one.
-            room -= way.row_bytes * (2 if groups and way not in groups else 1)
-            if room < 0:
+            free_bytes -= way.row_bytes * (2 if groups and way not in groups else 1)
+            if free_bytes < 0:
                 break
             groups.setdefault(way, []).append(start - 1)
         start -= 1

@@ -60,8 +60,8 @@ class Document {
     memory_ += bytes;
     if (memory_ > max_memory_) refuse_as_too_large();
   }
-  // Makes room for `more` values in a reader's own list, and charges for it.
-  void make_room(std::vector<Value>& values, std::size_t more) {
+  // Reserves space for `more` values in a reader's own list, and charges for it.
+  void reserve_more(std::vector<Value>& values, std::size_t more) {
     if (values.size() + more > values.capacity()) grow(values, more);
   }
 

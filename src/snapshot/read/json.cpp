@@ -80,7 +80,7 @@ class Handler {
  private:
   bool add(Value value) {
     characters_.token_ended();
-    document_.make_room(levels_[depth_], 1);
+    document_.reserve_more(levels_[depth_], 1);
     levels_[depth_].push_back(value);
     return true;
   }

@@ -56,7 +56,7 @@ class Unpickler {
     constexpr std::size_t kLongest = 5;
     const std::string_view bytes = input_.peek(kLongest * kRun);
     if (bytes.size() < kLongest * kRun) return;
-    make_room(kRun);
+    reserve_more(kRun);
     const char* at = bytes.data();
     const Value* const memo = memo_.data();
     const std::size_t slots = memo_.size();
@@ -215,19 +215,19 @@ class Unpickler {
     return document_.real(std::numeric_limits<double>::infinity());  // An error only if it is used.
   }
 
-  void make_room(std::size_t count) {
+  void reserve_more(std::size_t count) {
     if (height_ + count > stack_.size()) grow(count);
   }
 
   [[gnu::noinline]] void grow(std::size_t count) {
     if (height_ >= kMaxOperands) throw BadValue("has more than 2^26 items in one batch");
     const std::size_t size = std::min(2 * height_, kMaxOperands) + count;
-    document_.make_room(stack_, size - stack_.size());
+    document_.reserve_more(stack_, size - stack_.size());
     stack_.resize(size);
   }
 
   void push(Value value) {
-    make_room(1);
+    reserve_more(1);
     stack_[height_++] = value;
   }
 
@@ -257,7 +257,7 @@ class Unpickler {
     const Value value = stack_[top(1)];
     if (slot > puts_++ + kMaxMemoGap)
       throw BadValue(fmt::format("is damaged: it skips to memo slot {}", slot));
-    if (slot >= memo_.size()) document_.make_room(memo_, slot + 1 - memo_.size());
+    if (slot >= memo_.size()) document_.reserve_more(memo_, slot + 1 - memo_.size());
     if (slot == memo_.size()) {
       memo_.push_back(value);
     } else {
@@ -348,7 +348,7 @@ class Unpickler {
     if (container.sealed) {
       target = seal(target);
     } else {
-      document_.make_room(container.items, items.size());
+      document_.reserve_more(container.items, items.size());
       container.items.insert(container.items.end(), items.begin(), items.end());
     }
   }

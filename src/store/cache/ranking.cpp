@@ -10,7 +10,7 @@ namespace npukit::store {
 namespace {
 
 constexpr std::uint8_t kRetainedHeat = UINT8_MAX;
-constexpr std::uint8_t kMostCountedReads = 3;
+constexpr std::uint8_t kMaxCountedReads = 3;
 // This is between two holds of the lock, so that a waiting writer has time to wake and take it.
 constexpr std::chrono::microseconds kPauseForWriters{50};
 
@@ -120,7 +120,7 @@ void inherit_heat(Pool& pool, std::span<const ListedValue> originals) {
     const Found found = pool.index.keys.find(key_in_pool(original.key));
     if (!found || pool.index.meta(found.id).retained_until_ms != 0) continue;
     PolicyNode& node = pool.index.entries[found.id].order;
-    node.reads = std::clamp<std::uint8_t>(original.heat, node.reads, kMostCountedReads);
+    node.reads = std::clamp<std::uint8_t>(original.heat, node.reads, kMaxCountedReads);
   }
 }
 

@@ -226,12 +226,9 @@ void IndexWriter::count_pins() {
 }
 
 void IndexWriter::count_pinned(EntryId id, bool is_pinned) {
-  const auto count = [&](Gauge& gauge, std::uint64_t amount) {
-    is_pinned ? gauge += amount : gauge -= amount;
-  };
-  count(counters().pinned_objects, 1);
-  count(counters().pinned_space, use_of(id).bytes);
-  count(index().namespace_of(id).pinned_space, use_of(id).bytes);
+  counters().pinned_objects.add_or_subtract(is_pinned, 1);
+  counters().pinned_space.add_or_subtract(is_pinned, use_of(id).bytes);
+  index().namespace_of(id).pinned_space.add_or_subtract(is_pinned, use_of(id).bytes);
 }
 
 void IndexWriter::sweep() {

@@ -165,14 +165,11 @@ void IndexWriter::count_retained(EntryId id, bool is_retained) {
   NamespaceTable& table = index().namespaces;
   NamespaceRecord& space = index().namespace_of(id);
   is_retained ? link(table.retained_head, id) : unlink(table.retained_head, id);
-  const auto count = [&](Gauge& bytes, Gauge& objects) {
-    is_retained ? bytes += use_of(id).bytes : bytes -= use_of(id).bytes;
-    is_retained ? objects += 1 : objects -= 1;
-  };
-  count(table.retained_space, table.retained_objects);
-  if (index().meta(id).put_at.load(kRelaxed) > space.emptied_at) {
-    count(space.retained_space, space.retained_objects);
-  }
+  table.retained_objects.add_or_subtract(is_retained, 1);
+  table.retained_space.add_or_subtract(is_retained, use_of(id).bytes);
+  if (index().meta(id).put_at.load(kRelaxed) <= space.emptied_at) return;
+  space.retained_objects.add_or_subtract(is_retained, 1);
+  space.retained_space.add_or_subtract(is_retained, use_of(id).bytes);
 }
 
 void IndexWriter::end_retentions() {

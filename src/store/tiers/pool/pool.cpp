@@ -50,9 +50,9 @@ Result<std::unique_ptr<Attachment>> attach(const StoreOptions& options,
                                            const AttachOptions& wanted) {
   if (options.max_objects == 0 && wanted.max_objects < kDefaultMaxObjects &&
       !options.private_pool) {
-    AttachOptions roomy = wanted;
-    roomy.max_objects = kDefaultMaxObjects;
-    auto attached = Attachment::open(roomy);
+    AttachOptions growable = wanted;
+    growable.max_objects = kDefaultMaxObjects;
+    auto attached = Attachment::open(growable);
     if (attached && (*attached)->created_pool()) {
       (*attached)->index().header.resize.key_limit.set(wanted.max_objects);
     }

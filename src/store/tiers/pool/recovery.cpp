@@ -84,9 +84,9 @@ IndexWriter::Survey IndexWriter::survey_entries() {
   constexpr std::size_t kLookAhead = 64;
   Index& tables = index();
   Counters& totals = counters();
-  Survey survey{EntrySet(tables.entries.room()), std::vector<bool>(tables.extents.records()),
+  Survey survey{EntrySet(tables.entries.capacity()), std::vector<bool>(tables.extents.records()),
                 std::vector<Policy::Members>(tables.namespaces.quota_policies + 1)};
-  survey.policies.front().stamped.reserve(tables.entries.room());
+  survey.policies.front().stamped.reserve(tables.entries.capacity());
   for (const ExtentTable::Claim& claim : claims_of_moves(tables)) {
     survey.first_extents[claim.first] = true;
   }

@@ -154,7 +154,7 @@ class Resizer {
     crash_point("resize: about to release");
     for (const auto& [arena, old_size] : sizes_) {
       const std::uint64_t used = round_up(header_.arenas[arena].size.load(), page_size());
-      NPUKIT_TRY(release_pages(pool_.arenas.room(arena).subspan(used)));
+      NPUKIT_TRY(release_pages(pool_.arenas.address_range(arena).subspan(used)));
     }
     return {};
   }
@@ -188,7 +188,7 @@ class Resizer {
     std::uint64_t all_ranges = 0;
     for (const auto& [arena, size] : sizes_) {
       if (node_of(arena) != node) continue;
-      const std::span<std::byte> range = pool_.arenas.room(arena);
+      const std::span<std::byte> range = pool_.arenas.address_range(arena);
       all_ranges += range.size();
       const std::uint64_t part = std::min(bytes, range.size() - size);
       if (part == 0) continue;

@@ -27,7 +27,7 @@ GhostTable::Bucket& GhostTable::bucket_of(std::uint64_t hash) const {
   return buckets_[((hash >> 32) * bucket_count_) >> 32];
 }
 
-Stamp GhostTable::age_of(Slot slot) const { return (now_ - slot.used_at) & kStampMask; }
+Stamp GhostTable::age_of(Slot slot) const { return (*now_ - slot.used_at) & kStampMask; }
 
 void GhostTable::prefetch(std::uint64_t hash) const { prefetch_line(&bucket_of(hash)); }
 
@@ -64,7 +64,7 @@ GhostTable::Slot* GhostTable::slot_of(std::uint64_t hash) const {
 }
 
 Ghost GhostTable::ghost_in(Slot slot) const {
-  return {.used_at = now_ - std::min(age_of(slot), now_),
+  return {.used_at = *now_ - std::min(age_of(slot), *now_),
           .usage = {static_cast<std::uint8_t>(slot.grade), static_cast<std::uint8_t>(slot.pace),
                     static_cast<Origin>(slot.origin)},
           .early = slot.early != 0,

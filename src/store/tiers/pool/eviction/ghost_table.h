@@ -36,8 +36,9 @@ class GhostTable {
   // Returns the size for a pool that is full at `live_keys`: 40 bytes a key, and 1 MiB at least.
   static std::uint64_t buckets_for(std::uint64_t live_keys);
 
-  // `bucket_count` is below 2^32. With none, remember() must not be called.
-  GhostTable(Bucket* buckets, std::uint64_t bucket_count, Stamp now)
+  // `bucket_count` is below 2^32. With none, remember() must not be called. prefetch() does not
+  // read the clock, and so needs no lock.
+  GhostTable(Bucket* buckets, std::uint64_t bucket_count, const Stamp* now)
       : buckets_(buckets), bucket_count_(bucket_count), now_(now) {}
 
   void remember(std::uint64_t hash, const Ghost& ghost);
@@ -54,7 +55,7 @@ class GhostTable {
 
   Bucket* buckets_;
   std::uint64_t bucket_count_;
-  Stamp now_;
+  const Stamp* now_;
 };
 
 }  // namespace npukit::store

@@ -188,9 +188,7 @@ void Policy::read(const Use& use) {
   earn_credit(1);
 }
 
-void Policy::prefetch_ghost(std::uint64_t hash) const {
-  GhostTable(buckets_, ghost_buckets().load(std::memory_order_relaxed), 0).prefetch(hash);
-}
+void Policy::prefetch_ghost(std::uint64_t hash) const { ghosts().prefetch(hash); }
 
 void Policy::evicted(const Use& use) {
   PolicyState& state = *state_;
@@ -239,7 +237,9 @@ std::uint64_t Policy::buckets_for(std::uint64_t live_keys) const {
   return std::min(GhostTable::buckets_for(live_keys), max_buckets_);
 }
 
-GhostTable Policy::ghosts() const { return {buckets_, state_->ghost_buckets, state_->clock}; }
+GhostTable Policy::ghosts() const {
+  return {buckets_, ghost_buckets().load(std::memory_order_relaxed), &state_->clock};
+}
 
 // To order chunks by depth departs from LRU, so it needs evidence and credit.
 bool Policy::continues_request(const Batch& batch) const {

@@ -7,8 +7,8 @@ namespace npukit::store {
 Census take_census(const Index& index) {
   const EntryTable& entries = index.entries;
   Census census{.claims = claims_of_moves(index)};
-  census.live.reserve(entries.room());
-  census.claims.reserve(entries.room());
+  census.live.reserve(entries.capacity());
+  census.claims.reserve(entries.capacity());
   entries.for_each([&](EntryId id) {
     const EntryState state = entries.state(id);
     if (state == EntryState::Free) return;

@@ -24,8 +24,8 @@ struct Found {
 // It has a bit for each entry, and so fits in a cache, where the entries do not.
 class EntrySet {
  public:
-  // `room` is that of the table.
-  explicit EntrySet(std::uint64_t room) : words_(room / 64 + 1) {}
+  // `capacity` is that of the table.
+  explicit EntrySet(std::uint64_t capacity) : words_(capacity / 64 + 1) {}
 
   // An entry takes two lines or more.
   void add(EntryId id) { words_[id / 128] |= std::uint64_t{1} << id / 2 % 64; }
@@ -103,7 +103,7 @@ class EntryTable {
   }
   [[nodiscard]] std::uint64_t extent_bytes() const { return (slabs() + 1ULL) * kSlabBytes; }
   // Returns the most entries that the slabs can have, since each takes two lines or more.
-  [[nodiscard]] std::uint64_t room() const { return extent_bytes() / (2ULL * kLineBytes); }
+  [[nodiscard]] std::uint64_t capacity() const { return extent_bytes() / (2ULL * kLineBytes); }
   [[nodiscard]] std::uint64_t in_use() const { return state_->in_use.get(); }
   [[nodiscard]] bool is_entry(EntryId id) const;
 

@@ -134,7 +134,7 @@ std::array<std::span<std::byte>, 3> Index::large_tables() const {
 std::array<std::span<std::byte>, 5> Index::promoted_tables() const {
   const auto [buckets, extent_records, slabs] = large_tables();
   return {buckets, extent_records, slabs,
-          std::span(segment_ + layout_.meta, entries.room() * sizeof(EntryMeta)),
+          std::span(segment_ + layout_.meta, entries.capacity() * sizeof(EntryMeta)),
           std::span(segment_ + layout_.policy, header.counters.policy_bytes.get())};
 }
 
@@ -148,7 +148,7 @@ std::vector<std::span<std::byte>> Index::checked_parts() {
   add(layout_.slab_table, entries.slabs() + 1);
   add(layout_.overflow, keys.overflow_bytes() + sizeof(Bucket));
   add(layout_.namespaces, offsetof(NamespaceTable, records) + namespaces.in_use().size_bytes());
-  add(layout_.meta, entries.room() * sizeof(EntryMeta));
+  add(layout_.meta, entries.capacity() * sizeof(EntryMeta));
   add(layout_.policy, Policy::memory_bytes(0));
   const std::uint64_t stride = Policy::memory_bytes(objects_per_quota(header.max_objects));
   for (std::uint32_t i = 0; i < namespaces.quota_policies; ++i) {

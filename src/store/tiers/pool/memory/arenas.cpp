@@ -14,9 +14,9 @@ constexpr std::size_t kMinBackgroundBytes = 4 * kMiB;
 
 }  // namespace
 
-std::span<std::byte> ArenaMappings::room(std::uint32_t arena) {
+std::span<std::byte> ArenaMappings::address_range(std::uint32_t arena) {
   const std::scoped_lock lock(mutex_);
-  return mappings_.at(arena).segment.room();
+  return mappings_.at(arena).segment.address_range();
 }
 
 Result<ArenaMappings::Mapping*> ArenaMappings::attach(std::uint32_t arena) {
@@ -57,7 +57,8 @@ Result<std::span<const MappedArena>> ArenaMappings::map_changes() {
     const ArenaRecord& record = index.header.arenas[arena];
     MappedArena& mapped = snapshot.arenas[arena];
     const std::uint32_t growths = record.growths.load();
-    const auto memory = mapping->segment.room().first(round_up(record.size.load(), page_size()));
+    const auto memory =
+        mapping->segment.address_range().first(round_up(record.size.load(), page_size()));
     const bool has_grown = std::exchange(mapping->growths, growths) != growths;
     if (mapped.version != 0 && !has_grown && mapped.memory.size() == memory.size()) continue;
     if (memory.size() > mapped.memory.size()) {

@@ -33,7 +33,7 @@ class ArenaMappings {
   }
 
   // Returns all that an arena which current() has listed can grow to.
-  std::span<std::byte> room(std::uint32_t arena);
+  std::span<std::byte> address_range(std::uint32_t arena);
 
  private:
   struct Snapshot {

@@ -100,7 +100,7 @@ Result<Segment> Segment::map(int id, std::uint64_t segment_bytes, std::uint64_t 
 
   Segment segment;
   segment.mapping_.reset(start);
-  segment.room_ = segment_bytes - page_size();
+  segment.range_bytes_ = segment_bytes - page_size();
   segment.id_ = id;
   return segment;
 }

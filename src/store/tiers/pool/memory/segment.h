@@ -48,7 +48,9 @@ class Segment {
   // Returns the bytes asked for, rounded up to whole pages.
   [[nodiscard]] std::span<std::byte> memory() const { return {mapping_.get(), bytes_}; }
   // Returns every page before the label's.
-  [[nodiscard]] std::span<std::byte> room() const { return {mapping_.get(), room_}; }
+  [[nodiscard]] std::span<std::byte> address_range() const {
+    return {mapping_.get(), range_bytes_};
+  }
 
  private:
   struct Detach {
@@ -58,7 +60,7 @@ class Segment {
 
   std::unique_ptr<std::byte, Detach> mapping_;
   std::size_t bytes_ = 0;
-  std::size_t room_ = 0;
+  std::size_t range_bytes_ = 0;
   int id_ = -1;
 };
 
