@@ -59,6 +59,24 @@ def share(store, folder):
     assert refuses(lambda: store.put(None, b"value"), TypeError)
 
 
+def keep_blocks_on_disk(folder):
+    """This is an engine's work: its blocks come back in a new pool, after the old one has gone."""
+    keys, pool = ["block-a", "block-b"], os.environ["NPUKIT_POOL"] + "-disk"
+    written = [bytearray(os.urandom(2 * 70_001)) for _ in range(3)]
+    read = [bytearray(len(layer)) for layer in written]
+    for layers in (written, read):
+        buffer = npukit.PagedBuffer([memoryview(layer).cast("B", (2, 70_001)) for layer in layers])
+        with npukit.Store(pool, size="8M", namespace="model") as store:
+            store.serve(disk=folder / "disk", disk_size="16M")
+            if layers is written:
+                store.put_blocks(keys, buffer, [0, 1])
+                assert store.evict(keys) == [True, True]
+            else:
+                assert store.longest_prefix([*keys, "block-c"]) == 2
+                assert store.get_blocks(keys, buffer, [0, 1]) == [True, True]
+    assert read == written
+
+
 def scrape_over_tls(store):
     files = [certificates / name for name in ("ca.pem", "locked.pem", "locked.key", "password")]
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -88,6 +106,7 @@ os.environ["NPUKIT_POOL"] = f"tour-{os.urandom(6).hex()}"
 with tempfile.TemporaryDirectory() as name, npukit.Store(size="16M") as opened:
     replay(Path(name))
     share(opened, Path(name))
+    keep_blocks_on_disk(Path(name))
     scrape_over_tls(opened)
     export_snapshot(Path(name))
     assert refuses(lambda: npukit.bind.plan(name), npukit.Error)
