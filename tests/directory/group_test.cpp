@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <map>
+#include <numeric>
 #include <random>
 
 #include "directory/server.h"
@@ -113,7 +114,7 @@ TEST_F(GroupRecords, NeverListWhatHasGoneAndSoonListAllThatIsHeld) {
       remove(number);
     }
     pass(GroupTable::kDelay / 10 * (random() % 3));
-    ASSERT_EQ(groups.held(), held.size());
+    ASSERT_EQ(std::reduce(queue.sent().begin(), queue.sent().end()), listed().size());
     for (const auto& [one, info] : listed()) ASSERT_TRUE(held.contains(one));
     if (random() % 16 != 0) continue;
     pass(GroupTable::kDelay);
@@ -147,7 +148,7 @@ TEST(GroupsOnShards, MembersAreFoundInTheOrderAsked) {
     if (number < 100 && number != 9) expected.push_back(number);
   }
   EXPECT_TRUE(comes_true([&] { return numbers_found(host, asked) == expected; }));
-  EXPECT_EQ(host.registrar->stats().listed_keys, 99U);
+  EXPECT_TRUE(comes_true([&] { return host.registrar->stats().listed_keys == 99; }));
 }
 
 TEST(GroupsOnOneServer, EachHostHasOneRecordUntilItIsSwept) {

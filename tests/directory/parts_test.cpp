@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <map>
+#include <numeric>
 #include <random>
 
 #include "directory/server.h"
@@ -131,6 +132,7 @@ TEST(PublishQueue, LeavesTheDirectoryWithWhatIsHeld) {
     }
     ASSERT_TRUE(listed == held);
     ASSERT_EQ(queue.held(), held.size());
+    ASSERT_EQ(std::reduce(queue.sent().begin(), queue.sent().end()), listed.size());
     ASSERT_EQ(queue.unsent(), 0U);
   }
 }

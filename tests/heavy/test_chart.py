@@ -136,6 +136,14 @@ def test_an_external_directory_and_an_existing_secret_replace_the_charts():
     ]
 
 
+def test_trouble_that_all_agents_share_fails_no_probe():
+    agent = container_of(render()["DaemonSet agent"])
+    paths = [
+        agent[f"{kind}Probe"]["httpGet"]["path"] for kind in ("startup", "liveness", "readiness")
+    ]
+    assert paths == ["/livez", "/livez", "/readyz?exclude=shard&exclude=directory_full"]
+
+
 def test_the_limits_follow_the_settings():
     agent = render({"agent": {"size": "1Ti", "drainSeconds": 600}})["DaemonSet agent"]
     memory = {"memory": f"{1028 * 1024}Mi"}
@@ -177,6 +185,11 @@ def test_text_in_values_stays_text():
         ({"pool": ""}, "pool"),
         ({"directory": {"url": "redis://:word@host"}}, "has a password"),
         ({"directory": {"url": "redis://user:word@host"}}, "has a password"),
+        ({"directory": {"url": "redis://word@host"}}, "has a password"),
+        ({"directory": {"url": "redis://:@word@host"}}, "has a password"),
+        ({"agent": {"extraArgs": ["--https"]}, "tlsSecret": "tls"}, "client certificate"),
+        ({"agent": {"extraArgs": ["--http=:80"]}}, "agent.ports.http"),
+        ({"agent": {"extraArgs": ["--cluster", "redis://:word@host"]}}, "set directory.url"),
         ({"directory": {"url": "redis+sentinel://h:1/m?sentinel_password=w"}}, "has a password"),
         ({"directory": {"url": "redis://host", "tlsSecret": "tls"}}, "begins with rediss"),
         ({"directory": {"tlsClientCertificate": True}}, "needs directory.tlsSecret"),

@@ -152,10 +152,13 @@ def test_each_query_answers_for_the_cluster_demo():
 # For each alert: a series and its values by the minute, when all is well and when it is not.
 ASKED = {'npukit_namespace_asked_tokens_total{namespace="m"}': "0+60000x90"}
 UNKNOWN = {'npukit_namespace_recent_misses{namespace="m",reason="unknown"}': "200x90"}
+FULL = 'npukit_agent_unready{cause="directory_full"}'
 FAULTS = [
     ("NpukitAgentDown", "up", "1x90", "1 0x90", {"npukit_info": "1 stale"}),
     ("NpukitAgentNotReady", 'npukit_agent_unready{cause="secret"}', "0x87 1x3", "1x90", {}),
     ("NpukitDirectoryDown", 'npukit_directory_state{state="waiting"}', "1 0x90", "1x90", {}),
+    ("NpukitDirectoryShardDown", 'npukit_agent_unready{cause="shard"}', "0x88 1x1", "1x90", {}),
+    ("NpukitDirectoryFull", FULL, "0x87 1x2", "0x80 1 1 0 1 1 1 0 1 1 1", {}),
     ("NpukitDirectorySlow", "npukit_directory_timeouts_total", "0+1x90", "0+60x90", {}),
     ("NpukitPeersUnreachable", "npukit_unreachable_peers", "0x85 1x5", "1x90", {}),
     (

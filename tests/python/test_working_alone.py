@@ -3,8 +3,10 @@
 import json
 import os
 import socket
+import socketserver
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 import npukit
@@ -88,14 +90,20 @@ def test_another_service_at_the_address_is_pointed_out(cluster, answer):
     worker = start_worker(cluster, pool, write_config(cluster.folder / "local.conf", port))
     wait_for(lambda: "cannot be reached" in problem_in_health(pool))
     assert sharing(NPUKIT_POOL=pool)["status"] == "ok"
-    with socket.create_server(("127.0.0.1", port)) as service:
-        service.settimeout(20)
-        with service.accept()[0] as client:
-            client.recv(4096)
-            client.sendall(answer)
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.recv(4096)
+            self.request.sendall(answer)
+
     phrase = "is not a directory of npukit's"
-    wait_for(lambda: phrase in worker.log)
-    assert phrase in problem_in_health(pool) and phrase in sharing(NPUKIT_POOL=pool)["summary"]
+    with socketserver.TCPServer(("127.0.0.1", port), Handler) as service:
+        threading.Thread(target=service.serve_forever, args=[0.05]).start()
+        try:
+            wait_for(lambda: phrase in worker.log and phrase in problem_in_health(pool))
+            wait_for(lambda: phrase in sharing(NPUKIT_POOL=pool)["summary"])
+        finally:
+            service.shutdown()
     assert worker.put("key", b"value") == 0
 
 

@@ -44,10 +44,10 @@ def start_tls_server(cluster, files, settings='save ""', *flags):
     return server
 
 
-def start_shards(cluster, files, count=3):
-    """A Valkey or Redis Cluster with TLS. Returns its masters, and a replica of each."""
+def start_shards(cluster, files, count=3, replicas=True):
+    """A Valkey or Redis Cluster with TLS. Returns its masters, and a replica of each or none."""
     nodes = []
-    for number in range(2 * count):
+    for number in range(2 * count if replicas else count):
         bus = free_port()
         settings = f"""save ""
             cluster-enabled yes
@@ -82,12 +82,12 @@ def start_shards(cluster, files, count=3):
     def is_ready(node):
         return (
             "cluster_state:ok" in ask(node.port, "CLUSTER INFO")
-            and ask(node.port, "CLUSTER NODES").count("slave") == count
+            and ask(node.port, "CLUSTER NODES").count("slave") == len(nodes) - count
             and "master_link_status:down" not in ask(node.port, "INFO replication")
         )
 
     wait_for(lambda: all(map(knows_all, nodes)), 60)
-    for master, replica in zip(nodes[:count], nodes[count:], strict=True):
+    for master, replica in zip(nodes[:count], nodes[count:], strict=replicas):
         follow(master, replica)
     wait_for(lambda: all(map(is_ready, nodes)), 60)
     return nodes[:count], nodes[count:]

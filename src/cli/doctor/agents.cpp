@@ -73,9 +73,11 @@ Finding peers_of(const store::ClusterView& view) {
       ranks += fmt::format("{}{}", ranks.empty() ? "" : ", ", peer.host->rank);
     }
   }
-  Finding finding{"peers",
-                  fmt::format("no fault with {} of {}", good, counted(peers.size(), "other host")),
-                  {{"peers", peers}}};
+  Finding finding{
+      "peers",
+      fmt::format("this host works with {} of {}", good == 0 ? "none" : std::to_string(good),
+                  counted(peers.size(), "other host")),
+      {{"peers", peers}}};
   for (const auto& [state, ranks] : ranks_by_fault) {
     finding.flag(Verdict::Warning, fmt::format("rank {}: {}", ranks, state.problem), state.remedy);
   }

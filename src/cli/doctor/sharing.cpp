@@ -11,8 +11,11 @@
 #include "base/text_reader.h"
 #include "cli/doctor/checks.h"
 #include "npukit/store.h"
+#include "store/access.h"
+#include "store/cache/cache.h"
 #include "store/core/net/address.h"
 #include "store/core/transport/secret.h"
+#include "store/tiers/remote/directory/diagnosis.h"
 
 namespace npukit::cli::doctor {
 namespace {
@@ -46,13 +49,36 @@ bool memcache_file_needs_secret(const char* variable) {
   return !url.empty() && !store::net::is_loopback(url.substr(0, url.find('/')));
 }
 
-std::set<ErrorCode> problems_of_agents(std::span<Store> pools) {
-  std::set<ErrorCode> problems;
-  for (Store& pool : pools) {
-    const Result<AgentStatus> agent = pool.agent_status();
-    if (agent && agent->running && !agent->problem.empty()) problems.insert(agent->problem_code);
-  }
-  return problems;
+using store::directory::Diagnosis;
+using store::directory::diagnosis_of;
+using store::directory::Trouble;
+
+// Asks for enough keys to reach every shard.
+Status look_up_from_here(Store& pool) {
+  NPUKIT_ASSIGN(store::Cache* const cache, store::Access::cache(pool));
+  std::vector<store::Digest> keys(1024);
+  for (std::size_t i = 0; i < keys.size(); ++i) keys[i] = store::Digest::of({0, std::to_string(i)});
+  Status complete;
+  NPUKIT_TRY(cache->cluster.find(keys, store::TimeoutKind::Transfer,
+                                 store::Clock::now() + std::chrono::seconds{2}, &complete));
+  return complete;
+}
+
+// A client makes its own connections, and may lack the agent's files or routes.
+void check_own_access(Store& pool, const AgentStatus& agent, Finding& finding) {
+  const auto explains_it = [](const ReadinessCheck& check) {
+    return check.fails && (check.cause == "shard" || check.cause == "agent");
+  };
+  if (agent.directory != DirectoryState::Up || std::ranges::any_of(agent.checks, explains_it))
+    return;
+  const Status answered = look_up_from_here(pool);
+  if (answered) return;
+  const Diagnosis& found = diagnosis_of(answered.error().message);
+  finding.flag(
+      Verdict::Warning,
+      fmt::format("the agent can use the directory, but for this process {}", found.problem),
+      found.trouble == Trouble::NoAnswer ? "Check this container's routes and network policy."
+                                         : found.remedy);
 }
 
 }  // namespace
@@ -67,13 +93,19 @@ Finding check_sharing(std::span<Store> pools) {
   }
   const bool has_secret = !secret->empty();
   const bool is_open = !has_secret && store::is_insecure();
-  const std::set<ErrorCode> problems = problems_of_agents(pools);
+  finding.summary = has_secret ? "a secret is set" : "no secret is set";
+  std::set<Trouble> problems;
+  for (Store& pool : pools) {
+    const Result<AgentStatus> agent = pool.agent_status();
+    if (!agent || !agent->running) continue;
+    problems.insert(diagnosis_of(agent->problem).trouble);
+    check_own_access(pool, *agent, finding);
+  }
   const bool works_alone =
-      problems.contains(ErrorCode::InvalidArgument) ||
+      problems.contains(Trouble::NoSecret) ||
       (!has_secret && !is_open &&
        std::ranges::any_of(std::array{"MMC_LOCAL_CONFIG_PATH", "MMC_META_CONFIG_PATH"},
                            memcache_file_needs_secret));
-  finding.summary = has_secret ? "a secret is set" : "no secret is set";
   finding.details = {{"secret", has_secret}, {"insecure", is_open}, {"works_alone", works_alone}};
   if (store::anyone_can_read(environment("NPUKIT_SECRET_FILE").value_or(""))) {
     finding.flag(Verdict::Warning, "every user of this host can read the secret, and so the cache",
@@ -89,16 +121,16 @@ Finding check_sharing(std::span<Store> pools) {
                  "works alone",
                  fmt::format("{}.", store::kHowToShare));
   }
-  if (problems.contains(ErrorCode::Incompatible)) {
+  if (problems.contains(Trouble::OtherService)) {
     finding.flag(Verdict::Warning,
                  "what answers at an agent's meta_service_url or --cluster is not a directory of "
                  "npukit's",
-                 "Run npukit's mmc_meta_service there, and read its log.");
+                 "Check the port, and whether the server wants rediss://. For MemCache, run "
+                 "npukit's mmc_meta_service there, and read its log.");
   }
-  if (problems.contains(ErrorCode::PermissionDenied)) {
+  if (problems.contains(Trouble::Login)) {
     finding.flag(Verdict::Warning, "a directory turns an agent away",
-                 "`npukit store stats` gives the cause. Every host needs the directory's secret, "
-                 "or its NPUKIT_CLUSTER_PASSWORD.");
+                 "The check `readiness` gives the cause.");
   }
   return finding;
 }

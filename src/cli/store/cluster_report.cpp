@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/size.h"
 
 namespace npukit::cli {
@@ -14,12 +16,27 @@ std::string use_of(std::uint64_t used, std::uint64_t capacity) {
   return capacity == 0 ? "-" : fmt::format("{} of {}", format_size(used), format_size(capacity));
 }
 
+const char* state_of(const HostInfo& host, const HostStates& states) {
+  const auto found = states.find(host.rank);
+  if (found != states.end()) return found->second;
+  return host.reachable ? "up" : "unreachable";
+}
+
+std::string problem_of(const ReadinessCheck& check) {
+  return check.detail.empty() ? check.problem : fmt::format("{}: {}", check.problem, check.detail);
+}
+
 }  // namespace
 
 void add_agent_fields(Json& report, const AgentStatus& agent) {
   const AgentStats& stats = agent.stats;
   if (agent.running || has_cluster(agent) || has_disk(agent)) {
     report["agent"] = {{"running", agent.running}, {"name", agent.name}};
+  }
+  for (const ReadinessCheck& check : agent.checks) {
+    if (check.fails)
+      report["not_ready"].push_back(
+          {{"cause", check.cause}, {"problem", problem_of(check)}, {"remedy", check.remedy}});
   }
   if (has_cluster(agent)) {
     report["cluster"] = {{"directory", to_string(agent.directory)},
@@ -61,15 +78,23 @@ void add_agent_rows(Table& rows, const AgentStatus& agent) {
   }
   if (has_cluster(agent)) {
     const bool is_explained = agent.directory != DirectoryState::Up && !agent.problem.empty();
-    rows.push_back({"Directory", printable(fmt::format("{} is {}{}", agent.directory_url,
-                                                       to_string(agent.directory),
-                                                       is_explained ? ": " + agent.problem : ""))});
+    const bool is_partial = std::ranges::any_of(agent.checks, [](const ReadinessCheck& check) {
+      return check.fails && (check.cause == "shard" || check.cause == "directory_full");
+    });
+    rows.push_back(
+        {"Directory", printable(fmt::format(
+                          "{} is {}{}{}", agent.directory_url, is_partial ? "only partly " : "",
+                          to_string(agent.directory), is_explained ? ": " + agent.problem : ""))});
   }
   if (has_cluster(agent) && agent.directory != DirectoryState::Waiting) {
-    rows.push_back({"Cluster", fmt::format("rank {} of {} at {}, {}, {} listed", agent.rank,
-                                           printable(agent.cluster_name), printable(agent.address),
-                                           counted(stats.peers, "other host"),
-                                           counted(stats.listed_keys, "key"))});
+    rows.push_back(
+        {"Cluster",
+         fmt::format("rank {} of {} at {}, {}, {} listed{}", agent.rank,
+                     printable(agent.cluster_name), printable(agent.address),
+                     counted(stats.peers, "other host"), counted(stats.listed_keys, "key"),
+                     stats.pending_listings == 0
+                         ? ""
+                         : ", " + counted(stats.pending_listings, "change") + " to publish")});
   }
   if (has_disk(agent)) {
     rows.push_back({"Disk", fmt::format("{}, {}, {} queued, {} missed, {} damaged, {}",
@@ -78,9 +103,15 @@ void add_agent_rows(Table& rows, const AgentStatus& agent) {
                                         stats.disk_missed, stats.disk_damaged,
                                         counted(stats.disk_write_errors, "write error"))});
   }
+  for (const ReadinessCheck& check : agent.checks) {
+    if (!check.fails) continue;
+    const std::string problem = check.detail == agent.problem ? check.problem : problem_of(check);
+    rows.push_back(
+        {"Not ready", printable(problem) + (check.remedy.empty() ? "" : ". " + check.remedy)});
+  }
 }
 
-Json hosts_json(const std::vector<HostInfo>& hosts) {
+Json hosts_json(const std::vector<HostInfo>& hosts, const HostStates& states) {
   Json list = Json::array();
   for (const HostInfo& host : hosts) {
     list.push_back({{"rank", host.rank},
@@ -88,6 +119,7 @@ Json hosts_json(const std::vector<HostInfo>& hosts) {
                     {"address", host.address},
                     {"local", host.local},
                     {"reachable", host.reachable},
+                    {"state", state_of(host, states)},
                     {"objects", host.objects},
                     {"used_bytes", host.used_bytes},
                     {"capacity_bytes", host.capacity_bytes},
@@ -98,13 +130,13 @@ Json hosts_json(const std::vector<HostInfo>& hosts) {
   return list;
 }
 
-Table host_rows(const std::vector<HostInfo>& hosts) {
+Table host_rows(const std::vector<HostInfo>& hosts, const HostStates& states) {
   Table rows = {{"Rank", "Name", "Address", "State", "Objects", "Memory", "Disk"}};
   for (const HostInfo& host : hosts) {
     rows.push_back({std::to_string(host.rank), printable(host.name),
                     host.address.empty() ? "-" : printable(host.address),
-                    host.local ? "this host" : (host.reachable ? "up" : "unreachable"),
-                    std::to_string(host.objects), use_of(host.used_bytes, host.capacity_bytes),
+                    host.local ? "this host" : state_of(host, states), std::to_string(host.objects),
+                    use_of(host.used_bytes, host.capacity_bytes),
                     use_of(host.disk_used_bytes, host.disk_capacity_bytes)});
   }
   return rows;

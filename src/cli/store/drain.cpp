@@ -32,7 +32,7 @@ std::string why_values_are_left(const DrainReport& report, std::chrono::millisec
     case DrainReport::End::Refused:
       return printable(report.problem);
     case DrainReport::End::TimedOut:
-      return fmt::format("the {} were up", format_duration(timeout));
+      return fmt::format("the time limit of {} was reached", format_duration(timeout));
     default:
       return "they left this host's memory meanwhile";
   }

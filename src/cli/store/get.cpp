@@ -54,7 +54,11 @@ Result<ExitStatus> run_get(const GetArguments& arguments, bool json) {
   NPUKIT_ASSIGN(Store store, join(arguments.pool, arguments.space));
   const auto value = store.view(arguments.key);
   if (!value && value.error().code == ErrorCode::NotFound) {
-    return Failure(missing_key(store, arguments.key));
+    Error miss = missing_key(store, arguments.key);
+    if (store.why(arguments.key).value_or(KeyState::Unknown) == KeyState::Unreachable)
+      miss.message +=
+          " within reach, though another host or a disk may have it (see `npukit doctor`)";
+    return Failure(std::move(miss));
   }
   NPUKIT_TRY(value);
 

@@ -1,5 +1,8 @@
 #include "cli/store/cluster_report.h"
 #include "cli/store/commands.h"
+#include "store/access.h"
+#include "store/cache/cache.h"
+#include "store/core/fan_out.h"
 
 namespace npukit::cli {
 namespace {
@@ -8,6 +11,47 @@ struct HostsArguments {
   std::string pool;
   NamespaceName space;
 };
+
+// Returns nothing if the host is simply up, or if this process could not try.
+const char* ask_for_state(const store::Host& host) {
+  const auto listing = host.connect_anew().and_then([](const auto& peer) {
+    return peer->list({}, 0, store::Clock::now() + std::chrono::seconds{2});
+  });
+  if (listing) {
+    if (listing->drain == store::DrainState::None) return nullptr;
+    return listing->drain == store::DrainState::Draining ? "draining" : "drained";
+  }
+  switch (listing.error().code) {
+    case ErrorCode::PermissionDenied:
+      return "refused";
+    case ErrorCode::Incompatible:
+      return "other_version";
+    case ErrorCode::Busy:
+      return "full";
+    case ErrorCode::System:
+      return nullptr;
+    default:
+      return "unreachable";
+  }
+}
+
+HostStates ask_for_states(store::Cluster& cluster) {
+  constexpr std::size_t kAtOnce = 32;
+  HostStates states;
+  std::mutex mutex;
+  const std::shared_ptr<const store::ClusterView> view = cluster.view();
+  for (std::size_t first = 0; first < view->others.size(); first += kAtOnce) {
+    store::FanOut<store::Host> some;
+    for (std::size_t i = first; i < std::min(first + kAtOnce, view->others.size()); ++i)
+      some.add(*view->others[i], 0);
+    some.run([&](const store::Host& host, store::Indices) {
+      const char* const state = ask_for_state(host);
+      const std::scoped_lock lock(mutex);
+      if (state != nullptr) states[host.rank] = state;
+    });
+  }
+  return states;
+}
 
 Result<ExitStatus> run_hosts(const HostsArguments& arguments, bool json) {
   NPUKIT_ASSIGN(Store store, join(arguments.pool));
@@ -20,10 +64,12 @@ Result<ExitStatus> run_hosts(const HostsArguments& arguments, bool json) {
   }
   if (!agent.absent_hosts.empty())
     print_warning(fmt::format("these hosts have left lately: {}", printable(agent.absent_hosts)));
+  NPUKIT_ASSIGN(store::Cache* const cache, store::Access::cache(store));
+  const HostStates states = ask_for_states(cache->cluster);
   json ? print_json({{"pool", store.pool_name()},
                      {"directory", to_string(agent.directory)},
-                     {"hosts", hosts_json(hosts)}})
-       : print_table(host_rows(hosts));
+                     {"hosts", hosts_json(hosts, states)}})
+       : print_table(host_rows(hosts, states));
   return ExitStatus::Done;
 }
 

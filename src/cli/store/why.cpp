@@ -32,7 +32,8 @@ const char* advice_for(KeyState state) {
     case KeyState::Removed:
       return "A client removed it, or cleared its namespace.";
     case KeyState::Unreachable:
-      return "A host, a disk or the directory is away: see `npukit store hosts`.";
+      return "A host, a disk or the directory is away, or the directory is full: run `npukit "
+             "doctor` here and on the other hosts.";
     case KeyState::Unknown:
       break;
   }

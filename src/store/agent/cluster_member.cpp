@@ -71,7 +71,7 @@ Result<std::string> ClusterMember::peer_address(const std::string& local_host) {
   lock.unlock();
   Result<std::string> bound = callbacks_.join(registrar, local_host);
   if (!bound) {
-    report_problem(bound.error());
+    report_problem({bound.error().code, "it cannot serve other hosts: " + bound.error().message});
     return bound;
   }
 
@@ -185,9 +185,16 @@ void ClusterMember::directory_answered() {
   if (!control_.has(ControlBlock::kJoined)) return;
   control_.directory_seen_ns.store(now_ns());
   const std::scoped_lock lock(mutex_);
-  if (config_.problem.empty()) return;
-  log(LogLevel::Info, "the directory at {} answers again", config_.directory_url);
+  const RegistrarStats stats = reporting_to_->stats();
+  if (config_.problem.empty() && config_.shard_problem == stats.shard_problem &&
+      config_.full_problem == stats.full_problem) {
+    return;
+  }
+  if (!config_.problem.empty())
+    log(LogLevel::Info, "the directory at {} answers again", config_.directory_url);
   config_.problem.clear();
+  config_.shard_problem = stats.shard_problem;
+  config_.full_problem = stats.full_problem;
   write_config();
 }
 

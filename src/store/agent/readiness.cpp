@@ -3,10 +3,43 @@
 #include "store/agent/peer_checker.h"
 #include "store/cache/draining.h"
 #include "store/tiers/pool/agent_link.h"
+#include "store/tiers/remote/directory/diagnosis.h"
 
 namespace npukit::store {
+namespace {
 
-std::vector<ReadinessCheck> check_readiness(const Pool& pool, const AgentStatus& agent) {
+using directory::Diagnosis;
+using directory::Trouble;
+
+std::string_view cause_of(Trouble trouble) {
+  switch (trouble) {
+    case Trouble::Login:
+    case Trouble::NoSecret:
+      return "secret";
+    case Trouble::Tls:
+      return "tls";
+    case Trouble::Settings:
+      return "settings";
+    case Trouble::Listening:
+      return "address";
+    default:
+      return "directory";
+  }
+}
+
+ReadinessCheck check_shards(bool is_in_touch, const std::string& problem) {
+  const Diagnosis& found = directory::diagnosis_of(problem);
+  const bool is_down = found.trouble == Trouble::NoAnswer;
+  return {
+      "shard", is_in_touch && !problem.empty(),
+      fmt::format("one shard's keys are misses, since {}", is_down ? "it is down" : found.problem),
+      is_down ? "Start it, or have another node take its slots." : found.remedy, problem};
+}
+
+}  // namespace
+
+std::vector<ReadinessCheck> check_readiness(const Pool& pool, const AgentConfig& config,
+                                            const AgentStatus& agent) {
   const ControlBlock& control = pool.control;
   const HostPhase phase = host_phase(pool);
   const bool needs_agent = control.agent.load() != 0 || control.has(ControlBlock::kInCluster);
@@ -14,11 +47,14 @@ std::vector<ReadinessCheck> check_readiness(const Pool& pool, const AgentStatus&
   const bool has_cluster = runs && agent.directory != DirectoryState::None;
   const bool is_cut_off =
       has_cluster && (agent.directory != DirectoryState::Up || !agent.problem.empty());
-  const bool is_turned_away = is_cut_off && !agent.problem.empty() &&
-                              (agent.problem_code == ErrorCode::PermissionDenied ||
-                               agent.problem_code == ErrorCode::InvalidArgument);
+  const bool is_in_touch = has_cluster && !is_cut_off;
+  const Diagnosis& found = directory::diagnosis_of(agent.problem);
+  const auto cut_off_by = [&](const char* cause) -> ReadinessCheck {
+    return {cause, is_cut_off && cause == cause_of(found.trouble), found.problem, found.remedy,
+            agent.problem};
+  };
   const auto stands = [&, now = static_cast<Standing>(control.standing.load())](Standing standing) {
-    return has_cluster && !is_cut_off && now == standing;
+    return is_in_touch && now == standing;
   };
   const auto disk_is = [&](DiskState state) { return runs && agent.stats.disk_state == state; };
   constexpr const char* kShareSecret = "Give every host the same secret and TLS settings.";
@@ -26,11 +62,19 @@ std::vector<ReadinessCheck> check_readiness(const Pool& pool, const AgentStatus&
   constexpr const char* kMendDisk = "The agent's log names the folder and the error.";
 
   return {
-      {"agent", needs_agent && !runs, "the pool's agent does not run", "Start `npukit serve`."},
-      {"directory", is_cut_off && !is_turned_away, "the directory cannot be used",
-       "Start it, or check --cluster. `npukit store stats` gives the cause.", agent.problem},
-      {"secret", is_turned_away, "this host's secret or password does not let it use the directory",
-       "`npukit store stats` gives the cause.", agent.problem},
+      {"agent", needs_agent && !agent.running, "the pool's agent does not run",
+       "Start `npukit serve`."},
+      {"agent", agent.running && !runs, "the pool's agent runs, but does not respond",
+       "Unless it is still starting, it is frozen or starved of CPU: resume or restart it."},
+      cut_off_by("directory"),
+      cut_off_by("secret"),
+      cut_off_by("tls"),
+      cut_off_by("settings"),
+      cut_off_by("address"),
+      check_shards(is_in_touch, config.shard_problem),
+      {"directory_full", is_in_touch && !config.full_problem.empty(),
+       "the directory is full, so other hosts miss this one's new keys",
+       "Raise its maxmemory, or add shards.", config.full_problem},
       {"secret", stands(Standing::Refused),
        "other hosts refuse this one, since its secret or its TLS files differ from theirs",
        kShareSecret},

@@ -6,6 +6,7 @@
 namespace npukit::store {
 
 // Lists all checks, whether they fail or not. It waits for nothing, and any client may call it.
-std::vector<ReadinessCheck> check_readiness(const Pool& pool, const AgentStatus& agent);
+std::vector<ReadinessCheck> check_readiness(const Pool& pool, const AgentConfig& config,
+                                            const AgentStatus& agent);
 
 }  // namespace npukit::store

@@ -87,7 +87,7 @@ AgentStatus agent_status(Cache& cache) {
                      .cluster_name = config.cluster_name,
                      .stats = read_stats(control)};
   if (!config.directory_url.empty()) add_directory_state(cache, config, status);
-  status.checks = check_readiness(cache.pool, status);
+  status.checks = check_readiness(cache.pool, config, status);
   return status;
 }
 

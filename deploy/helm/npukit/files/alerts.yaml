@@ -10,7 +10,7 @@ groups:
           summary: "The agent on {{ $labels.instance }} does not answer."
           description: Its host has no hits from the disk or from other hosts. Read the agent's log.
       - alert: NpukitAgentNotReady
-        expr: npukit_agent_unready{cause!~"directory|warming_up|draining"} == 1
+        expr: npukit_agent_unready{cause!~"directory|shard|directory_full|warming_up|draining"} == 1
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -23,6 +23,20 @@ groups:
         annotations:
           summary: "Hosts that cannot use the directory: {{ $value }}."
           description: They share nothing, and their removals fail. Their route /readyz says why.
+      - alert: NpukitDirectoryShardDown
+        expr: count by (job) (npukit_agent_unready{cause="shard"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Hosts that cannot use a shard of the directory: {{ $value }}."
+          description: That shard's keys are misses. Their route /readyz names it, and says why.
+      - alert: NpukitDirectoryFull
+        # A server at its limit has room now and then.
+        expr: count by (job) (avg_over_time(npukit_agent_unready{cause="directory_full"}[10m]) > 0.5)
+        labels: {severity: warning}
+        annotations:
+          summary: "Hosts whose new keys the directory has no room for: {{ $value }}."
+          description: Other hosts miss those keys. Raise its maxmemory, or add shards.
       - alert: NpukitDirectorySlow
         expr: rate(npukit_directory_timeouts_total[5m]) > 0.1
         for: 15m

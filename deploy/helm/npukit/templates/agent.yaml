@@ -101,16 +101,18 @@ spec:
             - {name: peers, containerPort: {{ $agent.ports.peers }}}
             - {name: http, containerPort: {{ $agent.ports.http }}}
           startupProbe:  # A large pool and a full disk folder take a while to open.
-            httpGet: {path: /health, port: http}
+            httpGet: {path: /livez, port: http}
             periodSeconds: 2
             timeoutSeconds: 5
             failureThreshold: 300
           livenessProbe:  # It holds while the directory is down, which a restart would not cure.
-            httpGet: {path: /health, port: http}
+            httpGet: {path: /livez, port: http}
             timeoutSeconds: 5
             failureThreshold: 6
+          # A lost shard or a full directory hits all agents at once, and they still serve. If they
+          # were unready, an upgrade would replace them all together, and then never finish.
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: "/readyz?exclude=shard&exclude=directory_full", port: http}
             periodSeconds: 5
             timeoutSeconds: 5
           {{- if $agent.drainSeconds }}

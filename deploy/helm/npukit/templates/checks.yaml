@@ -1,7 +1,15 @@
 {{- /* What values.schema.json cannot refuse with a clear message. */}}
 {{- $directory := .Values.directory }}
-{{- if regexMatch "://[^@:]*:[^@]+@|password=" $directory.url }}
-{{- fail "directory.url has a password, which every user of a node could read. Put it in a Secret, and name that in directory.passwordSecret" }}
+{{- $hasLogin := and (contains "@" $directory.url) (not (regexMatch "^[^@:]+://[^@:]*:@[^@]*$" $directory.url)) }}
+{{- if or $hasLogin (contains "password=" $directory.url) }}
+{{- fail "directory.url has a password, which every user of a node could read. Put it in a Secret, and name that in directory.passwordSecret. A user alone is written USER:@HOST" }}
+{{- end }}
+{{- $reasons := dict "--https" "it needs a client certificate, which the kubelet's probes cannot show" "--http" "set agent.ports.http" "--listen" "set agent.ports.peers" "--pool" "set pool" "--cluster" "set directory.url" }}
+{{- range .Values.agent.extraArgs }}
+{{- $flag := regexFind "^[^=]*" (toString .) }}
+{{- with get $reasons $flag }}
+{{- fail (printf "agent.extraArgs cannot have %s: %s" $flag .) }}
+{{- end }}
 {{- end }}
 {{- if and $directory.passwordSecret (not $directory.url) }}
 {{- fail "directory.passwordSecret needs directory.url. For the chart's own directory, use existingSecret" }}

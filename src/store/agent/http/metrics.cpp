@@ -121,7 +121,7 @@ void add_cluster(MetricsPage& page, const Readings& readings) {
   }
   page.counter("npukit_directory_timeouts_total", "Look-ups that gave up on the directory.")
       .is(readings.traffic.directory_timeouts);
-  page.gauge("npukit_directory_listed_keys", "Keys that this host has published.")
+  page.gauge("npukit_directory_listed_keys", "Keys of this host that the directory lists now.")
       .is(agent.listed_keys);
   page.gauge("npukit_directory_pending_changes", "Changes that are still to be published.")
       .is(agent.pending_listings);

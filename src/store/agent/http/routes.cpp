@@ -46,11 +46,17 @@ Result<Reply> health(Store& store, Json fields) {
   return json_reply(fields);
 }
 
+// As in Kubernetes, each `exclude` names a cause that does not count.
 Result<Reply> readiness(const Context& context) {
   NPUKIT_ASSIGN(const AgentStatus agent, context.store.agent_status());
+  const std::vector<std::string> excluded = context.request.parameters("exclude");
+  for (const std::string& cause : excluded) {
+    if (std::ranges::count(agent.checks, cause, &ReadinessCheck::cause) == 0)
+      return error_reply(fmt::format("There is no cause '{}' to exclude", printable(cause)), 400);
+  }
   Json causes = Json::array();
   for (const ReadinessCheck& check : agent.checks) {
-    if (!check.fails) continue;
+    if (!check.fails || std::ranges::count(excluded, check.cause) != 0) continue;
     causes.push_back(
         {{"cause", check.cause},
          {"problem", check.problem + (check.detail.empty() ? "" : ": ") + check.detail},

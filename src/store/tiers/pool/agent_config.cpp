@@ -33,6 +33,7 @@ void visit_fields(Archive& fields, AgentConfig& config) {
   TlsFiles& files = server.tls.files;
   fields(server.tls.is_on, server.tls.name, server.tls.announced_name, config.shards);
   fields(files.authority, files.certificate, files.key, files.key_password, files.revocations);
+  fields(config.shard_problem, config.full_problem);
   config.problem_code = static_cast<ErrorCode>(code);
 }
 

@@ -24,6 +24,9 @@ struct AgentConfig {
   std::string cluster_name;
   std::string problem;
   ErrorCode problem_code = ErrorCode::Unreachable;
+  // Each is empty, or says why some keys are misses although the directory is up.
+  std::string shard_problem;
+  std::string full_problem;
   DirectoryServer directory;
   ShardMap shards;
   Incarnation incarnation = 0;  // It is this host's.

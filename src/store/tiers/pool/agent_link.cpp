@@ -33,7 +33,8 @@ bool AgentLink::is_up(TimeoutKind timeout) const {
 Statuses AgentLink::act(Action action, Keys keys) {
   if (is_up(TimeoutKind::Transfer)) return host_->act(action, keys);
   const Status absent =
-      fail(ErrorCode::Unreachable, "the agent of pool '{}' is not running", attachment_.name());
+      fail(ErrorCode::Unreachable, "the agent of pool '{}' {}", attachment_.name(),
+           attachment_.is_alive(control_.agent) ? "does not respond" : "is not running");
   return {takes_keys(action) ? keys.size() : 1, absent};
 }
 

@@ -100,11 +100,15 @@ class RemoteTier final : public HostTier {
       return {};
     }
     if (!pool_.agent.is_up(TimeoutKind::Transfer)) {
-      return {removals.size(),
-              fail(ErrorCode::Unreachable,
-                   "pool '{}' is part of a cluster, whose other hosts cannot be told while its "
-                   "agent is not running. To leave the cluster, start its agent without one",
-                   pool_.attachment->name())};
+      const bool is_frozen = pool_.attachment->is_alive(control_.agent);
+      return {
+          removals.size(),
+          fail(ErrorCode::Unreachable,
+               "pool '{}' is part of a cluster, whose other hosts cannot be told while its "
+               "agent {}",
+               pool_.attachment->name(),
+               is_frozen ? "does not respond. Resume or restart it"
+                         : "is not running. To leave the cluster, start its agent without one")};
     }
     const std::vector<bool> is_listed = listed_elsewhere(removals);
     Statuses results = pool_.agent.remove(removals, scope);
@@ -117,28 +121,35 @@ class RemoteTier final : public HostTier {
   void explain(Keys keys, std::span<KeyState> states) override {
     if (!control_.has(ControlBlock::kInCluster) || !control_.has(ControlBlock::kEverHadPeers))
       return;
-    Locations where;
-    locate({keys, Copies::All, TimeoutKind::Transfer, pool_.agent.deadline(TimeoutKind::Transfer)},
-           where);
     FanOut<Host> hosts;
     const std::shared_ptr<const ClusterView> view = cluster_.view();
     for (const std::shared_ptr<Host>& host : view->others) hosts.add(*host, 0);
     std::mutex mutex;
+    std::vector<std::pair<const Host*, Statuses>> replies;
     hosts.run([&](Host& host, Indices) {
-      const Statuses answers = host.act(Action::Explain, FullKeys(space_.id, keys));
+      Statuses answers = host.act(Action::Explain, FullKeys(space_.id, keys));
+      // A ping publishes the values that were only just put.
+      const auto is_stored = [](const Status& answer) { return answer.has_value(); };
+      if (std::ranges::any_of(answers, is_stored)) host.act(Action::Ping);
       const std::scoped_lock lock(mutex);
-      for (std::uint32_t i = 0; i < keys.size(); ++i) {
-        const auto is_here = [&](const Location& copy) {
-          return copy.key == i && copy.source == &host;
-        };
-        const KeyState state = state_of(answers[i]);
-        // Without the directory, a read would not find that copy.
-        if (state == KeyState::Stored && !where.complete) continue;
-        if (state != KeyState::Unreachable || std::ranges::any_of(where.found_so_far(), is_here)) {
-          merge_state(states[i], state);
-        }
-      }
+      replies.emplace_back(&host, std::move(answers));
     });
+    Locations where;
+    locate({keys, Copies::All, TimeoutKind::Transfer, pool_.agent.deadline(TimeoutKind::Transfer)},
+           where);
+    for (const auto& [host, answers] : replies) {
+      std::vector<bool> is_listed(keys.size());
+      for (const Location& copy : where.found_so_far()) {
+        if (copy.source == host) is_listed[copy.key] = true;
+      }
+      for (std::uint32_t i = 0; i < keys.size(); ++i) {
+        const KeyState state = state_of(answers[i]);
+        if (state == KeyState::Unreachable && !is_listed[i]) continue;
+        // A read finds only the copies that the directory lists.
+        merge_state(states[i],
+                    state == KeyState::Stored && !is_listed[i] ? KeyState::Unreachable : state);
+      }
+    }
     for (const std::uint32_t i : where.unreachable) merge_state(states[i], KeyState::Unreachable);
     // The directory soon forgets what a host held when it left.
     const bool misses_a_host = pool_.clock.now() < view->config->misses_a_host_until;

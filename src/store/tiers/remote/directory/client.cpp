@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "base/log.h"
 #include "store/tiers/remote/directory/location_record.h"
 #include "store/tiers/remote/directory/member_list.h"
 #include "store/tiers/remote/directory/shard_links.h"
@@ -40,8 +41,12 @@ class AskedKeys {
 class RedisClient final : public DirectoryClient {
  public:
   explicit RedisClient(DirectoryServer server) : server_(std::move(server)) {
-    // After a failure each connection tries again, and reports the cause.
-    std::ignore = load_tls(server_.tls);
+    // After a failure each connection tries again.
+    if (const Status loaded = load_tls(server_.tls); !loaded) {
+      log(LogLevel::Warning,
+          "this process cannot use the directory, and misses other hosts' keys: {}",
+          loaded.error().message);
+    }
     links_.follow(server_, {});
   }
 

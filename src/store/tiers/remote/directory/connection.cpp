@@ -18,10 +18,12 @@ constexpr std::size_t kReplyBytes = 32 << 20;
 constexpr std::size_t kReplyBytesPerByte = 32;
 
 std::string_view meaning_of(std::string_view refusal) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 10> kMeanings = {{
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 12> kMeanings = {{
       {"NOAUTH", "needs a password (NOAUTH)"},
       {"WRONGPASS", "refused the user or the password (WRONGPASS)"},
-      {"ERR AUTH", "has no password, but the URL gives one"},
+      {"ERR AUTH", "has no password, but this host gives one"},
+      {"ERR SELECT", "is a cluster, which has no database but 0"},
+      {"ERR DB index", "has no database of that number"},
       {"READONLY", "is a read-only replica (READONLY)"},
       {"LOADING", "is still loading its data (LOADING)"},
       {"OOM", "has reached its maxmemory (OOM)"},
@@ -104,6 +106,7 @@ Status RedisConnection::start(const DirectoryServer& server, std::stop_token sto
   phase_ = Phase::Connecting;
   ready_by_ = default_deadline();
   tls_.reset();
+  has_answered_ = false;
   parser_->restart();
   const auto endpoint = net::Endpoint::of(server_.host, std::to_string(server_.port));
   if (endpoint.addresses.empty()) {
@@ -224,8 +227,15 @@ Result<std::size_t> RedisConnection::moved(ssize_t count, short event) {
 Result<std::size_t> RedisConnection::moved(const Result<std::size_t>& by_tls) {
   awaited_ = tls_->awaited();
   if (by_tls) return by_tls;
-  return failed(by_tls.error().code == ErrorCode::Closed ? Fault::HungUp : Fault::Certificate,
-                "cannot be used: " + by_tls.error().message);
+  const std::string& reason = by_tls.error().message;
+  const auto says = [&](std::string_view words) { return reason.find(words) != std::string::npos; };
+  const bool has_hung_up = by_tls.error().code == ErrorCode::Closed;
+  // In TLS 1.3 a server judges the client after the handshake, and a reset can overtake its alert.
+  if (has_hung_up ? phase_ != Phase::Handshake && !has_answered_
+                  : says(" alert ") && (says("certificate") || says("unknown ca"))) {
+    return failed(Fault::Certificate, "wants a client certificate that it trusts: " + reason);
+  }
+  return failed(has_hung_up ? Fault::HungUp : Fault::Certificate, "cannot be used: " + reason);
 }
 
 Result<bool> RedisConnection::send() {
@@ -257,6 +267,7 @@ Result<bool> RedisConnection::receive(Deadline deadline) {
                        : moved(recv(socket_.get(), input.data(), input.size(), 0), POLLIN));
     if (size == 0) return false;
     reply_bytes_ += size;
+    has_answered_ = true;
     redisReaderFeed(parser.reader.get(), input.data(), size);
     while (parser.ends.size() < replies_due_) {
       void* whole = nullptr;
@@ -384,7 +395,11 @@ Failure RedisConnection::refused(std::string_view text) {
   return failed(fault, "refused a command: " + shown);
 }
 
-Failure RedisConnection::silent() { return failed(Fault::Silence, "did not answer in time"); }
+Failure RedisConnection::silent() {
+  return failed(Fault::Silence, phase_ == Phase::Handshake
+                                    ? "did not answer in time during the TLS handshake"
+                                    : "did not answer in time");
+}
 
 Failure RedisConnection::broken(int error_number) {
   if (error_number == ECONNRESET || error_number == EPIPE) {

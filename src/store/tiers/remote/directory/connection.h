@@ -36,8 +36,9 @@ struct Value {
   std::string_view text;    // It is empty for the kinds that have none.
 };
 
-// Every failure is Unreachable, names its cause and closes the connection, which also ends any
-// WATCH or MULTI. It is for one thread at a time. In a forked child it is closed.
+// Every failure is Unreachable, names its cause in words that diagnosis_of() knows, and closes the
+// connection, which also ends any WATCH or MULTI. It is for one thread at a time. In a forked child
+// it is closed.
 class RedisConnection {
  public:
   enum class Fault : std::uint8_t {
@@ -122,6 +123,7 @@ class RedisConnection {
   Phase phase_ = Phase::Connecting;
   Deadline ready_by_;  // A later timeout starts afresh, since TCP tries ever more seldom.
   short awaited_ = 0;
+  bool has_answered_ = false;
   Commands login_;
   std::string_view unsent_;
   std::size_t replies_due_ = 0;

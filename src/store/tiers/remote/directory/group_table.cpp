@@ -15,7 +15,6 @@ void GroupTable::apply(const Change& change, Deadline now) {
   if (!change.info) {
     if (member != members.end()) {
       members.erase(member);
-      --members_;
       retract(id, group);
       if (!members.empty()) delay(id, group, now);
     }
@@ -27,7 +26,6 @@ void GroupTable::apply(const Change& change, Deadline now) {
   const bool is_new = member == members.end() || member->info.put_at != change.info->put_at;
   if (member == members.end()) {
     members.push_back({change.key.low, *change.info});
-    ++members_;
   } else if (std::exchange(member->info, *change.info) == *change.info) {
     return;
   }
@@ -62,15 +60,15 @@ std::vector<MemberCopy> GroupTable::members_of(const Digest& group) const {
 // A new serial makes the queue send the group again, and the time hides it only if all of it is.
 void GroupTable::publish(std::uint64_t id, GroupState& group) {
   end_delay(group);
-  if (!std::exchange(group.is_queued, true)) ++queued_;
+  group.is_queued = true;
   const WallTime latest = put_time(std::ranges::max(group.members, {}, put_time));
-  queue_.apply({{0, id}, CopyInfo{.serial = ++version_, .put_at = latest}});
+  queue_.apply(
+      {{0, id}, CopyInfo{.size = group.members.size(), .serial = ++version_, .put_at = latest}});
 }
 
 void GroupTable::retract(std::uint64_t id, GroupState& group) {
   if (group.members.empty()) end_delay(group);
   if (!std::exchange(group.is_queued, false)) return;
-  --queued_;
   queue_.apply({{0, id}, std::nullopt});
 }
 

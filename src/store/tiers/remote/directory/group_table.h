@@ -29,8 +29,6 @@ class GroupTable {
   void hide_until(WallTime time);
   [[nodiscard]] std::vector<MemberCopy> members_of(const Digest& group) const;
 
-  // Counts the keys that this host holds, in groups or not.
-  [[nodiscard]] std::uint64_t held() const { return queue_.held() - queued_ + members_; }
   [[nodiscard]] std::uint64_t delayed() const { return delayed_; }
 
  private:
@@ -54,8 +52,6 @@ class GroupTable {
   std::deque<Delay> delays_;                              // Some have been ended early.
   std::uint64_t version_ = 0;
   WallTime hidden_until_ = 0;
-  std::uint64_t members_ = 0;
-  std::uint64_t queued_ = 0;
   std::uint64_t delayed_ = 0;
 };
 

@@ -91,9 +91,13 @@ Status Membership::run_round(const RoundRequest& wanted) {
   pause_ = is_lasting ? kForeignBackoff : backoff_;
   connection_.close();
   resolver_.switch_sentinel();
-  const bool is_news = cause.code != ErrorCode::Unreachable && cause.code != reported_;
+  // A server that refuses may also hang up now and then, which says less.
+  const Diagnosis& found = diagnosis_of(cause.message);
+  if (found.trouble != Trouble::NoAnswer) answered_at_ = Clock::now();
+  const bool is_news = &found != reported_ &&
+                       (found.trouble != Trouble::NoAnswer || Clock::now() > answered_at_ + 5s);
   if (!std::exchange(in_outage_, true) || is_news) {
-    reported_ = cause.code;
+    reported_ = &found;
     listener_.directory_lost(cause);
   }
   return status;
@@ -114,6 +118,7 @@ Error Membership::diagnose(Error failure) const {
   // A host that has registered there knows that the server is a directory, whatever it does now.
   const bool is_unknown = self_.host_record.incarnation == 0;
   if (fault == Fault::Foreign || (fault == Fault::HungUp && is_unknown)) {
+    if (address_.server.tls.is_on) return {ErrorCode::Incompatible, failure.message};
     return {
         ErrorCode::Incompatible,
         failure.message +
@@ -234,8 +239,9 @@ Status Membership::follow_shards() {
   // The others may be replacing the home shard, and then a lease from the old one means nothing.
   const auto up = static_cast<std::size_t>(std::ranges::count_if(map_->shards, &Shard::is_up));
   if (2 * up <= map_->shards.size()) {
-    return fail(ErrorCode::Unreachable, "only {} of the {} shards of the directory at {} answer",
-                up, map_->shards.size(), address_.shown());
+    return fail(ErrorCode::Unreachable,
+                "only {} of the {} shards of the directory at {} answer: {}", up,
+                map_->shards.size(), address_.shown(), shard_problem());
   }
   const Shard* const home = owner_of(*map_, kHomeSlot);
   if (home == nullptr || server_of(*home, watcher_->login()) != connection_.server()) {

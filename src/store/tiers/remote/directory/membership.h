@@ -5,6 +5,7 @@
 #include <stop_token>
 #include <string>
 
+#include "store/tiers/remote/directory/diagnosis.h"
 #include "store/tiers/remote/directory/log_follower.h"
 #include "store/tiers/remote/directory/master_resolver.h"
 #include "store/tiers/remote/directory/member_list.h"
@@ -33,6 +34,7 @@ class Membership {
   [[nodiscard]] Duration pause() const { return pause_; }
   // It is as of the last round that read the members.
   [[nodiscard]] LogProgress progress() const;
+  [[nodiscard]] std::string shard_problem() const { return watcher_ ? watcher_->problem() : ""; }
   void leave();
 
  private:
@@ -90,7 +92,8 @@ class Membership {
   MemberList members_;
   std::optional<DirectoryView> view_;  // The listener has this one.
   bool in_outage_ = false;
-  ErrorCode reported_ = ErrorCode::Unreachable;  // It belongs to this outage.
+  const Diagnosis* reported_ = nullptr;  // It belongs to this outage.
+  Deadline answered_at_;                 // A failure last had an answer behind it then.
   bool own_failure_ = false;
   Deadline failed_at_;
   Deadline full_since_ = Deadline::max();

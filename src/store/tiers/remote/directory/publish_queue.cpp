@@ -58,8 +58,13 @@ void PublishQueue::erase(Slot slot) {
 }
 
 void PublishQueue::set_unsent(KeyState& entry, bool unsent) {
-  if (entry.unsent != unsent) unsent_ = unsent ? unsent_ + 1 : unsent_ - 1;
+  if (entry.unsent == unsent) return;
   entry.unsent = unsent;
+  unsent_ = unsent ? unsent_ + 1 : unsent_ - 1;
+  if (!entry.held || !entry.published) return;
+  const std::uint32_t keys = keys_in(entry.key, entry.size);
+  std::uint32_t& sent = sent_[entry.hash_slot];
+  sent = unsent ? sent - keys : sent + keys;
 }
 
 void PublishQueue::apply(const Change& change) {
@@ -67,8 +72,9 @@ void PublishQueue::apply(const Change& change) {
   if (slot == kNoSlot && !change.info) return;
   if (slot == kNoSlot) slot = insert(change.key);
   KeyState& entry = entries_[slot];
+  if (entry.held && entry.published && !entry.unsent && entry.info() == change.info) return;
+  set_unsent(entry, true);
   if (change.info) {
-    if (entry.held && entry.published && !entry.unsent && entry.info() == *change.info) return;
     if (!entry.held) ++held_;
     entry.held = true;
     entry.size = std::min(change.info->size, LocationRecord::kMaxSize);
@@ -82,7 +88,6 @@ void PublishQueue::apply(const Change& change) {
     entry.held = false;
     if (!entry.published) return erase(slot);
   }
-  set_unsent(entry, true);
   if (!entry.queued) queue_.push_back(slot);
   entry.queued = true;
 }
@@ -91,8 +96,8 @@ void PublishQueue::start_over() {
   for (Slot slot = 0; slot < entries_.size(); ++slot) {
     KeyState& entry = entries_[slot];
     if (entry.published && !entry.held) erase(slot);
-    entry.published = false;
     set_unsent(entry, entry.held);
+    entry.published = false;
   }
   republished_ = 0;
   to_republish_ = entries_.size();
@@ -111,8 +116,8 @@ void PublishQueue::send_again(const std::bitset<kSlots>& hash_slots) {
 void PublishQueue::leave_out(const Outgoing& doubtful) {
   Slot slot = index_[index_of(doubtful.change.key)];
   if (slot == kNoSlot) slot = insert(doubtful.change.key);
-  entries_[slot].published = true;
   set_unsent(entries_[slot], true);
+  entries_[slot].published = true;
 }
 
 void PublishQueue::hide_until(WallTime time) {

@@ -18,6 +18,11 @@ struct Outgoing {
   std::vector<MemberCopy> members;  // The publisher fills this in for a group.
 };
 
+// A group's size in the queue is the number of its members.
+inline std::uint32_t keys_in(const Digest& key, std::uint64_t size) {
+  return key.group_size() == 0 ? 1 : static_cast<std::uint32_t>(size);
+}
+
 // Tracks this host's keys, and which are still to be published. Changes to one key are merged, so a
 // key has an entry only while it is held or its retraction is due. One batch is out at a time. It
 // is not thread-safe.
@@ -34,9 +39,7 @@ class PublishQueue {
   // Values that were put by then are not published. Those that a change uncovers are sent now.
   void hide_until(WallTime time);
 
-  [[nodiscard]] bool has_work() const {
-    return delivered_ < mark() || republished_ < to_republish_;
-  }
+  [[nodiscard]] bool has_work() const { return delivered_ < mark() || is_sending_again(); }
   // Takes the newest additions, then the oldest changes, then keys to republish. It can take none.
   // What the filter stops is left out until send_again(), and holds up no mark.
   void take(std::vector<Outgoing>& batch, const Filter& filter = {});
@@ -51,6 +54,9 @@ class PublishQueue {
   [[nodiscard]] bool has_delivered(std::uint64_t mark) const { return delivered_ >= mark; }
   [[nodiscard]] std::uint64_t held() const { return held_; }
   [[nodiscard]] std::uint64_t unsent() const { return unsent_; }
+  [[nodiscard]] bool is_sending_again() const { return republished_ < to_republish_; }
+  // Counts for each hash slot the keys that are held, and have been sent as they are now.
+  [[nodiscard]] std::span<const std::uint32_t> sent() const { return sent_; }
 
  private:
   using Slot = std::uint32_t;
@@ -79,6 +85,7 @@ class PublishQueue {
   [[nodiscard]] std::size_t home_of(const Digest& key) const;
   Slot insert(const Digest& key);
   void erase(Slot slot);
+  // It also keeps sent_, so a held entry may change only while it is unsent.
   void set_unsent(KeyState& entry, bool unsent);
   void send(Slot slot, std::vector<Outgoing>& batch, const Filter& filter);
 
@@ -95,6 +102,7 @@ class PublishQueue {
   WallTime hidden_until_ = 0;
   std::uint64_t held_ = 0;
   std::uint64_t unsent_ = 0;
+  std::vector<std::uint32_t> sent_ = std::vector<std::uint32_t>(kSlots);
 };
 
 }  // namespace npukit::store::directory

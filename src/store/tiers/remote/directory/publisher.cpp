@@ -1,5 +1,7 @@
 #include "store/tiers/remote/directory/publisher.h"
 
+#include <numeric>
+
 #include "base/log.h"
 #include "base/text.h"
 #include "base/thread.h"
@@ -24,6 +26,10 @@ bool is_nearly_full(std::string_view info) {
   const std::uint64_t limit = number("maxmemory:");
   return limit != 0 && number("used_memory:") > limit - limit / 10 &&
          !field_of(info, "maxmemory_policy:").value_or("").starts_with("allkeys");
+}
+
+std::string near_limit(const DirectoryServer& server) {
+  return fmt::format("the directory at {} is near its maxmemory", endpoint_of(server));
 }
 
 }  // namespace
@@ -64,9 +70,36 @@ bool Publisher::flush(Deadline deadline) {
 
 RegistrarStats Publisher::stats() const {
   const std::lock_guard lock(mutex_);
-  return {.listed_keys = groups_.held(),
+  return {.listed_keys = listed_keys(),
           .pending_changes = queue_.unsent() + groups_.delayed() + in_flight_,
-          .republications = std::max<std::uint64_t>(publications_, 1) - 1};
+          .republications = std::max<std::uint64_t>(publications_, 1) - 1,
+          .shard_problem = shard_problem_,
+          .full_problem = full_problem_};
+}
+
+std::uint64_t Publisher::listed_keys() const {
+  if (paused_) return 0;
+  const std::span<const std::uint32_t> sent = queue_.sent();
+  std::uint64_t keys = 0;
+  if (map_->shards.empty()) {
+    keys = std::reduce(sent.begin(), sent.end(), keys);
+  } else {
+    for (std::size_t slot = 0; slot < kSlots; ++slot) {
+      const Shard* const shard = owner_of(*map_, slot);
+      if (shard != nullptr && shard->is_up) keys += sent[slot];
+    }
+  }
+  return keys - std::min(keys, keys_in_flight_);
+}
+
+// A server at its limit has room again and again, so it counts as full until it has taken all.
+void Publisher::note_problems() {
+  shard_problem_.clear();
+  if (!must_send_again_ && !queue_.is_sending_again()) full_problem_.clear();
+  for (std::size_t i = 0; i < intakes_.size(); ++i) {
+    if (intakes_[i].is_full) full_problem_ = near_limit(links_.all()[i]->server);
+    if (!intakes_[i].failure.empty()) shard_problem_ = intakes_[i].failure;
+  }
 }
 
 void Publisher::change_incarnation(Incarnation incarnation) {
@@ -160,6 +193,7 @@ void Publisher::run(const std::stop_token& stop) {
     queue_.take(batch_, is_taken);
     for (auto& [change, hash_slot, members] : batch_) {
       if (change.info && change.key.group_size() != 0) members = groups_.members_of(change.key);
+      if (change.info) keys_in_flight_ += keys_in(change.key, change.info->size);
     }
     in_flight_ = batch_.size();
     const Incarnation incarnation = incarnation_;
@@ -168,6 +202,8 @@ void Publisher::run(const std::stop_token& stop) {
     const Status sent = send(incarnation, clock_offset);
     lock.lock();
     in_flight_ = 0;
+    keys_in_flight_ = 0;
+    note_problems();
     if (sent && incarnation == incarnation_) {
       for (const std::uint32_t item : doubtful_) queue_.leave_out(batch_[item]);
       queue_.confirm();
@@ -222,7 +258,10 @@ Status Publisher::send(Incarnation incarnation, WallTime clock_offset) {
       if (!links_.is_sharded()) return read;
       warn(read.error().message);
       intake.is_paused = true;
+      intake.failure = read.error().message;
       doubtful_.insert(doubtful_.end(), link.items.begin(), link.items.end());
+    } else if (link.commands.count() != 0) {
+      intake.failure.clear();
     }
     if (intake.is_paused || intake.is_full || must_send_again_) {
       retry_at_ = std::min<Deadline>(retry_at_, Clock::now() + kRetryInterval);
@@ -257,7 +296,7 @@ void Publisher::set_full(const ShardLinks::Link& link, Intake& intake, bool is_f
     must_send_again_ = true;
     return;
   }
-  warn(fmt::format("the directory at {} is near its maxmemory", endpoint_of(link.server)));
+  warn(near_limit(link.server));
 }
 
 void Publisher::warn(const std::string& problem) {

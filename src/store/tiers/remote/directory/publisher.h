@@ -36,6 +36,7 @@ class Publisher {
   struct Intake {
     bool is_paused = false;
     bool is_full = false;
+    std::string failure;  // It stays until a batch goes through.
     std::size_t unchecked =
         SIZE_MAX / 2;  // It has had so many additions since its memory was read.
   };
@@ -43,6 +44,8 @@ class Publisher {
   void run(const std::stop_token& stop);
   void take_new_route();
   void retry();
+  void note_problems();
+  [[nodiscard]] std::uint64_t listed_keys() const;
   [[nodiscard]] Deadline next_wake_up() const;
   Status send(Incarnation incarnation, WallTime clock_offset);
   Status read_replies(ShardLinks::Link& link, Intake& intake);
@@ -65,6 +68,9 @@ class Publisher {
   std::optional<Error> failure_;
   Incarnation failed_incarnation_ = 0;  // It is the last to have a batch fail.
   std::uint64_t in_flight_ = 0;
+  std::uint64_t keys_in_flight_ = 0;  // They are being added.
+  std::string shard_problem_;
+  std::string full_problem_;
   std::uint64_t publications_ = 0;
 
   // Only the thread uses these.

@@ -24,7 +24,12 @@ class RedisRegistrar final : public Registrar {
   Result<LogProgress> log(Removals removals, Deadline deadline) override {
     return ask({true, {removals.begin(), removals.end()}}, deadline);
   }
-  [[nodiscard]] RegistrarStats stats() const override { return publisher_.stats(); }
+  [[nodiscard]] RegistrarStats stats() const override {
+    RegistrarStats stats = publisher_.stats();
+    const std::lock_guard lock(mutex_);
+    if (!shard_problem_.empty()) stats.shard_problem = shard_problem_;
+    return stats;
+  }
 
  private:
   struct Waiter {
@@ -60,7 +65,9 @@ class RedisRegistrar final : public Registrar {
       lock.unlock();
       const Result<LogProgress> outcome = membership.run_round(wanted).map(
           [&] { return wanted.read_members ? membership.progress() : LogProgress{}; });
+      std::string shard_problem = membership.shard_problem();
       lock.lock();
+      shard_problem_ = std::move(shard_problem);
       for (const auto& request : requests) request->outcome = outcome;
       answered_.notify_all();
       Clock::wait_until(
@@ -76,7 +83,8 @@ class RedisRegistrar final : public Registrar {
   RegistrarListener& listener_;
   Sweeper sweeper_;
   Publisher publisher_;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
+  std::string shard_problem_;
   std::condition_variable_any asked_;
   std::condition_variable answered_;
   std::vector<std::shared_ptr<Waiter>> requests_;

@@ -81,7 +81,7 @@ class RegistrarListener {
   virtual void directory_answered() = 0;
   // It is called once for each outage, even one at the start. The code is Unreachable, unless
   // waiting is unlikely to help: Incompatible if another service has the port, PermissionDenied if
-  // this host is refused, InvalidArgument if it must stay on loopback. A change to one of those is
+  // this host is refused, InvalidArgument if its settings do not fit. A change of the diagnosis is
   // reported within an outage too.
   virtual void directory_lost(const Error& cause) = 0;
 };
@@ -92,9 +92,12 @@ struct Change {
 };
 
 struct RegistrarStats {
-  std::uint64_t listed_keys = 0;
+  std::uint64_t listed_keys = 0;  // Other hosts can find these in the directory.
   std::uint64_t pending_changes = 0;
   std::uint64_t republications = 0;
+  // Each is empty, or says why some keys are misses although the directory is up.
+  std::string shard_problem;
+  std::string full_problem;
 };
 
 // Says how far in the log of removals this host and the others are.

@@ -45,6 +45,15 @@ std::optional<Shard> node_in(std::span<const Value> node, const DirectoryServer&
 
 bool is_same_node(const Shard& a, const Shard& b) { return a.name == b.name && a.port == b.port; }
 
+std::string why_down(const ShardLinks::Link& link) {
+  if (!link.outcome) return link.outcome.error().message;
+  const Value& reply = link.connection.reply(0)[0];
+  const char* const fault = reply.kind != Value::Kind::Refusal ? "is not a master"
+                            : reply.text.starts_with("NOAUTH") ? "needs a password (NOAUTH)"
+                                                               : "refuses INFO";
+  return fmt::format("the directory at {} {}", endpoint_of(link.server), fault);
+}
+
 }  // namespace
 
 Result<ShardMap> read_slots(RedisConnection& connection, std::vector<Shard>& replicas) {
@@ -91,6 +100,11 @@ Result<std::shared_ptr<const ShardMap>> ShardWatcher::map(const std::stop_token&
   std::unique_lock lock(mutex_);
   changed_.wait(lock, stop, [&] { return outcome_.has_value(); });
   return outcome_.value_or(net::no_answer());
+}
+
+std::string ShardWatcher::problem() {
+  const std::lock_guard lock(mutex_);
+  return problem_;
 }
 
 void ShardWatcher::hurry() {
@@ -184,18 +198,25 @@ Status ShardWatcher::ask_shards(ShardMap& map, MasterResolver& resolver,
   for (const auto& link : links_.all()) ask_for_stamp(link->commands);
   links_.run(default_deadline());
   if (stop.stop_requested()) return net::no_answer();
+  std::string first_problem;
   for (std::size_t i = 0; i < map.shards.size(); ++i) {
     const ShardLinks::Link& link = *links_.all()[i];
     const std::uint64_t stamp = link.outcome ? stamp_in(link.connection, 0) : 0;
     map.shards[i].is_up = stamp != 0;
     if (stamp != 0) {
       map.shards[i].stamp = stamp;
-    } else if (was_up[i]) {
-      log(LogLevel::Warning, "one shard's keys are misses for now: {}",
-          link.outcome ? endpoint_of(link.server) + " is not a master, or refuses INFO"
-                       : link.outcome.error().message);
+      continue;
     }
+    const std::string problem = why_down(link);
+    if (was_up[i]) log(LogLevel::Warning, "one shard's keys are misses for now: {}", problem);
+    if (first_problem.empty()) first_problem = problem;
   }
+  if (const auto unowned = std::ranges::count(map.owners, static_cast<char>(kMaxShards));
+      unowned != 0 && first_problem.empty()) {
+    first_problem = fmt::format("no node has {} of the directory's slots", unowned);
+  }
+  const std::lock_guard lock(mutex_);
+  problem_ = std::move(first_problem);
   return {};
 }
 

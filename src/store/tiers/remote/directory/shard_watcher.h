@@ -20,6 +20,9 @@ class ShardWatcher {
   [[nodiscard]] const DirectoryServer& login() const { return seed_; }
   // It fails while no known node gives a map. Until the first attempt has ended, it waits.
   Result<std::shared_ptr<const ShardMap>> map(const std::stop_token& stop);
+  // Says why the first shard of the last map that is down is so. It is empty if all slots are
+  // served.
+  std::string problem();
   // A server has failed, so the map should be read again soon.
   void hurry();
 
@@ -32,6 +35,7 @@ class ShardWatcher {
   std::mutex mutex_;
   std::condition_variable_any changed_;
   std::optional<Result<std::shared_ptr<const ShardMap>>> outcome_;
+  std::string problem_;
   bool is_hurried_ = false;
 
   // Only the thread uses these.
