@@ -11,6 +11,7 @@
 #include "base/environment.h"
 #include "base/text.h"
 #include "cluster/simulated_cluster.h"
+#include "npukit/group.h"
 #include "store/access.h"
 #include "store/cache/draining.h"
 #include "store/tiers/pool/reading.h"
@@ -122,8 +123,12 @@ class Removals : public testing::TestWithParam<std::tuple<std::size_t, int>> {
   };
 
   std::size_t below(std::size_t limit) { return random_() % limit; }
+  // The first half of the keys are in groups of two.
   static Key key_of(std::size_t number) {
-    return {number % kSpaces.size(), fmt::format("k{}", number)};
+    const std::size_t space = number % kSpaces.size();
+    if (number >= kKeys / 2) return {space, fmt::format("k{}", number)};
+    const std::size_t place = number / kSpaces.size();
+    return {space, must(group_keys(fmt::format("g{}-{}", space, place / 2), 2))[place % 2]};
   }
   void note(const std::string& step) {
     story_ += fmt::format("{:7} {}\n", (Clock::now() - start_) / 1ms, step);

@@ -36,20 +36,15 @@ const char* ask_for_state(const store::Host& host) {
 }
 
 HostStates ask_for_states(store::Cluster& cluster) {
-  constexpr std::size_t kAtOnce = 32;
   HostStates states;
   std::mutex mutex;
+  const auto ask = [&](const std::shared_ptr<store::Host>& host) {
+    const char* const state = ask_for_state(*host);
+    const std::scoped_lock lock(mutex);
+    if (state != nullptr) states[host->rank] = state;
+  };
   const std::shared_ptr<const store::ClusterView> view = cluster.view();
-  for (std::size_t first = 0; first < view->others.size(); first += kAtOnce) {
-    store::FanOut<store::Host> some;
-    for (std::size_t i = first; i < std::min(first + kAtOnce, view->others.size()); ++i)
-      some.add(*view->others[i], 0);
-    some.run([&](const store::Host& host, store::Indices) {
-      const char* const state = ask_for_state(host);
-      const std::scoped_lock lock(mutex);
-      if (state != nullptr) states[host.rank] = state;
-    });
-  }
+  store::for_each_at_once(view->others, ask, store::kHostsAtOnce);
   return states;
 }
 
