@@ -75,7 +75,7 @@ Status Membership::run_round(const RoundRequest& wanted) {
   if (status || stop_.stop_requested()) return status;
 
   publisher_.pause();
-  free_memory_if_full();
+  sweep_if_full();
   if (watcher_) watcher_->hurry();
   view_.reset();
   // One success does not reset the backoff, since the fault may come only with the first key.
@@ -105,7 +105,7 @@ Status Membership::run_round(const RoundRequest& wanted) {
 
 // A full server refuses leases, so every host departs, and none can join to sweep their records
 // away. They take turns to do it from outside.
-void Membership::free_memory_if_full() {
+void Membership::sweep_if_full() {
   const Deadline now = Clock::now();
   full_since_ = connection_.fault() == Fault::Full ? std::min(full_since_, now) : Deadline::max();
   if (full_since_ > now - kLease - last_rank_.value_or(0) * 1s) return sweeper_.pause();

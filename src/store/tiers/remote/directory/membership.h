@@ -45,7 +45,7 @@ class Membership {
   Result<std::string> read_info();
   Status connect_to_home_shard();
   Status follow_shards();
-  void free_memory_if_full();
+  void sweep_if_full();
   Result<Heartbeat> poll();
   Result<bool> members_may_have_changed(const Heartbeat& heartbeat);
   Status follow_log(Status step);
