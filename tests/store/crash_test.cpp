@@ -1,5 +1,6 @@
 #include <cstring>
 #include <filesystem>
+#include <future>
 #include <map>
 #include <set>
 
@@ -8,7 +9,9 @@
 #include "store/core/key.h"
 #include "store/fixture.h"
 #include "store/tiers/pool/index/crash_point.h"
+#include "store/tiers/pool/index_writer.h"
 #include "store/tiers/pool/memory/pool_file.h"
+#include "support/manual_clock.h"
 
 namespace npukit::test {
 namespace {
@@ -249,7 +252,8 @@ TEST_F(Crash, ADeadWritersSpaceIsReusedBeforeAnythingIsEvicted) {
 }
 
 TEST_F(Crash, SpaceThatADeadWritersDeviceMayStillFillIsQuarantined) {
-  Store store = open({.size = kMiB, .timeout = std::chrono::seconds(60)});
+  ManualClock clock;
+  Store store = open({.size = kMiB, .timeout = std::chrono::hours(1)});
   kill_at("put: about to copy", 1, [&] {
     const sim::Client acl("ascend");
     setenv("NPUKIT_RUNTIME", "ascend", 1);
@@ -263,7 +267,13 @@ TEST_F(Crash, SpaceThatADeadWritersDeviceMayStillFillIsQuarantined) {
   EXPECT_EQ(must(store.stats()).free_bytes, kMiB / 2);
   must(put(store, "key", kValue));
   EXPECT_TRUE(holds(store, "key", kValue));
-  must(put(store, "needs it all, and so waits", kMiB));
+  auto waiting = std::async(std::launch::async, [&] { return put(store, "needs it all", kMiB); });
+  const store::Deadline start = store::Clock::now();
+  while (waiting.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) {
+    clock.advance(std::chrono::milliseconds(50));
+  }
+  must(waiting.get());
+  EXPECT_GE(store::Clock::now() - start, store::kQuarantine);
   EXPECT_TRUE(nothing_is_lost(store));
 }
 
