@@ -54,8 +54,8 @@ build_sqlite() {
   cp "$work/sqlite/sqlite3.h" "$prefix/include/"
 }
 
-# TLS 1.3 and HMAC are all that is used. It reads no configuration and loads no module, since the
-# host's belong to another OpenSSL.
+# TLS, HMAC and SHA-256 are all that is used. It reads no configuration and loads no module, since
+# the host's belong to another OpenSSL.
 build_openssl() {
   local unused=(aria async autoload-config bf blake2 camellia cast cmp cms comp ct dso dtls ec2m
     engine idea legacy md4 module ocb ocsp rc2 rc4 rmd160 seed shared siphash siv sm2 sm3 sm4
