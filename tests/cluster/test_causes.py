@@ -202,9 +202,10 @@ def test_a_client_without_the_agents_tls_files(cluster, authority):
 
 
 def test_a_frozen_agent(cluster):
-    (host,) = cluster.hosts("a")
+    host, _ = cluster.hosts("ab")
     host.agent.popen.send_signal(signal.SIGSTOP)
     check_it_shows(host, "agent", "runs, but does not respond")
+    assert doctor(host, "peers") == ""
     with pytest.raises(npukit.UnreachableError, match="does not respond"):
         host.store.remove("key")
     host.agent.kill()
@@ -223,6 +224,6 @@ def test_hosts_that_refuse_or_are_drained_are_not_listed_as_up(cluster):
         return {host["name"]: host["state"] for host in listed}
 
     wait_for(lambda: states() == {"a": "up", "b": "up", "c": "refused"}, 60)
-    wait_for(lambda: "works with none of 2 other hosts" in doctor(c, "peers"), 60)
+    wait_for(lambda: "works with no other host" in doctor(c, "peers"), 60)
     wait_for(lambda: run(b, "store", "drain").returncode == 0, 60)
     wait_for(lambda: states().get("b") == "drained", 60)

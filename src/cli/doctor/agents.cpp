@@ -73,11 +73,10 @@ Finding peers_of(const store::ClusterView& view) {
       ranks += fmt::format("{}{}", ranks.empty() ? "" : ", ", peer.host->rank);
     }
   }
-  Finding finding{
-      "peers",
-      fmt::format("this host works with {} of {}", good == 0 ? "none" : std::to_string(good),
-                  counted(peers.size(), "other host")),
-      {{"peers", peers}}};
+  const std::string with = good == 0
+                               ? "no other host"
+                               : fmt::format("{} of {}", good, counted(peers.size(), "other host"));
+  Finding finding{"peers", "this host works with " + with, {{"peers", peers}}};
   for (const auto& [state, ranks] : ranks_by_fault) {
     finding.flag(Verdict::Warning, fmt::format("rank {}: {}", ranks, state.problem), state.remedy);
   }
@@ -105,7 +104,9 @@ void check_agents(std::span<Store> pools, const Sink& report) {
     if (!agent || !cache) continue;
     const Finding readiness = readiness_of(*agent, (*cache)->pool.control);
     if (agent->running || readiness.verdict != Verdict::Ok) report(readiness);
-    if (agent->running && (*cache)->cluster.has_peers())
+    // Peers cannot call a frozen agent back, which is no fault of its address.
+    if ((*cache)->pool.agent.is_up(store::TimeoutKind::Transfer) && agent->running &&
+        (*cache)->cluster.has_peers())
       report(peers_of(*(*cache)->cluster.view()));
   }
 }
