@@ -126,6 +126,7 @@ class Drain {
 
   // It leaves `values` empty.
   void hand_over(std::vector<ListedValue>& values) {
+    if (values.empty()) return;
     std::vector<Handover> step;
     for (ListedValue& value : std::exchange(values, {})) step.push_back({std::move(value)});
     find_holders(step);
@@ -251,7 +252,7 @@ Result<DrainReport> drain_host(Cache& cache, std::chrono::milliseconds timeout,
   if (pool.control.has(ControlBlock::kInCluster) && pool.control.has(ControlBlock::kEverHadPeers) &&
       !pool.agent.is_up(TimeoutKind::Transfer)) {
     return fail(ErrorCode::Unreachable,
-                "other hosts cannot read pool '{}' while its agent is not running",
+                "other hosts cannot read pool '{}' while its agent is not running or is frozen",
                 pool.attachment->name());
   }
   if (cache.is_cut_off() && cache.cluster.has_peers()) return cache.cluster.directory_down();
