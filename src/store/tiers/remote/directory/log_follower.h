@@ -35,7 +35,11 @@ class LogFollower {
   }
   // A host that is not this far may still have values that this one knows to be removed.
   [[nodiscard]] LogPosition required_position() const { return required_position_; }
-  [[nodiscard]] bool expects_hosts() const { return Clock::now() < expects_hosts_until_; }
+  // The wait includes the round in which this host becomes sure, and so vouches for the others. A
+  // host that is still unsure after a removal would drop its values if the log were lost again.
+  [[nodiscard]] bool expects_hosts() const {
+    return Clock::now() < expects_hosts_until_ || (state_.is_unsure && was_watching_);
+  }
   // Tells whether the last failure was the listener's, and not the directory's.
   [[nodiscard]] bool host_has_failed() const { return host_has_failed_; }
 
