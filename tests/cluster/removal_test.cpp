@@ -575,13 +575,14 @@ TEST_P(Removals, HoldAndTakeNothingElse) {
   for (const auto& [name, count] : counts_) fmt::print("{}: {}\n", name, count);
 }
 
-auto seeds_on(std::size_t shards) {
-  const int seeds = std::stoi(environment("NPUKIT_MODEL_SEEDS").value_or("2"));
+auto seeds_on(std::size_t shards, const char* by_default) {
+  const int seeds = std::stoi(environment("NPUKIT_MODEL_SEEDS").value_or(by_default));
   return testing::Combine(testing::Values(shards), testing::Range(0, seeds));
 }
 
-INSTANTIATE_TEST_SUITE_P(OneServer, Removals, seeds_on(1));
-INSTANTIATE_TEST_SUITE_P(Shards, Removals, seeds_on(kShards));
+INSTANTIATE_TEST_SUITE_P(OneServer, Removals, seeds_on(1, "2"));
+// `./run test shards` runs these.
+INSTANTIATE_TEST_SUITE_P(Shards, Removals, seeds_on(kShards, "0"));
 
 }  // namespace
 }  // namespace npukit::test
