@@ -5,7 +5,7 @@ import socket
 import subprocess
 from contextlib import suppress
 
-from support.processes import free_port, wait_for
+from support.processes import wait_for
 
 
 def ask(port, command, password=None):
@@ -19,8 +19,16 @@ def ask(port, command, password=None):
     return ""
 
 
+def hold_port(cluster):
+    """A server can bind it, and no connection takes it while that server is down."""
+    holder = cluster.enter_context(socket.socket())
+    holder.bind(("127.0.0.1", 0))
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    return holder.getsockname()[1]
+
+
 def start_server(cluster, settings, *flags):
-    port = free_port()
+    port = hold_port(cluster)
     config = cluster.folder / f"server-{port}.conf"
     config.write_text(f"bind 127.0.0.1\nport {port}\ndir {cluster.folder}\n{settings}\n")
     program = shutil.which("valkey-server") or "redis-server"
@@ -33,7 +41,7 @@ def start_server(cluster, settings, *flags):
 
 def start_tls_server(cluster, files, settings='save ""', *flags):
     """It keeps a plain port too, for `ask`."""
-    port = free_port()
+    port = hold_port(cluster)
     tls = f"""tls-port {port}
         tls-ca-cert-file {files["tls_ca"]}
         tls-cert-file {files["tls_cert"]}
@@ -48,7 +56,7 @@ def start_shards(cluster, files, count=3):
     """A Valkey or Redis Cluster with TLS. Returns its masters, and a replica of each."""
     nodes = []
     for number in range(2 * count):
-        bus = free_port()
+        bus = hold_port(cluster)
         # A replica writes a dump all the same. Another shard's master that started from it would
         # take those slots for half imported, and drop them from its map at their next failover.
         settings = f"""save ""
