@@ -11,6 +11,10 @@ from statistics import median
 ALLOWANCES = {
     "private KiB": 4096,
     "descriptors": 8,
+    # Connections and pipes are pooled, and a pool follows the most that were in use at once. Those
+    # between hosts start empty whenever the directory is killed, which it is only at first.
+    "connections": 24,
+    "pipe ends": 16,
     "threads": 4,
     "mappings": 40,
     "pins": 50,
@@ -26,9 +30,26 @@ def of_memory(pid):
     return {"private KiB": int(re.search(r"RssAnon:\s*(\d+)", status)[1])}
 
 
+def _count_descriptors(pid):
+    """A socket whose other end has gone is no connection, and so gets the small allowance."""
+    rows = map(str.split, Path(f"/proc/{pid}/net/tcp").read_text().splitlines()[1:])
+    established = {f"socket:[{row[9]}]" for row in rows if row[3] == "01"}
+    targets = []
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            targets.append(os.readlink(link))
+    connections = sum(target in established for target in targets)
+    pipe_ends = sum(target.startswith("pipe:") for target in targets)
+    return {
+        "descriptors": len(targets) - connections - pipe_ends,
+        "connections": connections,
+        "pipe ends": pipe_ends,
+    }
+
+
 def of_process(pid):
     return {
-        "descriptors": len(os.listdir(f"/proc/{pid}/fd")),
+        **_count_descriptors(pid),
         "threads": len(os.listdir(f"/proc/{pid}/task")),
         "mappings": Path(f"/proc/{pid}/maps").read_text().count("\n"),
     }

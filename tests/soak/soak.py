@@ -23,6 +23,8 @@ REST_SECONDS = 8
 # A MemCache client remembers this many GVAs, and takes longer than the soak to get there.
 MAX_GVAS = 1 << 17
 GVA_KIB = 0.5
+# Each of malloc's arenas keeps the most that its threads ever needed, and each core has 8.
+ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
 
 
 @dataclass
@@ -55,7 +57,7 @@ class Soak:
                     disk=cluster.folder / name,
                     disk_size=DISK_BYTES,
                     hot_reads=None,
-                    environment=self.directory.environment,
+                    environment={**ONE_HEAP, **self.directory.environment},
                 )
                 for name in "abc"
             )
@@ -104,7 +106,7 @@ class Soak:
             NPUKIT_POOL=seat.host.pool,
             MMC_LOCAL_CONFIG_PATH=str(self._config),
             OPENBLAS_NUM_THREADS="1",
-            MALLOC_ARENA_MAX="1",  # malloc_trim leaves the top of any other arena.
+            **ONE_HEAP,
             **self.directory.environment,
         )
         seat.worker.run(open_store if seat.kind is clients.NativeClient else open_memcache)

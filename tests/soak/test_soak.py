@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import socket
 import time
 from pathlib import Path
 
@@ -43,8 +44,11 @@ def shared_memory_of(pool):
 
 def leak(here):
     here.leaked = [getattr(here, "leaked", None), b"x" * (4 << 20)]
-    for _ in range(8):
-        os.open(os.devnull, os.O_RDONLY)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        for _ in range(8):
+            os.open(os.devnull, os.O_RDONLY)
+            os.pipe()
+            here.leaked += [socket.create_connection(listener.getsockname()), listener.accept()]
 
 
 def flip_a_bit_of_each_value(store):
@@ -78,7 +82,7 @@ def test_the_soak_notices_a_flipped_bit_and_leaks(cluster):
 
     soak.run(20, sabotage, rest_seconds=0)
     assert any("has 1 wrong bytes" in fault for fault in soak.faults)
-    for gauge in ("descriptors", "private KiB"):
+    for gauge in ("descriptors", "connections", "pipe ends", "private KiB"):
         assert any(f"NativeClient a: {gauge} grew" in line for line in soak.gauges.growth())
 
 
