@@ -43,7 +43,7 @@ STORE = Path("src/store")
 # A public header belongs to the layer that its name begins with, but for these.
 PUBLIC_LAYERS = {
     "error": "base",
-    **dict.fromkeys(("pool", "cluster", "namespace", "paged"), "store"),
+    **dict.fromkeys(("pool", "cluster", "group", "namespace", "paged"), "store"),
 }
 
 SOURCE_FOLDERS = ("include", "src", "python/bindings", "compat")

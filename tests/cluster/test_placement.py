@@ -111,13 +111,16 @@ def test_a_full_host_takes_the_most_valuable_and_keeps_its_share(cluster):
 
 
 def test_a_host_keeps_its_share_of_a_full_quota(cluster):
-    a, b = cluster.hosts("ab")
+    cluster.start_directory()
+    disk = {"disk": cluster.folder / "disk", "disk_size": "64M"}
+    a, b = cluster.start(cluster.host("a", **disk), cluster.host("b"))
     spaces = [host.store.namespace("team") for host in (a, b)]
     spaces[0].set_limits(quota=200 * 4096)
     wait_for(lambda: spaces[1].namespace_stats().quota_bytes)
     for name, space in zip("ab", spaces, strict=True):
         fill(space, numbered(name, 200))
     fill(a.store, numbered("free", 300))
+    a.store.evict(numbered("free", 150))
     report = drain(a)
     assert (report["result"], report["drained_objects"]) == ("no_space", 400)
     assert len(spaces[1].keys("b")) >= 100 and len(b.store.keys()) == 300
@@ -141,6 +144,7 @@ def test_a_disks_values_take_only_free_memory(cluster, free, result):
     taken = min(free, len(keys))
     assert (report["result"], report["drained_objects"]) == (result, taken)
     assert report["left_objects"] == len(keys) - taken
+    assert sorted(a.store.keys()) == sorted(keys[:50])
     a.agent.kill()
     held = b.store.keys()
     assert len(held) == 100 + taken and set(own + keys[:50]) <= set(held)

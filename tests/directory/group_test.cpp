@@ -53,7 +53,7 @@ class GroupRecords : public testing::Test {
   }
   void deliver() {
     for (std::vector<store::directory::Outgoing> batch; queue.has_work(); queue.confirm()) {
-      queue.take(batch);
+      queue.take(batch, [&](std::uint16_t, bool is_addition) { return !is_full || !is_addition; });
       commands += batch.size();
       for (const auto& [change, hash_slot, members] : batch) {
         records.erase(change.key.high);
@@ -74,6 +74,7 @@ class GroupRecords : public testing::Test {
   store::Deadline now;
   std::map<std::uint64_t, std::vector<store::directory::MemberCopy>> records;
   std::size_t commands = 0;
+  bool is_full = false;
 };
 
 TEST_F(GroupRecords, RanksThatComeAndGoInTurnCostTwoCommands) {
@@ -83,6 +84,18 @@ TEST_F(GroupRecords, RanksThatComeAndGoInTurnCostTwoCommands) {
   pass(GroupTable::kDelay);
   EXPECT_TRUE(records.empty());
   EXPECT_EQ(commands, 2U);
+}
+
+TEST_F(GroupRecords, AFullDirectoryListsNoMemberThatHasGone) {
+  for (std::uint64_t rank = 0; rank < kSize; ++rank) put(rank);
+  is_full = true;
+  groups.apply({key(0, kSize), std::nullopt}, now);
+  pass(GroupTable::kDelay);
+  EXPECT_TRUE(listed().empty());
+  is_full = false;
+  queue.send_again();
+  deliver();
+  EXPECT_EQ(listed().size(), kSize - 1);
 }
 
 TEST_F(GroupRecords, OlderMembersAreHiddenAndThenShown) {

@@ -14,7 +14,7 @@ constexpr std::chrono::minutes kDrainedFor{10};
 constexpr std::uint64_t kDrainStepBytes = 32 * kMiB;
 constexpr std::size_t kMaxReceiversAtOnce = 8;
 // The disk's values pass through memory, and take at most this part of it at a time.
-constexpr std::uint64_t kDiskStepsPerPool = 8;
+constexpr std::uint64_t kDiskStepsPerPool = 32;
 // A value that this many hosts have refused is left.
 constexpr std::size_t kMaxRefusals = 3;
 
@@ -90,7 +90,7 @@ class Drain {
         std::min(kDrainStepBytes, pool_.index.capacity() / kDiskStepsPerPool);
     NPUKIT_ASSIGN(const std::shared_ptr<Peer> agent, pool_.agent.host().peer());
     std::uint64_t page = kLastDiskPage;
-    while (page != 0 && can_go_on() && !lacks_space_) {
+    while (page != 0 && can_go_on() && !lacks_memory_) {
       Result<Listing> listing = agent->list({}, page, end_);
       if (!listing) {
         report_.problem = "this host's agent: " + listing.error().message;
@@ -131,7 +131,17 @@ class Drain {
     for (ListedValue& value : std::exchange(values, {})) step.push_back({std::move(value)});
     find_holders(step);
     for (bool has_asked = true; has_asked && !is_over();) has_asked = run_round(step);
+    if (is_from_disk_) return_to_disk(step);
     if (show_) show_(report_);
+  }
+
+  // Otherwise the disk's values would push out all that this host's clients are using.
+  void return_to_disk(std::span<const Handover> step) {
+    std::vector<std::string_view> keys;
+    for (const Handover& handover : step) {
+      if (!handover.asked.empty()) keys.push_back(handover.value.key);
+    }
+    if (!keys.empty()) pool_.agent.act(Action::Evict, keys);
   }
 
   void find_holders(std::span<Handover> step) {
@@ -169,6 +179,9 @@ class Drain {
     }
     if (current_ == nullptr) {
       lacks_space_ = true;
+      lacks_memory_ = lacks_memory_ || std::ranges::all_of(receivers_, [&](const Receiver& other) {
+                        return other.is_lost || other.memory.free_bytes < size;
+                      });
       return nullptr;
     }
     current_->reserve(handover.value);
@@ -221,6 +234,7 @@ class Drain {
   Receiver* current_ = nullptr;
   std::uint64_t run_bytes_ = 0;
   bool lacks_space_ = false;
+  bool lacks_memory_ = false;  // The space that they lack is not only that of a quota.
   bool is_from_disk_ = false;
   std::vector<std::uint64_t> in_memory_;  // These hash the keys that memory had.
   std::mutex mutex_;                      // It guards the report while hosts are being asked.

@@ -270,12 +270,14 @@ class FolderBackend final : public DiskBackend {
   std::vector<Status> evict(Keys keys) {
     const DiskStats before = stats();
     std::vector<Result<CatalogEntry>> saved = save(keys);
-    // The first try may only have found out that files are lost, or that the folder is back.
+    // The first try may only have found out that files are lost, or that the folder is back. If
+    // no write has failed, it may have met a value that was being removed or replaced.
     if (const DiskStats now = stats();
-        now.damaged != before.damaged || now.losses != before.losses ||
+        now.write_errors == before.write_errors || now.damaged != before.damaged ||
+        now.losses != before.losses ||
         (before.state == DiskState::Missing && now.state != before.state)) {
       const auto failed = indices_where(keys.size(), [&](std::uint32_t i) { return !saved[i]; });
-      scatter(save(pick(keys, failed)), failed, saved);
+      if (!failed.empty()) scatter(save(pick(keys, failed)), failed, saved);
     }
     std::vector<Status> statuses;
     statuses.reserve(keys.size());

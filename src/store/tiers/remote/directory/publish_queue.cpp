@@ -136,7 +136,13 @@ void PublishQueue::send(Slot slot, std::vector<Outgoing>& batch, const Filter& f
     return set_unsent(entry, false);
   }
   const auto hash_slot = static_cast<std::uint16_t>(entry.hash_slot);
-  if (filter && !filter(hash_slot, entry.held)) return;
+  if (filter && !filter(hash_slot, entry.held)) {
+    // The old record may list what has gone, so a shard that takes no new one must lose it.
+    if (!entry.published || !filter(hash_slot, false)) return;
+    batch.push_back({{entry.key, std::nullopt}, hash_slot});
+    entry.published = false;
+    return;
+  }
   batch.push_back(
       {{entry.key, entry.held ? std::optional(entry.info()) : std::nullopt}, hash_slot});
   entry.published = entry.held;
