@@ -84,18 +84,23 @@ def _copies(options: Options) -> Iterator[Row]:
         pool.launcher.start(Copier, connect_by_layer, SHAPE, options, seed=2) as by_layer,
     ):
 
-        def round_trip(copier: Worker[Copier]) -> tuple[float, float]:
-            generation = next(generations)
-            return copier.call(Copier.put, generation).store, copier.call(
-                Copier.get, generation
-            ).store
+        def save(copier: Worker[Copier]) -> float:
+            return copier.call(Copier.put, next(generations)).store
 
-        # The first rounds fill the pool, so that every save that counts has to evict.
-        rounds = [(round_trip(by_layer), round_trip(whole)) for _ in range(options.passes + 1)][1:]
-    for way, name in enumerate(("save", "load")):
+        # A full pool may evict some of the keys that were just saved.
+        def load(copier: Worker[Copier]) -> float:
+            generation = next(generations)
+            copier.call(Copier.clear)
+            copier.call(Copier.put, generation)
+            return copier.call(Copier.get, generation).store
+
+        # The first round fills the pool, so that every save that counts has to evict.
+        saves = [(save(by_layer), save(whole)) for _ in range(options.passes + 1)][1:]
+        loads = [(load(by_layer), load(whole)) for _ in range(options.passes + 1)][1:]
+    for name, passes in (("save", saves), ("load", loads)):
         yield paired(
             f"{SHAPE.name}: {name}, one batch_copy for each layer",
-            [(ours[way], theirs[way]) for ours, theirs in rounds],
+            passes,
             "GB/s",
             "whole blocks",
             COPY_TARGET,
