@@ -121,6 +121,16 @@ TEST_F(Disk, AReplacementThatLeftMemoryUnseenTakesTheOldCopyAlong) {
   EXPECT_FALSE(get("a"));
 }
 
+TEST_F(Disk, AValueThatLeavesMemoryJustAfterTheAgentsRestartKeepsItsCopy) {
+  open();
+  memory.put("a", "bytes");
+  const CopyInfo in_memory = *describe("a");
+  reopen();
+  tier->stored("a", in_memory);
+  settle();
+  EXPECT_EQ(get("a"), "bytes");
+}
+
 TEST_F(Disk, ARestoredValueThatIsReportedLateKeepsItsCopy) {
   open();
   memory.put("a", "bytes");

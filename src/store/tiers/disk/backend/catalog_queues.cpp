@@ -20,8 +20,11 @@ void Catalog::add_write(PendingWrite pending) {
     return enqueue(std::move(pending), Backlog::Queue::Aging);
   CatalogEntry& entry = found->second;
   if (entry.serial == pending.serial && entry.size == pending.size && !entry.unverified) return;
-  if (!std::exchange(entry.restored, false) || entry.size != pending.size ||
-      entry.put_at != pending.put_at) {
+  // A serial is unknown during a restore, and for what an earlier agent wrote. The put's time then
+  // tells that the value is the same, unless the record's time was unusable.
+  const bool lacks_serial =
+      std::exchange(entry.restored, false) || (entry.serial == 0 && entry.put_at > 1);
+  if (!lacks_serial || entry.size != pending.size || entry.put_at != pending.put_at) {
     entry.unverified = true;
   }
   enqueue(std::move(pending), Backlog::Queue::Urgent);
