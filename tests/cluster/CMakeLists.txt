@@ -4,6 +4,6 @@ target_link_libraries(cluster_test PRIVATE npukit_store npukit_directory_test_se
 target_compile_options(cluster_test PRIVATE -O0)
 
 npukit_test(removal
-  SOURCES copying_test.cpp removal_test.cpp simulated_cluster.cpp simulated_database.cpp
-          simulated_directory.cpp
+  SOURCES copying_test.cpp failover_test.cpp removal_test.cpp simulated_cluster.cpp
+          simulated_database.cpp simulated_directory.cpp
   LIBRARIES npukit_store npukit_directory_test_server)

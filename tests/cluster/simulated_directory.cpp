@@ -260,9 +260,11 @@ bool SimulatedDirectory::is_misdirected(const Connection& connection, const Word
 
 std::string SimulatedDirectory::describe_node(std::size_t node) const {
   return reply::text(fmt::format(
-      "run_id:{}\r\nrole:{}\r\nmaster_replid:{}\r\nmaster_replid2:{}\r\ncluster_enabled:{:d}\r\n",
+      "run_id:{}\r\nrole:{}\r\nmaster_replid:{}\r\nmaster_replid2:{}\r\ncluster_enabled:{:d}\r\n"
+      "uptime_in_seconds:{}\r\n",
       nodes_[node].run_id, masters_[node / 2] == node ? "master" : "slave",
-      nodes_[node].replication_id, nodes_[node].former_replication_id, is_sharded()));
+      nodes_[node].replication_id, nodes_[node].former_replication_id, is_sharded(),
+      (Clock::now() - nodes_[node].started) / std::chrono::seconds(1)));
 }
 
 std::string SimulatedDirectory::describe_slots(std::size_t host) const {

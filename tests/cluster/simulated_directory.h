@@ -47,6 +47,7 @@ class SimulatedDirectory {
     int run_id = 0;
     int replication_id = 0;
     int former_replication_id = 0;
+    store::Deadline started = Clock::now();
   };
   struct Entrance {
     Port port;

@@ -409,7 +409,11 @@ Statuses Agent::call_back(Keys incarnations) {
 std::vector<Status> Agent::act(Action action, Keys keys) {
   if (action == Action::CallBack) return call_back(keys);
   ClusterMember* const member = member_;
-  if (action == Action::Refresh) return {refresh()};
+  if (action == Action::Refresh) {
+    // Unreachable would make the caller skip this host, which may still serve its values.
+    const Status refreshed = refresh();
+    return {refreshed ? refreshed : fail(ErrorCode::Busy, "{}", refreshed.error().message)};
+  }
   if (action == Action::Discard) {
     std::vector<Removal> removals;
     const WallTime now = cache_.pool.clock.tick();

@@ -14,12 +14,18 @@ namespace {
 
 // The other agents notice a new host within this time.
 constexpr std::chrono::milliseconds kTimeToBecomeKnown{250};
-// A removal can wait out the lease of a host that has died.
-constexpr std::chrono::seconds kRemovalTimeout{6};
+// A removal can also wait out the lease of a host that has died.
+constexpr std::chrono::seconds kRemovalTimeout{3};
+constexpr std::chrono::seconds kFailoverTimeout{10};
 constexpr std::chrono::milliseconds kRemovalPoll{50};
 constexpr std::chrono::milliseconds kHoldOff{2000};
 constexpr std::chrono::milliseconds kHoldOffMargin{300};
 constexpr std::chrono::minutes kHostMissedFor{10};
+
+void pause(Duration time) {
+  const Deadline end = Clock::now() + time;
+  while (Clock::now() < end) std::this_thread::sleep_for(Clock::time_to_block(end));
+}
 
 }  // namespace
 
@@ -217,13 +223,23 @@ void ClusterMember::write_config() {
   }
 }
 
+// A failover of the home shard only delays a removal, since one can be logged twice.
+Status ClusterMember::remove_everywhere(Removals removals) {
+  const Deadline end = Clock::now() + kFailoverTimeout;
+  while (cache_.cluster.directory_is_up(TimeoutKind::Transfer)) {
+    Status removed = log_and_wait(removals);
+    const bool is_sharded = !cache_.pool.agent.config()->shards.shards.empty();
+    if (removed || !is_sharded || Clock::now() >= end) return removed;
+    pause(kRemovalPoll);
+  }
+  return cache_.cluster.directory_down();
+}
+
 // A host has applied them if it says so when it is asked to catch up, or if its record in the
 // directory does. One whose lease has ended serves nobody until it has read the log.
-Status ClusterMember::remove_everywhere(Removals removals) {
-  if (!cache_.cluster.directory_is_up(TimeoutKind::Transfer))
-    return cache_.cluster.directory_down();
-  const Deadline end = Clock::now() + kRemovalTimeout;
-  NPUKIT_ASSIGN(LogProgress progress, registrar_->log(removals, end));
+Status ClusterMember::log_and_wait(Removals removals) {
+  NPUKIT_ASSIGN(LogProgress progress, registrar_->log(removals, Clock::now() + kRemovalTimeout));
+  const Deadline end = Clock::now() + progress.lease + kRemovalTimeout;
   const std::uint64_t joins = progress.joins;
   const LogPosition needed = progress.position;
   std::set<Incarnation> done;
@@ -257,8 +273,7 @@ Status ClusterMember::remove_everywhere(Removals removals) {
                   "{} of the cluster's hosts have not confirmed the removal, and are not gone",
                   behind);
     }
-    const Deadline next = Clock::now() + kRemovalPoll;
-    while (Clock::now() < next) std::this_thread::sleep_for(Clock::time_to_block(next));
+    pause(kRemovalPoll);
   }
 }
 

@@ -63,6 +63,7 @@ class ClusterMember final : RegistrarListener {
   void view_changed(const DirectoryView& view) override;
   void directory_answered() override;
   void directory_lost(const Error& cause) override;
+  Status log_and_wait(Removals removals);
   void report_problem(const Error& problem);
   void write_config();
 

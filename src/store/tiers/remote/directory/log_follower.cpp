@@ -36,6 +36,14 @@ void LogFollower::note_server(std::string_view info) {
   promotion_ = was_promoted ? static_cast<std::uint32_t>(hash(former)) | 1 : 0;
 }
 
+void LogFollower::note_lasting_lease(Deadline end) {
+  if (!has_lasting_lease()) {
+    lasting_lease_start_ = listener_.now();
+    was_away_ = true;
+  }
+  lasting_lease_end_ = end;
+}
+
 // A master forgets its promotion after an hour with no replica, and loses nothing by that.
 bool LogFollower::is_last_applied(const LogEntry& entry) const {
   const std::uint64_t promotion = state_.applied.nonce ^ entry.mark.nonce ^ server_;
@@ -73,9 +81,9 @@ Status LogFollower::drop_older(WallTime time, std::string_view why) {
   return tell_listener(listener_.drop_older(time));
 }
 
-Status LogFollower::rejoin(RedisConnection& connection) {
+Status LogFollower::rejoin(RedisConnection& connection, Duration lease) {
   if (!expects_hosts()) expects_testimonies_ = false;
-  if (!state_.peers.empty()) expects_hosts_until_ = Clock::now() + kLease;
+  if (!state_.peers.empty()) expects_hosts_until_ = Clock::now() + lease;
   return catch_up(connection);
 }
 
@@ -103,6 +111,7 @@ Status LogFollower::catch_up(RedisConnection& connection) {
 // The log is lost if it lacks the entry that this host applied last, or if there was none.
 Status LogFollower::begin_new_log(RedisConnection& connection, bool is_lost) {
   listener_.log_replaced();
+  was_away_ = was_away_ || !has_lasting_lease();
   NPUKIT_ASSIGN(const LogPage start, read_log(connection, 0));
   if (state_.cluster != 0 && state_.cluster != cluster_) {
     NPUKIT_TRY(tell_listener(listener_.drop_other_cluster()));
@@ -151,6 +160,9 @@ Status LogFollower::testify(RedisConnection& connection, bool names_removal) {
 
 bool LogFollower::has_missed(const LogMark& removal) const {
   if (removal.nonce == 0 || state_.returned_at == 0) return false;
+  if (!was_away_ && has_lasting_lease() && removal.time + least_ahead_ > lasting_lease_start_) {
+    return false;
+  }
   // A removal that this host applied while it was unsure says nothing of those before it.
   if (removal.nonce == state_.last_removal.nonce) {
     return state_.is_unsure && state_.last_removal.time > state_.left_at &&
@@ -258,6 +270,7 @@ Status LogFollower::note_members(RedisConnection& connection, const MemberList& 
   }
   state_.is_unsure = false;
   was_watching_ = true;
+  was_away_ = false;
   if (was_unsure && !is_vouched_for_) NPUKIT_TRY(testify(connection, false));
 
   if (expects_hosts()) live.insert(state_.peers.begin(), state_.peers.end());

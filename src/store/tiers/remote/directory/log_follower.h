@@ -16,7 +16,7 @@ class LogFollower {
   LogFollower(const RegistrarOptions& options, RegistrarListener& listener);
 
   // This comes before the host registers. It may have missed anything since it was last in sync.
-  Status rejoin(RedisConnection& connection);
+  Status rejoin(RedisConnection& connection, Duration lease);
   // Applies the entries that are new.
   Status catch_up(RedisConnection& connection);
   Status append(RedisConnection& connection, Removals removals);
@@ -28,10 +28,16 @@ class LogFollower {
   // The process has been frozen, so it cannot tell for how long the directory was up meanwhile.
   void note_pause() { was_watching_ = false; }
 
+  // The host has taken or renewed a lease that outlasts the log's loss. No removal can return
+  // without it until `end`, and so it need not hide or drop values for one that was lost.
+  void note_lasting_lease(Deadline end);
+  [[nodiscard]] bool has_lasting_lease() const { return Clock::now() < lasting_lease_end_; }
+
   [[nodiscard]] const std::string& version() const { return version_; }
   [[nodiscard]] const ClusterState& state() const { return state_; }
   [[nodiscard]] SyncStatus status(Deadline lease_end) const {
-    return {lease_end, state_.synced_at, state_.is_unsure ? state_.returned_at : 0, clock_offset_};
+    const bool hides = state_.is_unsure && was_away_;
+    return {lease_end, state_.synced_at, hides ? state_.returned_at : 0, clock_offset_};
   }
   // A host that is not this far may still have values that this one knows to be removed.
   [[nodiscard]] LogPosition required_position() const { return required_position_; }
@@ -80,6 +86,10 @@ class LogFollower {
   WallTime most_ahead_ = 0;
   WallTime measured_at_ = 0;
   WallTime clock_offset_ = 0;  // It changes only when it must, so that records stay comparable.
+
+  Deadline lasting_lease_end_;
+  WallTime lasting_lease_start_ = 0;
+  bool was_away_ = true;  // It has been without a lasting lease since it was last sure.
 
   bool was_watching_ = false;  // It has polled without a break since it was last sure.
   Deadline unsure_since_;

@@ -115,19 +115,20 @@ Status forbid_resuming(RedisConnection& connection, std::span<const Incarnation>
 }
 
 Result<Heartbeat> take_heartbeat(RedisConnection& connection, const Member* to_renew,
-                                 const Member* neighbour) {
+                                 const Member* neighbour, std::chrono::milliseconds lease) {
   Commands commands{{"MGET", kVersionKey, kLogVersionKey, kSettingsVersionKey}};
   if (neighbour != nullptr) commands.add({"PTTL", host_key(neighbour->host_record.incarnation)});
   if (to_renew != nullptr) {
     commands.add({"SET", host_key(to_renew->host_record.incarnation), encode_host(*to_renew), "PX",
-                  std::to_string(kLease.count()), "XX"});
+                  std::to_string(lease.count()), "XX"});
   }
   NPUKIT_TRY(connection.run(commands, default_deadline()));
   NPUKIT_ASSIGN(const auto head, connection.items(0, 3));
   Heartbeat heartbeat{.renewed = connection.reply(commands.count() - 1)[0].kind != Value::Kind::Nil,
                       .version = std::string(head[0].text),
                       .log_version = std::string(head[1].text),
-                      .settings_version = std::string(head[2].text)};
+                      .settings_version = std::string(head[2].text),
+                      .neighbours_lease = lease};
   if (neighbour != nullptr) {
     heartbeat.neighbours_lease = std::chrono::milliseconds(connection.reply(1)[0].number);
   }
@@ -139,7 +140,8 @@ Status watch_members(RedisConnection& connection) {
 }
 
 Result<bool> add_member(RedisConnection& connection, const Member& member,
-                        std::span<const Incarnation> replaced, bool is_resumable) {
+                        std::span<const Incarnation> replaced, std::chrono::milliseconds lease,
+                        bool is_resumable) {
   const std::string own = std::to_string(member.host_record.incarnation);
   // A host that may not publish keys learns it here, and is never registered.
   constexpr std::string_view kProbeKey = "npk2:{c}:probe";
@@ -154,7 +156,7 @@ Result<bool> add_member(RedisConnection& connection, const Member& member,
   commands.add({"SADD", kHostsKey, own});
   if (is_resumable) commands.add({"SADD", kResumableKey, own});
   commands.add({"SET", host_key(member.host_record.incarnation), encode_host(member), "PX",
-                std::to_string(kLease.count())});
+                std::to_string(lease.count())});
   add_new_version(commands);
   commands.add({"EXEC"});
   NPUKIT_TRY(connection.run(commands, default_deadline()));

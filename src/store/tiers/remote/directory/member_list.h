@@ -10,6 +10,8 @@
 namespace npukit::store::directory {
 
 inline constexpr std::chrono::milliseconds kLease{3000};
+// It outlasts a failover of the shard that has the leases, so that hosts go on using the others.
+inline constexpr std::chrono::milliseconds kLeaseOnShards{10'000};
 
 // Each holds random text, which is replaced after a change of what it stands for. A counter could
 // come back to the same value after the server lost its data.
@@ -50,18 +52,19 @@ struct Heartbeat {
   std::string version;
   std::string log_version;
   std::string settings_version;
-  std::chrono::milliseconds neighbours_lease = kLease;  // It is negative once it has run out.
+  std::chrono::milliseconds neighbours_lease{};  // It is negative once it has run out.
 };
 
 // Its cost does not depend on the number of hosts. Both pointers may be null.
 Result<Heartbeat> take_heartbeat(RedisConnection& connection, const Member* to_renew,
-                                 const Member* neighbour);
+                                 const Member* neighbour, std::chrono::milliseconds lease);
 
 // The next call returns false, and does nothing, if the member list has changed since this one.
 Status watch_members(RedisConnection& connection);
 // Ends the leases of `replaced`, and leaves them to be swept.
 Result<bool> add_member(RedisConnection& connection, const Member& member,
-                        std::span<const Incarnation> replaced, bool is_resumable);
+                        std::span<const Incarnation> replaced, std::chrono::milliseconds lease,
+                        bool is_resumable);
 
 // Records the cluster's name, and is InvalidArgument if the directory has another.
 Status claim_cluster_name(RedisConnection& connection, const std::string& name);

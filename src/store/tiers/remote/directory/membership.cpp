@@ -20,6 +20,10 @@ constexpr auto kMaxBackoff = 400ms;
 constexpr auto kForeignBackoff = 2s;  // Some other service has the port.
 // The host stops relying on its lease this long before the server would end it.
 constexpr auto kLeaseMargin = 300ms;
+// Clients use the directory for this long after they last heard that it answers.
+constexpr auto kClientsMargin = 1500ms;
+// A node of a cluster takes no writes for this long after its start.
+constexpr auto kNodeStartUp = 2s;
 // A round that fails takes about a second. One that ends this much later was held up here.
 constexpr auto kMaxDelay = 2500ms;
 constexpr auto kLeaveTimeout = 250ms;
@@ -74,9 +78,11 @@ Status Membership::run_round(const RoundRequest& wanted) {
   if (status) full_since_ = Deadline::max();
   if (status || stop_.stop_requested()) return status;
 
-  publisher_.pause();
   sweep_if_full();
   if (watcher_) watcher_->hurry();
+  if (use_other_shards()) return status;
+
+  publisher_.pause();
   view_.reset();
   // One success does not reset the backoff, since the fault may come only with the first key.
   if (Clock::now() - std::exchange(failed_at_, Clock::now()) > 5s) backoff_ = {};
@@ -103,12 +109,29 @@ Status Membership::run_round(const RoundRequest& wanted) {
   return status;
 }
 
+// No removal can finish without a host that has a lease. So when it loses the home shard alone, it
+// goes on with the hosts that it knows. Returns false if it cannot.
+bool Membership::use_other_shards() {
+  if (!watcher_ || !view_ || own_failure_ || Clock::now() + kClientsMargin >= lease_end_ ||
+      !follow_shards()) {
+    return false;
+  }
+  connection_.close();
+  if (view_->shards.version != map_->version) {
+    view_->shards = *map_;
+    publisher_.resume(view_->server, map_, view_->incarnation);
+    listener_.view_changed(*view_);
+  }
+  listener_.directory_answered();
+  return true;
+}
+
 // A full server refuses leases, so every host departs, and none can join to sweep their records
 // away. They take turns to do it from outside.
 void Membership::sweep_if_full() {
   const Deadline now = Clock::now();
   full_since_ = connection_.fault() == Fault::Full ? std::min(full_since_, now) : Deadline::max();
-  if (full_since_ > now - kLease - last_rank_.value_or(0) * 1s) return sweeper_.pause();
+  if (full_since_ > now - lease() - last_rank_.value_or(0) * 1s) return sweeper_.pause();
   sweeper_.resume(connection_.server(), map_, true);
 }
 
@@ -227,7 +250,8 @@ Status Membership::share_settings(bool must) {
 }
 
 LogProgress Membership::progress() const {
-  LogProgress progress{joins_, self_.position, {}, follower_.expects_hosts()};
+  const bool expects_hosts = follower_.expects_hosts() || Clock::now() < lost_leases_end_;
+  LogProgress progress{joins_, self_.position, {}, expects_hosts, lease()};
   for (const Member& member : members_.live) {
     if (!is_ours(member))
       progress.others.emplace_back(member.host_record.incarnation, member.position);
@@ -260,6 +284,7 @@ Status Membership::connect_to_home_shard() {
     return fail(ErrorCode::Unreachable, "no node of the directory at {} has slot {}",
                 address_.shown(), kHomeSlot);
   }
+  if (!home->is_up) return fail(ErrorCode::Unreachable, "{}", shard_problem());
   return connection_.open(server_of(*home, watcher_->login()), default_deadline(), stop_);
 }
 
@@ -289,6 +314,10 @@ Status Membership::connect() {
   if (watcher_) {
     NPUKIT_TRY(connect_to_home_shard());
     NPUKIT_ASSIGN(info, read_info());
+    // Hosts that this one has never seen may be using the other shards under such a lease.
+    if (const Deadline start = start_of(info); start - kNodeStartUp > watcher_->oldest_start()) {
+      lost_leases_end_ = start + kLeaseOnShards;
+    }
   }
   std::string identity(field_of(info, "run_id:").value_or(""));
   if (!info.empty()) follower_.note_server(info);
@@ -298,6 +327,11 @@ Status Membership::connect() {
   server_identity_ = identity;
   renew_at_ = {};
   return {};
+}
+
+void Membership::note_lease(Deadline start) {
+  lease_end_ = start + lease() - kLeaseMargin;
+  if (watcher_) follower_.note_lasting_lease(lease_end_);
 }
 
 Result<Heartbeat> Membership::poll() {
@@ -315,9 +349,9 @@ Result<Heartbeat> Membership::poll() {
     self_.host_record.usage = listener_.usage();
   }
   NPUKIT_ASSIGN(Heartbeat heartbeat,
-                take_heartbeat(connection_, renew ? &self_ : nullptr, neighbour));
+                take_heartbeat(connection_, renew ? &self_ : nullptr, neighbour, lease()));
   if (!heartbeat.renewed) is_registered_ = false;
-  if (renew && heartbeat.renewed) lease_end_ = start + kLease - kLeaseMargin;
+  if (renew && heartbeat.renewed) note_lease(start);
   return heartbeat;
 }
 
@@ -330,14 +364,14 @@ Result<bool> Membership::members_may_have_changed(const Heartbeat& heartbeat) {
     NPUKIT_TRY(announce_change(connection_));
     return true;
   }
-  return heartbeat.version != members_.version || heartbeat.neighbours_lease < kLease - kOverdue;
+  return heartbeat.version != members_.version || heartbeat.neighbours_lease < lease() - kOverdue;
 }
 
 // Takes steps until this host is registered, and has applied what it missed.
 Status Membership::settle() {
   if (given_name_) NPUKIT_TRY(claim_cluster_name(connection_, *given_name_));
   if (local_host_ != connection_.local_host()) NPUKIT_TRY(learn_address());
-  NPUKIT_TRY(follow_log(follower_.rejoin(connection_)));
+  NPUKIT_TRY(follow_log(follower_.rejoin(connection_, lease())));
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     if (!is_registered_) NPUKIT_TRY(watch_members(connection_));
     const bool was_registered = is_registered_;
@@ -399,7 +433,8 @@ Result<std::uint32_t> Membership::choose_rank() const {
 
 // A host that has missed a removal starts afresh, or its old records would show the key again.
 Result<bool> Membership::may_resume() {
-  if (!watcher_ || follower_.state().last_removal.nonce != removal_with_lease_) return false;
+  const bool is_behind = follower_.state().last_removal.nonce != removal_with_lease_;
+  if (!watcher_ || (is_behind && !follower_.has_lasting_lease())) return false;
   NPUKIT_ASSIGN(const auto resumable, read_resumable(connection_));
   return std::ranges::count(resumable, self_.host_record.incarnation) > 0;
 }
@@ -418,13 +453,15 @@ Result<bool> Membership::join() {
   next.host_record.incarnation = incarnation;
   next.host_record.usage = listener_.usage();
   const Deadline start = Clock::now();
-  NPUKIT_ASSIGN(const bool joined, add_member(connection_, next, replaced, watcher_ != nullptr));
+  NPUKIT_ASSIGN(const bool joined,
+                add_member(connection_, next, replaced, lease(), watcher_ != nullptr));
   if (!joined) return false;
+  if (!resumes || !follower_.has_lasting_lease()) view_.reset();
   ++joins_;
   self_ = std::move(next);
   last_rank_ = self_.host_record.rank;
   renew_at_ = start + kRenewal;
-  lease_end_ = start + kLease - kLeaseMargin;
+  note_lease(start);
   return true;
 }
 
@@ -434,7 +471,11 @@ void Membership::report_view() {
   hides_a_member_ = false;
   for (const Member& member : members_.live) {
     if (is_ours(member)) continue;
-    const bool is_behind = member.position < follower_.required_position();
+    // One that has stayed in the view has had its lease, and so has missed no removal.
+    const bool is_behind =
+        member.position < follower_.required_position() &&
+        !(view_ && std::ranges::count(view_->others, member.host_record.incarnation,
+                                      &HostRecord::incarnation) != 0);
     hides_a_member_ = hides_a_member_ || is_behind;
     if (!is_behind) view.others.push_back(member.host_record);
   }

@@ -39,6 +39,11 @@ class Membership {
 
  private:
   Status round(const RoundRequest& wanted);
+  [[nodiscard]] std::chrono::milliseconds lease() const {
+    return watcher_ ? kLeaseOnShards : kLease;
+  }
+  void note_lease(Deadline start);
+  bool use_other_shards();
   // Sets a failure's code to the one that RegistrarListener::directory_lost documents.
   [[nodiscard]] Error diagnose(Error failure) const;
   Status connect();
@@ -81,6 +86,7 @@ class Membership {
   std::optional<std::string> local_host_;  // The address was chosen for it.
   Deadline renew_at_;
   Deadline lease_end_;
+  Deadline lost_leases_end_;  // The home shard has restarted, and its old leases end by then.
   Deadline last_seen_running_ = Clock::now();
 
   std::optional<std::string> given_name_;

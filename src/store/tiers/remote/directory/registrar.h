@@ -77,7 +77,8 @@ class RegistrarListener {
 
   // The directory is up, and this is new or has changed.
   virtual void view_changed(const DirectoryView& view) = 0;
-  // It is called several times a second while the directory answers.
+  // It is called several times a second while the directory answers. Most of its shards will do,
+  // for as long as the lease lasts.
   virtual void directory_answered() = 0;
   // It is called once for each outage, even one at the start. The code is Unreachable, unless
   // waiting is unlikely to help: Incompatible if another service has the port, PermissionDenied if
@@ -106,6 +107,7 @@ struct LogProgress {
   LogPosition position = 0;
   std::vector<std::pair<Incarnation, LogPosition>> others;
   bool expects_hosts = false;  // Some may still count on a lease that the directory has lost.
+  Duration lease{};            // A host that has died counts as one of the others for so long.
 };
 
 // It is thread-safe.

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "base/text.h"
 #include "base/thread.h"
 #include "store/tiers/remote/directory/member_list.h"
 
@@ -56,6 +57,11 @@ std::string why_down(const ShardLinks::Link& link) {
 
 }  // namespace
 
+Deadline start_of(std::string_view info) {
+  const std::string_view uptime = field_of(info, "uptime_in_seconds:").value_or("");
+  return Clock::now() - std::chrono::seconds(parse_integer<std::uint32_t>(uptime).value_or(0));
+}
+
 Result<ShardMap> read_slots(RedisConnection& connection, std::vector<Shard>& replicas) {
   if (connection.reply(0)[0].kind != Value::Kind::Array) return connection.foreign();
   ShardMap map{.owners = std::string(kSlots, static_cast<char>(kMaxShards))};
@@ -105,6 +111,11 @@ Result<std::shared_ptr<const ShardMap>> ShardWatcher::map(const std::stop_token&
 std::string ShardWatcher::problem() {
   const std::lock_guard lock(mutex_);
   return problem_;
+}
+
+Deadline ShardWatcher::oldest_start() {
+  const std::lock_guard lock(mutex_);
+  return oldest_start_;
 }
 
 void ShardWatcher::hurry() {
@@ -199,12 +210,14 @@ Status ShardWatcher::ask_shards(ShardMap& map, MasterResolver& resolver,
   links_.run(default_deadline());
   if (stop.stop_requested()) return net::no_answer();
   std::string first_problem;
+  Deadline oldest_start = Deadline::max();
   for (std::size_t i = 0; i < map.shards.size(); ++i) {
     const ShardLinks::Link& link = *links_.all()[i];
     const std::uint64_t stamp = link.outcome ? stamp_in(link.connection, 0) : 0;
     map.shards[i].is_up = stamp != 0;
     if (stamp != 0) {
       map.shards[i].stamp = stamp;
+      oldest_start = std::min(oldest_start, start_of(link.connection.reply(0)[0].text));
       continue;
     }
     const std::string problem = why_down(link);
@@ -217,6 +230,7 @@ Status ShardWatcher::ask_shards(ShardMap& map, MasterResolver& resolver,
   }
   const std::lock_guard lock(mutex_);
   problem_ = std::move(first_problem);
+  oldest_start_ = oldest_start;
   return {};
 }
 

@@ -23,6 +23,8 @@ class ShardWatcher {
   // Says why the first shard of the last map that is down is so. It is empty if all slots are
   // served.
   std::string problem();
+  // Returns when the oldest master that answers started.
+  Deadline oldest_start();
   // A server has failed, so the map should be read again soon.
   void hurry();
 
@@ -36,6 +38,7 @@ class ShardWatcher {
   std::condition_variable_any changed_;
   std::optional<Result<std::shared_ptr<const ShardMap>>> outcome_;
   std::string problem_;
+  Deadline oldest_start_ = Deadline::max();
   bool is_hurried_ = false;
 
   // Only the thread uses these.
@@ -45,6 +48,9 @@ class ShardWatcher {
   ShardLinks links_;
   std::jthread thread_;
 };
+
+// Returns when the server started, up to a second late. `info` is its reply to INFO just now.
+Deadline start_of(std::string_view info);
 
 // Reads the reply to CLUSTER SLOTS. Hosts may still be names, and every shard is down.
 Result<ShardMap> read_slots(RedisConnection& connection, std::vector<Shard>& replicas);
