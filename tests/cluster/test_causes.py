@@ -109,6 +109,29 @@ def test_a_shard_that_refuses_or_is_down(cluster, authority):
     wait_for_cause(database, "settings", "no database of that number")
 
 
+def test_the_doctor_finds_the_dead_agent_of_a_pool_with_no_clients(cluster):
+    pool = f"npukit-idle-{os.getpid()}"
+    examine = [COMMAND, "doctor", "--runtime", "host", "--json", "--pool", pool]
+    assert "no pool named" in subprocess.run(examine, capture_output=True, text=True).stderr
+
+    def report():
+        return subprocess.run(examine, capture_output=True).stdout
+
+    npukit.create_pool(pool, size="8M")
+    try:
+        disk = ["--disk", cluster.folder / "disk", "--disk-size", "64M"]
+        with subprocess.Popen([COMMAND, "serve", "--pool", pool, *disk]) as agent:
+            try:
+                wait_for(lambda: b"all that it was" in report(), 60)
+            finally:
+                agent.kill()
+        checks = json.loads(report())["checks"]
+        found = next(check for check in checks if check["name"] == "readiness")
+        assert (found["status"], found["details"]["causes"]) == ("warning", ["agent"])
+    finally:
+        npukit.destroy_pool(pool, force=True)
+
+
 def test_a_full_directory(cluster):
     server = start_server(cluster, 'save ""')
     cluster.url = f"redis://127.0.0.1:{server.port}"

@@ -167,6 +167,11 @@ def test_why_gives_the_shares_of_misses(cli, ask, spaces):
     assert b"75.0%  evicted  More memory" in cli("why").stdout
 
 
+def test_why_keeps_the_misses_of_a_namespace_that_is_empty_and_unused(cli, ask, spaces):
+    cli("get", "absent", "--namespace", "gone", status=1)
+    assert [(each["name"], each["misses"]) for each in ask("why")["namespaces"]][-1] == ("gone", 1)
+
+
 def test_why_names_the_fields_in_which_engines_differ(cli, ask, spaces):
     spaces["a"].record_identity("llama", {"block_size": "16", "dtype": "bf16"})
     spaces["b"].record_identity("llama", {"block_size": "32", "dtype": "bf16", "lora": "\x1b[2J"})

@@ -2,55 +2,33 @@
 // rank.
 #include <map>
 
-#include "base/environment.h"
 #include "cli/doctor/checks.h"
+#include "cli/store/peer_state.h"
 #include "store/access.h"
 #include "store/agent/peer_checker.h"
 
 namespace npukit::cli::doctor {
 namespace {
 
-struct PeerState {
-  const char* name;  // For programs.
-  const char* problem = nullptr;
-  const char* remedy = nullptr;
-
-  bool operator<(const PeerState& other) const { return std::string_view(name) < other.name; }
-};
-
 PeerState state_of(const store::PeerReport& peer) {
   if (store::is_miss(peer.called_back)) {
     return {"one_way", "cannot reach this host's advertised address",
             "Check --listen and --advertise here, and the firewall between the hosts."};
   }
-  if (peer.connected) return {"ok"};
-  switch (peer.connected.error().code) {
-    case ErrorCode::PermissionDenied:
-      return {"refused", "another secret or other TLS files",
-              "Give every host the same secret and TLS settings."};
-    case ErrorCode::Incompatible:
-      return {"other_version", "another version of npukit", "Upgrade all hosts together."};
-    case ErrorCode::Busy:
-      return {"full", "too many connections", "Raise that agent's limit on open files."};
-    case ErrorCode::System:
-      return {"not_tried", "this process could not try to connect",
-              "Check that it can read the agent's TLS files, and its limit on open files."};
-    default:
-      return {"unreachable", "no answer at the advertised address",
-              "Run `npukit doctor` there. `npukit store hosts` gives the names of the ranks."};
-  }
+  return peer.connected ? PeerState{"ok"} : state_after(peer.connected.error());
 }
 
-Finding readiness_of(const AgentStatus& agent, const store::ControlBlock& control) {
+Finding readiness_of(const AgentStatus& agent, const store::Pool& pool) {
   // A worker's settings always name a directory, and on one host there need be none.
-  const bool may_work_alone =
-      agent.directory == DirectoryState::Waiting && control.standby_agent == control.agent;
+  const bool may_work_alone = agent.directory == DirectoryState::Waiting &&
+                              pool.control.standby_agent == pool.control.agent;
+  const bool is_harmless = may_work_alone || pool.attachment->file().other_clients() == 0;
   Finding finding{"readiness"};
   Json causes = Json::array();
   for (const ReadinessCheck& check : agent.checks) {
     if (!check.fails) continue;
     causes.push_back(check.cause);
-    finding.flag(check.remedy.empty() || may_work_alone ? Verdict::Warning : Verdict::Problem,
+    finding.flag(check.remedy.empty() || is_harmless ? Verdict::Warning : Verdict::Problem,
                  check.problem, check.remedy.empty() ? "Ask again later." : check.remedy);
   }
   if (causes.empty()) finding.summary = "the agent can do all that it was asked to";
@@ -83,13 +61,19 @@ Finding peers_of(const store::ClusterView& view) {
   return finding;
 }
 
+// Joining would start a stale pool afresh, and would migrate an idle one of an older format.
+bool can_join_unchanged(const PoolListing& pool) {
+  if (pool.state != PoolState::Idle) return pool.state == PoolState::Active;
+  const auto record = store::PoolFile::open(pool.name).and_then(&store::PoolFile::read);
+  return record && record->version == store::kFormatVersion;
+}
+
 }  // namespace
 
-std::vector<Store> join_active_pools() {
-  const auto named = environment("NPUKIT_POOL");
+std::vector<Store> join_pools(const std::string& name) {
   std::vector<Store> pools;
   for (const PoolListing& pool : list_pools().value_or(std::vector<PoolListing>())) {
-    if (pool.state != PoolState::Active || pool.name != named.value_or(pool.name)) continue;
+    if (!can_join_unchanged(pool) || (!name.empty() && pool.name != name)) continue;
     auto client = Store::open(
         {.pool = pool.name, .create = false, .lend = 0, .space = std::string(kDefaultNamespace)});
     if (client) pools.push_back(std::move(*client));
@@ -102,7 +86,7 @@ void check_agents(std::span<Store> pools, const Sink& report) {
     const Result<AgentStatus> agent = pool.agent_status();
     const Result<store::Cache*> cache = store::Access::cache(pool);
     if (!agent || !cache) continue;
-    const Finding readiness = readiness_of(*agent, (*cache)->pool.control);
+    const Finding readiness = readiness_of(*agent, (*cache)->pool);
     if (agent->running || readiness.verdict != Verdict::Ok) report(readiness);
     // Peers cannot call a frozen agent back, which is no fault of its address.
     if ((*cache)->pool.agent.is_up(store::TimeoutKind::Transfer) && agent->running &&

@@ -19,9 +19,8 @@ inline constexpr const char* kReportIt =
 // The kernel, memory and this process's rights. It changes nothing, and finds no Problem.
 void check_host(const Sink& report);
 
-// Joins the pool that NPUKIT_POOL names, or else all this user's pools that have clients. That
-// starts threads.
-std::vector<Store> join_active_pools();
+// Joins the pool with that name, or all this user's pools if it is empty. That starts threads.
+std::vector<Store> join_pools(const std::string& name);
 // The secret, the MemCache files that the environment names, and the pools' agents.
 Finding check_sharing(std::span<Store> pools);
 // Whether each pool's agent is ready, and whether this host and each of its peers reach each other.

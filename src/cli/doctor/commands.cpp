@@ -1,6 +1,7 @@
 #include <cstdlib>
 #include <optional>
 
+#include "base/environment.h"
 #include "base/errors.h"
 #include "cli/doctor/checks.h"
 #include "cli/doctor/report.h"
@@ -12,6 +13,7 @@ namespace doctor {
 namespace {
 
 struct Arguments {
+  std::string pool;
   bool selftest = false;
   std::vector<int> devices;
   std::string runtime;
@@ -37,6 +39,11 @@ void check_accelerator(const Arguments& arguments, const std::string& name, cons
 }
 
 Result<ExitStatus> run(const Arguments& arguments, bool json) {
+  const auto listed = list_pools().value_or(std::vector<PoolListing>());
+  if (!arguments.pool.empty() &&
+      std::ranges::count(listed, arguments.pool, &PoolListing::name) == 0) {
+    return fail(ErrorCode::NotFound, "there is no pool named '{}'", arguments.pool);
+  }
   // The store and the profiler choose their runtime by it.
   if (!arguments.runtime.empty()) setenv("NPUKIT_RUNTIME", arguments.runtime.c_str(), 1);
   const std::string runtime = device::default_runtime_name();
@@ -45,7 +52,8 @@ Result<ExitStatus> run(const Arguments& arguments, bool json) {
   check_host(add);
   run_isolated([&](const Sink& sink) { check_accelerator(arguments, runtime, sink); },
                arguments.timeout, add);
-  std::vector<Store> pools = join_active_pools();
+  std::vector<Store> pools =
+      join_pools(arguments.pool.empty() ? environment("NPUKIT_POOL").value_or("") : arguments.pool);
   add(check_sharing(pools));
   check_agents(pools, add);
   report.finish(runtime);
@@ -60,6 +68,8 @@ void declare_doctor(Command program) {
   program
       .command("doctor", "Check whether npukit works on this host",
                "npukit doctor --selftest --json > report.json")
+      .parsed("--pool NAME", into(arguments->pool, resolve_pool_name),
+              "Check only this pool's agent (default: $NPUKIT_POOL, else all your pools)")
       .flag("--selftest", arguments->selftest,
             "Also allocate, copy, use a store and record a profile")
       .devices(into(arguments->devices, hold::parse_devices),

@@ -1,5 +1,6 @@
 #include "cli/store/cluster_report.h"
 #include "cli/store/commands.h"
+#include "cli/store/peer_state.h"
 #include "store/access.h"
 #include "store/cache/cache.h"
 #include "store/core/fan_out.h"
@@ -21,18 +22,7 @@ const char* ask_for_state(const store::Host& host) {
     if (listing->drain == store::DrainState::None) return nullptr;
     return listing->drain == store::DrainState::Draining ? "draining" : "drained";
   }
-  switch (listing.error().code) {
-    case ErrorCode::PermissionDenied:
-      return "refused";
-    case ErrorCode::Incompatible:
-      return "other_version";
-    case ErrorCode::Busy:
-      return "full";
-    case ErrorCode::System:
-      return nullptr;
-    default:
-      return "unreachable";
-  }
+  return listing.error().code == ErrorCode::System ? nullptr : state_after(listing.error()).name;
 }
 
 HostStates ask_for_states(store::Cluster& cluster) {

@@ -25,7 +25,12 @@ void print(const std::vector<PoolListing>& pools) {
   }
   Table rows = {{"Pool", "State", "Kept", "Clients", "Capacity"}};
   for (const PoolListing& pool : pools) {
-    rows.push_back({printable(pool.name), to_string(pool.state), pool.kept ? "yes" : "no",
+    // Only the pool's file says whether it is kept.
+    const bool is_known = pool.state != PoolState::Orphaned && pool.state != PoolState::Unusable;
+    rows.push_back({printable(pool.name), to_string(pool.state),
+                    pool.kept  ? "yes"
+                    : is_known ? "no"
+                               : "-",
                     std::to_string(pool.clients), format_size(pool.capacity_bytes)});
   }
   print_table(rows);

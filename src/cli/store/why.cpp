@@ -4,8 +4,10 @@
 #include <set>
 
 #include "cli/store/commands.h"
-#include "cli/store/namespace_report.h"
+#include "store/access.h"
 #include "store/agent/http/namespaces.h"
+#include "store/cache/cache.h"
+#include "store/tiers/pool/maintenance.h"
 
 namespace npukit::cli {
 namespace {
@@ -167,7 +169,9 @@ Status explain_key(Store& store, const std::string& key, bool json) {
 }
 
 Status explain_misses(Store& store, const WhyArguments& arguments, bool json) {
-  NPUKIT_ASSIGN(auto spaces, shown_namespaces(store, arguments.space));
+  NPUKIT_ASSIGN(store::Cache* const cache, store::Access::cache(store));
+  auto spaces = arguments.space ? store::collect_namespace_stats(cache->pool, &cache->space)
+                                : store::collect_stats_for_misses(cache->pool);
   for (NamespaceStats& space : spaces) {
     // One that is listed by its hash cannot be opened, and has had no look-up here.
     if (auto named = store.in_namespace(space.name)) {

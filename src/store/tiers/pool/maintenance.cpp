@@ -36,6 +36,19 @@ NamespaceStats stats_of(const Pool& pool, const NamespaceRecord& record) {
   return stats;
 }
 
+std::vector<NamespaceStats> stats_where(
+    Pool& pool, const std::function<bool(const NamespaceRecord&)>& is_wanted) {
+  std::vector<NamespaceStats> all;
+  for (NamespaceRecord& record : pool.index.namespaces.in_use()) {
+    const NamespaceId id = record.id.load();
+    if (!is_wanted(record) || !pool.namespaces.hold(record, id)) continue;
+    all.push_back(stats_of(pool, record));
+    pool.namespaces.close({id, &record});
+  }
+  std::ranges::sort(all, {}, &NamespaceStats::name);
+  return all;
+}
+
 }  // namespace
 
 std::vector<std::string> list_full_keys(Pool& pool) {
@@ -55,15 +68,13 @@ std::vector<NamespaceStats> collect_namespace_stats(Pool& pool, const Namespace*
     if (writer) writer->end_retentions();
   }
   if (only != nullptr) return {stats_of(pool, *only->record)};
-  std::vector<NamespaceStats> all;
-  for (NamespaceRecord& record : pool.index.namespaces.in_use()) {
-    const NamespaceId id = record.id.load();
-    if (!pool.namespaces.is_needed(record) || !pool.namespaces.hold(record, id)) continue;
-    all.push_back(stats_of(pool, record));
-    pool.namespaces.close({id, &record});
-  }
-  std::ranges::sort(all, {}, &NamespaceStats::name);
-  return all;
+  return stats_where(pool, [&](const auto& record) { return pool.namespaces.is_needed(record); });
+}
+
+std::vector<NamespaceStats> collect_stats_for_misses(Pool& pool) {
+  return stats_where(pool, [&](const auto& record) {
+    return pool.namespaces.is_needed(record) || recent_misses(pool, record) != MissCounts{};
+  });
 }
 
 Result<PoolStats> collect_stats(Pool& pool) {
