@@ -38,6 +38,25 @@ class HomeShard : public testing::TestWithParam<Link> {
   void set_links(std::initializer_list<std::size_t> hosts, Link link) {
     for (const std::size_t host : hosts) directory_.set_link(host, home_, link);
   }
+  // Host 2 has never seen the others, and they cannot reach the home shard after its loss.
+  void expect_a_strangers_removal_to_hold(Loss loss) {
+    cluster_.stop_agent(0);
+    cluster_.stop_agent(1);
+    cluster_.pass(12s);
+    cluster_.stop_agent(2);
+    cluster_.start_agent(0);
+    cluster_.start_agent(1);
+    const std::string key = put(0);
+    ASSERT_TRUE(cluster_.comes_true([&] { return finds(1, key); }));
+
+    set_links({0, 1}, GetParam());
+    directory_.suffer(home_, loss);
+    set_links({0, 1}, GetParam());
+    cluster_.start_agent(2);
+    const Status removed = cluster_.run([&] { return cluster_.client(2, 0).remove(key); });
+    ASSERT_TRUE(removed || removed.error().code == ErrorCode::NotFound) << removed.error().message;
+    EXPECT_FALSE(finds(1, key));
+  }
 
   SimulatedCluster cluster_{3};
   SimulatedDirectory& directory_ = cluster_.directory();
@@ -115,22 +134,12 @@ TEST_P(HomeShard, IsWaitedOutByARemovalThatSomeHostsCannotRead) {
   EXPECT_FALSE(must(cluster_.run([&] { return cluster_.client(1, 0).exists(key); })));
 }
 
-TEST_P(HomeShard, RestartsAndAHostThatKnowsNoOtherStillWaitsOutTheLostLeases) {
-  cluster_.stop_agent(0);
-  cluster_.stop_agent(1);
-  cluster_.pass(4s);
-  cluster_.stop_agent(2);
-  cluster_.start_agent(0);
-  cluster_.start_agent(1);
-  const std::string key = put(0);
-  ASSERT_TRUE(cluster_.comes_true([&] { return finds(1, key); }));
+TEST_P(HomeShard, RestartsAndAStrangersRemovalWaitsOutTheLostLeases) {
+  expect_a_strangers_removal_to_hold(Loss::Restart);
+}
 
-  set_links({0, 1}, GetParam());
-  directory_.suffer(home_, Loss::Restart);
-  cluster_.start_agent(2);
-  const Status removed = cluster_.run([&] { return cluster_.client(2, 0).remove(key); });
-  ASSERT_TRUE(removed || removed.error().code == ErrorCode::NotFound) << removed.error().message;
-  EXPECT_FALSE(finds(1, key));
+TEST_P(HomeShard, FailsOverToAnEmptyReplicaAndAStrangersRemovalWaitsOutTheLostLeases) {
+  expect_a_strangers_removal_to_hold(Loss::Failover);
 }
 
 INSTANTIATE_TEST_SUITE_P(DeadOrFrozen, HomeShard, testing::Values(Link::Cut, Link::Frozen));

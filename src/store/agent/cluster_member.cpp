@@ -14,9 +14,12 @@ namespace {
 
 // The other agents notice a new host within this time.
 constexpr std::chrono::milliseconds kTimeToBecomeKnown{250};
-// A removal can also wait out the lease of a host that has died.
+// The directory has this long to log a removal. The hosts have this long beyond a lease's time to
+// confirm it, since one may have died.
 constexpr std::chrono::seconds kRemovalTimeout{3};
+// On shards, a removal that fails is tried again for this long.
 constexpr std::chrono::seconds kFailoverTimeout{10};
+constexpr std::chrono::milliseconds kFailoverPoll{250};
 constexpr std::chrono::milliseconds kRemovalPoll{50};
 constexpr std::chrono::milliseconds kHoldOff{2000};
 constexpr std::chrono::milliseconds kHoldOffMargin{300};
@@ -230,7 +233,7 @@ Status ClusterMember::remove_everywhere(Removals removals) {
     Status removed = log_and_wait(removals);
     const bool is_sharded = !cache_.pool.agent.config()->shards.shards.empty();
     if (removed || !is_sharded || Clock::now() >= end) return removed;
-    pause(kRemovalPoll);
+    pause(kFailoverPoll);
   }
   return cache_.cluster.directory_down();
 }

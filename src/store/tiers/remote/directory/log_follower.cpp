@@ -160,7 +160,8 @@ Status LogFollower::testify(RedisConnection& connection, bool names_removal) {
 
 bool LogFollower::has_missed(const LogMark& removal) const {
   if (removal.nonce == 0 || state_.returned_at == 0) return false;
-  if (!was_away_ && has_lasting_lease() && removal.time + least_ahead_ > lasting_lease_start_) {
+  if (!was_away_ && !lacks_a_witness_ && has_lasting_lease() &&
+      removal.time + least_ahead_ > lasting_lease_start_) {
     return false;
   }
   // A removal that this host applied while it was unsure says nothing of those before it.
@@ -260,9 +261,10 @@ Status LogFollower::note_members(RedisConnection& connection, const MemberList& 
   const bool was_unsure = state_.is_unsure;
   if (was_unsure && !is_vouched_for_ && !std::ranges::includes(witnesses_, state_.peers)) {
     // One that saw the directory go has missed nothing, unless it was only cut off from it. The
-    // hosts that could tell it so are back within a lease's time.
+    // hosts that could tell it so are back within seconds.
     if (Clock::now() < unsure_since_ + (was_watching_ ? Duration(kLease) : kWitnessTimeout))
       return {};
+    lacks_a_witness_ = lacks_a_witness_ || (was_away_ && was_watching_);
     if (!was_watching_) {
       NPUKIT_TRY(drop_older(state_.returned_at,
                             "no host can tell what was removed while this one was away"));

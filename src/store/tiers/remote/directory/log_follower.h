@@ -33,6 +33,7 @@ class LogFollower {
   void note_lasting_lease(Deadline end);
   [[nodiscard]] bool has_lasting_lease() const { return Clock::now() < lasting_lease_end_; }
 
+  [[nodiscard]] bool is_on_former_replica() const { return promotion_ != 0; }
   [[nodiscard]] const std::string& version() const { return version_; }
   [[nodiscard]] const ClusterState& state() const { return state_; }
   [[nodiscard]] SyncStatus status(Deadline lease_end) const {
@@ -89,7 +90,8 @@ class LogFollower {
 
   Deadline lasting_lease_end_;
   WallTime lasting_lease_start_ = 0;
-  bool was_away_ = true;  // It has been without a lasting lease since it was last sure.
+  bool was_away_ = true;          // It has been without a lasting lease since it was last sure.
+  bool lacks_a_witness_ = false;  // It was away, and went on without every peer's testimony.
 
   bool was_watching_ = false;  // It has polled without a break since it was last sure.
   Deadline unsure_since_;

@@ -112,7 +112,7 @@ Status Membership::run_round(const RoundRequest& wanted) {
 // No removal can finish without a host that has a lease. So when it loses the home shard alone, it
 // goes on with the hosts that it knows. Returns false if it cannot.
 bool Membership::use_other_shards() {
-  if (!watcher_ || !view_ || own_failure_ || Clock::now() + kClientsMargin >= lease_end_ ||
+  if (!watcher_ || !view_ || own_failure_ || Clock::now() + kClientsMargin >= usable_until_ ||
       !follow_shards()) {
     return false;
   }
@@ -198,6 +198,7 @@ Status Membership::round(const RoundRequest& wanted) {
                                 heartbeat->settings_version));
 
   const SyncStatus sync = follower_.status(lease_end_);
+  usable_until_ = lease_end_;
   listener_.in_sync(sync);
   publisher_.follow(sync);
   removal_with_lease_ = follower_.state().last_removal.nonce;
@@ -298,6 +299,18 @@ Result<std::string> Membership::read_info() {
   return "";
 }
 
+// Hosts that this one has never seen may be using the other shards, under leases that a restart or
+// a failover of the home shard has lost. A server does not say when it was promoted.
+void Membership::note_lost_leases(std::string_view info) {
+  if (follower_.has_lasting_lease()) return;
+  const Deadline start = start_of(info);
+  if (follower_.is_on_former_replica()) {
+    lost_leases_end_ = Clock::now() + kLeaseOnShards;
+  } else if (start - kNodeStartUp > watcher_->oldest_start()) {
+    lost_leases_end_ = start + kLeaseOnShards;
+  }
+}
+
 Status Membership::connect() {
   const auto is_sharded = [](std::string_view info) {
     return field_of(info, "cluster_enabled:") == "1";
@@ -314,16 +327,15 @@ Status Membership::connect() {
   if (watcher_) {
     NPUKIT_TRY(connect_to_home_shard());
     NPUKIT_ASSIGN(info, read_info());
-    // Hosts that this one has never seen may be using the other shards under such a lease.
-    if (const Deadline start = start_of(info); start - kNodeStartUp > watcher_->oldest_start()) {
-      lost_leases_end_ = start + kLeaseOnShards;
-    }
   }
   std::string identity(field_of(info, "run_id:").value_or(""));
   if (!info.empty()) follower_.note_server(info);
   if (!identity.empty()) identity += field_of(info, "master_replid:").value_or("");
   // A dump or a replica can have our lease, and yet lack our last records.
-  if (identity.empty() || identity != server_identity_) is_registered_ = false;
+  if (identity.empty() || identity != server_identity_) {
+    is_registered_ = false;
+    if (watcher_) note_lost_leases(info);
+  }
   server_identity_ = identity;
   renew_at_ = {};
   return {};
@@ -431,7 +443,8 @@ Result<std::uint32_t> Membership::choose_rank() const {
   return fail(ErrorCode::NoSpace, "the cluster has {} hosts, which is the limit", kMaxHosts);
 }
 
-// A host that has missed a removal starts afresh, or its old records would show the key again.
+// A host starts afresh if a removal may have returned without it. Otherwise its old records would
+// show the key again.
 Result<bool> Membership::may_resume() {
   const bool is_behind = follower_.state().last_removal.nonce != removal_with_lease_;
   if (!watcher_ || (is_behind && !follower_.has_lasting_lease())) return false;

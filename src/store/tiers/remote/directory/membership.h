@@ -49,6 +49,7 @@ class Membership {
   Status connect();
   Result<std::string> read_info();
   Status connect_to_home_shard();
+  void note_lost_leases(std::string_view info);
   Status follow_shards();
   void sweep_if_full();
   Result<Heartbeat> poll();
@@ -86,7 +87,8 @@ class Membership {
   std::optional<std::string> local_host_;  // The address was chosen for it.
   Deadline renew_at_;
   Deadline lease_end_;
-  Deadline lost_leases_end_;  // The home shard has restarted, and its old leases end by then.
+  Deadline usable_until_;     // This was the lease's end after the last whole round.
+  Deadline lost_leases_end_;  // Any that the home shard has lost end by then.
   Deadline last_seen_running_ = Clock::now();
 
   std::optional<std::string> given_name_;
