@@ -125,6 +125,24 @@ TEST_P(HomeShard, FailsOverDuringARemovalWhichThenReturnsAndTakesNothingElse) {
   }
 }
 
+TEST_P(HomeShard, OnlyDelaysARemovalThatBeginsWhileItIsDown) {
+  std::vector<std::string> names(20);
+  std::ranges::generate(names, [&] { return put(1); });
+  const std::vector<std::string_view> keys(names.begin(), names.end());
+  cluster_.pass(500ms);
+  directory_.replicate(home_);
+  set_links({0, 1, 2}, GetParam());
+  cluster_.pass(1500ms);
+  auto removed =
+      std::async(std::launch::async, [&] { return cluster_.client(0, 0).remove_batch(keys); });
+  cluster_.pass(2s);
+  directory_.suffer(home_, Loss::Failover);
+  for (const Status& status : cluster_.run([&] { return removed.get(); })) {
+    EXPECT_TRUE(status) << status.error().message;
+  }
+  for (const std::string_view key : keys) EXPECT_FALSE(finds(1, key));
+}
+
 TEST_P(HomeShard, IsWaitedOutByARemovalThatSomeHostsCannotRead) {
   const std::string key = put(0);
   cluster_.pass(500ms);

@@ -123,15 +123,15 @@ std::vector<std::string> marker_names(Keys keys) {
   return names;
 }
 
-// A marker on a host that does not answer counts, so that its removal is tried, and fails.
-std::vector<std::uint32_t> keys_with_markers(Cache& cache, Keys keys, std::span<Status> results) {
+// A marker on a host that does not answer counts. `complete` fails if the directory may have more.
+std::vector<std::uint32_t> keys_with_markers(Cache& cache, Keys keys, Status& complete) {
   const std::vector<std::string> names = marker_names(keys);
   const std::vector<std::string_view> markers = views_of(names);
   const std::vector<Found> found = find_all(cache.pool, cache.space, markers);
   Locations where;
   if (cache.cluster.has_peers()) {
     where = cache.locate(markers, all_indices(keys.size()), Copies::All, TimeoutKind::Transfer);
-    std::ranges::fill(results, where.complete);
+    complete = where.complete;
   }
   return indices_where(keys.size(),
                        [&](std::uint32_t i) { return found[i] || !where.of(i).empty(); });
@@ -246,14 +246,17 @@ Status copy_part(Cache& cache, const WaitingPart& part, DraftState& draft) {
 }
 
 void discard_waiting_parts(Cache& cache, Keys keys) {
-  std::vector<Status> ignored(keys.size());
+  Status ignored;
   const std::vector<std::uint32_t> marked = keys_with_markers(cache, keys, ignored);
   if (!marked.empty()) cache.discard(views_of(names_in_use(cache, pick(keys, marked))));
 }
 
 std::vector<Status> remove_waiting_parts(Cache& cache, Keys keys) {
   std::vector<Status> results(keys.size());
-  const std::vector<std::uint32_t> marked = keys_with_markers(cache, keys, results);
+  Status complete;
+  std::vector<std::uint32_t> marked = keys_with_markers(cache, keys, complete);
+  // A removal reaches every host, whether or not a shard can list its key.
+  if (!complete) marked = all_indices(keys.size());
   if (marked.empty()) return results;
 
   Statuses removed = cache.remove(views_of(names_in_use(cache, pick(keys, marked))));
