@@ -485,10 +485,11 @@ void Membership::report_view() {
   for (const Member& member : members_.live) {
     if (is_ours(member)) continue;
     // One that has stayed in the view has had its lease, and so has missed no removal.
-    const bool is_behind =
-        member.position < follower_.required_position() &&
-        !(view_ && std::ranges::count(view_->others, member.host_record.incarnation,
-                                      &HostRecord::incarnation) != 0);
+    const auto has_stayed = [&] {
+      return view_ && std::ranges::count(view_->others, member.host_record.incarnation,
+                                         &HostRecord::incarnation) != 0;
+    };
+    const bool is_behind = member.position < follower_.required_position() && !has_stayed();
     hides_a_member_ = hides_a_member_ || is_behind;
     if (!is_behind) view.others.push_back(member.host_record);
   }
