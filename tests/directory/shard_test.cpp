@@ -132,12 +132,16 @@ TEST_F(SlowShards, AFailoverBringsBackNoRetractedKeyAndRepublishesOneShard) {
   EXPECT_TRUE(comes_to_list(2000));
 }
 
-TEST_F(SlowShards, HostsKeepTheirRecordsWhenTheHomeShardOutlastsTheirLeases) {
+TEST_F(SlowShards, HostsKeepTheirRecordsWhenTheHomeShardIsDownForLongerThanALease) {
   const Server& replica = shards->add_replica(node(home));
   join();
   cut_off(replica, node(home));
   node(home).kill();
-  EXPECT_TRUE(comes_to_list(kKeys - keys_on(home)));
+  EXPECT_TRUE(comes_true([&] {
+    Status complete;
+    const auto records = b->client()->find(keys(0, kKeys), soon(), complete);
+    return records && !complete && records->size() == kKeys - keys_on(home);
+  }));
   ASSERT_NE(a->loss(), "no loss");
   ASSERT_TRUE(comes_true([&] { return a->heard().sync.until + 1s < Clock::now(); }));
   shards->promote(replica);
