@@ -152,6 +152,19 @@ TEST_P(HomeShard, IsWaitedOutByARemovalThatSomeHostsCannotRead) {
   EXPECT_FALSE(must(cluster_.run([&] { return cluster_.client(1, 0).exists(key); })));
 }
 
+TEST_P(HomeShard, KeepsNoAgentFromStoppingWhileARemovalWaits) {
+  const std::string key = put(1);
+  cluster_.pass(500ms);
+  set_links({0}, GetParam());
+  auto removed = std::async(std::launch::async, [&] { return cluster_.client(2, 0).remove(key); });
+  EXPECT_TRUE(cluster_.comes_true([&] { return must(cluster_.client(1, 0).keys(key)).empty(); }));
+  const store::Deadline start = Clock::now();
+  cluster_.stop_agent(2);
+  EXPECT_LT(Clock::now() - start, 5s);  // This is the simulated clock.
+  const Status outcome = cluster_.run([&] { return removed.get(); });
+  EXPECT_TRUE(!outcome && outcome.error().code == ErrorCode::Unreachable);
+}
+
 TEST_P(HomeShard, RestartsAndAStrangersRemovalWaitsOutTheLostLeases) {
   expect_a_strangers_removal_to_hold(Loss::Restart);
 }

@@ -301,6 +301,7 @@ Agent::~Agent() {
     is_stopping_ = true;
     peer_server = std::move(peer_server_);
   }
+  if (ClusterMember* const member = member_) member->stop_waiting();
   peer_server.reset();
   client_server_.reset();
   background_tasks_.clear();

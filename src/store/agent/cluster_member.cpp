@@ -232,7 +232,7 @@ Status ClusterMember::remove_everywhere(Removals removals) {
   while (cache_.cluster.directory_is_up(TimeoutKind::Transfer)) {
     Status removed = log_and_wait(removals);
     const bool is_sharded = !cache_.pool.agent.config()->shards.shards.empty();
-    if (removed || !is_sharded || Clock::now() >= end) return removed;
+    if (removed || !is_sharded || is_stopping_ || Clock::now() >= end) return removed;
     pause(kFailoverPoll);
   }
   return cache_.cluster.directory_down();
@@ -276,6 +276,7 @@ Status ClusterMember::log_and_wait(Removals removals) {
                   "{} of the cluster's hosts have not confirmed the removal, and are not gone",
                   behind);
     }
+    if (is_stopping_) return fail(ErrorCode::Unreachable, "the agent stopped during the removal");
     pause(kRemovalPoll);
   }
 }

@@ -36,6 +36,8 @@ class ClusterMember final : RegistrarListener {
   [[nodiscard]] bool has_settled();
   // Once this succeeds, every host has applied the removals, or will before it serves again.
   Status remove_everywhere(Removals removals);
+  // Makes removals fail rather than wait for a lease, so that the agent can stop or hand over.
+  void stop_waiting() { is_stopping_ = true; }
   // Returns when the hosts that answer have caught up with the directory.
   void refresh_all_hosts();
   // Fails if the directory is up. Otherwise this host finishes no removal for the next two seconds.
@@ -75,6 +77,7 @@ class ClusterMember final : RegistrarListener {
   const Callbacks callbacks_;
   std::atomic<Deadline> no_removals_until_{Deadline()};
   std::atomic<std::size_t> former_peers_{0};
+  std::atomic<bool> is_stopping_{false};
 
   std::mutex mutex_;
   AgentConfig config_;
