@@ -24,7 +24,7 @@ vllm_env() {
 
 engine_vllm() {
   vllm_env
-  "$engine_envs/vllm/bin/python" -m pytest -q -n 2 --dist loadfile tests/engines/vllm
+  "$engine_envs/vllm/bin/python" -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder tests/engines/vllm
 }
 
 # The newest release has an environment of its own, which also has NIXL.
@@ -35,7 +35,7 @@ newest_vllm_env() {
 
 engine_vllm_0.36() {
   newest_vllm_env
-  "$engine_envs/vllm-0.36/bin/python" -m pytest -q -n 2 --dist loadfile tests/engines/vllm
+  "$engine_envs/vllm-0.36/bin/python" -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder tests/engines/vllm
 }
 
 # Dynamo's indexer and NIXL's UCX listen on every address, so they get only loopback. It needs root.

@@ -23,6 +23,12 @@ os.environ.update(
 )
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files start first, so that no worker is left idle at the end."""
+    slowest = ("test_vllm_whole_engine.py", "test_vllm_changes.py", "test_vllm_resets.py")
+    items.sort(key=lambda item: item.path.name not in slowest)
+
+
 @pytest.fixture(scope="session")
 def documented_flag():
     """The value of --kv-transfer-config on the set-up page."""
