@@ -66,7 +66,9 @@ with pytest.raises(npukit.DeviceError, match="libascendcl"):
 
 
 def with_python(host, script):
-    """The only `python3` in the path is this shell script, or none."""
+    """The only `python3` in the path is this shell script, or none. None is beside the command."""
+    (host.scratch / "bin").mkdir(exist_ok=True)
+    host.program = shutil.copy(host.program, host.scratch / "bin")
     host.set("PATH", str(host.scratch))
     if script:
         (host.scratch / "python3").write_text(f"#!/bin/sh\n{script}\n")
