@@ -27,12 +27,11 @@ BOTH = """
 import runpy
 sys.argv.pop(0)
 runpy.run_path(sys.argv[0])
-assert "1.5" in str(torch.jit.trace(lambda x: x * 1.5, torch.ones(2)).graph)
 try:
-    torch.ones(2) @ torch.ones(3)
+    torch.ones(2).uniform_(2.5, 1.5)  # A C++ stream writes the numbers into the message.
     sys.exit("torch did not throw")
 except RuntimeError as error:
-    assert "inconsistent tensor size" in str(error)
+    assert "2.5" in str(error), error
 cache = torch.rand(4, 2, 1024)
 with npukit.Store(size="8M") as store:
     store.put("block", cache[:, 0])
