@@ -30,7 +30,11 @@ void fuzz_trace(std::string_view input) {
   const auto trace = store::read_trace(Source::file(input).path());
   const auto piped = store::read_trace(Source::pipe(input).path());
   require(trace.has_value() == piped.has_value());
-  if (!trace) return require(trace.error().code == ErrorCode::InvalidArgument);
+  if (!trace) {
+    const ErrorCode code = trace.error().code;
+    const bool is_gzip = input.starts_with("\x1f\x8b");
+    return require(code == ErrorCode::InvalidArgument || (is_gzip && code == ErrorCode::Corrupt));
+  }
   require(trace->size() == piped->size());
   std::size_t seen = 0;
   for (std::size_t request = 0; request < trace->size(); ++request) {

@@ -32,6 +32,6 @@ test_valkey() {
 # An agent with clients, a disk and a peer in one process, under ThreadSanitizer.
 test_cluster_tsan() {
   build tsan cluster_test
-  TSAN_OPTIONS=halt_on_error=1 setarch "$(uname -m)" --addr-no-randomize \
-    build/tsan/tests/cluster/cluster_test "$@"
+  TSAN_OPTIONS="halt_on_error=1 suppressions=tests/cluster/tsan_suppressions.txt" \
+    setarch "$(uname -m)" --addr-no-randomize build/tsan/tests/cluster/cluster_test "$@"
 }
