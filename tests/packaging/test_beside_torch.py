@@ -32,6 +32,11 @@ try:
     sys.exit("torch did not throw")
 except RuntimeError as error:
     assert "2.5" in str(error), error
+try:
+    torch.ones(2) @ torch.ones(3)
+    sys.exit("torch did not throw")
+except RuntimeError as error:
+    assert "inconsistent tensor size" in str(error)
 cache = torch.rand(4, 2, 1024)
 with npukit.Store(size="8M") as store:
     store.put("block", cache[:, 0])
