@@ -8,6 +8,7 @@
 #include "store/core/fan_out.h"
 #include "store/core/net/address.h"
 #include "store/tiers/pool/settings.h"
+#include "store/tiers/remote/directory/member_list.h"
 
 namespace npukit::store {
 namespace {
@@ -17,8 +18,6 @@ constexpr std::chrono::milliseconds kTimeToBecomeKnown{250};
 // The directory has this long to log a removal. The hosts have this long beyond a lease's time to
 // confirm it, since one may have died.
 constexpr std::chrono::seconds kRemovalTimeout{3};
-// On shards, a removal that fails is tried again for this long.
-constexpr std::chrono::seconds kFailoverTimeout{10};
 constexpr std::chrono::milliseconds kFailoverPoll{250};
 constexpr std::chrono::milliseconds kRemovalPoll{50};
 constexpr std::chrono::milliseconds kHoldOff{2000};
@@ -226,9 +225,10 @@ void ClusterMember::write_config() {
   }
 }
 
-// A failover of the home shard only delays a removal, since one can be logged twice.
+// A failover of the home shard ends within a lease. It only delays a removal, since one can be
+// logged twice.
 Status ClusterMember::remove_everywhere(Removals removals) {
-  const Deadline end = Clock::now() + kFailoverTimeout;
+  const Deadline end = Clock::now() + directory::kLeaseOnShards;
   while (cache_.cluster.directory_is_up(TimeoutKind::Transfer)) {
     Status removed = log_and_wait(removals);
     const bool is_sharded = !cache_.pool.agent.config()->shards.shards.empty();

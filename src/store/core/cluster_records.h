@@ -1,6 +1,7 @@
 // The directory knows which hosts are alive, and which of them hold each key.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -15,6 +16,9 @@ namespace npukit::store {
 inline constexpr std::uint32_t kMaxHosts = 1024;
 inline constexpr std::size_t kMaxNameBytes = 63;
 inline constexpr std::size_t kMaxAddressBytes = 127;
+// Clients rely on the agent, or on the directory, for this long after its last heartbeat. The agent
+// records both several times a second.
+inline constexpr std::chrono::milliseconds kHeartbeatTimeout{1500};
 
 // Tags an agent's records, and is never 0. Records of one that no live host has mean nothing.
 using Incarnation = std::uint64_t;

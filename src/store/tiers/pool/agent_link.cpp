@@ -5,8 +5,6 @@
 namespace npukit::store {
 namespace {
 
-// The agent has a heartbeat for itself and for the directory several times a second.
-constexpr std::chrono::milliseconds kHeartbeatTimeout{1500};
 constexpr int kLookUpTimeoutsPerTransfer = 5;
 
 }  // namespace

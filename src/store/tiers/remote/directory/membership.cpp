@@ -20,8 +20,6 @@ constexpr auto kMaxBackoff = 400ms;
 constexpr auto kForeignBackoff = 2s;  // Some other service has the port.
 // The host stops relying on its lease this long before the server would end it.
 constexpr auto kLeaseMargin = 300ms;
-// Clients use the directory for this long after they last heard that it answers.
-constexpr auto kClientsMargin = 1500ms;
 // A node of a cluster takes no writes for this long after its start.
 constexpr auto kNodeStartUp = 2s;
 // A round that fails takes about a second. One that ends this much later was held up here.
@@ -112,7 +110,7 @@ Status Membership::run_round(const RoundRequest& wanted) {
 // No removal can finish without a host that has a lease. So when it loses the home shard alone, it
 // goes on with the hosts that it knows. Returns false if it cannot.
 bool Membership::use_other_shards() {
-  if (!watcher_ || !view_ || own_failure_ || Clock::now() + kClientsMargin >= usable_until_ ||
+  if (!watcher_ || !view_ || own_failure_ || Clock::now() + kHeartbeatTimeout >= usable_until_ ||
       !follow_shards()) {
     return false;
   }
