@@ -196,6 +196,8 @@ def test_the_store_commands_see_the_cluster(serve, cli, pool, directory, monkeyp
     assert as_json(cli("put", "near", "--json", *there, stdin=b"other"))["existed"]
     assert b"larger than" in cli("put", "big", *there, stdin=bytes(3 * MIB), status=1).stderr
     assert cli("get", "far").stdout == b"first" and cli("get", "near", *there).stdout == b"second"
+    assert b"0 hits in memory, 1 on other hosts, 0 misses" in cli("stats", *there).stdout
+    assert as_json(cli("stats", "--json", *there))["hits_by_tier"]["remote"] == 1
     blobs = ask(empty.ready["http"], "/query_key?key=near", headers=bearer()).json()["blobs"]
     assert blobs == [{"rank": holder.ready["rank"], "medium": "DRAM"}]
     found = metrics(empty.ready["http"])
@@ -220,9 +222,10 @@ def test_the_store_commands_see_the_cluster(serve, cli, pool, directory, monkeyp
     assert "hunter2" not in str(holder.ready) + "".join(holder.communicate())
 
 
-def test_hosts_says_why_the_directory_has_not_answered(serve, cli, directory):
+def test_hosts_says_why_this_one_has_not_joined(serve, cli, directory):
     serve("--cluster", directory.url.replace("hunter2", "wrong"))
-    assert b"refused the user or the password" in cli("hosts").stderr
+    warning = cli("hosts").stderr
+    assert b"has not joined" in warning and b"refused the user or the password" in warning
 
 
 def test_a_lookup_timeout_with_no_unit_gets_a_warning(serve):
@@ -257,6 +260,15 @@ def test_values_are_moved_to_disk_and_back(serve, cli, tmp_path):
     assert ask(agent.ready["http"], "/get_all_segments").body == b"rank-0-dram\nrank-0-ssd\n"
     moved = as_json(cli("prefetch", "a", "absent", "--json", status=1))
     assert moved == {"moved": 1, "missing": ["absent"]} and cli("keys").stdout == b"a\n"
+
+
+def test_stats_counts_a_read_in_the_tier_that_had_it(serve, cli, tmp_path):
+    serve("--size", "2M", "--disk", tmp_path, "--disk-size", "16M")
+    cli("put", "a", stdin=b"value")
+    cli("evict", "a")
+    assert cli("get", "a").stdout == b"value"
+    assert b"0 hits in memory, 1 on disk, 0 misses" in cli("stats").stdout
+    assert as_json(cli("stats", "--json"))["hits_by_tier"] == {"memory": 0, "disk": 1, "remote": 0}
 
 
 def test_top_gives_rates(store):

@@ -93,7 +93,7 @@ Finding check_sharing(std::span<Store> pools) {
   }
   const bool has_secret = !secret->empty();
   const bool is_open = !has_secret && store::is_insecure();
-  finding.summary = has_secret ? "a secret is set" : "no secret is set";
+  finding.summary = has_secret ? "this command has a secret" : "this command has no secret";
   std::set<Trouble> problems;
   for (Store& pool : pools) {
     const Result<AgentStatus> agent = pool.agent_status();

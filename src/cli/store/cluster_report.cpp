@@ -9,9 +9,6 @@
 namespace npukit::cli {
 namespace {
 
-bool has_cluster(const AgentStatus& agent) { return agent.directory != DirectoryState::None; }
-bool has_disk(const AgentStatus& agent) { return agent.stats.disk_capacity_bytes != 0; }
-
 std::string use_of(std::uint64_t used, std::uint64_t capacity) {
   return capacity == 0 ? "-" : fmt::format("{} of {}", format_size(used), format_size(capacity));
 }
@@ -27,6 +24,9 @@ std::string problem_of(const ReadinessCheck& check) {
 }
 
 }  // namespace
+
+bool has_cluster(const AgentStatus& agent) { return agent.directory != DirectoryState::None; }
+bool has_disk(const AgentStatus& agent) { return agent.stats.disk_capacity_bytes != 0; }
 
 void add_agent_fields(Json& report, const AgentStatus& agent) {
   const AgentStats& stats = agent.stats;

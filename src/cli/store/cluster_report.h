@@ -10,6 +10,9 @@
 
 namespace npukit::cli {
 
+bool has_cluster(const AgentStatus& agent);
+bool has_disk(const AgentStatus& agent);
+
 // Adds "agent", "not_ready", "cluster" and "disk", each only if the pool has one.
 void add_agent_fields(Json& report, const AgentStatus& agent);
 void add_agent_rows(Table& rows, const AgentStatus& agent);

@@ -43,7 +43,7 @@ Result<ExitStatus> run_hosts(const HostsArguments& arguments, bool json) {
   NPUKIT_ASSIGN(const auto hosts, store.hosts());
   NPUKIT_ASSIGN(const AgentStatus agent, store.agent_status());
   if (agent.directory == DirectoryState::Waiting) {
-    print_warning(fmt::format("{} has not answered yet, so only this host is known{}",
+    print_warning(fmt::format("this host has not joined {}, so it knows no other{}",
                               agent.directory_url,
                               agent.problem.empty() ? "" : ": " + agent.problem));
   }

@@ -11,7 +11,10 @@ struct StatsArguments {
   NamespaceName space;
 };
 
-Json to_json(const std::string& pool, const PoolStats& stats, const AgentStatus& agent) {
+bool has_other_tiers(const AgentStatus& agent) { return has_disk(agent) || has_cluster(agent); }
+
+Json to_json(const std::string& pool, const PoolStats& stats, const AgentStatus& agent,
+             const Traffic& traffic) {
   Json arenas = Json::array();
   for (const ArenaStats& arena : stats.arenas) {
     arenas.push_back({{"capacity_bytes", arena.capacity_bytes},
@@ -37,6 +40,11 @@ Json to_json(const std::string& pool, const PoolStats& stats, const AgentStatus&
                  {"recoveries", stats.recoveries},
                  {"kept", stats.kept},
                  {"arenas", arenas}};
+  if (has_other_tiers(agent)) {
+    report["hits_by_tier"] = {{"memory", traffic.memory_hits.values},
+                              {"disk", traffic.disk_hits.values},
+                              {"remote", traffic.remote_hits.values}};
+  }
   add_agent_fields(report, agent);
   return report;
 }
@@ -45,7 +53,19 @@ std::string describe_look_ups(std::uint64_t keys, std::uint64_t hits) {
   return fmt::format("{}, {} found", counted(keys, "key"), hits);
 }
 
-void print(const std::string& pool, const PoolStats& stats, const AgentStatus& agent) {
+std::string describe_reads(const PoolStats& stats, const AgentStatus& agent,
+                           const Traffic& traffic) {
+  // The pool's own count leaves out remote hits, and takes a value restored from disk for its own.
+  std::string text = has_other_tiers(agent)
+                         ? counted(traffic.memory_hits.values, "hit") + " in memory"
+                         : counted(stats.hits, "hit");
+  if (has_disk(agent)) text += fmt::format(", {} on disk", traffic.disk_hits.values);
+  if (has_cluster(agent)) text += fmt::format(", {} on other hosts", traffic.remote_hits.values);
+  return fmt::format("{}, {} {}", text, stats.misses, stats.misses == 1 ? "miss" : "misses");
+}
+
+void print(const std::string& pool, const PoolStats& stats, const AgentStatus& agent,
+           const Traffic& traffic) {
   Table rows = {{"Pool", pool + (stats.kept ? " (kept)" : " (goes with its last client)")},
                 {"Clients", std::to_string(stats.clients)},
                 {"Objects", fmt::format("{} ({} pinned)", stats.objects, stats.pinned_objects)},
@@ -53,8 +73,7 @@ void print(const std::string& pool, const PoolStats& stats, const AgentStatus& a
                                      format_size(stats.capacity_bytes))},
                 {"Index", format_size(stats.index_bytes)},
                 {"Look-ups", describe_look_ups(stats.lookup_keys, stats.lookup_hits)},
-                {"Reads", fmt::format("{}, {} {}", counted(stats.hits, "hit"), stats.misses,
-                                      stats.misses == 1 ? "miss" : "misses")},
+                {"Reads", describe_reads(stats, agent, traffic)},
                 {"Writes", fmt::format("{}, {}", counted(stats.puts, "put"),
                                        counted(stats.evictions, "eviction"))},
                 {"Recoveries", std::to_string(stats.recoveries)}};
@@ -97,7 +116,9 @@ Result<ExitStatus> run_stats(const StatsArguments& arguments, bool json) {
   --stats.clients;  // This command.
   NPUKIT_ASSIGN(const AgentStatus agent, store.agent_status());
   const std::string& pool = store.pool_name();
-  json ? print_json(to_json(pool, stats, agent)) : print(pool, stats, agent);
+  // Asking for the traffic makes every client count it, which an agent has done already.
+  NPUKIT_ASSIGN(const Traffic traffic, has_other_tiers(agent) ? store.traffic() : Traffic{});
+  json ? print_json(to_json(pool, stats, agent, traffic)) : print(pool, stats, agent, traffic);
   return ExitStatus::Done;
 }
 

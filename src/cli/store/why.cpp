@@ -32,7 +32,7 @@ const char* advice_for(KeyState state) {
     case KeyState::Expired:
       return "A longer --ttl would help: see `npukit store namespace set`.";
     case KeyState::Removed:
-      return "A client removed it, or cleared its namespace.";
+      return "A client removed it or cleared its namespace, or the pool joined another cluster.";
     case KeyState::Unreachable:
       return "A host, a disk or the directory is away, or the directory is full: run `npukit "
              "doctor` here and on the other hosts.";
