@@ -164,7 +164,7 @@ class Crash : public PoolTest {
 
   // Version 1 has the same tables, and only lacks the later ones.
   void make_version_1() {
-    must(create_pool(pool, kMiB));
+    create(kMiB);
     Store store = open();
     must(put_all(store, old_keys, kValue));
     const auto file = must(store::PoolFile::open(pool));
@@ -235,8 +235,7 @@ TEST_F(Crash, AKillAtAnyStepLosesNothing) {
 
   const Scenario fresh_start = [&] { verify_fresh_start(); };
   kill_everywhere([] {}, [&] { (void)open({.size = kMiB}); }, fresh_start);
-  kill_everywhere([&] { must(create_pool(pool, kMiB)); }, [&] { must(destroy_pool(pool)); },
-                  fresh_start);
+  kill_everywhere([&] { create(kMiB); }, [&] { must(destroy_pool(pool)); }, fresh_start);
   kill_everywhere([&] { make_version_1(); }, [&] { (void)open(); }, [&] { verify_migrated(); });
   EXPECT_EQ(tested, steps_in_the_source());
 }

@@ -159,12 +159,20 @@ PoolTest::PoolTest() : pool("test-" + std::to_string(std::random_device()())) {
 
 void PoolTest::TearDown() { (void)destroy_pool(pool, true); }
 
+std::uint64_t PoolTest::default_max_objects(std::optional<std::uint64_t> size) {
+  // QEMU keeps a record for each page ever mapped. So each use of the usual index, of tens of GiB,
+  // leaks memory and slows every fork.
+  if (!is_emulated()) return 0;
+  return size ? store::keys_for(*size) : 1 << 17;
+}
+
+void PoolTest::create(std::uint64_t size) const {
+  must(create_pool(pool, size, default_max_objects(size)));
+}
+
 Result<Store> PoolTest::try_open(StoreOptions options) const {
   options.pool = pool;
-  // QEMU keeps a record for each mapped page, so the usual 19 GiB index makes a fork take seconds.
-  if (options.max_objects == 0 && is_emulated()) {
-    options.max_objects = options.size ? store::keys_for(*options.size) : 1 << 17;
-  }
+  if (options.max_objects == 0) options.max_objects = default_max_objects(options.size);
   return Store::open(options);
 }
 

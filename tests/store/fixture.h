@@ -45,6 +45,8 @@ class PoolTest : public testing::Test {
   PoolTest();
   void TearDown() override;
 
+  static std::uint64_t default_max_objects(std::optional<std::uint64_t> size);
+  void create(std::uint64_t size) const;
   [[nodiscard]] Result<Store> try_open(StoreOptions options) const;
   [[nodiscard]] Store open(StoreOptions options = {.lend = 0}) const;
   [[nodiscard]] std::string file_path() const { return "/dev/shm/npukit-" + pool + ".pool"; }

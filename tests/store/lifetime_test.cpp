@@ -83,7 +83,7 @@ TEST_F(Lifetime, AWorkerAdoptsAnUnownedArenaBeforeAddingOne) {
 
 TEST_F(Lifetime, SegmentsWhoseFileWasDeletedAreFoundAndFreed) {
   for (const bool by_destroy : {true, false}) {
-    must(create_pool(pool, kMiB));
+    create(kMiB);
     ASSERT_EQ(unlink(file_path().c_str()), 0);
     EXPECT_EQ(listing()->state, PoolState::Orphaned);
     by_destroy ? must(destroy_pool(pool)) : (void)open();
@@ -96,7 +96,7 @@ TEST_F(Lifetime, OrphansAreFreedWhileOthersListThePools) {
     while (!stop.stop_requested()) (void)list_pools();
   });
   for (int round = 0; round < 50; ++round) {
-    must(create_pool(pool, kMiB));
+    create(kMiB);
     ASSERT_EQ(unlink(file_path().c_str()), 0);
     ASSERT_TRUE(succeeded(destroy_pool(pool)));
   }
@@ -199,7 +199,7 @@ TEST_F(Lifetime, CreatingAttachingAndDestroyingMayRace) {
     for (int step = 0; step < 100; ++step) {
       const auto choice = random() % 4;
       if (choice == 0) {
-        const Status created = create_pool(pool, 64 * kKiB);
+        const Status created = create_pool(pool, 64 * kKiB, default_max_objects(64 * kKiB));
         ASSERT_TRUE(created || failed_with(created, ErrorCode::AlreadyExists));
       } else if (choice == 1) {
         const Status destroyed = destroy_pool(pool);

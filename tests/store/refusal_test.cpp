@@ -11,7 +11,7 @@ namespace {
 
 class Refusal : public PoolTest {
  protected:
-  void SetUp() override { must(create_pool(pool, kMiB)); }
+  void SetUp() override { create(kMiB); }
   void overwrite(off_t offset, std::uint32_t value) const {
     const FileDescriptor file(::open(file_path().c_str(), O_WRONLY));
     ASSERT_EQ(pwrite(file.get(), &value, sizeof value, offset), sizeof value);
