@@ -14,6 +14,9 @@ checkout=$(cat /checkout)
 mkdir -p "$checkout"
 mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=262144 host "$checkout"
 ln -s "$checkout/build/arm/root/usr/lib" /lib
+# iconv loads its encodings from /usr/lib.
+mkdir -p /usr
+ln -s /lib /usr/lib
 cd "$checkout/build/arm/build/tests" || poweroff -f
 
 export NPUKIT_TEST_EMULATED=1
