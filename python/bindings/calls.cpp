@@ -71,6 +71,8 @@ void retake_gil(PyThreadState* thread) {
 }
 
 bool check_signals(PyThreadState* thread) {
+  // At exit the GIL never comes back, so the call must end now to let go of its store.
+  if (Py_IsInitialized() == 0) return true;
   retake_gil(thread);
   if (PyErr_CheckSignals() == 0 && program_was_interrupted()) {
     PyErr_SetNone(PyExc_KeyboardInterrupt);

@@ -1,6 +1,9 @@
 #include "store_handle.h"
 
+#include <chrono>
 #include <set>
+#include <thread>
+#include <utility>
 
 #include "base/errors.h"
 #include "base/parent_only.h"
@@ -16,6 +19,8 @@ namespace {
 
 // Copying this much takes a few microseconds; getting the GIL back can take five milliseconds.
 constexpr std::uint64_t kMaxBytesWithGil = 32 * kKiB;
+// Past this, a process exits with its store open, as if it had been killed.
+constexpr std::chrono::seconds kMaxWaitAtExit{2};
 
 std::set<StoreHandle*>& handles() {
   static std::set<StoreHandle*> all;
@@ -52,7 +57,17 @@ StoreHandle::StoreHandle(std::shared_ptr<Store> store)
 StoreHandle::~StoreHandle() { handles().erase(this); }
 
 void StoreHandle::close_all() {
-  for (StoreHandle* handle : handles()) handle->store_.reset();
+  std::set<std::shared_ptr<Store>, std::owner_less<>> stores;
+  for (StoreHandle* handle : handles()) {
+    if (handle->store_) stores.insert(std::exchange(handle->store_, nullptr));
+  }
+  // A daemon thread's call shares its store, and the process would not wait for that thread to
+  // close it. So this thread waits to be the last owner.
+  const auto deadline = std::chrono::steady_clock::now() + kMaxWaitAtExit;
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
+    std::erase_if(stores, [](const auto& store) { return store.use_count() == 1; });
+    if (stores.empty() || std::chrono::steady_clock::now() > deadline) return;
+  }
 }
 
 void StoreHandle::close() {

@@ -200,14 +200,19 @@ def test_closing_ends_the_pool_and_the_calls(pool):
         store.get("key")
 
 
-def test_a_pool_goes_at_exit_even_with_a_daemon_thread_in_a_call(pool, python):
-    program = """
+@pytest.mark.parametrize(
+    "call", ["exists_batch(['key'])", "get_into_batch(['key'] * 150, [out] * 150)"]
+)
+def test_a_pool_goes_at_exit_even_with_a_daemon_thread_in_a_call(pool, python, call):
+    program = f"""
 import npukit, threading, time
-store = npukit.Store(size="4M")
-def look():
+store = npukit.Store(size="64M")
+out = bytearray(32 << 20)
+store.put("key", out)
+def read():
     while True:
-        store.exists_batch(["key"])
-threading.Thread(target=look, daemon=True).start()
+        store.{call}
+threading.Thread(target=read, daemon=True).start()
 time.sleep(0.05)
 """
     assert python(program).stderr == ""
