@@ -15,5 +15,6 @@ mount -t devtmpfs devtmpfs /host/dev
 mount -t tmpfs tmpfs /host/run
 mkdir /host/dev/shm /host/run/tmp
 mount -t tmpfs tmpfs /host/dev/shm
-# Unlike chroot, this leaves a real root, which `unshare` needs.
-exec switch_root /host /bin/sh -c "$(cat /command); echo \"guest status \$?\"; echo o >/proc/sysrq-trigger; sleep 60"
+# Unlike chroot, this leaves a real root, which `unshare` needs. The shell waits for the power-off
+# by itself, since the root can no longer start a program then.
+exec switch_root /host /bin/sh -c "$(cat /command); echo \"guest status \$?\"; echo o >/proc/sysrq-trigger; while :; do :; done"
