@@ -218,8 +218,9 @@ TEST_F(Crash, AKillAtAnyStepLosesNothing) {
   kill_everywhere([&] { fill(); }, resize, verify);
   kill_everywhere([&] { fill(); }, resize,
                   [&] {
-                    must(survivor->resize(250 * kKiB));
-                    EXPECT_EQ(must(survivor->stats()).capacity_bytes, 250 * kKiB);
+                    // With 64 KiB pages, 256 KiB would leave the second arena empty and unlisted.
+                    must(survivor->resize(270 * kKiB));
+                    EXPECT_EQ(must(survivor->stats()).capacity_bytes, 270 * kKiB);
                     EXPECT_EQ(count_stored(*survivor, names("old", 90)), 90);
                     verify_survivor();
                   });
