@@ -27,10 +27,11 @@ std::string problem_of(const ReadinessCheck& check) {
 
 bool has_cluster(const AgentStatus& agent) { return agent.directory != DirectoryState::None; }
 bool has_disk(const AgentStatus& agent) { return agent.stats.disk_capacity_bytes != 0; }
+bool has_other_tiers(const AgentStatus& agent) { return has_disk(agent) || has_cluster(agent); }
 
 void add_agent_fields(Json& report, const AgentStatus& agent) {
   const AgentStats& stats = agent.stats;
-  if (agent.running || has_cluster(agent) || has_disk(agent)) {
+  if (agent.running || has_other_tiers(agent)) {
     report["agent"] = {{"running", agent.running}, {"name", agent.name}};
   }
   for (const ReadinessCheck& check : agent.checks) {
@@ -73,7 +74,7 @@ void add_agent_fields(Json& report, const AgentStatus& agent) {
 
 void add_agent_rows(Table& rows, const AgentStatus& agent) {
   const AgentStats& stats = agent.stats;
-  if (agent.running || has_cluster(agent) || has_disk(agent)) {
+  if (agent.running || has_other_tiers(agent)) {
     rows.push_back({"Agent", printable(agent.name) + (agent.running ? "" : " (it has died)")});
   }
   if (has_cluster(agent)) {

@@ -12,6 +12,7 @@ namespace npukit::cli {
 
 bool has_cluster(const AgentStatus& agent);
 bool has_disk(const AgentStatus& agent);
+bool has_other_tiers(const AgentStatus& agent);
 
 // Adds "agent", "not_ready", "cluster" and "disk", each only if the pool has one.
 void add_agent_fields(Json& report, const AgentStatus& agent);

@@ -11,8 +11,6 @@ struct StatsArguments {
   NamespaceName space;
 };
 
-bool has_other_tiers(const AgentStatus& agent) { return has_disk(agent) || has_cluster(agent); }
-
 Json to_json(const std::string& pool, const PoolStats& stats, const AgentStatus& agent,
              const Traffic& traffic) {
   Json arenas = Json::array();
